@@ -1,0 +1,6 @@
+#include <hip/hip_runtime_api.h>
+
+int main() {
+  int count;
+  return hipGetDeviceCount(&count);
+}

@@ -1,0 +1,49 @@
+// Which problems a BLAS can take as they lie in memory.
+#pragma once
+
+#include <climits>
+#include <optional>
+
+#include "common/error.hpp"
+
+namespace gemm_core {
+
+// A matrix that is stored row by row, or else is the transpose of one.
+struct BlasView {
+  bool transposed;
+  int leading;
+};
+
+inline std::optional<BlasView> blas_view(const Layout& layout, int64_t rows, int64_t columns) {
+  const auto leading = [](int64_t lines, int64_t line_stride, int64_t length, int64_t stride) {
+    const int64_t distance = lines == 1 ? length : line_stride;
+    const bool fits = (length == 1 || stride == 1) && distance >= length && distance <= INT_MAX;
+    return fits ? static_cast<int>(distance) : 0;
+  };
+  if (const int ld = leading(rows, layout.row_stride, columns, layout.column_stride)) {
+    return BlasView{false, ld};
+  }
+  if (const int ld = leading(columns, layout.column_stride, rows, layout.row_stride)) {
+    return BlasView{true, ld};
+  }
+  return std::nullopt;
+}
+
+inline bool is_empty(const Problem& problem) {
+  return problem.m == 0 || problem.n == 0 || problem.batch_count == 0;
+}
+
+// Whether more is to be done than any BLAS does: d = alpha * a @ b + beta * d.
+inline bool needs_epilogue(const Problem& problem) {
+  return problem.bias.dtype != GEMM_CORE_DTYPE_NONE ||
+         problem.activation != GEMM_CORE_ACTIVATION_NONE ||
+         (problem.c.dtype != GEMM_CORE_DTYPE_NONE && !problem.c_is_d);
+}
+
+inline void require_32_bit_sizes(const Problem& problem) {
+  if (problem.m > INT_MAX || problem.n > INT_MAX || problem.k > INT_MAX) {
+    refuse("a dimension is above 2^31 - 1");
+  }
+}
+
+}  // namespace gemm_core

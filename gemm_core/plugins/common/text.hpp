@@ -1,0 +1,72 @@
+// Small helpers for strings, the environment and folders.
+#pragma once
+
+#include <dirent.h>
+#include <limits.h>
+#include <string.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gemm_core {
+
+using Strings = std::vector<std::string>;
+
+inline bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
+inline bool contains(const Strings& items, const std::string& item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+// Empty parts are dropped.
+inline Strings split(std::string_view text, char separator) {
+  Strings parts;
+  for (size_t begin = 0; begin < text.size();) {
+    const size_t end = std::min(text.find(separator, begin), text.size());
+    if (end > begin) parts.emplace_back(text.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return parts;
+}
+
+inline std::string join(const Strings& parts, const char* separator) {
+  std::string text;
+  for (const std::string& part : parts) text += (text.empty() ? "" : separator) + part;
+  return text;
+}
+
+inline std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+inline std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+inline std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+inline std::string real_path(const std::string& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) ? resolved : path;
+}
+
+// The names in a folder that begin with `prefix`, highest version first. A missing folder is empty.
+inline Strings list_folder(const std::string& folder, std::string_view prefix) {
+  Strings names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    if (entry->d_name[0] != '.' && starts_with(entry->d_name, prefix)) {
+      names.emplace_back(entry->d_name);
+    }
+  }
+  std::sort(names.begin(), names.end(), [](const std::string& left, const std::string& right) {
+    return strverscmp(left.c_str(), right.c_str()) > 0;
+  });
+  return names;
+}
+
+}  // namespace gemm_core

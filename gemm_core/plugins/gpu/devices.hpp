@@ -1,0 +1,64 @@
+// Finding and selecting GPUs.
+#pragma once
+
+#include "gpu/vendor/runtime.hpp"
+
+namespace gemm_core {
+
+// Refuses if there is none: the ROCm libraries would abort or exit.
+inline int count_devices() {
+  int count = 0;
+  const auto status = GPU(GetDeviceCount)(&count);
+  if (status == GPU(Success) && count > 0) return count;
+  static_cast<void>(GPU(GetLastError)());
+  const bool plain = status == GPU(Success) || status == GPU(ErrorNoDevice);
+  refuse(std::string("no ") + vendor::kName + " device" +
+         (plain ? "" : std::string(": ") + GPU(GetErrorString)(status)));
+}
+
+inline vendor::DeviceProperties device_properties(int device) {
+  if (device >= count_devices()) {
+    refuse(std::string("no ") + vendor::kName + " device " + std::to_string(device));
+  }
+  vendor::DeviceProperties properties;
+  GPU_CALL(GetDeviceProperties, &properties, device);
+  return properties;
+}
+
+// Makes a device current, and restores the caller's afterwards.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : device_(device) {
+    GPU_CALL(GetDevice, &previous_);
+    if (previous_ != device_) GPU_CALL(SetDevice, device_);
+  }
+  ~DeviceScope() {
+    if (previous_ != device_) static_cast<void>(GPU(SetDevice)(previous_));
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  int device_;
+  int previous_ = 0;
+};
+
+// The part of a plan class that all GPU back ends share.
+template <typename Plan>
+struct GpuPlan {
+  static void check_device(int device) {
+    Plan::check_arch(vendor::arch_of(device_properties(device)));
+  }
+
+  static void list_devices(gemm_core_device_visitor visit, void* context) {
+    for (int index = 0, count = count_devices(); index < count; ++index) {
+      const vendor::DeviceProperties properties = device_properties(index);
+      const std::string arch = vendor::arch_of(properties);
+      const gemm_core_device_info device{sizeof device, vendor::kMemory, index, properties.name,
+                                         arch.c_str()};
+      visit(context, &device);
+    }
+  }
+};
+
+}  // namespace gemm_core

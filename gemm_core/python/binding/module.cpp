@@ -1,0 +1,97 @@
+// The module itself, its errors, and the functions that describe the machine.
+#include "binding.hpp"
+
+namespace binding {
+
+PyObject* backend_error = nullptr;
+
+bool succeeded(gemm_core_status status) {
+  if (status == GEMM_CORE_OK) return true;
+  PyObject* type = status == GEMM_CORE_INVALID_ARGUMENT ? PyExc_ValueError
+                   : status == GEMM_CORE_OUT_OF_MEMORY  ? PyExc_MemoryError
+                                                        : backend_error;
+  PyErr_Format(type, "%s", gemm_core_last_error());
+  return false;
+}
+
+namespace {
+
+PyObject* version(PyObject*, PyObject*) { return PyUnicode_FromString(gemm_core_version()); }
+
+PyObject* explain_arch(PyObject*, PyObject* arguments) {
+  const char* arch;
+  if (!PyArg_ParseTuple(arguments, "s", &arch)) return nullptr;
+  Rows rows;
+  return rows.finish(gemm_core_explain_arch(arch, Rows::add_choice, &rows));
+}
+
+PyObject* backends(PyObject*, PyObject*) {
+  const auto visit = [](void* rows, const gemm_core_backend_info* backend) {
+    Rows::add(rows, "(siiO&O&)", backend->name, backend->memory, backend->loaded, Rows::decode,
+              backend->path, Rows::decode, backend->reason);
+  };
+  Rows rows;
+  return rows.finish(gemm_core_list_backends(visit, &rows));
+}
+
+PyObject* devices(PyObject*, PyObject*) {
+  const auto visit = [](void* rows, const gemm_core_device_info* device) {
+    Rows::add(rows, "(iiss)", device->memory, device->index, device->name, device->arch);
+  };
+  Rows rows;
+  return rows.finish(gemm_core_list_devices(visit, &rows));
+}
+
+PyObject* runtimes(PyObject*, PyObject*) {
+  const auto visit = [](void* rows, const gemm_core_runtime_info* runtime) {
+    Rows::add(rows, "(iO&ss)", runtime->memory, Rows::decode, runtime->path, runtime->soname,
+              runtime->origin);
+  };
+  Rows rows;
+  return rows.finish(gemm_core_list_runtimes(visit, &rows));
+}
+
+PyObject* add_wheel_folder(PyObject*, PyObject* arguments) {
+  int memory;
+  const char* folder;
+  if (!PyArg_ParseTuple(arguments, "iy", &memory, &folder)) return nullptr;
+  return succeeded(gemm_core_add_wheel_folder(memory, folder)) ? Py_BuildValue("") : nullptr;
+}
+
+PyMethodDef methods[] = {
+    {"add_wheel_folder", add_wheel_folder, METH_VARARGS, nullptr},
+    {"backends", backends, METH_NOARGS, nullptr},
+    {"devices", devices, METH_NOARGS, nullptr},
+    {"explain", explain, METH_VARARGS, nullptr},
+    {"explain_arch", explain_arch, METH_VARARGS, nullptr},
+    {"matmul", matmul, METH_VARARGS, nullptr},
+    {"result_type", result_type, METH_VARARGS, nullptr},
+    {"runtimes", runtimes, METH_NOARGS, nullptr},
+    {"version", version, METH_NOARGS, nullptr},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                          "gemm_core._native",
+                          nullptr,
+                          -1,
+                          methods,
+                          nullptr,
+                          nullptr,
+                          nullptr,
+                          nullptr};
+
+}  // namespace
+}  // namespace binding
+
+PyMODINIT_FUNC PyInit__native() {
+  binding::backend_error = PyErr_NewExceptionWithDoc(
+      "gemm_core.BackendError", "No back end can serve a valid call, or the chosen one failed.",
+      PyExc_RuntimeError, nullptr);
+  PyObject* module = binding::backend_error ? PyModule_Create(&binding::definition) : nullptr;
+  if (module && PyModule_AddObjectRef(module, "BackendError", binding::backend_error) != 0) {
+    Py_DecRef(module);
+    return nullptr;
+  }
+  return module;
+}

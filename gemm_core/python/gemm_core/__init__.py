@@ -1,0 +1,22 @@
+"""Matrix multiplication with a fused epilogue on ROCm, CUDA and the CPU."""
+
+from gemm_core import _native
+from gemm_core._info import Info, explain_arch, info
+from gemm_core._matmul import explain, matmul
+from gemm_core._native import BackendError
+from gemm_core._reports import Explanation, RecordedCall, record
+
+__version__ = _native.version()
+
+__all__ = [
+    "BackendError",
+    "Explanation",
+    "Info",
+    "RecordedCall",
+    "__version__",
+    "explain",
+    "explain_arch",
+    "info",
+    "matmul",
+    "record",
+]

@@ -1,0 +1,5 @@
+"""`python -m gemm_core` is the `gemm-core` command."""
+
+from gemm_core.cli import main
+
+raise SystemExit(main())

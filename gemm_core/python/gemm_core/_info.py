@@ -1,0 +1,75 @@
+"""What is installed and usable on this machine."""
+
+from typing import TypedDict
+
+from gemm_core import _native
+from gemm_core._constants import MEMORY_NAMES
+from gemm_core._reports import Explanation, to_explanation
+from gemm_core._wheels import announce_wheel_folders
+
+
+class Backend(TypedDict):
+    name: str
+    memory: str
+    path: str | None
+    loaded: bool
+    available: bool
+    reason: str | None
+
+
+class Runtime(TypedDict):
+    memory: str
+    path: str
+    soname: str
+    origin: str
+
+
+class Device(TypedDict):
+    memory: str
+    index: int
+    name: str
+    arch: str
+
+
+class Info(TypedDict):
+    version: str
+    backends: list[Backend]
+    runtimes: list[Runtime]
+    devices: list[Device]
+
+
+def info() -> Info:
+    """Open every plugin, and describe the back ends, GPU runtimes and devices.
+
+    A back end has a `path` if it was built, is `loaded` if its libraries fit, and is `available`
+    if it also has kernels for a device here. Otherwise `reason` says what is in the way.
+    """
+    announce_wheel_folders()
+    return Info(
+        version=_native.version(),
+        backends=[
+            Backend(
+                name=name,
+                memory=MEMORY_NAMES[memory],
+                path=path,
+                loaded=bool(loaded),
+                available=reason is None,
+                reason=reason,
+            )
+            for name, memory, loaded, path, reason in _native.backends()
+        ],
+        runtimes=[
+            Runtime(memory=MEMORY_NAMES[memory], path=path, soname=soname, origin=origin)
+            for memory, path, soname, origin in _native.runtimes()
+        ],
+        devices=[
+            Device(memory=MEMORY_NAMES[memory], index=index, name=name, arch=arch)
+            for memory, index, name, arch in _native.devices()
+        ],
+    )
+
+
+def explain_arch(arch: str) -> Explanation:
+    """Name the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
+    announce_wheel_folders()
+    return to_explanation(_native.explain_arch(arch.lower()))

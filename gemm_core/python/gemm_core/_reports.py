@@ -1,0 +1,48 @@
+"""What would run, and what did."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Explanation(NamedTuple):
+    """The chosen back end, or None, and the reason against each better one, best first."""
+
+    backend: str | None
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in reversed(self.skipped.items()))
+        return (self.backend or "none") + (f" ({reasons})" if reasons else "")
+
+
+def to_explanation(choices: Iterable[tuple[str, str | None]]) -> Explanation:
+    reasons = dict(choices)
+    chosen = next((name for name, reason in reasons.items() if reason is None), None)
+    return Explanation(chosen, {name: why for name, why in reasons.items() if why is not None})
+
+
+class RecordedCall(NamedTuple):
+    """One `matmul` that ran."""
+
+    backend: str
+
+
+_recorders: ContextVar[tuple[list[RecordedCall], ...]] = ContextVar("recorders", default=())
+
+
+@contextmanager
+def record() -> Iterator[list[RecordedCall]]:
+    """Collect the `matmul` calls that this thread or task makes inside the block."""
+    calls: list[RecordedCall] = []
+    token = _recorders.set((*_recorders.get(), calls))
+    try:
+        yield calls
+    finally:
+        _recorders.reset(token)
+
+
+def note_call(backend: str) -> None:
+    for calls in _recorders.get():
+        calls.append(RecordedCall(backend))

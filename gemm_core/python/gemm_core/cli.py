@@ -1,0 +1,58 @@
+"""The `gemm-core` command."""
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+
+import gemm_core
+
+
+def _describe(info: gemm_core.Info) -> Iterator[str]:
+    yield f"gemm-core {info['version']}"
+    yield "back ends:"
+    for backend in info["backends"]:
+        state = "loaded, but " if backend["loaded"] else ""
+        yield f"  {backend['name']:<10} " + (
+            "available" if backend["available"] else f"{state}{backend['reason']}"
+        )
+    yield "runtimes:" if info["runtimes"] else "runtimes: none found"
+    for runtime in info["runtimes"]:
+        yield f"  {runtime['memory']:<10} {runtime['path']} (from: {runtime['origin']})"
+    yield "devices:"
+    for device in info["devices"]:
+        label = f"{device['memory']}:{device['index']}"
+        yield f"  {label:<10} {device['name']} ({device['arch']})"
+
+
+def _info(arguments: argparse.Namespace) -> str:
+    if arguments.brief != (arguments.arch is not None):
+        raise ValueError("--brief and --arch must be given together")
+    if arguments.brief:
+        explanation = gemm_core.explain_arch(arguments.arch)
+        return json.dumps(explanation._asdict()) if arguments.json else str(explanation)
+    info = gemm_core.info()
+    return json.dumps(info, indent=2) if arguments.json else "\n".join(_describe(info))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gemm-core", description=gemm_core.__doc__)
+    parser.add_argument("--version", action="version", version=gemm_core.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    info = commands.add_parser("info", help="show the back ends, runtimes and devices")
+    info.add_argument("--json", action="store_true", help="print one JSON object")
+    info.add_argument(
+        "--brief", action="store_true", help="print only the back end that would serve --arch"
+    )
+    info.add_argument("--arch", help="an AMD target such as gfx942; no GPU is needed")
+    info.set_defaults(run=_info, parser=info)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        print(arguments.run(arguments))
+    except ValueError as error:
+        arguments.parser.error(str(error))
+    return 0

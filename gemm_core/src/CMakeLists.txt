@@ -1,0 +1,36 @@
+add_library(gemm_core SHARED
+  api.cpp inventory.cpp loader.cpp planner.cpp problem_builder.cpp request.cpp runtime.cpp
+  search_path.cpp shared_object.cpp tensor.cpp)
+add_library(gemm_core::gemm_core ALIAS gemm_core)
+gemm_core_shared_object(gemm_core core.map)
+target_link_options(gemm_core PRIVATE LINKER:-z,nodelete) # its plugins are never closed either
+target_include_directories(gemm_core INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+set_property(SOURCE api.cpp PROPERTY COMPILE_DEFINITIONS GEMM_CORE_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE loader.cpp
+  PROPERTY COMPILE_DEFINITIONS GEMM_CORE_PLUGIN_FOLDER="${GEMM_CORE_PLUGIN_FOLDER}")
+set_target_properties(gemm_core PROPERTIES SOVERSION ${GEMM_CORE_SOVERSION})
+
+if(SKBUILD)
+  # A wheel cannot hold links, so it has only the file that the soname names.
+  install(TARGETS gemm_core LIBRARY DESTINATION "${GEMM_CORE_LIBDIR}" NAMELINK_SKIP)
+  return()
+endif()
+
+set_target_properties(gemm_core PROPERTIES VERSION ${PROJECT_VERSION})
+install(TARGETS gemm_core EXPORT gemm_core)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
+
+include(CMakePackageConfigHelpers)
+set(config_folder "${CMAKE_INSTALL_LIBDIR}/cmake/gemm_core")
+write_basic_package_version_file(gemm_coreConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT gemm_core NAMESPACE gemm_core:: FILE gemm_coreConfig.cmake
+        DESTINATION "${config_folder}")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/gemm_coreConfigVersion.cmake"
+        DESTINATION "${config_folder}")
+
+file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(gemm-core.pc.in gemm-core.pc @ONLY)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/gemm-core.pc"
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,0 +1,63 @@
+#include "inventory.hpp"
+
+#include "loader.hpp"
+
+namespace gemm_core {
+namespace {
+
+// Empty if the plugin can serve at least one device.
+std::string why_unavailable(const Plugin& plugin) {
+  if (!plugin.table) return plugin.reason;
+  int32_t count = 0;
+  const gemm_core_device_visitor tally = [](void* total, const gemm_core_device_info*) {
+    ++*static_cast<int32_t*>(total);
+  };
+  Message message{"no device"};
+  if (plugin.table->list_devices(tally, &count, &message) != GEMM_CORE_OK) return message.text;
+  for (int32_t device = 0; device < count; ++device) {
+    if (plugin.table->check_device(device, &message) == GEMM_CORE_OK) return "";
+  }
+  return message.text;
+}
+
+const char* or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+
+}  // namespace
+
+void list_backends(gemm_core_backend_visitor visit, void* context) {
+  for (const Family& family : families()) {
+    for (const std::string& name : family.backends) {
+      const Plugin plugin = load_plugin(family, name);
+      const std::string reason = why_unavailable(plugin);
+      const gemm_core_backend_info backend{sizeof backend,       name.c_str(),
+                                           family.memory,        plugin.table != nullptr,
+                                           or_null(plugin.path), or_null(reason)};
+      visit(context, &backend);
+    }
+  }
+}
+
+void list_devices(gemm_core_device_visitor visit, void* context) {
+  for (const Family& family : families()) {
+    for (auto name = family.backends.rbegin(); name != family.backends.rend(); ++name) {
+      const PluginTable* table = load_plugin(family, *name).table;
+      if (!table) continue;
+      Message reason;  // having no device is no error here; list_backends reports it
+      table->list_devices(visit, context, &reason);
+      break;
+    }
+  }
+}
+
+void list_runtimes(gemm_core_runtime_visitor visit, void* context) {
+  for (const Family& family : families()) {
+    if (const auto found = runtime_of(family)) {
+      const gemm_core_runtime_info runtime{sizeof runtime, family.memory,
+                                           found->library.path.c_str(),
+                                           found->library.soname.c_str(), found->origin.c_str()};
+      visit(context, &runtime);
+    }
+  }
+}
+
+}  // namespace gemm_core

@@ -1,0 +1,26 @@
+// What a shared library calls itself and needs, read without opening it.
+#pragma once
+
+#include <optional>
+
+#include "common/text.hpp"
+
+namespace gemm_core {
+
+struct SharedObject {
+  std::string path;
+  std::string soname;  // the file's name if it states none
+  Strings needed;
+
+  bool answers_to(const std::string& name) const { return name == soname || name == name_of(path); }
+};
+
+// Nothing if the file is missing, cut short, or not an x86-64 shared library.
+std::optional<SharedObject> read_shared_object(const std::string& path);
+
+// "librocblas" for librocblas.so.4, and for the librocblas-1a2b3c4d.so.4 that auditwheel makes.
+inline std::string stem_of(const std::string& name) {
+  return name.substr(0, name.find_first_of(".-"));
+}
+
+}  // namespace gemm_core
