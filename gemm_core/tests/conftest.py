@@ -1,0 +1,57 @@
+"""Fixtures. Tests of results run once for each back end that is available here."""
+
+import numpy as np
+import pytest
+from harness import Harness
+
+import gemm_core as gc
+
+BACKENDS = gc.info()["backends"]
+AVAILABLE = {backend["name"]: backend["memory"] for backend in BACKENDS if backend["available"]}
+OWN_CODE = [name for name in AVAILABLE if name in ("cpu", "hip", "cuda")]
+GPU_MEMORIES = sorted(set(AVAILABLE.values()) - {"host"})
+
+
+def pytest_report_header():
+    return [f"{backend['name']}: {backend['reason'] or 'available'}" for backend in BACKENDS]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2718)
+
+
+@pytest.fixture(params=AVAILABLE)
+def each_backend(request, rng):
+    """One back end alone, for problems that all of them take."""
+    return Harness(AVAILABLE[request.param], request.param, rng)
+
+
+@pytest.fixture(params=OWN_CODE)
+def own_code(request, rng):
+    """A back end that converts and rounds with our code alone."""
+    return Harness(AVAILABLE[request.param], request.param, rng)
+
+
+@pytest.fixture(params=[*OWN_CODE, *(f"best-{memory}" for memory in GPU_MEMORIES)])
+def any_problem(request, rng):
+    """The back ends that take every problem, and the planner's own choice on each GPU."""
+    if request.param in AVAILABLE:
+        return Harness(AVAILABLE[request.param], request.param, rng)
+    return Harness(request.param.removeprefix("best-"), None, rng)
+
+
+@pytest.fixture
+def gpu(rng):
+    if not GPU_MEMORIES:
+        pytest.skip("no GPU back end is available")
+    return Harness(GPU_MEMORIES[0], None, rng)
+
+
+@pytest.fixture
+def gpu_backends(gpu):
+    """The fused library, the plain library and our kernel."""
+    names = [backend["name"] for backend in BACKENDS if backend["memory"] == gpu.memory]
+    if missing := [name for name in names if name not in AVAILABLE]:
+        pytest.skip(f"not available: {', '.join(missing)}")
+    return names

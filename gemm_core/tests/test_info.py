@@ -1,0 +1,117 @@
+"""`info`, the command line, and the choice of a back end for an architecture."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gemm_core as gc
+from gemm_core.cli import main
+
+BACKENDS = {backend["name"]: backend for backend in gc.info()["backends"]}
+KERNEL_FOLDERS = {"rocblas": "ROCBLAS_TENSILE_LIBPATH", "hipblaslt": "HIPBLASLT_TENSILE_LIBPATH"}
+
+
+def require_loaded(name):
+    if not BACKENDS[name]["loaded"]:
+        pytest.skip(f"{name}: {BACKENDS[name]['reason']}")
+
+
+@pytest.mark.parametrize("name", [name for name in BACKENDS if BACKENDS[name]["path"]])
+def test_every_installed_plugin_loads(name):
+    backend = BACKENDS[name]
+    if backend["memory"] not in {"host", *(found["memory"] for found in gc.info()["runtimes"])}:
+        pytest.skip(backend["reason"])
+    assert backend["loaded"], backend["reason"]
+
+
+def test_neither_the_import_nor_host_work_opens_a_gpu_library():
+    script = (
+        "import gemm_core, numpy; ones = numpy.ones(2, 'float32'); gemm_core.matmul(ones, ones);"
+        "print(open('/proc/self/maps').read())"
+    )
+    mapped = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "libgemm_core_cpu.so" in mapped
+    assert not re.findall(r"lib(?:amdhip|rocblas|hipblas|cuda|cublas)\S*", mapped)
+
+
+def test_json_from_the_command():
+    output = subprocess.check_output([sys.executable, "-m", "gemm_core", "info", "--json"])
+    backends = {backend["name"]: backend for backend in json.loads(output)["backends"]}
+    assert list(backends) == ["hipblaslt", "rocblas", "hip", "cublaslt", "cublas", "cuda", "cpu"]
+    assert backends["cpu"]["available"]
+    assert all(backend["available"] != bool(backend["reason"]) for backend in backends.values())
+
+
+def test_text_has_every_reason(capsys):
+    assert main(["info"]) == 0
+    lines = {line.split()[0]: line for line in reversed(capsys.readouterr().out.splitlines())}
+    for name, backend in BACKENDS.items():
+        assert lines[name].endswith(backend["reason"] or "available")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--brief"], "--brief and --arch must be given together"),
+        (["--arch", "gfx942"], "--brief and --arch must be given together"),
+        (["--brief", "--arch", "mi300"], "arch must be an AMD target"),
+        (["--brief", "--arch", "gfx90a:xnack"], "arch must be an AMD target"),
+        (["--brief", "--arch", ""], "arch must be an AMD target"),
+    ],
+)
+def test_bad_flags(capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(["info", *arguments])
+    assert message in capsys.readouterr().err
+
+
+def test_an_architecture_that_nothing_serves(capsys):
+    main(["info", "--brief", "--arch", "gfx600"])
+    assert re.fullmatch(r"none \(hip: .+; rocblas: .+; hipblaslt: .+\)\n", capsys.readouterr().out)
+
+
+@pytest.fixture
+def kernel_folders(tmp_path, monkeypatch):
+    """Empty folders in place of the libraries' kernel files."""
+    for name, variable in KERNEL_FOLDERS.items():
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv(variable, str(tmp_path / name))
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", KERNEL_FOLDERS)
+@pytest.mark.parametrize("subfolder", ["", "gfx90a"])
+def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder):
+    require_loaded(name)
+    folder = kernel_folders / name / subfolder
+    folder.mkdir(exist_ok=True)
+    for file in ["Kernels.so-000-gfx90a-xnack+.hsaco", "TensileLibrary_lazy_gfx90a.dat"]:
+        assert gc.explain_arch("gfx90a:xnack+").skipped[name] == "no gfx90a kernels"
+        (folder / file).touch()
+    assert gc.explain_arch("GFX90A:xnack+").backend == name
+    assert gc.explain_arch("gfx900").skipped[name] == "no gfx900 kernels"
+
+
+def test_a_generic_target_needs_kernels_for_all_its_members(kernel_folders):
+    require_loaded("rocblas")
+    (kernel_folders / "rocblas/TensileLibrary.dat").touch()
+    for member in ["gfx1200", "gfx1201"]:
+        assert "rocblas" in gc.explain_arch("gfx12-generic").skipped
+        (kernel_folders / f"rocblas/Kernels.so-000-{member}.hsaco").touch()
+    assert gc.explain_arch("gfx12-generic").backend == "rocblas"
+
+
+@pytest.mark.usefixtures("kernel_folders")
+def test_our_kernel_serves_the_targets_in_its_binary():
+    require_loaded("hip")
+    binary = Path(BACKENDS["hip"]["path"]).read_bytes()
+    target = rb"amdhsa--(gfx[0-9a-f]+(?:(?:-\d)?-generic)?(?::\w+[+-])*)"
+    targets = set(re.findall(target, binary))
+    if not targets and b"CCOB" in binary:
+        pytest.skip("the code objects are compressed")
+    assert {gc.explain_arch(target.decode()).backend for target in targets} == {"hip"}
+    assert gc.explain_arch("gfx600").skipped["hip"] == "not built for gfx600"
