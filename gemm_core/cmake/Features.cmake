@@ -14,7 +14,10 @@ macro(gemm_core_feature option description)
   if(feature_mode STREQUAL "OFF")
     set(feature_missing "turned off")
   elseif(feature_NEEDS AND NOT ${feature_NEEDS}_ENABLED)
-    set(feature_missing "needs ${feature_NEEDS}, which is off: ${${feature_NEEDS}_MISSING}")
+    set(feature_missing "needs ${feature_NEEDS}")
+    if(feature_mode STREQUAL "ON")
+      string(APPEND feature_missing ", which is off: ${${feature_NEEDS}_MISSING}")
+    endif()
   else()
     list(POP_FRONT feature_FIND feature_finder)
     cmake_language(CALL ${feature_finder} ${feature_FIND})
@@ -48,6 +51,7 @@ function(gemm_core_try_language language compiler archs)
             -B "${PROJECT_BINARY_DIR}/CMakeFiles/probe-${language}"
             "-DLANGUAGE=${language}" "-DCMAKE_${language}_COMPILER=${compiler}"
             "-DCMAKE_${language}_FLAGS=${CMAKE_${language}_FLAGS}"
+            "-DCMAKE_${language}_COMPILER_ROCM_ROOT=${CMAKE_${language}_COMPILER_ROCM_ROOT}"
             "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
             "-DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}"
     RESULT_VARIABLE status OUTPUT_VARIABLE log ERROR_VARIABLE log)
@@ -75,8 +79,9 @@ endfunction()
 function(_gemm_core_first_error log result)
   if(log MATCHES "[^\n]*(error:|undefined reference|undefined symbol|cannot find)[^\n]*")
     string(STRIP "${CMAKE_MATCH_0}" line)
-  elseif(log MATCHES "CMake Error[^\n]*\n *([^\n]*)")
-    set(line "${CMAKE_MATCH_1}")
+  elseif(log MATCHES "CMake Error[^\n]*((\n+ [^\n]*)+)")
+    string(STRIP "${CMAKE_MATCH_1}" line)
+    string(REGEX REPLACE "[\n ]+" " " line "${line}")
   else()
     set(line "see the configure log in ${CMAKE_BINARY_DIR}/CMakeFiles")
   endif()

@@ -41,6 +41,14 @@ def test_read_only_inputs_with_zero_strides(any_problem):
     any_problem.check(a, np.broadcast_to(any_problem.random((5, 1)), (5, 6)))
 
 
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize(("m", "n", "k"), [(17, 33, 25), (64, 1, 64), (64, 64, 1)])
+def test_unaligned_16_bit_results_are_rounded_once(any_problem, dtype, m, n, k):
+    a, b, c, bias = (any_problem.random(shape, dtype) for shape in [(m, k), (k, n), (m, n), n])
+    any_problem.check(a, b, alpha=k**-0.5, activation="gelu")
+    any_problem.check(a, b, c=c, beta=2, bias=bias, activation="relu")
+
+
 def scattered(rng, make, shape, dtype):
     """A view of the given shape, with its axes in any order and any step along each."""
     order = rng.permutation(len(shape)) if rng.random() < 0.5 else np.arange(len(shape))

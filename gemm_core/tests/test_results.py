@@ -67,9 +67,13 @@ def test_windows_of_larger_arrays(each_backend, dtype, margin):
     def window(rows, columns, make=each_backend.random):
         return make((rows + 1, columns + 16), dtype)[1:, margin : margin + columns]
 
+    a, b, c = window(16, 24), window(24, 32), window(16, 32)
+    each_backend.check(a, b, c=c, beta=2, out=window(16, 32, poisoned))
+
+    if each_backend.backend == "cublaslt" and margin == 1 and dtype != np.float32:
+        each_backend.backend = None  # it would round twice, so it must leave this to another
     bias = each_backend.random(32 + margin, dtype)[margin:]
-    out = window(16, 32, poisoned)
-    each_backend.check(window(16, 24), window(24, 32), c=window(16, 32), beta=2, bias=bias, out=out)
+    each_backend.check(a, b, c=c, beta=2, bias=bias, out=window(16, 32, poisoned))
 
 
 def test_a_cached_plan_takes_each_calls_own_data(each_backend):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 from gemm_core._constants import DTYPES
@@ -84,9 +85,17 @@ class _CuPy(Library):
 
     def empty(self, like: Any, shape: Sequence[int], dtype: str, stream: int) -> Any:
         cupy = import_module("cupy")
-        is_current = stream == self.current_stream(like)
-        with like.device, nullcontext() if is_current else cupy.cuda.ExternalStream(stream):
-            return cupy.empty(shape, _numpy_dtype(dtype))
+        with like.device:
+            if stream == self.current_stream(like):
+                scope = nullcontext()
+            elif hasattr(cupy.cuda.Stream, "from_external"):  # CuPy 14 deprecates the other way
+                scope = cupy.cuda.Stream.from_external(
+                    SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+                )
+            else:
+                scope = cupy.cuda.ExternalStream(stream)
+            with scope:
+                return cupy.empty(shape, _numpy_dtype(dtype))
 
 
 _BY_PACKAGE = {

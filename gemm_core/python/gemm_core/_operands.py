@@ -20,7 +20,7 @@ def export(array: Any, name: str, stream: int) -> Operand:
     memory = memory_of(array, name)
     library = library_of(array)
     if name == "out" and not library.writable:
-        raise ValueError(f"out must be writable, and a {type(array).__name__} is immutable")
+        raise ValueError(f"out must be writable, but {type(array).__name__} is immutable")
     consumer = {HOST: None, ROCM: stream, CUDA: stream or _CUDA_DEFAULT_STREAM}[memory]
     try:
         return library.export(array, consumer)
