@@ -1,0 +1,40 @@
+# Each target does its own set-up. ARGS goes to hipship or pytest: make dist ARGS="--rocm 7.2".
+BIN := .venv/bin
+NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
+
+.PHONY: dist test unit lint ruff mypy imports clang-format benchmark setup setup-dev
+.NOTPARALLEL:
+
+dist: setup
+	@$(BIN)/hipship test recipes/gemm-core $(ARGS)
+
+test: setup-dev
+	$(BIN)/pytest $(ARGS)
+
+unit: setup-dev
+	$(BIN)/pytest tests/unit $(ARGS)
+
+benchmark: setup
+	$(BIN)/python benchmarks/build_speed.py $(ARGS)
+
+lint: ruff mypy imports clang-format
+
+ruff: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+mypy: setup-dev
+	$(BIN)/mypy
+
+imports: setup-dev
+	$(BIN)/lint-imports --no-cache
+
+clang-format: setup-dev
+	git ls-files -z --cached --others --exclude-standard -- $(NATIVE_SOURCES) \
+		| xargs -0 $(BIN)/clang-format --dry-run --Werror
+
+setup:
+	@ci/setup.sh
+
+setup-dev:
+	@ci/setup.sh --dev

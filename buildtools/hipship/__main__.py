@@ -1,0 +1,3 @@
+from hipship.cli.main import main
+
+main()

@@ -1,0 +1,138 @@
+"""Holds a cell's artifacts against what was asked for."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from hipship.audit.artifacts import Artifact
+from hipship.audit.elf import Binary, own_symbols, soname_of
+from hipship.base.findings import Finding
+from hipship.recipe.model import Feature, Proof
+from hipship.rocm.architectures import sort_archs
+from hipship.rocm.layout import Installation
+from hipship.rocm.libraries import is_rocm_library, stem_of
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the artifacts of one cell should be, taken together."""
+
+    archs: Sequence[str]
+    enabled: Mapping[str, bool]
+    features: Mapping[str, Feature]
+    installation: Installation
+    # Runs a shell command where the artifacts are installed, and says whether it succeeded.
+    succeeds: Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """A feature can be neither there nor absent: linked, say, but never called."""
+
+    present: bool
+    absent: bool
+    detail: str
+
+
+def prove(artifacts: Sequence[Artifact], claim: Claim) -> list[Finding]:
+    binaries = [binary for artifact in artifacts for binary in artifact.binaries]
+    files = [file for artifact in artifacts for file in artifact.files]
+    return [
+        *_check_features(binaries, files, claim),
+        *_check_archs(binaries, claim.archs),
+        *_check_sonames(binaries, claim.installation),
+    ]
+
+
+def _check_archs(binaries: list[Binary], archs: Sequence[str]) -> Iterator[Finding]:
+    remedy = "Make every HIP target follow CMAKE_HIP_ARCHITECTURES or GPU_TARGETS."
+    if not any(binary.bundles for binary in binaries):
+        yield Finding("no-gpu-code", "error", "no binary holds any GPU code", remedy)
+    for binary in binaries:
+        for arch in sort_archs([*archs, *binary.archs]):
+            holding = sum(arch in bundle for bundle in binary.bundles)
+            lacking = len(binary.bundles) - holding
+            of_bundles = f"of {len(binary.bundles)} offload bundles in {binary.path}"
+            if arch not in archs:
+                message = f"{arch} was not asked for, but is in {holding} {of_bundles}"
+                yield Finding("arch-unexpected", "error", message, remedy)
+            elif lacking:
+                message = f"{arch} is missing from {lacking} {of_bundles}"
+                yield Finding("arch-missing", "error", message, remedy)
+
+
+def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterator[Finding]:
+    for binary in binaries:
+        if is_rocm_library(PurePosixPath(binary.path).name):
+            yield Finding(
+                "rocm-bundled",
+                "error",
+                f"{binary.path} is a copy of one of ROCm's libraries",
+                "Don't install it: a process must use the one ROCm that the machine has.",
+            )
+        for needed in filter(is_rocm_library, binary.needs):
+            library = installation.library_file(needed)
+            provided = soname_of(library) if library else "no such library"
+            if provided != needed:
+                yield Finding(
+                    "soname-mismatch",
+                    "error",
+                    f"{binary.path} needs {needed}, but the SDK has {provided}",
+                    "Remove prebuilt binaries from the source, so that the SDK links all of them.",
+                )
+
+
+def _check_features(binaries: list[Binary], files: list[str], claim: Claim) -> Iterator[Finding]:
+    for name, enabled in claim.enabled.items():
+        option = claim.features[name].option
+        for evidence in _evidence(claim.features[name].proof, binaries, files, claim):
+            if enabled and not evidence.present:
+                yield Finding(
+                    "feature-missing",
+                    "error",
+                    f"feature {name} should be on, but {evidence.detail}",
+                    f"Follow {option}=ON through the build and its patches: "
+                    "look for a mistyped _FOUND variable or macro.",
+                )
+            elif not enabled and not evidence.absent:
+                yield Finding(
+                    "feature-unexpected",
+                    "error",
+                    f"feature {name} should be off, but {evidence.detail}",
+                    f"Make the build respect {option}=OFF.",
+                )
+
+
+def _evidence(
+    proof: Proof, binaries: list[Binary], files: list[str], claim: Claim
+) -> Iterator[_Evidence]:
+    if proof.links:
+        yield _linked(proof.links, binaries, claim.installation.library_file(proof.links))
+    if proof.symbol:
+        owner = next((binary.path for binary in binaries if proof.symbol in binary.defines), None)
+        yield _either(bool(owner), f"{owner or 'no binary'} defines {proof.symbol}")
+    if proof.file:
+        match = next((file for file in files if fnmatchcase(f"/{file}", f"*/{proof.file}")), None)
+        yield _either(bool(match), f"{match or 'no file'} matches {proof.file}")
+    if proof.command:
+        succeeded = claim.succeeds(proof.command)
+        yield _either(succeeded, f"`{proof.command}` {'succeeds' if succeeded else 'fails'}")
+
+
+def _either(present: bool, detail: str) -> _Evidence:
+    return _Evidence(present, not present, detail)
+
+
+def _linked(name: str, binaries: list[Binary], library: Path | None) -> _Evidence:
+    stem = stem_of(name)
+    users = [binary for binary in binaries if stem in map(stem_of, binary.needs)]
+    for binary in users:
+        candidates = [
+            symbol for symbol, source in binary.imports if not source or stem_of(source) == stem
+        ]
+        if library and (used := own_symbols(library, candidates)):
+            return _either(True, f"{binary.path} imports {min(used)} from {name}")
+    if users:
+        return _Evidence(False, False, f"{users[0].path} links {name} and imports nothing from it")
+    return _either(False, f"no binary links {name}")

@@ -1,0 +1,1 @@
+"""Errors, findings, subprocesses, the cache and progress events."""

@@ -1,0 +1,136 @@
+"""The one place that starts subprocesses, so that all of them end when hipship does."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipship.base.errors import Cancelled, MachineError
+
+Command = Sequence[str | Path]
+
+_PACKAGE_OF_TOOL = {
+    "apt-cache": "apt",
+    "apt-config": "apt",
+    "apt-get": "apt",
+    "apt-helper": "apt",
+    "bwrap": "bubblewrap",
+    "dpkg-deb": "dpkg",
+    "newuidmap": "uidmap",
+    "setpriv": "util-linux",
+    "unshare": "util-linux",
+}
+
+_running: set[int] = set()
+_cancelled = threading.Event()
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def output(self) -> str:
+        return (self.stdout + self.stderr).strip()
+
+
+def tool(name: str | Path) -> str:
+    """The path of a program on this machine, or an error that says how to get it."""
+    found = shutil.which(name)
+    if found is None:
+        program = Path(name).name
+        raise MachineError(
+            f"the program {program} is not installed",
+            f"On Debian or Ubuntu: sudo apt-get install {_PACKAGE_OF_TOOL.get(program, program)}",
+        )
+    return found
+
+
+def run(
+    command: Command,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    log: Path | None = None,
+    cleans_up: bool = False,
+) -> Result:
+    """Run to the end. With `log`, output is appended there as it comes, and returned as stdout.
+
+    Only a command that `cleans_up` still starts after Ctrl-C.
+    """
+    stop_if_cancelled = (lambda: None) if cleans_up else check_cancelled
+    stop_if_cancelled()
+    # The death signal covers a SIGKILL, after which no code of ours runs.
+    argv = [tool("setpriv"), "--pdeathsig=KILL", "--", tool(command[0]), *map(str, command[1:])]
+    with ExitStack() as stack:
+        sink = stack.enter_context(log.open("a+b")) if log else None
+        start = sink.tell() if sink else 0
+        child = stack.enter_context(
+            subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env={**os.environ, "LC_ALL": "C.UTF-8", "LANGUAGE": "", **(env or {})},
+                stdin=subprocess.PIPE,
+                stdout=sink or subprocess.PIPE,
+                stderr=sink or subprocess.PIPE,
+                start_new_session=True,
+            )
+        )
+        _running.add(child.pid)
+        try:
+            stop_if_cancelled()
+            stdout, stderr = child.communicate(stdin)
+        except BaseException:
+            _kill_group(child.pid)
+            raise
+        finally:
+            _running.discard(child.pid)
+        stop_if_cancelled()
+        if sink:
+            sink.seek(start)
+            stdout, stderr = sink.read(), b""
+    return Result(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+
+
+def run_attached(command: Command) -> int:
+    """Run on the user's terminal. Ctrl-C is the child's to handle."""
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.call([tool(command[0]), *map(str, command[1:])])
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return status if status >= 0 else 128 - status
+
+
+def render(command: Command) -> str:
+    return shlex.join(map(str, command))
+
+
+def cancel_all() -> None:
+    """End every child, and make each worker thread unwind."""
+    _cancelled.set()
+    for pid in list(_running):
+        _kill_group(pid)
+
+
+def check_cancelled() -> None:
+    if _cancelled.is_set():
+        raise Cancelled
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)

@@ -1,0 +1,108 @@
+"""A folder's files by contents and mode: what a cache key covers, and what a build gets."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hipship.base import process
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.files import digest_of, sha256_of
+
+_NEVER_SOURCE = {
+    ".git",
+    ".hg",
+    ".svn",
+    "__pycache__",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+}
+# A folder with one of these is a build folder, a virtual environment or a cache.
+_GENERATED_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG")
+_LINK = 0o120000
+
+
+@dataclass(frozen=True)
+class Tree:
+    folder: Path
+    # For each relative name: the mode, and the contents' hash or the link's target.
+    entries: dict[str, tuple[int, str]]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.entries)
+
+    def copy_to(self, target: Path) -> "Tree":
+        """Refuses a file that has changed, since the copy is cached under the old contents."""
+        target.mkdir()
+        for name, (mode, identity) in self.entries.items():
+            copy = target / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if mode == _LINK:
+                copy.symlink_to(identity)
+                continue
+            contents = (self.folder / name).read_bytes()
+            if hashlib.sha256(contents).hexdigest() != identity:
+                raise StepFailedError(
+                    f"{self.folder / name} changed while it was read", "Run again."
+                )
+            copy.write_bytes(contents)
+            copy.chmod(mode)
+        return Tree(target, self.entries)
+
+
+def scan_tree(folder: Path, leave_out: Collection[Path] = ()) -> Tree:
+    """In a git work tree, the files that git doesn't ignore; elsewhere all but generated ones."""
+    folder = folder.resolve()
+    return Tree(folder, dict(sorted(_entries(folder, {path.resolve() for path in leave_out}, ()))))
+
+
+def _entries(
+    folder: Path, leave_out: set[Path], outer: tuple[Path, ...]
+) -> Iterator[tuple[str, tuple[int, str]]]:
+    for name in _names_from_git(folder) or _names_on_disk(folder, leave_out):
+        path = folder / name
+        if _NEVER_SOURCE.intersection(Path(name).parts) or leave_out.intersection(path.parents):
+            continue
+        if path.is_symlink() and _stays_a_link(path, folder):
+            yield name, (_LINK, os.readlink(path))
+        elif path.is_dir():
+            # A submodule, or a link that would dangle in the copy.
+            if path.resolve() in outer or folder.is_relative_to(path.resolve()):
+                raise BadInputError(f"{path} links to a folder that contains it")
+            for inner, entry in _entries(path.resolve(), leave_out, (*outer, folder)):
+                yield f"{name}/{inner}", entry
+        elif path.is_file():
+            yield name, (0o755 if path.stat().st_mode & 0o100 else 0o644, sha256_of(path))
+
+
+def _stays_a_link(link: Path, folder: Path) -> bool:
+    target = link.readlink()
+    is_inside = Path(os.path.normpath(link.parent / target)).is_relative_to(folder)
+    return not os.path.exists(link) or (is_inside and not target.is_absolute())
+
+
+def _names_from_git(folder: Path) -> list[str]:
+    if not shutil.which("git"):
+        return []
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    # In a git hook these name the hook's repository, not the folder's.
+    unset = ["env", "-u", "GIT_DIR", "-u", "GIT_INDEX_FILE", "-u", "GIT_WORK_TREE"]
+    names = process.run([*unset, *command], cwd=folder).stdout.split("\0")
+    return [name.rstrip("/") for name in names if name.strip("./")]
+
+
+def _names_on_disk(folder: Path, leave_out: set[Path]) -> Iterator[str]:
+    for path in folder.iterdir():
+        if path.is_symlink() or not path.is_dir():
+            yield path.name
+        elif not (path.name in _NEVER_SOURCE or path in leave_out or _is_generated(path)):
+            yield from (f"{path.name}/{name}" for name in _names_on_disk(path, leave_out))
+
+
+def _is_generated(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _GENERATED_MARKS)

@@ -1,0 +1,70 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hipship.base import settings
+from hipship.base.cache import Cache
+from hipship.matrix.selection import Selection, select
+from hipship.recipe.loader import find_recipe, load_recipe
+
+RecipeArgument = Annotated[
+    Path | None,
+    typer.Argument(
+        help="A folder with hipship.toml. Default: this folder, else the only one in recipes/.",
+        metavar="[RECIPE]",
+        show_default=False,
+    ),
+]
+Rocm = Annotated[list[str] | None, typer.Option("--rocm", metavar="V", help="An SDK. Repeats.")]
+Arch = Annotated[
+    list[str] | None,
+    typer.Option("--arch", metavar="A", help="An architecture, family or list of them. Repeats."),
+]
+Formats = Annotated[
+    list[str] | None, typer.Option("--format", metavar="F", help="A package format. Repeats.")
+]
+With = Annotated[
+    list[str] | None, typer.Option("--with", metavar="F", help="A feature that must be on.")
+]
+Without = Annotated[
+    list[str] | None, typer.Option("--without", metavar="F", help="A feature to turn off.")
+]
+Output = Annotated[Path, typer.Option("--output", metavar="DIR", help="Where artifacts go.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs",
+        "-j",
+        min=1,
+        metavar="N",
+        help="Compiler processes across all cells. Default: by cores and free memory.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+DEFAULT_OUTPUT = Path("dist")
+
+
+def open_cache() -> Cache:
+    return Cache(settings.cache_folder())
+
+
+def read_selection(
+    recipe: Path | None,
+    rocm: list[str] | None = None,
+    arch: list[str] | None = None,
+    formats: list[str] | None = None,
+    enable: list[str] | None = None,
+    disable: list[str] | None = None,
+) -> Selection:
+    return select(
+        load_recipe(find_recipe(recipe)),
+        rocm=rocm or (),
+        arch=arch or (),
+        formats=formats or (),
+        enable=enable or (),
+        disable=disable or (),
+    )

@@ -1,0 +1,80 @@
+"""Build and test results as table rows and as JSON."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.cli import output
+from hipship.matrix.build import BuildResult
+from hipship.matrix.testing import Verdict
+
+
+def build_as_json(build: BuildResult) -> dict[str, object]:
+    return {
+        "id": build.id,
+        "rocm": build.target.name,
+        "format": build.format_name,
+        "status": build.status,
+        "artifacts": list(map(str, build.artifacts)),
+        "archs": build.cell.archs if build.cell else build.target.archs,
+        "left_out": build.target.left_out,
+        "features": build.target.features,
+        "patches": [patch.name for patch in build.cell.patches] if build.cell else [],
+        "compiled": build.compiled,
+        "seconds": round(build.seconds, 2),
+        "error": build.error and output.error_as_json(build.error),
+    }
+
+
+def verdict_as_json(verdict: Verdict) -> dict[str, object]:
+    return {
+        "id": verdict.id,
+        "rocm": verdict.target.name,
+        "arch": verdict.arch,
+        "status": verdict.status,
+        "level": verdict.level,
+        "reason": verdict.reason,
+        "describe": verdict.description,
+        "logs": [str(error.log) for error in verdict.errors.values() if error.log],
+    }
+
+
+def print_results(builds: Sequence[BuildResult], verdicts: Sequence[Verdict] = ()) -> None:
+    groups: dict[str, list[list[str]]] = {}
+    for build in builds:
+        row = [build.id, build.status, "", _build_details(build)]
+        groups.setdefault(build.target.name, []).append(row)
+    for verdict in verdicts:
+        row = [verdict.id, verdict.status, verdict.level or "", _verdict_details(verdict)]
+        groups[verdict.target.name].append(row)
+    header = ["cell", "status", "level", "details"]
+    if not verdicts:
+        for row in (header, *(row for rows in groups.values() for row in rows)):
+            del row[2]
+    output.print_table(header, groups.values())
+
+
+def _build_details(build: BuildResult) -> str:
+    if build.error or build.cell is None:
+        return build.error.message.splitlines()[0] if build.error else ""
+    first, *others = build.artifacts
+    made = (
+        f"{_near(first.parent)}/*{first.suffix} ({len(build.artifacts)})"
+        if others
+        else _near(first)
+    )
+    facts = [" ".join(build.cell.archs)]
+    facts += [f"{name} {'on' if on else 'off'}" for name, on in build.cell.features.items()]
+    if count := len(build.cell.patches):
+        facts.append(f"{count} patch{'es' if count > 1 else ''}")
+    return f"{made}\n{'; '.join(facts)}"
+
+
+def _verdict_details(verdict: Verdict) -> str:
+    if verdict.errors:
+        return f"see {', '.join(verdict.errors)}"
+    return verdict.description or verdict.reason
+
+
+def _near(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

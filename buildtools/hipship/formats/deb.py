@@ -1,0 +1,72 @@
+"""Debian packages, built by dpkg-buildpackage from the recipe's debian/ and checked by lintian."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.base.errors import BadInputError
+from hipship.base.files import read_user_text
+from hipship.base.tree import scan_tree
+from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.recipe.loader import Recipe
+from hipship.sdk.installed import Sdk
+from hipship.sdk.sandbox import Sandbox
+
+_CHANGELOG_HEAD = re.compile(r"\s*(?P<source>[a-z0-9][a-z0-9.+-]+) \((?P<version>[^()\s]+)\)")
+
+
+class Deb:
+    def needs(self, recipe: Recipe) -> Needs:
+        for folder in (recipe.folder / "debian", recipe.source / "debian"):
+            if folder.is_dir():
+                _read_changelog(folder)
+                # A debian/ that is the source's own comes with it, and patches may change it.
+                is_own = folder.resolve() == recipe.source / "debian"
+                return Needs(packaging=None if is_own else scan_tree(folder))
+        raise BadInputError(
+            f"the deb format needs Debian packaging in {recipe.folder / 'debian'}",
+            "Add that folder, or build another format.",
+        )
+
+    def build(self, build: Build) -> list[Path]:
+        debian = build.workspace / "source/debian"
+        if build.inputs.packaging:
+            shutil.rmtree(debian, ignore_errors=True)
+            build.inputs.packaging.copy_to(debian)
+        head = _read_changelog(debian)
+        changelog, end = head.string, head.end("version")
+        suffix = f"+rocm{build.toolbox.sdk.rocm}"
+        (debian / "changelog").write_text(changelog[:end] + suffix + changelog[end:])
+        off = [name for name, enabled in build.features.items() if not enabled]
+        sandbox = build.sandbox.extended(
+            env={
+                "DEB_BUILD_OPTIONS": f"parallel={build.jobs} noautodbgsym",
+                "DEB_BUILD_PROFILES": " ".join(_profile(head["source"], name) for name in off),
+            }
+        )
+        sandbox.check(
+            "the build", ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
+        )
+        debs = sorted(build.workspace.glob("*.deb"))
+        inside = [f"{WORKSPACE}/{deb.name}" for deb in debs]
+        lintian = ["lintian", "--allow-root", "--fail-on=error", f"--jobs={build.jobs}"]
+        sandbox.check("lintian", [*lintian, *inside])
+        return debs
+
+    def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
+        view.check("dpkg --install", ["dpkg", "--install", "--force-unsafe-io", *artifacts])
+
+    def installed_path(self, sdk: Sdk, member: str) -> str:
+        return f"/{member}"
+
+
+def _profile(source: str, feature: str) -> str:
+    return f"pkg.{source}.no{re.sub('[^a-z0-9]', '-', feature.lower())}"
+
+
+def _read_changelog(debian: Path) -> re.Match[str]:
+    head = _CHANGELOG_HEAD.match(read_user_text(debian / "changelog"))
+    if head is None:
+        raise BadInputError(f"{debian / 'changelog'} doesn't start with `name (version)`")
+    return head

@@ -1,0 +1,61 @@
+"""What every package format provides, and what it is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from hipship.base.store import PinnedFile
+from hipship.base.tree import Tree
+from hipship.recipe.loader import Recipe
+from hipship.sdk.installed import Sdk
+from hipship.sdk.lock import WheelSet
+from hipship.sdk.sandbox import Sandbox
+from hipship.sdk.toolbox import Toolbox
+
+# Every build has the same paths, so ccache finds its results and no path of the host leaks in.
+WORKSPACE = "/build"
+SOURCE = f"{WORKSPACE}/source"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a format takes beside the source and the SDK."""
+
+    packaging: Tree | None = None
+    python: Sequence[str] = ()
+    sysroot: bool = False
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Needs, with each download pinned."""
+
+    packaging: Tree | None
+    wheels: WheelSet
+    sysroot: list[PinnedFile]
+
+
+@dataclass(frozen=True)
+class Build:
+    toolbox: Toolbox
+    inputs: Inputs
+    features: Mapping[str, bool]
+    jobs: int
+    # The host's side of WORKSPACE. Its `source` is patched already.
+    workspace: Path
+    sandbox: Sandbox
+
+
+class Format(Protocol):
+    def needs(self, recipe: Recipe) -> Needs:
+        """Raises BadInputError if the recipe lacks this format's files."""
+
+    def build(self, build: Build) -> list[Path]:
+        """The artifacts, somewhere in the workspace."""
+
+    def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
+        """Install with the tool that a user would take."""
+
+    def installed_path(self, sdk: Sdk, member: str) -> str:
+        """Where `install` puts a file of an artifact."""

@@ -1,0 +1,77 @@
+"""manylinux wheels, built by the project's own back end and repaired by auditwheel."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.manylinux import PLATFORM, with_manylinux
+from hipship.recipe.loader import Recipe, read_toml
+from hipship.recipe.model import check_requirement
+from hipship.rocm.libraries import rocm_libraries
+from hipship.sdk.installed import Sdk
+from hipship.sdk.sandbox import Sandbox
+from hipship.sdk.wheelhouse import PIP_INSTALL, with_wheels
+
+# auditwheel runs in the SDK, so that what it bundles is what the build linked with.
+_TOOLS = ("auditwheel>=6.3", "build>=1.2", "patchelf>=0.17")
+
+
+class Wheel:
+    def needs(self, recipe: Recipe) -> Needs:
+        declared = requirements_of(recipe, "build-system", "requires")
+        if not declared:
+            raise BadInputError(
+                f"a wheel needs build-system.requires in {recipe.source / 'pyproject.toml'}",
+                "Name a build back end there, such as scikit-build-core.",
+            )
+        return Needs(python=[*declared, *recipe.config.build.requires, *_TOOLS], sysroot=True)
+
+    def build(self, build: Build) -> list[Path]:
+        # The readers are slow to import, and a cached run needs none.
+        from hipship.audit.artifacts import read_artifact
+        from hipship.formats.retag import local_version, retag
+
+        cache, sdk = build.toolbox.cache, build.toolbox.sdk
+        sandbox = with_manylinux(with_wheels(build.sandbox, cache, sdk, build.inputs.wheels), build)
+        sandbox.extended(env={"SKBUILD_BUILD_DIR": f"{WORKSPACE}/cmake"}).check(
+            "the build",
+            ["python3", "-m", "build", "--wheel", "--no-isolation", "-o", f"{WORKSPACE}/built"],
+        )
+        (built,) = (build.workspace / "built").iterdir()
+        binaries = read_artifact(built).binaries
+        if not binaries:
+            raise StepFailedError(f"{built.name} holds no compiled code", log=sandbox.log)
+        needs = [soname for binary in binaries for soname in binary.needs]
+        local = local_version(needs, sdk.rocm, sdk.lock.spec.provider)
+        tagged = retag(built, local, build.workspace / "tagged")
+        sandbox.check(
+            "auditwheel",
+            [
+                *("auditwheel", "repair", "--plat", PLATFORM, "--only-plat"),
+                *(f"--exclude={stem}.so*" for stem in rocm_libraries()),
+                *("--wheel-dir", f"{WORKSPACE}/repaired", f"{WORKSPACE}/tagged/{tagged.name}"),
+            ],
+        )
+        return list((build.workspace / "repaired").iterdir())
+
+    def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
+        view.check("pip install", [*PIP_INSTALL, "--break-system-packages", *artifacts])
+
+    def installed_path(self, sdk: Sdk, member: str) -> str:
+        packages = f"/usr/local/lib/python{sdk.python_version}/dist-packages"
+        if placed := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member):
+            folder = {"data": "/usr/local", "scripts": "/usr/local/bin"}.get(placed[1], packages)
+            return f"{folder}/{placed[2]}"
+        return f"{packages}/{member}"
+
+
+def requirements_of(recipe: Recipe, table: str, key: str) -> list[str]:
+    """A list of requirements from the project's pyproject.toml, if it has them."""
+    file = recipe.source / "pyproject.toml"
+    try:
+        listed = read_toml(file).get(table, {}).get(key, []) if file.exists() else []
+        return list(map(check_requirement, listed))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadInputError(f"{file}: {table}.{key} is no list of requirements: {error}") from error

@@ -1,0 +1,1 @@
+"""Cells: planning, building and testing them."""

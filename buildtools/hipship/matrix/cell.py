@@ -1,0 +1,71 @@
+"""A build cell, and the key that covers everything its artifacts depend on."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import hipship
+from hipship.base.files import digest_of, sha256_of
+from hipship.base.tree import Tree
+from hipship.formats.interface import Format, Inputs
+from hipship.formats.registry import FORMAT_BY_NAME
+from hipship.patches.series import Patch
+from hipship.recipe.loader import Recipe
+from hipship.sdk.installed import Sdk
+from hipship.sdk.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class BuildCell:
+    id: str
+    recipe: Recipe
+    toolbox: Toolbox
+    format_name: str
+    archs: list[str]
+    features: dict[str, bool]
+    source: Tree
+    patches: list[Patch]
+    inputs: Inputs
+    epoch: int
+
+    @property
+    def sdk(self) -> Sdk:
+        return self.toolbox.sdk
+
+    @property
+    def format(self) -> Format:
+        return FORMAT_BY_NAME[self.format_name]
+
+    @property
+    def log_name(self) -> str:
+        return f"{self.recipe.config.package.name}-{self.id}-{self.key[:8]}"
+
+    @functools.cached_property
+    def key(self) -> str:
+        config = self.recipe.config
+        return digest_of(
+            {
+                "cell": [config.package.name, self.id],
+                "source": self.source.digest,
+                "patches": [(patch.name, patch.sha256, patch.options) for patch in self.patches],
+                "packaging": self.inputs.packaging and self.inputs.packaging.digest,
+                "features": {
+                    name: [enabled, config.features[name].model_dump(include={"option", "proof"})]
+                    for name, enabled in self.features.items()
+                },
+                "archs": sorted(self.archs),
+                "epoch": self.epoch,
+                "sdk": self.sdk.digest,
+                "downloads": [
+                    file.sha256 for file in self.inputs.sysroot + self.inputs.wheels.files
+                ],
+                "hipship": _own_code(),
+            }
+        )
+
+
+@functools.cache
+def _own_code() -> str:
+    package = Path(hipship.__file__).parent
+    files = [file for pattern in ("*.py", "*.toml") for file in package.rglob(pattern)]
+    return digest_of({str(file.relative_to(package)): sha256_of(file) for file in files})

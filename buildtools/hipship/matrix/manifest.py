@@ -1,0 +1,73 @@
+"""The record that lies beside each artifact."""
+
+from pathlib import Path
+from typing import Literal
+
+from hipship.base.errors import BadInputError
+from hipship.base.store import PinnedFile
+from hipship.sdk.lock import DebianPackage, Stored, read_document
+
+SUFFIX = ".manifest.json"
+
+
+class BinaryRecord(Stored):
+    path: str
+    archs: list[str]
+    needs: list[str]
+    # By sonames: whether AMD's release of this ROCm has all that it needs. None if unknown.
+    loads_on_amd_rocm: bool | None
+    # Each needed soname that is not AMD's, and what AMD has instead.
+    amd_sonames: dict[str, str | None]
+
+
+class PatchRecord(Stored):
+    name: str
+    sha256: str
+
+
+class SdkSummary(Stored):
+    name: str
+    provider: str
+    rocm: str
+    suites: list[str]
+    packages: list[DebianPackage]
+
+
+class Manifest(Stored):
+    version: Literal[1] = 1
+    hipship: str
+    package: str
+    cell: str
+    key: str
+    format: str
+    artifact: PinnedFile
+    source_sha256: str
+    source_date_epoch: int
+    patches: list[PatchRecord]
+    features: dict[str, bool]
+    archs: list[str]
+    binaries: list[BinaryRecord]
+    sdk: SdkSummary
+    sysroot: list[PinnedFile]
+    python_packages: list[PinnedFile]
+
+
+def manifest_of(artifact: Path) -> Path:
+    return artifact.with_name(artifact.name + SUFFIX)
+
+
+def read_manifest(file: Path) -> Manifest:
+    return read_document(file, Manifest, "Delete it, and build again.")
+
+
+def manifests_in(folder: Path, package: str, cell_id: str) -> dict[Path, Manifest]:
+    """One cell's artifacts in a folder. Files of others, and unreadable ones, don't count."""
+    found = {}
+    for file in sorted(folder.glob(f"*{SUFFIX}")):
+        try:
+            manifest = read_manifest(file)
+        except BadInputError:
+            continue
+        if (manifest.package, manifest.cell) == (package, cell_id):
+            found[file.with_name(file.name.removesuffix(SUFFIX))] = manifest
+    return found

@@ -1,0 +1,75 @@
+"""The fields of a DEP-3 header that limit a patch to some cells."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from hipship.base.suggest import unknown
+from hipship.recipe.model import parse_formats
+from hipship.rocm.architectures import split_list
+
+_ROCM = "X-Hipship-ROCm"
+_FEATURES = "X-Hipship-Features"
+_FIELDS = ("X-Hipship-Formats", _ROCM, _FEATURES)
+_DIFF_START = re.compile(r"^(diff |Index: |--- \S|\*\*\* \S|---$)", re.MULTILINE)
+_FIELD = re.compile(r"^[# ]*((?:X-)?Hipship[\w-]*) *:(.*(?:\n[ \t]+\S.*)*)", re.M | re.I)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    formats: tuple[str, ...] = ()
+    rocm: SpecifierSet = field(default_factory=SpecifierSet)
+    features: tuple[tuple[str, bool], ...] = ()
+
+    def hold_for(self, package_format: str, rocm: str, features: Mapping[str, bool]) -> bool:
+        return (
+            (not self.formats or package_format in self.formats)
+            and self.rocm.contains(rocm)
+            and all(features[name] == wanted for name, wanted in self.features)
+        )
+
+
+def parse_conditions(patch: str, known_features: Collection[str]) -> Conditions:
+    """Raises ValueError: a condition that is mistyped must not widen or narrow a patch quietly."""
+    header = _DIFF_START.split(patch, maxsplit=1)[0]
+    values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
+    for name, value in _FIELD.findall(header):
+        if name.lower() not in values:
+            raise ValueError(unknown("field", name, _FIELDS))
+        if not split_list([value]):
+            raise ValueError(f"{name} is empty")
+        values[name.lower()].append(value)
+    formats, ranges, features = values.values()
+    return Conditions(
+        formats=tuple(parse_formats(formats)),
+        rocm=_parse_range(" ".join(ranges)),
+        features=tuple(_parse_feature(word, known_features) for word in split_list(features)),
+    )
+
+
+def _parse_range(text: str) -> SpecifierSet:
+    clauses = split_list([re.sub(r"([<>=!~])\s+", r"\1", text)])
+    problem = f"{_ROCM}: {text.strip()!r} is no range of X.Y versions, such as '>=6.0, <7' or '7.2'"
+    # An SDK has no third digit, and no SDK has two versions.
+    if re.search(r"\d\.\d+\.\d", text) or sum(clause[0].isdigit() for clause in clauses) > 1:
+        raise ValueError(problem)
+    try:
+        return SpecifierSet(",".join(map(_as_specifier, clauses)))
+    except InvalidSpecifier:
+        raise ValueError(problem) from None
+
+
+def _as_specifier(clause: str) -> str:
+    """A bare `7` is every 7.Y, and Debian's `<<`, `>>` and `=` mean what they do there."""
+    if clause[0].isdigit():
+        return f"=={clause.removesuffix('.*')}.*"
+    return re.sub(r"^=(?=\d)", "==", clause).replace("<<", "<").replace(">>", ">")
+
+
+def _parse_feature(word: str, known: Collection[str]) -> tuple[str, bool]:
+    name = word.removeprefix("!")
+    if name not in known:
+        raise ValueError(f"{_FEATURES}: {unknown('feature', name, known)}")
+    return name, name == word

@@ -1,0 +1,151 @@
+"""Finding a recipe and reading it."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from hipship.base.errors import BadInputError
+from hipship.base.files import read_user_text
+from hipship.base.suggest import did_you_mean, unknown
+from hipship.recipe import mistakes
+from hipship.recipe.model import RECIPE_VERSION, RecipeFile, SdkSpec, builtin_sdks
+from hipship.rocm.architectures import split_list
+
+
+@dataclass(frozen=True)
+class Recipe:
+    file: Path
+    config: RecipeFile
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def source(self) -> Path:
+        return self._path(self.config.package.source)
+
+    @property
+    def patches(self) -> Path | None:
+        return self._path(self.config.package.patches) if self.config.package.patches else None
+
+    @property
+    def sdks(self) -> dict[str, SdkSpec]:
+        return builtin_sdks() | self.config.sdk
+
+    @property
+    def matrix_sdks(self) -> list[str]:
+        return parse_sdk_names(self.config.matrix.rocm, self.sdks)
+
+    def _path(self, written: str) -> Path:
+        return (self.folder / Path(written).expanduser()).resolve()
+
+
+def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:
+    """Also takes a name as cells and folders spell it: `rocm7.2`. Raises ValueError."""
+    names = []
+    for word in split_list(values):
+        name = word if word in known else word.lower().removeprefix("rocm").removeprefix("-")
+        if name not in known:
+            message = unknown("SDK", word, known)
+            if re.fullmatch(r"\d+\.\d+", name):
+                message += f' (To add it, write [sdk."{name}"] and rocm = "{name}" in the recipe.)'
+            raise ValueError(message)
+        names.append(name)
+    return list(dict.fromkeys(names))
+
+
+def find_default_recipe(folder: Path) -> Path | None:
+    """The folder's own recipe, else the only one under its recipes/."""
+    if own := _recipe_in(folder):
+        return own
+    found = list(filter(None, map(_recipe_in, sorted(folder.glob("recipes/*/")))))
+    if len(found) > 1:
+        names = ", ".join(str(file.parent.relative_to(folder)) for file in found)
+        raise BadInputError(f"there are several recipes: {names}", "Name the one that you mean.")
+    return found[0] if found else None
+
+
+def find_recipe(argument: Path | None) -> Path:
+    if argument is None:
+        found = find_default_recipe(Path.cwd())
+    elif argument.is_file():
+        found = argument
+    else:
+        found = _recipe_in(argument) or _recipe_in(Path("recipes") / argument)
+    if found is None:
+        others = [str(folder) for folder in Path("recipes").glob("*/")]
+        hint = (
+            f"; {did_you_mean(f'recipes/{argument.name}', others)}" if argument and others else ""
+        )
+        raise BadInputError(
+            f"no recipe in {argument or Path.cwd()}{hint}",
+            "A recipe is a folder with hipship.toml, or with [tool.hipship] in pyproject.toml.",
+        )
+    return found
+
+
+def _recipe_in(folder: Path) -> Path | None:
+    own, shared = folder / "hipship.toml", folder / "pyproject.toml"
+    if own.is_file():
+        return own
+    return shared if shared.is_file() and _tool_table(read_toml(shared)) is not None else None
+
+
+def _tool_table(pyproject: dict[str, Any]) -> Any:
+    tools = pyproject.get("tool")
+    return tools.get("hipship") if isinstance(tools, dict) else None
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    text = read_user_text(file)
+    try:
+        # Unquoted versions stay as typed: 7.10 is not 7.1.
+        return tomllib.loads(text, parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = f": {text.split(chr(10))[int(place[1]) - 1].strip()[:120]!r}" if place else ""
+        raise BadInputError(f"{file}: not valid TOML: {error}{line}") from error
+    except RecursionError as error:
+        raise BadInputError(f"{file}: nested too deeply") from error
+
+
+def load_recipe(file: Path) -> Recipe:
+    table = read_toml(file)
+    prefix: mistakes.Location = ()
+    if file.name == "pyproject.toml":
+        table, prefix = _tool_table(table) or {}, ("tool", "hipship")
+    version = table.get("version") if isinstance(table, dict) else None
+    if isinstance(version, int) and version > RECIPE_VERSION:
+        raise BadInputError(
+            f"{file}: recipe format {version} is newer than this hipship reads", "Upgrade hipship."
+        )
+    try:
+        recipe = Recipe(file.absolute(), RecipeFile.model_validate(table))
+        problems = _check_references(recipe)
+    except ValidationError as error:
+        problems = mistakes.describe(RecipeFile, error)
+    if problems:
+        raise BadInputError(
+            "\n".join(f"{file}: {mistakes.dotted((*prefix, *at))}: {why}" for at, why in problems)
+        )
+    return recipe
+
+
+def _check_references(recipe: Recipe) -> list[tuple[mistakes.Location, str]]:
+    problems: list[tuple[mistakes.Location, str]] = []
+    try:
+        parse_sdk_names(recipe.config.matrix.rocm, recipe.sdks)
+    except ValueError as error:
+        problems.append((("matrix", "rocm"), str(error)))
+    for key, folder in (("source", recipe.source), ("patches", recipe.patches)):
+        if folder and not folder.is_dir():
+            siblings = [path.name for path in folder.parent.glob("[!.]*/")]
+            hint = f"; {did_you_mean(folder.name, siblings)}" if siblings else ""
+            problems.append((("package", key), f"{folder} is not a folder{hint}"))
+    return problems

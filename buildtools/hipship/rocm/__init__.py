@@ -1,0 +1,1 @@
+"""Facts about ROCm: architectures, versions, libraries and where they are installed."""

@@ -1,0 +1,103 @@
+"""GPU architectures, from the ways that users write them to clang's one spelling."""
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from hipship.base.files import read_table
+from hipship.base.suggest import unknown
+
+
+@dataclass(frozen=True)
+class _Processor:
+    features: tuple[str, ...]
+    since: Version
+    until: Version | None
+
+
+@functools.cache
+def _processors() -> dict[str, _Processor]:
+    return {
+        name: _Processor(
+            tuple(group.get("features", ())),
+            Version(group.get("since", "0")),
+            Version(group["until"]) if "until" in group else None,
+        )
+        for group in read_table(__file__, "architectures.toml")["group"]
+        for name in group["names"]
+    }
+
+
+@functools.cache
+def _families() -> dict[str, list[str]]:
+    return dict(read_table(__file__, "architectures.toml")["families"])
+
+
+def split_list(values: Iterable[str]) -> list[str]:
+    """The words of lists written with `;`, `,` or spaces, each once."""
+    words = (word for value in values for word in re.split(r"[;,\s]+", value))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def parse_archs(values: Iterable[str]) -> list[str]:
+    """Canonical target ids, each once, in the order given. Raises ValueError."""
+    archs = list(dict.fromkeys(arch for word in split_list(values) for arch in _expand(word)))
+    first_of_processor: dict[str, str] = {}
+    for arch in archs:
+        first = first_of_processor.setdefault(processor_of(arch), arch)
+        if re.sub("[+-]", "", first) != re.sub("[+-]", "", arch):
+            raise ValueError(
+                f"{first} and {arch} can't be built together: "
+                "give a feature its + or - in every entry for that GPU, or in none"
+            )
+    return archs
+
+
+def _expand(word: str) -> list[str]:
+    name, *features = word.lower().split(":")
+    families = {family.lower(): members for family, members in _families().items()}
+    if name not in _processors() and name not in families:
+        raise ValueError(unknown("architecture", word.split(":")[0], _spellings(name)))
+    return [_with_features(processor, features) for processor in families.get(name, [name])]
+
+
+def _spellings(mistake: str) -> list[str]:
+    """Known names, narrowed to the one meant where a look-alike character is the mistake."""
+    known = [*_processors(), *_families()]
+    meant = "gfx" + mistake.removeprefix("gfx").replace("o", "0").replace("_", "-")
+    return [meant] if meant in known else known
+
+
+def _with_features(processor: str, features: list[str]) -> str:
+    accepted = [name + sign for name in _processors()[processor].features for sign in "+-"]
+    for feature in features:
+        if not accepted:
+            raise ValueError(f"{processor} takes no feature such as :{feature}")
+        if feature not in accepted:
+            raise ValueError(unknown(f"{processor} feature", feature, accepted))
+    if len({feature[:-1] for feature in features}) < len(set(features)):
+        raise ValueError(f"{':'.join([processor, *features])} turns a feature both on and off")
+    return canonical(":".join([processor, *features]))
+
+
+def canonical(arch: str) -> str:
+    processor, *features = arch.split(":")
+    return ":".join([processor, *sorted(set(features))])
+
+
+def processor_of(arch: str) -> str:
+    return arch.partition(":")[0]
+
+
+def sort_archs(archs: Iterable[str]) -> list[str]:
+    """Each once, by generation: gfx90a comes before gfx1030."""
+    return sorted(set(archs), key=lambda arch: (len(processor_of(arch)), arch))
+
+
+def is_expected_in(arch: str, rocm: str) -> bool:
+    """A forecast for an SDK that is not installed, whose compiler can't be asked."""
+    processor, version = _processors()[processor_of(arch)], Version(rocm)
+    return processor.since <= version and (processor.until is None or version < processor.until)

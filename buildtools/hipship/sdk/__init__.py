@@ -1,0 +1,1 @@
+"""ROCm toolchains: finding, locking, installing and entering them."""

@@ -1,0 +1,64 @@
+"""Making a Debian root from locked packages, with mmdebstrap and no network."""
+
+import os
+import shutil
+from pathlib import Path
+
+from hipship.base import namespaces, process
+from hipship.base.diagnose import failure
+from hipship.base.store import Store
+from hipship.sdk.lock import RootLock
+
+# A fixed place, so that neither spaces nor a private home folder trouble apt and dpkg.
+_INSIDE = "/tmp/sdk"
+
+_SCRIPT = f"""
+mmdebstrap --mode=root --variant=essential --include="$1" --skip=output/dev \\
+    --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \\
+    --aptopt='APT::Sandbox::User "root"' \\
+    '' {_INSIDE}/root 'deb [trusted=yes] copy:{_INSIDE}/packages ./'
+# The user must own it all, to lay an overlay on it and to delete it.
+chown -hR 0:0 {_INSIDE}/root
+"""
+
+
+def require_tools() -> None:
+    """Fail before the download rather than after it."""
+    process.tool("mmdebstrap")
+    process.tool("dpkg-deb")
+    namespaces.with_all_ids()
+
+
+def make_root(folder: Path, lock: RootLock, store: Store, log: Path) -> None:
+    """Writes `folder`/root. The repository is trusted because the store checked each hash."""
+    _write_repository(folder / "packages", lock, store)
+    sandbox = [
+        *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--bind", str(folder), _INSIDE),
+        *("--unshare-pid", "--unshare-net", "--proc", "/proc", "--cap-add", "ALL", "--chdir", "/"),
+        *("--die-with-parent", "--clearenv", "--setenv", "PATH", f"{os.environ['PATH']}:/usr/sbin"),
+    ]
+    names = ",".join(package.name for package in lock.packages)
+    command = [*namespaces.with_all_ids(), *sandbox, "sh", "-euc", _SCRIPT, "sh", names]
+    result = process.run(command, log=log)
+    if not result.ok:
+        raise failure("mmdebstrap", result.output, log)
+    shutil.rmtree(folder / "packages")
+
+
+def _write_repository(folder: Path, lock: RootLock, store: Store) -> None:
+    folder.mkdir()
+    stanzas = []
+    for package in lock.packages:
+        file = folder / f"{package.sha256}.deb"
+        try:
+            file.hardlink_to(store.path_of(package))
+        except OSError:
+            shutil.copyfile(store.path_of(package), file)
+        control = process.run(["dpkg-deb", "--field", file])
+        if not control.ok:
+            raise failure(f"reading {package.filename}", control.output)
+        stanzas.append(
+            f"{control.stdout.strip()}\nFilename: ./{file.name}\n"
+            f"Size: {package.size}\nSHA256: {package.sha256}\n"
+        )
+    (folder / "Packages").write_bytes(os.fsencode("\n".join(stanzas)))

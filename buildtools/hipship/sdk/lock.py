@@ -1,0 +1,95 @@
+"""The lock: every file that a build takes from outside, by hash."""
+
+import json
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hipship.base.errors import BadInputError
+from hipship.base.files import digest_of, read_user_text, write_text
+from hipship.base.store import PinnedFile
+from hipship.recipe.model import DebianName, SdkSpec
+
+LOCK_NAME = "hipship.lock"
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class DebianPackage(PinnedFile):
+    name: DebianName
+    version: str
+
+
+class RootLock(Stored):
+    """The packages of one Debian root, and the request that they answer."""
+
+    spec: SdkSpec
+    extras: list[str]
+    suites: list[str]
+    packages: list[DebianPackage]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(sorted(package.sha256 for package in self.packages))
+
+    def serves(self, spec: SdkSpec, extras: list[str]) -> bool:
+        same_sdk = self.spec.rocm == spec.rocm and set(self.spec.packages) == set(spec.packages)
+        return same_sdk and set(extras) <= set(self.extras)
+
+
+class WheelSet(Stored):
+    """Python packages, and the requirements that they answer."""
+
+    requires: list[str]
+    files: list[PinnedFile]
+
+
+class SdkLock(Stored):
+    root: RootLock
+    sysroot: list[PinnedFile] = []
+    wheels: list[WheelSet] = []
+
+    def wheels_for(self, requires: list[str]) -> WheelSet | None:
+        return next((wheels for wheels in self.wheels if wheels.requires == requires), None)
+
+
+class LockFile(Stored):
+    version: Literal[1] = 1
+    sdks: dict[str, SdkLock]
+
+
+Document = TypeVar("Document", bound=Stored)
+
+
+def read_document(file: Path, model: type[Document], remedy: str) -> Document:
+    """A JSON file of ours, whose `version` is that of its format."""
+    try:
+        return model.model_validate_json(read_user_text(file))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("version",):
+            message = f"{file}: this hipship can't read format version {problem['input']!r}"
+            raise BadInputError(message, "Upgrade hipship.") from error
+        place = "".join(f"{key}: " for key in problem["loc"])
+        raise BadInputError(f"{file} is damaged: {place}{problem['msg']}", remedy) from error
+
+
+def write_document(file: Path, document: Stored) -> None:
+    write_text(file, json.dumps(document.model_dump(mode="json"), indent=1) + "\n")
+
+
+def read_lock(folder: Path) -> LockFile:
+    if not (folder / LOCK_NAME).exists():
+        return LockFile(sdks={})
+    remedy = "Restore it, or delete it and run `hipship sdk lock`."
+    return read_document(folder / LOCK_NAME, LockFile, remedy)
+
+
+def stale_lock(sdk: str, what: str) -> BadInputError:
+    return BadInputError(
+        f"{LOCK_NAME} is out of date: for SDK {sdk} it does not cover {what}",
+        "Run `hipship sdk lock`.",
+    )

@@ -1,0 +1,59 @@
+"""What an SDK can do, asked of its compiler and linker. The answers are cached."""
+
+from pathlib import Path
+
+from hipship.base.cache import Cache
+from hipship.base.diagnose import failure, first_error
+from hipship.base.errors import MachineError
+from hipship.base.files import digest_of
+from hipship.sdk.installed import Sdk
+from hipship.sdk.sandbox import Sandbox
+
+_KERNEL = """
+echo '__attribute__((global)) void probe(float* x) { *x = 1; }' > probe.hip
+"$1" -x hip --offload-arch="$2" --cuda-device-only -nogpuinc -c probe.hip -o probe.o
+"""
+
+_PACKAGE = """
+echo 'int main() {}' > probe.cpp
+cat > CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.21)
+project(probe CXX)
+find_package(${PACKAGE} REQUIRED)
+add_executable(probe probe.cpp)
+target_link_options(probe PRIVATE LINKER:--no-as-needed)
+get_directory_property(targets IMPORTED_TARGETS)
+foreach(target IN LISTS targets)
+  get_target_property(type ${target} TYPE)
+  if(type MATCHES "^(SHARED|STATIC|UNKNOWN)_LIBRARY$")
+    target_link_libraries(probe PRIVATE ${target})
+  endif()
+endforeach()
+END
+cmake -S . -B build -G Ninja -DCMAKE_CXX_COMPILER="$1" -DPACKAGE="$2"
+cmake --build build
+"""
+
+
+def why_no_arch(cache: Cache, sdk: Sdk, arch: str) -> str:
+    """The compiler's refusal of an architecture, or nothing if it takes it."""
+    return _ask(cache, sdk, _KERNEL, arch)
+
+
+def why_no_package(cache: Cache, sdk: Sdk, package: str) -> str:
+    """Why a program can't be linked with a CMake package's libraries, or nothing if it can."""
+    return _ask(cache, sdk, _PACKAGE, package)
+
+
+def _ask(cache: Cache, sdk: Sdk, script: str, subject: str) -> str:
+    def fill(entry: Path) -> None:
+        result = Sandbox(sdk.root).run(["sh", "-euc", script, "probe", sdk.clang, subject])
+        error = failure(f"probing SDK {sdk.name} for {subject}", result.output)
+        # A probe that was killed or never started is no answer, and must not be kept as a "no".
+        broke = result.status not in (0, 1) or result.stderr.startswith("bwrap:")
+        if broke or "Killed" in result.output or isinstance(error, MachineError):
+            raise error
+        (entry / "refusal").write_text("" if result.ok else first_error(result.output))
+
+    entry = cache.entry("probes", digest_of([sdk.digest, script, subject]), fill)
+    return (entry / "refusal").read_text()

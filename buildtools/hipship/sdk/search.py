@@ -1,0 +1,92 @@
+"""Finding a ROCm version in Debian, where versions migrate from suite to suite."""
+
+import re
+from collections.abc import Iterator
+
+from hipship.base import settings
+from hipship.base.cache import Cache
+from hipship.base.errors import SdkUnavailableError, StepFailedError
+from hipship.recipe.model import SdkSpec
+from hipship.sdk.apt import Archive, open_archive
+from hipship.sdk.lock import DebianPackage, RootLock
+from hipship.sdk.mirror import debian_mirror
+
+# This package's version is ROCm's. hipcc's is not: Debian has had 7.0 beside HIP 6.4.
+HIP_PACKAGE = "libamdhip64-dev"
+
+TOOLS = (
+    *("hipcc", HIP_PACKAGE, "build-essential", "cmake", "ninja-build", "ccache", "pkgconf"),
+    *("mawk", "debhelper", "dh-python", "lintian", "python3-dev", "python3-pip", "python3-venv"),
+)
+
+# Only these come from experimental, which also has its own glibc and CMake.
+_ROCM_PACKAGES = "*hip* *roc* *rccl* *miopen* libhsa* libamd-comgr*"
+
+
+def find_root(cache: Cache, name: str, spec: SdkSpec, extras: list[str]) -> RootLock:
+    archives = {"Debian has now": (debian_mirror(), False)}
+    if snapshot := settings.debian_snapshot():
+        archives["The snapshot has"] = (snapshot, True)
+    report: list[str] = []
+    for heading, (url, is_snapshot) in archives.items():
+        with open_archive(cache, url, is_snapshot=is_snapshot) as archive:
+            offered = archive.versions_of(HIP_PACKAGE)
+            versions = ", ".join(f"{_upstream(offered[suite])} in {suite}" for suite in offered)
+            report.append(f"{heading}: {versions or 'no ROCm that could be read'}.")
+            for suites in _candidates(offered, spec.rocm):
+                try:
+                    packages = _solve(archive, suites, spec, extras)
+                    return RootLock(spec=spec, extras=extras, suites=suites, packages=packages)
+                except StepFailedError as error:
+                    report.append(f"In {' + '.join(suites)}, {error.message}")
+            report += [f"apt said: {problem}" for problem in archive.problems[:3]]
+    wanted = ", ".join([*spec.packages, *extras])
+    raise SdkUnavailableError(
+        "\n".join(
+            [f"SDK {name}: found no ROCm {spec.rocm}{wanted and f' with {wanted}'} in Debian."]
+            + [f"  {line}" for line in report]
+        ),
+        "Choose a version that Debian has, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive.",
+    )
+
+
+def _upstream(debian_version: str) -> str:
+    return re.split(r"[-+~]", debian_version.rpartition(":")[2])[0]
+
+
+def _is_release(debian_version: str, rocm: str) -> bool:
+    return f"{_upstream(debian_version)}.".startswith(f"{rocm}.")
+
+
+def _candidates(offered: dict[str, str], rocm: str) -> Iterator[list[str]]:
+    for suite, version in offered.items():
+        if not _is_release(version, rocm):
+            continue
+        if suite == "experimental":
+            yield from (["unstable", suite], ["testing", suite])
+        else:
+            yield [suite]
+
+
+def _solve(
+    archive: Archive, suites: list[str], spec: SdkSpec, extras: list[str]
+) -> list[DebianPackage]:
+    pins = [("*", f"release a={suites[0]}", 500)]
+    if "experimental" in suites:
+        pins += [
+            (_ROCM_PACKAGES, f"version {spec.rocm}.*", 990),
+            ("*", "release a=experimental", 1),
+        ]
+    pins.append(("*", "release c=main", -1))
+    preferences = "\n".join(
+        f"Package: {names}\nPin: {pin}\nPin-Priority: {priority}\n" for names, pin, priority in pins
+    )
+    essential = f"?narrow(?archive(^{suites[0]}$),?essential)"
+    packages = archive.solve([essential, *TOOLS, *spec.packages, *extras], preferences)
+    for package in packages:
+        # In the middle of a migration, a library can still bring the previous runtime.
+        if re.fullmatch(r"libamdhip64-(dev|\d+)", package.name) and not _is_release(
+            package.version, spec.rocm
+        ):
+            raise StepFailedError(f"the packages would bring {package.name} {package.version}")
+    return packages

@@ -1,0 +1,87 @@
+"""Python packages for the SDK's Python, downloaded by the host's pip and so with its settings."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.base import process, progress
+from hipship.base.cache import Cache
+from hipship.base.diagnose import failure
+from hipship.base.files import digest_of
+from hipship.base.store import PinnedFile, Store
+from hipship.sdk.installed import Sdk
+from hipship.sdk.lock import WheelSet, read_document, write_document
+from hipship.sdk.sandbox import SYSTEM_PATH, Mount, Sandbox
+
+PIP_INSTALL = ("python3", "-m", "pip", "install", "--no-index", "--root-user-action=ignore")
+_INSIDE = "/opt/hipship/python"
+
+# pip matches platform tags exactly. Debian 12, the oldest root, has glibc 2.36.
+_PLATFORMS = [
+    *(f"manylinux_2_{minor}_x86_64" for minor in range(36, 4, -1)),
+    "manylinux2014_x86_64",
+]
+
+
+def resolve_wheels(cache: Cache, sdk: Sdk, requires: list[str], *, update: bool) -> WheelSet:
+    """The answer is kept, so that a release on the index rebuilds nothing until it is asked for."""
+
+    def fill(entry: Path) -> None:
+        with (
+            progress.step(f"download Python packages for SDK {sdk.name}"),
+            cache.scratch() as folder,
+        ):
+            _pip_download(sdk, folder, requires)
+            files = [Store(cache).adopt(wheel) for wheel in sorted(folder.iterdir())]
+        write_document(entry / "wheels.json", WheelSet(requires=requires, files=files))
+
+    if not requires:
+        return WheelSet(requires=[], files=[])
+    key = digest_of([sdk.python_version, requires])
+    if update and (cache.root / "wheel-sets" / key).exists():
+        cache.discard(cache.root / "wheel-sets" / key)
+    entry = cache.entry("wheel-sets", key, fill)
+    return read_document(entry / "wheels.json", WheelSet, f"Delete {entry}.")
+
+
+def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> Sandbox:
+    """The sandbox with these packages importable, and their commands on PATH."""
+    store = Store(cache)
+
+    def download(file: PinnedFile, target: Path) -> None:
+        name, version, *_ = file.filename.split("-")
+        with cache.scratch() as folder:
+            (folder / "pin.txt").write_text(f"{name}=={version} --hash=sha256:{file.sha256}\n")
+            _pip_download(sdk, folder / "found", ["--no-deps", "-r", str(folder / "pin.txt")])
+            next((folder / "found").iterdir()).replace(target)
+
+    def fill(entry: Path) -> None:
+        store.fetch("download locked Python packages", wheels.files, download)
+        mounts = [Mount(store.path_of(file), f"/wheels/{file.filename}") for file in wheels.files]
+        installer = Sandbox(sdk.root, (*mounts, Mount(entry, _INSIDE, writable=True)))
+        installer.check(
+            "installing Python packages",
+            [*PIP_INSTALL, "--no-deps", "--target", _INSIDE, *(mount.inside for mount in mounts)],
+        )
+
+    if not wheels.files:
+        return sandbox
+    key = digest_of([sdk.python_version, [file.sha256 for file in wheels.files]])
+    return sandbox.extended(
+        Mount(cache.entry("python", key, fill), _INSIDE),
+        env={"PYTHONPATH": _INSIDE, "PATH": f"{_INSIDE}/bin:{SYSTEM_PATH}"},
+    )
+
+
+def _pip_download(sdk: Sdk, folder: Path, arguments: Sequence[str]) -> None:
+    result = process.run(
+        [
+            *(sys.executable, "-m", "pip", "download", "--no-input", "--dest", folder),
+            *("--only-binary=:all:", "--implementation=cp"),
+            f"--python-version={sdk.python_version}",
+            *(f"--platform={tag}" for tag in _PLATFORMS),
+            *arguments,
+        ]
+    )
+    if not result.ok:
+        raise failure(f"downloading wheels for Python {sdk.python_version}", result.stderr)

@@ -1,0 +1,79 @@
+#!/bin/sh
+# Installs the host's packages and hipship's virtual environment; with --dev, also what the tests
+# and checkers need. Does nothing where all is in place.
+set -eu
+cd "$(dirname "$0")/.."
+
+packages="bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount patch python3-venv uidmap"
+project=.
+if [ "${1-}" = --dev ]; then
+    packages="$packages g++ git gpg gpg-agent libdlpack-dev python3-dev"
+    project='.[dev]'
+fi
+
+say() { echo "setup: $*" >&2; }
+die() { say "$*"; exit 3; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here. Run this as root, then try again: $*"
+    fi
+}
+
+install_packages() {
+    command -v dpkg-query >/dev/null || die "this needs Debian or Ubuntu, with: $packages"
+    missing=
+    for package in $packages; do
+        state=$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) || true
+        [ "$state" = installed ] || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    say "installing$missing"
+    # One dead third-party source must not stop the set-up: the install says if it mattered.
+    (as_root apt-get update -qq) >&2 || true
+    # shellcheck disable=SC2086
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --yes --no-install-recommends $missing >&2
+}
+
+# Ubuntu keeps user namespaces from ordinary users. Lifting that is the owner's choice.
+allow_user_namespaces() {
+    switch=kernel.apparmor_restrict_unprivileged_userns
+    file=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+    [ "$(id -u)" != 0 ] && [ -r $file ] && [ "$(cat $file)" = 1 ] || return 0
+    answer=n
+    if [ -n "${CI-}" ]; then
+        answer=y
+    elif [ -t 0 ]; then
+        printf 'setup: SDKs need user namespaces. Set %s=0 until the next boot? [y/N] ' $switch >&2
+        read -r answer
+    fi
+    case $answer in [yY]*) as_root sysctl -w $switch=0 >&2 ;; esac
+}
+
+make_environment() {
+    for python in "${PYTHON-python3}" /usr/bin/python3 ''; do
+        [ -n "$python" ] || die "this needs Python 3.11 or later; name one with PYTHON="
+        "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    done
+    rm -rf .venv
+    "$python" -m venv .venv
+}
+
+install_hipship() {
+    # A virtual environment holds its own path, so a moved checkout needs a new one.
+    [ "$(cat .venv/made-in 2>/dev/null)" = "$PWD" ] || { make_environment; echo "$PWD" >.venv/made-in; }
+    stamp=.venv/installed${1-}.toml
+    cmp -s pyproject.toml "$stamp" && return 0
+    say "installing hipship in .venv"
+    .venv/bin/python -m pip install --quiet --editable "$project" >&2
+    cp pyproject.toml "$stamp"
+}
+
+install_packages
+allow_user_namespaces
+install_hipship "$@"
