@@ -64,7 +64,8 @@ Plan::Plan(const Problem& problem, const std::string& only_backend) {
   const Family& family = family_of(problem.memory);
   choice_ = choose(family, only_backend, [&](const PluginTable& table) {
     void* created = nullptr;
-    ask(table.create_plan, &problem, load_plugin(family, family.backends.back()).table, &created);
+    ask(table.create_plan, &problem, load_plugin(family, family.backends.back()).table, nullptr,
+        &created);
     backend_plan_ = {created, table.destroy_plan};
   });
 }

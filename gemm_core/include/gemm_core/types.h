@@ -21,7 +21,14 @@ enum {
   GEMM_CORE_DTYPE_NONE = 0,
   GEMM_CORE_FLOAT32 = 1,
   GEMM_CORE_FLOAT16 = 2,
-  GEMM_CORE_BFLOAT16 = 3
+  GEMM_CORE_BFLOAT16 = 3,
+  GEMM_CORE_FLOAT64 = 4,
+  GEMM_CORE_INT8 = 5,
+  GEMM_CORE_INT32 = 6,
+  GEMM_CORE_FLOAT8_E4M3FN = 7,   /* OCP; at most 448 */
+  GEMM_CORE_FLOAT8_E5M2 = 8,     /* OCP; at most 57344, and has infinities */
+  GEMM_CORE_FLOAT8_E4M3FNUZ = 9, /* at most 240 */
+  GEMM_CORE_FLOAT8_E5M2FNUZ = 10 /* at most 57344 */
 };
 
 typedef int32_t gemm_core_activation;

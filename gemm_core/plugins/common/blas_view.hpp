@@ -35,9 +35,9 @@ inline bool is_empty(const Problem& problem) {
 
 // Whether more is to be done than any BLAS does: d = alpha * a @ b + beta * d.
 inline bool needs_epilogue(const Problem& problem) {
-  return problem.bias.dtype != GEMM_CORE_DTYPE_NONE ||
-         problem.activation != GEMM_CORE_ACTIVATION_NONE ||
-         (problem.c.dtype != GEMM_CORE_DTYPE_NONE && !problem.c_is_d);
+  return present(problem.bias) || problem.activation != GEMM_CORE_ACTIVATION_NONE ||
+         (present(problem.c) && !problem.c_is_d) || present(problem.scale_a) ||
+         present(problem.scale_b) || problem.has_scale_out || problem.has_amax;
 }
 
 inline void require_32_bit_sizes(const Problem& problem) {

@@ -1,12 +1,36 @@
 // Builds a plugin's table from its plan class.
 #pragma once
 
+#include <type_traits>
+
 #include "common/error.hpp"
 
 namespace gemm_core {
 
-// `Plan` has a constructor that throws to refuse a problem, run(), and the static functions
-// check_arch(), check_device() and list_devices().
+template <typename Plan, typename = void>
+constexpr bool kDescribes = false;
+template <typename Plan>
+constexpr bool kDescribes<Plan, std::void_t<decltype(&Plan::describe)>> = true;
+
+template <typename Plan, typename = void>
+constexpr bool kMarksRanges = false;
+template <typename Plan>
+constexpr bool kMarksRanges<Plan, std::void_t<decltype(&Plan::push_range)>> = true;
+
+// A plan whose constructor takes no stream knows only these operations.
+inline void require_basic_operation(const Problem& problem) {
+  for (const Layout* layout : {&problem.a, &problem.b, &problem.c, &problem.bias, &problem.d}) {
+    if (layout->dtype > GEMM_CORE_BFLOAT16) refuse("takes only float32, float16 and bfloat16");
+  }
+  if (present(problem.scale_a) || present(problem.scale_b) || problem.has_scale_out ||
+      problem.has_amax) {
+    refuse("takes no scales and no amax");
+  }
+}
+
+// `Plan` has a constructor (problem, kernels, stream) that throws to refuse, run(), and the static
+// functions check_arch(), check_device() and list_devices(). It may have describe(), which returns
+// a string, and the static push_range() and pop_range(), which must not throw.
 template <typename Plan>
 PluginTable make_table() {
   PluginTable table{};
@@ -21,17 +45,34 @@ PluginTable make_table() {
   table.list_devices = [](gemm_core_device_visitor visit, void* context, Message* message) {
     return answer(message, [&] { Plan::list_devices(visit, context); });
   };
-  table.create_plan = [](const Problem* problem, const PluginTable* kernels, void** plan,
-                         Message* message) {
+  table.create_plan = [](const Problem* problem, const PluginTable* kernels, void* stream,
+                         void** plan, Message* message) {
     return answer(message, [&] {
       Plan::check_device(problem->device);
-      *plan = new Plan(*problem, kernels);
+      if constexpr (std::is_constructible_v<Plan, const Problem&, const PluginTable*, void*>) {
+        *plan = new Plan(*problem, kernels, stream);
+      } else {
+        require_basic_operation(*problem);
+        *plan = new Plan(*problem, kernels);
+      }
     });
   };
   table.run = [](void* plan, const Call* call, Message* message) {
     return answer(message, [&] { static_cast<Plan*>(plan)->run(*call); });
   };
   table.destroy_plan = [](void* plan) { delete static_cast<Plan*>(plan); };
+  if constexpr (kDescribes<Plan>) {
+    table.describe_plan = [](void* plan, Message* description) {
+      return answer(description, [&] {
+        const std::string text = static_cast<Plan*>(plan)->describe();
+        std::snprintf(description->text, sizeof description->text, "%s", text.c_str());
+      });
+    };
+  }
+  if constexpr (kMarksRanges<Plan>) {
+    table.push_range = [](const char* name) { Plan::push_range(name); };
+    table.pop_range = [] { Plan::pop_range(); };
+  }
   return table;
 }
 

@@ -43,10 +43,11 @@ class KernelPlan : public GpuPlan<KernelPlan> {
 
 PluginTable make_table_with_epilogue() {
   PluginTable table = make_table<KernelPlan>();
-  table.run_epilogue = [](const Problem* problem, const Call* call, const float* product,
+  table.run_epilogue = [](const Problem* problem, const Call* call, const void* product,
                           Message* message) {
     return answer(message, [&] {
-      check(kernels::launch_epilogue(*problem, *call, product), "LaunchKernel");
+      check(kernels::launch_epilogue(*problem, *call, static_cast<const float*>(product)),
+            "LaunchKernel");
     });
   };
   return table;
