@@ -6,8 +6,8 @@ import json
 import os
 import shutil
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -89,9 +89,16 @@ def write_text(file: Path, text: str) -> None:
         stream.write(text.encode())
 
 
-def copy_file(source: Path, target: Path) -> None:
-    with source.open("rb") as original, replacing(target) as copy:
-        shutil.copyfileobj(original, copy)
+@contextmanager
+def copying(targets: Mapping[Path, Path]) -> Iterator[None]:
+    """All copies are written before the block, and take their places after it, in order."""
+    with ExitStack() as pending:
+        for source, target in reversed(list(targets.items())):
+            copy = pending.enter_context(replacing(target))
+            with source.open("rb") as original:
+                shutil.copyfileobj(original, copy)
+            copy.flush()
+        yield
 
 
 def remove_tree(folder: Path) -> bool:

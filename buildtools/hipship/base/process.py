@@ -71,7 +71,11 @@ def run(
 
     Only a command that `cleans_up` still starts after Ctrl-C.
     """
-    stop_if_cancelled = (lambda: None) if cleans_up else check_cancelled
+
+    def stop_if_cancelled() -> None:
+        if not cleans_up:
+            check_cancelled()
+
     stop_if_cancelled()
     # The death signal covers a SIGKILL, after which no code of ours runs.
     argv = [tool("setpriv"), "--pdeathsig=KILL", "--", tool(command[0]), *map(str, command[1:])]

@@ -29,6 +29,18 @@ class Deb:
             "Add that folder, or build another format.",
         )
 
+    def sandbox(self, build: Build) -> Sandbox:
+        packaging = build.inputs.packaging
+        debian = packaging.folder if packaging else build.workspace / "source/debian"
+        source = _read_changelog(debian)["source"]
+        off = [name for name, enabled in build.features.items() if not enabled]
+        return build.sandbox.extended(
+            env={
+                "DEB_BUILD_OPTIONS": f"parallel={build.jobs} noautodbgsym",
+                "DEB_BUILD_PROFILES": " ".join(_profile(source, name) for name in off),
+            }
+        )
+
     def build(self, build: Build) -> list[Path]:
         debian = build.workspace / "source/debian"
         if build.inputs.packaging:
@@ -38,13 +50,7 @@ class Deb:
         changelog, end = head.string, head.end("version")
         suffix = f"+rocm{build.toolbox.sdk.rocm}"
         (debian / "changelog").write_text(changelog[:end] + suffix + changelog[end:])
-        off = [name for name, enabled in build.features.items() if not enabled]
-        sandbox = build.sandbox.extended(
-            env={
-                "DEB_BUILD_OPTIONS": f"parallel={build.jobs} noautodbgsym",
-                "DEB_BUILD_PROFILES": " ".join(_profile(head["source"], name) for name in off),
-            }
-        )
+        sandbox = self.sandbox(build)
         sandbox.check(
             "the build", ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
         )

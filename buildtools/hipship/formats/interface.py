@@ -51,6 +51,9 @@ class Format(Protocol):
     def needs(self, recipe: Recipe) -> Needs:
         """Raises BadInputError if the recipe lacks this format's files."""
 
+    def sandbox(self, build: Build) -> Sandbox:
+        """The build's sandbox, with this format's tools and variables."""
+
     def build(self, build: Build) -> list[Path]:
         """The artifacts, somewhere in the workspace."""
 

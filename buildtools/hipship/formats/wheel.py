@@ -28,14 +28,21 @@ class Wheel:
             )
         return Needs(python=[*declared, *recipe.config.build.requires, *_TOOLS], sysroot=True)
 
+    def sandbox(self, build: Build) -> Sandbox:
+        tools = with_wheels(
+            build.sandbox, build.toolbox.cache, build.toolbox.sdk, build.inputs.wheels
+        )
+        return with_manylinux(tools, build).extended(
+            env={"SKBUILD_BUILD_DIR": f"{WORKSPACE}/cmake"}
+        )
+
     def build(self, build: Build) -> list[Path]:
         # The readers are slow to import, and a cached run needs none.
         from hipship.audit.artifacts import read_artifact
         from hipship.formats.retag import local_version, retag
 
-        cache, sdk = build.toolbox.cache, build.toolbox.sdk
-        sandbox = with_manylinux(with_wheels(build.sandbox, cache, sdk, build.inputs.wheels), build)
-        sandbox.extended(env={"SKBUILD_BUILD_DIR": f"{WORKSPACE}/cmake"}).check(
+        sdk, sandbox = build.toolbox.sdk, self.sandbox(build)
+        sandbox.check(
             "the build",
             ["python3", "-m", "build", "--wheel", "--no-isolation", "-o", f"{WORKSPACE}/built"],
         )

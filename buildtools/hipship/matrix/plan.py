@@ -73,7 +73,9 @@ def _probed(toolbox: Toolbox, selection: Selection) -> Target:
         package = selection.recipe.config.features[name].needs
         refusal = probe.why_no_package(cache, sdk, package) if package and mode != "off" else ""
         features[name] = mode != "off" and not refusal
-        if refusal and mode == "on":
+        if refusal and mode == "auto":
+            progress.note(f"SDK {sdk.name}: feature {name} is off ({package}: {refusal})")
+        elif refusal:
             error = StepFailedError(
                 f"feature {name} is on, but SDK {sdk.name} lacks the CMake package {package}",
                 f'Choose another SDK, or let the feature be "auto". The probe said: {refusal}',

@@ -29,7 +29,7 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
     with cache.scratch() as workspace:
         cell.source.copy_to(workspace / "source")
         log.write_text(apply_patches(cell.patches, workspace / "source"), errors="replace")
-        sandbox = _sandbox(cell, workspace, log, jobs, ccache)
+        sandbox = build_sandbox(cell, workspace, log, jobs=jobs, ccache=ccache)
         build = Build(cell.toolbox, cell.inputs, cell.features, jobs, workspace, sandbox)
         artifacts = list(map(read_artifact, cell.format.build(build)))
         _prove(cell, artifacts, log)
@@ -42,7 +42,9 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
     return [file.removeprefix(f"{SOURCE}/") for file in environment.compiled_files(text)]
 
 
-def _sandbox(cell: BuildCell, workspace: Path, log: Path, jobs: int, ccache: bool) -> Sandbox:
+def build_sandbox(
+    cell: BuildCell, workspace: Path, log: Path | None, *, jobs: int, ccache: bool
+) -> Sandbox:
     features = cell.recipe.config.features
     options = {features[name].option: enabled for name, enabled in cell.features.items()}
     sandbox = Sandbox(

@@ -3,7 +3,7 @@
 import filecmp
 from pathlib import Path
 
-from hipship.base.files import copy_file, sha256_of
+from hipship.base.files import copying, sha256_of
 from hipship.matrix.cell import BuildCell
 from hipship.matrix.manifest import manifest_of, manifests_in
 
@@ -19,14 +19,17 @@ def intact_artifacts(cell: BuildCell, entry: Path) -> list[Path]:
 
 
 def publish(cell: BuildCell, artifacts: list[Path], folder: Path) -> list[Path]:
-    """A manifest never describes other bytes: it goes before its artifact, and comes after it."""
+    """A full disk changes nothing there, and a kill leaves no manifest beside other bytes."""
     folder.mkdir(parents=True, exist_ok=True)
     targets = [folder / artifact.name for artifact in artifacts]
+    copies: dict[Path, Path] = {}
     for artifact, target in zip(artifacts, targets, strict=True):
-        if not (_same(artifact, target) and _same(manifest_of(artifact), manifest_of(target))):
+        pair = {artifact: target, manifest_of(artifact): manifest_of(target)}
+        if not all(_same(original, copy) for original, copy in pair.items()):
+            copies |= pair
+    with copying(copies):
+        for target in set(targets).intersection(copies.values()):
             manifest_of(target).unlink(missing_ok=True)
-            copy_file(artifact, target)
-            copy_file(manifest_of(artifact), manifest_of(target))
     # What this cell no longer makes, such as the package of a feature that is now off.
     for earlier in manifests_in(folder, cell.recipe.config.package.name, cell.id):
         if earlier not in targets:

@@ -13,7 +13,7 @@ from hipship.rocm.architectures import split_list
 _ROCM = "X-Hipship-ROCm"
 _FEATURES = "X-Hipship-Features"
 _FIELDS = ("X-Hipship-Formats", _ROCM, _FEATURES)
-_DIFF_START = re.compile(r"^(diff |Index: |--- \S|\*\*\* \S|---$)", re.MULTILINE)
+_DIFF_START = re.compile(r"^(diff |Index: |--- \S|\*\*\* \S)", re.MULTILINE)
 _FIELD = re.compile(r"^[# ]*((?:X-)?Hipship[\w-]*) *:(.*(?:\n[ \t]+\S.*)*)", re.M | re.I)
 
 

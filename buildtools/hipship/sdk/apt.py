@@ -66,7 +66,9 @@ class Archive:
             result = self._apt("apt-get", "--quiet", "update")
             if isinstance(error := failure("apt", result.output), MachineError):
                 raise error
-        _updated[self._state] = re.findall(r"^[EW]: (.*)", result.stderr, re.MULTILINE)
+        problems = re.findall(r"^[EW]: (.*)", result.stderr, re.MULTILINE)
+        # Many mirrors lack a suite or two, which must not hide a bad signature.
+        _updated[self._state] = sorted(problems, key=lambda line: "not have a Release" in line)
 
     def _configure(self) -> None:
         for folder in ("lists/partial", "cache/archives/partial", "keys"):

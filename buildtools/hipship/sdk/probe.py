@@ -1,5 +1,6 @@
 """What an SDK can do, asked of its compiler and linker. The answers are cached."""
 
+import re
 from pathlib import Path
 
 from hipship.base.cache import Cache
@@ -19,13 +20,17 @@ echo 'int main() {}' > probe.cpp
 cat > CMakeLists.txt <<'END'
 cmake_minimum_required(VERSION 3.21)
 project(probe CXX)
-find_package(${PACKAGE} REQUIRED)
+find_package(${PACKAGE} QUIET)
+if(NOT ${PACKAGE}_FOUND)
+  message(FATAL_ERROR "no such package was found. ${${PACKAGE}_NOT_FOUND_MESSAGE}")
+endif()
 add_executable(probe probe.cpp)
 target_link_options(probe PRIVATE LINKER:--no-as-needed)
 get_directory_property(targets IMPORTED_TARGETS)
 foreach(target IN LISTS targets)
   get_target_property(type ${target} TYPE)
-  if(type MATCHES "^(SHARED|STATIC|UNKNOWN)_LIBRARY$")
+  # Not static libraries: HIP 5.7 imports GPU bitcode as those.
+  if(type MATCHES "^(SHARED|UNKNOWN)_LIBRARY$")
     target_link_libraries(probe PRIVATE ${target})
   endif()
 endforeach()
@@ -42,7 +47,7 @@ def why_no_arch(cache: Cache, sdk: Sdk, arch: str) -> str:
 
 def why_no_package(cache: Cache, sdk: Sdk, package: str) -> str:
     """Why a program can't be linked with a CMake package's libraries, or nothing if it can."""
-    return _ask(cache, sdk, _PACKAGE, package)
+    return re.sub(r"^CMake Error at \S+ \(message\): ", "", _ask(cache, sdk, _PACKAGE, package))
 
 
 def _ask(cache: Cache, sdk: Sdk, script: str, subject: str) -> str:

@@ -28,11 +28,16 @@ def find_root(cache: Cache, name: str, spec: SdkSpec, extras: list[str]) -> Root
     if snapshot := settings.debian_snapshot():
         archives["The snapshot has"] = (snapshot, True)
     report: list[str] = []
+    remedy = "Check the network, HIPSHIP_DEBIAN_MIRROR and the debian-archive-keyring package."
     for heading, (url, is_snapshot) in archives.items():
         with open_archive(cache, url, is_snapshot=is_snapshot) as archive:
             offered = archive.versions_of(HIP_PACKAGE)
             versions = ", ".join(f"{_upstream(offered[suite])} in {suite}" for suite in offered)
             report.append(f"{heading}: {versions or 'no ROCm that could be read'}.")
+            if offered:
+                remedy = (
+                    "Choose what Debian has, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive."
+                )
             for suites in _candidates(offered, spec.rocm):
                 try:
                     packages = _solve(archive, suites, spec, extras)
@@ -46,7 +51,7 @@ def find_root(cache: Cache, name: str, spec: SdkSpec, extras: list[str]) -> Root
             [f"SDK {name}: found no ROCm {spec.rocm}{wanted and f' with {wanted}'} in Debian."]
             + [f"  {line}" for line in report]
         ),
-        "Choose a version that Debian has, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive.",
+        remedy,
     )
 
 

@@ -1,0 +1,113 @@
+"""Times `hipship build` on gemm-core's matrix beside a plain shell loop, and prints the ratios."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hipship.base import process, settings
+from hipship.base.cache import Cache
+from hipship.base.parallel import default_jobs
+from hipship.base.tree import scan_tree
+from hipship.formats.interface import Build
+from hipship.matrix.build import Builder
+from hipship.matrix.cell import BuildCell
+from hipship.matrix.locking import lock_sdk
+from hipship.matrix.produce import build_sandbox
+from hipship.matrix.selection import select
+from hipship.recipe.loader import load_recipe
+from hipship.sdk.lock import LOCK_NAME
+
+REPOSITORY = Path(__file__).parents[1]
+HOST_FILE = "src/planner.cpp"
+# What the loop needs too. Probes, built cells and ccache start empty.
+INSTALLED = ("downloads", "python", "sdks", "sysroots", "wheel-sets")
+
+
+def timed(command: Sequence[str | Path], folder: Path) -> tuple[float, str]:
+    environment = {**os.environ, "HIPSHIP_CACHE": str(folder / "cache")}
+    started = time.monotonic()
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stdout[-4000:] + result.stderr[-4000:])
+    return time.monotonic() - started, result.stdout
+
+
+def prepare_for_loop(cell: BuildCell, folder: Path, jobs: int) -> Path:
+    """The loop gets hipship's sandbox and toolchain file ready made, without ccache."""
+    folder.mkdir()
+    plain = build_sandbox(cell, folder, None, jobs=jobs, ccache=False)
+    sandbox = cell.format.sandbox(
+        Build(cell.toolbox, cell.inputs, cell.features, jobs, folder, plain)
+    )
+    (folder / "enter").write_text(f'exec {process.render(sandbox.wrap([]))} "$@"\n')
+    (folder / "patches").write_bytes(b"".join(patch.contents for patch in cell.patches))
+    return folder
+
+
+def measure(folder: Path, rocm: list[str], jobs: int) -> None:
+    def hipship() -> tuple[float, list[dict[str, Any]]]:
+        flags = [f"--jobs={jobs}", *(f"--rocm={name}" for name in rocm)]
+        seconds, output = timed(
+            [sys.executable, "-m", "hipship", "build", "--json", *flags], folder
+        )
+        return seconds, json.loads(output)["cells"]
+
+    cold, _ = hipship()
+    unchanged = statistics.median(hipship()[0] for _ in range(7))
+
+    recipe = load_recipe(folder / "recipes/gemm-core/hipship.toml")
+    builder = Builder(Cache(folder / "cache"), select(recipe, rocm=rocm), folder / "dist", jobs)
+    cells = [result.cell for result in builder.build(use_cache=True) if result.cell]
+    prepared = [prepare_for_loop(cell, folder / cell.id, jobs) for cell in cells]
+
+    with (recipe.source / HOST_FILE).open("a") as file:
+        file.write("int one_more_line = 1;\n")
+    changed, rebuilt = hipship()
+    script = Path(__file__).with_name("plain_loop.sh").absolute()
+    loop, _ = timed(["sh", script, recipe.source, recipe.folder / "debian", *prepared], folder)
+
+    print(f"{len(cells)} cells, {jobs} jobs")
+    for name, seconds in {
+        "plain shell loop": loop,
+        "hipship, empty cache": cold,
+        "hipship, one host line changed": changed,
+        "hipship, no change": unchanged,
+    }.items():
+        print(f"{name:32}{seconds:8.2f} s{loop / seconds:9.2f} times the loop's speed")
+    compiled = sorted({file for cell in rebuilt for file in cell["compiled"]})
+    print(f"compiled after the change: {', '.join(compiled)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rocm", action="append", default=[], help="an SDK; by default all three")
+    parser.add_argument("--jobs", type=int, default=default_jobs())
+    arguments = parser.parse_args()
+    cache = Cache(settings.cache_folder())
+    with cache.scratch() as folder:
+        for part in ("gemm_core", "recipes", "patches"):
+            scan_tree(REPOSITORY / part).copy_to(folder / part)
+        install(cache, folder, arguments.rocm)
+        (folder / "cache").mkdir()
+        for kind in INSTALLED:
+            (folder / "cache" / kind).symlink_to(cache.folder(kind))
+        measure(folder, arguments.rocm, arguments.jobs)
+
+
+def install(cache: Cache, folder: Path, rocm: list[str]) -> None:
+    """Downloads are no part of the measure. Locking makes them all, in the copy of the recipe."""
+    selection = select(load_recipe(folder / "recipes/gemm-core/hipship.toml"), rocm=rocm)
+    for name in selection.sdks:
+        lock_sdk(cache, selection.recipe, name, selection.formats, update=False)
+    (selection.recipe.folder / LOCK_NAME).unlink()
+
+
+if __name__ == "__main__":
+    main()

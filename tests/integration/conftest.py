@@ -1,0 +1,41 @@
+"""Real SDKs, installed once in the user's cache, and private caches that borrow them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hipship.base import settings
+from hipship.base.cache import Cache
+from support.command import REPOSITORY, Hipship
+
+DOWNLOADED = ("downloads", "locks", "probes", "python", "sdks", "sysroots", "wheel-sets")
+
+
+@pytest.fixture(scope="session")
+def users_cache():
+    cache = Cache(settings.cache_folder())
+    Hipship(cache.root, REPOSITORY)("sdk", "install", "5.7", "6.4", "7.2")
+    return cache
+
+
+@pytest.fixture(scope="session")
+def new_cache(users_cache):
+    """Makes caches with no builds. They lie on the user's cache's disk, so that renames work."""
+    with users_cache.scratch() as scratch:
+
+        def make(borrowing=DOWNLOADED):
+            folder = scratch / f"cache, number {len(list(scratch.iterdir()))}"
+            folder.mkdir()
+            for kind in borrowing:
+                (folder / kind).symlink_to(users_cache.folder(kind))
+            return folder
+
+        yield make
+
+
+@pytest.fixture
+def hipship(new_cache, tmp_path):
+    """hipship in a copy of a small HIP project."""
+    project = shutil.copytree(Path(__file__).parent / "projects/scale", tmp_path / "my project")
+    return Hipship(new_cache(), project)

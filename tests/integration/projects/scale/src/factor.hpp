@@ -1,0 +1,2 @@
+// Only the device side includes this file, so no depfile names it.
+constexpr float kFactor = 3.25f;

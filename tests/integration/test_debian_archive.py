@@ -1,0 +1,142 @@
+"""The real apt against an archive whose suites, signatures and files the tests control."""
+
+import pytest
+
+from hipship.base import store
+from hipship.base.cache import Cache
+from hipship.base.errors import SdkUnavailableError, StepFailedError
+from hipship.base.store import Store
+from hipship.recipe.model import SdkSpec
+from hipship.sdk import mirror
+from hipship.sdk.search import find_root
+from support.archive import Server, Signer, base_packages, rocm_packages, write_suite
+
+
+@pytest.fixture(scope="module")
+def new_signer(tmp_path_factory):
+    signers = []
+    yield lambda: signers.append(Signer(tmp_path_factory.mktemp("gpg"))) or signers[-1]
+    for signer in signers:
+        signer.close()
+
+
+@pytest.fixture(scope="module")
+def signer(new_signer):
+    return new_signer()
+
+
+class Debian:
+    def __init__(self, folder, server, signer):
+        self.folder, self.server, self.signer = folder, server, signer
+        self.cache = Cache(folder.parent / "the cache")
+
+    def publish(self, suite, version, *, changes=None, archive="mirror", signer=None):
+        packages = base_packages() | rocm_packages(version) | (changes or {})
+        write_suite(self.folder / archive, signer or self.signer, suite, packages)
+
+    def find(self, rocm, *packages):
+        return find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
+
+    def download(self, lock):
+        Store(self.cache).fetch("download", lock.packages, mirror.download_deb)
+        return {file.name for file in self.cache.root.glob("downloads/*") if file.is_file()}
+
+
+@pytest.fixture
+def debian(tmp_path, signer, monkeypatch):
+    with Server(tmp_path / "served") as server:
+        monkeypatch.setenv("HIPSHIP_DEBIAN_MIRROR", f"{server.url}/mirror")
+        monkeypatch.setenv("HIPSHIP_DEBIAN_KEYRING", str(signer.keyring))
+        monkeypatch.delenv("HIPSHIP_DEBIAN_SNAPSHOT", raising=False)
+        monkeypatch.setattr(store, "_PAUSES", (0.0, 0.001))
+        mirror.debian_mirror.cache_clear()
+        yield Debian(tmp_path / "served", server, signer)
+        mirror.debian_mirror.cache_clear()
+
+
+def versions(lock):
+    return {package.name: package.version for package in lock.packages}
+
+
+@pytest.mark.parametrize("suite", ["oldstable", "stable", "testing", "unstable"])
+def test_a_version_is_found_in_whichever_suite_has_it(debian, suite):
+    for other in ("oldstable", "stable", "testing", "unstable"):
+        debian.publish(other, "7.1.3-1" if other == suite else "7.10.0-1")
+    lock = debian.find("7.1")
+    assert lock.suites == [suite]
+    assert (versions(lock)["hipcc"], versions(lock)["dpkg"]) == ("7.1.3-1", "1")
+
+
+def test_only_rocm_comes_from_experimental(debian):
+    debian.publish("unstable", "6.4.3-1")
+    debian.publish("experimental", "7.2.4-1~exp1", changes={"cmake": ("2", "")})
+    lock = debian.find("7.2", "librocblas-dev")
+    assert lock.suites == ["unstable", "experimental"]
+    assert (versions(lock)["librocblas-dev"], versions(lock)["cmake"]) == ("7.2.4-1~exp1", "1")
+
+
+def test_a_suite_that_lacks_a_package_or_mixes_runtimes_is_passed_over(debian):
+    debian.publish("stable", "6.4.1-1")
+    mixed = {"libhipblaslt-dev": ("1", "Depends: libamdhip64-7\n"), "libamdhip64-7": ("7.0.0", "")}
+    debian.publish("testing", "6.4.2-1", changes=mixed)
+    debian.publish("unstable", "6.4.3-1", changes={"libhipblaslt-dev": ("2", "")})
+    assert debian.find("6.4", "libhipblaslt-dev").suites == ["unstable"]
+
+
+def test_a_version_that_is_nowhere_says_what_debian_has(debian):
+    debian.publish("stable", "5.7.1-6")
+    debian.publish("unstable", "7.2.4-1")
+    with pytest.raises(SdkUnavailableError) as caught:
+        debian.find("6.4")
+    assert "found no ROCm 6.4" in caught.value.message
+    assert "Debian has now: 5.7.1 in stable, 7.2.4 in unstable." in caught.value.message
+
+
+def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
+    debian.publish("testing", "7.2.4-1")
+    debian.publish("testing", "6.4.3-5", archive="snapshot")
+    monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT", f"{debian.server.url}/snapshot/")
+    assert versions(debian.find("7.2"))["hipcc"] == "7.2.4-1"
+    assert not [path for path in debian.server.requests if "snapshot" in path]
+    lock = debian.find("6.4")
+    assert debian.download(lock) == {package.sha256 for package in lock.packages}
+
+
+def test_an_index_with_a_strangers_signature_is_refused(debian, new_signer):
+    debian.publish("stable", "5.7.1-6", signer=new_signer())
+    with pytest.raises(SdkUnavailableError, match=r"not signed|signature"):
+        debian.find("5.7")
+
+
+def test_a_package_with_other_bytes_is_refused(debian):
+    debian.publish("stable", "5.7.1-6")
+    lock = debian.find("5.7")
+    served = debian.folder / "mirror/pool/main/hipcc_5.7.1-6_amd64.deb"
+    served.write_bytes(served.read_bytes().replace(b"hipcc", b"other"))
+    with pytest.raises(StepFailedError, match=r"hipcc_5.7.1-6_amd64.deb .* wrong SHA-256"):
+        debian.download(lock)
+
+
+def test_after_a_cut_download_the_next_run_takes_only_what_is_missing(debian):
+    debian.publish("stable", "5.7.1-6")
+    lock = debian.find("5.7")
+    debian.server.cut = lambda path: "/dpkg_" in path
+    with pytest.raises(StepFailedError, match=r"download of dpkg_1_amd64\.deb failed"):
+        debian.download(lock)
+    kept = {file.name for file in debian.cache.root.glob("downloads/*")}
+    missing = sorted(f"/mirror/{each.path}" for each in lock.packages if each.sha256 not in kept)
+    assert "/mirror/pool/main/dpkg_1_amd64.deb" in missing
+    assert len(missing) < len(lock.packages)
+
+    debian.server.cut, debian.server.requests[:] = (lambda path: False), []
+    assert debian.download(lock) == {package.sha256 for package in lock.packages}
+    assert sorted(debian.server.requests) == missing
+
+
+def test_an_sdk_that_is_nowhere_lets_the_others_go_on(hipship, debian):
+    debian.publish("stable", "5.7.1-6")
+    with (hipship.cwd / "pyproject.toml").open("a") as recipe:
+        recipe.write('[tool.hipship.sdk.future]\nrocm = "9.9"\n')
+    result = hipship("build", "--rocm", "future,5.7", "--json", expect=1)
+    assert [cell["status"] for cell in result.json["cells"]] == ["failed", "built"]
+    assert "Debian has now: 5.7.1 in stable." in result.stderr

@@ -1,0 +1,251 @@
+"""The main job, with one architecture in every cell and all of them in one."""
+
+import hashlib
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from debian.debfile import DebFile
+from elftools.elf.elffile import ELFFile
+from wheel.wheelfile import WheelFile
+
+from hipship.audit.bundles import read_bundles
+from hipship.base.tree import scan_tree
+from support.command import REPOSITORY, Hipship, replace_in
+
+# gfx942 shows a fallback in every SDK.
+ONE_ARCH = ("--arch", "gfx942")
+ONE_WHEEL = ("--rocm", "7.2", "--format", "wheel", *ONE_ARCH)
+VERSIONS = ("5.7", "6.4", "7.2")
+
+
+def checkout(folder):
+    folder.mkdir()
+    for part in ("gemm_core", "recipes", "patches"):
+        scan_tree(REPOSITORY / part).copy_to(folder / part)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def main(new_cache, tmp_path_factory):
+    return Hipship(new_cache(), checkout(tmp_path_factory.mktemp("main") / "my checkout"))
+
+
+@pytest.fixture(scope="module")
+def report(main):
+    return main("test", *ONE_ARCH, "--json").json
+
+
+@pytest.fixture(scope="module")
+def builds(report):
+    return {cell["id"]: cell for cell in report["builds"]}
+
+
+@pytest.fixture
+def edited(main, report, tmp_path):
+    """Another checkout on the same cache, so that only what a test changes is compiled."""
+    return Hipship(main.cache, checkout(tmp_path / "edited"))
+
+
+def wheel_of(builds, rocm):
+    (wheel,) = builds[f"rocm{rocm}-wheel"]["artifacts"]
+    return Path(wheel)
+
+
+def debs_of(cell):
+    return {Path(file).name.split("_")[0]: Path(file) for file in cell["artifacts"]}
+
+
+def manifest_of(artifact):
+    return json.loads(Path(f"{artifact}.manifest.json").read_text())
+
+
+def files_of(artifact):
+    if artifact.suffix == ".whl":
+        with zipfile.ZipFile(artifact) as wheel:
+            return {Path(name).name: wheel.read(name) for name in wheel.namelist()}
+    data = subprocess.check_output(["dpkg-deb", "--fsys-tarfile", artifact])
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        return {Path(each.name).name: tar.extractfile(each).read() for each in tar if each.isfile()}
+
+
+def test_every_cell_is_built_with_the_features_that_its_sdk_has(builds):
+    assert {name: (cell["status"], cell["features"]) for name, cell in builds.items()} == {
+        f"rocm{rocm}-{kind}": ("built", {"rocblas": True, "hipblaslt": rocm == "7.2"})
+        for rocm in VERSIONS
+        for kind in ("wheel", "deb")
+    }
+
+
+def test_each_sdk_passes_at_host_level_and_names_its_back_end(report):
+    rows = [(c["id"], c["status"], c["level"], c["describe"].split()[0]) for c in report["cells"]]
+    assert rows == [
+        ("rocm5.7-gfx942", "passed", "host", "hip"),
+        ("rocm6.4-gfx942", "passed", "host", "hip"),
+        ("rocm7.2-gfx942", "passed", "host", "rocblas"),
+    ]
+
+
+def test_the_source_folder_is_never_patched(main, report):
+    assert scan_tree(main.cwd / "gemm_core").digest == scan_tree(REPOSITORY / "gemm_core").digest
+
+
+@pytest.mark.parametrize(
+    ("rocm", "local"), [("5.7", "rocm5.7.debian"), ("6.4", "rocm6.4"), ("7.2", "rocm7.2")]
+)
+def test_a_wheel_multiplies_where_no_rocm_exists(main, builds, tmp_path, rocm, local):
+    wheel = wheel_of(builds, rocm)
+    assert wheel.parent == main.cwd / "dist" / f"rocm{rocm}"
+    assert wheel.name.endswith(f"+{local}-cp311-abi3-manylinux_2_28_x86_64.whl")
+    with WheelFile(wheel) as archive:
+        assert archive.testzip() is None
+        assert not [name for name in archive.namelist() if "/libamd" in name or "/libroc" in name]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-t", tmp_path, wheel], check=True)
+    program = (
+        "import gemm_core as gc, numpy as np\n"
+        "a = np.array([[1, 2], [3, 4]], np.float32)\n"
+        "d = gc.matmul(a, a, bias=-10 * a[0], activation='relu')\n"
+        "print(d.tolist(), gc.explain(a, a).backend)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed == "[[0.0, 0.0], [5.0, 2.0]] cpu\n"
+
+
+def test_a_manifest_describes_each_artifact(main, builds):
+    for cell in builds.values():
+        for artifact in map(Path, cell["artifacts"]):
+            manifest = manifest_of(artifact)
+            assert (
+                manifest["artifact"]["sha256"] == hashlib.sha256(artifact.read_bytes()).hexdigest()
+            )
+            assert manifest["source_sha256"] == scan_tree(main.cwd / "gemm_core").digest
+            assert [patch["name"] for patch in manifest["patches"]] == cell["patches"]
+            assert (manifest["features"], manifest["archs"]) == (cell["features"], ["gfx942"])
+            versions = {each["name"]: each["version"] for each in manifest["sdk"]["packages"]}
+            assert versions["libamdhip64-dev"].startswith(f"{cell['rocm']}.")
+
+
+def test_the_manifest_says_which_back_ends_load_on_amds_rocm(builds):
+    foreign = {
+        (rocm, Path(binary["path"]).name): binary["amd_sonames"]
+        for rocm in VERSIONS
+        for binary in manifest_of(wheel_of(builds, rocm))["binaries"]
+        if not binary["loads_on_amd_rocm"]
+    }
+    assert foreign == {("5.7", "libgemm_core_rocblas.so"): {"librocblas.so.0": "librocblas.so.3"}}
+
+
+@pytest.mark.parametrize("rocm", VERSIONS)
+def test_debs_use_the_distros_blas_and_only_recommend_gpu_plugins(builds, rocm):
+    cell = builds[f"rocm{rocm}-deb"]
+    debs = debs_of(cell)
+    plugins = {f"libgemm-core0-{name}" for name in ("hip", "rocblas", "hipblaslt")}
+    plugins -= {"libgemm-core0-hipblaslt"} if rocm != "7.2" else set()
+    assert set(debs) == {"libgemm-core0", "libgemm-core-dev", "python3-gemm-core", *plugins}
+    assert cell["patches"] == ["use-system-blas.patch"]
+    control = DebFile(debs["libgemm-core0"]).debcontrol()
+    assert "libblas.so.3" in control["Depends"]
+    assert plugins <= set(control["Recommends"].split(", "))
+    assert "hip" not in control["Depends"]
+    assert not [name for name in files_of(debs["libgemm-core0"]) if "openblas" in name]
+    development = {"gemm_core.h", "gemm_coreConfig.cmake", "gemm-core.pc"}
+    assert development <= set(files_of(debs["libgemm-core-dev"]))
+
+
+@pytest.mark.parametrize("rocm", VERSIONS)
+def test_the_debs_kernels_are_optimised_like_the_wheels(builds, rocm):
+    def instruction_bytes(artifact):
+        plugin = ELFFile(io.BytesIO(files_of(artifact)["libgemm_core_hip.so"]))
+        bundles = read_bundles(plugin.get_section_by_name(".hip_fatbin").data())
+        objects = [ELFFile(io.BytesIO(bundle["gfx942"])) for bundle in bundles]
+        return sum(each.get_section_by_name(".text").data_size for each in objects)
+
+    in_deb = instruction_bytes(debs_of(builds[f"rocm{rocm}-deb"])["libgemm-core0-hip"])
+    assert 0.7 < in_deb / instruction_bytes(wheel_of(builds, rocm)) < 1.3
+
+
+def test_an_unchanged_source_is_cached_in_any_folder(edited, builds):
+    cells = edited("build", *ONE_ARCH, "--json").cells
+    assert {name: cell["status"] for name, cell in cells.items()} == dict.fromkeys(builds, "cached")
+
+
+def test_a_change_to_a_host_file_compiles_only_that_file(edited, builds):
+    assert any("/device/" in file for file in builds["rocm7.2-deb"]["compiled"])
+    with (edited.cwd / "gemm_core/src/planner.cpp").open("a") as file:
+        file.write("int one_more_line = 1;\n")
+    cells = edited("build", "--rocm", "7.2", *ONE_ARCH, "--json").cells
+    assert [cell["compiled"] for cell in cells.values()] == [["src/planner.cpp"]] * 2
+
+
+def test_a_feature_that_is_turned_off_takes_its_package_away(edited):
+    cell = ("--rocm", "7.2", "--format", "deb", *ONE_ARCH, "--json")
+    before = debs_of(edited("build", *cell).cells["rocm7.2-deb"])
+    after = debs_of(edited("build", *cell, "--without", "hipblaslt").cells["rocm7.2-deb"])
+    assert set(before) - set(after) == {"libgemm-core0-hipblaslt"}
+    assert not list(edited.cwd.glob("dist/*/*hipblaslt*"))
+
+
+def add_patch(folder, edit):
+    """Adds what `edit` does to the source as a patch for wheels with hipBLASLt."""
+    for side in "ab":
+        shutil.copytree(folder / "gemm_core", folder / side)
+    edit(folder / "b")
+    diff = subprocess.run(["diff", "-ruN", "a", "b"], cwd=folder, capture_output=True, text=True)
+    patches = folder / "patches/gemm-core"
+    (patches / "typo.patch").write_text("X-Hipship-Features: hipblaslt\n" + diff.stdout)
+    (patches / "series").write_text((patches / "series").read_text() + "typo.patch\n")
+
+
+def guard_the_plugin(source):
+    replace_in(source / "cmake/Rocm.cmake", "if(GEMM_CORE_HIPBLASLT_ENABLED)", "if(hipblast_FOUND)")
+
+
+def guard_the_definition(source):
+    code = source / "plugins/gpu/lt_backend.cpp"
+    code.write_text(f"#ifdef USE_HIPBLASLT\n{code.read_text()}#endif\n")
+    with (source / "CMakeLists.txt").open("a") as file:
+        file.write(
+            "set_property(TARGET gemm_core_hipblaslt PROPERTY SOURCES\n"
+            '  "${PROJECT_SOURCE_DIR}/plugins/gpu/lt_backend.cpp")\n'
+            "if(hipblast_FOUND)\n"
+            "  target_compile_definitions(gemm_core_hipblaslt PRIVATE USE_HIPBLASLT)\n"
+            "endif()\n"
+        )
+
+
+@pytest.mark.parametrize(
+    ("typo", "evidence"),
+    [
+        (guard_the_plugin, "no binary links libhipblaslt.so"),
+        (guard_the_definition, "links libhipblaslt.so and imports nothing from it"),
+    ],
+)
+def test_a_typo_that_turns_hipblaslt_off_fails_the_cell(edited, typo, evidence):
+    add_patch(edited.cwd, typo)
+    result = edited("build", *ONE_WHEEL, "--rocm", "6.4", "--json", expect=1)
+    assert result.cells["rocm6.4-wheel"]["status"] == "cached"
+    cell = result.cells["rocm7.2-wheel"]
+    assert (cell["status"], cell["artifacts"], cell["patches"]) == ("failed", [], ["typo.patch"])
+    assert [finding["code"] for finding in cell["error"]["findings"]] == ["feature-missing"]
+    assert "feature hipblaslt should be on" in result.stderr
+    assert evidence in result.stderr
+    assert not (edited.cwd / "dist/rocm7.2").exists()
+
+
+def test_the_full_cell_prints_one_table_with_a_back_end_per_architecture(edited):
+    table = edited("test", "--rocm", "7.2", "--format", "wheel").stdout
+    rows = {words[0]: words[1:4] for words in map(str.split, table.splitlines()) if words}
+    assert table.count("status") == 1
+    assert {name: row for name, row in rows.items() if "-gfx" in name} == {
+        "rocm7.2-gfx90a": ["passed", "host", "hipblaslt"],
+        "rocm7.2-gfx942": ["passed", "host", "rocblas"],
+        "rocm7.2-gfx1030": ["passed", "host", "rocblas"],
+        "rocm7.2-gfx1100": ["passed", "host", "hipblaslt"],
+        "rocm7.2-gfx1201": ["passed", "host", "hipblaslt"],
+    }

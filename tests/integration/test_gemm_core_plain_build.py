@@ -1,0 +1,58 @@
+"""gemm-core without hipship's builds: by pip on the host, and by CMake in an SDK."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hipship.base.tree import scan_tree
+from support.command import REPOSITORY, Hipship
+
+
+def test_pip_gives_a_working_cpu_build_with_no_gpu_toolchain(tmp_path):
+    source = scan_tree(REPOSITORY / "gemm_core").copy_to(tmp_path / "gemm_core").folder
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    tools = tmp_path / "env/bin"
+    # A CUDA toolkit that this machine happens to have would be picked up.
+    options = {"env": {**os.environ, "CMAKE_ARGS": "-DGEMM_CORE_CUDA=OFF"}, "check": True}
+    subprocess.run([tools / "pip", "install", f"{source}[test]"], **options)
+    info = json.loads(subprocess.check_output([tools / "gemm-core", "info", "--json"]))
+    assert [each["name"] for each in info["backends"] if each["available"]] == ["cpu"]
+    subprocess.run([tools / "pytest", "-q", source / "tests"], cwd=tmp_path, check=True)
+
+
+@pytest.fixture
+def configure(users_cache, tmp_path):
+    """Configures in the 5.7 SDK, which has rocBLAS and no hipBLASLt."""
+    source = scan_tree(REPOSITORY / "gemm_core").copy_to(tmp_path / "gemm core").folder
+    hipship = Hipship(users_cache.root, source)
+    blas = "-DGEMM_CORE_OPENBLAS_LIBRARY=/usr/lib/x86_64-linux-gnu/libblas.so"
+
+    def run(*options, expect=0):
+        command = ["cmake", "-G", "Ninja", "-B", "build", "-DGPU_TARGETS=gfx90a", blas, *options]
+        result = hipship("sdk", "run", "5.7", "--", *command, expect=expect)
+        return " ".join((result.stdout + result.stderr).split())
+
+    return run
+
+
+def test_each_option_is_auto_on_or_off(configure):
+    summary = configure()
+    assert re.search(r"GEMM_CORE_HIP on \(.*gfx90a\) GEMM_CORE_ROCBLAS on ", summary)
+    assert "GEMM_CORE_HIPBLASLT off (the CMake package hipblaslt was not found)" in summary
+    assert "GEMM_CORE_ROCBLAS off (turned off)" in configure("-DGEMM_CORE_ROCBLAS=OFF")
+    refusal = configure("-DGEMM_CORE_HIPBLASLT=ON", expect=1)
+    assert "GEMM_CORE_HIPBLASLT is ON, but cannot be built: the CMake package hipblaslt" in refusal
+
+
+def test_a_package_that_is_found_and_does_not_build_is_off(configure, tmp_path):
+    package = tmp_path / "gemm core/hollow"
+    package.mkdir()
+    (package / "hipblaslt-config.cmake").write_text(
+        "add_library(roc::hipblaslt INTERFACE IMPORTED)"
+    )
+    summary = configure(f"-Dhipblaslt_DIR={package}")
+    assert "GEMM_CORE_HIPBLASLT off (a test program does not build: " in summary

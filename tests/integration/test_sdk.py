@@ -1,0 +1,107 @@
+"""The real SDKs: what they hold, running in them, and installing one from a lock."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from hipship.audit.elf import read_binary
+from hipship.recipe.model import builtin_sdks
+from hipship.sdk.search import find_root
+from support.archive import Server
+from support.command import REPOSITORY, Hipship, finish, processes_naming, wait_until
+
+
+def test_list_reads_versions_sonames_and_kernels_from_the_sdks(hipship):
+    sdks = {sdk["name"]: sdk for sdk in hipship("sdk", "list", "--json").json["sdks"]}
+    sonames = {
+        sdks[name]["rocm"]: [
+            sdks[name]["libraries"].get(library, {}).get("soname")
+            for library in ("amdhip64", "rocblas", "hipblaslt")
+        ]
+        for name in ("5.7", "6.4", "7.2")
+    }
+    assert sonames == {
+        "5.7": ["libamdhip64.so.5", "librocblas.so.0", None],
+        "6.4": ["libamdhip64.so.6", "librocblas.so.4", None],
+        "7.2": ["libamdhip64.so.7", "librocblas.so.5", "libhipblaslt.so.1"],
+    }
+    libraries = sdks["7.2"]["libraries"]
+    assert libraries["rocblas"]["version"].startswith("5.2.")
+    assert "gfx942" in set(libraries["rocblas"]["archs"]) - set(libraries["hipblaslt"]["archs"])
+
+
+def test_debian_has_hip_6_4_with_hipblaslt(users_cache):
+    lock = find_root(users_cache, "6.4-lt", builtin_sdks()["6.4-lt"], [])
+    names = {package.name for package in lock.packages}
+    assert {"libamdhip64-6", "libhipblaslt1"} <= names
+    assert "libamdhip64-7" not in names
+
+
+def test_run_sees_the_current_folder_a_read_only_sdk_and_no_network(hipship):
+    script = "touch made; touch /usr/made || echo read-only; tail -n +3 /proc/net/dev; exit 7"
+    result = hipship("sdk", "run", "6.4", "--", "sh", "-c", script, expect=7)
+    assert (hipship.cwd / "made").exists()
+    assert result.stdout.startswith("read-only\n")
+    assert "eth" not in result.stdout
+    assert "lo:" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("rocm", "magic"), [("5.7", b"__CLANG"), ("6.4", b"CCOB\2"), ("7.2", b"CCOB\3")]
+)
+def test_the_reader_agrees_with_clangs_bundler(hipship, rocm, magic):
+    (hipship.cwd / "k.hip").write_text("__attribute__((global)) void KERNEL() {}\n")
+    script = f"""
+        flags="-c -fPIC -include hip/hip_runtime.h {"" if rocm == "5.7" else "--offload-compress"}"
+        $HIPCXX $flags k.hip -DKERNEL=a -o a.o --offload-arch=gfx90a:xnack+ --offload-arch=gfx1030
+        $HIPCXX $flags k.hip -DKERNEL=b -o b.o --offload-arch=gfx1100
+        $HIPCXX -shared a.o b.o -o both.so
+        for unit in a b; do
+            objcopy --dump-section .hip_fatbin=$unit.bundle $unit.o
+            ${{HIPCXX%/*}}/clang-offload-bundler --list --type=o --input=$unit.bundle | xargs
+        done
+    """
+    listed = hipship("sdk", "run", rocm, "--", "sh", "-ec", script).stdout.splitlines()
+    assert (hipship.cwd / "a.bundle").read_bytes().startswith(magic)
+    with (hipship.cwd / "both.so").open("rb") as stream:
+        bundles = list(read_binary("both.so", stream).bundles)
+    assert bundles == [set(re.findall(r"gfx\S+", line)) for line in listed]
+    assert bundles == [{"gfx90a:xnack+", "gfx1030"}, {"gfx1100"}]
+
+
+def test_a_lock_builds_after_a_kill_with_every_server_gone(hipship, new_cache, tmp_path):
+    hipship("sdk", "lock", "--rocm", "7.2")
+    lock = (hipship.cwd / "hipship.lock").read_text()
+    assert "://" not in lock
+    assert str(REPOSITORY) not in lock
+    hipship("sdk", "lock", "--rocm", "7.2")
+    assert (hipship.cwd / "hipship.lock").read_text() == lock
+
+    later = Hipship(new_cache(borrowing=["downloads"]), hipship.cwd)
+    with Server(tmp_path / "empty") as gone:
+        sources = ("HIPSHIP_DEBIAN_MIRROR", "HIPSHIP_CONDA_CHANNEL", "PIP_INDEX_URL")
+        env = dict.fromkeys(sources, gone.url)
+        child = later.start("sdk", "install", "7.2", env=env)
+        wait_until(lambda: any(later.cache.glob("tmp/*/entry/root/usr/bin/dpkg")), child)
+        child.send_signal(signal.SIGKILL)
+        finish(child, expect=-9)
+        wait_until(lambda: not processes_naming(later.cache))
+        assert not any(sdk["installed"] for sdk in later("sdk", "list", "--json").json["sdks"])
+
+        cell = later("build", "--rocm", "7.2", "--json", env=env).cells["rocm7.2-wheel"]
+        assert gone.requests == []
+    with open(f"{cell['artifacts'][0]}.manifest.json") as manifest:
+        used = json.load(manifest)["sdk"]["packages"]
+    assert used == json.loads(lock)["sdks"]["7.2"]["root"]["packages"]
+
+    user = later.start(
+        "sdk", "run", "7.2", "--", "sh", "-c", "touch in; until [ -e out ]; do sleep .1; done"
+    )
+    wait_until((later.cwd / "in").exists, user)
+    assert "another run uses SDK 7.2" in later("sdk", "remove", "7.2", expect=1).stderr
+    (later.cwd / "out").touch()
+    finish(user)
+    later("sdk", "remove", "7.2")
+    assert not [*later.cache.glob("sdks/*"), *later.cache.glob("tmp/*")]

@@ -1,0 +1,100 @@
+"""A small signed Debian archive on loopback, for states and faults that the real one won't show."""
+
+import hashlib
+import http.server
+import subprocess
+import threading
+from email.utils import formatdate
+
+from hipship.sdk.search import HIP_PACKAGE, TOOLS
+
+
+class Server:
+    """Serves a folder, and can cut the next responses for some files in half."""
+
+    def __init__(self, folder):
+        self.requests = []
+        self.cut = lambda path: False
+        server = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                server.requests.append(self.path)
+                file = folder / self.path.lstrip("/")
+                if not file.is_file():
+                    self.send_error(404)
+                    return
+                contents = file.read_bytes()
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(contents)))
+                self.end_headers()
+                self.wfile.write(
+                    contents[: len(contents) // 2] if server.cut(self.path) else contents
+                )
+
+            def log_message(self, *arguments):
+                pass
+
+        self._http = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._http.shutdown()
+        self._http.server_close()
+
+
+class Signer:
+    def __init__(self, home):
+        self._gpg = ["gpg", "--homedir", str(home), "--batch", "--quiet", "--passphrase", ""]
+        self.keyring = home / "keyring.gpg"
+        subprocess.run([*self._gpg, "--quick-generate-key", "archive", "ed25519"], check=True)
+        subprocess.run([*self._gpg, "--output", self.keyring, "--export"], check=True)
+        self._home = home
+
+    def sign(self, text):
+        return subprocess.check_output([*self._gpg, "--clearsign"], input=text.encode())
+
+    def close(self):
+        subprocess.run(["gpgconf", "--homedir", self._home, "--kill", "gpg-agent"], check=True)
+
+
+def rocm_packages(version):
+    """Name to version and further fields."""
+    runtime = f"libamdhip64-{version[0]}"
+    return {
+        runtime: (version, ""),
+        HIP_PACKAGE: (version, f"Depends: {runtime}\n"),
+        "librocblas-dev": (version, f"Depends: {runtime}\n"),
+        "hipcc": (version, ""),
+    }
+
+
+def base_packages():
+    return {**dict.fromkeys(TOOLS, ("1", "")), "dpkg": ("1", "Essential: yes\n")}
+
+
+def write_suite(folder, signer, suite, packages):
+    stanzas = []
+    for name, (version, fields) in packages.items():
+        path, contents = (
+            f"pool/main/{name}_{version}_amd64.deb",
+            f"{name} {version}\n".encode() * 999,
+        )
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(contents)
+        stanzas.append(
+            f"Package: {name}\nVersion: {version}\nArchitecture: amd64\n{fields}Filename: {path}\n"
+            f"Size: {len(contents)}\nSHA256: {hashlib.sha256(contents).hexdigest()}\n"
+        )
+    index = "\n".join(stanzas).encode()
+    (folder / f"dists/{suite}/main/binary-amd64").mkdir(parents=True, exist_ok=True)
+    (folder / f"dists/{suite}/main/binary-amd64/Packages").write_bytes(index)
+    release = (
+        f"Suite: {suite}\nDate: {formatdate(usegmt=True)}\nArchitectures: amd64\nComponents: main\n"
+        f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} main/binary-amd64/Packages\n"
+    )
+    (folder / f"dists/{suite}/InRelease").write_bytes(signer.sign(release))

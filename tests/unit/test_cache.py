@@ -1,0 +1,94 @@
+import errno
+import hashlib
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hipship.base import store
+from hipship.base.errors import MachineError, StepFailedError, explaining_os_errors
+from hipship.base.files import replacing
+from hipship.base.store import PinnedFile, Store
+
+CONTENTS = b"a package"
+PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(store, "_PAUSES", (0.0, 0.001))
+
+
+def die_in(code, path):
+    prelude = "import os, sys; from pathlib import Path; path = Path(sys.argv[1])\n"
+    assert subprocess.run([sys.executable, "-c", prelude + code, path]).returncode == -9
+
+
+def test_a_failed_entry_leaves_nothing(cache):
+    def fill(entry):
+        (entry / "half").touch()
+        raise OSError(errno.ENOSPC, "No space left on device", str(entry))
+
+    with pytest.raises(MachineError, match="no space left"), explaining_os_errors():
+        cache.entry("things", "key", fill)
+    assert not [*cache.root.glob("things/*"), *cache.root.glob("tmp/*")]
+
+
+def test_a_killed_run_leaves_no_entry_and_the_next_one_cleans_up(cache):
+    die_in(
+        "from hipship.base.cache import Cache\n"
+        "Cache(path).entry('things', 'key', lambda entry: os.kill(os.getpid(), 9))",
+        cache.root,
+    )
+    assert not list(cache.root.glob("things/*"))
+    with cache.scratch() as in_use:
+        assert len(list(cache.root.glob("tmp/*"))) == 2
+        cache.sweep()
+        assert list(cache.root.glob("tmp/*")) == [in_use]
+    assert (cache.entry("things", "key", lambda entry: (entry / "x").touch()) / "x").exists()
+
+
+def test_an_entry_is_filled_once(cache):
+    fills = []
+    with ThreadPoolExecutor(8) as pool:
+        entries = set(pool.map(lambda _: cache.entry("things", "key", fills.append), range(8)))
+    assert len(fills) == len(entries) == 1
+
+
+def test_a_kill_while_writing_keeps_the_old_file_and_adds_none(tmp_path):
+    (tmp_path / "demo.whl").write_text("old")
+    die_in(
+        "from hipship.base.files import replacing\n"
+        "with replacing(path) as stream:\n"
+        "    stream.write(bytes(1 << 20)); os.kill(os.getpid(), 9)",
+        tmp_path / "demo.whl",
+    )
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"demo.whl": "old"}
+
+
+def test_files_are_replaced_where_nameless_ones_are_unsupported(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.O_TMPFILE", 0)
+    with replacing(tmp_path / "demo.whl") as stream:
+        stream.write(b"new")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"demo.whl": "new"}
+
+
+def test_a_download_with_the_wrong_hash_is_never_kept(cache):
+    with pytest.raises(StepFailedError, match=r"a\.deb .* wrong SHA-256"):
+        Store(cache).fetch("x", [PINNED], lambda _, target: target.write_bytes(b"b package"))
+    assert not [file for file in cache.root.glob("downloads/**/*") if file.is_file()]
+
+
+def test_a_damaged_file_in_the_store_is_downloaded_again(cache):
+    downloads = []
+
+    def transport(_, target):
+        downloads.append(target.write_bytes(CONTENTS))
+
+    for _ in range(2):
+        Store(cache).fetch("x", [PINNED], transport)
+    assert len(downloads) == 1
+    Store(cache).path_of(PINNED).write_bytes(b"b package")
+    Store(cache).fetch("x", [PINNED], transport)
+    assert Store(cache).path_of(PINNED).read_bytes() == CONTENTS

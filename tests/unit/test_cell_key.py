@@ -1,0 +1,87 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from hipship.base.store import PinnedFile
+from hipship.base.tree import Tree
+from hipship.formats.interface import Inputs
+from hipship.matrix import cell as cell_module
+from hipship.matrix.cell import BuildCell
+from hipship.patches.conditions import Conditions
+from hipship.patches.series import Patch
+from hipship.recipe.loader import load_recipe
+from hipship.recipe.model import SdkSpec
+from hipship.sdk.installed import Sdk
+from hipship.sdk.lock import DebianPackage, RootLock, WheelSet
+from hipship.sdk.toolbox import Toolbox
+from support.command import replace_in
+
+FILE = PinnedFile(path="a", size=1, sha256="a" * 64)
+TREE = Tree(Path(), {"a": (0o644, "hash")})
+NO_INPUTS = Inputs(None, WheelSet(requires=[], files=[]), [])
+
+
+def toolbox(sha256):
+    package = DebianPackage(name="hipcc", version="1", path="a", size=1, sha256=sha256)
+    lock = RootLock(spec=SdkSpec(rocm="7.2"), extras=[], suites=[], packages=[package])
+    return Toolbox(None, Sdk(Path(), "7.2", lock))
+
+
+@pytest.fixture
+def cell(recipe_file):
+    return BuildCell(
+        id="rocm7.2-wheel",
+        recipe=load_recipe(recipe_file),
+        toolbox=toolbox("0" * 64),
+        format_name="wheel",
+        archs=["gfx90a", "gfx942"],
+        features={"hipblaslt": True},
+        source=Tree(Path(), {}),
+        patches=[Patch("a.patch", b"one", (), Conditions())],
+        inputs=NO_INPUTS,
+        epoch=1,
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"source": TREE},
+        {"patches": []},
+        {"patches": [Patch("a.patch", b"two", (), Conditions())]},
+        {"patches": [Patch("a.patch", b"one", ("-R",), Conditions())]},
+        {"archs": ["gfx90a"]},
+        {"features": {"hipblaslt": False}},
+        {"epoch": 2},
+        {"toolbox": toolbox("1" * 64)},
+        {"inputs": replace(NO_INPUTS, packaging=TREE)},
+        {"inputs": replace(NO_INPUTS, sysroot=[FILE])},
+        {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[FILE]))},
+    ],
+)
+def test_the_key_covers_every_input(cell, change):
+    assert replace(cell, **change).key != cell.key
+
+
+def test_the_key_covers_hipships_own_code(cell, monkeypatch):
+    before = cell.key
+    monkeypatch.setattr(cell_module, "_own_code", lambda: "edited")
+    assert replace(cell).key != before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rebuilds"),
+    [
+        ("DEMO_HIPBLASLT", "OTHER", True),
+        ("libhipblaslt.so", "libother.so", True),
+        ("[matrix]", '[test]\ncommand = "true"\n[matrix]', False),
+    ],
+)
+def test_only_what_shapes_or_proves_an_artifact_rebuilds(cell, recipe_file, old, new, rebuilds):
+    replace_in(recipe_file, old, new)
+    assert (replace(cell, recipe=load_recipe(recipe_file)).key != cell.key) is rebuilds
+
+
+def test_the_order_of_architectures_is_no_change(cell):
+    assert replace(cell, archs=["gfx942", "gfx90a"]).key == cell.key

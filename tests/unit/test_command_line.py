@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import pytest
+
+from support.command import replace_in
+
+
+def test_matrix_lists_cells_and_says_what_is_left_out(hipship):
+    result = hipship("matrix", "--json")
+    assert result.json["cells"] == [
+        {"id": "rocm5.7-wheel", "rocm": "5.7", "format": "wheel"},
+        {"id": "rocm5.7-gfx90a", "rocm": "5.7", "arch": "gfx90a"},
+        {"id": "rocm7.2-wheel", "rocm": "7.2", "format": "wheel"},
+        {"id": "rocm7.2-gfx90a", "rocm": "7.2", "arch": "gfx90a"},
+        {"id": "rocm7.2-gfx1201", "rocm": "7.2", "arch": "gfx1201"},
+    ]
+    assert "SDK 5.7 is expected to lack gfx1201" in result.stderr
+
+
+def test_flags_replace_the_recipes_lists(hipship):
+    flags = ["--rocm", "6.4-lt", "--arch", "GFX942", "--arch", "gfx1030,gfx942", "--format", "deb"]
+    cells = hipship("matrix", "--json", *flags).cells
+    assert list(cells) == ["rocm6.4-lt-deb", "rocm6.4-lt-gfx942", "rocm6.4-lt-gfx1030"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["build", "--with", "hipblast"], "feature 'hipblast'; did you mean 'hipblaslt'?"),
+        (["build", "--with", "hipblaslt", "--without", "hipblaslt"], "both --with and --without"),
+        (["build", "--rocm", "7,2"], "--rocm: unknown SDK '7'"),
+        (["build", "--arch", ""], "--arch is empty"),
+        (["test", "--format", "whl"], "did you mean 'wheel'?"),
+        (["build", "--format", "deb"], "needs Debian packaging"),
+        (["build", "elsewhere"], "no recipe in elsewhere"),
+        (["matrix", "--arch", "gfx1201"], "--arch: the compiler of SDK 5.7"),
+        (["sdk", "install", "6.4lt"], "did you mean '6.4-lt'?"),
+    ],
+)
+def test_bad_input_exits_with_2_before_any_download(hipship, arguments, message):
+    result = hipship(*arguments, "--json", expect=2)
+    assert message in result.stderr
+    assert message in result.json["error"]["message"]
+    assert not (hipship.cache / "apt").exists()
+
+
+def test_sdk_list_needs_no_sdk(hipship):
+    sdks = hipship("sdk", "list", "--json").json["sdks"]
+    assert [(sdk["name"], sdk["rocm"]) for sdk in sdks] == [
+        (name, None) for name in ("5.7", "6.4", "6.4-lt", "7.2")
+    ]
+
+
+def test_a_missing_tool_gets_the_remedy(hipship, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/setpriv").symlink_to(shutil.which("setpriv"))
+    result = hipship("build", env={"PATH": str(tmp_path / "bin")}, expect=3)
+    assert "sudo apt-get install mmdebstrap" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("lock", "message"),
+    [
+        ("<<<<<<< HEAD", "hipship.lock is damaged"),
+        ('{"version": 2, "sdks": {}}', "can't read format version 2"),
+        ('{"version": 1, "sdks": {"7.2": {}}}', "sdks: 7.2: root: Field required"),
+    ],
+)
+def test_a_lock_that_cannot_be_read_is_named_and_kept(hipship, lock, message):
+    (hipship.cwd / "hipship.lock").write_text(lock)
+    assert message in hipship("sdk", "lock", expect=2).stderr
+    assert (hipship.cwd / "hipship.lock").read_text() == lock
+
+
+def test_a_lock_that_lacks_the_recipes_packages_is_stale(hipship, recipe_file):
+    root = {"spec": {"rocm": "7.2"}, "extras": [], "suites": [], "packages": []}
+    (hipship.cwd / "hipship.lock").write_text(json.dumps({"sdks": {"7.2": {"root": root}}}))
+    assert "hipship sdk lock" in hipship("build", "--rocm", "7.2", expect=2).stderr
+
+
+def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
+    replace_in(recipe_file, 'source = "source"', 'source = "\\u001b[2J[red]"')
+    stderr = hipship("matrix", expect=2).stderr
+    assert "?[2J[red]" in stderr
+    assert "\x1b" not in stderr

@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import pytest
+
+from hipship.audit.artifacts import Artifact, read_artifact
+from hipship.audit.elf import Binary
+from hipship.audit.proof import Claim, prove
+from hipship.base.errors import BadInputError
+from hipship.recipe.model import Feature
+from hipship.rocm.layout import Installation
+
+BOTH = frozenset({"gfx90a", "gfx942"})
+KERNELS = Binary("lib/kernels.so", bundles=(BOTH, BOTH), defines=frozenset({"fast_path"}))
+
+
+@pytest.fixture
+def findings(tmp_path):
+    def run(*binaries, proof=None, enabled=True):
+        features = {"fast": Feature(option="FAST", proof=proof)} if proof else {}
+        claim = Claim(
+            archs=sorted(BOTH),
+            enabled=dict.fromkeys(features, enabled),
+            features=features,
+            installation=Installation(tmp_path),
+            succeeds=lambda command: command == "true",
+        )
+        artifact = Artifact(Path("demo.whl"), tuple(each.path for each in binaries), binaries)
+        return {finding.code: finding.message for finding in prove([artifact], claim)}
+
+    return run
+
+
+def test_the_right_architectures_pass(findings):
+    assert findings(KERNELS, Binary("lib/host.so")) == {}
+
+
+def test_every_bundle_must_have_every_architecture(findings):
+    found = findings(Binary("k.so", bundles=(BOTH, frozenset({"gfx90a"}))))
+    assert found == {"arch-missing": "gfx942 is missing from 1 of 2 offload bundles in k.so"}
+
+
+def test_an_architecture_too_many_fails(findings):
+    assert list(findings(Binary("k.so", bundles=(BOTH | {"gfx906"},)))) == ["arch-unexpected"]
+
+
+def test_a_feature_suffix_makes_another_architecture(findings):
+    found = findings(Binary("k.so", bundles=(frozenset({"gfx90a:xnack+", "gfx942"}),)))
+    assert set(found) == {"arch-missing", "arch-unexpected"}
+
+
+def test_no_gpu_code_fails(findings):
+    assert list(findings(Binary("lib/host.so"))) == ["no-gpu-code"]
+
+
+@pytest.mark.parametrize("name", ["libamdhip64.so.7", "librocblas-1a2b3c4d.so.5.2"])
+def test_a_bundled_rocm_library_fails(findings, name):
+    assert list(findings(KERNELS, Binary(f"demo.libs/{name}"))) == ["rocm-bundled"]
+
+
+def test_a_rocm_library_that_the_sdk_lacks_fails(findings):
+    found = findings(KERNELS, Binary("x.so", needs=("librocblas.so.4", "librocksdb.so.9")))
+    assert found == {
+        "soname-mismatch": "x.so needs librocblas.so.4, but the SDK has no such library"
+    }
+
+
+@pytest.mark.parametrize(
+    ("proof", "present"),
+    [
+        ({"symbol": "fast_path"}, True),
+        ({"symbol": "slow_path"}, False),
+        ({"file": "kernels.so"}, True),
+        ({"file": "lib/k*.so"}, True),
+        ({"file": "nels.so"}, False),
+        ({"command": "true"}, True),
+        ({"command": "false"}, False),
+        ({"links": "libhipblaslt.so"}, False),
+    ],
+)
+def test_a_feature_is_there_exactly_when_it_is_on(findings, proof, present):
+    assert findings(KERNELS, proof=proof, enabled=present) == {}
+    ((code, message),) = findings(KERNELS, proof=proof, enabled=not present).items()
+    assert code == ("feature-unexpected" if present else "feature-missing")
+    assert message.startswith("feature fast should be")
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_library_that_is_linked_and_unused_is_neither_on_nor_off(findings, enabled):
+    linked = Binary("x.so", needs=("libfast.so.1",))
+    (message,) = findings(KERNELS, linked, proof={"links": "libfast.so"}, enabled=enabled).values()
+    assert message.endswith("x.so links libfast.so and imports nothing from it")
+
+
+@pytest.mark.parametrize("name", ["demo.whl", "demo.deb"])
+def test_a_corrupt_artifact_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(b"not a package")
+    with pytest.raises(BadInputError, match=f"{name} can't be read"):
+        read_artifact(tmp_path / name)

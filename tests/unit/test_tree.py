@@ -1,0 +1,80 @@
+import os
+import subprocess
+
+import pytest
+
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.tree import scan_tree
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source/src").mkdir(parents=True)
+    (tmp_path / "source/src/main.cpp").write_text("int main() {}\n")
+    return tmp_path / "source"
+
+
+def add(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda file: file.write_text("int main() { }\n"),
+        lambda file: file.chmod(0o755),
+        lambda file: file.rename(file.with_name("other.cpp")),
+        lambda file: file.with_name("link").symlink_to("main.cpp"),
+    ],
+    ids=["contents", "mode", "name", "link"],
+)
+def test_the_digest_follows_a_change(source, change):
+    before = scan_tree(source).digest
+    change(source / "src/main.cpp")
+    assert scan_tree(source).digest != before
+
+
+def test_the_digest_ignores_dates_the_umask_and_generated_folders(source):
+    before = scan_tree(source).digest
+    os.utime(source / "src/main.cpp", (0, 0))
+    (source / "src/main.cpp").chmod(0o660)
+    add(source, "b/CMakeCache.txt", "env/pyvenv.cfg", "src/__pycache__/x.pyc", "dist/rocm7.2/x.whl")
+    assert scan_tree(source, leave_out=[source / "dist/rocm7.2"]).digest == before
+
+
+def test_in_git_it_takes_what_git_does_not_ignore(source):
+    add(source, "notes.log", "kept.log", "new.cpp", "deleted.cpp", "module/inner.cpp")
+    (source / ".gitignore").write_text("*.log\n")
+    subprocess.run(["git", "init", "-q", source], check=True)
+    subprocess.run(["git", "init", "-q", source / "module"], check=True)
+    subprocess.run(["git", "-C", source, "add", "-f", "kept.log", "deleted.cpp"], check=True)
+    (source / "deleted.cpp").unlink()
+    expected = [".gitignore", "kept.log", "module/inner.cpp", "new.cpp", "src/main.cpp"]
+    assert list(scan_tree(source).entries) == expected
+
+
+def test_a_copy_keeps_inner_links_and_takes_in_what_outer_ones_name(source, tmp_path):
+    add(tmp_path, "LICENSE", "vendor/lib.h")
+    (source / "LICENSE").symlink_to("../LICENSE")
+    (source / "vendor").symlink_to("../vendor")
+    (source / "main.cpp").symlink_to("src/main.cpp")
+    (tmp_path / "deep").mkdir()
+    copy = scan_tree(source).copy_to(tmp_path / "deep/copy").folder
+    assert (copy / "main.cpp").is_symlink()
+    assert (copy / "LICENSE").read_text() == "LICENSE"
+    assert (copy / "vendor/lib.h").read_text() == "vendor/lib.h"
+
+
+def test_a_link_to_a_parent_is_refused(source):
+    (source / "up").symlink_to("..")
+    with pytest.raises(BadInputError, match="links to a folder that contains it"):
+        scan_tree(source)
+
+
+def test_a_file_that_changes_after_the_scan_is_never_copied(source, tmp_path):
+    tree = scan_tree(source)
+    (source / "src/main.cpp").write_text("edited")
+    with pytest.raises(StepFailedError, match=r"main\.cpp changed"):
+        tree.copy_to(tmp_path / "copy")
