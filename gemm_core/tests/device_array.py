@@ -4,13 +4,16 @@ import ctypes
 import functools
 import weakref
 
-import ml_dtypes
-import numpy as np
-
 import gemm_core as gc
 
 DLPACK_DEVICES = {"cuda": 2, "rocm": 10}
-DLPACK_BFLOAT = 4
+DLPACK_CODES = {  # of the types that NumPy may not export
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+}
 TO_DEVICE, TO_HOST = 1, 2
 
 
@@ -56,20 +59,23 @@ class DeviceArray:
         call(memory, "Malloc", ctypes.byref(self.device), ctypes.c_size_t(self.size.value + 1))
         weakref.finalize(self, call, memory, "Free", self.device)
         call(memory, "Memcpy", self.device, self.host, self.size, TO_DEVICE)
+        call(memory, "DeviceSynchronize")  # the copy may still be on its way
 
     def copy_back(self):
+        call(self.memory, "DeviceSynchronize")
         call(self.memory, "Memcpy", self.host, self.device, self.size, TO_HOST)
+        return self.view
 
     def __dlpack_device__(self):
         return DLPACK_DEVICES[self.memory], 0
 
-    def __dlpack__(self, *, stream, max_version):
-        is_bfloat = self.view.dtype == ml_dtypes.bfloat16
-        exportable = self.view.view(np.float16) if is_bfloat else self.view
+    def __dlpack__(self, *, stream=None, max_version=(1, 0)):
+        code = DLPACK_CODES.get(self.view.dtype.name)
+        exportable = self.view.view(f"u{self.view.itemsize}") if code else self.view
         capsule = exportable.__dlpack__(max_version=max_version)
         head = VersionedTensorHead.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
         head.data = self.device.value + self.view.ctypes.data - self.host.value
         head.device_type = DLPACK_DEVICES[self.memory]
-        if is_bfloat:
-            head.type_code = DLPACK_BFLOAT
+        if code:
+            head.type_code = code
         return capsule

@@ -1,6 +1,10 @@
 // Finding and selecting GPUs.
 #pragma once
 
+#include <map>
+#include <mutex>
+
+#include "gpu/vendor/markers.hpp"
 #include "gpu/vendor/runtime.hpp"
 
 namespace gemm_core {
@@ -16,13 +20,18 @@ inline int count_devices() {
          (plain ? "" : std::string(": ") + GPU(GetErrorString)(status)));
 }
 
-inline vendor::DeviceProperties device_properties(int device) {
+// Asked once: the query can take milliseconds, and every new plan needs it.
+inline const vendor::DeviceProperties& device_properties(int device) {
+  static auto& known = *new std::map<int, vendor::DeviceProperties>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find(device); found != known.end()) return found->second;
   if (device >= count_devices()) {
     refuse(std::string("no ") + vendor::kName + " device " + std::to_string(device));
   }
   vendor::DeviceProperties properties;
   GPU_CALL(GetDeviceProperties, &properties, device);
-  return properties;
+  return known[device] = properties;
 }
 
 // Makes a device current, and restores the caller's afterwards.
@@ -50,9 +59,12 @@ struct GpuPlan {
     Plan::check_arch(vendor::arch_of(device_properties(device)));
   }
 
+  static void push_range(const char* name) { vendor::push_range(name); }
+  static void pop_range() { vendor::pop_range(); }
+
   static void list_devices(gemm_core_device_visitor visit, void* context) {
     for (int index = 0, count = count_devices(); index < count; ++index) {
-      const vendor::DeviceProperties properties = device_properties(index);
+      const vendor::DeviceProperties& properties = device_properties(index);
       const std::string arch = vendor::arch_of(properties);
       const gemm_core_device_info device{sizeof device, vendor::kMemory, index, properties.name,
                                          arch.c_str()};

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/error.hpp"
 #include "gpu/amd_arch.hpp"
@@ -40,13 +42,20 @@ class KernelFiles {
   }
 
  private:
+  // Slimmed-down images often keep such files as empty ones, or as links to nothing.
+  static bool can_be_loaded(const std::string& path) {
+    struct stat file;
+    return stat(path.c_str(), &file) == 0 && file.st_size > 0 && access(path.c_str(), R_OK) == 0;
+  }
+
   bool covers(const std::string& processor) const {
     for (const std::string& base : folders_) {
       for (const std::string& folder : {base + "/" + processor, base}) {
         const Strings files = list_folder(folder, "");
         const auto has = [&](const std::string& prefix) {
-          return std::any_of(files.begin(), files.end(),
-                             [&](const std::string& file) { return starts_with(file, prefix); });
+          return std::any_of(files.begin(), files.end(), [&](const std::string& file) {
+            return starts_with(file, prefix) && can_be_loaded(folder + "/" + file);
+          });
         };
         const std::string kernels = "Kernels.so-000-" + processor;
         const bool has_index = has("TensileLibrary_lazy_" + processor + ".") ||

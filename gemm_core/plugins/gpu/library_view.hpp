@@ -2,6 +2,8 @@
 // column-major storage of its transpose, so they compute d' = b' @ a': their A is our b.
 #pragma once
 
+#include <algorithm>
+
 #include "common/blas_view.hpp"
 
 namespace gemm_core {
@@ -11,49 +13,85 @@ struct LibraryMatrix {
   bool transposed;
   int leading;
   int64_t batch_stride;
+  int alignment;
 
-  template <typename Type>
-  Type pick(Type float32, Type float16, Type bfloat16) const {
-    return dtype == GEMM_CORE_FLOAT32 ? float32 : dtype == GEMM_CORE_FLOAT16 ? float16 : bfloat16;
+  bool lines_are_aligned(int bytes) const {
+    return alignment >= bytes && (leading | batch_stride) * element_size(dtype) % bytes == 0;
   }
-};
-
-struct LibraryGemm {
-  int m, n, k, batch_count;
-  LibraryMatrix a, b, d;
 };
 
 inline std::optional<LibraryMatrix> library_matrix(const Layout& layout, int64_t rows,
                                                    int64_t columns) {
   const auto view = blas_view(layout, rows, columns);
   if (!view || layout.batch_strides[0] < 0) return std::nullopt;
-  return LibraryMatrix{layout.dtype, view->transposed, view->leading, layout.batch_strides[0]};
+  return LibraryMatrix{layout.dtype, view->transposed, view->leading, layout.batch_strides[0],
+                       layout.alignment};
 }
 
-// c or d, which the libraries take only untransposed, and as float32 or in the inputs' type.
-inline std::optional<LibraryMatrix> library_output(const Problem& problem, const Layout& layout) {
-  const auto matrix = library_matrix(layout, problem.m, problem.n);
-  const bool type_fits = layout.dtype == problem.a.dtype || layout.dtype == GEMM_CORE_FLOAT32;
-  return matrix && !matrix->transposed && type_fits ? matrix : std::nullopt;
-}
-
-// Refuses inputs that the libraries cannot read. The caller fills in d.
-inline LibraryGemm library_inputs(const Problem& problem) {
+inline void require_library_inputs(const Problem& problem) {
   if (is_empty(problem) || problem.k == 0) refuse("a dimension is 0");
   require_32_bit_sizes(problem);
-  if (problem.batch_rank > 1) refuse("the batch needs more than one stride");
-  if (problem.batch_count > INT_MAX) refuse("the batch count is above 2^31 - 1");
-  const auto a = library_matrix(problem.a, problem.m, problem.k);
-  const auto b = library_matrix(problem.b, problem.k, problem.n);
+  const bool a = blas_view(problem.a, problem.m, problem.k).has_value();
+  const bool b = blas_view(problem.b, problem.k, problem.n).has_value();
   if (!a || !b) refuse(std::string(a ? "b" : "a") + " is neither row-major nor column-major");
-  LibraryGemm gemm{};
-  gemm.m = problem.n;
-  gemm.n = problem.m;
-  gemm.k = problem.k;
-  gemm.batch_count = problem.batch_count;
-  gemm.a = *b;
-  gemm.b = *a;
-  return gemm;
 }
+
+// One call of a library. The problem has at most one batch axis.
+struct LibraryGemm {
+  explicit LibraryGemm(const Problem& problem)
+      : m(problem.n), n(problem.m), k(problem.k), batch_count(problem.batch_count) {
+    if (problem.batch_count > INT_MAX) refuse("the batch count is above 2^31 - 1");
+    const auto left = library_matrix(problem.b, problem.k, problem.n);
+    const auto right = library_matrix(problem.a, problem.m, problem.k);
+    if (!left || !right) refuse("a batch stride is negative");
+    const auto out = library_matrix(problem.d, problem.m, problem.n);
+    if (!out || out->transposed) refuse("out is neither row-major nor column-major");
+    const auto added = present(problem.c) ? library_matrix(problem.c, problem.m, problem.n) : out;
+    if (!added || added->transposed || added->dtype != out->dtype) {
+      refuse("c and out differ in type or order");
+    }
+    a = *left, b = *right, c = *added, d = *out;
+  }
+
+  int m, n, k, batch_count;
+  LibraryMatrix a, b, c, d;
+};
+
+// Whether the libraries can write this type at all, and with one rounding.
+inline void require_library_output(const Problem& problem) {
+  const gemm_core_dtype in = problem.a.dtype, out = problem.d.dtype;
+  if (out != sum_type(in) && out != in && !is_float8(in)) {
+    refuse("the library cannot convert to out's type");
+  }
+}
+
+// hipBLASLt has been reported to compute wrong results at these sizes, with no error.
+inline void refuse_sizes_that_hipblaslt_gets_wrong(const LibraryGemm& gemm) {
+  const int64_t span =
+      (gemm.batch_count - 1) * gemm.d.batch_stride + int64_t{gemm.n - 1} * gemm.d.leading + gemm.m;
+  if (span * element_size(gemm.d.dtype) > int64_t{1} << 31) {
+    refuse("hipBLASLt is unreliable for outputs above 2 GiB");
+  }
+  if (gemm.a.dtype == GEMM_CORE_FLOAT32 && std::max({gemm.m, gemm.n, gemm.k}) > 1 << 19) {
+    refuse("hipBLASLt is unreliable for float32 dimensions above 2^19");
+  }
+}
+
+// alpha or beta, in the type that the libraries expect for a type of sum.
+union LibraryScalar {
+  LibraryScalar(double value, gemm_core_dtype sum) {
+    if (sum == GEMM_CORE_FLOAT64) {
+      float64 = value;
+    } else if (sum == GEMM_CORE_INT32) {
+      int32 = static_cast<int32_t>(value);
+    } else {
+      float32 = static_cast<float>(value);
+    }
+  }
+
+  double float64;
+  float float32;
+  int32_t int32;
+};
 
 }  // namespace gemm_core

@@ -1,8 +1,6 @@
-// The hipblaslt and cublaslt back ends: one call, with the epilogue fused.
+// The hipblaslt and cublaslt back ends, whose libraries can fuse scales, bias and activation.
 #include "common/make_table.hpp"
-#include "gpu/devices.hpp"
-#include "gpu/library_view.hpp"
-#include "gpu/resources.hpp"
+#include "gpu/library_plan.hpp"
 #include "gpu/vendor/lt.hpp"
 
 namespace gemm_core {
@@ -10,26 +8,9 @@ namespace {
 
 using MatrixLayout = Owned<LT(MatrixLayout_t), LT(MatrixLayoutDestroy)>;
 
-struct LtState {
-  explicit LtState(vendor::Stream) {
-    // hipblasLtCreate exits if it cannot allocate. The workspace is larger than what it needs, so
-    // allocating twice proves first that there is room.
-    GPU_CALL(Malloc, workspace.receive(), vendor::kLtWorkspaceBytes);
-    if (vendor::kIsRocm) GPU_CALL(Malloc, DeviceMemory().receive(), vendor::kLtWorkspaceBytes);
-    LT_CALL(Create, handle.receive());
-  }
-
-  std::mutex mutex;
-  DeviceMemory workspace;
-  Owned<LT(Handle_t), LT(Destroy)> handle;
-};
-
-auto data_type(const LibraryMatrix& matrix) {
-  return matrix.pick(GPU_CONSTANT(R_32F), GPU_CONSTANT(R_16F), GPU_CONSTANT(R_16BF));
-}
-
-auto operation(const LibraryMatrix& matrix) {
-  return matrix.transposed ? BLAS_CONSTANT(OP_T) : BLAS_CONSTANT(OP_N);
+size_t workspace_bytes() {
+  static const size_t bytes = requested_workspace_bytes(vendor::kLtWorkspaceBytes);
+  return bytes;
 }
 
 LT(Epilogue_t) epilogue(gemm_core_activation activation, bool bias) {
@@ -47,7 +28,8 @@ LT(Epilogue_t) epilogue(gemm_core_activation activation, bool bias) {
 void create_layout(MatrixLayout& layout, const LibraryMatrix& matrix, int rows, int columns,
                    int32_t batch_count) {
   if (matrix.transposed) std::swap(rows, columns);
-  LT_CALL(MatrixLayoutCreate, layout.receive(), data_type(matrix), rows, columns, matrix.leading);
+  LT_CALL(MatrixLayoutCreate, layout.receive(), vendor::data_type(matrix.dtype), rows, columns,
+          matrix.leading);
   if (batch_count == 1) return;
   LT_CALL(MatrixLayoutSetAttribute, layout.get(), LT_CONSTANT(MATRIX_LAYOUT_BATCH_COUNT),
           &batch_count, sizeof batch_count);
@@ -55,91 +37,172 @@ void create_layout(MatrixLayout& layout, const LibraryMatrix& matrix, int rows, 
           &matrix.batch_stride, sizeof matrix.batch_stride);
 }
 
-void require_fusable_bias(const Problem& problem) {
-  const Layout& bias = problem.bias;
-  if (bias.dtype != problem.d.dtype) refuse("bias and out differ in type");
-  if (bias.row_stride != 0 || (problem.n > 1 && bias.column_stride != 1)) {
-    refuse("bias is not contiguous along the columns of b");
+void require_gpu_encoding(gemm_core_dtype dtype, int device) {
+  if (!is_float8(dtype)) return;
+  const std::string arch = processor_of(vendor::arch_of(device_properties(device)));
+  if (is_fnuz(dtype) != vendor::takes_fnuz(arch)) {
+    refuse(arch + " has no " + (is_fnuz(dtype) ? "FNUZ" : "OCP") + " FP8");
   }
 }
 
-class LtPlan : public GpuPlan<LtPlan> {
+void require_fusable_epilogue(const Problem& problem, const LibraryGemm& gemm) {
+  const Layout& bias = problem.bias;
+  if ((present(bias) || problem.activation != GEMM_CORE_ACTIVATION_NONE) &&
+      problem.a.dtype == GEMM_CORE_FLOAT64) {
+    refuse("the library has none for float64");
+  }
+  if (present(bias)) {
+    if (bias.dtype != vendor::lt_bias_type(gemm)) refuse("the library takes another type of bias");
+    if (bias.row_stride || bias.batch_strides[0] || (problem.n > 1 && bias.column_stride != 1)) {
+      refuse("bias is not contiguous along the rows of out");
+    }
+  }
+  if ((problem.has_scale_out || problem.has_amax) && !is_float8(problem.d.dtype)) {
+    refuse("the library has scale_out and amax only for FP8 results");
+  }
+  if (is_float8(problem.d.dtype) && present(problem.c)) refuse("the library adds no FP8 c");
+}
+
+// The libraries take one scale per tensor, or else a vector each for both a and b.
+bool has_scale_vectors(const Problem& problem) {
+  const Layout &a = problem.scale_a, &b = problem.scale_b;
+  if (!present(a) && !present(b)) return false;
+  if (!is_float8(problem.a.dtype)) refuse("the library scales only FP8 inputs");
+  if (a.batch_strides[0] || b.batch_strides[0]) refuse("the library takes no scales per batch");
+  if (a.row_stride == 0 && b.column_stride == 0) return false;
+  if (a.row_stride != 1 || b.column_stride != 1 || problem.batch_count > 1) {
+    refuse("the library takes scale vectors only in contiguous pairs, with no batch");
+  }
+  return true;
+}
+
+class LtGemm {
  public:
+  struct State : LibraryBuffers {
+    State() : LibraryBuffers(workspace_bytes()) { LT_CALL(Create, handle.receive()); }
+
+    Owned<LT(Handle_t), LT(Destroy)> handle;
+  };
+
   static void check_arch(const std::string& arch) {
     if (const auto files = vendor::lt_kernel_files()) files->require(arch);
   }
 
-  LtPlan(const Problem& problem, const PluginTable*)
-      : device_(problem.device), has_bias_(problem.bias.dtype != GEMM_CORE_DTYPE_NONE) {
-    const LibraryGemm gemm = library_inputs(problem);
-    const auto d = library_output(problem, problem.d);
-    if (!d) refuse("out must be row-major, and float32 or of the inputs' type");
-    const auto c = problem.c.dtype == GEMM_CORE_DTYPE_NONE ? d : library_output(problem, problem.c);
-    if (!c || c->dtype != d->dtype) refuse("c must be a row-major matrix of out's type");
-    if (has_bias_) require_fusable_bias(problem);
-
-    const DeviceScope scope(device_);
-    const auto state = state_of_stream<LtState>(device_, nullptr);
-    create_layout(a_, gemm.a, gemm.m, gemm.k, gemm.batch_count);
-    create_layout(b_, gemm.b, gemm.k, gemm.n, gemm.batch_count);
-    create_layout(c_, *c, gemm.m, gemm.n, gemm.batch_count);
-    create_layout(d_, *d, gemm.m, gemm.n, gemm.batch_count);
-    LT_CALL(MatmulDescCreate, matmul_.receive(), BLAS_CONSTANT(COMPUTE_32F), GPU_CONSTANT(R_32F));
-    set(LT_CONSTANT(MATMUL_DESC_TRANSA), operation(gemm.a));
-    set(LT_CONSTANT(MATMUL_DESC_TRANSB), operation(gemm.b));
-    set(LT_CONSTANT(MATMUL_DESC_EPILOGUE), epilogue(problem.activation, has_bias_));
-    if (has_bias_) {
-      set(LT_CONSTANT(MATMUL_DESC_BIAS_DATA_TYPE), data_type(*d));
-      // The heuristic looks at this address, so it gets one that is aligned like the real one.
-      set(LT_CONSTANT(MATMUL_DESC_BIAS_POINTER),
-          static_cast<char*>(state->workspace.get()) + problem.bias.alignment);
-    }
-    choose_algorithm(*state, problem);
+  static void check_inputs(const Problem& problem) {
+    require_gpu_encoding(problem.a.dtype, problem.device);
   }
 
-  void run(const Call& call) {
-    const DeviceScope scope(device_);
-    const auto stream = static_cast<vendor::Stream>(call.stream);
-    const auto state = state_of_stream<LtState>(device_, stream);
-    const std::scoped_lock lock(state->mutex, matmul_mutex_);
-    if (has_bias_) set(LT_CONSTANT(MATMUL_DESC_BIAS_POINTER), call.bias);
-    const float alpha = call.alpha, beta = call.beta;
-    LT_CALL(Matmul, state->handle.get(), matmul_.get(), &alpha, call.b, a_.get(), call.a, b_.get(),
+  // Only a small GEMM gains more from saving a launch than it loses to the slower kernel.
+  static bool fuses_slowly(const Problem& problem) {
+    constexpr double kSmall = 1 << 26;
+    return vendor::kLtFloat32BiasIsSlow && problem.a.dtype == GEMM_CORE_FLOAT32 &&
+           !problem.allow_tf32 && present(problem.bias) &&
+           1.0 * problem.batch_count * problem.m * problem.n * problem.k > kSmall;
+  }
+
+  LtGemm(const Problem& problem, State& state) : sum_(sum_type(problem.a.dtype)) {
+    LibraryGemm gemm(problem);
+    require_library_output(problem);
+    require_gpu_encoding(problem.d.dtype, problem.device);
+    require_fusable_epilogue(problem, gemm);
+    vendor::check_lt_limits(problem, gemm);
+    gemm.c.dtype = vendor::lt_c_type(gemm);
+    create_layout(a_, gemm.a, gemm.m, gemm.k, gemm.batch_count);
+    create_layout(b_, gemm.b, gemm.k, gemm.n, gemm.batch_count);
+    create_layout(c_, gemm.c, gemm.m, gemm.n, gemm.batch_count);
+    create_layout(d_, gemm.d, gemm.m, gemm.n, gemm.batch_count);
+
+    // TF32 is a permission: most AMD GPUs have no such kernels.
+    std::string failure = choose_algorithm(problem, gemm, problem.allow_tf32, state);
+    if (!failure.empty() && problem.allow_tf32) {
+      failure = choose_algorithm(problem, gemm, false, state);
+    }
+    if (!failure.empty()) refuse(failure);
+  }
+
+  void run(const Call& call, State& state) {
+    const LibraryScalar alpha(call.alpha, sum_), beta(call.beta, sum_);
+    const std::lock_guard lock(matmul_mutex_);
+    set_pointers(call);
+    LT_CALL(Matmul, state.handle.get(), matmul_->get(), &alpha, call.b, a_.get(), call.a, b_.get(),
             &beta, call.c ? call.c : call.d, c_.get(), call.d, d_.get(), &choice_.algo,
-            state->workspace.get(), vendor::kLtWorkspaceBytes, stream);
+            state.workspace(), choice_.workspaceSize ? workspace_bytes() : 0,
+            static_cast<vendor::Stream>(call.stream));
+  }
+
+  bool uses_state_memory() const {
+    return vendor::kLtHandleHasDeviceMemory || choice_.workspaceSize > 0;
+  }
+
+  std::string describe() const {
+    return "the heuristic's first kernel, with " + std::to_string(choice_.workspaceSize >> 10) +
+           " of " + std::to_string(workspace_bytes() >> 10) + " KiB of workspace";
   }
 
  private:
   template <typename Value>
   void set(LT(MatmulDescAttributes_t) attribute, Value value) {
-    LT_CALL(MatmulDescSetAttribute, matmul_.get(), attribute, &value, sizeof value);
+    vendor::set_attribute(matmul_->get(), attribute, value);
   }
 
-  void choose_algorithm(LtState& state, const Problem& problem) {
+  void set_pointers(const Call& call) {
+    if (call.bias) set(LT_CONSTANT(MATMUL_DESC_BIAS_POINTER), call.bias);
+    if (call.scale_b) set(LT_CONSTANT(MATMUL_DESC_A_SCALE_POINTER), call.scale_b);
+    if (call.scale_a) set(LT_CONSTANT(MATMUL_DESC_B_SCALE_POINTER), call.scale_a);
+    if (call.scale_out) set(LT_CONSTANT(MATMUL_DESC_D_SCALE_POINTER), call.scale_out);
+    if (call.amax) vendor::set_amax(matmul_->get(), call.amax);
+  }
+
+  void describe_matmul(const Problem& problem, const LibraryGemm& gemm, bool tf32, State& state) {
+    LT_CALL(MatmulDescCreate, matmul_.emplace().receive(),
+            vendor::compute_type(problem.a.dtype, tf32), vendor::data_type(sum_));
+    set(LT_CONSTANT(MATMUL_DESC_TRANSA), vendor::operation(gemm.a));
+    set(LT_CONSTANT(MATMUL_DESC_TRANSB), vendor::operation(gemm.b));
+    set(LT_CONSTANT(MATMUL_DESC_EPILOGUE), epilogue(problem.activation, present(problem.bias)));
+    if (present(problem.bias)) {
+      set(LT_CONSTANT(MATMUL_DESC_BIAS_DATA_TYPE), vendor::data_type(problem.bias.dtype));
+    }
+    if (has_scale_vectors(problem)) vendor::use_scale_vectors(matmul_->get());
+
+    // The heuristic looks at which pointers are set and how they are aligned, and reads none.
+    const auto like = [&](const Layout& layout) {
+      const char* address = static_cast<char*>(state.workspace()) + layout.alignment;
+      return present(layout) ? reinterpret_cast<const float*>(address) : nullptr;
+    };
+    Call call{};
+    call.bias = like(problem.bias);
+    call.scale_a = like(problem.scale_a);
+    call.scale_b = like(problem.scale_b);
+    if (problem.has_scale_out) call.scale_out = static_cast<float*>(state.workspace());
+    if (problem.has_amax) call.amax = static_cast<float*>(state.workspace());
+    set_pointers(call);
+  }
+
+  // Returns why there is none. That comes as any of several statuses, or as success with no result.
+  std::string choose_algorithm(const Problem& problem, const LibraryGemm& gemm, bool tf32,
+                               State& state) {
+    describe_matmul(problem, gemm, tf32, state);
     Owned<LT(MatmulPreference_t), LT(MatmulPreferenceDestroy)> preference;
     LT_CALL(MatmulPreferenceCreate, preference.receive());
-    const uint64_t workspace = vendor::kLtWorkspaceBytes;
+    const uint64_t workspace = workspace_bytes();
     LT_CALL(MatmulPreferenceSetAttribute, preference.get(),
             LT_CONSTANT(MATMUL_PREF_MAX_WORKSPACE_BYTES), &workspace, sizeof workspace);
     vendor::restrict_search(preference.get(), problem);
 
-    // "No kernel" comes as any of several statuses, or as success with no result.
     int found = 0;
-    const std::lock_guard lock(state.mutex);
     const auto status =
-        LT(MatmulAlgoGetHeuristic)(state.handle.get(), matmul_.get(), a_.get(), b_.get(), c_.get(),
+        LT(MatmulAlgoGetHeuristic)(state.handle.get(), matmul_->get(), a_.get(), b_.get(), c_.get(),
                                    d_.get(), preference.get(), 1, &choice_, &found);
     if (status != BLAS_CONSTANT(STATUS_SUCCESS)) {
-      refuse("the heuristic found no kernel: " + vendor::describe(status));
+      return "the heuristic found no kernel: " + vendor::describe(status);
     }
-    if (found == 0) refuse("the heuristic found no kernel");
+    return found == 0 ? "the heuristic found no kernel" : "";
   }
 
-  int device_;
-  bool has_bias_;
+  gemm_core_dtype sum_;
   MatrixLayout a_, b_, c_, d_;
-  std::mutex matmul_mutex_;  // each run writes its bias pointer into matmul_
-  Owned<LT(MatmulDesc_t), LT(MatmulDescDestroy)> matmul_;
+  std::mutex matmul_mutex_;  // each run writes its pointers into matmul_
+  std::optional<Owned<LT(MatmulDesc_t), LT(MatmulDescDestroy)>> matmul_;
   LT(MatmulHeuristicResult_t) choice_ {};
 };
 
@@ -147,6 +210,6 @@ class LtPlan : public GpuPlan<LtPlan> {
 }  // namespace gemm_core
 
 const gemm_core::PluginTable* gemm_core_plugin() {
-  static const auto table = gemm_core::make_table<gemm_core::LtPlan>();
+  static const auto table = gemm_core::make_table<gemm_core::LibraryPlan<gemm_core::LtGemm>>();
   return &table;
 }

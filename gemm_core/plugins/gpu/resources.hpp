@@ -1,10 +1,6 @@
-// Owners of vendor objects, and the state that a library needs once per stream.
+// Owners of vendor objects.
 #pragma once
 
-#include <thread>
-#include <tuple>
-
-#include "common/lru_cache.hpp"
 #include "gpu/vendor/runtime.hpp"
 
 namespace gemm_core {
@@ -28,25 +24,28 @@ class Owned {
 
 // Freeing waits for the device, so no queued kernel can still be using the memory.
 using DeviceMemory = Owned<void*, GPU(Free)>;
+using Event = Owned<GPU(Event_t), GPU(EventDestroy)>;
 
-// A library handle or a workspace must never serve two streams at once. `State` is constructed from
-// the stream, with the device current.
-template <typename State>
-std::shared_ptr<State> state_of_stream(int device, vendor::Stream stream) {
-  constexpr size_t kMaxStreams = 16;
-  using Key = std::tuple<int, vendor::Stream, std::thread::id>;
-  // Never destroyed: at exit the runtime may be gone first.
-  static auto& states = *new LruCache<Key, State>(kMaxStreams);
+// Lets this thread allocate without ruining a graph that another stream is capturing.
+class AllocationScope {
+ public:
+  AllocationScope() { GPU_CALL(ThreadExchangeStreamCaptureMode, &mode_); }
+  ~AllocationScope() { static_cast<void>(GPU(ThreadExchangeStreamCaptureMode)(&mode_)); }
+  AllocationScope(const AllocationScope&) = delete;
+  AllocationScope& operator=(const AllocationScope&) = delete;
 
-  const bool per_thread = stream == GPU(StreamPerThread);
-  const Key key{device, stream, per_thread ? std::this_thread::get_id() : std::thread::id()};
-  if (auto state = states.find(key)) return state;
+ private:
+  GPU(StreamCaptureMode) mode_ = GPU(StreamCaptureModeRelaxed);
+};
 
-  // hipBLASLt exits if it cannot allocate, as during a capture.
-  auto capture = GPU(StreamCaptureStatusNone);
-  GPU_CALL(StreamIsCapturing, stream, &capture);
-  if (capture != GPU(StreamCaptureStatusNone)) fail("cannot make a handle during graph capture");
-  return states.insert(key, std::make_shared<State>(stream));
+// hipblasLtCreate, which rocblas_create_handle may call, exits if it cannot allocate and clear a
+// buffer. Doing the same first turns that into an error.
+inline void rehearse_handle_creation() {
+  if (!vendor::kIsRocm) return;
+  constexpr size_t kBytes = size_t{96} << 20;  // more than both libraries take together
+  DeviceMemory memory;
+  GPU_CALL(Malloc, memory.receive(), kBytes);
+  GPU_CALL(Memset, memory.get(), 0, 1);
 }
 
 }  // namespace gemm_core

@@ -1,0 +1,177 @@
+// What the four library back ends share: the choice between the library's epilogue and ours.
+#pragma once
+
+#include "gpu/devices.hpp"
+#include "gpu/library_buffers.hpp"
+#include "gpu/library_view.hpp"
+#include "gpu/parts.hpp"
+#include "gpu/stream_pool.hpp"
+
+namespace gemm_core {
+
+// `Gemm` is one call of a library. It has
+//   State                        a LibraryBuffers with the library's handle;
+//   Gemm(problem, state)         which refuses unless the library can do all of the problem;
+//   run(call, state)             which throws if the library does not launch it;
+//   uses_state_memory(), describe();
+//   the static check_arch(arch), check_inputs(problem) and fuses_slowly(problem).
+template <typename Gemm>
+class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
+  using State = typename Gemm::State;
+
+  // The last two keep the product in its type of sum, so results are rounded once on every route.
+  enum Route { kLibraryAlone, kEpilogueInPlace, kEpilogueFromScratch };
+
+ public:
+  static void check_arch(const std::string& arch) { Gemm::check_arch(arch); }
+
+  LibraryPlan(const Problem& given, const PluginTable* kernels, void* stream)
+      : device_(given.device), c_is_d_(given.c_is_d), kernels_(kernels) {
+    require_library_inputs(given);
+    Gemm::check_inputs(given);
+    const auto out = blas_view(given.d, given.m, given.n);
+    transposes_ = out && out->transposed;
+    const Problem problem = with_batch_in_rows(transposes_ ? transposed(given) : given);
+
+    const DeviceScope scope(device_);
+    pool_ = &StreamPool<State>::of(device_);
+    const auto state = pool_->lease(static_cast<vendor::Stream>(stream), false);
+    std::array routes{kLibraryAlone, kEpilogueInPlace, kEpilogueFromScratch};
+    if (Gemm::fuses_slowly(problem)) std::swap(routes[0], routes[1]);
+    for (const Route route : routes) {
+      try {
+        prepare(route, problem, *state);
+        return;
+      } catch (const Error& error) {
+        if (error.status() != GEMM_CORE_UNSUPPORTED || route == routes.back()) throw;
+        if (route == kLibraryAlone) why_not_alone_ = error.what();
+      }
+    }
+  }
+
+  void run(const Call& given) const {
+    bool c_is_lost = false;
+    try {
+      const DeviceScope scope(device_);
+      const auto stream = static_cast<vendor::Stream>(given.stream);
+      const auto state = pool_->lease(stream, uses_state_memory_);
+      const bool finishes = route_ != kLibraryAlone && (!only_alpha_ || given.alpha != 1);
+      if (finishes && !no_epilogue_.empty()) refuse(no_epilogue_);
+      void* const scratch = route_ == kEpilogueFromScratch ? (*state).scratch() : nullptr;
+      if (finishes && given.amax) GPU_CALL(MemsetAsync, given.amax, 0, sizeof(float), stream);
+      parts_->for_each(transposes_ ? transposed(given) : given, [&](bool is_short, Call call) {
+        const Call product = route_ == kLibraryAlone ? call : product_call(call, scratch);
+        gemms_[is_short]->run(product, *state);
+        if (finishes) {
+          ask(kernels_->run_epilogue, &parts_->shape(is_short), &call,
+              static_cast<const void*>(product.d));
+        }
+        c_is_lost = c_is_d_;
+      });
+    } catch (const Error& error) {
+      // The next back end can start afresh for as long as the inputs are intact.
+      throw Error(c_is_lost ? GEMM_CORE_FAILED : GEMM_CORE_UNSUPPORTED, error.what());
+    }
+  }
+
+  std::string describe() const {
+    std::string text = gemms_[0]->describe();
+    if (parts_->count() > 1) text += ", in " + std::to_string(parts_->count()) + " parts";
+    if (route_ == kLibraryAlone || only_alpha_) return text;
+    return text + ", then our epilogue (" +
+           (why_not_alone_.empty() ? "the library's is slower" : why_not_alone_) + ")";
+  }
+
+ private:
+  static Problem product_of(Problem part, bool in_place) {
+    part.c = part.bias = part.scale_a =
+        part.scale_b = {GEMM_CORE_DTYPE_NONE, kMaxAlignment, 0, 0, {}};
+    part.activation = GEMM_CORE_ACTIVATION_NONE;
+    part.c_is_d = part.has_scale_out = part.has_amax = false;
+    const int32_t alignment = in_place ? part.d.alignment : kMaxAlignment;
+    part.d = {sum_type(part.a.dtype), alignment, part.n, 1, {part.batch_rank * part.m * part.n}};
+    return part;
+  }
+
+  static Call product_call(const Call& call, void* scratch) {
+    Call product{};
+    product.a = call.a;
+    product.b = call.b;
+    product.d = scratch ? scratch : call.d;
+    product.alpha = 1;
+    product.stream = call.stream;
+    return product;
+  }
+
+  static bool out_can_hold_product(const Problem& part) {
+    const Layout& d = part.d;
+    return d.dtype == sum_type(part.a.dtype) && !part.c_is_d &&
+           (part.n == 1 || d.column_stride == 1) && (part.m == 1 || d.row_stride == part.n) &&
+           (part.batch_count == 1 || d.batch_strides[0] == part.m * part.n);
+  }
+
+  void prepare(Route route, const Problem& problem, State& state) {
+    const int64_t capacity = kScratchBytes / element_size(sum_type(problem.a.dtype));
+    const Parts& parts =
+        parts_.emplace(problem, route == kEpilogueFromScratch ? capacity : INT64_MAX);
+    refuse_many_small_calls(parts);
+    if (route == kLibraryAlone && problem.a.dtype == GEMM_CORE_INT8) {
+      refuse("the library's integer alpha and beta may be only 0 or 1");
+    }
+    if (route == kEpilogueInPlace && !out_can_hold_product(parts.shape(false))) {
+      refuse("out cannot hold the product");
+    }
+    if (route == kLibraryAlone && problem.has_amax && parts.count() > 1) {
+      refuse("each call of the library would reset amax");
+    }
+    route_ = route;
+    only_alpha_ = route == kEpilogueInPlace && !needs_epilogue(problem);
+    if (route != kLibraryAlone) no_epilogue_ = why_no_epilogue();
+
+    uses_state_memory_ = route == kEpilogueFromScratch;
+    for (int is_short = 0; is_short <= parts.has_short_part(); ++is_short) {
+      const Problem& part = parts.shape(is_short);
+      gemms_[is_short] = std::make_unique<Gemm>(
+          route == kLibraryAlone ? part : product_of(part, route == kEpilogueInPlace), state);
+      uses_state_memory_ |= gemms_[is_short]->uses_state_memory();
+    }
+    if (route != kLibraryAlone && !only_alpha_ && !no_epilogue_.empty()) refuse(no_epilogue_);
+  }
+
+  // Our own kernel takes any batch in one launch.
+  static void refuse_many_small_calls(const Parts& parts) {
+    constexpr int64_t kFewCalls = 32;
+    constexpr double kProductsWorthACall = 1 << 22;
+    const Problem& part = parts.shape(false);
+    const double products = 1.0 * part.batch_count * part.m * part.n * part.k;
+    if (parts.count() > kFewCalls && products < kProductsWorthACall) {
+      refuse("the batch would take " + std::to_string(parts.count()) + " small calls");
+    }
+  }
+
+  std::string why_no_epilogue() const {
+    if (!kernels_) return "needs our epilogue kernel, whose plugin did not load";
+    try {
+      ask(kernels_->check_device, device_);
+      return "";
+    } catch (const Error& error) {
+      const std::string reason = std::string("needs our epilogue kernel: ") + error.what();
+      if (error.status() != GEMM_CORE_UNSUPPORTED) fail(reason);
+      return reason;
+    }
+  }
+
+  int device_;
+  bool c_is_d_;
+  const PluginTable* kernels_;
+  StreamPool<State>* pool_;
+  bool transposes_;
+  Route route_;
+  bool only_alpha_;  // our epilogue has nothing to do if alpha is 1
+  bool uses_state_memory_;
+  std::string why_not_alone_, no_epilogue_;
+  std::optional<Parts> parts_;
+  std::unique_ptr<Gemm> gemms_[2];  // for a full part and for a short one
+};
+
+}  // namespace gemm_core

@@ -1,0 +1,156 @@
+// Hands out a library's handles and buffers, so that no two streams or graphs use one at once.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "gpu/resources.hpp"
+
+namespace gemm_core {
+
+// Nothing is ever freed: a graph may replay at any time, and freeing would stall the device. So
+// these limits, per device, bound the memory.
+constexpr size_t kOwnSlots = 8;     // the first streams have one each
+constexpr size_t kSharedSlots = 4;  // later streams take turns, ordered by events
+constexpr size_t kGraphSlots = 16;  // each capture keeps the one that it used
+
+// `State` has a default constructor, and prepare_for_capture(), after which it never allocates. The
+// device must be current in all calls.
+template <typename State>
+class StreamPool {
+  struct Slot {
+    State state;
+    std::mutex mutex;
+    vendor::Stream stream = nullptr;
+    unsigned long long capture = 0;  // of a graph's slot
+    std::thread::id thread;          // of a shared slot, as are the next two
+    uint64_t last_use = 0;
+    Event done;
+  };
+  using Slots = std::vector<std::unique_ptr<Slot>>;
+
+ public:
+  // The sole use of a state, for queueing work on one stream.
+  class Lease {
+   public:
+    explicit Lease(Slot& slot, std::optional<vendor::Stream> ordered = {})
+        : slot_(slot), lock_(slot.mutex), ordered_(ordered) {
+      if (ordered_) GPU_CALL(StreamWaitEvent, *ordered_, slot_.done.get(), 0);
+    }
+    ~Lease() {
+      if (ordered_) static_cast<void>(GPU(EventRecord)(slot_.done.get(), *ordered_));
+    }
+    State& operator*() const { return slot_.state; }
+
+   private:
+    Slot& slot_;
+    std::lock_guard<std::mutex> lock_;
+    std::optional<vendor::Stream> ordered_;
+  };
+
+  static StreamPool& of(int device) {
+    // Never destroyed: at exit the runtime may be gone first.
+    static auto& pools = *new std::map<int, StreamPool>;
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    return pools[device];
+  }
+
+  // Work that leaves nothing in the state's device memory need not be `exclusive`, and then takes
+  // no slot away during a capture.
+  Lease lease(vendor::Stream stream, bool exclusive) {
+    auto status = GPU(StreamCaptureStatusNone);
+    GPU_CALL(StreamIsCapturing, stream, &status);
+    if (status != GPU(StreamCaptureStatusNone)) return Lease(slot_for_capture(stream, exclusive));
+    const auto [slot, shared] = slot_for_stream(stream);
+    return shared ? Lease(*slot, stream) : Lease(*slot);
+  }
+
+ private:
+  Slot& slot_for_capture(vendor::Stream stream, bool exclusive) {
+    auto status = GPU(StreamCaptureStatusNone);
+    unsigned long long capture = 0;
+    GPU_CALL(StreamGetCaptureInfo, stream, &status, &capture);
+    const std::lock_guard lock(mutex_);
+    if (own_.empty() && shared_.empty()) {
+      fail("a graph is being captured, and no earlier call has made a handle");
+    }
+    if (!exclusive) return own_.empty() ? *shared_.front() : *own_.front();
+    for (const auto& slot : graphs_) {
+      if (slot->capture == capture && slot->stream == stream) return *slot;
+    }
+    if (graphs_.size() == kGraphSlots) fail("captured graphs hold all the workspaces for graphs");
+    if (!spare_) fail("a graph is being captured, and no call since the last one made a spare");
+    spare_->stream = stream;
+    spare_->capture = capture;
+    graphs_.push_back(std::move(spare_));
+    wants_spare_ = graphs_.size() < kGraphSlots;
+    return *graphs_.back();
+  }
+
+  std::pair<Slot*, bool> slot_for_stream(vendor::Stream stream) {
+    const std::lock_guard lock(mutex_);
+    // That one handle stands for a different stream in each thread.
+    Slot* const own = stream == GPU(StreamPerThread) ? nullptr : own_slot(stream);
+    Slot* const slot = own ? own : shared_slot(stream);
+    if (wants_spare_) make_spare();
+    return {slot, !own};
+  }
+
+  Slot* own_slot(vendor::Stream stream) {
+    for (const auto& slot : own_) {
+      if (slot->stream == stream) return slot.get();
+    }
+    if (own_.size() == kOwnSlots) return nullptr;
+    const AllocationScope scope;
+    own_.push_back(std::make_unique<Slot>());
+    own_.back()->stream = stream;
+    return own_.back().get();
+  }
+
+  Slot* shared_slot(vendor::Stream stream) {
+    const auto thread = std::this_thread::get_id();
+    Slot *same = nullptr, *oldest = nullptr;
+    for (const auto& slot : shared_) {
+      if (slot->stream == stream && slot->thread == thread) same = slot.get();
+      if (!oldest || slot->last_use < oldest->last_use) oldest = slot.get();
+    }
+    Slot* const slot = same ? same : shared_.size() < kSharedSlots ? add_shared_slot() : oldest;
+    slot->stream = stream;
+    slot->thread = thread;
+    slot->last_use = ++uses_;
+    return slot;
+  }
+
+  Slot* add_shared_slot() {
+    const AllocationScope scope;
+    auto slot = std::make_unique<Slot>();
+    GPU_CALL(EventCreateWithFlags, slot->done.receive(), GPU(EventDisableTiming));
+    shared_.push_back(std::move(slot));
+    return shared_.back().get();
+  }
+
+  void make_spare() {
+    wants_spare_ = false;
+    try {
+      const AllocationScope scope;
+      auto slot = std::make_unique<Slot>();
+      slot->state.prepare_for_capture();
+      spare_ = std::move(slot);
+    } catch (const Error&) {
+      // Memory is short. This call needs no spare, and a capture will report that there is none.
+    }
+  }
+
+  std::mutex mutex_;
+  Slots own_, shared_, graphs_;
+  std::unique_ptr<Slot> spare_;
+  bool wants_spare_ = true;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace gemm_core
