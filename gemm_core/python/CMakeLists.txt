@@ -2,11 +2,12 @@ set(GEMM_CORE_PYTHON_INSTALL_DIR
     "lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages"
     CACHE STRING "Where the gemm_core Python package goes, relative to the prefix")
 
-add_library(_native MODULE binding/matmul.cpp binding/module.cpp binding/operand.cpp)
+add_library(_native MODULE
+  binding/call.cpp binding/matmul.cpp binding/module.cpp binding/operand.cpp)
 gemm_core_shared_object(_native python.map)
 target_link_libraries(_native PRIVATE gemm_core Python::Module)
 target_compile_definitions(_native PRIVATE ${GEMM_CORE_LIMITED_API})
-set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so)
+set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so UNITY_BUILD ON)
 
 if(SKBUILD)
   # The wheel's Python files and its command come from pyproject.toml.

@@ -1,16 +1,20 @@
 add_library(gemm_core SHARED
-  api.cpp inventory.cpp loader.cpp planner.cpp problem_builder.cpp request.cpp runtime.cpp
-  search_path.cpp shared_object.cpp tensor.cpp)
+  api.cpp arguments.cpp call_log.cpp inventory.cpp loader.cpp log.cpp planner.cpp policy.cpp
+  problem_builder.cpp process.cpp request.cpp rules.cpp runtime.cpp search_path.cpp
+  shared_object.cpp tensor.cpp)
 add_library(gemm_core::gemm_core ALIAS gemm_core)
 gemm_core_shared_object(gemm_core core.map)
 target_link_options(gemm_core PRIVATE LINKER:-z,nodelete) # its plugins are never closed either
 target_include_directories(gemm_core INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-set_property(SOURCE api.cpp PROPERTY COMPILE_DEFINITIONS GEMM_CORE_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE loader.cpp
-  PROPERTY COMPILE_DEFINITIONS GEMM_CORE_PLUGIN_FOLDER="${GEMM_CORE_PLUGIN_FOLDER}")
-set_target_properties(gemm_core PROPERTIES SOVERSION ${GEMM_CORE_SOVERSION})
+target_compile_definitions(gemm_core PRIVATE
+  GEMM_CORE_VERSION="${PROJECT_VERSION}" GEMM_CORE_PLUGIN_FOLDER="${GEMM_CORE_PLUGIN_FOLDER}")
+# As one translation unit, it compiles in half the time and a call's checks are inlined.
+set_target_properties(gemm_core PROPERTIES
+  SOVERSION ${GEMM_CORE_SOVERSION} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Nearly all of it runs once per plan, so -O3 would only cost compile time.
+target_compile_options(gemm_core PRIVATE "$<$<CONFIG:Release>:-O2>")
 
 if(SKBUILD)
   # A wheel cannot hold links, so it has only the file that the soname names.

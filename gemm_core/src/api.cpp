@@ -2,26 +2,39 @@
 #include <gemm_core/gemm_core.h>
 
 #include "inventory.hpp"
+#include "log.hpp"
 #include "planner.hpp"
-#include "request.hpp"
 #include "search_path.hpp"
 
 using namespace gemm_core;
+
+struct gemm_core_plan {
+  std::shared_ptr<const Plan> plan;
+};
 
 namespace {
 
 thread_local char last_error[2048];
 
 template <typename Action>
-gemm_core_status guarded(Action action) noexcept {
-  return to_status(
-      [](const char* text) { std::snprintf(last_error, sizeof last_error, "%s", text); }, action);
+gemm_core_status guarded(const char* function, Action action) noexcept {
+  const auto keep = [function](const char* text) {
+    std::snprintf(last_error, sizeof last_error, "%s", text);
+    log_error(function, text);
+  };
+  return to_status(keep, action);
 }
 
 template <typename Pointer>
 Pointer required(Pointer pointer, const char* name) {
   if (!pointer) reject(std::string(name) + " must not be NULL");
   return pointer;
+}
+
+std::shared_ptr<const Plan> plan_without_running(const Arguments& arguments) {
+  const auto plan = plan_for(arguments, Signature(arguments));
+  plan->request().bind(arguments, Purpose::kExplain);
+  return plan;
 }
 
 }  // namespace
@@ -32,8 +45,8 @@ const char* gemm_core_last_error() { return last_error; }
 
 gemm_core_status gemm_core_result_shape(const gemm_core_tensor* a, const gemm_core_tensor* b,
                                         int32_t* ndim, int64_t* shape) {
-  return guarded([&] {
-    const Tensor left(a, "a"), right(b, "b");
+  return guarded(__func__, [&] {
+    const Tensor left(readable(a, "a"), "a"), right(readable(b, "b"), "b");
     const Shape result = result_shape(left, right);
     *required(ndim, "ndim") = result.size();
     std::copy(result.begin(), result.end(), required(shape, "shape"));
@@ -41,42 +54,74 @@ gemm_core_status gemm_core_result_shape(const gemm_core_tensor* a, const gemm_co
 }
 
 gemm_core_status gemm_core_matmul(const gemm_core_matmul_args* args, const char** backend_used) {
-  return guarded([&] {
-    const Request request = read_request(args, Purpose::kRun);
-    const auto plan = plan_for(request.problem, request.backend);
-    plan->run(request.call);
-    if (backend_used) *backend_used = plan->choice().backend;
+  return guarded(__func__, [&] {
+    const Arguments arguments(args);
+    const char* backend = plan_for(arguments, Signature(arguments))->run(arguments);
+    if (backend_used) *backend_used = backend;
   });
 }
 
 gemm_core_status gemm_core_explain(const gemm_core_matmul_args* args,
                                    gemm_core_choice_visitor visit, void* context) {
-  return guarded([&] {
-    const Request request = read_request(args, Purpose::kExplain);
-    plan_for(request.problem, request.backend)->choice().report(required(visit, "visit"), context);
+  return guarded(__func__, [&] {
+    const Arguments arguments(args);
+    plan_without_running(arguments)
+        ->explain(arguments.stream)
+        .report(required(visit, "visit"), context);
   });
 }
 
+gemm_core_status gemm_core_plan_create(const gemm_core_matmul_args* args, gemm_core_plan** plan) {
+  return guarded(__func__, [&] {
+    *required(plan, "plan") = nullptr;
+    const Arguments arguments(args);
+    const auto shared = plan_without_running(arguments);
+    shared->require_backend(arguments.stream);
+    *plan = new gemm_core_plan{shared};
+  });
+}
+
+gemm_core_status gemm_core_plan_run(const gemm_core_plan* plan, const gemm_core_matmul_args* args,
+                                    const char** backend_used) {
+  return guarded(__func__, [&] {
+    const Plan& planned = *required(plan, "plan")->plan;
+    const Arguments arguments(args);
+    const Signature signature(arguments);
+    const char* backend;
+    if (signature.bytes() == planned.signature()) {
+      backend = planned.run(arguments);
+    } else {
+      // Another alignment, say, is the same call to the user, but another problem to a library.
+      planned.request().require_same_call(arguments);
+      backend = plan_for(arguments, signature)->run(arguments);
+    }
+    if (backend_used) *backend_used = backend;
+  });
+}
+
+void gemm_core_plan_destroy(gemm_core_plan* plan) { delete plan; }
+
 gemm_core_status gemm_core_explain_arch(const char* arch, gemm_core_choice_visitor visit,
                                         void* context) {
-  return guarded(
-      [&] { choose_for_arch(required(arch, "arch")).report(required(visit, "visit"), context); });
+  return guarded(__func__, [&] {
+    choose_for_arch(required(arch, "arch")).report(required(visit, "visit"), context);
+  });
 }
 
 gemm_core_status gemm_core_list_backends(gemm_core_backend_visitor visit, void* context) {
-  return guarded([&] { list_backends(required(visit, "visit"), context); });
+  return guarded(__func__, [&] { list_backends(required(visit, "visit"), context); });
 }
 
 gemm_core_status gemm_core_list_devices(gemm_core_device_visitor visit, void* context) {
-  return guarded([&] { list_devices(required(visit, "visit"), context); });
+  return guarded(__func__, [&] { list_devices(required(visit, "visit"), context); });
 }
 
 gemm_core_status gemm_core_list_runtimes(gemm_core_runtime_visitor visit, void* context) {
-  return guarded([&] { list_runtimes(required(visit, "visit"), context); });
+  return guarded(__func__, [&] { list_runtimes(required(visit, "visit"), context); });
 }
 
 gemm_core_status gemm_core_add_wheel_folder(gemm_core_memory memory, const char* folder) {
-  return guarded([&] {
+  return guarded(__func__, [&] {
     if (memory == GEMM_CORE_HOST) reject("memory must be GEMM_CORE_ROCM or GEMM_CORE_CUDA");
     add_wheel_folder(family_of(memory), required(folder, "folder"));
   });

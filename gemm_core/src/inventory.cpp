@@ -1,13 +1,16 @@
 #include "inventory.hpp"
 
 #include "loader.hpp"
+#include "process.hpp"
 
 namespace gemm_core {
 namespace {
 
 // Empty if the plugin can serve at least one device.
-std::string why_unavailable(const Plugin& plugin) {
+std::string why_unavailable(const Family& family, const Plugin& plugin) {
   if (!plugin.table) return plugin.reason;
+  if (lost_to_fork(family.memory)) return kForkAdvice;
+  note_use_of(family.memory);
   int32_t count = 0;
   const gemm_core_device_visitor tally = [](void* total, const gemm_core_device_info*) {
     ++*static_cast<int32_t*>(total);
@@ -27,8 +30,8 @@ const char* or_null(const std::string& text) { return text.empty() ? nullptr : t
 void list_backends(gemm_core_backend_visitor visit, void* context) {
   for (const Family& family : families()) {
     for (const std::string& name : family.backends) {
-      const Plugin plugin = load_plugin(family, name);
-      const std::string reason = why_unavailable(plugin);
+      const Plugin plugin = load_plugin_if(allowed_backends(), family, name);
+      const std::string reason = why_unavailable(family, plugin);
       const gemm_core_backend_info backend{sizeof backend,       name.c_str(),
                                            family.memory,        plugin.table != nullptr,
                                            or_null(plugin.path), or_null(reason)};
@@ -40,8 +43,9 @@ void list_backends(gemm_core_backend_visitor visit, void* context) {
 void list_devices(gemm_core_device_visitor visit, void* context) {
   for (const Family& family : families()) {
     for (auto name = family.backends.rbegin(); name != family.backends.rend(); ++name) {
-      const PluginTable* table = load_plugin(family, *name).table;
-      if (!table) continue;
+      const PluginTable* table = load_plugin_if(allowed_backends(), family, *name).table;
+      if (!table || lost_to_fork(family.memory)) continue;
+      note_use_of(family.memory);
       Message reason;  // having no device is no error here; list_backends reports it
       table->list_devices(visit, context, &reason);
       break;

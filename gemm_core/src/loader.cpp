@@ -6,6 +6,9 @@
 #include <map>
 #include <mutex>
 
+#include "log.hpp"
+#include "process.hpp"
+
 namespace gemm_core {
 namespace {
 
@@ -46,10 +49,7 @@ struct State {
   std::map<gemm_core_memory, Runtime> opened_runtimes;
 };
 
-State& state() {
-  static auto& instance = *new State;
-  return instance;
-}
+State& state() { return per_process<State>(); }
 
 Runtime choose_runtime(const Family& family) {
   const auto opened = state().opened_runtimes.find(family.memory);
@@ -104,10 +104,19 @@ Plugin load_plugin(const Family& family, const std::string& backend) {
   const std::lock_guard lock(state().mutex);
   const auto known = state().plugins.find(backend);
   if (known != state().plugins.end()) return known->second;
-  const Plugin plugin = open_first_that_fits(family, backend);
+  Plugin plugin = open_first_that_fits(family, backend);
   // While the process has no runtime, a failure is not final: importing PyTorch may yet bring one.
-  if (family.libraries.empty() || runtime_is_loaded(family)) state().plugins[backend] = plugin;
+  plugin.lasting = family.libraries.empty() || runtime_is_loaded(family);
+  if (plugin.lasting) state().plugins[backend] = plugin;
+  if (plugin.table)
+    log_line(Layer::kInfo, "load", "backend=" + backend + " path=" + quoted(plugin.path));
   return plugin;
+}
+
+Plugin load_plugin_if(BackendSet allowed, const Family& family, const std::string& backend) {
+  if (allows(allowed, backend)) return load_plugin(family, backend);
+  const Strings files = plugin_files(family, backend);
+  return {files.empty() ? "" : files.front(), nullptr, files.empty() ? "not built" : kExcluded};
 }
 
 std::optional<Runtime> runtime_of(const Family& family) {

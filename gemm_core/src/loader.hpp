@@ -1,7 +1,7 @@
 // Finds plugins among the installed files, and opens them on first need.
 #pragma once
 
-#include "families.hpp"
+#include "policy.hpp"
 #include "runtime.hpp"
 
 namespace gemm_core {
@@ -10,9 +10,13 @@ struct Plugin {
   std::string path;                    // empty if there is no file
   const PluginTable* table = nullptr;  // valid for good: plugins are never closed
   std::string reason;                  // why there is no table
+  bool lasting = true;                 // false if it may load later
 };
 
 Plugin load_plugin(const Family& family, const std::string& backend);
+
+// A plugin that is not allowed is found, but never opened.
+Plugin load_plugin_if(BackendSet allowed, const Family& family, const std::string& backend);
 
 // The runtime that the family's plugins use, or would use.
 std::optional<Runtime> runtime_of(const Family& family);

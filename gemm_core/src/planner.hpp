@@ -1,13 +1,13 @@
-// Chooses the back end for a problem, and remembers the choice.
+// Chooses the back end for a call, falls back, and remembers what each back end answered.
 #pragma once
 
-#include <memory>
+#include <atomic>
 
-#include "families.hpp"
+#include "request.hpp"
 
 namespace gemm_core {
 
-// The first back end that accepted, and why each one before it did not.
+// The back end that accepted, and why each one before it did not.
 struct Choice {
   struct Skip {
     const char* backend;
@@ -15,27 +15,54 @@ struct Choice {
   };
 
   void report(gemm_core_choice_visitor visit, void* context) const;
+  std::string reasons() const;
 
   const char* backend = nullptr;  // null if none accepted
-  const PluginTable* table = nullptr;
   std::vector<Skip> skipped;
-  bool lasting = true;  // false if a back end failed in a way that may pass
 };
 
 class Plan {
  public:
-  Plan(const Problem& problem, const std::string& only_backend);
+  Plan(const Arguments& arguments, std::string_view signature);
+  ~Plan();
 
-  const Choice& choice() const { return choice_; }
-  void run(const Call& call) const;
+  const Request& request() const { return request_; }
+  const std::string& signature() const { return signature_; }
+
+  Choice explain(void* stream) const;
+
+  // These throw if no back end can serve the call. The arguments have this plan's signature.
+  void require_backend(void* stream) const;
+  const char* run(const Arguments& arguments) const;
 
  private:
-  std::unique_ptr<void, void (*)(void*)> backend_plan_{nullptr, nullptr};
-  Choice choice_;
+  // A back end's plan for the problem, or its lasting reason against it.
+  struct Answer {
+    const PluginTable* table = nullptr;
+    std::unique_ptr<void, void (*)(void*)> plan{nullptr, nullptr};
+    std::string reason;
+  };
+
+  // A back end is asked only when all before it have stepped aside.
+  struct Candidate {
+    const std::string* backend = nullptr;
+    mutable std::atomic<const Answer*> answer{nullptr};
+  };
+
+  void add_candidate(const std::string& backend, const std::string& reason_against);
+  const Answer* ask_for_plan(const Candidate& candidate, void* stream, std::string& reason) const;
+  template <typename Attempt>
+  Choice choose(void* stream, bool with_reasons, Attempt attempt) const;
+  [[noreturn]] void give_up(const Choice& choice) const;
+
+  std::string signature_;
+  Request request_;
+  Candidate candidates_[4];  // the fused library stands twice if the plain one goes first
+  size_t candidate_count_ = 0;
 };
 
-// From the cache, if it is there. An empty `only_backend` allows all.
-std::shared_ptr<const Plan> plan_for(const Problem& problem, const std::string& only_backend);
+// From the cache, if it is there.
+std::shared_ptr<const Plan> plan_for(const Arguments& arguments, const Signature& signature);
 
 Choice choose_for_arch(const std::string& arch);
 

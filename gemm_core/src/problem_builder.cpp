@@ -1,7 +1,5 @@
 #include "problem_builder.hpp"
 
-#include <array>
-
 namespace gemm_core {
 namespace {
 
@@ -11,7 +9,7 @@ struct Mapping {
   Shape strides;
   Layout* layout;
 };
-using Mappings = std::array<Mapping, 5>;
+using Mappings = std::array<Mapping, 7>;
 
 Shape padded(Shape strides, size_t rank) {
   strides.insert(strides.begin(), rank - strides.size(), 0);
@@ -20,14 +18,16 @@ Shape padded(Shape strides, size_t rank) {
 
 // A vector a becomes one row, and a vector b one column. This gives the result those axes back.
 Shape with_vector_axes(Shape values, const Operands& operands, int64_t filler) {
-  if (operands.b.shape.size() == 1) values.push_back(filler);
-  if (operands.a.shape.size() == 1) values.insert(values.end() - 1, filler);
+  if (operands[kB]->shape.size() == 1) values.push_back(filler);
+  if (operands[kA]->shape.size() == 1) values.insert(values.end() - 1, filler);
   return values;
 }
 
-int32_t alignment_of(const Tensor* tensor) {
-  const uintptr_t bits = reinterpret_cast<uintptr_t>(tensor ? tensor->data : nullptr);
-  return 1 << __builtin_ctzl(bits | kMaxAlignment);
+// A vector of scales runs along the rows for a, and along the columns for b.
+Shape scale_strides(const Operands& operands, Role role) {
+  const auto& scale = operands[role];
+  if (!scale || scale->count == 1) return {};
+  return role == kScaleA && scale->shape.size() == 1 ? Shape{scale->strides[0], 0} : scale->strides;
 }
 
 // Joins the axis to the previous one if every operand crosses both with a single stride.
@@ -48,10 +48,35 @@ void add_batch_axis(Problem& problem, const Mappings& mappings, size_t axis, int
   }
 }
 
+// Matrices that lie one below the other and share one b are a single, taller matrix, which every
+// back end multiplies faster.
+void fold_last_batch_axis(Problem& problem) {
+  if (problem.batch_rank == 0 || problem.batch_count == 0 || problem.m == 0) return;
+  const int64_t axis = problem.batch_rank - 1, length = problem.batch_shape[axis];
+  if (problem.b.batch_strides[axis] != 0 || problem.scale_b.batch_strides[axis] != 0) return;
+  if (problem.m * length > INT_MAX) return;
+  Layout* const stacked[] = {&problem.a, &problem.c, &problem.bias, &problem.d, &problem.scale_a};
+  for (const Layout* layout : stacked) {
+    const int64_t stride = layout->batch_strides[axis];
+    const int64_t columns = layout == &problem.a ? problem.k : problem.n;
+    const bool is_vector = layout == &problem.bias || layout == &problem.scale_a;
+    // Single rows always stack, but perhaps not into a matrix that a library can read.
+    const bool rows_apart = is_vector || !present(*layout) || stride >= columns;
+    if (problem.m == 1 ? !rows_apart : stride != layout->row_stride * problem.m) return;
+  }
+  for (Layout* layout : stacked) {
+    if (problem.m == 1) layout->row_stride = layout->batch_strides[axis];
+    layout->batch_strides[axis] = 0;
+  }
+  problem.m *= length;
+  problem.batch_count /= length;
+  problem.batch_shape[--problem.batch_rank] = 0;
+}
+
 }  // namespace
 
-Problem build_problem(const Operands& operands, gemm_core_activation activation) {
-  const auto& [a, b, c, bias, out] = operands;
+Problem build_problem(const Operands& operands) {
+  const Tensor &a = *operands[kA], &b = *operands[kB], &out = *operands[kOut];
   const Shape shape = with_vector_axes(out.shape, operands, 1);
   const size_t rank = shape.size();
 
@@ -63,30 +88,33 @@ Problem build_problem(const Operands& operands, gemm_core_activation activation)
   problem.n = shape[rank - 1];
   problem.k = a.shape.back();
   problem.batch_count = 1;
-  problem.activation = activation;
-  problem.c_is_d = c && c->same_elements_as(out);
 
-  const auto like_result = [&](const Tensor* tensor, Layout* layout) {
-    const Shape strides = padded(tensor ? tensor->strides : Shape{}, operands.out.shape.size());
-    return Mapping{tensor, with_vector_axes(strides, operands, 0), layout};
+  const auto map = [&](Role role, const Shape& strides, Layout* layout) {
+    return Mapping{operands[role] ? &*operands[role] : nullptr, padded(strides, rank), layout};
+  };
+  const auto like_result = [&](Role role) {
+    const Shape strides = operands[role] ? operands[role]->strides : Shape{};
+    return with_vector_axes(padded(strides, out.shape.size()), operands, 0);
   };
   const Mappings mappings = {
-      Mapping{&a, padded(a.strides, rank), &problem.a},
-      Mapping{&b, padded(b.shape.size() == 1 ? Shape{b.strides[0], 0} : b.strides, rank),
-              &problem.b},
-      like_result(c ? &*c : nullptr, &problem.c),
-      like_result(bias ? &*bias : nullptr, &problem.bias),
-      like_result(&out, &problem.d),
+      map(kA, a.strides, &problem.a),
+      map(kB, b.shape.size() == 1 ? Shape{b.strides[0], 0} : b.strides, &problem.b),
+      map(kC, like_result(kC), &problem.c),
+      map(kBias, like_result(kBias), &problem.bias),
+      map(kOut, like_result(kOut), &problem.d),
+      map(kScaleA, scale_strides(operands, kScaleA), &problem.scale_a),
+      map(kScaleB, scale_strides(operands, kScaleB), &problem.scale_b),
   };
   for (const auto& [tensor, strides, layout] : mappings) {
     layout->dtype = tensor ? tensor->dtype : GEMM_CORE_DTYPE_NONE;
-    layout->alignment = alignment_of(tensor);
+    layout->alignment = tensor ? tensor->alignment : kMaxAlignment;
     layout->row_stride = strides[rank - 2];
     layout->column_stride = strides[rank - 1];
   }
   for (size_t axis = 0; axis < rank - 2; ++axis) {
     if (shape[axis] != 1) add_batch_axis(problem, mappings, axis, shape[axis]);
   }
+  fold_last_batch_axis(problem);
   return problem;
 }
 

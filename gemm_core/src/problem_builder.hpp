@@ -1,18 +1,11 @@
 // Reduces checked N-dimensional operands to a batch of matrices.
 #pragma once
 
-#include <optional>
-
-#include "tensor.hpp"
+#include "rules.hpp"
 
 namespace gemm_core {
 
-struct Operands {
-  Tensor a, b;
-  std::optional<Tensor> c, bias;
-  Tensor out;
-};
-
-Problem build_problem(const Operands& operands, gemm_core_activation activation);
+// Fills in the sizes and layouts. The options are left at zero.
+Problem build_problem(const Operands& operands);
 
 }  // namespace gemm_core

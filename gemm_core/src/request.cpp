@@ -1,32 +1,11 @@
 #include "request.hpp"
 
-#include <optional>
+#include <cmath>
 
-#include "families.hpp"
 #include "problem_builder.hpp"
 
 namespace gemm_core {
 namespace {
-
-constexpr size_t kFirstArgsSize = offsetof(gemm_core_matmul_args, stream) + sizeof(void*);
-
-std::optional<Shape> broadcast(Shape left, Shape right) {
-  if (left.size() < right.size()) left.swap(right);
-  auto target = left.end() - right.size();
-  for (const int64_t length : right) {
-    if (*target == 1) *target = length;
-    if (*target++ != length && length != 1) return std::nullopt;
-  }
-  return left;
-}
-
-Shape batch_axes(const Shape& shape) {
-  return Shape(shape.begin(), shape.end() - std::min<size_t>(shape.size(), 2));
-}
-
-std::optional<Tensor> read_optional(const gemm_core_tensor* given, const char* name) {
-  return given ? std::optional(Tensor(given, name)) : std::nullopt;
-}
 
 std::string place_of(const Tensor& tensor) {
   const std::string title = family_of(tensor.memory).title;
@@ -34,104 +13,109 @@ std::string place_of(const Tensor& tensor) {
                                          : title + " device " + std::to_string(tensor.device);
 }
 
-void check_shapes(const Operands& operands) {
-  const Shape shape = result_shape(operands.a, operands.b);
-  const auto mismatch = [&](const Tensor& tensor, const char* rule) {
-    reject(tensor.name + " has shape " + to_string(tensor.shape) + ", but must " + rule +
-           " the result's shape " + to_string(shape));
-  };
-  if (operands.out.shape != shape) mismatch(operands.out, "have");
-  if (operands.c && broadcast(operands.c->shape, shape) != shape) {
-    mismatch(*operands.c, "broadcast to");
+std::string summary_of(const std::optional<Tensor>& tensor) {
+  if (!tensor) return "absent";
+  return std::string(dtype_name(tensor->dtype)) + " of shape " + to_string(tensor->shape) +
+         " and strides " + to_string(tensor->strides) + " on " + place_of(*tensor);
+}
+
+Operands read_operands(const Arguments& arguments) {
+  Operands operands;
+  for (int role = 0; role < kRoles; ++role) {
+    if (arguments.tensors[role]) operands[role].emplace(*arguments.tensors[role], kRoleNames[role]);
   }
-  if (operands.bias && (shape.empty() || operands.bias->shape != Shape{shape.back()})) {
-    mismatch(*operands.bias, "be a vector as long as the last axis of");
+  return operands;
+}
+
+void check_places(const Operands& operands) {
+  const Tensor& a = *operands[kA];
+  for (const auto& tensor : operands) {
+    if (!tensor || (tensor->memory == a.memory && tensor->device == a.device)) continue;
+    reject(tensor->name + " is on " + place_of(*tensor) + ", but must be with a on " + place_of(a));
   }
 }
 
-void check_memory(const Tensor& tensor, const Tensor& a, Purpose purpose) {
-  if (tensor.memory != a.memory || tensor.device != a.device) {
-    reject(tensor.name + " is on " + place_of(tensor) + ", but must be with a on " + place_of(a));
-  }
-  if (purpose == Purpose::kRun && !tensor.data && !tensor.empty()) {
-    reject(tensor.name + ": data must not be NULL");
-  }
-}
-
-void check_overlap(const Operands& operands) {
-  const Tensor& out = operands.out;
-  if (out.may_overlap_itself()) reject("out must not overlap itself");
-  const auto require_apart = [&](const Tensor& input, const char* exception) {
-    if (out.shares_addresses_with(input)) reject("out must not overlap " + input.name + exception);
-  };
-  require_apart(operands.a, "");
-  require_apart(operands.b, "");
-  if (operands.bias) require_apart(*operands.bias, "");
-  if (operands.c && !operands.c->same_elements_as(out)) {
-    require_apart(*operands.c, ", unless both are the same array");
-  }
-}
-
-void check_options(const gemm_core_matmul_args& args, gemm_core_memory memory) {
-  if (args.beta != 0 && !args.c) reject("c is required when beta is not 0");
-  if (args.activation < GEMM_CORE_ACTIVATION_NONE || args.activation > GEMM_CORE_GELU) {
-    reject("activation must be none, relu or gelu");
-  }
-  if (args.stream && memory == GEMM_CORE_HOST) reject("stream applies only to arrays on a GPU");
-  const Family& family = family_of(memory);
-  if (args.backend && !contains(family.backends, args.backend)) {
-    reject("backend '" + std::string(args.backend) + "' is not one of those for " + family.title +
+void check_backend(const char* backend, const Family& family) {
+  if (backend && !contains(family.backends, backend)) {
+    reject("backend '" + std::string(backend) + "' is not one of those for " + family.title +
            " memory: " + join(family.backends, ", "));
   }
 }
 
-}  // namespace
-
-Shape result_shape(const Tensor& a, const Tensor& b) {
-  for (const Tensor* input : {&a, &b}) {
-    if (input->shape.empty()) reject(input->name + " must have at least one dimension");
-  }
-  const auto mismatch = [&](const char* rule) {
-    reject("a has shape " + to_string(a.shape) + " and b " + to_string(b.shape) + ", but " + rule);
-  };
-  const bool a_is_matrix = a.shape.size() > 1, b_is_matrix = b.shape.size() > 1;
-  if (a.shape.back() != b.shape.rbegin()[b_is_matrix]) mismatch("their inner lengths must match");
-  auto shape = broadcast(batch_axes(a.shape), batch_axes(b.shape));
-  if (!shape) mismatch("their batch axes must broadcast");
-  if (a_is_matrix) shape->push_back(a.shape.rbegin()[1]);
-  if (b_is_matrix) shape->push_back(b.shape.back());
-  require_countable(*shape, "the result");
-  return *shape;
+void require_int32(double value, const char* name) {
+  if (value >= INT32_MIN && value <= INT32_MAX && value == std::trunc(value)) return;
+  reject(std::string(name) + " must be a whole number that fits in int32 when out is int32");
 }
 
-Request read_request(const gemm_core_matmul_args* given, Purpose purpose) {
-  const gemm_core_matmul_args args = read_sized(given, kFirstArgsSize, "args");
-  Operands operands{Tensor(args.a, "a"), Tensor(args.b, "b"), read_optional(args.c, "c"),
-                    read_optional(args.bias, "bias"), Tensor(args.out, "out")};
-  auto& [a, b, c, bias, out] = operands;
-  if (a.dtype != b.dtype) {
-    reject(std::string("a is ") + dtype_name(a.dtype) + " and b " + dtype_name(b.dtype) +
-           ", but they must have the same type");
-  }
-  check_shapes(operands);
-  if (args.beta == 0) c.reset();
-  for (const Tensor* tensor : {&a, &b, c ? &*c : nullptr, bias ? &*bias : nullptr, &out}) {
-    if (tensor) check_memory(*tensor, a, purpose);
-  }
-  check_options(args, a.memory);
-  check_overlap(operands);
+bool wants_tf32(const Arguments& arguments) {
+  return arguments.allow_tf32 && arguments.a->dtype == GEMM_CORE_FLOAT32;
+}
 
-  Call call{};
-  call.struct_size = sizeof call;
-  call.a = a.data;
-  call.b = b.data;
-  call.c = c ? c->data : nullptr;
-  call.bias = bias ? bias->data : nullptr;
-  call.d = out.data;
-  call.alpha = args.alpha;
-  call.beta = args.beta;
-  call.stream = args.stream;
-  return {build_problem(operands, args.activation), call, args.backend ? args.backend : ""};
+}  // namespace
+
+Request::Request(const Arguments& arguments) : operands(read_operands(arguments)) {
+  check_shapes(operands);
+  Operands used = operands;
+  if (arguments.beta == 0) used[kC].reset();
+  if (arguments.beta != 0 && !arguments.c) reject("c is required when beta is not 0");
+  check_types(used, arguments.activation);
+  check_places(used);
+  check_backend(arguments.backend, family_of(arguments.a->memory));
+  if (used[kOut]->may_overlap_itself()) reject("out must not overlap itself");
+
+  problem = build_problem(used);
+  problem.activation = arguments.activation;
+  problem.c_is_d =
+      used[kC] && arguments.c->data == arguments.out->data && used[kC]->same_layout_as(*used[kOut]);
+  problem.has_scale_out = arguments.scale_out != nullptr;
+  problem.has_amax = arguments.amax != nullptr;
+  problem.allow_tf32 = wants_tf32(arguments);
+  if (arguments.backend) backend = arguments.backend;
+}
+
+Call Request::bind(const Arguments& arguments, Purpose purpose) const {
+  void* data[kRoles] = {};
+  for (int role = 0; role < kRoles; ++role) {
+    if (!operands[role] || (role == kC && !present(problem.c))) continue;
+    data[role] = arguments.tensors[role]->data;
+    if (!data[role] && purpose == Purpose::kRun && operands[role]->count > 0) {
+      reject(operands[role]->name + ": data must not be NULL");
+    }
+  }
+  for (const Role written : {kOut, kAmax}) {
+    for (int role = 0; role < written && data[written]; ++role) {
+      if (!data[role] || (role == kC && problem.c_is_d)) continue;
+      if (!may_overlap(*operands[written], data[written], *operands[role], data[role])) continue;
+      reject(operands[written]->name + " must not overlap " + operands[role]->name +
+             (written == kOut && role == kC ? ", unless both are the same array" : ""));
+    }
+  }
+  if (arguments.stream && problem.memory == GEMM_CORE_HOST) {
+    reject("stream applies only to arrays on a GPU");
+  }
+  if (problem.d.dtype == GEMM_CORE_INT32) {
+    require_int32(arguments.alpha, "alpha");
+    require_int32(arguments.beta, "beta");
+  }
+  const auto floats = [&](Role role) { return static_cast<float*>(data[role]); };
+  return {sizeof(Call),    data[kA],          data[kB],       data[kC],         data[kBias],
+          data[kOut],      arguments.alpha,   arguments.beta, arguments.stream, floats(kScaleA),
+          floats(kScaleB), floats(kScaleOut), floats(kAmax)};
+}
+
+void Request::require_same_call(const Arguments& arguments) const {
+  const Operands given = read_operands(arguments);
+  for (int role = 0; role < kRoles; ++role) {
+    const std::string now = summary_of(given[role]), planned = summary_of(operands[role]);
+    if (now != planned)
+      reject(kRoleNames[role] + (" is " + now + ", but in the plan it is " + planned));
+  }
+  if (arguments.activation != problem.activation) reject("activation must be that of the plan");
+  if (wants_tf32(arguments) != (problem.allow_tf32 != 0))
+    reject("allow_tf32 must be that of the plan");
+  if ((arguments.backend ? arguments.backend : "") != backend) {
+    reject("backend must be that of the plan");
+  }
 }
 
 }  // namespace gemm_core

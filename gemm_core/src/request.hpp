@@ -1,21 +1,26 @@
 // From the caller's arguments to the problem that back ends receive.
 #pragma once
 
-#include "tensor.hpp"
+#include "rules.hpp"
 
 namespace gemm_core {
 
-struct Request {
-  Problem problem;
-  Call call;
-  std::string backend;  // empty for the best
-};
-
 enum class Purpose { kRun, kExplain };
 
-Shape result_shape(const Tensor& a, const Tensor& b);
+// Between them, the constructor and bind() check every argument, so that back ends need not.
+struct Request {
+  // Checks what all calls with this signature have in common.
+  explicit Request(const Arguments& arguments);
 
-// Checks every argument, so that back ends need not.
-Request read_request(const gemm_core_matmul_args* args, Purpose purpose);
+  // Checks the addresses, factors and stream of one of them.
+  Call bind(const Arguments& arguments, Purpose purpose) const;
+
+  // Rejects arguments that differ in more than their addresses, factors and stream.
+  void require_same_call(const Arguments& arguments) const;
+
+  Operands operands;  // with c, even if beta is 0
+  Problem problem;
+  std::string backend;  // empty for the best
+};
 
 }  // namespace gemm_core

@@ -1,12 +1,37 @@
 #include "tensor.hpp"
 
-#include "common/text.hpp"
-
 namespace gemm_core {
 namespace {
 
-constexpr size_t kFirstTensorSize = offsetof(gemm_core_tensor, strides) + sizeof(void*);
-constexpr int64_t kMaxElements = int64_t{1} << 59;
+constexpr int64_t kMaxElements = int64_t{1} << 58;
+
+// The bytes that a tensor touches, when addresses are taken modulo some period.
+struct Band {
+  uint64_t start, width;
+};
+
+Band band_of(const Tensor& tensor, const void* data, uint64_t period) {
+  const uint64_t size = element_size(tensor.dtype);
+  Band band{(reinterpret_cast<uintptr_t>(data) - tensor.bytes_below) % period, size};
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    const uint64_t step = std::abs(tensor.strides[axis]) * size;
+    if (step % period != 0) band.width += step * (tensor.shape[axis] - 1);
+  }
+  return band;
+}
+
+// Such as two blocks of columns of one matrix, or its even and its odd rows.
+bool take_turns(const Tensor& left, const void* left_data, const Tensor& right,
+                const void* right_data) {
+  for (const int64_t stride : left.strides) {
+    const uint64_t period = std::abs(stride) * element_size(left.dtype);
+    if (period == 0) continue;
+    const Band one = band_of(left, left_data, period), other = band_of(right, right_data, period);
+    const uint64_t distance = (other.start + period - one.start) % period;
+    if (one.width <= distance && distance + other.width <= period) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -17,88 +42,75 @@ std::string to_string(const Shape& shape) {
 }
 
 const char* dtype_name(gemm_core_dtype dtype) {
-  switch (dtype) {
-    case GEMM_CORE_FLOAT32:
-      return "float32";
-    case GEMM_CORE_FLOAT16:
-      return "float16";
-    case GEMM_CORE_BFLOAT16:
-      return "bfloat16";
-    default:
-      return nullptr;
-  }
+  static constexpr const char* kNames[] = {
+      nullptr, "float32",       "float16",     "bfloat16",        "float64",        "int8",
+      "int32", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"};
+  return static_cast<size_t>(dtype) < std::size(kNames) ? kNames[dtype] : nullptr;
 }
 
-void require_countable(const Shape& shape, const std::string& name) {
+int64_t checked_count(const Shape& shape, const std::string& name) {
   int64_t count = 1;
   for (const int64_t length : shape) {
     if (length < 0) reject(name + " has a negative length in its shape " + to_string(shape));
     if (length > kMaxElements / count) reject(name + " has too many elements: " + to_string(shape));
     count *= std::max<int64_t>(length, 1);
   }
+  return std::count(shape.begin(), shape.end(), 0) > 0 ? 0 : count;
 }
 
-Tensor::Tensor(const gemm_core_tensor* pointer, const char* tensor_name) : name(tensor_name) {
-  const gemm_core_tensor given = read_sized(pointer, kFirstTensorSize, tensor_name);
-  data = given.data;
-  dtype = given.dtype;
-  memory = given.memory;
-  device = given.device;
-  if (!dtype_name(dtype)) reject(name + " must be float32, float16 or bfloat16");
+Tensor::Tensor(const gemm_core_tensor& given, const char* tensor_name)
+    : name(tensor_name),
+      dtype(given.dtype),
+      memory(family_of(given.memory).memory),
+      device(given.device),
+      alignment(alignment_of(given)),
+      shape(given.shape, given.shape + given.ndim),
+      strides(given.ndim),
+      count(checked_count(shape, name)) {
+  if (!dtype_name(dtype)) {
+    reject(name + " must be float64, float32, float16, bfloat16, FP8, int8 or int32");
+  }
   if (device < 0) reject(name + " has a negative device index");
-  read_axes(given);
-  if (!empty() && reinterpret_cast<uintptr_t>(data) % element_size(dtype) != 0) {
+  if (count > 0 && alignment < element_size(dtype)) {
     reject(name + " must be aligned to the size of its elements");
   }
-}
-
-void Tensor::read_axes(const gemm_core_tensor& given) {
-  if (given.ndim < 0 || given.ndim > GEMM_CORE_MAX_DIMS) {
-    reject(name + " must have 0 to " + std::to_string(GEMM_CORE_MAX_DIMS) + " dimensions");
-  }
-  if (given.ndim > 0 && !given.shape) reject(name + ": shape must not be NULL");
-  shape.assign(given.shape, given.shape + given.ndim);
-  require_countable(shape, name);
-
-  strides.resize(shape.size());
   int64_t dense = 1, below = 0, above = 0;
-  for (int axis = given.ndim - 1; axis >= 0 && !empty(); dense *= shape[axis--]) {
+  for (int axis = given.ndim - 1; axis >= 0 && count > 0; dense *= shape[axis--]) {
     if (shape[axis] == 1) continue;
     const int64_t stride = strides[axis] = given.strides ? given.strides[axis] : dense;
     const int64_t limit = (kMaxElements - below - above) / (shape[axis] - 1);
     if (stride > limit || stride < -limit) reject(name + " has strides beyond any address space");
     (stride < 0 ? below : above) += std::abs(stride) * (shape[axis] - 1);
   }
-  begin_ = reinterpret_cast<uintptr_t>(data) - below * element_size(dtype);
-  end_ = reinterpret_cast<uintptr_t>(data) + (above + 1) * element_size(dtype);
+  bytes_below = below * element_size(dtype);
+  bytes_above = (above + 1) * element_size(dtype);
 }
 
-bool Tensor::empty() const { return std::count(shape.begin(), shape.end(), 0) > 0; }
-
-bool Tensor::same_elements_as(const Tensor& other) const {
-  return data == other.data && dtype == other.dtype && shape == other.shape &&
-         strides == other.strides;
-}
-
-bool Tensor::shares_addresses_with(const Tensor& other) const {
-  if (!data || !other.data || empty() || other.empty()) return false;
-  return begin_ < other.end_ && other.begin_ < end_;
+bool Tensor::same_layout_as(const Tensor& other) const {
+  return dtype == other.dtype && shape == other.shape && strides == other.strides;
 }
 
 // No two elements coincide if each stride steps over all that the smaller strides reach.
 bool Tensor::may_overlap_itself() const {
-  if (empty()) return false;
-  std::vector<std::pair<int64_t, int64_t>> axes;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1) axes.emplace_back(std::abs(strides[axis]), shape[axis]);
-  }
-  std::sort(axes.begin(), axes.end());
-  int64_t reach = 0;
-  for (const auto& [stride, length] : axes) {
-    if (stride <= reach) return true;
-    reach += stride * (length - 1);
+  for (size_t axis = 0; axis < shape.size() && count > 0; ++axis) {
+    int64_t reach = 0;
+    for (size_t other = 0; other < shape.size(); ++other) {
+      if (other == axis || std::abs(strides[other]) > std::abs(strides[axis])) continue;
+      reach += std::abs(strides[other]) * (shape[other] - 1);
+    }
+    if (shape[axis] > 1 && std::abs(strides[axis]) <= reach) return true;
   }
   return false;
+}
+
+bool may_overlap(const Tensor& left, const void* left_data, const Tensor& right,
+                 const void* right_data) {
+  if (!left_data || !right_data || left.count == 0 || right.count == 0) return false;
+  const auto one = reinterpret_cast<uintptr_t>(left_data);
+  const auto other = reinterpret_cast<uintptr_t>(right_data);
+  return one - left.bytes_below < other + right.bytes_above &&
+         other - right.bytes_below < one + left.bytes_above &&
+         !take_turns(left, left_data, right, right_data);
 }
 
 }  // namespace gemm_core

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from harness import Harness
+from harness import OWN_CODE, Harness
 
 import gemm_core as gc
 
 BACKENDS = gc.info()["backends"]
 AVAILABLE = {backend["name"]: backend["memory"] for backend in BACKENDS if backend["available"]}
-OWN_CODE = [name for name in AVAILABLE if name in ("cpu", "hip", "cuda")]
+OWN_AVAILABLE = [name for name in AVAILABLE if name in OWN_CODE]
 GPU_MEMORIES = sorted(set(AVAILABLE.values()) - {"host"})
 
 
@@ -27,13 +27,13 @@ def each_backend(request, rng):
     return Harness(AVAILABLE[request.param], request.param, rng)
 
 
-@pytest.fixture(params=OWN_CODE)
+@pytest.fixture(params=OWN_AVAILABLE)
 def own_code(request, rng):
     """A back end that converts and rounds with our code alone."""
     return Harness(AVAILABLE[request.param], request.param, rng)
 
 
-@pytest.fixture(params=[*OWN_CODE, *(f"best-{memory}" for memory in GPU_MEMORIES)])
+@pytest.fixture(params=[*OWN_AVAILABLE, *(f"best-{memory}" for memory in GPU_MEMORIES)])
 def any_problem(request, rng):
     """The back ends that take every problem, and the planner's own choice on each GPU."""
     if request.param in AVAILABLE:

@@ -1,9 +1,13 @@
 """The Python interface on host arrays: results, records and errors."""
 
+import contextlib
+import sys
+import threading
+
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import DTYPES, assert_close
+from harness import DTYPES, FLOAT8, FNUZ, OCP, assert_close
 
 import gemm_core as gc
 
@@ -35,6 +39,30 @@ def test_the_result_is_allocated(rng, dtype, out_dtype):
     assert_close(result, a, b)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options", "expected"),
+    [
+        (np.float64, {}, np.float64),
+        (np.int8, {"activation": "relu"}, np.int32),
+        (np.int8, {"scale_a": 0.5}, np.float32),
+        (np.int8, {"activation": "gelu"}, np.float32),
+        *((dtype, {}, ml_dtypes.bfloat16) for dtype in FLOAT8),
+        *((np.float16, {"out_dtype": dtype}, dtype) for dtype in FLOAT8),
+    ],
+)
+def test_the_type_of_the_result(dtype, options, expected):
+    a, b = ones(2, 6, dtype=dtype), ones(6, 4, dtype=dtype)
+    result = gc.matmul(a, b, **options)
+    assert result.dtype == expected
+    assert (result == 6 * options.get("scale_a", 1)).all()
+
+
+def test_scales_may_be_numbers():
+    amax = ones(1)
+    result = gc.matmul(ones(3), ones(3, 1), scale_a=2, scale_b=0.25, scale_out=10.0, amax=amax)
+    assert (result.item(), amax.item()) == (15, 1.5)
+
+
 def test_any_dlpack_array_is_an_operand():
     out = ones(2, 4)
     gc.matmul(Foreign(ones(2, 3)), Foreign(ones(3, 4)), out=Foreign(out))
@@ -54,14 +82,40 @@ def test_explain_runs_nothing_and_records_nest():
     assert len(inner) == 1
 
 
+def inputs(dtype):
+    return {"a": ones(2, 3, dtype=dtype), "b": ones(3, 4, dtype=dtype)}
+
+
 SQUARE = ones(4, 4)
+INTEGERS = {**inputs(np.int8), "out_dtype": "int32"}
 BAD_VALUES = [
     ({"a": ones()}, "a must have at least one dimension"),
     ({"b": ones(5, 4)}, r"a has shape \(2, 3\) and b \(5, 4\), but their inner lengths"),
     ({"a": ones(2, 2, 3), "b": ones(3, 3, 4)}, "batch axes must broadcast"),
-    ({"a": ones(2, 3, dtype=np.float64)}, "a must be float32, float16 or bfloat16"),
-    ({"b": ones(3, 4, dtype=np.uint16)}, "b must be float32, float16 or bfloat16"),
-    ({"a": ones(2, 3, dtype=ml_dtypes.float8_e5m2)}, "a cannot be shared through DLPack"),
+    ({"a": ones(2, 3, dtype=np.complex64)}, "a must be float64, float32, float16, bfloat16, FP8"),
+    ({"b": ones(3, 4, dtype=np.uint16)}, "b must be float64, float32"),
+    ({"a": ones(2, 3, dtype=ml_dtypes.float8_e4m3)}, "a (cannot be shared|must be float64)"),
+    ({"a": ones(2, 3, dtype=OCP[0]), "b": ones(3, 4, dtype=FNUZ[0])}, "both OCP or both FNUZ"),
+    (inputs(np.int32), "a is int32, but must be int8 or of a floating-point type"),
+    ({"out_dtype": np.float64}, "out is float64, but must be float32, .* when a is float32"),
+    ({"bias": ones(4, dtype=np.int32)}, "bias is int32, but must be float32, .* when out is"),
+    ({**inputs(np.float64), "bias": ones(4)}, "bias is float32, but must be float64 when a is"),
+    ({**inputs(np.int8), "out_dtype": "int8"}, "out is int8, but must be int32, float32"),
+    ({**inputs(np.int8), "bias": ones(4)}, "bias is float32, but must be int32 when out is int32"),
+    ({**inputs(np.int8), "alpha": 0.5}, "alpha must be a whole number that fits in int32"),
+    ({**inputs(np.int8), "alpha": 2**31}, "alpha must be a whole number"),
+    ({**INTEGERS, "c": ones(4, dtype=np.int32), "beta": np.nan}, "beta must be a whole number"),
+    ({**INTEGERS, "activation": "gelu"}, "activation gelu needs a floating-point out"),
+    ({**INTEGERS, "scale_b": 2}, "scale_b needs a floating-point out"),
+    ({**INTEGERS, "amax": ones(1)}, "amax needs a floating-point out"),
+    ({"scale_a": ones(4)}, r"scale_a has shape \(4,\), but must hold one value, have shape \(2,\)"),
+    ({"scale_b": ones(2, 4)}, r"scale_b has shape \(2, 4\), .* or broadcast to \(1, 4\)"),
+    ({"scale_out": ones(2)}, "scale_out has shape .*, but must hold one value"),
+    ({"scale_a": ones(dtype=np.float16)}, "scale_a is float16, but must be float32"),
+    ({"amax": np.broadcast_to(ones(1), 1)}, "amax must be writable"),
+    ({"amax": SQUARE[1, :1], "out": SQUARE[:2]}, "out must not overlap amax"),
+    ({"amax": SQUARE[0, :1], "scale_out": SQUARE[0, :1]}, "amax must not overlap scale_out"),
+    ({"a": ones(2, 3, dtype="u1,f4")["f1"]}, "a cannot be shared through DLPack"),
     ({"a": ones(2, 3, dtype=">f4")}, "a cannot be shared through DLPack"),
     ({"b": ones(3, 4, dtype=np.float16)}, "a is float32 and b float16"),
     ({"a": np.zeros(25, np.uint8)[1:].view(np.float32).reshape(2, 3)}, "a must be aligned"),
@@ -78,7 +132,7 @@ BAD_VALUES = [
     ({"bias": SQUARE[0], "out": SQUARE[:2]}, "out must not overlap bias"),
     ({"c": SQUARE[1:3], "beta": 1.0, "out": SQUARE[:2]}, "out must not overlap c"),
     ({"out": ones(2, 4), "out_dtype": "float16"}, "out_dtype must be the type of out"),
-    ({"out_dtype": np.float64}, "out_dtype must be one of .*, not float64"),
+    ({"out_dtype": np.int64}, "out_dtype must be one of .*, not int64"),
     ({"backend": "hip"}, "backend 'hip' is not one of those for host memory: cpu"),
     ({"backend": ""}, "backend '' is not one"),
     ({"stream": 0}, "stream applies only to arrays on a GPU"),
@@ -89,11 +143,13 @@ BAD_TYPES = [
     ({"alpha": "2"}, "alpha must be a real number"),
     ({"beta": 1j}, "beta must be a real number"),
     ({"backend": 3}, "backend must be a name"),
-    ({"scale_a": 2.0}, "unexpected keyword argument 'scale_a'"),
+    ({"scale_a": "2"}, "scale_a must be an array"),
+    ({"alpha": None}, "alpha must be a real number"),
+    ({"gamma": 2.0}, "unexpected keyword argument 'gamma'"),
 ]
 
 
-@pytest.mark.parametrize("function", [gc.matmul, gc.explain])
+@pytest.mark.parametrize("function", [gc.matmul, gc.explain, gc.plan])
 @pytest.mark.parametrize(
     ("error", "changes", "message"),
     [*((ValueError, *case) for case in BAD_VALUES), *((TypeError, *case) for case in BAD_TYPES)],
@@ -109,13 +165,100 @@ def test_neighbouring_rows_do_not_overlap():
     assert rows.tolist() == [[1, 1], [1, 1], [2, 2], [2, 2]]
 
 
+def test_overlap_is_never_missed(rng):
+    def view(memory):
+        rows, columns = rng.integers(0, 5, 2)
+        window = memory[rows :: rng.integers(1, 4), columns :: rng.integers(1, 4)][:2, :2]
+        return window[:: rng.choice([1, -1])].transpose(rng.permutation(2))
+
+    memory, accepted = ones(8, 8), 0
+    for _ in range(1000):
+        a, out = view(memory), view(memory)
+        try:
+            gc.explain(a, SQUARE[:2, :2], out=out)
+        except ValueError:
+            continue
+        assert not np.shares_memory(a, out)
+        accepted += np.may_share_memory(a, out)
+    assert accepted > 50, "interleaved views that share nothing must mostly pass"
+
+
+def test_out_may_be_another_block_of_columns():
+    matrix = ones(2, 4)
+    gc.matmul(matrix[:, :2], matrix[:, :2], out=matrix[:, 2:])
+    assert matrix.tolist() == [[1, 1, 2, 2]] * 2
+
+
+def test_a_cached_plan_still_checks_addresses():
+    gc.matmul(SQUARE, SQUARE, out=ones(4, 4))
+    with pytest.raises(ValueError, match="out must not overlap b"):
+        gc.matmul(ones(4, 4), SQUARE, out=SQUARE)
+
+
+@pytest.mark.parametrize(
+    ("positional", "keywords", "message"),
+    [
+        (3, {}, "takes only a and b as positional"),
+        (1, {}, "needs the arguments a and b"),
+        (2, {"b": SQUARE}, "multiple values for argument 'b'"),
+    ],
+)
+def test_bad_calls(positional, keywords, message):
+    with pytest.raises(TypeError, match=message):
+        gc.matmul(*[SQUARE] * positional, **keywords)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_no_call_keeps_an_array(dtype):
+    a, out = ones(2, 2, dtype=dtype), ones(2, 2, dtype=dtype)
+    before = sys.getrefcount(a), sys.getrefcount(out)
+    plan = gc.plan(a, a, out=out)
+    plan(a, a, out=out)
+    result = gc.matmul(a, a)
+    with contextlib.suppress(ValueError):
+        gc.matmul(a, a, c=out, out=a)
+    assert (sys.getrefcount(a), sys.getrefcount(out)) == before
+    assert sys.getrefcount(result) == before[0]
+
+
+def test_the_gil_is_released():
+    a, out = ones(256, 256), np.zeros((256, 256), np.float32)
+    calls, stop = [], threading.Event()
+
+    def multiply():
+        while len(calls) < 2000 and not stop.is_set():
+            calls.append(gc.matmul(a, a, out=out))
+
+    gc.matmul(a, a, out=out)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # now a thread runs only if the other lets go of the GIL
+    try:
+        worker = threading.Thread(target=multiply)
+        worker.start()
+        stop.set()
+        worker.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(calls) < 2000
+
+
 def test_an_unknown_library_must_bring_its_own_result():
     with pytest.raises(TypeError, match="out is required when a is a Foreign"):
         gc.matmul(Foreign(ones(2, 3)), ones(3, 4))
 
 
-def test_a_refusal_is_explained():
+def test_a_dimension_above_31_bits_is_planned():
     huge = np.broadcast_to(ones(1), (2**31,))
-    assert gc.explain(huge, huge) == (None, {"cpu": "a dimension is above 2^31 - 1"})
-    with pytest.raises(gc.BackendError, match=r"no back end can serve this call \(cpu: a dim"):
-        gc.matmul(huge, huge)
+    assert gc.explain(huge, huge).backend == "cpu"
+
+
+def test_a_refusal_is_explained(monkeypatch):
+    gc.matmul(SQUARE, SQUARE)
+    monkeypatch.setenv("GEMM_CORE_BACKENDS", "rocblas")
+    assert gc.explain(SQUARE, SQUARE) == (None, {"cpu": "not in GEMM_CORE_BACKENDS"})
+    for function in (gc.matmul, gc.plan):
+        with pytest.raises(gc.BackendError, match=r"no back end can serve this call \(cpu: not in"):
+            function(SQUARE, SQUARE)
+    monkeypatch.setenv("GEMM_CORE_BACKENDS", "cpu,mkl")
+    with pytest.raises(ValueError, match="GEMM_CORE_BACKENDS names 'mkl', but must"):
+        gc.matmul(SQUARE, SQUARE)

@@ -39,7 +39,15 @@ class Args(ctypes.Structure):
     )
 
 
-class LaterArgs(Args):
+class CurrentArgs(Args):
+    _fields_ = (
+        *((name, POINTER(Tensor)) for name in ["scale_a", "scale_b", "scale_out", "amax"]),
+        ("allow_tf32", c_int64),
+        *((name, c_void_p) for name in ["report", "report_context"]),
+    )
+
+
+class LaterArgs(CurrentArgs):
     _fields_ = (("new_member", c_int64),)
 
 
@@ -75,6 +83,25 @@ def test_matmul(args, arrays):
     assert_close(arrays["out"], arrays["a"], arrays["b"], alpha=2.0, activation="gelu")
 
 
+def test_an_earlier_callers_struct_is_not_read_past_its_end(args):
+    args.scale_a = args.b
+    assert library.gemm_core_matmul(ctypes.byref(args), None) == OK
+    args.struct_size = ctypes.sizeof(CurrentArgs)
+    assert_rejected(args, "scale_a has shape")
+
+
+def test_a_plan_is_made_without_data_and_run_with_it(args, arrays):
+    plan, address = c_void_p(), args.a.contents.data
+    args.a.contents.data = None
+    assert library.gemm_core_plan_create(ctypes.byref(args), ctypes.byref(plan)) == OK
+    assert library.gemm_core_plan_run(plan, ctypes.byref(args), None) == INVALID_ARGUMENT
+    args.a.contents.data, args.alpha = address, 3.0
+    assert library.gemm_core_plan_run(plan, ctypes.byref(args), None) == OK
+    assert_close(arrays["out"], arrays["a"], arrays["b"], alpha=3.0, activation="gelu")
+    library.gemm_core_plan_destroy(plan)
+    assert library.gemm_core_plan_run(None, ctypes.byref(args), None) == INVALID_ARGUMENT
+
+
 def test_a_later_callers_struct_is_taken_unless_it_uses_what_we_lack(args):
     args.struct_size = ctypes.sizeof(LaterArgs)
     assert library.gemm_core_matmul(ctypes.byref(args), None) == OK
@@ -101,7 +128,7 @@ def test_bad_args(args, member, value, message):
     [
         ("struct_size", 8, "b: struct_size must be set"),
         ("data", None, "b: data must not be NULL"),
-        ("dtype", 99, "b must be float32"),
+        ("dtype", 99, "b must be float64, float32"),
         ("memory", 1, "b is on ROCm device 0, but must be with a on the host"),
         ("memory", 7, "memory must be"),
         ("ndim", 65, "b must have 0 to 64 dimensions"),

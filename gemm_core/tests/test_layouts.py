@@ -1,9 +1,9 @@
 """NumPy's meaning of `@` for any shape, strides and mix of types."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-from harness import ACTIVATIONS, DTYPES, poisoned
+from gpu_support import needs_hardware
+from harness import ACTIVATIONS, DTYPES, FLOAT8, FNUZ, INPUT_DTYPES, OCP, poisoned
 
 SHAPES = [
     ((5,), (5,)),
@@ -28,6 +28,23 @@ def test_shapes(any_problem, a_shape, b_shape):
     shape = (a @ b).shape
     bias = any_problem.random(shape[-1]) if shape else None
     any_problem.check(a, b, c=any_problem.random(shape), beta=0.5, bias=bias)
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    any_problem.check(a, b, scale_a=any_problem.scales(rows), scale_b=any_problem.scales(columns))
+
+
+@pytest.mark.parametrize("m", [1, 4])
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_a_batch_that_shares_b(any_problem, m, step):
+    random = any_problem.random
+    a, b = random((2, 6, m, 8))[:, ::step], random((8, 5))
+    any_problem.check(a, b, bias=random(5), scale_a=any_problem.scales((*a.shape[:-1], 1)))
+    any_problem.check(a, b, c=random((m, 5)), beta=1, scale_a=any_problem.scales(m))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_matrix_times_its_own_transpose(any_problem, order):
+    a = any_problem.random((131, 9)).copy(order)
+    any_problem.check(a, a.T, alpha=2)
 
 
 @pytest.mark.parametrize("c_shape", [(), (6,), (4, 1), (3, 1, 6)])
@@ -57,50 +74,60 @@ def scattered(rng, make, shape, dtype):
     return stored[tuple(slice(None, None, step) for step in steps)].transpose(np.argsort(order))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(150))
 def test_random_problems(any_problem, seed):
     rng = np.random.default_rng(seed)
     m, n, k = rng.choice([1, 2, 7, 16, 65], 3)
     batch = rng.integers(1, 4, rng.integers(0, 3))
-    dtype = DTYPES[rng.integers(3)]
 
-    def operand(shape, make=any_problem.random, mixed=True):
-        other_type = mixed and rng.random() < 0.3
-        return scattered(rng, make, shape, DTYPES[rng.integers(3)] if other_type else dtype)
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    def sometimes(chance=0.4):
+        return rng.random() < chance
 
     def broadcast_batch():
-        return [length if rng.random() < 0.7 else 1 for length in batch]
+        return [length if sometimes(0.7) else 1 for length in batch]
 
-    a = operand((*batch, m, k), mixed=False)
-    b = operand((*broadcast_batch(), k, n), mixed=False)
-    options = {"alpha": rng.normal(), "activation": rng.choice(list(ACTIVATIONS))}
-    if rng.random() < 0.5:
+    a_dtype = pick([*INPUT_DTYPES, *DTYPES, np.int8])
+    b_dtype = pick(next((pair for pair in (OCP, FNUZ) if a_dtype in pair), [a_dtype]))
+    integers = a_dtype == np.int8 and sometimes(0.6)
+    others = [np.int32] if integers else [*DTYPES * 3, *FLOAT8]
+    if a_dtype == np.float64:
+        others = [np.float64]
+    usual = a_dtype if a_dtype in DTYPES else pick(others)
+
+    def operand(shape, make=any_problem.random, dtype=None):
+        return scattered(rng, make, shape, dtype or (pick(others) if sometimes(0.3) else usual))
+
+    def factor():
+        return rng.integers(-9, 9) if integers else rng.normal()
+
+    def scales(per_line):
+        shape = pick([(1,), per_line, (*broadcast_batch(), *per_line)])
+        return operand(shape, any_problem.scales, np.float32)
+
+    a = operand((*batch, m, k), dtype=a_dtype)
+    b = operand((*broadcast_batch(), k, n), dtype=b_dtype)
+    out = operand((*batch, m, n), poisoned)
+    options = {"alpha": factor(), "activation": pick([*ACTIVATIONS][: 2 if integers else 3])}
+    if a_dtype == np.int8 and not integers:
+        options["alpha"] /= 2**12  # within the range of float16
+    if sometimes():
         options["bias"] = operand((n,))
-    if rng.random() < 0.5:
-        options |= {"c": operand((*broadcast_batch(), m, n)), "beta": rng.normal()}
-    any_problem.check(a, b, out=operand((*batch, m, n), poisoned), **options)
+    if sometimes():
+        options |= {"c": operand((*broadcast_batch(), m, n)), "beta": factor()}
+    elif sometimes():
+        out = operand(out.shape)
+        options |= {"c": out, "beta": factor()}
+    if not integers and sometimes(0.6):
+        extras = {"scale_a": scales((m, 1)), "scale_b": scales((1, n))}
+        extras |= {"scale_out": any_problem.scales(), "amax": poisoned(1, np.float32)}
+        options |= {name: value for name, value in extras.items() if sometimes(0.6)}
+    any_problem.check(a, b, out=out, **options)
 
 
-def converted(harness, values, dtype):
-    out = np.full((values.size, 1), 123, dtype)
-    harness.run(values.reshape(-1, 1), np.ones((1, 1), values.dtype), out)
-    return out.ravel().astype(np.float32)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@np.errstate(all="ignore")
-def test_our_conversions_are_exact(own_code, dtype):
-    every_value = np.arange(2**16, dtype=np.uint16).view(dtype)
-    exact = every_value.astype(np.float32)
-    np.testing.assert_array_equal(converted(own_code, every_value, np.float32), exact)
-
-    ties = exact[:-1] + (exact[1:] - exact[:-1]) / 2
-    edges = np.float32([65519.996, 65520, np.finfo(np.float32).max, np.inf, -np.inf])
-    values = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), edges])
-    expected = values.astype(dtype).astype(np.float32)
-    np.testing.assert_array_equal(converted(own_code, values, dtype), expected)
-
-
+@needs_hardware
 def test_more_problems_than_the_plan_cache_holds(any_problem):
     values = any_problem.random((1100, 2))
     for rows in [*range(1, 1100), 1]:

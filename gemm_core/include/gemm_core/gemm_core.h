@@ -1,4 +1,6 @@
-/* The gemm-core C API: out = activation(alpha * (a @ b) + beta * c + bias).
+/* The gemm-core C API:
+ *
+ *   out = scale_out * activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)
  *
  * Every function may be called from any thread. Structs begin with their own size and only ever
  * grow at the end, where zero means "as before": zero a struct, then set struct_size. */
@@ -24,6 +26,14 @@ typedef struct gemm_core_tensor {
   const int64_t* strides; /* in elements, of any sign; NULL for dense row-major */
 } gemm_core_tensor;
 
+/* What a visitor receives is valid until it returns. A choice visitor sees each skipped back end
+ * with the reason, best first, and then the chosen one, if there is one, with a NULL reason. */
+typedef void (*gemm_core_choice_visitor)(void* context, const char* backend, const char* reason);
+
+/* a and b have one type, or are both OCP FP8 or both FNUZ FP8. c, bias and out are float64 for
+ * float64 inputs, and otherwise any mix of float32, float16, bfloat16 and FP8. For int8 inputs they
+ * may all be int32 instead; alpha and beta are then whole, and there are no scales, amax or GELU.
+ */
 typedef struct gemm_core_matmul_args {
   size_t struct_size;
   const gemm_core_tensor* a; /* vectors, batches and broadcasting are as in NumPy's matmul */
@@ -36,7 +46,17 @@ typedef struct gemm_core_matmul_args {
   gemm_core_activation activation;
   const char* backend; /* the only back end to try, or NULL for the best */
   void* stream;        /* a hipStream_t or cudaStream_t; NULL for the default stream */
+  /* The next four are optional, float32, and in the same memory as a. */
+  const gemm_core_tensor* scale_a;   /* one value, or one per row of a: (m) or (..., m, 1) */
+  const gemm_core_tensor* scale_b;   /* one value, or one per column of b: (n) or (..., 1, n) */
+  const gemm_core_tensor* scale_out; /* one value */
+  const gemm_core_tensor* amax;      /* receives the largest magnitude before scale_out */
+  int64_t allow_tf32;                /* if not 0, float32 inputs may be rounded to TF32 */
+  gemm_core_choice_visitor report;   /* optional; after a run, learns what ran and what did not */
+  void* report_context;
 } gemm_core_matmul_args;
+
+typedef struct gemm_core_plan gemm_core_plan;
 
 typedef struct gemm_core_backend_info {
   size_t struct_size;
@@ -63,9 +83,6 @@ typedef struct gemm_core_device_info {
   const char* arch;
 } gemm_core_device_info;
 
-/* What a visitor receives is valid until it returns. A choice visitor sees each skipped back end
- * with the reason, best first, and then the chosen one, if there is one, with a NULL reason. */
-typedef void (*gemm_core_choice_visitor)(void* context, const char* backend, const char* reason);
 typedef void (*gemm_core_backend_visitor)(void* context, const gemm_core_backend_info* backend);
 typedef void (*gemm_core_runtime_visitor)(void* context, const gemm_core_runtime_info* runtime);
 typedef void (*gemm_core_device_visitor)(void* context, const gemm_core_device_info* device);
@@ -88,6 +105,20 @@ GEMM_CORE_API gemm_core_status gemm_core_matmul(const gemm_core_matmul_args* arg
 /* Plans the call without running it. Data pointers may be NULL, which counts as well aligned. */
 GEMM_CORE_API gemm_core_status gemm_core_explain(const gemm_core_matmul_args* args,
                                                  gemm_core_choice_visitor visit, void* context);
+
+/* A plan stays ready for as long as you keep it, and may be run by many threads at once. Creating
+ * one takes arguments as gemm_core_explain does, and fails if no back end can serve them. */
+GEMM_CORE_API gemm_core_status gemm_core_plan_create(const gemm_core_matmul_args* args,
+                                                     gemm_core_plan** plan);
+
+/* As gemm_core_matmul. Only the data pointers, alpha, beta, the stream and the report may differ
+ * from the arguments that the plan was created with. */
+GEMM_CORE_API gemm_core_status gemm_core_plan_run(const gemm_core_plan* plan,
+                                                  const gemm_core_matmul_args* args,
+                                                  const char** backend_used);
+
+/* The plan's work may still be in flight. NULL is ignored. */
+GEMM_CORE_API void gemm_core_plan_destroy(gemm_core_plan* plan);
 
 /* Finds the first back end with kernels for an AMD architecture such as "gfx90a:xnack+". It needs
  * no GPU. */

@@ -15,7 +15,8 @@ class LruCache {
  public:
   explicit LruCache(size_t capacity) : capacity_(capacity) {}
 
-  std::shared_ptr<Value> find(const Key& key) {
+  template <typename Comparable = Key>
+  std::shared_ptr<Value> find(const Comparable& key) {
     const std::lock_guard lock(mutex_);
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
@@ -44,7 +45,7 @@ class LruCache {
   const size_t capacity_;
   std::mutex mutex_;
   Entries entries_;
-  std::map<Key, typename Entries::iterator> index_;
+  std::map<Key, typename Entries::iterator, std::less<>> index_;
 };
 
 }  // namespace gemm_core

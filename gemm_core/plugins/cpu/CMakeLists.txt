@@ -1,4 +1,6 @@
-gemm_core_add_plugin(cpu cpu cpu_backend.cpp)
+gemm_core_add_plugin(cpu cpu cpu_backend.cpp lines.cpp)
+# The loops must vectorize in a distribution's -O2 build too, those with a comparison included.
+target_compile_options(gemm_core_cpu PRIVATE -ftree-vectorize -fno-trapping-math)
 
 # Links a CBLAS to the target gemm_core_cpu, and describes it in GEMM_CORE_BLAS.
 include(Blas)

@@ -1,49 +1,44 @@
-// The cpu back end: an fp32 BLAS, with conversion before it and the epilogue after it.
-#include <vector>
-
-#include "common/blas_view.hpp"
-#include "common/elements.hpp"
+// The cpu back end: a float32 or float64 BLAS, with conversion before it and the epilogue after it.
+// What the BLAS cannot take as it lies goes through in blocks, so the extra memory is bounded.
 #include "common/make_table.hpp"
-#include "cpu/blas.hpp"
+#include "cpu/blocks.hpp"
+#include "cpu/epilogue.hpp"
 
-namespace gemm_core {
+namespace gemm_core::cpu {
 namespace {
 
-// An input as the BLAS wants it: in place where possible, else as a dense fp32 copy.
-class FloatInput {
- public:
-  FloatInput(const Layout& layout, const void* data, int rows, int columns)
-      : layout_(layout), data_(data), rows_(rows), columns_(columns) {
-    if (layout.dtype == GEMM_CORE_FLOAT32) in_place_ = blas_view(layout, rows, columns);
-  }
-
-  BlasView view() const { return in_place_.value_or(BlasView{false, columns_}); }
-
-  const float* at(int64_t offset) {
-    if (in_place_) return static_cast<const float*>(data_) + offset;
-    if (copied_offset_ != offset) copy(offset);  // a broadcast operand is converted only once
-    return copy_.data();
-  }
-
- private:
-  void copy(int64_t offset) {
-    copy_.resize(static_cast<size_t>(rows_) * columns_);
-    float* target = copy_.data();
-    for (int row = 0; row < rows_; ++row) {
-      for (int column = 0; column < columns_; ++column) {
-        *target++ = load(data_, layout_.dtype, offset + offset_of(layout_, row, column));
-      }
-    }
-    copied_offset_ = offset;
-  }
-
-  const Layout& layout_;
-  const void* data_;
-  int rows_, columns_;
-  std::optional<BlasView> in_place_;
-  std::optional<int64_t> copied_offset_;
-  std::vector<float> copy_;
+struct BlockSizes {
+  int64_t m, n, k;
 };
+
+// float32 holds whole numbers up to 2^24, and so any sum of 1024 products of int8 values, exactly.
+constexpr BlockSizes kLargeBlocks{2048, 2048, 1024};
+// A thin product uses each converted element only a few times, so that must stay in the cache.
+constexpr BlockSizes kThinBlocks{512, 512, 512};
+constexpr int64_t kThin = 64;
+
+Layout transposed(Layout layout) {
+  std::swap(layout.row_stride, layout.column_stride);
+  return layout;
+}
+
+// d' = b' @ a'
+Problem transposed(const Problem& problem) {
+  Problem result = problem;
+  std::swap(result.m, result.n);
+  result.a = transposed(problem.b);
+  result.b = transposed(problem.a);
+  result.scale_a = transposed(problem.scale_b);
+  result.scale_b = transposed(problem.scale_a);
+  for (Layout* layout : {&result.c, &result.bias, &result.d}) *layout = transposed(*layout);
+  return result;
+}
+
+// The BLAS and the epilogue both work along rows, so those should be d's long, dense lines.
+bool is_better_transposed(const Problem& problem) {
+  return problem.m > 1 &&
+         (problem.n == 1 || std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride));
+}
 
 class CpuPlan {
  public:
@@ -54,51 +49,146 @@ class CpuPlan {
     visit(context, &host);
   }
 
-  CpuPlan(const Problem& problem, const PluginTable*) : problem_(problem) {
-    if (is_empty(problem)) return;
-    require_32_bit_sizes(problem);
-    const auto d = blas_view(problem.d, problem.m, problem.n);
-    const bool blas_can_write_d = problem.d.dtype == GEMM_CORE_FLOAT32 && d && !d->transposed;
-    if (blas_can_write_d && problem.k > 0 && !needs_epilogue(problem)) direct_ = d;
+  CpuPlan(const Problem& given, const PluginTable*, void*)
+      : swapped_(is_better_transposed(given)), problem_(swapped_ ? transposed(given) : given) {
+    const int64_t m = problem_.m, n = problem_.n, k = problem_.k;
+    const gemm_core_dtype real = is_double() ? GEMM_CORE_FLOAT64 : GEMM_CORE_FLOAT32;
+    const auto view_of = [&](const Layout& layout, int64_t rows, int64_t columns) {
+      return layout.dtype == real ? blas_view(layout, rows, columns) : std::nullopt;
+    };
+    a_ = view_of(problem_.a, m, k);
+    b_ = view_of(problem_.b, k, n);
+    d_ = view_of(problem_.d, m, n);
+    if (is_integer() || k == 0 || (d_ && d_->transposed)) d_.reset();
+    blas_does_all_ = d_ && !needs_epilogue(problem_);
+    if (problem_.c_is_d && !blas_does_all_) d_.reset();  // the epilogue still has to read it
+
+    BlockSizes limit = std::min(m, n) <= kThin ? kThinBlocks : kLargeBlocks;
+    if (a_ && b_)
+      limit = d_ ? BlockSizes{INT_MAX, INT_MAX, INT_MAX}
+                 : BlockSizes{kLargeBlocks.m, kLargeBlocks.n, INT_MAX};
+    block_ = {even_part(m, limit.m), even_part(n, limit.n), even_part(k, limit.k)};
   }
 
-  void run(const Call& call) const {
-    if (is_empty(problem_)) return;
-    const int m = problem_.m, n = problem_.n, k = problem_.k;
-    FloatInput a(problem_.a, call.a, m, k), b(problem_.b, call.b, k, n);
-    std::vector<float> product(direct_ ? 0 : static_cast<size_t>(m) * n);
-    for (int64_t batch = 0; batch < problem_.batch_count; ++batch) {
-      const BatchOffsets offsets = batch_offsets(problem_, batch);
-      const auto multiply = [&](float alpha, float beta, float* target, int leading) {
-        blas::sgemm(a.view().transposed, b.view().transposed, m, n, k, alpha, a.at(offsets.a),
-                    a.view().leading, b.at(offsets.b), b.view().leading, beta, target, leading);
-      };
-      if (direct_) {
-        multiply(call.alpha, call.beta, static_cast<float*>(call.d) + offsets.d, direct_->leading);
-      } else {
-        if (k > 0) multiply(1.0f, 0.0f, product.data(), n);
-        finish_matrix(call, offsets, product.data());
-      }
+  std::string describe() const {
+    return std::string(is_double() ? "float64" : "float32") + " BLAS" +
+           (a_ && b_ ? "" : " on copied blocks") + (blas_does_all_ ? "" : ", then our epilogue");
+  }
+
+  void run(Call call) const {
+    if (swapped_) {
+      std::swap(call.a, call.b);
+      std::swap(call.scale_a, call.scale_b);
     }
+    uint32_t amax = 0;
+    if (!is_empty(problem_)) amax = is_double() ? run_as<double>(call) : run_as<float>(call);
+    if (call.amax) *call.amax = bit_cast<float>(amax);
   }
 
  private:
-  void finish_matrix(const Call& call, const BatchOffsets& offsets, const float* product) const {
-    for (int64_t row = 0; row < problem_.m; ++row) {
-      for (int64_t column = 0; column < problem_.n; ++column) {
-        finish(problem_, call, offsets, row, column, *product++);
-      }
-    }
+  // The size of the fewest equal parts that are no larger than `limit`, a multiple of 16 or
+  // INT_MAX.
+  static int64_t even_part(int64_t length, int64_t limit) {
+    if (length <= limit) return length;
+    const int64_t parts = (length + limit - 1) / limit;
+    return std::min(limit, ((length + parts - 1) / parts + 15) / 16 * 16);
   }
 
+  bool is_double() const { return problem_.a.dtype == GEMM_CORE_FLOAT64; }
+  bool is_integer() const { return problem_.a.dtype == GEMM_CORE_INT8; }
+
+  template <typename Real>
+  struct Workspace {
+    Input<Real> a, b;
+    Real* product;
+    int32_t* sums;
+  };
+
+  struct Tile {
+    BatchOffsets batch;
+    int64_t top, left;
+    int rows, columns;
+  };
+
+  template <typename Real>
+  uint32_t run_as(const Call& call) const {
+    const int64_t a_count = a_ ? 0 : block_.m * block_.k, b_count = b_ ? 0 : block_.k * block_.n;
+    const int64_t product_count = d_ ? 0 : block_.m * block_.n;
+    const int64_t sum_count = is_integer() ? product_count : 0;
+    Scratch scratch(Scratch::bytes_for<Real>(a_count) + Scratch::bytes_for<Real>(b_count) +
+                    Scratch::bytes_for<Real>(product_count) +
+                    Scratch::bytes_for<int32_t>(sum_count));
+    Workspace<Real> work{{problem_.a, call.a, a_, scratch.take<Real>(a_count)},
+                         {problem_.b, call.b, b_, scratch.take<Real>(b_count)},
+                         scratch.take<Real>(product_count),
+                         scratch.take<int32_t>(sum_count)};
+    uint32_t amax = 0;
+    for (int64_t batch = 0; batch < problem_.batch_count; ++batch) {
+      Tile tile{batch_offsets(problem_, batch), 0, 0, 0, 0};
+      for (tile.top = 0; tile.top < problem_.m; tile.top += block_.m) {
+        for (tile.left = 0; tile.left < problem_.n; tile.left += block_.n) {
+          tile.rows = std::min(block_.m, problem_.m - tile.top);
+          tile.columns = std::min(block_.n, problem_.n - tile.left);
+          amax = std::max(amax, run_tile(call, tile, work));
+        }
+      }
+    }
+    return amax;
+  }
+
+  template <typename Real>
+  uint32_t run_tile(const Call& call, const Tile& tile, Workspace<Real>& work) const {
+    const int64_t count = int64_t{tile.rows} * tile.columns;
+    const int leading = d_ ? d_->leading : tile.columns;
+    Real* product = work.product;
+    if (d_)
+      product =
+          static_cast<Real*>(call.d) + tile.batch.d + offset_of(problem_.d, tile.top, tile.left);
+    if (problem_.k == 0) std::fill_n(product, count, 0);
+    if (is_integer()) std::fill_n(work.sums, count, 0);
+
+    const Real alpha = blas_does_all_ ? call.alpha : 1;
+    Real beta = blas_does_all_ ? call.beta : 0;
+    for (int64_t first = 0; first < problem_.k; first += block_.k) {
+      const int depth = std::min(block_.k, problem_.k - first);
+      blas::multiply(tile.rows, tile.columns, depth, alpha,
+                     work.a.block(tile.batch.a, tile.top, first, tile.rows, depth),
+                     work.b.block(tile.batch.b, first, tile.left, depth, tile.columns), beta,
+                     product, leading);
+      if constexpr (std::is_same_v<Real, float>) {
+        if (is_integer()) add_line(product, count, work.sums);
+      }
+      beta = is_integer() ? 0 : 1;
+    }
+    if (blas_does_all_) return 0;
+    return is_integer() ? finish_tile(call, tile, work.sums, leading)
+                        : finish_tile(call, tile, product, leading);
+  }
+
+  template <typename Sum>
+  uint32_t finish_tile(const Call& call, const Tile& tile, Sum* sums, int64_t leading) const {
+    uint32_t amax = 0;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for (int64_t column = 0; column < tile.columns; column += kMaxSpan) {
+        const Span span{tile.batch, tile.top + row, tile.left + column,
+                        std::min(kMaxSpan, tile.columns - column)};
+        amax = std::max(amax, finish_span(problem_, call, span, sums + row * leading + column));
+      }
+    }
+    return amax;
+  }
+
+  bool swapped_;
   Problem problem_;
-  std::optional<BlasView> direct_;  // set if the BLAS alone does the whole job
+  std::optional<BlasView> a_, b_, d_;  // set for those that the BLAS takes as they lie
+  bool blas_does_all_;
+  BlockSizes block_;
 };
 
 }  // namespace
-}  // namespace gemm_core
+}  // namespace gemm_core::cpu
 
 const gemm_core::PluginTable* gemm_core_plugin() {
-  static const auto table = gemm_core::make_table<gemm_core::CpuPlan>();
+  static const auto table = gemm_core::make_table<gemm_core::cpu::CpuPlan>();
   return &table;
 }

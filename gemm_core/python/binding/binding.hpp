@@ -8,30 +8,58 @@
 namespace binding {
 
 extern PyObject* backend_error;
+extern long recorder_count;  // of the record() blocks that are open in any thread
+
+// Owns a reference, or is null.
+class Reference {
+ public:
+  explicit Reference(PyObject* object = nullptr) : object_(object) {}
+  ~Reference() { reset(nullptr); }
+  Reference(const Reference&) = delete;
+  Reference& operator=(const Reference&) = delete;
+
+  operator PyObject*() const { return object_; }
+  PyObject* get() const { return object_; }
+  PyObject* release() {
+    PyObject* object = object_;
+    object_ = nullptr;
+    return object;
+  }
+  void reset(PyObject* object) {
+    if (object_) Py_DecRef(object_);
+    object_ = object;
+  }
+
+ private:
+  PyObject* object_;
+};
+
+// Calls a function of gemm_core._hooks. The format is Py_BuildValue's, for a tuple.
+PyObject* call_hook(const char* name, const char* format, ...);
+
+template <typename Action>
+gemm_core_status without_gil(Action action) {
+  PyThreadState* thread = PyEval_SaveThread();
+  const gemm_core_status status = action();
+  PyEval_RestoreThread(thread);
+  return status;
+}
 
 // Sets the Python exception for a status other than GEMM_CORE_OK.
 bool succeeded(gemm_core_status status);
 
-enum class Access { kRead, kWrite };
-
-// Describes an operand, given as (DLPack capsule, type or 0). A type replaces the capsule's own,
-// for arrays exported as plain bits. The tensor borrows from the capsule, which stays the owner.
-bool read_operand(PyObject* operand, const char* name, Access access, gemm_core_tensor* tensor);
-
 // Gathers what the visitors of the C API receive in a Python list.
 class Rows {
  public:
-  Rows() : list_(PyList_New(0)) {}
-  ~Rows() { Py_DecRef(list_); }
-  Rows(const Rows&) = delete;
-  Rows& operator=(const Rows&) = delete;
-
+  // May be called with or without the GIL.
   template <typename... Values>
   static void add(void* rows, const char* format, Values... values) {
-    if (PyErr_Occurred()) return;
-    PyObject* row = Py_BuildValue(format, values...);
-    if (row) PyList_Append(static_cast<Rows*>(rows)->list_, row);
-    Py_DecRef(row);
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    if (!PyErr_Occurred()) {
+      const Reference row(Py_BuildValue(format, values...));
+      if (row) PyList_Append(static_cast<Rows*>(rows)->list_, row);
+    }
+    PyGILState_Release(gil);
   }
 
   static void add_choice(void* rows, const char* backend, const char* reason) {
@@ -44,15 +72,14 @@ class Rows {
   }
 
   PyObject* finish(gemm_core_status status) {
-    return !PyErr_Occurred() && succeeded(status) ? Py_BuildValue("O", list_) : nullptr;
+    return !PyErr_Occurred() && succeeded(status) ? list_.release() : nullptr;
   }
 
  private:
-  PyObject* list_;
+  Reference list_{PyList_New(0)};
 };
 
-PyObject* result_type(PyObject* module, PyObject* arguments);
-PyObject* matmul(PyObject* module, PyObject* arguments);
-PyObject* explain(PyObject* module, PyObject* arguments);
+// Adds matmul, explain, plan and Plan.
+bool add_matmul(PyObject* module);
 
 }  // namespace binding

@@ -17,8 +17,13 @@ enum {
   DLPACK_ABI_ROCM_HOST = 11,
   DLPACK_ABI_CUDA_MANAGED = 13,
 
+  DLPACK_ABI_INT = 0,
   DLPACK_ABI_FLOAT = 2,
-  DLPACK_ABI_BFLOAT = 4
+  DLPACK_ABI_BFLOAT = 4,
+  DLPACK_ABI_E4M3FN = 10,
+  DLPACK_ABI_E4M3FNUZ = 11,
+  DLPACK_ABI_E5M2 = 12,
+  DLPACK_ABI_E5M2FNUZ = 13
 };
 
 /* Also the first member of what an unversioned capsule holds. */
@@ -43,5 +48,16 @@ typedef struct dlpack_versioned {
   uint64_t flags;
   dlpack_tensor tensor;
 } dlpack_versioned;
+
+/* What a type's __dlpack_c_exchange_api__ holds. A function that fails sets a Python exception. */
+#define DLPACK_ABI_EXCHANGE_CAPSULE "dlpack_exchange_api"
+typedef struct dlpack_exchange {
+  uint32_t major;
+  uint32_t minor;
+  const struct dlpack_exchange* older;
+  void (*unused[3])(void);
+  int (*describe)(void* array, dlpack_tensor* tensor);
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
+} dlpack_exchange;
 
 #endif

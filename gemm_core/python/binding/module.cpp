@@ -4,6 +4,19 @@
 namespace binding {
 
 PyObject* backend_error = nullptr;
+long recorder_count = 0;
+
+PyObject* call_hook(const char* name, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  const Reference arguments(Py_VaBuildValue(format, values));
+  va_end(values);
+  static PyObject* hooks = nullptr;
+  if (!arguments || (!hooks && !(hooks = PyImport_ImportModule("gemm_core._hooks"))))
+    return nullptr;
+  const Reference function(PyObject_GetAttrString(hooks, name));
+  return function ? PyObject_CallObject(function, arguments) : nullptr;
+}
 
 bool succeeded(gemm_core_status status) {
   if (status == GEMM_CORE_OK) return true;
@@ -22,7 +35,8 @@ PyObject* explain_arch(PyObject*, PyObject* arguments) {
   const char* arch;
   if (!PyArg_ParseTuple(arguments, "s", &arch)) return nullptr;
   Rows rows;
-  return rows.finish(gemm_core_explain_arch(arch, Rows::add_choice, &rows));
+  return rows.finish(
+      without_gil([&] { return gemm_core_explain_arch(arch, Rows::add_choice, &rows); }));
 }
 
 PyObject* backends(PyObject*, PyObject*) {
@@ -31,7 +45,7 @@ PyObject* backends(PyObject*, PyObject*) {
               backend->path, Rows::decode, backend->reason);
   };
   Rows rows;
-  return rows.finish(gemm_core_list_backends(visit, &rows));
+  return rows.finish(without_gil([&] { return gemm_core_list_backends(visit, &rows); }));
 }
 
 PyObject* devices(PyObject*, PyObject*) {
@@ -39,7 +53,7 @@ PyObject* devices(PyObject*, PyObject*) {
     Rows::add(rows, "(iiss)", device->memory, device->index, device->name, device->arch);
   };
   Rows rows;
-  return rows.finish(gemm_core_list_devices(visit, &rows));
+  return rows.finish(without_gil([&] { return gemm_core_list_devices(visit, &rows); }));
 }
 
 PyObject* runtimes(PyObject*, PyObject*) {
@@ -48,7 +62,7 @@ PyObject* runtimes(PyObject*, PyObject*) {
               runtime->origin);
   };
   Rows rows;
-  return rows.finish(gemm_core_list_runtimes(visit, &rows));
+  return rows.finish(without_gil([&] { return gemm_core_list_runtimes(visit, &rows); }));
 }
 
 PyObject* add_wheel_folder(PyObject*, PyObject* arguments) {
@@ -58,14 +72,19 @@ PyObject* add_wheel_folder(PyObject*, PyObject* arguments) {
   return succeeded(gemm_core_add_wheel_folder(memory, folder)) ? Py_BuildValue("") : nullptr;
 }
 
+PyObject* add_recorders(PyObject*, PyObject* arguments) {
+  int change;
+  if (!PyArg_ParseTuple(arguments, "i", &change)) return nullptr;
+  recorder_count += change;
+  return Py_BuildValue("");
+}
+
 PyMethodDef methods[] = {
+    {"add_recorders", add_recorders, METH_VARARGS, nullptr},
     {"add_wheel_folder", add_wheel_folder, METH_VARARGS, nullptr},
     {"backends", backends, METH_NOARGS, nullptr},
     {"devices", devices, METH_NOARGS, nullptr},
-    {"explain", explain, METH_VARARGS, nullptr},
     {"explain_arch", explain_arch, METH_VARARGS, nullptr},
-    {"matmul", matmul, METH_VARARGS, nullptr},
-    {"result_type", result_type, METH_VARARGS, nullptr},
     {"runtimes", runtimes, METH_NOARGS, nullptr},
     {"version", version, METH_NOARGS, nullptr},
     {},
@@ -89,7 +108,8 @@ PyMODINIT_FUNC PyInit__native() {
       "gemm_core.BackendError", "No back end can serve a valid call, or the chosen one failed.",
       PyExc_RuntimeError, nullptr);
   PyObject* module = binding::backend_error ? PyModule_Create(&binding::definition) : nullptr;
-  if (module && PyModule_AddObjectRef(module, "BackendError", binding::backend_error) != 0) {
+  if (module && (PyModule_AddObjectRef(module, "BackendError", binding::backend_error) != 0 ||
+                 !binding::add_matmul(module))) {
     Py_DecRef(module);
     return nullptr;
   }

@@ -2,8 +2,7 @@
 
 from gemm_core import _native
 from gemm_core._info import Info, explain_arch, info
-from gemm_core._matmul import explain, matmul
-from gemm_core._native import BackendError
+from gemm_core._native import BackendError, Plan, explain, matmul, plan
 from gemm_core._reports import Explanation, RecordedCall, record
 
 __version__ = _native.version()
@@ -12,11 +11,13 @@ __all__ = [
     "BackendError",
     "Explanation",
     "Info",
+    "Plan",
     "RecordedCall",
     "__version__",
     "explain",
     "explain_arch",
     "info",
     "matmul",
+    "plan",
     "record",
 ]

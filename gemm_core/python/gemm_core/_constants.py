@@ -1,7 +1,24 @@
-"""The values of <gemm_core/types.h>."""
+"""The values of <gemm_core/types.h>, and the back ends, best first."""
 
-DTYPES = {"float32": 1, "float16": 2, "bfloat16": 3}
-DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
-ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2}
+_ELEMENT_TYPES = (
+    ("float32", 4),
+    ("float16", 2),
+    ("bfloat16", 2),
+    ("float64", 8),
+    ("int8", 1),
+    ("int32", 4),
+    ("float8_e4m3fn", 1),
+    ("float8_e5m2", 1),
+    ("float8_e4m3fnuz", 1),
+    ("float8_e5m2fnuz", 1),
+)
+DTYPE_SIZES = dict(_ELEMENT_TYPES)
+DTYPE_NAMES = dict(enumerate(DTYPE_SIZES, start=1))
+DTYPES = {name: code for code, name in DTYPE_NAMES.items()}
 HOST, ROCM, CUDA = range(3)
 MEMORY_NAMES = {HOST: "host", ROCM: "rocm", CUDA: "cuda"}
+BACKEND_MEMORIES = {
+    **dict.fromkeys(["hipblaslt", "rocblas", "hip"], ROCM),
+    **dict.fromkeys(["cublaslt", "cublas", "cuda"], CUDA),
+    "cpu": HOST,
+}

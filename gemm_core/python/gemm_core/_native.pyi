@@ -1,29 +1,40 @@
-from typing import TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, final
 
-_Operand: TypeAlias = tuple[object, int]
+from gemm_core._reports import Explanation
+
 _Choices: TypeAlias = list[tuple[str, str | None]]
-_Arguments: TypeAlias = tuple[
-    _Operand,  # a
-    _Operand,  # b
-    _Operand | None,  # c
-    _Operand | None,  # bias
-    _Operand | None,  # out
-    int,  # out_dtype
-    float,  # alpha
-    float,  # beta
-    int,  # activation
-    str | None,  # backend
-    int,  # stream
-]
+
+class _Options(TypedDict, total=False):
+    c: Any
+    alpha: float
+    beta: float
+    bias: Any
+    activation: Literal["relu", "gelu"] | None
+    scale_a: Any
+    scale_b: Any
+    scale_out: Any
+    amax: Any
+    out: Any
+    out_dtype: object
+    allow_tf32: bool
+    backend: str | None
+    stream: object
 
 class BackendError(RuntimeError): ...
 
+@final
+class Plan:
+    @property
+    def explanation(self) -> Explanation: ...
+    def __call__(self, a: Any, b: Any, **options: Unpack[_Options]) -> Any: ...
+
+def matmul(a: Any, b: Any, **options: Unpack[_Options]) -> Any: ...
+def explain(a: Any, b: Any, **options: Unpack[_Options]) -> Explanation: ...
+def plan(a: Any, b: Any, **options: Unpack[_Options]) -> Plan: ...
+def add_recorders(change: int, /) -> None: ...
 def add_wheel_folder(memory: int, folder: bytes, /) -> None: ...
 def backends() -> list[tuple[str, int, int, str | None, str | None]]: ...
 def devices() -> list[tuple[int, int, str, str]]: ...
-def explain(*arguments: *_Arguments) -> _Choices: ...
 def explain_arch(arch: str, /) -> _Choices: ...
-def matmul(*arguments: *_Arguments) -> str: ...
-def result_type(a: _Operand, b: _Operand, /) -> tuple[list[int], int]: ...
 def runtimes() -> list[tuple[int, str, str, str]]: ...
 def version() -> str: ...

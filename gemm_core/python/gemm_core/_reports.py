@@ -1,9 +1,11 @@
 """What would run, and what did."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
+
+from gemm_core import _native
 
 
 class Explanation(NamedTuple):
@@ -24,9 +26,10 @@ def to_explanation(choices: Iterable[tuple[str, str | None]]) -> Explanation:
 
 
 class RecordedCall(NamedTuple):
-    """One `matmul` that ran."""
+    """One `matmul` that ran, and the reason against each better back end."""
 
     backend: str
+    skipped: dict[str, str]
 
 
 _recorders: ContextVar[tuple[list[RecordedCall], ...]] = ContextVar("recorders", default=())
@@ -37,12 +40,14 @@ def record() -> Iterator[list[RecordedCall]]:
     """Collect the `matmul` calls that this thread or task makes inside the block."""
     calls: list[RecordedCall] = []
     token = _recorders.set((*_recorders.get(), calls))
+    _native.add_recorders(1)
     try:
         yield calls
     finally:
+        _native.add_recorders(-1)
         _recorders.reset(token)
 
 
-def note_call(backend: str) -> None:
+def note_call(choices: Sequence[tuple[str, str | None]]) -> None:
     for calls in _recorders.get():
-        calls.append(RecordedCall(backend))
+        calls.append(RecordedCall(choices[-1][0], to_explanation(choices).skipped))

@@ -1,7 +1,6 @@
 """Finds the GPU libraries that came as Python wheels, without importing them."""
 
 import functools
-import glob
 import os
 import sys
 
@@ -20,6 +19,8 @@ _LIBRARY_FOLDERS = (
 @functools.cache
 def announce_wheel_folders() -> None:
     """Tell the core where they are. Call this before anything that may open a GPU plugin."""
+    import glob  # it brings in `re`, which would double the time of our import
+
     for entry in map(os.path.abspath, sys.path):
         for memory, pattern in _LIBRARY_FOLDERS:
             for folder in sorted(glob.glob(f"{glob.escape(entry)}/{pattern}")):

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Iterator, Sequence
 
 import gemm_core
+from gemm_core import _probe, _replay
 
 
 def _describe(info: gemm_core.Info) -> Iterator[str]:
@@ -24,14 +26,18 @@ def _describe(info: gemm_core.Info) -> Iterator[str]:
         yield f"  {label:<10} {device['name']} ({device['arch']})"
 
 
-def _info(arguments: argparse.Namespace) -> str:
+def _info(arguments: argparse.Namespace) -> int:
     if arguments.brief != (arguments.arch is not None):
         raise ValueError("--brief and --arch must be given together")
+    if not 0 < arguments.timeout < 1e6:
+        raise ValueError("--timeout must be a positive number of seconds, below a million")
     if arguments.brief:
-        explanation = gemm_core.explain_arch(arguments.arch)
-        return json.dumps(explanation._asdict()) if arguments.json else str(explanation)
-    info = gemm_core.info()
-    return json.dumps(info, indent=2) if arguments.json else "\n".join(_describe(info))
+        explanation = _probe.probe_arch(arguments.arch, arguments.timeout)
+        print(json.dumps(explanation._asdict()) if arguments.json else explanation)
+    else:
+        info = _probe.probe_info(arguments.timeout)
+        print(json.dumps(info, indent=2) if arguments.json else "\n".join(_describe(info)))
+    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,14 +51,24 @@ def _parser() -> argparse.ArgumentParser:
         "--brief", action="store_true", help="print only the back end that would serve --arch"
     )
     info.add_argument("--arch", help="an AMD target such as gfx942; no GPU is needed")
+    info.add_argument(
+        "--timeout", type=float, default=60, help="seconds for each back end (default: 60)"
+    )
     info.set_defaults(run=_info, parser=info)
+
+    replay = commands.add_parser("replay", help="time the call that a bench line of the log states")
+    _replay.add_arguments(replay)
+    replay.set_defaults(run=_replay.run, parser=replay)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        print(arguments.run(arguments))
+        status: int = arguments.run(arguments)
     except ValueError as error:
         arguments.parser.error(str(error))
-    return 0
+    except gemm_core.BackendError as error:
+        print(f"gemm-core: {error}", file=sys.stderr)
+        return 1
+    return status

@@ -1,0 +1,113 @@
+// Blocks of the inputs as the BLAS wants them, and the memory for those that need a copy.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "common/elements.hpp"
+#include "cpu/blas.hpp"
+#include "cpu/lines.hpp"
+
+namespace gemm_core::cpu {
+
+// Memory for one run. Fresh pages cost as much as converting into them, so the latest run's memory
+// is kept for the next one.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes) {
+    if (bytes == 0) return;
+    arena_.reset(spare().exchange(nullptr));
+    if (!arena_ || arena_->size < bytes) {
+      const size_t lines = bytes / sizeof(CacheLine) + 1;
+      arena_.reset(new Arena{bytes, std::unique_ptr<CacheLine[]>(new CacheLine[lines])});
+    }
+    next_ = arena_->lines.get();
+  }
+  ~Scratch() {
+    if (arena_) arena_.reset(spare().exchange(arena_.release()));
+  }
+
+  // What take() uses up for `count` elements.
+  template <typename Element>
+  static size_t bytes_for(int64_t count) {
+    return (count * sizeof(Element) + sizeof(CacheLine) - 1) / sizeof(CacheLine) *
+           sizeof(CacheLine);
+  }
+
+  template <typename Element>
+  Element* take(int64_t count) {
+    CacheLine* first = next_;
+    next_ += bytes_for<Element>(count) / sizeof(CacheLine);
+    return reinterpret_cast<Element*>(first);
+  }
+
+ private:
+  struct alignas(64) CacheLine {
+    unsigned char bytes[64];
+  };
+  struct Arena {
+    size_t size;
+    std::unique_ptr<CacheLine[]> lines;
+  };
+
+  static std::atomic<Arena*>& spare() {
+    static std::atomic<Arena*> arena{nullptr};
+    return arena;
+  }
+
+  std::unique_ptr<Arena> arena_;
+  CacheLine* next_ = nullptr;
+};
+
+template <typename Real>
+class Input {
+ public:
+  // Without a view of the operand itself, blocks are converted into `copy`.
+  Input(const Layout& layout, const void* data, std::optional<BlasView> view, Real* copy)
+      : layout_(layout), data_(data), view_(view), copy_(copy) {}
+
+  blas::Matrix<Real> block(int64_t batch_offset, int64_t top, int64_t left, int rows, int columns) {
+    const int64_t first = batch_offset + offset_of(layout_, top, left);
+    if (view_) return {static_cast<const Real*>(data_) + first, *view_};
+
+    // The copy has the operand's own order, so that it is read as it lies.
+    const bool by_columns =
+        columns == 1 || (rows > 1 && layout_.row_stride != 0 &&
+                         std::abs(layout_.row_stride) < std::abs(layout_.column_stride));
+    const int lines = by_columns ? columns : rows, length = by_columns ? rows : columns;
+    const int64_t across = by_columns ? layout_.column_stride : layout_.row_stride;
+    const int64_t along = by_columns ? layout_.row_stride : layout_.column_stride;
+    if (first != first_ || rows != rows_ || columns != columns_) {  // a broadcast block recurs
+      if (across == along * length) {
+        read_line(data_, {layout_.dtype, first, along, int64_t{lines} * length}, copy_);
+      } else {
+        for (int64_t line = 0; line < lines; ++line) {
+          if (along == 1 && line + 2 < lines) prefetch(first + (line + 2) * across, length);
+          read_line(data_, {layout_.dtype, first + line * across, along, length},
+                    copy_ + line * length);
+        }
+      }
+      first_ = first;
+      rows_ = rows;
+      columns_ = columns;
+    }
+    return {copy_, {by_columns, length}};
+  }
+
+ private:
+  // A block's lines are too short for the processor to see them coming.
+  void prefetch(int64_t first, int64_t count) const {
+    const int64_t size = element_size(layout_.dtype);
+    const char* start = static_cast<const char*>(data_) + first * size;
+    for (int64_t byte = 0; byte < count * size; byte += 64) __builtin_prefetch(start + byte);
+  }
+
+  const Layout& layout_;
+  const void* data_;
+  std::optional<BlasView> view_;
+  Real* copy_;
+  int64_t first_ = 0;  // with the next two, which block the copy holds
+  int rows_ = 0, columns_ = 0;
+};
+
+}  // namespace gemm_core::cpu

@@ -1,0 +1,147 @@
+"""Memory and streams through the GPU runtime alone, for work that has no array library."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Sequence
+
+from gemm_core import _native
+from gemm_core._constants import CUDA, DTYPE_SIZES, HOST, MEMORY_NAMES, ROCM
+from gemm_core._native import BackendError
+from gemm_core._wheels import announce_wheel_folders
+
+_PREFIXES = {ROCM: "hip", CUDA: "cuda"}
+_TO_DEVICE, _TO_HOST = 1, 2
+_ALIGNMENT = 256
+_DLPACK_DEVICES = {HOST: 1, CUDA: 2, ROCM: 10}
+_DLPACK_CODES = {
+    **dict.fromkeys(["int8", "int32"], 0),
+    **dict.fromkeys(["float16", "float32", "float64"], 2),
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+}
+
+
+@functools.cache
+def _runtime(memory: int) -> ctypes.CDLL:
+    announce_wheel_folders()
+    for found, path, _, _ in _native.runtimes():
+        if found == memory:
+            return ctypes.CDLL(path)
+    raise BackendError(f"no {MEMORY_NAMES[memory]} runtime was found")
+
+
+class Device:
+    """A GPU, or the host."""
+
+    def __init__(self, memory: int, index: int) -> None:
+        self.memory, self.index = memory, index
+
+    def _call(self, function: str, *arguments: object) -> None:
+        runtime, prefix = _runtime(self.memory), _PREFIXES[self.memory]
+        if status := runtime[prefix + function](*arguments):
+            describe = runtime[prefix + "GetErrorString"]
+            describe.restype = ctypes.c_char_p
+            raise BackendError(f"{prefix}{function} failed: {describe(status).decode()}")
+
+    def call(self, function: str, *arguments: object) -> None:
+        """Call the runtime with this device current."""
+        previous = ctypes.c_int()
+        self._call("GetDevice", ctypes.byref(previous))
+        self._call("SetDevice", self.index)
+        try:
+            self._call(function, *arguments)
+        finally:
+            self._call("SetDevice", previous)
+
+    def synchronize(self, stream: int = 0) -> None:
+        if self.memory != HOST:
+            self.call("StreamSynchronize", ctypes.c_void_p(stream))
+
+    def copy(self, target: int, source: int, size: int, direction: int) -> None:
+        if self.memory == HOST:
+            ctypes.memmove(target, source, size)
+        else:
+            addresses = ctypes.c_void_p(target), ctypes.c_void_p(source)
+            self.call("Memcpy", *addresses, ctypes.c_size_t(size), direction)
+
+
+class _DLManagedTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("type_code_and_bits", ctypes.c_uint8 * 2),
+        ("type_lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset_owner_and_deleter", ctypes.c_uint64 * 3),
+    )
+
+
+_CAPSULE_NAME = b"dltensor"
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+
+
+class Buffer:
+    """An operand with exactly this layout and alignment. Its capsules only borrow from it."""
+
+    def __init__(
+        self,
+        device: Device,
+        dtype: str,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        alignment: int = _ALIGNMENT,
+    ) -> None:
+        self.device, self.dtype = device, dtype
+        item = DTYPE_SIZES[dtype]
+        reaches = [max(n - 1, 0) * step * item for n, step in zip(shape, strides, strict=True)]
+        self._size = sum(map(abs, reaches)) + item
+        below = -sum(reach for reach in reaches if reach < 0)
+        first = self._allocate(self._size + _ALIGNMENT) + below
+        first += (alignment - first) % _ALIGNMENT
+        self._start = first - below
+        axes = ctypes.c_int64 * len(shape)
+        self._tensor = _DLManagedTensor(
+            first,
+            self.__dlpack_device__(),
+            len(shape),
+            (_DLPACK_CODES[dtype], 8 * item),
+            1,
+            axes(*shape),
+            axes(*strides),
+        )
+
+    def _allocate(self, size: int) -> int:
+        if self.device.memory == HOST:
+            self._host_memory = ctypes.create_string_buffer(size)
+            return ctypes.addressof(self._host_memory)
+        address = ctypes.c_void_p()
+        self.device.call("Malloc", ctypes.byref(address), ctypes.c_size_t(size))
+        weakref.finalize(self, self.device.call, "Free", address).atexit = False
+        return address.value or 0
+
+    def fill(self, pattern: bytes) -> None:
+        """Repeat the bytes from the lowest element to the highest."""
+        piece = pattern * (min(self._size, 1 << 24) // len(pattern) + 1)
+        source = ctypes.create_string_buffer(piece)
+        for offset in range(0, self._size, len(piece)):
+            size = min(len(piece), self._size - offset)
+            self.device.copy(self._start + offset, ctypes.addressof(source), size, _TO_DEVICE)
+
+    def read(self) -> bytes:
+        target = ctypes.create_string_buffer(self._size)
+        self.device.copy(ctypes.addressof(target), self._start, self._size, _TO_HOST)
+        return target.raw
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_DEVICES[self.device.memory], self.device.index
+
+    def __dlpack__(self, **_: object) -> object:
+        return _new_capsule(ctypes.addressof(self._tensor), _CAPSULE_NAME, None)

@@ -1,0 +1,84 @@
+"""What the binding leaves to Python. It imports this module on its first call."""
+
+from typing import Any
+
+from gemm_core._constants import CUDA, DTYPE_NAMES, DTYPES, HOST, ROCM
+from gemm_core._libraries import QuickRoute, library_of, library_of_type
+from gemm_core._reports import note_call as note_call
+from gemm_core._reports import to_explanation as to_explanation
+from gemm_core._wheels import announce_wheel_folders as announce_wheel_folders
+
+_GPU_MEMORY_OF_DLPACK_DEVICE = {2: CUDA, 10: ROCM, 13: CUDA}
+_CUDA_DEFAULT_STREAM = 1  # DLPack forbids 0 for CUDA
+_SHARING_ERRORS = (BufferError, RuntimeError, ValueError)
+
+
+def _memory_of(array: Any, name: str) -> int:
+    if not (hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__")):
+        raise TypeError(f"{name} must be an array that supports DLPack, not {type(array).__name__}")
+    try:
+        return _GPU_MEMORY_OF_DLPACK_DEVICE.get(array.__dlpack_device__()[0], HOST)
+    except _SHARING_ERRORS as error:
+        raise ValueError(f"{name} cannot be shared through DLPack: {error}") from error
+
+
+def quick_route(array_type: type) -> QuickRoute:
+    return library_of_type(array_type).quick_route(array_type)
+
+
+def export(array: Any, name: str, stream: int) -> tuple[object, int, bool]:
+    """Borrow an array. Its library makes `stream` wait for the work that produces it.
+
+    Returns a capsule, the element type if the capsule cannot state it, and whether the call must
+    wait for its own work.
+    """
+    memory = _memory_of(array, name)
+    library = library_of(array)
+    if name in ("out", "amax") and not library.writable:
+        raise ValueError(f"{name} must be writable, but {type(array).__name__} is immutable")
+    consumer = {HOST: None, ROCM: stream, CUDA: stream or _CUDA_DEFAULT_STREAM}[memory]
+    try:
+        return *library.export(array, consumer), library.hides_its_stream
+    except _SHARING_ERRORS as error:
+        raise ValueError(f"{name} cannot be shared through DLPack: {error}") from error
+
+
+def stream_handle(stream: Any, a: Any) -> int:
+    memory = _memory_of(a, "a")
+    if stream is None:
+        return 0 if memory == HOST else library_of(a).current_stream(a)
+    if memory == HOST:
+        raise ValueError("stream applies only to arrays on a GPU")
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 2**64:
+        raise ValueError(f"stream must be a PyTorch or CuPy stream or a raw handle, not {stream!r}")
+    return handle
+
+
+def allocate(like: Any, shape: tuple[int, ...], dtype: int, stream: int | None) -> Any:
+    return library_of(like).empty(like, shape, DTYPE_NAMES[dtype], stream)
+
+
+def scalar_like(like: Any, value: float, stream: int | None) -> Any:
+    return library_of(like).scalar(like, float(value), stream)
+
+
+def wait(memory: int, device: int, stream: int) -> None:
+    from gemm_core._device import Device  # ctypes is slow to import, and seldom needed
+
+    Device(memory, device).synchronize(stream)
+
+
+def dtype_code(dtype: object) -> int:
+    """Accept a name, a NumPy or JAX type or dtype, or a PyTorch dtype."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
+    name = name.removeprefix("torch.")
+    if name not in DTYPES:
+        raise ValueError(f"out_dtype must be one of {', '.join(DTYPES)}, not {name}")
+    return DTYPES[name]
+
+
+def real(value: Any, name: str) -> float:
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return float(value)

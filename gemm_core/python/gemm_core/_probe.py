@@ -1,0 +1,93 @@
+"""`info` and `explain_arch` with each back end in a child process, which it is free to wreck."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gemm_core import BackendError, Explanation, Info
+from gemm_core._constants import BACKEND_MEMORIES, ROCM
+
+_VARIABLE = "GEMM_CORE_BACKENDS"
+
+
+class _Outcome(NamedTuple):
+    reports: list[Any]
+    ending: str  # for when reports are missing
+
+
+def _run_child(backend: str, timeout: float, *arguments: str) -> _Outcome:
+    command = [sys.executable, "-P", "-m", "gemm_core._probe_child", *arguments]
+    environment = {**os.environ, _VARIABLE: backend, "PYTHONPATH": os.pathsep.join(sys.path)}
+    # Files, as a pipe stays open for as long as anything that the child started.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        child = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+        )
+        try:
+            status = child.wait(timeout)
+            ending = f"the probe exited with status {status}"
+            if status < 0:
+                ending = f"the probe was killed by signal {-status} ({signal.strsignal(-status)})"
+        except subprocess.TimeoutExpired:
+            ending = f"the probe gave no answer in {timeout:g} s"
+        finally:
+            child.kill()
+            with suppress(subprocess.TimeoutExpired):  # stuck in a driver, it may never end
+                child.wait(1)
+        output.seek(0)
+        errors.seek(0)
+        reports = []
+        for line in output:
+            with suppress(ValueError):  # such as what a sitecustomize module printed
+                reports.append(json.loads(line))
+        last_words = errors.read().decode(errors="replace").strip().splitlines()[-1:]
+    return _Outcome(reports, ": ".join([ending, *last_words]))
+
+
+def _allowed_backends() -> list[str]:
+    text = os.environ.get(_VARIABLE)
+    names = text.replace(",", " ").split() if text else list(BACKEND_MEMORIES)
+    for name in names:
+        if name != "none" and name not in BACKEND_MEMORIES:
+            known = ", ".join(BACKEND_MEMORIES)
+            raise ValueError(
+                f"{_VARIABLE} names {name!r}, but must be 'none' or list some of {known}"
+            )
+    return names
+
+
+def probe_info(timeout: float) -> Info:
+    allowed = _allowed_backends()
+    survey = _run_child("none", max(timeout, 60))  # finds the files, and opens none
+    if not survey.reports:
+        raise BackendError(survey.ending)
+    info: Info = survey.reports[0]
+    built = [row for row in info["backends"] if row["path"] and row["name"] in allowed]
+    with ThreadPoolExecutor(len(BACKEND_MEMORIES)) as pool:
+        outcomes = list(pool.map(lambda row: _run_child(row["name"], timeout), built))
+    for row, (reports, ending) in zip(built, outcomes, strict=True):
+        if reports:
+            row.update(next(new for new in reports[0]["backends"] if new["name"] == row["name"]))
+            info["devices"] += [new for new in reports[0]["devices"] if new not in info["devices"]]
+        if fault := reports[1] if len(reports) > 1 else ending:
+            row["available"], row["reason"] = False, fault
+    return info
+
+
+def probe_arch(arch: str, timeout: float) -> Explanation:
+    allowed = _allowed_backends()
+    skipped: dict[str, str] = {}
+    for name in (name for name, memory in BACKEND_MEMORIES.items() if memory == ROCM):
+        reports, ending = _run_child(name if name in allowed else "none", timeout, arch)
+        if reports and "error" in reports[0]:
+            raise ValueError(reports[0]["error"])
+        if reports and reports[0]["backend"] == name:
+            return Explanation(name, skipped)
+        skipped[name] = reports[0]["skipped"][name] if reports else ending
+    return Explanation(None, skipped)

@@ -1,0 +1,63 @@
+"""The child process of `gemm-core info`. GEMM_CORE_BACKENDS names the back end to examine.
+
+It writes a line of JSON after each step, so that what it learned outlives a crash.
+"""
+
+import json
+import os
+import resource
+import struct
+import sys
+
+import gemm_core
+from gemm_core._constants import BACKEND_MEMORIES
+
+_SIZE = 16
+
+
+def _trial(backend: str, index: int) -> str | None:
+    """Multiply once, since a library may load well and still abort. Returns what went wrong."""
+    from gemm_core._device import Buffer, Device
+
+    device = Device(BACKEND_MEMORIES[backend], index)
+    try:
+        a, out = (Buffer(device, "float32", [_SIZE, _SIZE], [_SIZE, 1]) for _ in range(2))
+        a.fill(struct.pack("f", 2))
+        out.fill(struct.pack("f", -1))
+        if gemm_core.explain(a, a, out=out, backend=backend).backend is None:
+            return None  # it has no kernel for this GPU or this problem, and says so safely
+        gemm_core.matmul(a, a, out=out, backend=backend)
+        right = out.read() == struct.pack("f", 4 * _SIZE) * _SIZE**2
+    except gemm_core.BackendError as error:
+        return f"a trial GEMM failed: {error}"
+    return None if right else "a trial GEMM gave a wrong result"
+
+
+def main(arch: str | None = None) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    reports = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # libraries print too
+
+    def report(value: object) -> None:
+        print(json.dumps(value), file=reports, flush=True)
+
+    if arch is not None:
+        try:
+            report(gemm_core.explain_arch(arch)._asdict())
+        except ValueError as error:
+            report({"error": str(error)})
+        return
+    info = gemm_core.info()
+    report(info)
+    faults = [
+        _trial(backend["name"], device["index"])
+        for backend in info["backends"]
+        for device in info["devices"]
+        if backend["available"] and device["memory"] == backend["memory"]
+    ]
+    report(faults[0] if faults and all(faults) else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+    os._exit(0)  # a library's own exit handlers may hang

@@ -1,0 +1,83 @@
+#include "arguments.hpp"
+
+namespace gemm_core {
+namespace {
+
+// The sizes of the structs in the first release.
+constexpr size_t kFirstTensorSize = offsetof(gemm_core_tensor, strides) + sizeof(void*);
+constexpr size_t kFirstArgsSize = offsetof(gemm_core_matmul_args, stream) + sizeof(void*);
+
+// The caller may be built against any release. Members that we lack must be zero.
+template <typename Struct>
+void check_size(const Struct* given, size_t first_size, const char* name) {
+  if (!given) reject(std::string(name) + " must not be NULL");
+  if (given->struct_size < first_size) {
+    reject(std::string(name) + ": struct_size must be set to the size of the struct");
+  }
+  for (size_t at = sizeof(Struct); at < given->struct_size; ++at) {
+    if (reinterpret_cast<const char*>(given)[at] != 0) {
+      reject(std::string(name) + " sets a member that only a later gemm-core knows");
+    }
+  }
+}
+
+uint64_t pack(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }
+
+}  // namespace
+
+const gemm_core_tensor& readable(const gemm_core_tensor* tensor, const char* name) {
+  static_assert(sizeof *tensor == kFirstTensorSize, "a shorter tensor would need a padded copy");
+  check_size(tensor, kFirstTensorSize, name);
+  if (tensor->ndim < 0 || tensor->ndim > GEMM_CORE_MAX_DIMS) {
+    reject(name + (" must have 0 to " + std::to_string(GEMM_CORE_MAX_DIMS) + " dimensions"));
+  }
+  if (tensor->ndim > 0 && !tensor->shape) reject(std::string(name) + ": shape must not be NULL");
+  return *tensor;
+}
+
+Arguments::Arguments(const gemm_core_matmul_args* given) : gemm_core_matmul_args{} {
+  check_size(given, kFirstArgsSize, "args");
+  gemm_core_matmul_args& known = *this;
+  if (given->struct_size >= sizeof known) {
+    known = *given;
+  } else {
+    memcpy(&known, given, given->struct_size);
+  }
+  const gemm_core_tensor* const by_role[] = {a, b, c, bias, scale_a, scale_b, scale_out, amax, out};
+  for (int role = 0; role < kRoles; ++role) {
+    const bool needed = by_role[role] || role == kA || role == kB || role == kOut;
+    tensors[role] = needed ? &readable(by_role[role], kRoleNames[role]) : nullptr;
+  }
+  if (activation < GEMM_CORE_ACTIVATION_NONE || activation > GEMM_CORE_GELU) {
+    reject("activation must be none, relu or gelu");
+  }
+  allowed = allowed_backends();
+}
+
+Signature::Signature(const Arguments& arguments) {
+  const bool c_starts_at_out = arguments.c && arguments.c->data == arguments.out->data;
+  const uint32_t flags = (arguments.beta != 0) | c_starts_at_out << 1 |
+                         (arguments.allow_tf32 != 0) << 2 | (arguments.backend != nullptr) << 3 |
+                         arguments.activation << 4;
+  uint64_t* word = words_;
+  *word++ = pack(arguments.allowed, flags);
+  if (arguments.backend) {
+    std::fill_n(word, kNameWords, 0);
+    memcpy(word, arguments.backend, strnlen(arguments.backend, kNameWords * sizeof *word));
+    word += kNameWords;
+  }
+  for (int role = 0; role < kRoles; ++role) {
+    const gemm_core_tensor* tensor = arguments.tensors[role];
+    if (!tensor) continue;
+    *word++ = pack(tensor->dtype, role << 24 | tensor->ndim << 16 | alignment_of(*tensor));
+    *word++ = pack(tensor->memory, tensor->device);
+    uint64_t dense = 1;
+    for (int axis = tensor->ndim - 1; axis >= 0; dense *= tensor->shape[axis--]) {
+      *word++ = tensor->shape[axis];
+      if (tensor->shape[axis] != 1) *word++ = tensor->strides ? tensor->strides[axis] : dense;
+    }
+  }
+  size_ = word - words_;
+}
+
+}  // namespace gemm_core
