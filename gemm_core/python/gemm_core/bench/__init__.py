@@ -1,0 +1,64 @@
+"""`gemm-core bench`: our speed beside that of our peers, in one run, with the results checked."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+
+from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
+
+SECTIONS = ("libraries", "kernel", "calls", "cpu", "startup")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a positive whole number, not {text!r}")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--section", action="append", choices=SECTIONS, help="repeatable; by default all"
+    )
+    parser.add_argument(
+        "--rounds", type=_positive, default=15, help="timings of each call; the median counts"
+    )
+    parser.add_argument(
+        "--shrink", type=_positive, default=1, help="divide the sizes by this, for a quick check"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _measure(section: str, settings: Settings) -> Iterator[Comparison]:
+    # Imported late: most sections need NumPy or PyTorch, and gemm-core depends on neither.
+    try:
+        yield from import_module(f"{__name__}.{section}").measure(settings)
+    except ModuleNotFoundError as error:
+        raise UnavailableError(f"needs {error.name}") from error
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Returns 1 if a result was wrong. A missed target is only reported."""
+    settings = Settings(arguments.rounds, arguments.shrink)
+    results, skipped, errors = [], {}, {}
+    for section in arguments.section or SECTIONS:
+        if not arguments.json:
+            print(f"{section}:", flush=True)
+        try:
+            for comparison in _measure(section, settings):
+                results.append({"section": section, **comparison.as_json()})
+                if not arguments.json:
+                    print(f"  {comparison}", flush=True)
+        except UnavailableError as reason:
+            skipped[section] = str(reason)
+            if not arguments.json:
+                print(f"  skipped: {reason}")
+        except WrongResultError as error:
+            errors[section] = str(error)
+            print(f"gemm-core bench: {error}", file=sys.stderr)
+    if arguments.json:
+        devices = import_module("gemm_core").info()["devices"]
+        report = {"devices": devices, "results": results, "skipped": skipped, "errors": errors}
+        print(json.dumps(report, indent=2))
+    return 1 if errors else 0

@@ -1,0 +1,118 @@
+"""The host's time for one small GEMM on the GPU, from Python and from C."""
+
+import ctypes
+import functools
+import math
+import shutil
+import subprocess
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gemm_core as gc
+from gemm_core.bench.layers import Layer, Shape, require_gpu, torch
+from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
+from gemm_core.bench.vendor import DIALECT, VendorCall, loaded_library
+
+CALLS = 200  # few enough for the launch queue, which would block when full
+FLOAT16, ROCM, CUDA = 2, 1, 2
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("data", c_void_p),
+        *((name, c_int32) for name in ("dtype", "memory", "device", "ndim")),
+        *((name, ctypes.POINTER(c_int64)) for name in ("shape", "strides")),
+    )
+
+
+class _Arguments(ctypes.Structure):
+    """gemm_core_matmul_args, up to the stream."""
+
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, ctypes.POINTER(_Tensor)) for name in ("a", "b", "c", "bias", "out")),
+        *((name, c_double) for name in ("alpha", "beta")),
+        ("activation", c_int32),
+        *((name, c_void_p) for name in ("backend", "stream")),
+    )
+
+
+def _c_arguments(**operands: Any) -> _Arguments:
+    arguments = _Arguments(ctypes.sizeof(_Arguments), alpha=1.0)
+    arguments.stream = torch.cuda.current_stream().cuda_stream
+    for name, tensor in operands.items():
+        place = ROCM if torch.version.hip else CUDA, tensor.device.index
+        layout = (c_int64 * 2)(*tensor.shape), (c_int64 * 2)(*tensor.stride())
+        described = _Tensor(ctypes.sizeof(_Tensor), tensor.data_ptr(), FLOAT16, *place, 2, *layout)
+        setattr(arguments, name, ctypes.pointer(described))
+    return arguments
+
+
+@functools.cache
+def _c_loop() -> Any:
+    if not shutil.which("cc"):
+        raise UnavailableError("timing calls from C needs a C compiler, cc")
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("repeat.c"), f"{folder}/repeat.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+        loop = ctypes.CDLL(library).repeat
+    loop.restype = c_double
+    return loop
+
+
+def _from_c(function: Any, words: Sequence[Any]) -> Callable[[], float]:
+    def time() -> float:
+        microseconds: float = _c_loop()(function, (c_void_p * 16)(*words), CALLS)
+        if microseconds < 0:
+            raise WrongResultError(f"{function.__name__} failed")
+        return microseconds
+
+    return time
+
+
+def _from_python(statement: str, **names: object) -> Callable[[], float]:
+    timer = timeit.Timer(statement, globals=names)
+    return lambda: timer.timeit(CALLS) * 1e6 / CALLS
+
+
+def measure(settings: Settings) -> Iterator[Comparison]:
+    require_gpu()
+    settings = replace(settings, rounds=4 * settings.rounds, shrink=1)
+    layer = Layer(Shape("float16", 64, 64, 64), settings)
+    operands = {"a": layer.x, "b": layer.weights[0], "out": layer.out}
+    arguments, raw = _c_arguments(**operands), f"{DIALECT.prefix} from C"
+
+    def on_idle_gpu(timer: Callable[[], float]) -> float:
+        torch.cuda.synchronize()
+        return timer()
+
+    with VendorCall(layer, fused=False) as vendor:
+        c_matmul = loaded_library("libgemm_core").gemm_core_matmul
+        timers = {
+            "Python": _from_python("matmul(a, b, out=out)", matmul=gc.matmul, **operands),
+            "torch.mm(out=)": _from_python("mm(a, b, out=out)", mm=torch.mm, **operands),
+            "C": _from_c(c_matmul, [ctypes.addressof(arguments)]),
+            raw: _from_c(vendor.function, vendor.arguments(operands["b"])),
+        }
+        for name, timer in timers.items():
+            layer.out.fill_(math.nan)
+            timer()
+            layer.check(name, layer.out, fused=False)
+        times = settings.medians(
+            {name: functools.partial(on_idle_gpu, timer) for name, timer in timers.items()}
+        )
+
+    def beside(ours: str, peer: str, **target: float) -> Comparison:
+        return Comparison(
+            f"{layer.shape} host time", ours, times[ours], peer, times[peer], **target
+        )
+
+    yield beside("Python", "torch.mm(out=)", least_ratio=1.0)
+    yield beside("Python", raw, most_extra_us=2.0)
+    yield beside("C", raw, most_extra_us=2.0)

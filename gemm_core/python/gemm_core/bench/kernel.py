@@ -1,0 +1,29 @@
+"""Our own kernel beside the vendor's."""
+
+from collections.abc import Iterator
+
+import gemm_core as gc
+from gemm_core.bench.layers import SHAPES, Layer, Shape, require_gpu, torch
+from gemm_core.bench.results import Comparison, Settings, UnavailableError
+from gemm_core.bench.vendor import DIALECT, VendorCall
+
+
+def _target(shape: Shape) -> float | None:
+    if shape.is_fp8:
+        return None
+    return 0.8 if shape.dtype == "float32" else 0.7 if shape.m < 32 else 0.4
+
+
+def measure(settings: Settings) -> Iterator[Comparison]:
+    require_gpu()
+    backend, peer = "hip" if torch.version.hip else "cuda", DIALECT.prefix
+    for shape in SHAPES:
+        layer = Layer(shape, settings)
+        if (choice := gc.explain(layer.x, layer.weights[0], backend=backend)).backend is None:
+            raise UnavailableError(str(choice))
+        if shape.is_fp8 and gc.explain(layer.x, layer.weights[0]).backend != peer.lower():
+            continue
+        with VendorCall(layer, fused=False) as vendor:
+            times = layer.compare({backend: layer.ours(False, backend), peer: vendor}, fused=False)
+        case = str(layer.shape)
+        yield Comparison(case, backend, times[backend], peer, times[peer], _target(shape))

@@ -1,0 +1,74 @@
+"""Our best back end on the GPU, beside PyTorch and the raw vendor call."""
+
+import contextlib
+from collections.abc import Iterator
+
+import gemm_core as gc
+from gemm_core.bench.layers import SHAPES, Layer, Way, gelu, require_gpu, torch
+from gemm_core.bench.results import Comparison, Settings, UnavailableError
+from gemm_core.bench.vendor import DIALECT, VendorCall
+
+LINEAR_LAYER_WAYS = ("linear, gelu", "_addmm_activation")
+
+
+def _with_lt_preferred(way: Way) -> Way:
+    def run(weights: object) -> object:
+        before = torch.backends.cuda.preferred_blas_library()
+        torch.backends.cuda.preferred_blas_library("cublaslt")
+        try:
+            return way(weights)
+        finally:
+            torch.backends.cuda.preferred_blas_library(before)
+
+    return run
+
+
+def _torch_ways(layer: Layer, fused: bool) -> dict[str, Way]:
+    x, bias, out, scale = layer.x, layer.bias, layer.out, layer.scale
+    if layer.shape.is_fp8:  # PyTorch has no batched FP8 call
+
+        def scaled(a: object, b: object) -> object:
+            options = {"out_dtype": out.dtype, "bias": bias if fused else None}
+            product = torch._scaled_mm(a, b, scale, scale, **options)
+            return gelu(product) if fused else product
+
+        return {"_scaled_mm": lambda w: [scaled(a, b) for a, b in zip(x, w, strict=True)]}
+    if not fused:
+        plain: Way = lambda w: torch.mm(x, w, out=out)  # noqa: E731
+        return {"mm": plain, "mm through Lt": _with_lt_preferred(plain)}
+    return {
+        "linear, gelu": lambda w: gelu(torch.nn.functional.linear(x, w.T, bias)),
+        "_addmm_activation": lambda w: torch._addmm_activation(bias, x, w, use_gelu=True),
+        "mm, add, gelu": lambda w: gelu(torch.mm(x, w, out=out).add_(bias)),
+    }
+
+
+def _compare(layer: Layer, fused: bool) -> Iterator[Comparison]:
+    ours, peers = layer.ours(fused), _torch_ways(layer, fused)
+    with gc.record() as calls:
+        ours(layer.weights[0])
+    with contextlib.ExitStack() as stack:
+        ways = {"ours": ours, **peers}
+        with contextlib.suppress(UnavailableError):  # then its row is left out
+            ways[DIALECT.prefix] = stack.enter_context(VendorCall(layer, fused))
+        times = layer.compare(ways, fused)
+
+    def beside(peer: str, least_ratio: float | None = None) -> Comparison:
+        case = f"{layer.shape}{' +bias+gelu' if fused else ''}"
+        return Comparison(case, calls[0].backend, times["ours"], peer, times[peer], least_ratio)
+
+    yield beside(min(peers, key=times.__getitem__), 0.98)
+    if fused and layer.shape.dtype == "float32":
+        yield beside(min(LINEAR_LAYER_WAYS, key=times.__getitem__), 1.1)
+    if DIALECT.prefix in times:
+        yield beside(DIALECT.prefix)
+
+
+def measure(settings: Settings) -> Iterator[Comparison]:
+    require_gpu()
+    for shape in SHAPES:
+        layer = Layer(shape, settings)
+        if shape.is_fp8 and gc.explain(layer.x, layer.weights[0]).backend != DIALECT.prefix.lower():
+            continue  # the GPU lacks this FP8, so no peer has it
+        yield from _compare(layer, fused=False)
+        yield from _compare(layer, fused=True)
