@@ -14,7 +14,8 @@ class BlasGemm {
   class State : public LibraryBuffers {
    public:
     State() : LibraryBuffers(kWorkspaceBytes) {
-      vendor::create_blas(handle_.receive(), workspace(), kWorkspaceBytes);
+      create_handle_safely(
+          [this] { vendor::create_blas(handle_.receive(), workspace(), kWorkspaceBytes); });
     }
 
     vendor::BlasHandle handle_on(vendor::Stream stream) {

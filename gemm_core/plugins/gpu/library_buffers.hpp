@@ -28,7 +28,6 @@ class LibraryBuffers {
   // The extra bytes give even an empty workspace an address.
   explicit LibraryBuffers(size_t workspace_bytes) {
     GPU_CALL(Malloc, workspace_.receive(), workspace_bytes + kMaxAlignment);
-    rehearse_handle_creation();
   }
 
   void* workspace() const { return workspace_.get(); }

@@ -79,7 +79,9 @@ bool has_scale_vectors(const Problem& problem) {
 class LtGemm {
  public:
   struct State : LibraryBuffers {
-    State() : LibraryBuffers(workspace_bytes()) { LT_CALL(Create, handle.receive()); }
+    State() : LibraryBuffers(workspace_bytes()) {
+      create_handle_safely([this] { LT_CALL(Create, handle.receive()); });
+    }
 
     Owned<LT(Handle_t), LT(Destroy)> handle;
   };

@@ -38,14 +38,19 @@ class AllocationScope {
   GPU(StreamCaptureMode) mode_ = GPU(StreamCaptureModeRelaxed);
 };
 
-// hipblasLtCreate, which rocblas_create_handle may call, exits if it cannot allocate and clear a
-// buffer. Doing the same first turns that into an error.
-inline void rehearse_handle_creation() {
-  if (!vendor::kIsRocm) return;
-  constexpr size_t kBytes = size_t{96} << 20;  // more than both libraries take together
-  DeviceMemory memory;
-  GPU_CALL(Malloc, memory.receive(), kBytes);
-  GPU_CALL(Memset, memory.get(), 0, 1);
+// hipblasLtCreate, which rocblas_create_handle may call, allocates a buffer and clears it on the
+// default stream. It exits if either fails, so we do the same first, where failing is an error.
+template <typename Create>
+void create_handle_safely(Create create) {
+  if (!vendor::kIsRocm) return create();
+  {
+    constexpr size_t kBytes = size_t{96} << 20;  // more than both libraries take together
+    DeviceMemory memory;
+    GPU_CALL(Malloc, memory.receive(), kBytes);
+    GPU_CALL(Memset, memory.get(), 0, 1);
+  }
+  create();
+  GPU_CALL(StreamSynchronize, nullptr);  // other streams would not wait for the clearing
 }
 
 }  // namespace gemm_core
