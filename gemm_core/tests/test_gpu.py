@@ -6,12 +6,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from gpu_support import LIBRARIES, needs_hardware, require, whole_numbers
+from harness import FNUZ, OCP
 
 import gemm_core as gc
 
 BFLOAT16 = ml_dtypes.bfloat16
-OCP = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-FNUZ = ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz
 
 
 @pytest.fixture(params=["fused", "plain"])

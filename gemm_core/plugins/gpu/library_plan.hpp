@@ -31,7 +31,7 @@ class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
     Gemm::check_inputs(given);
     const auto out = blas_view(given.d, given.m, given.n);
     transposes_ = out && out->transposed;
-    const Problem problem = with_batch_in_rows(transposes_ ? transposed(given) : given);
+    const Problem problem = transposes_ ? transposed(given) : given;
 
     const DeviceScope scope(device_);
     pool_ = &StreamPool<State>::of(device_);

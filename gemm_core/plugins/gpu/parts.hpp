@@ -29,23 +29,6 @@ inline Call transposed(Call call) {
   return call;
 }
 
-// Matrices that follow each other and share b are one tall matrix, which is much faster.
-inline Problem with_batch_in_rows(const Problem& problem) {
-  Problem tall = problem;
-  if (problem.batch_rank != 1 || problem.b.batch_strides[0] || problem.scale_b.batch_strides[0]) {
-    return problem;
-  }
-  for (Layout* layout : {&tall.a, &tall.c, &tall.bias, &tall.d, &tall.scale_a}) {
-    if (tall.m == 1) layout->row_stride = layout->batch_strides[0];
-    if (layout->batch_strides[0] != tall.m * layout->row_stride) return problem;
-    layout->batch_strides[0] = 0;
-  }
-  tall.m *= tall.batch_count;
-  tall.batch_count = 1;
-  tall.batch_rank = tall.batch_shape[0] = 0;
-  return tall.m <= INT_MAX && blas_view(tall.a, tall.m, tall.k) ? tall : problem;
-}
-
 // Cuts a problem into parts with at most one batch axis, and at most `limit` elements of d. The cut
 // goes through the longest batch axis, or through the rows if one matrix is too large. All parts
 // have one shape, but for a shorter one at the end of that axis.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import gemm_core
-from gemm_core import _probe, _replay
+from gemm_core import _probe, _replay, bench
 
 
 def _describe(info: gemm_core.Info) -> Iterator[str]:
@@ -59,6 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     replay = commands.add_parser("replay", help="time the call that a bench line of the log states")
     _replay.add_arguments(replay)
     replay.set_defaults(run=_replay.run, parser=replay)
+
+    speed = commands.add_parser("bench", help="time gemm-core beside its peers")
+    bench.add_arguments(speed)
+    speed.set_defaults(run=bench.run, parser=speed)
     return parser
 
 
