@@ -33,6 +33,8 @@ endfunction()
 function(gemm_core_add_plugin backend folder)
   add_library(gemm_core_${backend} MODULE ${ARGN})
   gemm_core_shared_object(gemm_core_${backend} plugin.map)
+  # rocBLAS looks for its kernel files beside the last loaded file with "rocblas.so" in its name.
+  set_target_properties(gemm_core_${backend} PROPERTIES OUTPUT_NAME gemm_core_${backend}_plugin)
   install(TARGETS gemm_core_${backend}
           DESTINATION "${GEMM_CORE_LIBDIR}/${GEMM_CORE_PLUGIN_FOLDER}/${folder}")
 endfunction()

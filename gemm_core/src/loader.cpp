@@ -25,7 +25,7 @@ Strings plugin_files(const Family& family, const std::string& backend) {
   const std::string& root = chosen.empty() ? installed_root : chosen;
   Strings files;
   for (const std::string& folder : list_folder(root, family.folder_prefix)) {
-    const std::string file = root + "/" + folder + "/libgemm_core_" + backend + ".so";
+    const std::string file = root + "/" + folder + "/libgemm_core_" + backend + "_plugin.so";
     if (access(file.c_str(), F_OK) == 0) files.push_back(file);
   }
   return files;

@@ -28,6 +28,12 @@ def faults(gpu, tmp_path):
     return build
 
 
+def test_no_plugin_can_be_mistaken_for_its_library():
+    """rocBLAS would look for its kernel files beside the plugin, and abort."""
+    for backend in gc.info()["backends"]:
+        assert f"{backend['name']}.so" not in (backend["path"] or "")
+
+
 def expect_fallback(memory, backend, reasons):
     problem = ExactProblem(memory)
     for _ in range(2):

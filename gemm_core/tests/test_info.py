@@ -34,7 +34,7 @@ def test_neither_the_import_nor_host_work_opens_a_gpu_library():
         "print(open('/proc/self/maps').read())"
     )
     mapped = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert "libgemm_core_cpu.so" in mapped
+    assert "libgemm_core_cpu_plugin.so" in mapped
     assert not re.findall(r"lib(?:amdhip|rocblas|hipblas|cuda|cublas)\S*", mapped)
 
 

@@ -43,7 +43,9 @@ class Machine:
         return write_library(self.folders[origin] / name, needs, soname)
 
     def plugin(self, backend, needs, sdk="rocm5.7"):
-        return write_library(self.root / "plugins" / sdk / f"libgemm_core_{backend}.so", needs)
+        return write_library(
+            self.root / "plugins" / sdk / f"libgemm_core_{backend}_plugin.so", needs
+        )
 
     def start(self, preload="", load_later=()):
         environment = {
