@@ -117,6 +117,20 @@ def test_a_wheel_multiplies_where_no_rocm_exists(main, builds, tmp_path, rocm, l
     assert printed == "[[0.0, 0.0], [5.0, 2.0]] cpu\n"
 
 
+def test_a_wheel_on_another_rocm_steps_aside_and_loads_no_second_runtime(main, builds, tmp_path):
+    with zipfile.ZipFile(wheel_of(builds, "7.2")) as wheel:
+        wheel.extractall(tmp_path)
+    program = (
+        "import ctypes, gemm_core; ctypes.CDLL('libamdhip64.so.6')\n"
+        "print(gemm_core.explain_arch('gfx942').skipped['hip'])\n"
+        "print({line.split('/')[-1][:16] for line in open('/proc/self/maps') if 'amdhip' in line})"
+    )
+    printed = Hipship(main.cache, tmp_path)("sdk", "run", "6.4", "--", "python3", "-c", program)
+    reason, loaded = printed.stdout.splitlines()
+    assert "libamdhip64.so.7" in reason
+    assert loaded == "{'libamdhip64.so.6'}"
+
+
 def test_a_manifest_describes_each_artifact(main, builds):
     for cell in builds.values():
         for artifact in map(Path, cell["artifacts"]):

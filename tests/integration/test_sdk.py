@@ -10,7 +10,7 @@ from hipship.audit.elf import read_binary
 from hipship.recipe.model import builtin_sdks
 from hipship.sdk.search import find_root
 from support.archive import Server
-from support.command import REPOSITORY, Hipship, finish, processes_naming, wait_until
+from support.command import REPOSITORY, Hipship, finish, processes_naming, replace_in, wait_until
 
 
 def test_list_reads_versions_sonames_and_kernels_from_the_sdks(hipship):
@@ -105,3 +105,18 @@ def test_a_lock_builds_after_a_kill_with_every_server_gone(hipship, new_cache, t
     finish(user)
     later("sdk", "remove", "7.2")
     assert not [*later.cache.glob("sdks/*"), *later.cache.glob("tmp/*")]
+
+
+def test_another_machine_downloads_exactly_what_the_lock_names(hipship, new_cache):
+    recipe, lock_file = hipship.cwd / "pyproject.toml", hipship.cwd / "hipship.lock"
+    replace_in(recipe, "command =", 'requires = ["six==1.16.0"]\ncommand =')
+    replace_in(recipe, "test -f {source}/CMakeLists.txt", "python3 -c 'import six'")
+    replace_in(recipe, "echo about {arch}", "python3 -c 'import six; print(six.__version__)'")
+    hipship("sdk", "lock")
+    replace_in(recipe, "six==1.16.0", "six")
+    assert "does not cover the Python requirements six" in hipship("test", expect=2).stderr
+
+    # As if 1.16.0 had been the newest on the day of the lock.
+    replace_in(lock_file, "six==1.16.0", "six")
+    elsewhere = Hipship(new_cache(borrowing=["sdks", "sysroots", "probes"]), hipship.cwd)
+    assert elsewhere("test", "--json").cells["rocm5.7-gfx90a"]["describe"] == "1.16.0"

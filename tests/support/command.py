@@ -50,7 +50,7 @@ class Hipship:
 def finish(child, expect=0):
     stdout, stderr = child.communicate()
     assert "Traceback" not in stderr, stderr
-    assert child.returncode == expect, f"{stdout}\n{stderr}"
+    assert child.returncode == expect, f"{stdout[-500:]}\n{stderr}"
     return Outcome(child.returncode, stdout, stderr)
 
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from hipship.base.errors import HipshipError, MachineError, ProofError
+from hipship.base.errors import HipshipError, ProofError, SdkUnavailableError
 
 _STYLES = {"built": "green", "cached": "green", "passed": "green", "failed": "bold red"}
 
@@ -68,6 +68,7 @@ def end_with_cells(errors: Mapping[str, HipshipError]) -> NoReturn:
     for error in {id(error): error for error in errors.values()}.values():
         print_error(", ".join(cell for cell in errors if errors[cell] is error), error)
     statuses = [
-        error.exit_status if isinstance(error, MachineError) else 1 for error in errors.values()
+        1 if isinstance(error, SdkUnavailableError) else error.exit_status
+        for error in errors.values()
     ]
     raise typer.Exit(max(statuses, default=0))

@@ -32,6 +32,8 @@ def ccache_environment(sdk: Sdk) -> dict[str, str]:
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "HIP")},
         "CCACHE_DIR": CCACHE_FOLDER,
         "CCACHE_TEMPDIR": "/tmp",
+        # Build folders have fixed names; only CMake's trial compiles run in random ones.
+        "CCACHE_NOHASHDIR": "1",
         # ccache knows a compiler by its file, but the device libraries matter too.
         "CCACHE_NAMESPACE": sdk.digest,
         "CCACHE_STATSLOG": f"{WORKSPACE}/{CCACHE_STATISTICS}",

@@ -158,7 +158,9 @@ class SdkSpec(Section):
 class RecipeFile(Section):
     model_config = ConfigDict(title="hipship recipe")
 
-    version: Literal[1] = Field(1, description="The version of the recipe format.")
+    version: int = Field(
+        1, ge=1, le=RECIPE_VERSION, description="The version of the recipe format."
+    )
     package: Package
     matrix: Matrix
     build: Build = Field(default_factory=lambda: Build.model_validate({}))
