@@ -152,7 +152,7 @@ def test_the_manifest_says_which_back_ends_load_on_amds_rocm(builds):
         for binary in manifest_of(wheel_of(builds, rocm))["binaries"]
         if not binary["loads_on_amd_rocm"]
     }
-    assert foreign == {("5.7", "libgemm_core_rocblas.so"): {"librocblas.so.0": "librocblas.so.3"}}
+    assert foreign == {("5.7", "libgemm_core_rocblas_plugin.so"): {"librocblas.so.0": "librocblas.so.3"}}
 
 
 @pytest.mark.parametrize("rocm", VERSIONS)
@@ -175,7 +175,7 @@ def test_debs_use_the_distros_blas_and_only_recommend_gpu_plugins(builds, rocm):
 @pytest.mark.parametrize("rocm", VERSIONS)
 def test_the_debs_kernels_are_optimised_like_the_wheels(builds, rocm):
     def instruction_bytes(artifact):
-        plugin = ELFFile(io.BytesIO(files_of(artifact)["libgemm_core_hip.so"]))
+        plugin = ELFFile(io.BytesIO(files_of(artifact)["libgemm_core_hip_plugin.so"]))
         bundles = read_bundles(plugin.get_section_by_name(".hip_fatbin").data())
         objects = [ELFFile(io.BytesIO(bundle["gfx942"])) for bundle in bundles]
         return sum(each.get_section_by_name(".text").data_size for each in objects)
