@@ -2,8 +2,9 @@
 #include "common/blas_view.hpp"
 #include "common/make_table.hpp"
 #include "gpu/amd_arch.hpp"
-#include "gpu/device/kernels.hpp"
+#include "gpu/device/schedule.hpp"
 #include "gpu/devices.hpp"
+#include "gpu/stream_pool.hpp"
 
 namespace gemm_core {
 namespace {
@@ -11,6 +12,23 @@ namespace {
 void check(int status, const char* call) {
   vendor::check_runtime(static_cast<GPU(Error_t)>(status), call);
 }
+
+// Where the parts of a split k wait to be added up.
+class Scratch {
+ public:
+  void* get() {
+    if (!memory_.get()) {
+      const AllocationScope scope;
+      GPU_CALL(Malloc, memory_.receive(), kernels::kScratchBytes);
+    }
+    return memory_.get();
+  }
+
+  void prepare_for_capture() { get(); }
+
+ private:
+  DeviceMemory memory_;
+};
 
 class KernelPlan : public GpuPlan<KernelPlan> {
  public:
@@ -29,16 +47,67 @@ class KernelPlan : public GpuPlan<KernelPlan> {
     check(kernels::load_on_current_device(), "FuncGetAttributes");
   }
 
-  KernelPlan(const Problem& problem, const PluginTable*) : problem_(problem) {}
-
-  void run(const Call& call) const {
+  KernelPlan(const Problem& problem, const PluginTable*, void*)
+      : transposed_(kernels::runs_transposed(problem)),
+        problem_(transposed_ ? kernels::transposed(problem) : problem) {
     if (is_empty(problem_)) return;
     const DeviceScope scope(problem_.device);
-    check(kernels::launch_gemm(problem_, call), "LaunchKernel");
+    const kernels::Scheduler large = scheduler_for(kernels::TileKind::kLarge);
+    const kernels::Scheduler thin = scheduler_for(kernels::TileKind::kThin);
+    best_ = faster(large.best(), thin.best());
+    unsplit_ = faster(large.unsplit(), thin.unsplit());
+  }
+
+  void run(const Call& given) const {
+    const Call call = transposed_ ? kernels::transposed(given) : given;
+    const DeviceScope scope(problem_.device);
+    if (call.amax) GPU_CALL(MemsetAsync, call.amax, 0, sizeof *call.amax, stream_of(call));
+    if (is_empty(problem_) || (best_.parts > 1 && try_split(call))) return;
+    check(kernels::launch(unsplit_, problem_, call, nullptr), "LaunchKernel");
+  }
+
+  std::string describe() const {
+    if (is_empty(problem_)) return "nothing to compute";
+    std::string text = "tiles of " + std::to_string(best_.kernel.rows) + " x " +
+                       std::to_string(best_.kernel.columns);
+    if (best_.parts > 1) text += ", k in " + std::to_string(best_.parts) + " parts";
+    if (best_.parts > 1 && best_.whole_columns > 0) {
+      text += (transposed_ ? " from row " : " from column ") + std::to_string(best_.whole_columns);
+    }
+    return text;
   }
 
  private:
+  static vendor::Stream stream_of(const Call& call) {
+    return static_cast<vendor::Stream>(call.stream);
+  }
+
+  static kernels::Schedule faster(const kernels::Schedule& a, const kernels::Schedule& b) {
+    return a.microseconds < b.microseconds ? a : b;
+  }
+
+  kernels::Scheduler scheduler_for(kernels::TileKind kind) const {
+    kernels::Kernel kernel;
+    check(kernels::prepare(kind, problem_.a.dtype, &kernel), "FuncGetAttributes");
+    return {problem_, kernel, device_properties(problem_.device).multiProcessorCount};
+  }
+
+  // False if there is no scratch: memory is short, or a graph is being captured with no spare.
+  bool try_split(const Call& call) const {
+    void* scratch = nullptr;
+    try {
+      const auto lease = StreamPool<Scratch>::of(problem_.device).lease(stream_of(call), true);
+      scratch = (*lease).get();
+      check(kernels::launch(best_, problem_, call, scratch), "LaunchKernel");
+    } catch (const Error&) {
+      if (scratch) throw;
+    }
+    return scratch != nullptr;
+  }
+
+  bool transposed_;
   Problem problem_;
+  kernels::Schedule best_{}, unsplit_{};
 };
 
 PluginTable make_table_with_epilogue() {
@@ -46,8 +115,7 @@ PluginTable make_table_with_epilogue() {
   table.run_epilogue = [](const Problem* problem, const Call* call, const void* product,
                           Message* message) {
     return answer(message, [&] {
-      check(kernels::launch_epilogue(*problem, *call, static_cast<const float*>(product)),
-            "LaunchKernel");
+      check(kernels::launch_epilogue(*problem, *call, product), "LaunchKernel");
     });
   };
   return table;

@@ -1,129 +1,213 @@
-// All device code, compiled as HIP or as CUDA. It includes no host-side header, so that a change to
-// host code never recompiles it.
-#if defined(GEMM_CORE_VENDOR_ROCM)
-#include <hip/hip_runtime.h>
-#define GPU(name) hip##name
-#else
-#include <cuda_runtime.h>
-#define GPU(name) cuda##name
-#endif
-
-#include "common/elements.hpp"
+// The one translation unit of device code, compiled as HIP or as CUDA: the tiles that exist, and
+// their launches. It includes no host-side header, so a change to host code never recompiles it.
 #include "gpu/device/kernels.hpp"
+
+#include "gpu/device/tiled_gemm.hpp"
 
 namespace gemm_core::kernels {
 namespace {
 
-constexpr int kTile = 64;   // a block computes kTile x kTile elements of d,
-constexpr int kDepth = 16;  // stepping through k by kDepth,
-constexpr int kSide = 16;   // with a square of kSide x kSide threads
-constexpr int kThreads = kSide * kSide;
-constexpr int kPerThread = kTile / kSide;
-constexpr int64_t kMaxBlocks = 1 << 20;  // larger problems loop
-
-using Panel = float[kDepth][kTile + 1];  // the padding avoids bank conflicts
-
-GEMM_CORE_INLINE int64_t divide_up(int64_t value, int64_t step) {
-  return (value + step - 1) / step;
-}
-
-// The rows of a, or the columns of b, that one tile needs.
-struct Strip {
-  const void* data;
-  gemm_core_dtype dtype;
-  int64_t offset, lines, line_stride, depth_stride;
-};
-
-__device__ void load_panel(Panel& panel, const Strip& strip, int64_t first_k, int64_t k) {
-  const bool k_is_contiguous = strip.depth_stride == 1;  // neighbouring threads read neighbours
-  for (int slot = threadIdx.x; slot < kTile * kDepth; slot += kThreads) {
-    const int line = k_is_contiguous ? slot / kDepth : slot % kTile;
-    const int depth = k_is_contiguous ? slot % kDepth : slot / kTile;
-    const int64_t index =
-        strip.offset + line * strip.line_stride + (first_k + depth) * strip.depth_stride;
-    const bool inside = line < strip.lines && first_k + depth < k;
-    panel[depth][line] = inside ? load(strip.data, strip.dtype, index) : 0.0f;
+template <typename Element>
+constexpr auto large_tile() {
+  constexpr auto kShare = WavesShare::kColumns;
+  if constexpr (sizeof(Element) == 8) {
+    return Tile<Element, 64, 64, 8, kIsRocm ? 256 : 128, kShare, 2, 3>{};
+  } else if constexpr (kIsRocm) {
+    return Tile<Element, 128, 128, 8, 256, kShare, 1, 1>{};
+  } else if constexpr (sizeof(Element) == 4) {
+    return Tile<Element, 96, 128, 8, 128, kShare, 3, 2>{};
+  } else {
+    return Tile<Element, sizeof(Element) == 2 ? 96 : 64, 128, 8, 128, kShare, 2, 3>{};
   }
 }
 
-__global__ void __launch_bounds__(kThreads) gemm_kernel(const Problem problem, const Call call) {
-  __shared__ Panel a_panel, b_panel;
-  const int thread_row = threadIdx.x / kSide, thread_column = threadIdx.x % kSide;
-  const int64_t tiles_down = divide_up(problem.m, kTile);
-  const int64_t tiles_across = divide_up(problem.n, kTile);
-  const int64_t tiles = tiles_down * tiles_across;
+// Every tile fits 99 KiB of shared memory with all its stages, and 64 KiB with one.
+template <typename Element>
+using LargeTile = decltype(large_tile<Element>());
+template <typename Element>
+using ThinTile = Tile<Element, 32, 32, 32, 256, WavesShare::kDepth, 3, 2>;
 
-  for (int64_t tile = blockIdx.x; tile < tiles * problem.batch_count; tile += gridDim.x) {
-    const BatchOffsets batch = batch_offsets(problem, tile / tiles);
-    const int64_t top = tile % tiles / tiles_across * kTile, left = tile % tiles_across * kTile;
-    const Strip a{call.a,          problem.a.dtype,      batch.a + offset_of(problem.a, top, 0),
-                  problem.m - top, problem.a.row_stride, problem.a.column_stride};
-    const Strip b{
-        call.b,           problem.b.dtype,         batch.b + offset_of(problem.b, 0, left),
-        problem.n - left, problem.b.column_stride, problem.b.row_stride};
-
-    float sums[kPerThread][kPerThread] = {};
-    for (int64_t first_k = 0; first_k < problem.k; first_k += kDepth) {
-      load_panel(a_panel, a, first_k, problem.k);
-      load_panel(b_panel, b, first_k, problem.k);
-      __syncthreads();
-      for (int depth = 0; depth < kDepth; ++depth) {
-        for (int i = 0; i < kPerThread; ++i) {
-          for (int j = 0; j < kPerThread; ++j) {
-            sums[i][j] +=
-                a_panel[depth][thread_row + i * kSide] * b_panel[depth][thread_column + j * kSide];
-          }
-        }
-      }
-      __syncthreads();
-    }
-
-    for (int i = 0; i < kPerThread; ++i) {
-      for (int j = 0; j < kPerThread; ++j) {
-        const int64_t row = top + thread_row + i * kSide, column = left + thread_column + j * kSide;
-        if (row < problem.m && column < problem.n) {
-          finish(problem, call, batch, row, column, sums[i][j]);
-        }
-      }
-    }
-  }
+// Calls `visit` with the Tile for this kind and type.
+template <typename Visit>
+auto with_tile(TileKind kind, gemm_core_dtype input, Visit visit) {
+  const auto with_element = [&](auto element) {
+    using Element = decltype(element);
+    return kind == TileKind::kThin ? visit(ThinTile<Element>{}) : visit(LargeTile<Element>{});
+  };
+  if (input == GEMM_CORE_FLOAT64) return with_element(double{});
+  if (input == GEMM_CORE_FLOAT32) return with_element(float{});
+  if (input == GEMM_CORE_BFLOAT16) return with_element(BFloat16{});
+  if (input == GEMM_CORE_INT8) return with_element(int8_t{});
+  return with_element(Float16{});  // FP8 too
 }
 
-__global__ void __launch_bounds__(kThreads)
-    epilogue_kernel(const Problem problem, const Call call, const float* product) {
-  const int64_t matrix = problem.m * problem.n;
-  const int64_t step = int64_t{gridDim.x} * kThreads;
-  for (int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-       index < matrix * problem.batch_count; index += step) {
-    finish(problem, call, batch_offsets(problem, index / matrix), index % matrix / problem.n,
-           index % problem.n, product[index]);
+template <typename Tile>
+int prepare_tile(Kernel* kernel) {
+  const void* const function = reinterpret_cast<const void*>(gemm_kernel<Tile>);
+  GPU(FuncAttributes) attributes;
+  if (const int status = GPU(FuncGetAttributes)(&attributes, function)) return status;
+  const int shared_bytes = Tile::shared_bytes(copies_async(attributes));
+  if (const int status = allow_shared_bytes(function, shared_bytes)) return status;
+  *kernel = {function, Tile::kRows, Tile::kColumns, Tile::kDepth, Tile::kThreads, shared_bytes, 0};
+  return GPU(OccupancyMaxActiveBlocksPerMultiprocessor)(&kernel->resident_blocks, function,
+                                                        Tile::kThreads, shared_bytes);
+}
+
+const void* epilogue_function(gemm_core_dtype sum, bool vectors) {
+  auto* function = vectors ? epilogue_kernel<float, kRun> : epilogue_kernel<float, 1>;
+  if (sum == GEMM_CORE_INT32) {
+    function = vectors ? epilogue_kernel<int32_t, kRun> : epilogue_kernel<int32_t, 1>;
   }
+  if (sum == GEMM_CORE_FLOAT64) function = epilogue_kernel<double, 1>;
+  return reinterpret_cast<const void*>(function);
+}
+
+// Whether every line of every batch starts on a multiple of `count` elements, a power of two.
+bool lines_are_aligned(const Problem& problem, const Layout& layout, const void* data,
+                       int64_t line_stride, int64_t count) {
+  int64_t strides = line_stride;
+  for (int axis = 0; axis < problem.batch_rank; ++axis) strides |= layout.batch_strides[axis];
+  const int64_t size = element_size(layout.dtype);
+  return ((strides * size | reinterpret_cast<intptr_t>(data)) & (count * size - 1)) == 0;
+}
+
+Operand operand_of(const Problem& problem, const Layout& layout, const void* data, int64_t lines,
+                   int64_t line_stride, int64_t depth_stride) {
+  const int64_t size = element_size(layout.dtype);
+  const bool float8 = is_float8(layout.dtype);
+  const auto aligned = [&](int64_t stride, int64_t count) {
+    return lines_are_aligned(problem, layout, data, stride, count);
+  };
+  Access access = Access::kElements;
+  if (depth_stride == 1 && aligned(line_stride, sizeof(Chunk) / (float8 ? 2 : size))) {
+    access = float8 ? Access::kFloat8Chunks : Access::kChunks;
+  } else if (size < 4 && !float8 && line_stride == 1 && lines % (4 / size) == 0 &&
+             aligned(depth_stride, 4 / size)) {
+    access = Access::kWords;
+  }
+  return {line_stride * size, depth_stride * size, access};
+}
+
+// Whether Columns<kRun> can take the problem.
+bool has_aligned_runs(const Problem& problem, const Call& call) {
+  const auto fits = [&](const Layout& layout, const void* data) {
+    return !present(layout) || (layout.column_stride == 1 &&
+                                lines_are_aligned(problem, layout, data, layout.row_stride, kRun));
+  };
+  return problem.d.dtype != GEMM_CORE_INT32 && problem.d.dtype != GEMM_CORE_FLOAT64 &&
+         !is_float8(problem.c.dtype) && !is_float8(problem.bias.dtype) && problem.n % kRun == 0 &&
+         problem.bias.row_stride == 0 && fits(problem.c, call.c) && fits(problem.bias, call.bias) &&
+         fits(problem.d, call.d);
 }
 
 // Unlike <<<>>>, this returns the status of this very launch, not an error left by earlier code.
-template <typename... Arguments>
-int launch(void (*kernel)(Arguments...), int64_t blocks, void* stream, Arguments... arguments) {
-  void* addresses[] = {&arguments...};
-  const dim3 grid(static_cast<unsigned>(blocks < kMaxBlocks ? blocks : kMaxBlocks));
-  return GPU(LaunchKernel)(reinterpret_cast<const void*>(kernel), grid, dim3(kThreads), addresses,
-                           0, static_cast<GPU(Stream_t)>(stream));
+int launch(const void* function, dim3 grid, int threads, int shared_bytes, void* arguments,
+           void* stream) {
+  return GPU(LaunchKernel)(function, grid, dim3(threads), &arguments, shared_bytes,
+                           static_cast<GPU(Stream_t)>(stream));
+}
+
+// CUDA limits a grid's height, and HIP its number of threads.
+constexpr int64_t kMaxHeight = 65535, kMaxBlocks = 1 << 20;
+
+unsigned smaller(int64_t a, int64_t b) { return static_cast<unsigned>(a < b ? a : b); }
+
+int launch_tiles(const Kernel& kernel, const Problem& problem, const Call& call, int parts) {
+  GemmArguments arguments{};
+  arguments.problem = problem;
+  arguments.call = call;
+  arguments.a = operand_of(problem, problem.a, call.a, problem.m, problem.a.row_stride,
+                           problem.a.column_stride);
+  arguments.b = operand_of(problem, problem.b, call.b, problem.n, problem.b.column_stride,
+                           problem.b.row_stride);
+  arguments.tiles_down = divide_up(problem.m, kernel.rows);
+  arguments.tiles_across = divide_up(problem.n, kernel.columns);
+  arguments.part_depth = divide_up(divide_up(problem.k, kernel.depth), parts) * kernel.depth;
+  arguments.part_stride = problem.batch_count * problem.m * problem.n;
+  arguments.vectors = has_aligned_runs(problem, call);
+
+  const int64_t tiles = int64_t{arguments.tiles_down} * arguments.tiles_across;
+  const int64_t width = smaller(tiles, kMaxBlocks),
+                height = smaller(kMaxBlocks / width, kMaxHeight);
+  for (int64_t batch = 0; batch < problem.batch_count; batch += height) {
+    for (int64_t first = 0; first < tiles; first += width) {
+      arguments.first_batch = batch;
+      arguments.first_tile = first;
+      const dim3 grid(smaller(width, tiles - first), smaller(height, problem.batch_count - batch),
+                      parts);
+      const int status = launch(kernel.function, grid, kernel.threads, kernel.shared_bytes,
+                                &arguments, call.stream);
+      if (status) return status;
+    }
+  }
+  return 0;
+}
+
+int launch_finish(const Problem& problem, const Call& call, const void* product, int parts) {
+  const bool vectors = has_aligned_runs(problem, call) &&
+                       reinterpret_cast<uintptr_t>(product) % sizeof(Run<float>) == 0;
+  const void* const function = epilogue_function(sum_type(problem.a.dtype), vectors);
+  EpilogueArguments arguments{problem,
+                              call,
+                              product,
+                              parts,
+                              0,
+                              divide_up(problem.m, kStripRows),
+                              problem.n / (vectors ? kRun : 1)};
+  const int64_t blocks = divide_up(
+      problem.batch_count * arguments.strips_down * arguments.strips_across, kEpilogueThreads);
+  for (int64_t first = 0; first < blocks; first += kMaxBlocks) {
+    arguments.first_strip = first * kEpilogueThreads;
+    const int status = launch(function, smaller(kMaxBlocks, blocks - first), kEpilogueThreads, 0,
+                              &arguments, call.stream);
+    if (status) return status;
+  }
+  return 0;
+}
+
+// a @ b alone, into a dense array of sums.
+Problem bare_product(const Problem& problem) {
+  Problem bare = problem;
+  bare.c = bare.bias = bare.scale_a = bare.scale_b = Layout{};
+  bare.activation = GEMM_CORE_ACTIVATION_NONE;
+  bare.d = {sum_type(problem.a.dtype), kMaxAlignment, problem.n, 1, {}};
+  int64_t stride = problem.m * problem.n;
+  for (int64_t axis = problem.batch_rank - 1; axis >= 0; --axis) {
+    bare.d.batch_strides[axis] = stride;
+    stride *= problem.batch_shape[axis];
+  }
+  return bare;
 }
 
 }  // namespace
 
 int load_on_current_device() {
   GPU(FuncAttributes) attributes;
-  return GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(gemm_kernel));
+  return GPU(FuncGetAttributes)(&attributes, epilogue_function(GEMM_CORE_FLOAT32, true));
 }
 
-int launch_gemm(const Problem& problem, const Call& call) {
-  const int64_t tiles = divide_up(problem.m, kTile) * divide_up(problem.n, kTile);
-  return launch(gemm_kernel, tiles * problem.batch_count, call.stream, problem, call);
+int prepare(TileKind kind, gemm_core_dtype input, Kernel* kernel) {
+  return with_tile(kind, input, [&](auto tile) { return prepare_tile<decltype(tile)>(kernel); });
 }
 
-int launch_epilogue(const Problem& problem, const Call& call, const float* product) {
-  const int64_t blocks = divide_up(problem.m * problem.n * problem.batch_count, kThreads);
-  return launch(epilogue_kernel, blocks, call.stream, problem, call, product);
+int launch_gemm(const Kernel& kernel, const Problem& problem, const Call& call) {
+  return launch_tiles(kernel, problem, call, 1);
+}
+
+int launch_split_gemm(const Kernel& kernel, const Problem& problem, const Call& call, int parts,
+                      void* scratch) {
+  Call bare{};
+  bare.a = call.a;
+  bare.b = call.b;
+  bare.d = scratch;
+  bare.alpha = 1;
+  bare.stream = call.stream;
+  if (const int status = launch_tiles(kernel, bare_product(problem), bare, parts)) return status;
+  return launch_finish(problem, call, scratch, parts);
+}
+
+int launch_epilogue(const Problem& problem, const Call& call, const void* product) {
+  return launch_finish(problem, call, product, 1);
 }
 
 }  // namespace gemm_core::kernels

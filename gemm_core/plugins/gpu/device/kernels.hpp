@@ -1,13 +1,34 @@
-// What host code may ask of the device code. Launches go to the current device, take a non-empty
-// problem, and return the runtime's error code.
+// What host code may ask of the device code. Everything acts on the current device, takes a problem
+// whose d is not empty, and returns the runtime's error code.
 #pragma once
 
 #include "common/problem.hpp"
 
 namespace gemm_core::kernels {
 
+GEMM_CORE_INLINE constexpr int64_t divide_up(int64_t value, int64_t step) {
+  return (value + step - 1) / step;
+}
+
+enum class TileKind { kLarge, kThin };
+
+// One GEMM kernel, ready to be launched.
+struct Kernel {
+  const void* function;
+  int rows, columns, depth;  // a block computes rows x columns of d, stepping through k by depth
+  int threads, shared_bytes;
+  int resident_blocks;  // how many one compute unit runs at once
+};
+
 int load_on_current_device();
-int launch_gemm(const Problem& problem, const Call& call);
-int launch_epilogue(const Problem& problem, const Call& call, const float* product);
+int prepare(TileKind kind, gemm_core_dtype input, Kernel* kernel);
+
+int launch_gemm(const Kernel& kernel, const Problem& problem, const Call& call);
+
+// Cuts k into `parts`. `scratch` holds that many dense copies of d, in the type of the sums.
+int launch_split_gemm(const Kernel& kernel, const Problem& problem, const Call& call, int parts,
+                      void* scratch);
+
+int launch_epilogue(const Problem& problem, const Call& call, const void* product);
 
 }  // namespace gemm_core::kernels

@@ -1,0 +1,194 @@
+// Turns sums into d, a run of neighbouring columns at a time. `finish` in elements.hpp defines the
+// result; the common cases have a faster form here, with vector loads and stores.
+#pragma once
+
+#include "gpu/device/kernels.hpp"
+#include "gpu/device/target.hpp"
+
+namespace gemm_core::kernels {
+
+constexpr int kRun = 4;
+constexpr int kStripRows = 4;
+constexpr int kEpilogueThreads = 128;
+
+template <typename Element>
+using Run = Vector<Element, kRun>;
+
+// Joins the parts of a sum, where waves or blocks shared k. Integers wrap.
+template <typename Sum, int kWidth>
+GEMM_CORE_DEVICE void add_part(Vector<Sum, kWidth>& total, const Vector<Sum, kWidth> part) {
+  using Wrapping = std::conditional_t<std::is_integral_v<Sum>, uint32_t, Sum>;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) total.at[i] += static_cast<Wrapping>(part.at[i]);
+}
+
+GEMM_CORE_DEVICE int at_most(int limit, int64_t value) { return value < limit ? value : limit; }
+
+template <typename To, typename From, typename Convert>
+GEMM_CORE_DEVICE Run<To> each(const Run<From> run, Convert convert) {
+  return {{convert(run.at[0]), convert(run.at[1]), convert(run.at[2]), convert(run.at[3])}};
+}
+
+template <typename Element>
+GEMM_CORE_DEVICE Run<Element>& run_at(const void* data, int64_t index) {
+  return *reinterpret_cast<Run<Element>*>(static_cast<Element*>(const_cast<void*>(data)) + index);
+}
+
+GEMM_CORE_DEVICE Run<float> load_run(const void* data, gemm_core_dtype dtype, int64_t index) {
+  if (dtype == GEMM_CORE_FLOAT32) return run_at<float>(data, index);
+  return each<float>(run_at<uint16_t>(data, index), [&](uint16_t bits) {
+    return dtype == GEMM_CORE_FLOAT16 ? half_to_float(bits) : from_bfloat16(bits);
+  });
+}
+
+GEMM_CORE_DEVICE void store_run(void* data, gemm_core_dtype dtype, int64_t index,
+                                const Run<float>& run) {
+  if (dtype == GEMM_CORE_FLOAT32) {
+    run_at<float>(data, index) = run;
+  } else if (dtype == GEMM_CORE_FLOAT16) {
+    run_at<uint16_t>(data, index) = each<uint16_t>(run, [](float x) { return float_to_half(x); });
+  } else if (dtype == GEMM_CORE_BFLOAT16) {
+    run_at<uint16_t>(data, index) = each<uint16_t>(run, [](float x) { return to_bfloat16(x); });
+  } else {
+    run_at<uint8_t>(data, index) = each<uint8_t>(run, [&](float x) { return to_float8(dtype, x); });
+  }
+}
+
+// `activate` with the GPU's approximate exponential and reciprocal, each good to a few roundings.
+GEMM_CORE_DEVICE float quick_gelu(float x) {
+  constexpr float kLinear = -2.3022082f;  // -2 sqrt(2 / pi) / ln 2
+  return x * quick_reciprocal(1 + quick_exp2(x * (kLinear + kLinear * 0.044715f * x * x)));
+}
+
+// Finishes kWidth columns of one batch, row by row. `finish_row` returns its share of amax.
+template <int kWidth>
+struct Columns;
+
+template <>
+struct Columns<1> {
+  const Problem& problem;
+  const Call& call;
+  const BatchOffsets& batch;
+  int64_t column;
+
+  template <typename Sum>
+  GEMM_CORE_DEVICE uint32_t finish_row(int64_t row, Vector<Sum, 1> sum) const {
+    return finish(problem, call, batch, row, column, sum.at[0]);
+  }
+};
+
+// For problems that pass has_aligned_runs. What all rows share is loaded once.
+template <>
+struct Columns<kRun> {
+  GEMM_CORE_DEVICE Columns(const Problem& problem, const Call& call, const BatchOffsets& batch,
+                           int64_t column)
+      : problem_(problem),
+        call_(call),
+        first_c_(batch.c + column),
+        first_d_(batch.d + column),
+        first_scale_a_(batch.scale_a) {
+    if (call.scale_out) scale_out_ = *call.scale_out;
+    if (present(problem.bias)) bias_ = load_run(call.bias, problem.bias.dtype, batch.bias + column);
+    if (call.scale_b) {
+      const int64_t stride = problem.scale_b.column_stride;
+      const float* const scales = call.scale_b + batch.scale_b + column * stride;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) scale_b_.at[i] = scales[i * stride];
+    }
+  }
+
+  template <typename Sum>
+  GEMM_CORE_DEVICE uint32_t finish_row(int64_t row, Run<Sum> sums) const {
+    float factor = static_cast<float>(call_.alpha);
+    if (call_.scale_a) factor *= call_.scale_a[first_scale_a_ + row * problem_.scale_a.row_stride];
+    Run<float> run = each<float>(sums, [](Sum sum) { return static_cast<float>(sum); });
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) run.at[i] *= factor * scale_b_.at[i];
+    if (present(problem_.c)) {
+      const auto c = load_run(call_.c, problem_.c.dtype, first_c_ + row * problem_.c.row_stride);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) run.at[i] += static_cast<float>(call_.beta) * c.at[i];
+    }
+    add_part(run, bias_);
+    if (problem_.activation == GEMM_CORE_GELU) {
+      run = each<float>(run, [](float x) { return quick_gelu(x); });
+    } else if (problem_.activation == GEMM_CORE_RELU) {
+      run = each<float>(run, [](float x) { return activate(GEMM_CORE_RELU, x); });
+    }
+    store_run(call_.d, problem_.d.dtype, first_d_ + row * problem_.d.row_stride,
+              each<float>(run, [&](float x) { return scale_out_ * x; }));
+
+    uint32_t largest = 0;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) largest = max(largest, magnitude_bits(run.at[i]));
+    return largest;
+  }
+
+ private:
+  const Problem& problem_;
+  const Call& call_;
+  int64_t first_c_, first_d_, first_scale_a_;
+  float scale_out_ = 1;
+  Run<float> scale_b_{{1, 1, 1, 1}};
+  Run<float> bias_{{-0.0f, -0.0f, -0.0f, -0.0f}};  // adding it keeps even the sign of a zero
+};
+
+// Every thread of the block must call this.
+GEMM_CORE_DEVICE void raise_amax(const Call& call, uint32_t largest) {
+  if (!call.amax) return;
+  for (int mask = 16; mask > 0; mask /= 2) largest = max(largest, exchange(largest, mask));
+  uint32_t* const amax = reinterpret_cast<uint32_t*>(call.amax);
+  // It only grows, so a stale value costs no more than a needless atomic.
+  if (threadIdx.x % 32 == 0 && largest > *static_cast<volatile uint32_t*>(amax)) {
+    atomicMax(amax, largest);
+  }
+}
+
+struct EpilogueArguments {
+  Problem problem;
+  Call call;
+  const void* product;  // dense [parts, batch_count, m, n]
+  int64_t parts;
+  int64_t first_strip, strips_down, strips_across;
+};
+
+// A thread takes a strip of kStripRows x kWidth, and starts all its loads before it needs one.
+template <typename Sum, int kWidth>
+__global__ void __launch_bounds__(kEpilogueThreads)
+    epilogue_kernel(GEMM_CORE_ARGUMENT EpilogueArguments arguments) {
+  using Sums = Vector<Sum, kWidth>;
+  const Problem& problem = arguments.problem;
+  const int64_t strip = arguments.first_strip + blockIdx.x * kEpilogueThreads + threadIdx.x;
+  const int64_t band = strip / arguments.strips_across, across = strip % arguments.strips_across;
+  const int64_t matrix = problem.batch_count > 1 ? band / arguments.strips_down : 0;
+  const int64_t top = (band - matrix * arguments.strips_down) * kStripRows;
+  uint32_t largest = 0;
+
+  if (matrix < problem.batch_count && top < problem.m) {
+    const int rows = at_most(kStripRows, problem.m - top);
+    const Sums* part = static_cast<const Sums*>(arguments.product) +
+                       (matrix * problem.m + top) * arguments.strips_across + across;
+    const auto load = [&](int i) { return part[(i < rows ? i : 0) * arguments.strips_across]; };
+    Sums sums[kStripRows];
+#pragma unroll
+    for (int i = 0; i < kStripRows; ++i) sums[i] = load(i);
+#pragma unroll 1
+    for (int index = 1; index < arguments.parts; ++index) {
+      part += problem.batch_count * problem.m * arguments.strips_across;
+#pragma unroll
+      for (int i = 0; i < kStripRows; ++i) add_part(sums[i], load(i));
+    }
+
+    const BatchOffsets batch = batch_offsets(problem, matrix);
+    const Columns<kWidth> columns{problem, arguments.call, batch, across * kWidth};
+#pragma unroll 1
+    for (int row = 0; row < rows; ++row) {
+      largest = max(largest, columns.finish_row(top + row, sums[0]));
+#pragma unroll
+      for (int i = 1; i < kStripRows; ++i) sums[i - 1] = sums[i];  // registers take no index
+    }
+  }
+  raise_amax(arguments.call, largest);
+}
+
+}  // namespace gemm_core::kernels

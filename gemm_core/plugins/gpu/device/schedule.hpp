@@ -1,0 +1,135 @@
+// Chooses how our kernels run a problem: the orientation, the tile, and where k is split. Host
+// code.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "gpu/device/kernels.hpp"
+
+namespace gemm_core::kernels {
+
+constexpr int64_t kScratchBytes = 24 << 20;
+
+// Stores are fastest along rows. Otherwise the kernels compute d.T = b.T @ a.T.
+inline bool runs_transposed(const Problem& problem) {
+  if (problem.m == 1 || problem.n == 1) return false;
+  return std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride);
+}
+
+inline Problem transposed(Problem problem) {
+  std::swap(problem.m, problem.n);
+  std::swap(problem.a, problem.b);
+  std::swap(problem.scale_a, problem.scale_b);
+  for (Layout* layout : {&problem.a, &problem.b, &problem.c, &problem.bias, &problem.d,
+                         &problem.scale_a, &problem.scale_b}) {
+    std::swap(layout->row_stride, layout->column_stride);
+  }
+  return problem;
+}
+
+inline Call transposed(Call call) {
+  std::swap(call.a, call.b);
+  std::swap(call.scale_a, call.scale_b);
+  return call;
+}
+
+inline Problem with_columns(Problem problem, int64_t count) {
+  problem.n = count;
+  return problem;
+}
+
+inline Call from_column(const Problem& problem, Call call, int64_t column) {
+  const auto move = [&](const void* data, const Layout& layout) -> const void* {
+    if (!data) return nullptr;
+    return static_cast<const char*>(data) +
+           column * layout.column_stride * element_size(layout.dtype);
+  };
+  call.b = move(call.b, problem.b);
+  call.c = move(call.c, problem.c);
+  call.bias = move(call.bias, problem.bias);
+  call.d = const_cast<void*>(move(call.d, problem.d));
+  call.scale_b = static_cast<const float*>(move(call.scale_b, problem.scale_b));
+  return call;
+}
+
+// Blocks run in rounds that fill the GPU. Columns that make whole rounds run as they are; the rest
+// would leave most of it idle, so their k is cut into parts.
+struct Schedule {
+  Kernel kernel;
+  int64_t whole_columns;
+  int parts;
+  double microseconds;
+};
+
+class Scheduler {
+ public:
+  Scheduler(const Problem& problem, const Kernel& kernel, int compute_units)
+      : problem_(problem), kernel_(kernel), units_(compute_units) {}
+
+  Schedule unsplit() const { return {kernel_, problem_.n, 1, estimate(problem_.n, 1)}; }
+
+  Schedule best() const {
+    Schedule best = unsplit();
+    const int64_t whole_rounds = blocks(problem_.n) / round_size() * round_size();
+    const int64_t most_columns = whole_rounds / blocks(1) * kernel_.columns;
+    for (const int64_t whole : {int64_t{0}, most_columns}) {
+      const int64_t rest = problem_.n - whole;
+      if (rest <= 0) continue;
+      const int64_t part_bytes =
+          problem_.batch_count * problem_.m * rest * element_size(sum_type(problem_.a.dtype));
+      const int64_t most_parts = std::min({kMaxParts, steps(), kScratchBytes / part_bytes});
+      for (int parts = 2; parts <= most_parts; ++parts) {
+        const double joining = kLaunch + parts * (kPerPart + 2 * part_bytes / kMemoryRate);
+        const double time = (whole ? kLaunch + estimate(whole, 1) : 0) + estimate(rest, parts);
+        if (time + joining < best.microseconds) best = {kernel_, whole, parts, time + joining};
+      }
+    }
+    return best;
+  }
+
+ private:
+  static constexpr int64_t kMaxParts = 64;
+
+  // Fitted on an H100, in microseconds. Only their proportions matter.
+  static constexpr double kLaunch = 3, kPerPart = 0.2, kStepLatency = 0.4;
+  static constexpr double kMemoryRate = 3e6;                     // bytes, for the device
+  static constexpr double kLoadRate = 1e5;                       // bytes, for one compute unit
+  static constexpr double kWideRate = 1.7e5, kNarrowRate = 2e6;  // its multiply-adds
+  static constexpr int kStepsToStartAndFinish = 2;
+
+  int64_t steps() const { return divide_up(problem_.k, kernel_.depth); }
+  int64_t round_size() const { return int64_t{units_} * std::max(kernel_.resident_blocks, 1); }
+
+  int64_t blocks(int64_t columns) const {
+    return problem_.batch_count * divide_up(problem_.m, kernel_.rows) *
+           divide_up(columns, kernel_.columns);
+  }
+
+  double estimate(int64_t columns, int parts) const {
+    const int64_t size = element_size(problem_.a.dtype), count = blocks(columns) * parts;
+    const double work = std::max(
+        kernel_.rows * kernel_.columns * kernel_.depth / (size >= 4 ? kWideRate : kNarrowRate),
+        (kernel_.rows + kernel_.columns) * kernel_.depth * size / kLoadRate);
+    const int64_t sharing_a_unit = divide_up(std::min(count, round_size()), units_);
+    return (kStepLatency + sharing_a_unit * work) * divide_up(count, round_size()) *
+           (divide_up(steps(), parts) + kStepsToStartAndFinish);
+  }
+
+  const Problem& problem_;
+  Kernel kernel_;
+  int units_;
+};
+
+// `problem` and `call` are already transposed, if they are to be.
+inline int launch(const Schedule& schedule, const Problem& problem, const Call& call,
+                  void* scratch) {
+  const int64_t whole = schedule.whole_columns;
+  const int status = whole ? launch_gemm(schedule.kernel, with_columns(problem, whole), call) : 0;
+  if (status || whole == problem.n) return status;
+  return launch_split_gemm(schedule.kernel, with_columns(problem, problem.n - whole),
+                           from_column(problem, call, whole), schedule.parts, scratch);
+}
+
+}  // namespace gemm_core::kernels

@@ -1,0 +1,272 @@
+// The GEMM kernel: one block computes one tile of d, for one batch and one part of k.
+#pragma once
+
+#include "gpu/device/epilogue.hpp"
+#include "gpu/device/panel.hpp"
+
+namespace gemm_core::kernels {
+
+// Waves stand in two rows. Those of a row share either the tile's columns or its depth.
+enum class WavesShare { kColumns, kDepth };
+
+template <typename ElementType, int kTileRows, int kTileColumns, int kTileChunks, int kBlockThreads,
+          WavesShare kHowWavesShare, int kAsyncStages, int kAsyncBlocks>
+struct Tile {
+  using Element = ElementType;
+  using Sum = SumOf<Element>;
+  static constexpr int kRows = kTileRows, kColumns = kTileColumns, kChunks = kTileChunks;
+  static constexpr int kDepth = kChunks * sizeof(Chunk) / sizeof(Element);
+  static constexpr int kThreads = kBlockThreads, kWavesDown = 2;
+  static constexpr bool kWavesShareDepth = kHowWavesShare == WavesShare::kDepth;
+  static constexpr int kStages = kCopiesAsync ? kAsyncStages : 1;
+  static constexpr int kResidentBlocks = kCopiesAsync ? kAsyncBlocks : 1;
+
+  // Shared memory holds the FP8 tables, then the stages; at the end, the sums of a row of waves.
+  static constexpr int kTableBytes = 2 * sizeof(Float8Table);
+  static constexpr int kStageBytes = (kRows + kColumns) * kChunks * sizeof(Chunk);
+  static constexpr int kSumPitch = kColumns + kRun;  // the padding avoids bank conflicts
+  static constexpr int kSumsPerPart = kRows / kWavesDown * kSumPitch;
+
+  static constexpr int shared_bytes(bool copies_async) {
+    const int most_parts = kWavesShareDepth ? kThreads / 32 / kWavesDown : 1;
+    const int sums = most_parts * kSumsPerPart * sizeof(Sum);
+    const int panels = kTableBytes + (copies_async ? kAsyncStages : 1) * kStageBytes;
+    return sums > panels ? sums : panels;
+  }
+};
+
+struct GemmArguments {
+  Problem problem;
+  Call call;
+  Operand a, b;
+  int64_t first_batch;  // a grid has limits, so a problem may take several launches
+  uint32_t first_tile, tiles_down, tiles_across;
+  bool vectors;
+  int64_t part_depth;   // of each part of k
+  int64_t part_stride;  // from one part's d to the next
+};
+
+// One wave's share of a tile's sums.
+template <typename Tile>
+class WaveSums {
+  using Step = Multiplier<typename Tile::Element>;
+  static constexpr int kWavesInRow = Tile::kThreads / Step::kLanes / Tile::kWavesDown;
+
+ public:
+  static constexpr int kParts = Tile::kWavesShareDepth ? kWavesInRow : 1;
+  static constexpr int kRows = Tile::kRows / Tile::kWavesDown;
+
+  GEMM_CORE_DEVICE int wave_row() const { return wave_ / kWavesInRow; }
+
+  GEMM_CORE_DEVICE void multiply(const char* a_panel, const char* b_panel) {
+    const int a_first = first_offset(Step::a_place(lane_), wave_row() * kRows);
+    const int b_first = first_offset(Step::b_place(lane_), left());
+#pragma unroll Step::kUnroll
+    for (int chunk = 0; chunk < kChunks; chunk += Step::kChunks) {
+      typename Step::Fragment a[kDown];
+#pragma unroll
+      for (int i = 0; i < kDown; ++i) a[i] = load(a_panel, a_first, i * Step::kRows, chunk);
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        const auto b = load(b_panel, b_first, j * Step::kColumns, chunk);
+#pragma unroll
+        for (int i = 0; i < kDown; ++i) Step::multiply(sums_[i][j], a[i], b);
+      }
+    }
+  }
+
+  // Into an array of [kParts, kRows, kSumPitch].
+  GEMM_CORE_DEVICE void store(typename Tile::Sum* to) const {
+    to += part() * Tile::kSumsPerPart + left();
+#pragma unroll
+    for (int sum = 0; sum < Step::kSums; ++sum) {
+      const Cell cell = Step::cell(lane_, sum);
+      auto* const first = to + cell.row * Tile::kSumPitch + cell.column;
+#pragma unroll
+      for (int i = 0; i < kDown; ++i) {
+#pragma unroll
+        for (int j = 0; j < kAcross; ++j) {
+          first[i * Step::kRows * Tile::kSumPitch + j * Step::kColumns] = sums_[i][j][sum];
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kColumns = Tile::kColumns * kParts / kWavesInRow;
+  static constexpr int kChunks = Tile::kChunks / kParts;
+  static constexpr int kDown = kRows / Step::kRows, kAcross = kColumns / Step::kColumns;
+  static_assert(kRows % Step::kRows == 0 && kColumns % Step::kColumns == 0);
+  static_assert(kRows % 8 == 0 && kChunks % Step::kChunks == 0);
+
+  GEMM_CORE_DEVICE int part() const { return wave_ % kParts; }
+  GEMM_CORE_DEVICE int left() const { return wave_ % kWavesInRow / kParts * kColumns; }
+
+  GEMM_CORE_DEVICE int first_offset(Place place, int first_line) const {
+    return panel_offset<Tile::kChunks>(first_line + place.line, part() * kChunks + place.chunk);
+  }
+
+  // panel_offset, `line` and `chunk` further on, in a form that leaves the compiler constants.
+  static GEMM_CORE_DEVICE auto load(const char* panel, int first, int line, int chunk) {
+    return Step::load(panel + line * Tile::kChunks * int{sizeof(Chunk)},
+                      first ^ (chunk ^ (line & 7)) * int{sizeof(Chunk)});
+  }
+
+  const int wave_ = threadIdx.x / Step::kLanes, lane_ = threadIdx.x % Step::kLanes;
+  typename Step::Sums sums_[kDown][kAcross] = {};
+};
+
+struct Corner {
+  int64_t top, left;
+};
+
+// Tiles go down bands of a few rows, so that the blocks that run together share a and b in L2.
+template <typename Tile>
+GEMM_CORE_DEVICE Corner corner_of_block(const GemmArguments& arguments) {
+  constexpr uint32_t kBand = 8;
+  const uint32_t tile = arguments.first_tile + blockIdx.x;
+  const uint32_t band_top = tile / arguments.tiles_across / kBand * kBand;
+  const uint32_t height = at_most(kBand, arguments.tiles_down - band_top);
+  const uint32_t within = tile - band_top * arguments.tiles_across;
+  return {int64_t{band_top + within % height} * Tile::kRows,
+          int64_t{within / height} * Tile::kColumns};
+}
+
+// The first step's window. The table is ready after the next barrier.
+template <typename Tile>
+GEMM_CORE_DEVICE Window open_window(const void* data, gemm_core_dtype dtype, int64_t batch_offset,
+                                    const Operand& operand, int64_t first_line, int lines,
+                                    int64_t first_k, Float8Table& table) {
+  Window window{static_cast<const char*>(data), lines, 0, nullptr};
+  window.origin += first_line * operand.line_stride + first_k * operand.depth_stride;
+  if (std::is_same_v<typename Tile::Element, Float16> && is_float8(dtype)) {
+#pragma unroll 1
+    for (int byte = threadIdx.x; byte < 256; byte += Tile::kThreads) {
+      table[byte] = float_to_half(from_float8(dtype, byte));
+    }
+    window.float8_table = table;
+    window.origin += batch_offset;
+  } else {
+    window.origin += batch_offset * int64_t{sizeof(typename Tile::Element)};
+  }
+  return window;
+}
+
+template <typename Tile>
+GEMM_CORE_DEVICE void accumulate(const GemmArguments& arguments, Corner corner, char* shared,
+                                 WaveSums<Tile>& sums) {
+  using ALoader = PanelLoader<typename Tile::Element, Tile::kRows, Tile::kChunks, Tile::kThreads>;
+  using BLoader =
+      PanelLoader<typename Tile::Element, Tile::kColumns, Tile::kChunks, Tile::kThreads>;
+  const Problem& problem = arguments.problem;
+  const BatchOffsets batch = batch_offsets(problem, arguments.first_batch + blockIdx.y);
+  const int64_t first_k = blockIdx.z * arguments.part_depth;
+  auto* const tables = reinterpret_cast<Float8Table*>(shared);
+  Window a = open_window<Tile>(arguments.call.a, problem.a.dtype, batch.a, arguments.a, corner.top,
+                               at_most(Tile::kRows, problem.m - corner.top), first_k, tables[0]);
+  Window b =
+      open_window<Tile>(arguments.call.b, problem.b.dtype, batch.b, arguments.b, corner.left,
+                        at_most(Tile::kColumns, problem.n - corner.left), first_k, tables[1]);
+
+  // Loads run kAhead steps before the multiplication, so the first rounds only load.
+  constexpr int kAhead = kCopiesAsync ? Tile::kStages - 1 : 1;
+  int64_t unread = problem.k - first_k;
+  if (unread > arguments.part_depth) unread = arguments.part_depth;
+  int lead = kAhead, stage = 0;
+  for (; unread > -kAhead * Tile::kDepth; unread -= Tile::kDepth) {
+    char* const filling = shared + Tile::kTableBytes + stage * Tile::kStageBytes;
+    stage = stage + 1 < Tile::kStages ? stage + 1 : 0;
+    const char* const full = shared + Tile::kTableBytes + stage * Tile::kStageBytes;
+    a.depth = b.depth = at_most(Tile::kDepth, unread);
+    ALoader a_loader;
+    BLoader b_loader;
+
+    if constexpr (kCopiesAsync) {
+      await_all_copy_groups_but<kAhead - 1>();
+      __syncthreads();
+      if (unread > 0) {
+        a_loader.copy(arguments.a, a, filling);
+        b_loader.copy(arguments.b, b, filling + ALoader::kBytes);
+      }
+      close_copy_group();
+    } else if (unread > 0) {
+      a_loader.fetch(arguments.a, a);
+      b_loader.fetch(arguments.b, b);
+    }
+
+    if (lead > 0) {
+      --lead;
+    } else {
+      sums.multiply(full, full + ALoader::kBytes);
+    }
+
+    if (!kCopiesAsync && unread > 0) {
+      __syncthreads();
+      a_loader.land(arguments.a, a, filling);
+      b_loader.land(arguments.b, b, filling + ALoader::kBytes);
+      __syncthreads();
+    }
+    a.origin += Tile::kDepth * arguments.a.depth_stride;
+    b.origin += Tile::kDepth * arguments.b.depth_stride;
+  }
+}
+
+// Finishes the rows of one row of waves, from their sums in shared memory.
+template <typename Tile, int kWidth>
+GEMM_CORE_DEVICE uint32_t finish_rows(const GemmArguments& arguments, const BatchOffsets& batch,
+                                      Corner corner, const typename Tile::Sum* staged) {
+  using Sums = Vector<typename Tile::Sum, kWidth>;
+  constexpr int kAcross = Tile::kColumns / kWidth;
+  static_assert(Tile::kThreads % kAcross == 0);
+  const Problem& problem = arguments.problem;
+  const int column = threadIdx.x % kAcross * kWidth;
+  if (corner.left + column >= problem.n) return 0;
+  const int rows = at_most(WaveSums<Tile>::kRows, problem.m - corner.top);
+  const Columns<kWidth> columns{problem, arguments.call, batch, corner.left + column};
+  uint32_t largest = 0;
+#pragma unroll 1
+  for (int row = threadIdx.x / kAcross; row < rows; row += Tile::kThreads / kAcross) {
+    const auto* const first = staged + row * Tile::kSumPitch + column;
+    Sums sums = *reinterpret_cast<const Sums*>(first);
+#pragma unroll
+    for (int part = 1; part < WaveSums<Tile>::kParts; ++part) {
+      add_part(sums, *reinterpret_cast<const Sums*>(first + part * Tile::kSumsPerPart));
+    }
+    largest = max(largest, columns.finish_row(corner.top + row, sums));
+  }
+  return largest;
+}
+
+// The sums pass through shared memory. That joins the parts of k, makes stores contiguous, and lets
+// the epilogue be one small loop instead of a copy for each register.
+template <typename Tile>
+GEMM_CORE_DEVICE void finish_tile(const GemmArguments& arguments, Corner corner, char* shared,
+                                  const WaveSums<Tile>& sums) {
+  BatchOffsets batch = batch_offsets(arguments.problem, arguments.first_batch + blockIdx.y);
+  batch.d += blockIdx.z * arguments.part_stride;
+  auto* const staged = reinterpret_cast<typename Tile::Sum*>(shared);
+  constexpr int kWidest = sizeof *staged == 4 ? kRun : 1;
+  uint32_t largest = 0;
+#pragma unroll 1
+  for (int wave_row = 0; wave_row < Tile::kWavesDown; ++wave_row, corner.top += sums.kRows) {
+    __syncthreads();
+    if (sums.wave_row() == wave_row) sums.store(staged);
+    __syncthreads();
+    largest = max(largest, kWidest > 1 && arguments.vectors
+                               ? finish_rows<Tile, kWidest>(arguments, batch, corner, staged)
+                               : finish_rows<Tile, 1>(arguments, batch, corner, staged));
+  }
+  raise_amax(arguments.call, largest);
+}
+
+template <typename Tile>
+__global__ void GEMM_CORE_BOUNDS(Tile::kThreads, Tile::kResidentBlocks)
+    gemm_kernel(GEMM_CORE_ARGUMENT GemmArguments arguments) {
+  alignas(128) extern __shared__ char shared[];
+  const Corner corner = corner_of_block<Tile>(arguments);
+  WaveSums<Tile> sums;
+  accumulate(arguments, corner, shared, sums);
+  finish_tile(arguments, corner, shared, sums);
+}
+
+}  // namespace gemm_core::kernels
