@@ -61,9 +61,9 @@ class ExactProblem:
         np.testing.assert_array_equal(self.out.copy_back(), self.expected)
 
 
-def new_stream(memory):
+def new_stream(memory, blocking=False):
     stream = ctypes.c_void_p()
-    call(memory, "StreamCreateWithFlags", ctypes.byref(stream), NON_BLOCKING)
+    call(memory, "StreamCreateWithFlags", ctypes.byref(stream), 0 if blocking else NON_BLOCKING)
     return stream.value
 
 
@@ -99,5 +99,5 @@ def in_fresh_process(function, *arguments, **environment):
         timeout=600,
         check=False,
     )
-    assert process.returncode == 0, process.stderr
+    assert process.returncode == 0, process.stderr[-2000:]
     return process

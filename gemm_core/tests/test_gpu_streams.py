@@ -145,17 +145,25 @@ def test_graphs_keep_their_workspaces_and_replay_side_by_side(library):
     in_fresh_process(capture_many_graphs, *library, GEMM_CORE_BACKENDS=backends)
 
 
-def call_beside_a_capture(memory, backend):
+def call_beside_a_capture(memory, blocking):
     captured, beside = ExactProblem(memory), ExactProblem(memory, 1)
-    stream, other = new_stream(memory), new_stream(memory)
-    ExactProblem(memory).run(backend=backend)
-    with Graph(memory).capturing(stream) as graph:
-        captured.run(backend=backend, stream=stream)
-        beside.run(backend=backend, stream=other)
-    graph.replay(stream)
-    captured.check()
+    stream, other = new_stream(memory, blocking), new_stream(memory)
+    ExactProblem(memory).run()
+    try:
+        with Graph(memory).capturing(stream) as graph:
+            captured.run(stream=stream)
+            beside.run(stream=other)
+    except AssertionError as error:
+        print(error)
+    else:
+        graph.replay(stream)
+        captured.check()
     beside.check()
 
 
-def test_a_new_stream_beside_a_capture_leaves_it_whole(library):
-    in_fresh_process(call_beside_a_capture, *library)
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_new_stream_beside_a_capture(gpu, gpu_backends, blocking):
+    """hipBLASLt would exit. Finding that out costs a capture that HIP does not let us see."""
+    process = in_fresh_process(call_beside_a_capture, gpu.memory, blocking)
+    is_lost = gpu.memory == "rocm" and not blocking
+    assert process.stdout == ("hipStreamEndCapture returned 901\n" if is_lost else "")

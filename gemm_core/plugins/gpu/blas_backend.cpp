@@ -14,8 +14,9 @@ class BlasGemm {
   class State : public LibraryBuffers {
    public:
     State() : LibraryBuffers(kWorkspaceBytes) {
-      create_handle_safely(
-          [this] { vendor::create_blas(handle_.receive(), workspace(), kWorkspaceBytes); });
+      create_handle(vendor::blas_links_hipblaslt(), [this] {
+        vendor::create_blas(handle_.receive(), workspace(), kWorkspaceBytes);
+      });
     }
 
     vendor::BlasHandle handle_on(vendor::Stream stream) {

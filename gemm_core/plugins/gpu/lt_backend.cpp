@@ -80,7 +80,7 @@ class LtGemm {
  public:
   struct State : LibraryBuffers {
     State() : LibraryBuffers(workspace_bytes()) {
-      create_handle_safely([this] { LT_CALL(Create, handle.receive()); });
+      create_handle(vendor::kIsRocm, [this] { LT_CALL(Create, handle.receive()); });
     }
 
     Owned<LT(Handle_t), LT(Destroy)> handle;

@@ -38,13 +38,16 @@ class AllocationScope {
   GPU(StreamCaptureMode) mode_ = GPU(StreamCaptureModeRelaxed);
 };
 
-// hipblasLtCreate, which rocblas_create_handle may call, allocates a buffer and clears it on the
-// default stream. It exits if either fails, so we do the same first, where failing is an error.
+// hipblasLtCreate allocates a buffer and clears it on the default stream, which HIP forbids while
+// any stream is capturing. It exits if either fails, so we do the same first, and get an error.
 template <typename Create>
-void create_handle_safely(Create create) {
-  if (!vendor::kIsRocm) return create();
+void create_handle(bool calls_hipblaslt, Create create) {
+  if (!calls_hipblaslt) return create();
+  // This reveals the capture of a blocking stream and leaves it whole. Others can only be tried.
+  auto capture = GPU(StreamCaptureStatusNone);
+  GPU_CALL(StreamIsCapturing, nullptr, &capture);
   {
-    constexpr size_t kBytes = size_t{96} << 20;  // more than both libraries take together
+    constexpr size_t kBytes = size_t{96} << 20;  // more than it and rocBLAS take together
     DeviceMemory memory;
     GPU_CALL(Malloc, memory.receive(), kBytes);
     GPU_CALL(Memset, memory.get(), 0, 1);
