@@ -102,7 +102,7 @@ def test_data_never_moves_between_host_and_device(gpu):
         gc.explain(gpu.place(a), a)
 
 
-@pytest.mark.parametrize("orders", map("".join, itertools.product("CF", repeat=3)))
+@pytest.mark.parametrize("orders", ["".join(three) for three in itertools.product("CF", repeat=3)])
 def test_every_order_of_a_b_and_out(library, rng, orders):
     a, b = whole_numbers(rng, (24, 40), np.float16), whole_numbers(rng, (40, 16), np.float16)
     a, b, out = a.copy(orders[0]), b.copy(orders[1]), filled((24, 16), np.float16, orders[2])

@@ -42,10 +42,10 @@ class AllocationScope {
 // any stream is capturing. It exits if either fails, so we do the same first, and get an error.
 template <typename Create>
 void create_handle(bool calls_hipblaslt, Create create) {
-  if (!calls_hipblaslt) return create();
-  // This reveals the capture of a blocking stream and leaves it whole. Others can only be tried.
+  // Fails while a blocking stream is capturing, which a library's start would ruin.
   auto capture = GPU(StreamCaptureStatusNone);
   GPU_CALL(StreamIsCapturing, nullptr, &capture);
+  if (!calls_hipblaslt) return create();
   {
     constexpr size_t kBytes = size_t{96} << 20;  // more than it and rocBLAS take together
     DeviceMemory memory;

@@ -88,7 +88,6 @@ class StreamPool {
     spare_->stream = stream;
     spare_->capture = capture;
     graphs_.push_back(std::move(spare_));
-    wants_spare_ = graphs_.size() < kGraphSlots;
     return *graphs_.back();
   }
 
@@ -97,7 +96,7 @@ class StreamPool {
     // That one handle stands for a different stream in each thread.
     Slot* const own = stream == GPU(StreamPerThread) ? nullptr : own_slot(stream);
     Slot* const slot = own ? own : shared_slot(stream);
-    if (wants_spare_) make_spare();
+    if (!spare_ && graphs_.size() < kGraphSlots && calls_until_retry_-- == 0) make_spare();
     return {slot, !own};
   }
 
@@ -135,21 +134,21 @@ class StreamPool {
   }
 
   void make_spare() {
-    wants_spare_ = false;
+    calls_until_retry_ = 0;
     try {
       const AllocationScope scope;
       auto slot = std::make_unique<Slot>();
       slot->state.prepare_for_capture();
       spare_ = std::move(slot);
     } catch (const Error&) {
-      // Memory is short. This call needs no spare, and a capture will report that there is none.
+      calls_until_retry_ = 1000;  // memory is short, and this call needs no spare
     }
   }
 
   std::mutex mutex_;
   Slots own_, shared_, graphs_;
   std::unique_ptr<Slot> spare_;
-  bool wants_spare_ = true;
+  int calls_until_retry_ = 0;
   uint64_t uses_ = 0;
 };
 
