@@ -1,5 +1,5 @@
 /* Compiles only if our declarations of DLPack agree with the real header. */
-#include <dlpack/dlpack.h>
+#include DLPACK_HEADER
 #include <stddef.h>
 
 #include "dlpack_abi.h"
@@ -28,6 +28,7 @@ SAME(DLPACK_ABI_CUDA_HOST, kDLCUDAHost);
 SAME(DLPACK_ABI_ROCM, kDLROCM);
 SAME(DLPACK_ABI_ROCM_HOST, kDLROCMHost);
 SAME(DLPACK_ABI_CUDA_MANAGED, kDLCUDAManaged);
+SAME(DLPACK_ABI_INT, kDLInt);
 SAME(DLPACK_ABI_FLOAT, kDLFloat);
 SAME(DLPACK_ABI_BFLOAT, kDLBfloat);
 
@@ -39,4 +40,16 @@ SAME(sizeof(dlpack_versioned), sizeof(struct DLManagedTensorVersioned));
 SAME_MEMBER(dlpack_versioned, major, struct DLManagedTensorVersioned, version.major);
 SAME_MEMBER(dlpack_versioned, flags, struct DLManagedTensorVersioned, flags);
 SAME_MEMBER(dlpack_versioned, tensor, struct DLManagedTensorVersioned, dl_tensor);
+#endif
+
+#if DLPACK_MINOR_VERSION >= 3
+SAME(DLPACK_ABI_E4M3FN, kDLFloat8_e4m3fn);
+SAME(DLPACK_ABI_E4M3FNUZ, kDLFloat8_e4m3fnuz);
+SAME(DLPACK_ABI_E5M2, kDLFloat8_e5m2);
+SAME(DLPACK_ABI_E5M2FNUZ, kDLFloat8_e5m2fnuz);
+SAME(sizeof(dlpack_exchange), sizeof(DLPackExchangeAPI));
+SAME_MEMBER(dlpack_exchange, major, DLPackExchangeAPI, header.version.major);
+SAME_MEMBER(dlpack_exchange, older, DLPackExchangeAPI, header.prev_api);
+SAME_MEMBER(dlpack_exchange, describe, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
+SAME_MEMBER(dlpack_exchange, current_stream, DLPackExchangeAPI, current_work_stream);
 #endif

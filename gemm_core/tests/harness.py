@@ -34,6 +34,11 @@ def result_type(dtype):
     return ml_dtypes.bfloat16 if dtype in FLOAT8 else dtype
 
 
+def result_shape(a, b):
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+
+
 def wide(value):
     return np.asarray(value).astype(np.float64)
 
@@ -43,7 +48,7 @@ def reference(a, b, c=None, alpha=1, beta=0, bias=None, activation=None, scale_a
     scale_a, scale_b = wide(scale_a), wide(scale_b)
     if scale_a.ndim == 1:
         scale_a = scale_a[:, None]
-    shape = np.matmul(np.empty(a.shape, bool), np.empty(b.shape, bool)).shape
+    shape = result_shape(a, b)
     a, b = np.atleast_2d(wide(a)), wide(b)[:, None] if b.ndim == 1 else wide(b)
     factor = alpha * scale_a * scale_b
     terms = [beta * wide(c)] if beta else []
@@ -118,8 +123,7 @@ class Harness:
 
     def check(self, a, b, out=None, out_dtype=None, **options):
         if out is None:
-            shape = np.matmul(np.empty(a.shape, bool), np.empty(b.shape, bool)).shape
-            out = poisoned(shape, out_dtype or result_type(a.dtype))
+            out = poisoned(result_shape(a, b), out_dtype or result_type(a.dtype))
         out_before, around_before = out.copy(), owner_of(out).tobytes()
         explanation = self.run(a, b, out, **options)
 

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+import sys
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -172,7 +173,10 @@ def test_the_example(tmp_path):
     assert subprocess.check_output([program], text=True) == "cpu: 7.5 2 16.5 0\n"
 
 
-def test_our_dlpack_declarations_match_the_real_header():
-    if not Path("/usr/include/dlpack/dlpack.h").exists():
-        pytest.skip("dlpack.h is not installed (libdlpack-dev)")
-    compile_c("-fsyntax-only", "-I", SOURCE / "python/binding", SOURCE / "tests/dlpack_check.c")
+@pytest.mark.parametrize("header", ["/usr/include/dlpack/dlpack.h", "torch/include/ATen/dlpack.h"])
+def test_our_dlpack_declarations_match_the_real_header(header):
+    found = [path for folder in sys.path if (path := Path(folder, header)).exists()]
+    if not found:
+        pytest.skip(f"{header} is not installed")
+    options = [f'-DDLPACK_HEADER="{found[0]}"', "-I", SOURCE / "python/binding"]
+    compile_c("-fsyntax-only", *options, SOURCE / "tests/dlpack_check.c")

@@ -1,8 +1,8 @@
-"""Arrays and streams of PyTorch and CuPy."""
+"""Arrays and streams of PyTorch, CuPy and JAX."""
 
 import numpy as np
 import pytest
-from harness import assert_close
+from harness import INPUT_DTYPES, assert_close, result_type
 
 import gemm_core as gc
 
@@ -21,21 +21,81 @@ def device(request, torch):
     return request.param
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_torch_tensors(torch, device, rng, dtype):
-    arrays = [rng.normal(size=shape).astype(dtype) for shape in [(3, 8, 16), (24, 16), 24]]
-    a, weights, bias = (
-        torch.tensor(array.astype(np.float32)).to(device, getattr(torch, dtype)) for array in arrays
-    )
-    result = gc.matmul(a, weights.T, bias=bias, out_dtype=a.dtype)
-    assert (result.device, result.dtype) == (a.device, a.dtype)
-    on_host = result.float().cpu().numpy().astype(dtype)
+def linear_layer(rng, dtype):
+    x, weights = (4 * rng.normal(size=shape) for shape in [(3, 8, 16), (24, 16)])
+    return x.astype(dtype), weights.astype(dtype), rng.normal(size=24).astype(result_type(dtype))
+
+
+@pytest.mark.parametrize("dtype", INPUT_DTYPES)
+@pytest.mark.parametrize("quick", [True, False])
+def test_torch_tensors(torch, device, rng, dtype, quick):
+    class Subclass(torch.Tensor):
+        """Goes through __dlpack__, where a plain tensor takes the exchange API."""
+
+    def tensor(array):
+        bits = torch.from_numpy(array.view(np.uint8)).to(device)
+        return bits.view(getattr(torch, array.dtype.name)).as_subclass(
+            torch.Tensor if quick else Subclass
+        )
+
+    arrays = linear_layer(rng, dtype)
+    a, weights, bias = map(tensor, arrays)
+    result = gc.matmul(a, weights.T, bias=bias)
+    assert (result.device, result.dtype) == (a.device, bias.dtype)
+    on_host = result.cpu().view(torch.uint8).numpy().view(arrays[2].dtype)
     assert_close(on_host, arrays[0], arrays[1].T, bias=arrays[2])
 
 
-def test_a_tensor_that_needs_gradients_is_refused(torch):
+def test_plain_tensors_need_no_python_export(torch, device, monkeypatch):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch has no exchange API")
+    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    a, amax = torch.ones(4, device=device), torch.zeros((), device=device)
+    assert gc.matmul(a, a, scale_out=0.5, amax=amax, out_dtype=torch.float16).item() == 2
+    assert amax.item() == 4
+
+
+def test_parameters_are_taken_only_without_gradients(torch):
+    weights = torch.nn.Parameter(torch.ones(2))
     with pytest.raises(ValueError, match=r"b cannot be shared .*gradient"):
-        gc.matmul(torch.ones(2), torch.ones(2, requires_grad=True))
+        gc.matmul(torch.ones(2), weights)
+    with torch.no_grad():
+        assert gc.matmul(torch.ones(2), weights) == 2
+
+
+def test_tensors_whose_memory_is_not_their_values_are_refused(torch):
+    ones = torch.ones(2, 2)
+    for tensor in (ones.to_sparse(), ones.to("meta"), torch.complex(ones, ones).conj().imag):
+        with pytest.raises(ValueError, match="b cannot be shared through DLPack"):
+            gc.matmul(ones, tensor)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def jax_put(request, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+        if jax.default_backend() != "gpu":
+            pytest.skip("JAX sees no GPU")
+    return lambda array: jax.device_put(array, jax.devices(request.param)[0])
+
+
+@pytest.mark.parametrize("dtype", INPUT_DTYPES[1:7])
+def test_jax_arrays(jax_put, rng, dtype):
+    x, weights, bias = linear_layer(rng, dtype)
+    a = jax_put(x)
+    result = gc.matmul(a, jax_put(weights.T), bias=jax_put(bias))
+    assert (type(result), result.device) == (type(a), a.device)
+    assert_close(np.asarray(result), x, weights.T, bias=bias)
+
+
+def test_jax_results_share_no_memory_and_are_immutable(jax_put):
+    a = jax_put(np.ones(3, np.float32))
+    results = [gc.matmul(a, a, scale_out=scale) for scale in (1, 2)]
+    assert [result.item() for result in results] == [3, 6]
+    with pytest.raises(ValueError, match=r"out must be writable, but .* is immutable"):
+        gc.matmul(a, a, out=results[0])
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

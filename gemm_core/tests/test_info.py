@@ -38,6 +38,15 @@ def test_neither_the_import_nor_host_work_opens_a_gpu_library():
     assert not re.findall(r"lib(?:amdhip|rocblas|hipblas|cuda|cublas)\S*", mapped)
 
 
+def test_the_import_brings_in_no_other_module():
+    script = (
+        "import sys; old = {*sys.modules}; import gemm_core; print(*sorted({*sys.modules} - old))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["gemm_core", "gemm_core._native"]
+    assert all(getattr(gc, name) for name in gc.__all__)
+
+
 def test_json_from_the_command():
     output = subprocess.check_output([sys.executable, "-m", "gemm_core", "info", "--json"])
     backends = {backend["name"]: backend for backend in json.loads(output)["backends"]}

@@ -21,6 +21,13 @@ def test_dimensions_in_the_millions(any_problem, dtype, m, n, k):
     assert np.array_equal(out, np.maximum(a.astype(np.float32) @ b.astype(np.float32), 0))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.int8])
+def test_blocks_large_enough_for_threads(own_code, dtype):
+    for m, n, k in [(800, 800, 8), (66, 600, 1000)]:
+        a, b = own_code.random((m, k), dtype), own_code.random((k, n + 1), dtype)[:, 1:]
+        own_code.check(a, b, amax=poisoned(1, np.float32), out_dtype=np.float32)
+
+
 def test_a_batch_beyond_the_limit_of_a_grid(any_problem):
     any_problem.check(any_problem.random((70_000, 2, 3)), any_problem.random((70_000, 3, 2)))
 

@@ -152,7 +152,9 @@ def test_the_manifest_says_which_back_ends_load_on_amds_rocm(builds):
         for binary in manifest_of(wheel_of(builds, rocm))["binaries"]
         if not binary["loads_on_amd_rocm"]
     }
-    assert foreign == {("5.7", "libgemm_core_rocblas_plugin.so"): {"librocblas.so.0": "librocblas.so.3"}}
+    assert foreign == {
+        ("5.7", "libgemm_core_rocblas_plugin.so"): {"librocblas.so.0": "librocblas.so.3"}
+    }
 
 
 @pytest.mark.parametrize("rocm", VERSIONS)

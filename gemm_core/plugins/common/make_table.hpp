@@ -17,17 +17,6 @@ constexpr bool kMarksRanges = false;
 template <typename Plan>
 constexpr bool kMarksRanges<Plan, std::void_t<decltype(&Plan::push_range)>> = true;
 
-// A plan whose constructor takes no stream knows only these operations.
-inline void require_basic_operation(const Problem& problem) {
-  for (const Layout* layout : {&problem.a, &problem.b, &problem.c, &problem.bias, &problem.d}) {
-    if (layout->dtype > GEMM_CORE_BFLOAT16) refuse("takes only float32, float16 and bfloat16");
-  }
-  if (present(problem.scale_a) || present(problem.scale_b) || problem.has_scale_out ||
-      problem.has_amax) {
-    refuse("takes no scales and no amax");
-  }
-}
-
 // `Plan` has a constructor (problem, kernels, stream) that throws to refuse, run(), and the static
 // functions check_arch(), check_device() and list_devices(). It may have describe(), which returns
 // a string, and the static push_range() and pop_range(), which must not throw.
@@ -49,12 +38,7 @@ PluginTable make_table() {
                          void** plan, Message* message) {
     return answer(message, [&] {
       Plan::check_device(problem->device);
-      if constexpr (std::is_constructible_v<Plan, const Problem&, const PluginTable*, void*>) {
-        *plan = new Plan(*problem, kernels, stream);
-      } else {
-        require_basic_operation(*problem);
-        *plan = new Plan(*problem, kernels);
-      }
+      *plan = new Plan(*problem, kernels, stream);
     });
   };
   table.run = [](void* plan, const Call* call, Message* message) {

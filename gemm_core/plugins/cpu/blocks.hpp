@@ -7,6 +7,7 @@
 #include "common/elements.hpp"
 #include "cpu/blas.hpp"
 #include "cpu/lines.hpp"
+#include "cpu/parallel.hpp"
 
 namespace gemm_core::cpu {
 
@@ -78,15 +79,14 @@ class Input {
     const int64_t across = by_columns ? layout_.column_stride : layout_.row_stride;
     const int64_t along = by_columns ? layout_.row_stride : layout_.column_stride;
     if (first != first_ || rows != rows_ || columns != columns_) {  // a broadcast block recurs
-      if (across == along * length) {
-        read_line(data_, {layout_.dtype, first, along, int64_t{lines} * length}, copy_);
-      } else {
-        for (int64_t line = 0; line < lines; ++line) {
-          if (along == 1 && line + 2 < lines) prefetch(first + (line + 2) * across, length);
-          read_line(data_, {layout_.dtype, first + line * across, along, length},
+      for_lines(lines, length, [&](int64_t begin, int64_t end) {
+        const int64_t at_once = across == along * length ? end - begin : 1;
+        for (int64_t line = begin; line < end; line += at_once) {
+          if (along == 1 && line + at_once + 1 < end) prefetch(first + (line + 2) * across, length);
+          read_line(data_, {layout_.dtype, first + line * across, along, at_once * length},
                     copy_ + line * length);
         }
-      }
+      });
       first_ = first;
       rows_ = rows;
       columns_ = columns;

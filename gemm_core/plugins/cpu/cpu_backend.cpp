@@ -13,8 +13,9 @@ struct BlockSizes {
 
 // float32 holds whole numbers up to 2^24, and so any sum of 1024 products of int8 values, exactly.
 constexpr BlockSizes kLargeBlocks{2048, 2048, 1024};
-// A thin product uses each converted element only a few times, so that must stay in the cache.
-constexpr BlockSizes kThinBlocks{512, 512, 512};
+// A thin product uses each converted element only a few times, so that should stay in the cache,
+// unless there are enough cores to convert large blocks faster.
+constexpr BlockSizes kThinBlocks{128, 128, 1024}, kThinBlocksOfRows{1024, 1024, 128};
 constexpr int64_t kThin = 64;
 
 Layout transposed(Layout layout) {
@@ -63,10 +64,7 @@ class CpuPlan {
     blas_does_all_ = d_ && !needs_epilogue(problem_);
     if (problem_.c_is_d && !blas_does_all_) d_.reset();  // the epilogue still has to read it
 
-    BlockSizes limit = std::min(m, n) <= kThin ? kThinBlocks : kLargeBlocks;
-    if (a_ && b_)
-      limit = d_ ? BlockSizes{INT_MAX, INT_MAX, INT_MAX}
-                 : BlockSizes{kLargeBlocks.m, kLargeBlocks.n, INT_MAX};
+    const BlockSizes limit = largest_blocks();
     block_ = {even_part(m, limit.m), even_part(n, limit.n), even_part(k, limit.k)};
   }
 
@@ -86,6 +84,15 @@ class CpuPlan {
   }
 
  private:
+  BlockSizes largest_blocks() const {
+    if (a_ && b_ && d_) return {INT_MAX, INT_MAX, INT_MAX};
+    if (a_ && b_) return {kLargeBlocks.m, kLargeBlocks.n, INT_MAX};
+    if (std::min(problem_.m, problem_.n) > kThin || usable_threads() > 2) return kLargeBlocks;
+    const int64_t step_in_k =
+        problem_.m < problem_.n ? problem_.b.row_stride : problem_.a.column_stride;
+    return step_in_k == 1 ? kThinBlocks : kThinBlocksOfRows;
+  }
+
   // The size of the fewest equal parts that are no larger than `limit`, a multiple of 16 or
   // INT_MAX.
   static int64_t even_part(int64_t length, int64_t limit) {
@@ -145,7 +152,7 @@ class CpuPlan {
       product =
           static_cast<Real*>(call.d) + tile.batch.d + offset_of(problem_.d, tile.top, tile.left);
     if (problem_.k == 0) std::fill_n(product, count, 0);
-    if (is_integer()) std::fill_n(work.sums, count, 0);
+    if (problem_.k == 0 && is_integer()) std::fill_n(work.sums, count, 0);
 
     const Real alpha = blas_does_all_ ? call.alpha : 1;
     Real beta = blas_does_all_ ? call.beta : 0;
@@ -156,7 +163,13 @@ class CpuPlan {
                      work.b.block(tile.batch.b, first, tile.left, depth, tile.columns), beta,
                      product, leading);
       if constexpr (std::is_same_v<Real, float>) {
-        if (is_integer()) add_line(product, count, work.sums);
+        if (is_integer()) {
+          for_lines(tile.rows, leading, [&](int64_t begin, int64_t end) {
+            int32_t* sums = work.sums + begin * leading;
+            if (first == 0) std::fill_n(sums, (end - begin) * leading, 0);
+            add_line(product + begin * leading, (end - begin) * leading, sums);
+          });
+        }
       }
       beta = is_integer() ? 0 : 1;
     }
@@ -167,15 +180,21 @@ class CpuPlan {
 
   template <typename Sum>
   uint32_t finish_tile(const Call& call, const Tile& tile, Sum* sums, int64_t leading) const {
-    uint32_t amax = 0;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      for (int64_t column = 0; column < tile.columns; column += kMaxSpan) {
-        const Span span{tile.batch, tile.top + row, tile.left + column,
-                        std::min(kMaxSpan, tile.columns - column)};
-        amax = std::max(amax, finish_span(problem_, call, span, sums + row * leading + column));
+    std::atomic<uint32_t> tile_amax{0};
+    for_lines(tile.rows, tile.columns, [&](int64_t begin, int64_t end) {
+      uint32_t amax = 0;
+      for (int64_t row = begin; row < end; ++row) {
+        for (int64_t column = 0; column < tile.columns; column += kMaxSpan) {
+          const Span span{tile.batch, tile.top + row, tile.left + column,
+                          std::min(kMaxSpan, tile.columns - column)};
+          amax = std::max(amax, finish_span(problem_, call, span, sums + row * leading + column));
+        }
       }
-    }
-    return amax;
+      uint32_t seen = tile_amax;
+      while (seen < amax && !tile_amax.compare_exchange_weak(seen, amax)) {
+      }
+    });
+    return tile_amax;
   }
 
   bool swapped_;

@@ -74,9 +74,10 @@ const Float8Tables kFloat8Tables;
 // As activate(), with an exponential that vectorizes: 2^t = 2^round(t) * 2^rest.
 float gelu(float x) {
   constexpr float kFactor = -2 * 0.7978845608f * 1.4426950409f;  // -2 sqrt(2 / pi) / ln 2
-  constexpr float kLimit = 126, kRounder = 0x1.8p23f;
+  constexpr float kLimit = 120, kFloor = -40;  // within these no step is subnormal, and so slow
+  constexpr float kRounder = 0x1.8p23f;
   const float exact = kFactor * (x + 0.044715f * x * x * x);
-  const float low = exact < kLimit ? exact : kLimit, t = low > -kLimit ? low : -kLimit;
+  const float low = exact < kLimit ? exact : kLimit, t = low > kFloor ? low : kFloor;
   const float shifted = t + kRounder;  // its lowest bits hold round(t)
   const float y = (t - (shifted - kRounder)) * 0.6931471806f;
   const float series =

@@ -1,9 +1,26 @@
 """Matrix multiplication with a fused epilogue on ROCm, CUDA and the CPU."""
 
 from gemm_core import _native
-from gemm_core._info import Info, explain_arch, info
 from gemm_core._native import BackendError, Plan, explain, matmul, plan
-from gemm_core._reports import Explanation, RecordedCall, record
+
+# The rest needs `typing`, which takes far longer to import than we do, so it loads on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gemm_core._info import Info, explain_arch, info
+    from gemm_core._reports import Explanation, RecordedCall, record
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gemm_core import _info, _reports
+
+        globals()[name] = getattr(_reports, name, None) or getattr(_info, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = _native.version()
 

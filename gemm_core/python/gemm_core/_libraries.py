@@ -111,8 +111,8 @@ class _Torch(Library):
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, stream: int | None) -> Any:
         element = getattr(self._torch, dtype)
-        if stream is None:
-            return like.new_empty(shape, dtype=element)
+        if stream is None and shape:
+            return like.new_empty(*shape, dtype=element)
         with self._on(stream, like):
             return like.new_empty(shape, dtype=element)
 
