@@ -63,6 +63,12 @@ def test_scales_may_be_numbers():
     assert (result.item(), amax.item()) == (15, 1.5)
 
 
+def test_ml_dtypes_arrays_that_the_quick_way_declines():
+    padded = np.zeros(3, [("value", ml_dtypes.bfloat16), ("padding", np.uint8)])["value"]
+    with pytest.raises(ValueError, match=r"a cannot be shared through DLPack: .*multiple"):
+        gc.matmul(padded, padded)
+
+
 def test_any_dlpack_array_is_an_operand():
     out = ones(2, 4)
     gc.matmul(Foreign(ones(2, 3)), Foreign(ones(3, 4)), out=Foreign(out))

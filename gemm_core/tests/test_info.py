@@ -100,17 +100,17 @@ def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder
     folder.mkdir(exist_ok=True)
     for file in ["Kernels.so-000-gfx90a-xnack+.hsaco", "TensileLibrary_lazy_gfx90a.dat"]:
         assert gc.explain_arch("gfx90a:xnack+").skipped[name] == "no gfx90a kernels"
-        (folder / file).touch()
+        (folder / file).write_text("kernels")
     assert gc.explain_arch("GFX90A:xnack+").backend == name
     assert gc.explain_arch("gfx900").skipped[name] == "no gfx900 kernels"
 
 
 def test_a_generic_target_needs_kernels_for_all_its_members(kernel_folders):
     require_loaded("rocblas")
-    (kernel_folders / "rocblas/TensileLibrary.dat").touch()
+    (kernel_folders / "rocblas/TensileLibrary.dat").write_text("kernels")
     for member in ["gfx1200", "gfx1201"]:
         assert "rocblas" in gc.explain_arch("gfx12-generic").skipped
-        (kernel_folders / f"rocblas/Kernels.so-000-{member}.hsaco").touch()
+        (kernel_folders / f"rocblas/Kernels.so-000-{member}.hsaco").write_text("kernels")
     assert gc.explain_arch("gfx12-generic").backend == "rocblas"
 
 

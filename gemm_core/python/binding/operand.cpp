@@ -11,20 +11,19 @@ bool reject(const char* name, const char* rule) {
 struct KnownType {
   gemm_core_dtype dtype;
   uint8_t dlpack_code, bits;
-  char buffer_format;
 };
 
 constexpr KnownType kKnownTypes[] = {
-    {GEMM_CORE_FLOAT32, DLPACK_ABI_FLOAT, 32, 'f'},
-    {GEMM_CORE_FLOAT16, DLPACK_ABI_FLOAT, 16, 'e'},
-    {GEMM_CORE_BFLOAT16, DLPACK_ABI_BFLOAT, 16, 0},
-    {GEMM_CORE_FLOAT64, DLPACK_ABI_FLOAT, 64, 'd'},
-    {GEMM_CORE_INT8, DLPACK_ABI_INT, 8, 'b'},
-    {GEMM_CORE_INT32, DLPACK_ABI_INT, 32, 'i'},
-    {GEMM_CORE_FLOAT8_E4M3FN, DLPACK_ABI_E4M3FN, 8, 0},
-    {GEMM_CORE_FLOAT8_E5M2, DLPACK_ABI_E5M2, 8, 0},
-    {GEMM_CORE_FLOAT8_E4M3FNUZ, DLPACK_ABI_E4M3FNUZ, 8, 0},
-    {GEMM_CORE_FLOAT8_E5M2FNUZ, DLPACK_ABI_E5M2FNUZ, 8, 0},
+    {GEMM_CORE_FLOAT32, DLPACK_ABI_FLOAT, 32},
+    {GEMM_CORE_FLOAT16, DLPACK_ABI_FLOAT, 16},
+    {GEMM_CORE_BFLOAT16, DLPACK_ABI_BFLOAT, 16},
+    {GEMM_CORE_FLOAT64, DLPACK_ABI_FLOAT, 64},
+    {GEMM_CORE_INT8, DLPACK_ABI_INT, 8},
+    {GEMM_CORE_INT32, DLPACK_ABI_INT, 32},
+    {GEMM_CORE_FLOAT8_E4M3FN, DLPACK_ABI_E4M3FN, 8},
+    {GEMM_CORE_FLOAT8_E5M2, DLPACK_ABI_E5M2, 8},
+    {GEMM_CORE_FLOAT8_E4M3FNUZ, DLPACK_ABI_E4M3FNUZ, 8},
+    {GEMM_CORE_FLOAT8_E5M2FNUZ, DLPACK_ABI_E5M2FNUZ, 8},
 };
 
 gemm_core_dtype dtype_of(const dlpack_tensor& source) {
@@ -69,6 +68,17 @@ const Route* route_of(PyTypeObject* type) {
   answer.release();
   Py_IncRef(reinterpret_cast<PyObject*>(type));
   return &(routes[count++] = route);
+}
+
+// A buffer's format cannot name the types of ml_dtypes, so this goes by the array's dtype.
+gemm_core_dtype numpy_dtype_of(PyObject* array) {
+  static PyObject *const name = PyUnicode_InternFromString("dtype"), *const codes = PyDict_New();
+  const Reference dtype(PyObject_GetAttr(array, name));
+  if (!dtype) return GEMM_CORE_DTYPE_NONE;
+  if (PyObject* known = PyDict_GetItem(codes, dtype)) return PyLong_AsLong(known);
+  const Reference code(call_hook("numpy_dtype_code", "(O)", dtype.get()));
+  const bool usable = code && code != Py_None && PyDict_SetItem(codes, dtype, code) == 0;
+  return usable ? PyLong_AsLong(code) : long{GEMM_CORE_DTYPE_NONE};
 }
 
 bool is_false(PyObject* result) { return Reference(result) == Py_False; }
@@ -117,21 +127,16 @@ void Operand::release_view() {
 }
 
 bool Operand::borrow_buffer(PyObject* array, Access access) {
-  const int flags = access == Access::kWrite ? PyBUF_RECORDS : PyBUF_RECORDS_RO;
-  has_view_ = PyObject_GetBuffer(array, &view_, flags) == 0;
-  if (!has_view_ || view_.ndim > GEMM_CORE_MAX_DIMS || !view_.format[0] || view_.format[1])
-    return false;
+  const gemm_core_dtype dtype = numpy_dtype_of(array);
+  const int flags = access == Access::kWrite ? PyBUF_STRIDED : PyBUF_STRIDED_RO;
+  has_view_ = dtype && PyObject_GetBuffer(array, &view_, flags) == 0;
+  if (!has_view_ || view_.ndim > GEMM_CORE_MAX_DIMS) return false;
   for (int axis = 0; axis < view_.ndim; ++axis) {
     if (view_.strides[axis] & (view_.itemsize - 1)) return false;
-    strides_[axis] = view_.strides[axis] >> __builtin_ctzl(view_.itemsize | 256);
+    strides_[axis] = view_.strides[axis] >> __builtin_ctzl(view_.itemsize);
   }
-  for (const KnownType& type : kKnownTypes) {
-    if (type.buffer_format != view_.format[0]) continue;
-    tensor = {sizeof tensor, view_.buf,   type.dtype, GEMM_CORE_HOST, 0,
-              view_.ndim,    view_.shape, strides_};
-    return true;
-  }
-  return false;
+  tensor = {sizeof tensor, view_.buf, dtype, GEMM_CORE_HOST, 0, view_.ndim, view_.shape, strides_};
+  return true;
 }
 
 bool Operand::borrow_quickly(PyObject* array, Access access) {

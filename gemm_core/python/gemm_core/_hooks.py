@@ -78,6 +78,10 @@ def dtype_code(dtype: object) -> int:
     return DTYPES[name]
 
 
+def numpy_dtype_code(dtype: Any) -> int | None:
+    return DTYPES.get(dtype.name) if dtype.isnative else None
+
+
 def real(value: Any, name: str) -> float:
     if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
         raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
