@@ -13,6 +13,26 @@ void check(int status, const char* call) {
   vendor::check_runtime(static_cast<GPU(Error_t)>(status), call);
 }
 
+// Two variables overrule the schedule, to test or time one variant.
+std::vector<kernels::TileKind> wanted_tiles() {
+  const char* const value = std::getenv("GEMM_CORE_KERNEL_TILE");
+  const std::string name = value ? value : "";
+  if (name.empty()) return {kernels::TileKind::kThin, kernels::TileKind::kLarge};
+  if (name == "large") return {kernels::TileKind::kLarge};
+  if (name == "thin") return {kernels::TileKind::kThin};
+  fail("GEMM_CORE_KERNEL_TILE must be large or thin, not " + name);
+}
+
+int wanted_parts() {
+  const char* const value = std::getenv("GEMM_CORE_KERNEL_PARTS");
+  if (!value || !*value) return 0;
+  char* end = nullptr;
+  const long parts = std::strtol(value, &end, 10);
+  if (!*end && parts >= 1 && parts <= kernels::kMaxParts) return parts;
+  fail("GEMM_CORE_KERNEL_PARTS must be from 1 to " + std::to_string(kernels::kMaxParts) + ", not " +
+       value);
+}
+
 // Where the parts of a split k wait to be added up.
 class Scratch {
  public:
@@ -52,10 +72,15 @@ class KernelPlan : public GpuPlan<KernelPlan> {
         problem_(transposed_ ? kernels::transposed(problem) : problem) {
     if (is_empty(problem_)) return;
     const DeviceScope scope(problem_.device);
-    const kernels::Scheduler large = scheduler_for(kernels::TileKind::kLarge);
-    const kernels::Scheduler thin = scheduler_for(kernels::TileKind::kThin);
-    best_ = faster(large.best(), thin.best());
-    unsplit_ = faster(large.unsplit(), thin.unsplit());
+    const int parts = wanted_parts();
+    for (const kernels::TileKind kind : wanted_tiles()) {
+      kernels::Kernel kernel;
+      check(kernels::prepare(kind, problem_.a.dtype, &kernel), "FuncGetAttributes");
+      const kernels::Scheduler scheduler(problem_, kernel,
+                                         device_properties(problem_.device).multiProcessorCount);
+      best_ = faster(parts ? scheduler.in_parts(parts) : scheduler.best(), best_);
+      unsplit_ = faster(scheduler.unsplit(), unsplit_);
+    }
   }
 
   void run(const Call& given) const {
@@ -82,16 +107,6 @@ class KernelPlan : public GpuPlan<KernelPlan> {
     return static_cast<vendor::Stream>(call.stream);
   }
 
-  static kernels::Schedule faster(const kernels::Schedule& a, const kernels::Schedule& b) {
-    return a.microseconds < b.microseconds ? a : b;
-  }
-
-  kernels::Scheduler scheduler_for(kernels::TileKind kind) const {
-    kernels::Kernel kernel;
-    check(kernels::prepare(kind, problem_.a.dtype, &kernel), "FuncGetAttributes");
-    return {problem_, kernel, device_properties(problem_.device).multiProcessorCount};
-  }
-
   // False if there is no scratch: memory is short, or a graph is being captured with no spare.
   bool try_split(const Call& call) const {
     void* scratch = nullptr;
@@ -107,7 +122,7 @@ class KernelPlan : public GpuPlan<KernelPlan> {
 
   bool transposed_;
   Problem problem_;
-  kernels::Schedule best_{}, unsplit_{};
+  kernels::Schedule best_, unsplit_;
 };
 
 PluginTable make_table_with_epilogue() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 
@@ -11,6 +12,7 @@
 namespace gemm_core::kernels {
 
 constexpr int64_t kScratchBytes = 24 << 20;
+constexpr int64_t kMaxParts = 64;
 
 // Stores are fastest along rows. Otherwise the kernels compute d.T = b.T @ a.T.
 inline bool runs_transposed(const Problem& problem) {
@@ -57,11 +59,15 @@ inline Call from_column(const Problem& problem, Call call, int64_t column) {
 // Blocks run in rounds that fill the GPU. Columns that make whole rounds run as they are; the rest
 // would leave most of it idle, so their k is cut into parts.
 struct Schedule {
-  Kernel kernel;
-  int64_t whole_columns;
-  int parts;
-  double microseconds;
+  Kernel kernel{};
+  int64_t whole_columns = 0;
+  int parts = 1;
+  double microseconds = HUGE_VAL;
 };
+
+inline Schedule faster(const Schedule& a, const Schedule& b) {
+  return a.microseconds < b.microseconds ? a : b;
+}
 
 class Scheduler {
  public:
@@ -73,25 +79,21 @@ class Scheduler {
   Schedule best() const {
     Schedule best = unsplit();
     const int64_t whole_rounds = blocks(problem_.n) / round_size() * round_size();
-    const int64_t most_columns = whole_rounds / blocks(1) * kernel_.columns;
-    for (const int64_t whole : {int64_t{0}, most_columns}) {
-      const int64_t rest = problem_.n - whole;
-      if (rest <= 0) continue;
-      const int64_t part_bytes =
-          problem_.batch_count * problem_.m * rest * element_size(sum_type(problem_.a.dtype));
-      const int64_t most_parts = std::min({kMaxParts, steps(), kScratchBytes / part_bytes});
-      for (int parts = 2; parts <= most_parts; ++parts) {
-        const double joining = kLaunch + parts * (kPerPart + 2 * part_bytes / kMemoryRate);
-        const double time = (whole ? kLaunch + estimate(whole, 1) : 0) + estimate(rest, parts);
-        if (time + joining < best.microseconds) best = {kernel_, whole, parts, time + joining};
+    for (const int64_t whole : {int64_t{0}, whole_rounds / blocks(1) * kernel_.columns}) {
+      for (int parts = 2; whole < problem_.n && parts <= most_parts(whole); ++parts) {
+        best = faster(split(whole, parts), best);
       }
     }
     return best;
   }
 
- private:
-  static constexpr int64_t kMaxParts = 64;
+  // As near to `wanted` parts as k and the scratch allow.
+  Schedule in_parts(int64_t wanted) const {
+    const int parts = std::min(wanted, most_parts(0));
+    return parts > 1 ? split(0, parts) : unsplit();
+  }
 
+ private:
   // Fitted on an H100, in microseconds. Only their proportions matter.
   static constexpr double kLaunch = 3, kPerPart = 0.2, kStepLatency = 0.4;
   static constexpr double kMemoryRate = 3e6;                     // bytes, for the device
@@ -105,6 +107,23 @@ class Scheduler {
   int64_t blocks(int64_t columns) const {
     return problem_.batch_count * divide_up(problem_.m, kernel_.rows) *
            divide_up(columns, kernel_.columns);
+  }
+
+  int64_t part_bytes(int64_t whole_columns) const {
+    return problem_.batch_count * problem_.m * (problem_.n - whole_columns) *
+           element_size(sum_type(problem_.a.dtype));
+  }
+
+  int64_t most_parts(int64_t whole_columns) const {
+    return std::min({kMaxParts, steps(), kScratchBytes / part_bytes(whole_columns)});
+  }
+
+  Schedule split(int64_t whole_columns, int parts) const {
+    const double whole = whole_columns ? kLaunch + estimate(whole_columns, 1) : 0;
+    const double joining =
+        kLaunch + parts * (kPerPart + 2 * part_bytes(whole_columns) / kMemoryRate);
+    return {kernel_, whole_columns, parts,
+            whole + estimate(problem_.n - whole_columns, parts) + joining};
   }
 
   double estimate(int64_t columns, int parts) const {
