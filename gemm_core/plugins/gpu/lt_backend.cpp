@@ -109,6 +109,7 @@ class LtGemm {
     require_fusable_epilogue(problem, gemm);
     vendor::check_lt_limits(problem, gemm);
     gemm.c.dtype = vendor::lt_c_type(gemm);
+    d_stands_in_for_c_ = !present(problem.c) && gemm.c.dtype == gemm.d.dtype;
     create_layout(a_, gemm.a, gemm.m, gemm.k, gemm.batch_count);
     create_layout(b_, gemm.b, gemm.k, gemm.n, gemm.batch_count);
     create_layout(c_, gemm.c, gemm.m, gemm.n, gemm.batch_count);
@@ -127,7 +128,7 @@ class LtGemm {
     const std::lock_guard lock(matmul_mutex_);
     set_pointers(call);
     LT_CALL(Matmul, state.handle.get(), matmul_->get(), &alpha, call.b, a_.get(), call.a, b_.get(),
-            &beta, call.c ? call.c : call.d, c_.get(), call.d, d_.get(), &choice_.algo,
+            &beta, d_stands_in_for_c_ ? call.d : call.c, c_.get(), call.d, d_.get(), &choice_.algo,
             state.workspace(), choice_.workspaceSize ? workspace_bytes() : 0,
             static_cast<vendor::Stream>(call.stream));
   }
@@ -202,6 +203,7 @@ class LtGemm {
   }
 
   gemm_core_dtype sum_;
+  bool d_stands_in_for_c_;  // hipBLASLt wants an address even if beta is 0
   MatrixLayout a_, b_, c_, d_;
   std::mutex matmul_mutex_;  // each run writes its pointers into matmul_
   std::optional<Owned<LT(MatmulDesc_t), LT(MatmulDescDestroy)>> matmul_;
