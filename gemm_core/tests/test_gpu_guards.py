@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gpu_support import LIBRARIES, OWN_KERNEL, ExactProblem, in_fresh_process, new_stream, require
 
@@ -75,6 +76,24 @@ def test_no_kernel_files(gpu, tmp_path, files):
     folders = {f"{name.upper()}_TENSILE_LIBPATH": str(tmp_path) for name in LIBRARIES["rocm"]}
     reasons = {"rocblas": f"no {arch} kernels"}
     in_fresh_process(expect_fallback, "rocm", require("hip"), reasons, **folders)
+
+
+def run_without_our_kernel(memory, library):
+    problem = ExactProblem(memory)
+    gc.matmul(problem.a, problem.b, out=problem.out, backend=library)
+    np.testing.assert_array_equal(problem.out.copy_back(), problem.a.view @ problem.b.view)
+    with pytest.raises(gc.BackendError, match=f"{library}: needs our epilogue kernel"):
+        problem.run()
+
+
+def test_a_library_works_alone_without_our_kernel(gpu, tmp_path):
+    library = require(LIBRARIES[gpu.memory][1])
+    plugin = Path(next(b["path"] for b in gc.info()["backends"] if b["name"] == library))
+    (tmp_path / plugin.parent.name).mkdir()
+    (tmp_path / plugin.parent.name / plugin.name).symlink_to(plugin)
+    in_fresh_process(
+        run_without_our_kernel, gpu.memory, library, GEMM_CORE_PLUGIN_PATH=str(tmp_path)
+    )
 
 
 def run_on_streams(memory, backend, count):

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--section", action="append", choices=SECTIONS, help="repeatable; by default all"
     )
     parser.add_argument(
-        "--rounds", type=_positive, default=15, help="timings of each call; the median counts"
+        "--rounds", type=_positive, default=25, help="timings of each call; the median counts"
     )
     parser.add_argument(
         "--shrink", type=_positive, default=1, help="divide the sizes by this, for a quick check"
