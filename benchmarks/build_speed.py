@@ -15,11 +15,10 @@ from hipship.base import process, settings
 from hipship.base.cache import Cache
 from hipship.base.parallel import default_jobs
 from hipship.base.tree import scan_tree
-from hipship.formats.interface import Build
 from hipship.matrix.build import Builder
 from hipship.matrix.cell import BuildCell
 from hipship.matrix.locking import lock_sdk
-from hipship.matrix.produce import build_sandbox
+from hipship.matrix.produce import prepare_build
 from hipship.matrix.selection import select
 from hipship.recipe.loader import load_recipe
 from hipship.sdk.lock import LOCK_NAME
@@ -42,10 +41,7 @@ def timed(command: Sequence[str | Path], folder: Path) -> tuple[float, str]:
 def prepare_for_loop(cell: BuildCell, folder: Path, jobs: int) -> Path:
     """The loop gets hipship's sandbox and toolchain file ready made, without ccache."""
     folder.mkdir()
-    plain = build_sandbox(cell, folder, None, jobs=jobs, ccache=False)
-    sandbox = cell.format.sandbox(
-        Build(cell.toolbox, cell.inputs, cell.features, jobs, folder, plain)
-    )
+    sandbox = cell.format.sandbox(prepare_build(cell, folder, None, jobs=jobs, ccache=False))
     (folder / "enter").write_text(f'exec {process.render(sandbox.wrap([]))} "$@"\n')
     (folder / "patches").write_bytes(b"".join(patch.contents for patch in cell.patches))
     return folder

@@ -60,13 +60,19 @@ make_environment() {
         [ -n "$python" ] || die "this needs Python 3.11 or later; name one with PYTHON="
         "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
     done
-    rm -rf .venv
-    "$python" -m venv .venv
+    "$python" -m venv --clear .venv
+    echo "$PWD" >.venv/made-in
 }
 
 install_hipship() {
-    # A virtual environment holds its own path, so a moved checkout needs a new one.
-    [ "$(cat .venv/made-in 2>/dev/null)" = "$PWD" ] || { make_environment; echo "$PWD" >.venv/made-in; }
+    # A virtual environment holds its own path, so a moved checkout needs a new one. One that the
+    # user made has no mark, and is used as it is.
+    made_in=$(cat .venv/made-in 2>/dev/null) || made_in=$PWD
+    if [ ! -e .venv ] || [ "$made_in" != "$PWD" ]; then
+        make_environment
+    fi
+    .venv/bin/python -c 'import pip, tomllib' 2>/dev/null ||
+        die ".venv lacks pip or Python 3.11. Move it away, and a new one is made."
     stamp=.venv/installed${1-}.toml
     cmp -s pyproject.toml "$stamp" && return 0
     say "installing hipship in .venv"

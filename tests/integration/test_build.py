@@ -95,6 +95,36 @@ def test_a_feature_that_must_be_on_fails_where_the_sdk_lacks_it(hipship):
     assert "feature banner is on, but SDK 5.7 lacks the CMake package hipblaslt" in stderr
 
 
+def test_a_mistyped_package_does_not_turn_a_feature_off(hipship):
+    replace_in(hipship.cwd / "pyproject.toml", "option =", 'needs = "hipblast"\noption =')
+    stderr = hipship("build", expect=2).stderr
+    assert "features.banner.needs: there is no CMake package 'hipblast'; did you mean" in stderr
+
+
+def test_a_library_behind_alternatives_can_be_the_proof_and_markers_are_the_sdks(hipship):
+    recipe = hipship.cwd / "pyproject.toml"
+    replace_in(recipe, 'symbol = "scale_banner"', 'links = "libblas.so"')
+    replace_in(recipe, "package.name", 'build.packages = ["libblas-dev"]\npackage.name')
+    marked = "six; python_version >= '3.13'", "idna; python_version < '3.13'"
+    replace_in(recipe, "requires = [", f'requires = ["{marked[0]}", "{marked[1]}", ')
+    append(
+        hipship.cwd / "src/scale.hip", 'extern "C" void sscal_();\nvoid by_blas() { sscal_(); }\n'
+    )
+    blas = "/usr/lib/x86_64-linux-gnu/libblas.so"
+    append(hipship.cwd / "CMakeLists.txt", f"target_link_libraries(scale PRIVATE {blas})")
+    assert only_cell(hipship("build", "--format", "deb", "--json"))["features"] == {"banner": True}
+    hipship("sdk", "lock")
+    lock = (hipship.cwd / "hipship.lock").read_text()
+    assert ('"six-' in lock, '"idna-' in lock) == (True, False)
+
+
+def test_what_hipship_writes_in_the_source_folder_is_no_source(hipship):
+    logged = ["sh", "-c", '"$@" 2> build.log', "sh"]
+    assert only_cell(hipship("build", "--json", prefix=logged))["status"] == "built"
+    again = hipship("build", "--output", "out", "--json", prefix=logged)
+    assert only_cell(again)["status"] == "cached"
+
+
 def test_a_command_can_be_the_proof(hipship):
     command = "grep -q scale_banner /usr/local/lib/python3*/dist-packages/scale/libscale.so"
     replace_in(hipship.cwd / "pyproject.toml", 'symbol = "scale_banner"', f'command = "{command}"')
@@ -108,7 +138,7 @@ def test_tests_take_the_built_artifacts_and_say_what_ran(hipship):
     # Outside the source, so that a change to the tests is no change to the build.
     outside = hipship.cwd.parent / "hipship.toml"
     head = '[package]\nname = "scale"\nsource = "my project"\n[matrix]\nrocm = "5.7"\n'
-    head += 'archs = "gfx90a gfx1030"\n[test]\ndescribe = "echo about {arch}"\n'
+    head += 'archs = "gfx90a gfx1030"\n[test]\ndescribe = "echo about {arch}; echo a warning >&2"\n'
     outside.write_text(head + f'command = "test -f {{source}}/{recipe.name} && touch /usr/mark"')
     hipship("build", outside)
 

@@ -123,7 +123,7 @@ def test_a_wheel_on_another_rocm_steps_aside_and_loads_no_second_runtime(main, b
     program = (
         "import ctypes, gemm_core; ctypes.CDLL('libamdhip64.so.6')\n"
         "print(gemm_core.explain_arch('gfx942').skipped['hip'])\n"
-        "print({line.split('/')[-1][:16] for line in open('/proc/self/maps') if 'amdhip' in line})"
+        "print({row.split('/')[-1][:16] for row in open('/proc/self/maps') if 'amdhip' in row})"
     )
     printed = Hipship(main.cache, tmp_path)("sdk", "run", "6.4", "--", "python3", "-c", program)
     reason, loaded = printed.stdout.splitlines()
@@ -191,12 +191,15 @@ def test_an_unchanged_source_is_cached_in_any_folder(edited, builds):
     assert {name: cell["status"] for name, cell in cells.items()} == dict.fromkeys(builds, "cached")
 
 
-def test_a_change_to_a_host_file_compiles_only_that_file(edited, builds):
+def test_a_change_to_a_host_file_compiles_no_device_code(edited, builds):
     assert any("/device/" in file for file in builds["rocm7.2-deb"]["compiled"])
     with (edited.cwd / "gemm_core/src/planner.cpp").open("a") as file:
         file.write("int one_more_line = 1;\n")
     cells = edited("build", "--rocm", "7.2", *ONE_ARCH, "--json").cells
-    assert [cell["compiled"] for cell in cells.values()] == [["src/planner.cpp"]] * 2
+    for cell in cells.values():
+        # The core library is one translation unit.
+        (compiled,) = cell["compiled"]
+        assert (cell["status"], "gemm_core.dir/Unity/" in compiled) == ("built", True)
 
 
 def test_a_feature_that_is_turned_off_takes_its_package_away(edited):

@@ -1,3 +1,4 @@
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hipship.audit.proof import Claim, prove
 from hipship.base.errors import BadInputError
 from hipship.recipe.model import Feature
 from hipship.rocm.layout import Installation
+from support.bundles import plain_bundle
 
 BOTH = frozenset({"gfx90a", "gfx942"})
 KERNELS = Binary("lib/kernels.so", bundles=(BOTH, BOTH), defines=frozenset({"fast_path"}))
@@ -85,10 +87,17 @@ def test_a_feature_is_there_exactly_when_it_is_on(findings, proof, present):
 
 
 @pytest.mark.parametrize("enabled", [True, False])
-def test_a_library_that_is_linked_and_unused_is_neither_on_nor_off(findings, enabled):
+def test_a_library_that_is_linked_and_not_in_the_sdk_is_neither_on_nor_off(findings, enabled):
     linked = Binary("x.so", needs=("libfast.so.1",))
     (message,) = findings(KERNELS, linked, proof={"links": "libfast.so"}, enabled=enabled).values()
-    assert message.endswith("x.so links libfast.so and imports nothing from it")
+    assert message.endswith("x.so links libfast.so but the SDK has no such library")
+
+
+def test_a_bundle_that_is_a_file_of_its_own_is_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "demo.whl", "w") as wheel:
+        wheel.writestr("demo/k.co", plain_bundle({"gfx906": b"code"}))
+    (binary,) = read_artifact(tmp_path / "demo.whl").binaries
+    assert (binary.path, binary.archs) == ("demo/k.co", ["gfx906"])
 
 
 @pytest.mark.parametrize("name", ["demo.whl", "demo.deb"])

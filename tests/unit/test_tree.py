@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.errors import BadInputError
 from hipship.base.tree import scan_tree
 
 
@@ -73,8 +73,9 @@ def test_a_link_to_a_parent_is_refused(source):
         scan_tree(source)
 
 
-def test_a_file_that_changes_after_the_scan_is_never_copied(source, tmp_path):
+def test_a_copy_is_known_by_what_was_copied(source, tmp_path):
+    add(source, "gone.cpp")
     tree = scan_tree(source)
     (source / "src/main.cpp").write_text("edited")
-    with pytest.raises(StepFailedError, match=r"main\.cpp changed"):
-        tree.copy_to(tmp_path / "copy")
+    (source / "gone.cpp").unlink()
+    assert tree.copy_to(tmp_path / "copy").digest == scan_tree(source).digest != tree.digest

@@ -13,7 +13,7 @@ from debian.arfile import ArError, ArFile
 from debian.debfile import DebFile
 from elftools.common.exceptions import ELFError
 
-from hipship.audit import elf
+from hipship.audit import bundles, elf
 from hipship.audit.bundles import BundleError
 from hipship.base.errors import BadInputError
 
@@ -40,12 +40,14 @@ def read_artifact(path: Path) -> Artifact:
 
 
 def _binaries_in(name: str, data: bytes) -> Iterator[elf.Binary]:
-    if data.startswith(elf.MAGIC):
-        try:
+    try:
+        if data.startswith(elf.MAGIC):
             yield elf.read_binary(name, io.BytesIO(data))
-        except (ELFError, BundleError) as error:
-            raise BundleError(f"{name}: {error}") from error
-    elif data.startswith(_STATIC_LIBRARY):
+        elif data.startswith(bundles.MAGICS):
+            yield elf.Binary(name, bundles=tuple(map(frozenset, bundles.read_bundles(data))))
+    except (ELFError, BundleError) as error:
+        raise BundleError(f"{name}: {error}") from error
+    if data.startswith(_STATIC_LIBRARY):
         for member in ArFile(fileobj=io.BytesIO(data)).getmembers():
             yield from _binaries_in(f"{name}({member.name})", member.read())
 

@@ -11,6 +11,7 @@ from hipship.rocm.architectures import canonical
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"
+MAGICS = (_PLAIN, _COMPRESSED)
 _NOT_PADDING = re.compile(rb"[^\0]")
 UNPACKED_LIMIT = 2 << 30
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from hipship.audit.artifacts import Artifact
 from hipship.audit.elf import Binary, own_symbols, soname_of
@@ -108,7 +108,7 @@ def _evidence(
     proof: Proof, binaries: list[Binary], files: list[str], claim: Claim
 ) -> Iterator[_Evidence]:
     if proof.links:
-        yield _linked(proof.links, binaries, claim.installation.library_file(proof.links))
+        yield _linked(proof.links, binaries, claim.installation)
     if proof.symbol:
         owner = next((binary.path for binary in binaries if proof.symbol in binary.defines), None)
         yield _either(bool(owner), f"{owner or 'no binary'} defines {proof.symbol}")
@@ -124,15 +124,15 @@ def _either(present: bool, detail: str) -> _Evidence:
     return _Evidence(present, not present, detail)
 
 
-def _linked(name: str, binaries: list[Binary], library: Path | None) -> _Evidence:
+def _linked(name: str, binaries: list[Binary], installation: Installation) -> _Evidence:
     stem = stem_of(name)
-    users = [binary for binary in binaries if stem in map(stem_of, binary.needs)]
-    for binary in users:
-        candidates = [
-            symbol for symbol, source in binary.imports if not source or stem_of(source) == stem
-        ]
-        if library and (used := own_symbols(library, candidates)):
-            return _either(True, f"{binary.path} imports {min(used)} from {name}")
-    if users:
-        return _Evidence(False, False, f"{users[0].path} links {name} and imports nothing from it")
-    return _either(False, f"no binary links {name}")
+    evidence = _either(False, f"no binary links {name}")
+    for binary in binaries:
+        for soname in (needed for needed in binary.needs if stem_of(needed) == stem):
+            library = installation.find_soname(soname)
+            candidates = [symbol for symbol, source in binary.imports if source in (None, soname)]
+            if library and (used := own_symbols(library, candidates)):
+                return _either(True, f"{binary.path} imports {min(used)} from {name}")
+            why = "and imports nothing from it" if library else "but the SDK has no such library"
+            evidence = _Evidence(False, False, f"{binary.path} links {name} {why}")
+    return evidence

@@ -15,7 +15,8 @@ _CAUSES = [
         r"^\S.*:\d+(:\d+)?: (fatal )?error: |undefined (reference to|symbol:)|^CMake Error",
         r"^(\S*/)?(clang|gcc|g\+\+|c\+\+|cc|ld|lld)\S*: (fatal )?error: |^(fatal )?error: .*-",
         r"^(FAILED|ERROR) \S+\.py|^dh_install: warning: .* missing files",
-        r"^E: |^dpkg: error|^dh\w*: error: |^dpkg-(?!buildpackage)\S+: error: ",
+        r"^E: |^dpkg: (error|dependency problems)"
+        r"|^dh\w*: error: |^dpkg-(?!buildpackage)\S+: error: ",
         r"^[\w.]*(Error|Exception): |^ERROR:? |^error: ",
         r"(?i)\berror\b",
     )
@@ -36,13 +37,13 @@ def _with_continuation(lines: list[str], number: int) -> str:
     words = [lines[number].strip()]
     if words[0].endswith(":"):
         for line in lines[number + 1 : number + 9]:
-            if line.strip() and not line.startswith(" "):
+            if line.strip() and not line[0].isspace():
                 break
             words += line.split()
     return " ".join(words)
 
 
-def failure(what: str, output: str, log: Path | None = None) -> HipshipError:
+def failure(what: str, output: str, log: Path | None = None, remedy: str = "") -> HipshipError:
     if "No space left on device" in output or "Disk quota exceeded" in output:
         return disk_full("the cache", log)
-    return StepFailedError(f"{what} failed: {first_error(output)}", log=log)
+    return StepFailedError(f"{what} failed: {first_error(output)}", remedy, log)

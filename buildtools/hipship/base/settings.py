@@ -24,7 +24,7 @@ def _url(name: str) -> str | None:
 
 def cache_folder() -> Path:
     folder = _value("HIPSHIP_CACHE") or platformdirs.user_cache_dir("hipship")
-    return Path(folder).expanduser().absolute()
+    return Path(os.path.expanduser(folder)).absolute()
 
 
 def debian_mirror() -> str | None:
@@ -37,7 +37,7 @@ def debian_snapshot() -> str | None:
 
 def debian_keyring() -> Path:
     keyring = _value("HIPSHIP_DEBIAN_KEYRING") or "/usr/share/keyrings/debian-archive-keyring.gpg"
-    return Path(keyring).expanduser().absolute()
+    return Path(os.path.expanduser(keyring)).absolute()
 
 
 def conda_channel() -> str | None:

@@ -1,6 +1,5 @@
 """A folder's files by contents and mode: what a cache key covers, and what a build gets."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Collection, Iterator
@@ -9,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hipship.base import process
-from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.errors import BadInputError
 from hipship.base.files import digest_of, sha256_of
 
 _NEVER_SOURCE = {
@@ -36,23 +35,25 @@ class Tree:
     def digest(self) -> str:
         return digest_of(self.entries)
 
+    def without(self, names: Collection[str]) -> "Tree":
+        kept = {name: entry for name, entry in self.entries.items() if name not in names}
+        return Tree(self.folder, kept)
+
     def copy_to(self, target: Path) -> "Tree":
-        """Refuses a file that has changed, since the copy is cached under the old contents."""
+        """The result describes what was copied, which may have changed since the scan."""
         target.mkdir()
+        copied = {}
         for name, (mode, identity) in self.entries.items():
             copy = target / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if mode == _LINK:
                 copy.symlink_to(identity)
-                continue
-            contents = (self.folder / name).read_bytes()
-            if hashlib.sha256(contents).hexdigest() != identity:
-                raise StepFailedError(
-                    f"{self.folder / name} changed while it was read", "Run again."
-                )
-            copy.write_bytes(contents)
-            copy.chmod(mode)
-        return Tree(target, self.entries)
+                copied[name] = (mode, identity)
+            elif (self.folder / name).exists():
+                shutil.copyfile(self.folder / name, copy)
+                copy.chmod(mode)
+                copied[name] = (mode, sha256_of(copy))
+        return Tree(target, copied)
 
 
 def scan_tree(folder: Path, leave_out: Collection[Path] = ()) -> Tree:
@@ -66,7 +67,7 @@ def _entries(
 ) -> Iterator[tuple[str, tuple[int, str]]]:
     for name in _names_from_git(folder) or _names_on_disk(folder, leave_out):
         path = folder / name
-        if _NEVER_SOURCE.intersection(Path(name).parts) or leave_out.intersection(path.parents):
+        if _NEVER_SOURCE.intersection(Path(name).parts) or leave_out & {path, *path.parents}:
             continue
         if path.is_symlink() and _stays_a_link(path, folder):
             yield name, (_LINK, os.readlink(path))

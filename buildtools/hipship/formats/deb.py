@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipship.base.errors import BadInputError
+from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.files import read_user_text
 from hipship.base.tree import scan_tree
 from hipship.formats.interface import WORKSPACE, Build, Needs
@@ -21,6 +21,7 @@ class Deb:
         for folder in (recipe.folder / "debian", recipe.source / "debian"):
             if folder.is_dir():
                 _read_changelog(folder)
+                _require_one_series(folder, recipe)
                 # A debian/ that is the source's own comes with it, and patches may change it.
                 is_own = folder.resolve() == recipe.source / "debian"
                 return Needs(packaging=None if is_own else scan_tree(folder))
@@ -34,8 +35,18 @@ class Deb:
         debian = packaging.folder if packaging else build.workspace / "source/debian"
         source = _read_changelog(debian)["source"]
         off = [name for name, enabled in build.features.items() if not enabled]
+        # debhelper ignores CMAKE_ARGS, but any CMake reads a toolchain file.
+        (build.workspace / "cell.cmake").write_text(
+            "".join(
+                f'set({name} "{value}" CACHE STRING "")\n'
+                for name, value in build.definitions.items()
+            )
+        )
         return build.sandbox.extended(
             env={
+                "CMAKE_TOOLCHAIN_FILE": f"{WORKSPACE}/cell.cmake",
+                # debhelper has no flags for HIP, which would leave kernels at -O0.
+                "HIPFLAGS": "-O2",
                 "DEB_BUILD_OPTIONS": f"parallel={build.jobs} noautodbgsym",
                 "DEB_BUILD_PROFILES": " ".join(_profile(source, name) for name in off),
             }
@@ -45,7 +56,12 @@ class Deb:
         debian = build.workspace / "source/debian"
         if build.inputs.packaging:
             shutil.rmtree(debian, ignore_errors=True)
-            build.inputs.packaging.copy_to(debian)
+            if build.inputs.packaging.copy_to(debian).digest != build.inputs.packaging.digest:
+                raise StepFailedError("debian/ was edited during the run", "Run again.")
+        # The series is applied already, and a stamp from a build by hand would skip this one.
+        for leftover in ("patches/series", "debhelper-build-stamp", "files"):
+            (debian / leftover).unlink(missing_ok=True)
+        shutil.rmtree(debian / ".debhelper", ignore_errors=True)
         head = _read_changelog(debian)
         changelog, end = head.string, head.end("version")
         suffix = f"+rocm{build.toolbox.sdk.rocm}"
@@ -61,10 +77,27 @@ class Deb:
         return debs
 
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
-        view.check("dpkg --install", ["dpkg", "--install", "--force-unsafe-io", *artifacts])
+        view.check(
+            "dpkg --install",
+            ["dpkg", "--install", "--force-unsafe-io", *artifacts],
+            remedy="Tests have no network: name what the packages depend on in build.packages.",
+        )
 
     def installed_path(self, sdk: Sdk, member: str) -> str:
         return f"/{member}"
+
+
+def _require_one_series(debian: Path, recipe: Recipe) -> None:
+    """dpkg-source would apply another series behind the back of conditions and manifests."""
+    series = debian / "patches/series"
+    is_ours = recipe.patches == series.parent.resolve()
+    is_applied = (recipe.source / ".pc/applied-patches").exists()
+    listed = series.exists() and re.search(r"^\s*[^#\s]", read_user_text(series), re.MULTILINE)
+    if listed and not is_ours and not is_applied:
+        raise BadInputError(
+            f"{series} lists patches, and is not the recipe's series",
+            "Point package.patches at that folder, or move its patches to the recipe's series.",
+        )
 
 
 def _profile(source: str, feature: str) -> str:

@@ -9,15 +9,20 @@ CCACHE_FOLDER = "/opt/hipship/ccache"
 CCACHE_STATISTICS = "ccache.log"
 
 
-def build_environment(
-    sdk: Sdk, archs: Sequence[str], options: Mapping[str, bool], jobs: int, epoch: int
+def cmake_definitions(
+    sdk: Sdk, archs: Sequence[str], options: Mapping[str, bool]
 ) -> dict[str, str]:
     targets = ";".join(archs)
-    definitions = {
+    return {
         "CMAKE_HIP_COMPILER": sdk.clang,
+        # Clang 17 would answer /usr/local.
+        "CMAKE_HIP_COMPILER_ROCM_ROOT": "/usr",
         **dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), targets),
         **{option: "ON" if enabled else "OFF" for option, enabled in options.items()},
     }
+
+
+def build_environment(definitions: Mapping[str, str], jobs: int, epoch: int) -> dict[str, str]:
     return {
         "CMAKE_ARGS": " ".join(f"-D{name}={value}" for name, value in definitions.items()),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),

@@ -41,6 +41,7 @@ class Build:
     toolbox: Toolbox
     inputs: Inputs
     features: Mapping[str, bool]
+    definitions: Mapping[str, str]
     jobs: int
     # The host's side of WORKSPACE. Its `source` is patched already.
     workspace: Path

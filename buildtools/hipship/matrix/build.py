@@ -16,11 +16,14 @@ from hipship.base.tree import Tree, scan_tree
 from hipship.formats.interface import Inputs
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.matrix.cell import BuildCell
-from hipship.matrix.manifest import manifests_in
+from hipship.matrix.manifest import SUFFIX, manifests_in
 from hipship.matrix.plan import Target, make_plan
 from hipship.matrix.publish import intact_artifacts, publish
 from hipship.matrix.selection import Selection
 from hipship.patches.series import read_series
+from hipship.recipe.loader import Recipe
+
+_MANIFEST_ENDINGS = (f".whl{SUFFIX}", f".deb{SUFFIX}")
 
 
 @dataclass
@@ -30,6 +33,8 @@ class BuildResult:
     status: Literal["built", "cached", "failed"] = "failed"
     cell: BuildCell | None = None
     artifacts: list[Path] = field(default_factory=list)
+    # The cache's copies, which no other run replaces as it may those in the output folder.
+    originals: list[Path] = field(default_factory=list)
     compiled: list[str] = field(default_factory=list)
     seconds: float = 0.0
     error: HipshipError | None = None
@@ -75,9 +80,7 @@ class Builder:
     def _look_up(self, *, use_cache: bool, keep_wider: bool) -> tuple[list[BuildResult], Tree]:
         self._cache.sweep()
         targets = make_plan(self._cache, self._selection, install=True, jobs=self._jobs)
-        recipe = self._selection.recipe
-        ours = [self._cache.root, *(self._output / f"rocm{name}" for name in recipe.sdks)]
-        source = scan_tree(recipe.source, leave_out=ours)
+        source = _scan_source(self._selection.recipe, self._cache)
         results = [BuildResult(target, name) for target in targets for name in self._needs]
 
         def look_up(result: BuildResult) -> None:
@@ -169,7 +172,15 @@ class Builder:
         folder = self._output / result.target.folder_name
         with self._cache.lock(f"output-{digest_of(str(folder.resolve()))}"):
             result.artifacts = publish(cell, artifacts, folder)
-        result.status = status
+        result.status, result.originals = status, artifacts
+
+
+def _scan_source(recipe: Recipe, cache: Cache) -> Tree:
+    """Without what hipship itself writes there: its cache, its own output, any run's artifacts."""
+    redirected = [Path(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)]
+    tree = scan_tree(recipe.source, leave_out=[cache.root, *redirected])
+    manifests = [name for name in tree.entries if name.endswith(_MANIFEST_ENDINGS)]
+    return tree.without([*manifests, *(name.removesuffix(SUFFIX) for name in manifests)])
 
 
 def _widened(cell: BuildCell, folder: Path) -> BuildCell:

@@ -40,7 +40,7 @@ def run_on_host(cell: BuildCell, artifacts: Sequence[Path], archs: Sequence[str]
             view = view.extended(Mount(scratch / "source", _SOURCE, writable=True))
             for arch in archs if test.describe else ():
                 command = _shell(test.describe or "", {"source": _SOURCE, "arch": arch})
-                lines = view.check(f"describing {arch}", command).splitlines()
+                lines = view.read(f"describing {arch}", command).strip().splitlines()
                 run.descriptions[arch] = lines[-1].strip() if lines else ""
             if test.command:
                 view.check("the tests", _shell(test.command, {"source": _SOURCE}))

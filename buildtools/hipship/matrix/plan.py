@@ -6,9 +6,12 @@ from hipship.base import progress
 from hipship.base.cache import Cache
 from hipship.base.errors import BadInputError, HipshipError, SdkUnavailableError, StepFailedError
 from hipship.base.parallel import in_parallel
+from hipship.base.suggest import near_miss
 from hipship.matrix.selection import Selection
 from hipship.rocm.architectures import is_expected_in
+from hipship.rocm.libraries import rocm_libraries
 from hipship.sdk import probe
+from hipship.sdk.installed import Sdk
 from hipship.sdk.toolbox import SdkRequest, Toolbox
 
 
@@ -64,6 +67,16 @@ def _forecast(request: SdkRequest, selection: Selection) -> Target:
     return Target(request.name, request.spec.rocm, archs, left_out)
 
 
+def _refuse_mistyped(package: str, feature: str, sdk: Sdk, selection: Selection) -> None:
+    """A slip would turn an `auto` feature off in every SDK, and the proof would agree."""
+    known = [stem.removeprefix("lib") for stem in rocm_libraries()]
+    if meant := near_miss(package, [*known, *sdk.installation.cmake_packages()]):
+        raise BadInputError(
+            f"{selection.recipe.file}: features.{feature}.needs: "
+            f"there is no CMake package {package!r}; did you mean {meant!r}?"
+        )
+
+
 def _probed(toolbox: Toolbox, selection: Selection) -> Target:
     cache, sdk = toolbox.cache, toolbox.sdk
     refusals = {arch: probe.why_no_arch(cache, sdk, arch) for arch in selection.archs}
@@ -72,6 +85,8 @@ def _probed(toolbox: Toolbox, selection: Selection) -> Target:
     for name, mode in selection.modes.items():
         package = selection.recipe.config.features[name].needs
         refusal = probe.why_no_package(cache, sdk, package) if package and mode != "off" else ""
+        if package and refusal:
+            _refuse_mistyped(package, name, sdk, selection)
         features[name] = mode != "off" and not refusal
         if refusal and mode == "auto":
             progress.note(f"SDK {sdk.name}: feature {name} is off ({package}: {refusal})")

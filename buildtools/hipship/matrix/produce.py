@@ -29,8 +29,7 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
     with cache.scratch() as workspace:
         cell.source.copy_to(workspace / "source")
         log.write_text(apply_patches(cell.patches, workspace / "source"), errors="replace")
-        sandbox = build_sandbox(cell, workspace, log, jobs=jobs, ccache=ccache)
-        build = Build(cell.toolbox, cell.inputs, cell.features, jobs, workspace, sandbox)
+        build = prepare_build(cell, workspace, log, jobs=jobs, ccache=ccache)
         artifacts = list(map(read_artifact, cell.format.build(build)))
         _prove(cell, artifacts, log)
         for artifact in artifacts:
@@ -42,22 +41,25 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
     return [file.removeprefix(f"{SOURCE}/") for file in environment.compiled_files(text)]
 
 
-def build_sandbox(
+def prepare_build(
     cell: BuildCell, workspace: Path, log: Path | None, *, jobs: int, ccache: bool
-) -> Sandbox:
+) -> Build:
     features = cell.recipe.config.features
     options = {features[name].option: enabled for name, enabled in cell.features.items()}
+    definitions = environment.cmake_definitions(cell.sdk, sort_archs(cell.archs), options)
     sandbox = Sandbox(
         cell.sdk.root,
         mounts=(Mount(workspace, WORKSPACE, writable=True),),
-        env=environment.build_environment(cell.sdk, sorted(cell.archs), options, jobs, cell.epoch),
+        env=environment.build_environment(definitions, jobs, cell.epoch),
         cwd=SOURCE,
         log=log,
     )
-    if not ccache:
-        return sandbox
-    shared = Mount(cell.toolbox.cache.folder("ccache"), environment.CCACHE_FOLDER, writable=True)
-    return sandbox.extended(shared, env=environment.ccache_environment(cell.sdk))
+    if ccache:
+        shared = Mount(
+            cell.toolbox.cache.folder("ccache"), environment.CCACHE_FOLDER, writable=True
+        )
+        sandbox = sandbox.extended(shared, env=environment.ccache_environment(cell.sdk))
+    return Build(cell.toolbox, cell.inputs, cell.features, definitions, jobs, workspace, sandbox)
 
 
 def _prove(cell: BuildCell, artifacts: Sequence[Artifact], log: Path) -> None:

@@ -33,7 +33,7 @@ def run_tests(recipe: Recipe, builds: Sequence[BuildResult], jobs: int) -> list[
     def run(build: BuildResult) -> HostRun:
         if build.error or build.cell is None:
             return HostRun(error=build.error)
-        return run_on_host(build.cell, build.artifacts, build.target.archs)
+        return run_on_host(build.cell, build.originals, build.target.archs)
 
     runs = list(zip(builds, in_parallel(run, builds, jobs), strict=True))
     targets = {build.target.name: build.target for build in builds}.values()

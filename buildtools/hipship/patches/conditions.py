@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from hipship.base.suggest import unknown
+from hipship.base.suggest import near_miss, unknown
 from hipship.recipe.model import parse_formats
 from hipship.rocm.architectures import split_list
 
@@ -14,6 +14,7 @@ _ROCM = "X-Hipship-ROCm"
 _FEATURES = "X-Hipship-Features"
 _FIELDS = ("X-Hipship-Formats", _ROCM, _FEATURES)
 _DIFF_START = re.compile(r"^(diff |Index: |--- \S|\*\*\* \S)", re.MULTILINE)
+_FIRST_WORD = re.compile(r"^(?:# *)?([\w-]+) *(:?)", re.MULTILINE)
 _FIELD = re.compile(r"^[# ]*((?:X-)?Hipship[\w-]*) *:(.*(?:\n[ \t]+\S.*)*)", re.M | re.I)
 
 
@@ -34,6 +35,9 @@ class Conditions:
 def parse_conditions(patch: str, known_features: Collection[str]) -> Conditions:
     """Raises ValueError: a condition that is mistyped must not widen or narrow a patch quietly."""
     header = _DIFF_START.split(patch, maxsplit=1)[0]
+    for start in map("".join, _FIRST_WORD.findall(header)):
+        if meant := near_miss(start, [f"{name}:" for name in _FIELDS]):
+            raise ValueError(f"{start!r} starts no field; did you mean {meant!r}?")
     values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
     for name, value in _FIELD.findall(header):
         if name.lower() not in values:
@@ -62,10 +66,15 @@ def _parse_range(text: str) -> SpecifierSet:
 
 
 def _as_specifier(clause: str) -> str:
-    """A bare `7` is every 7.Y, and Debian's `<<`, `>>` and `=` mean what they do there."""
-    if clause[0].isdigit():
-        return f"=={clause.removesuffix('.*')}.*"
-    return re.sub(r"^=(?=\d)", "==", clause).replace("<<", "<").replace(">>", ">")
+    """A lone `7` is every 7.Y, and Debian's `<<`, `>>` and `=` mean what they do there."""
+    version = clause.lstrip("<>=!~")
+    operator = clause.removesuffix(version)
+    operator = {"": "==", "=": "==", "<<": "<", ">>": ">"}.get(operator, operator)
+    if not version.isdecimal():
+        return operator + version
+    if operator in (">", "<="):
+        return f"{'>=' if operator == '>' else '<'}{int(version) + 1}"
+    return f"{operator}{version}.*" if operator in ("==", "!=") else operator + version
 
 
 def _parse_feature(word: str, known: Collection[str]) -> tuple[str, bool]:

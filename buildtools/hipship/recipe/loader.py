@@ -1,5 +1,6 @@
 """Finding a recipe and reading it."""
 
+import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable
@@ -43,7 +44,7 @@ class Recipe:
         return parse_sdk_names(self.config.matrix.rocm, self.sdks)
 
     def _path(self, written: str) -> Path:
-        return (self.folder / Path(written).expanduser()).resolve()
+        return (self.folder / os.path.expanduser(written)).resolve()
 
 
 def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from hipship.rocm.architectures import sort_archs
 from hipship.rocm.libraries import kernel_folder_of, stem_of
 
 MULTIARCH = "x86_64-linux-gnu"
+_MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,29 @@ class Installation:
         """The file that holds a library, whatever links lead to it."""
         found = sorted(self.library_folder.glob(f"{stem_of(name)}.so*"))
         return next((file for file in found if not file.is_symlink()), None)
+
+    def find_soname(self, soname: str) -> Path | None:
+        """Any library, also one behind Debian's alternatives or in a folder of its own."""
+        candidates = chain([self.library_folder / soname], (self.prefix / "lib").rglob(soname))
+        return next(filter(None, map(self._follow_links, candidates)), None)
+
+    def _follow_links(self, file: Path) -> Path | None:
+        """An absolute link starts at the root that holds the prefix, not at this machine's."""
+        for _ in range(_MAX_LINKS):
+            if not file.is_symlink():
+                return file if file.is_file() else None
+            target = file.readlink()
+            start = self.prefix.parent if target.is_absolute() else file.parent
+            file = start / str(target).lstrip("/")
+        return None
+
+    def cmake_packages(self) -> list[str]:
+        folders = (
+            self.library_folder / "cmake",
+            self.prefix / "lib/cmake",
+            self.prefix / "share/cmake",
+        )
+        return [package.name for folder in folders for package in folder.glob("*/")]
 
     def library_version(self, file: Path) -> str:
         """From its CMake package, if it has one: Debian's rocBLAS 2.47 is librocblas.so.0.1."""

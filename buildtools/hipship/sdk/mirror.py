@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from hipship.base import process, settings
 from hipship.base.diagnose import failure
-from hipship.base.errors import MachineError, StepFailedError
+from hipship.base.errors import MachineError
 from hipship.base.store import PinnedFile
 
 # Otherwise root's downloads run as `_apt`, who can't write to the cache.
@@ -53,11 +53,10 @@ def download_deb(file: PinnedFile, target: Path) -> None:
         result = process.run(["/usr/lib/apt/apt-helper", *options, "download-file", url, target])
         if result.ok:
             return
-    error = failure(f"the download of {file.filename}", result.stderr)
-    if isinstance(error, StepFailedError):
-        error.remedy = (
-            "Run again to go on from here. If Debian has dropped a locked package, set "
-            "HIPSHIP_DEBIAN_SNAPSHOT to an archive of the lock's date, or run "
-            "`hipship sdk lock --update`."
-        )
-    raise error
+    raise failure(
+        f"the download of {file.filename}",
+        result.stderr,
+        remedy="Run again to go on from here. If Debian has dropped a locked package, set "
+        "HIPSHIP_DEBIAN_SNAPSHOT to an archive of the lock's date, or run "
+        "`hipship sdk lock --update`.",
+    )

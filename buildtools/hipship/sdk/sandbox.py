@@ -39,17 +39,26 @@ class Sandbox:
         )
 
     def run(self, command: Command) -> process.Result:
-        if self.log:
-            with self.log.open("a", errors="backslashreplace") as stream:
-                stream.write(f"\n$ {process.render(command)}\n")
+        self._write_log(f"\n$ {process.render(command)}\n")
         return process.run(self.wrap(command), log=self.log)
 
-    def check(self, what: str, command: Command) -> str:
-        """The output of a command that must succeed."""
+    def check(self, what: str, command: Command, remedy: str = "") -> None:
         result = self.run(command)
         if not result.ok:
+            raise failure(what, result.output, self.log, remedy)
+
+    def read(self, what: str, command: Command) -> str:
+        """Standard output alone, which the log does not keep apart from warnings."""
+        result = process.run(self.wrap(command))
+        self._write_log(f"\n$ {process.render(command)}\n{result.output}\n")
+        if not result.ok:
             raise failure(what, result.output, self.log)
-        return result.output
+        return result.stdout
+
+    def _write_log(self, text: str) -> None:
+        if self.log:
+            with self.log.open("a", errors="backslashreplace") as stream:
+                stream.write(text)
 
     def wrap(self, command: Command) -> list[str | Path]:
         namespaces.require_sandbox()

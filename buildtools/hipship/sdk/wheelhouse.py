@@ -1,6 +1,5 @@
-"""Python packages for the SDK's Python, downloaded by the host's pip and so with its settings."""
+"""Python packages for the SDK's Python."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,12 +14,6 @@ from hipship.sdk.sandbox import SYSTEM_PATH, Mount, Sandbox
 
 PIP_INSTALL = ("python3", "-m", "pip", "install", "--no-index", "--root-user-action=ignore")
 _INSIDE = "/opt/hipship/python"
-
-# pip matches platform tags exactly. Debian 12, the oldest root, has glibc 2.36.
-_PLATFORMS = [
-    *(f"manylinux_2_{minor}_x86_64" for minor in range(36, 4, -1)),
-    "manylinux2014_x86_64",
-]
 
 
 def resolve_wheels(cache: Cache, sdk: Sdk, requires: list[str], *, update: bool) -> WheelSet:
@@ -74,14 +67,15 @@ def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> S
 
 
 def _pip_download(sdk: Sdk, folder: Path, arguments: Sequence[str]) -> None:
-    result = process.run(
-        [
-            *(sys.executable, "-m", "pip", "download", "--no-input", "--dest", folder),
-            *("--only-binary=:all:", "--implementation=cp"),
-            f"--python-version={sdk.python_version}",
-            *(f"--platform={tag}" for tag in _PLATFORMS),
-            *arguments,
-        ]
-    )
+    """The SDK's Python, started outside the sandbox: it sees the host's network and pip settings.
+
+    The host's pip with --python-version would still judge markers by the host's Python.
+    """
+    libraries = sdk.installation.library_folder
+    loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", ".")
+    pip = (sdk.root / "usr/bin/python3", "-I", "-B", "-m", "pip", "download", "--no-input")
+    command: process.Command = [*loader, *pip, "--only-binary=:all:", "--dest", folder, *arguments]
+    # From the library folder, since a search path can't hold a name with a colon.
+    result = process.run(command, cwd=libraries)
     if not result.ok:
         raise failure(f"downloading wheels for Python {sdk.python_version}", result.stderr)
