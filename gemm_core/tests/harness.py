@@ -58,13 +58,15 @@ def reference(a, b, c=None, alpha=1, beta=0, bias=None, activation=None, scale_a
     return ACTIVATIONS[activation](value), size
 
 
-def assert_close(result, a, b, scale_out=1, amax=None, precision=None, **options):
+def assert_close(result, a, b, scale_out=1, amax=None, precision=None, backend=None, **options):
     """Allow a few roundings of the terms' sizes, and one rounding to the result's type."""
     value, size = reference(a, b, **options)
     assert result.shape == value.shape
     if result.dtype == np.int32:
         np.testing.assert_array_equal(result, value.astype(np.int64).astype(np.int32))
         return
+    if a.dtype in FLOAT8 and backend == "cublaslt":
+        precision = 2.0**-10  # NVIDIA's FP8 units add with about 14 bits
     error = size * (precision or (2.0**-47 if a.dtype == np.float64 else 2.0**-18))
     if amax is not None:
         largest = np.max(abs(value), initial=0)
@@ -128,11 +130,8 @@ class Harness:
         explanation = self.run(a, b, out, **options)
 
         expected = {**options, "c": out_before} if options.get("c") is out else {**options}
-        if expected.pop("allow_tf32", False):
-            expected["precision"] = 2.0**-9
-        elif a.dtype in FLOAT8 and explanation.backend == "cublaslt":
-            expected["precision"] = 2.0**-10  # NVIDIA's FP8 units add with about 14 bits
-        assert_close(out, a, b, **expected)
+        precision = 2.0**-9 if expected.pop("allow_tf32", False) else None
+        assert_close(out, a, b, precision=precision, backend=explanation.backend, **expected)
 
         result, out[...] = out.copy(), out_before
         assert owner_of(out).tobytes() == around_before, "memory around out was overwritten"

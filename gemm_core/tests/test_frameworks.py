@@ -40,10 +40,11 @@ def test_torch_tensors(torch, device, rng, dtype, quick):
 
     arrays = linear_layer(rng, dtype)
     a, weights, bias = map(tensor, arrays)
-    result = gc.matmul(a, weights.T, bias=bias)
+    with gc.record() as calls:
+        result = gc.matmul(a, weights.T, bias=bias)
     assert (result.device, result.dtype) == (a.device, bias.dtype)
     on_host = result.cpu().view(torch.uint8).numpy().view(arrays[2].dtype)
-    assert_close(on_host, arrays[0], arrays[1].T, bias=arrays[2])
+    assert_close(on_host, arrays[0], arrays[1].T, bias=arrays[2], backend=calls[0].backend)
 
 
 def test_plain_tensors_need_no_python_export(torch, device, monkeypatch):
@@ -85,9 +86,10 @@ def jax_put(request, monkeypatch):
 def test_jax_arrays(jax_put, rng, dtype):
     x, weights, bias = linear_layer(rng, dtype)
     a = jax_put(x)
-    result = gc.matmul(a, jax_put(weights.T), bias=jax_put(bias))
+    with gc.record() as calls:
+        result = gc.matmul(a, jax_put(weights.T), bias=jax_put(bias))
     assert (type(result), result.device) == (type(a), a.device)
-    assert_close(np.asarray(result), x, weights.T, bias=bias)
+    assert_close(np.asarray(result), x, weights.T, bias=bias, backend=calls[0].backend)
 
 
 def test_jax_results_share_no_memory_and_are_immutable(jax_put):

@@ -35,7 +35,7 @@ void for_lines(int64_t lines, int64_t length, const Body& body) {
   const int64_t wanted = std::min(lines, lines * length / kElementsPerThread);
   if (wanted < 2 || usable_threads() < 2) return body(0, lines);
 
-  // Threads draw small ranges, so one that starts late, or never, holds up no work.
+  // Threads draw small ranges, so the others take the share of one that starts late or never.
   struct Job {
     const Body& body;
     int64_t lines, step;

@@ -128,6 +128,7 @@ bool Call::read_options() {
 bool Call::read_a_and_stream() {
   Operand& a = operands_[kA];
   if (!given_[kStream] && a.borrow_quickly(given_[kA], Access::kRead)) {
+    stream_owner_ = &a;
     return a.tensor.memory == GEMM_CORE_HOST || a.current_stream(&args_.stream);
   }
   const Reference handle(
@@ -139,9 +140,11 @@ bool Call::read_a_and_stream() {
 bool Call::read_array(Parameter parameter, const char* name, Access access) {
   Operand& operand = operands_[parameter];
   if (operand.borrow_quickly(given_[parameter], access)) {
-    void* own_stream = args_.stream;
-    if (operand.tensor.memory != GEMM_CORE_HOST && !operand.current_stream(&own_stream))
-      return false;
+    if (operand.tensor.memory == GEMM_CORE_HOST || operand.shares_library_with(stream_owner_)) {
+      return true;
+    }
+    void* own_stream = nullptr;
+    if (!operand.current_stream(&own_stream)) return false;
     if (own_stream == args_.stream) return true;
   }
   return operand.borrow(given_[parameter], name, access, args_.stream);

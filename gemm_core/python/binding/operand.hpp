@@ -22,6 +22,9 @@ class Operand {
 
   // The stream on which the library of a quickly borrowed GPU array is working.
   bool current_stream(void** stream) const;
+  bool shares_library_with(const Operand* other) const {
+    return other && other->exchange_ == exchange_;
+  }
 
   // Through __dlpack__, which makes `stream` wait for the array.
   bool borrow(PyObject* array, const char* name, Access access, void* stream);
