@@ -38,7 +38,7 @@ class Debian:
         return find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
 
     def download(self, lock):
-        Store(self.cache).fetch("download", lock.packages, mirror.download_deb)
+        Store(self.cache).fetch("download", lock.packages, mirror.download_debs)
         return {file.name for file in self.cache.root.glob("downloads/*") if file.is_file()}
 
 
@@ -113,8 +113,9 @@ def test_a_package_with_other_bytes_is_refused(debian):
     lock = debian.find("5.7")
     served = debian.folder / "mirror/pool/main/hipcc_5.7.1-6_amd64.deb"
     served.write_bytes(served.read_bytes().replace(b"hipcc", b"other"))
-    with pytest.raises(StepFailedError, match=r"hipcc_5.7.1-6_amd64.deb .* wrong SHA-256"):
+    with pytest.raises(StepFailedError, match=r"hipcc_5.7.1-6_amd64.deb .* Hash Sum mismatch"):
         debian.download(lock)
+    assert not list(debian.cache.root.glob("downloads/partial/*"))
 
 
 def test_after_a_cut_download_the_next_run_takes_only_what_is_missing(debian):

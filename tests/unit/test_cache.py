@@ -76,15 +76,15 @@ def test_files_are_replaced_where_nameless_ones_are_unsupported(tmp_path, monkey
 
 def test_a_download_with_the_wrong_hash_is_never_kept(cache):
     with pytest.raises(StepFailedError, match=r"a\.deb .* wrong SHA-256"):
-        Store(cache).fetch("x", [PINNED], lambda _, target: target.write_bytes(b"b package"))
+        Store(cache).fetch("x", [PINNED], lambda to: to[PINNED].write_bytes(b"b package"))
     assert not [file for file in cache.root.glob("downloads/**/*") if file.is_file()]
 
 
 def test_a_damaged_file_in_the_store_is_downloaded_again(cache):
     downloads = []
 
-    def transport(_, target):
-        downloads.append(target.write_bytes(CONTENTS))
+    def transport(targets):
+        downloads.append(targets[PINNED].write_bytes(CONTENTS))
 
     for _ in range(2):
         Store(cache).fetch("x", [PINNED], transport)

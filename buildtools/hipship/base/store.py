@@ -1,7 +1,7 @@
 """Downloads, kept by their hash, so that they outlive the server's copy."""
 
-import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +12,7 @@ from hipship.base.cache import Cache
 from hipship.base.errors import StepFailedError
 from hipship.base.files import sha256_of
 
-_CONNECTIONS = 6
+_CONNECTIONS = 4
 _PAUSES = (0.0, 0.2, 1.0, 3.0)  # Seconds before each attempt: busy mirrors drop a few requests.
 
 
@@ -30,8 +30,8 @@ class PinnedFile(BaseModel):
         return PurePosixPath(self.path).name
 
 
-# Writes a file to the given path, going on from what is there if it can, or raises StepFailedError.
-Transport = Callable[[PinnedFile, Path], None]
+# Writes each file to its path, going on from what is there if it can, or raises StepFailedError.
+Transport = Callable[[Mapping[PinnedFile, Path]], None]
 
 
 class Store:
@@ -54,44 +54,46 @@ class Store:
         missing = [file for file in files if not self._is_intact(file, self.path_of(file))]
         if not missing:
             return
-        missing.sort(key=lambda file: -file.size)
-        give_up = threading.Event()
-        with (
-            progress.step(label, sum(file.size for file in missing)) as step,
-            ThreadPoolExecutor(_CONNECTIONS) as pool,
-        ):
-            jobs = [pool.submit(self._fetch_one, file, transport, give_up) for file in missing]
-            while wait(jobs, timeout=0.5).not_done:
-                step.advance_to(sum(map(self._bytes_here, missing)))
-            for job in jobs:
-                job.result()
+        with self._cache.lock("downloads"):
+            missing = [file for file in missing if not self._is_intact(file, self.path_of(file))]
+            missing.sort(key=lambda file: -file.size)
+            # A batch per connection: a connection per file is slow, and resolvers throttle it.
+            batches = [missing[first::_CONNECTIONS] for first in range(_CONNECTIONS)]
+            with (
+                progress.step(label, sum(file.size for file in missing)) as step,
+                ThreadPoolExecutor(_CONNECTIONS) as pool,
+            ):
+                jobs = [pool.submit(self._fetch_batch, each, transport) for each in batches if each]
+                while wait(jobs, timeout=0.5).not_done:
+                    step.advance_to(sum(map(self._bytes_here, missing)))
+                for job in jobs:
+                    job.result()
 
-    def _fetch_one(self, file: PinnedFile, transport: Transport, give_up: threading.Event) -> None:
-        process.check_cancelled()
-        with self._cache.lock(f"download-{file.sha256}"):
-            if self._is_intact(file, self.path_of(file)):
+    def _fetch_batch(self, files: list[PinnedFile], transport: Transport) -> None:
+        for pause in _PAUSES:
+            time.sleep(pause)
+            process.check_cancelled()
+            failure = None
+            try:
+                transport({file: self._partial(file) for file in files})
+            except StepFailedError as error:
+                failure = error
+            files = [file for file in files if not self._accept(file, keep_part=bool(failure))]
+            if not files:
                 return
-            for pause in _PAUSES:
-                if give_up.wait(pause):
-                    return
-                try:
-                    self._attempt(file, transport)
-                    return
-                except StepFailedError:
-                    if pause == _PAUSES[-1]:
-                        give_up.set()
-                        raise
+        raise failure or StepFailedError(
+            f"{files[0].filename} was cut short or has the wrong SHA-256 hash",
+            "Run again. If it happens again, the server has another file than the pinned one.",
+        )
 
-    def _attempt(self, file: PinnedFile, transport: Transport) -> None:
+    def _accept(self, file: PinnedFile, *, keep_part: bool) -> bool:
         partial = self._partial(file)
-        transport(file, partial)
-        if not self._is_intact(file, partial):
+        if self._is_intact(file, partial):
+            partial.replace(self.path_of(file))
+            return True
+        if not (keep_part and self._bytes_here(file) < file.size):
             partial.unlink(missing_ok=True)
-            raise StepFailedError(
-                f"{file.filename} was cut short or has the wrong SHA-256 hash",
-                "Run again. If it happens again, the mirror serves another file than the pinned.",
-            )
-        partial.replace(self.path_of(file))
+        return False
 
     def _partial(self, file: PinnedFile) -> Path:
         return self._cache.folder("downloads", "partial") / file.sha256

@@ -12,7 +12,7 @@ from hipship.recipe.model import SdkSpec
 from hipship.sdk import bootstrap
 from hipship.sdk.installed import RECORD_NAME, Sdk, SdkRecord
 from hipship.sdk.lock import RootLock, write_document
-from hipship.sdk.mirror import download_deb
+from hipship.sdk.mirror import download_debs
 from hipship.sdk.search import find_root
 
 
@@ -83,7 +83,7 @@ def _install(cache: Cache, name: str, lock: RootLock) -> Sdk:
     store = Store(cache)
 
     def fill(folder: Path) -> None:
-        store.fetch(f"download SDK {name}", lock.packages, download_deb)
+        store.fetch(f"download SDK {name}", lock.packages, download_debs)
         with progress.step(f"install SDK {name} from {' + '.join(lock.suites)}"):
             bootstrap.make_root(folder, lock, store, cache.new_log(f"sdk-{name}"))
             found = Sdk(folder, name, lock).rocm

@@ -3,6 +3,7 @@
 import functools
 import platform
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -45,16 +46,27 @@ def _mmdebstrap_mirror() -> str:
     raise MachineError("found no Debian mirror", "Set HIPSHIP_DEBIAN_MIRROR to the URL of one.")
 
 
-def download_deb(file: PinnedFile, target: Path) -> None:
+def download_debs(targets: Mapping[PinnedFile, Path]) -> None:
     """From the mirror, else from the snapshot. apt brings the host's proxies and credentials."""
+    missing = dict(targets)
     for archive in filter(None, (debian_mirror(), settings.debian_snapshot())):
-        url = f"{re.sub('^file:', 'copy:', archive)}/{quote(file.path)}"
-        options = [*KEEP_USER, "-o", "Acquire::Retries=0"]
-        result = process.run(["/usr/lib/apt/apt-helper", *options, "download-file", url, target])
-        if result.ok:
+        command: list[str | Path] = ["/usr/lib/apt/apt-helper", *KEEP_USER]
+        command += ["-o", "Acquire::Retries=0", "download-file"]
+        for file, path in missing.items():
+            url = f"{re.sub('^file:', 'copy:', archive)}/{quote(file.path)}"
+            command += [url, path, f"SHA256:{file.sha256}"]
+        result = process.run(command)
+        for path in missing.values():
+            path.with_suffix(".FAILED").unlink(missing_ok=True)
+        missing = {
+            file: path
+            for file, path in missing.items()
+            if not path.exists() or path.stat().st_size != file.size
+        }
+        if not missing:
             return
     raise failure(
-        f"the download of {file.filename}",
+        f"the download of {next(iter(missing)).filename}",
         result.stderr,
         remedy="Run again to go on from here. If Debian has dropped a locked package, set "
         "HIPSHIP_DEBIAN_SNAPSHOT to an archive of the lock's date, or run "

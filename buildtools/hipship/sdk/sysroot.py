@@ -1,5 +1,6 @@
 """The old C and C++ libraries that wheels are built against."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from hipship.base import process, settings
@@ -37,7 +38,12 @@ def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
     return cache.entry("sysroots", digest_of([file.sha256 for file in files]), fill)
 
 
-def _download(file: PinnedFile, target: Path) -> None:
+def _download(targets: Mapping[PinnedFile, Path]) -> None:
+    for file, target in targets.items():
+        _download_one(file, target)
+
+
+def _download_one(file: PinnedFile, target: Path) -> None:
     import http.client
     import urllib.error
     import urllib.request

@@ -1,6 +1,6 @@
 """Python packages for the SDK's Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hipship.base import process, progress
@@ -41,12 +41,16 @@ def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> S
     """The sandbox with these packages importable, and their commands on PATH."""
     store = Store(cache)
 
-    def download(file: PinnedFile, target: Path) -> None:
-        name, version, *_ = file.filename.split("-")
+    def download(targets: Mapping[PinnedFile, Path]) -> None:
+        pins = [
+            f"{'=='.join(file.filename.split('-')[:2])} --hash=sha256:{file.sha256}\n"
+            for file in targets
+        ]
         with cache.scratch() as folder:
-            (folder / "pin.txt").write_text(f"{name}=={version} --hash=sha256:{file.sha256}\n")
-            _pip_download(sdk, folder / "found", ["--no-deps", "-r", str(folder / "pin.txt")])
-            next((folder / "found").iterdir()).replace(target)
+            (folder / "pins.txt").write_text("".join(pins))
+            _pip_download(sdk, folder, ["--no-deps", "-r", str(folder / "pins.txt")])
+            for file, target in targets.items():
+                (folder / file.filename).replace(target)
 
     def fill(entry: Path) -> None:
         store.fetch("download locked Python packages", wheels.files, download)
