@@ -11,9 +11,6 @@ constexpr int kRun = 4;
 constexpr int kStripRows = 4;
 constexpr int kEpilogueThreads = 128;
 
-template <typename Element>
-using Run = Vector<Element, kRun>;
-
 // Joins the parts of a sum, where waves or blocks shared k. Integers wrap.
 template <typename Sum, int kWidth>
 GEMM_CORE_DEVICE void add_part(Vector<Sum, kWidth>& total, const Vector<Sum, kWidth> part) {
@@ -24,33 +21,44 @@ GEMM_CORE_DEVICE void add_part(Vector<Sum, kWidth>& total, const Vector<Sum, kWi
 
 GEMM_CORE_DEVICE int at_most(int limit, int64_t value) { return value < limit ? value : limit; }
 
-template <typename To, typename From, typename Convert>
-GEMM_CORE_DEVICE Run<To> each(const Run<From> run, Convert convert) {
-  return {{convert(run.at[0]), convert(run.at[1]), convert(run.at[2]), convert(run.at[3])}};
+template <typename To, typename From, int kWidth, typename Convert>
+GEMM_CORE_DEVICE Vector<To, kWidth> each(const Vector<From, kWidth> run, Convert convert) {
+  Vector<To, kWidth> result;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) result.at[i] = convert(run.at[i]);
+  return result;
 }
 
-template <typename Element>
-GEMM_CORE_DEVICE Run<Element>& run_at(const void* data, int64_t index) {
-  return *reinterpret_cast<Run<Element>*>(static_cast<Element*>(const_cast<void*>(data)) + index);
-}
-
-GEMM_CORE_DEVICE Run<float> load_run(const void* data, gemm_core_dtype dtype, int64_t index) {
-  if (dtype == GEMM_CORE_FLOAT32) return run_at<float>(data, index);
-  return each<float>(run_at<uint16_t>(data, index), [&](uint16_t bits) {
+template <int kWidth>
+GEMM_CORE_DEVICE Vector<float, kWidth> load_run(const void* data, gemm_core_dtype dtype,
+                                                int64_t index) {
+  const auto run_of = [&](auto element) {
+    using Element = decltype(element);
+    return *reinterpret_cast<const Vector<Element, kWidth>*>(static_cast<const Element*>(data) +
+                                                             index);
+  };
+  if (dtype == GEMM_CORE_FLOAT32) return run_of(float{});
+  return each<float>(run_of(uint16_t{}), [&](uint16_t bits) {
     return dtype == GEMM_CORE_FLOAT16 ? half_to_float(bits) : from_bfloat16(bits);
   });
 }
 
+template <int kWidth>
 GEMM_CORE_DEVICE void store_run(void* data, gemm_core_dtype dtype, int64_t index,
-                                const Run<float>& run) {
+                                const Vector<float, kWidth>& run) {
+  const auto store_as = [&](auto convert) {
+    using Element = decltype(convert(0.0f));
+    *reinterpret_cast<Vector<Element, kWidth>*>(static_cast<Element*>(data) + index) =
+        each<Element>(run, convert);
+  };
   if (dtype == GEMM_CORE_FLOAT32) {
-    run_at<float>(data, index) = run;
+    store_as([](float x) { return x; });
   } else if (dtype == GEMM_CORE_FLOAT16) {
-    run_at<uint16_t>(data, index) = each<uint16_t>(run, [](float x) { return float_to_half(x); });
+    store_as([](float x) { return float_to_half(x); });
   } else if (dtype == GEMM_CORE_BFLOAT16) {
-    run_at<uint16_t>(data, index) = each<uint16_t>(run, [](float x) { return to_bfloat16(x); });
+    store_as([](float x) { return to_bfloat16(x); });
   } else {
-    run_at<uint8_t>(data, index) = each<uint8_t>(run, [&](float x) { return to_float8(dtype, x); });
+    store_as([&](float x) { return to_float8(dtype, x); });
   }
 }
 
@@ -60,12 +68,11 @@ GEMM_CORE_DEVICE float quick_gelu(float x) {
   return x * quick_reciprocal(1 + quick_exp2(x * (kLinear + kLinear * 0.044715f * x * x)));
 }
 
-// Finishes kWidth columns of one batch, row by row. `finish_row` returns its share of amax.
-template <int kWidth>
-struct Columns;
+// AnyColumn and CommonColumns finish kWidth columns of one batch, row by row. `finish_row` returns
+// its share of amax.
+struct AnyColumn {
+  static constexpr int kWidth = 1;
 
-template <>
-struct Columns<1> {
   const Problem& problem;
   const Call& call;
   const BatchOffsets& batch;
@@ -77,37 +84,47 @@ struct Columns<1> {
   }
 };
 
-// For problems that pass has_aligned_runs. What all rows share is loaded once.
-template <>
-struct Columns<kRun> {
-  GEMM_CORE_DEVICE Columns(const Problem& problem, const Call& call, const BatchOffsets& batch,
-                           int64_t column)
+// For the problems that common_width admits. What all rows share is loaded once.
+template <int kColumns>
+class CommonColumns {
+ public:
+  static constexpr int kWidth = kColumns;
+
+  GEMM_CORE_DEVICE CommonColumns(const Problem& problem, const Call& call,
+                                 const BatchOffsets& batch, int64_t column)
       : problem_(problem),
         call_(call),
         first_c_(batch.c + column),
         first_d_(batch.d + column),
         first_scale_a_(batch.scale_a) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      scale_b_.at[i] = 1;
+      bias_.at[i] = -0.0f;  // adding it keeps even the sign of a zero
+    }
     if (call.scale_out) scale_out_ = *call.scale_out;
-    if (present(problem.bias)) bias_ = load_run(call.bias, problem.bias.dtype, batch.bias + column);
+    if (present(problem.bias))
+      bias_ = load_run<kWidth>(call.bias, problem.bias.dtype, batch.bias + column);
     if (call.scale_b) {
       const int64_t stride = problem.scale_b.column_stride;
       const float* const scales = call.scale_b + batch.scale_b + column * stride;
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) scale_b_.at[i] = scales[i * stride];
+      for (int i = 0; i < kWidth; ++i) scale_b_.at[i] = scales[i * stride];
     }
   }
 
   template <typename Sum>
-  GEMM_CORE_DEVICE uint32_t finish_row(int64_t row, Run<Sum> sums) const {
+  GEMM_CORE_DEVICE uint32_t finish_row(int64_t row, Vector<Sum, kWidth> sums) const {
     float factor = static_cast<float>(call_.alpha);
     if (call_.scale_a) factor *= call_.scale_a[first_scale_a_ + row * problem_.scale_a.row_stride];
-    Run<float> run = each<float>(sums, [](Sum sum) { return static_cast<float>(sum); });
+    Vector<float, kWidth> run = each<float>(sums, [](Sum sum) { return static_cast<float>(sum); });
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) run.at[i] *= factor * scale_b_.at[i];
+    for (int i = 0; i < kWidth; ++i) run.at[i] *= factor * scale_b_.at[i];
     if (present(problem_.c)) {
-      const auto c = load_run(call_.c, problem_.c.dtype, first_c_ + row * problem_.c.row_stride);
+      const auto c =
+          load_run<kWidth>(call_.c, problem_.c.dtype, first_c_ + row * problem_.c.row_stride);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) run.at[i] += static_cast<float>(call_.beta) * c.at[i];
+      for (int i = 0; i < kWidth; ++i) run.at[i] += static_cast<float>(call_.beta) * c.at[i];
     }
     add_part(run, bias_);
     if (problem_.activation == GEMM_CORE_GELU) {
@@ -120,7 +137,7 @@ struct Columns<kRun> {
 
     uint32_t largest = 0;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) largest = max(largest, magnitude_bits(run.at[i]));
+    for (int i = 0; i < kWidth; ++i) largest = max(largest, magnitude_bits(run.at[i]));
     return largest;
   }
 
@@ -129,8 +146,7 @@ struct Columns<kRun> {
   const Call& call_;
   int64_t first_c_, first_d_, first_scale_a_;
   float scale_out_ = 1;
-  Run<float> scale_b_{{1, 1, 1, 1}};
-  Run<float> bias_{{-0.0f, -0.0f, -0.0f, -0.0f}};  // adding it keeps even the sign of a zero
+  Vector<float, kWidth> scale_b_, bias_;
 };
 
 // Every thread of the block must call this.
@@ -153,10 +169,10 @@ struct EpilogueArguments {
 };
 
 // A thread takes a strip of kStripRows x kWidth, and starts all its loads before it needs one.
-template <typename Sum, int kWidth>
+template <typename Sum, typename Columns>
 __global__ void __launch_bounds__(kEpilogueThreads)
     epilogue_kernel(GEMM_CORE_ARGUMENT EpilogueArguments arguments) {
-  using Sums = Vector<Sum, kWidth>;
+  using Sums = Vector<Sum, Columns::kWidth>;
   const Problem& problem = arguments.problem;
   const int64_t strip = arguments.first_strip + blockIdx.x * kEpilogueThreads + threadIdx.x;
   const int64_t band = strip / arguments.strips_across, across = strip % arguments.strips_across;
@@ -180,7 +196,7 @@ __global__ void __launch_bounds__(kEpilogueThreads)
     }
 
     const BatchOffsets batch = batch_offsets(problem, matrix);
-    const Columns<kWidth> columns{problem, arguments.call, batch, across * kWidth};
+    const Columns columns{problem, arguments.call, batch, across * Columns::kWidth};
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
       largest = max(largest, columns.finish_row(top + row, sums[0]));

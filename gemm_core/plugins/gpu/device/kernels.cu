@@ -2,6 +2,8 @@
 // their launches. It includes no host-side header, so a change to host code never recompiles it.
 #include "gpu/device/kernels.hpp"
 
+#include <initializer_list>
+
 #include "gpu/device/tiled_gemm.hpp"
 
 namespace gemm_core::kernels {
@@ -53,12 +55,17 @@ int prepare_tile(Kernel* kernel) {
                                                         Tile::kThreads, shared_bytes);
 }
 
-const void* epilogue_function(gemm_core_dtype sum, bool vectors) {
-  auto* function = vectors ? epilogue_kernel<float, kRun> : epilogue_kernel<float, 1>;
+// `width` is the result of common_width.
+const void* epilogue_function(gemm_core_dtype sum, int width) {
+  auto* function = epilogue_kernel<double, AnyColumn>;
   if (sum == GEMM_CORE_INT32) {
-    function = vectors ? epilogue_kernel<int32_t, kRun> : epilogue_kernel<int32_t, 1>;
+    function = width == kRun ? epilogue_kernel<int32_t, CommonColumns<kRun>>
+                             : epilogue_kernel<int32_t, AnyColumn>;
+  } else if (sum == GEMM_CORE_FLOAT32) {
+    function = width == kRun ? epilogue_kernel<float, CommonColumns<kRun>>
+               : width == 1  ? epilogue_kernel<float, CommonColumns<1>>
+                             : epilogue_kernel<float, AnyColumn>;
   }
-  if (sum == GEMM_CORE_FLOAT64) function = epilogue_kernel<double, 1>;
   return reinterpret_cast<const void*>(function);
 }
 
@@ -88,16 +95,23 @@ Operand operand_of(const Problem& problem, const Layout& layout, const void* dat
   return {line_stride * size, depth_stride * size, access};
 }
 
-// Whether Columns<kRun> can take the problem.
-bool has_aligned_runs(const Problem& problem, const Call& call) {
-  const auto fits = [&](const Layout& layout, const void* data) {
+// How wide CommonColumns may be for this problem: kRun, 1, or 0 if it cannot take it.
+int common_width(const Problem& problem, const Call& call) {
+  const auto fits = [&](const Layout& layout, const void* data, int width) {
     return !present(layout) || (layout.column_stride == 1 &&
-                                lines_are_aligned(problem, layout, data, layout.row_stride, kRun));
+                                lines_are_aligned(problem, layout, data, layout.row_stride, width));
   };
-  return problem.d.dtype != GEMM_CORE_INT32 && problem.d.dtype != GEMM_CORE_FLOAT64 &&
-         !is_float8(problem.c.dtype) && !is_float8(problem.bias.dtype) && problem.n % kRun == 0 &&
-         problem.bias.row_stride == 0 && fits(problem.c, call.c) && fits(problem.bias, call.bias) &&
-         fits(problem.d, call.d);
+  if (problem.d.dtype == GEMM_CORE_INT32 || problem.d.dtype == GEMM_CORE_FLOAT64 ||
+      is_float8(problem.c.dtype) || is_float8(problem.bias.dtype) || problem.bias.row_stride != 0) {
+    return 0;
+  }
+  for (const int width : {kRun, 1}) {
+    if (problem.n % width == 0 && fits(problem.c, call.c, width) &&
+        fits(problem.bias, call.bias, width) && fits(problem.d, call.d, width)) {
+      return width;
+    }
+  }
+  return 0;
 }
 
 // Unlike <<<>>>, this returns the status of this very launch, not an error left by earlier code.
@@ -124,7 +138,7 @@ int launch_tiles(const Kernel& kernel, const Problem& problem, const Call& call,
   arguments.tiles_across = divide_up(problem.n, kernel.columns);
   arguments.part_depth = divide_up(divide_up(problem.k, kernel.depth), parts) * kernel.depth;
   arguments.part_stride = problem.batch_count * problem.m * problem.n;
-  arguments.vectors = has_aligned_runs(problem, call);
+  arguments.vectors = common_width(problem, call) == kRun;
 
   const int64_t tiles = int64_t{arguments.tiles_down} * arguments.tiles_across;
   const int64_t width = smaller(tiles, kMaxBlocks),
@@ -144,16 +158,17 @@ int launch_tiles(const Kernel& kernel, const Problem& problem, const Call& call,
 }
 
 int launch_finish(const Problem& problem, const Call& call, const void* product, int parts) {
-  const bool vectors = has_aligned_runs(problem, call) &&
-                       reinterpret_cast<uintptr_t>(product) % sizeof(Run<float>) == 0;
-  const void* const function = epilogue_function(sum_type(problem.a.dtype), vectors);
+  int width = common_width(problem, call);
+  if (width == kRun && reinterpret_cast<uintptr_t>(product) % sizeof(Vector<float, kRun>))
+    width = 1;
+  const void* const function = epilogue_function(sum_type(problem.a.dtype), width);
   EpilogueArguments arguments{problem,
                               call,
                               product,
                               parts,
                               0,
                               divide_up(problem.m, kStripRows),
-                              problem.n / (vectors ? kRun : 1)};
+                              problem.n / (width == kRun ? kRun : 1)};
   const int64_t blocks = divide_up(
       problem.batch_count * arguments.strips_down * arguments.strips_across, kEpilogueThreads);
   for (int64_t first = 0; first < blocks; first += kMaxBlocks) {
@@ -183,7 +198,7 @@ Problem bare_product(const Problem& problem) {
 
 int load_on_current_device() {
   GPU(FuncAttributes) attributes;
-  return GPU(FuncGetAttributes)(&attributes, epilogue_function(GEMM_CORE_FLOAT32, true));
+  return GPU(FuncGetAttributes)(&attributes, epilogue_function(GEMM_CORE_FLOAT32, kRun));
 }
 
 int prepare(TileKind kind, gemm_core_dtype input, Kernel* kernel) {

@@ -212,9 +212,10 @@ GEMM_CORE_DEVICE void accumulate(const GemmArguments& arguments, Corner corner, 
 }
 
 // Finishes the rows of one row of waves, from their sums in shared memory.
-template <typename Tile, int kWidth>
+template <typename Tile, typename Columns>
 GEMM_CORE_DEVICE uint32_t finish_rows(const GemmArguments& arguments, const BatchOffsets& batch,
                                       Corner corner, const typename Tile::Sum* staged) {
+  constexpr int kWidth = Columns::kWidth;
   using Sums = Vector<typename Tile::Sum, kWidth>;
   constexpr int kAcross = Tile::kColumns / kWidth;
   static_assert(Tile::kThreads % kAcross == 0);
@@ -222,7 +223,7 @@ GEMM_CORE_DEVICE uint32_t finish_rows(const GemmArguments& arguments, const Batc
   const int column = threadIdx.x % kAcross * kWidth;
   if (corner.left + column >= problem.n) return 0;
   const int rows = at_most(WaveSums<Tile>::kRows, problem.m - corner.top);
-  const Columns<kWidth> columns{problem, arguments.call, batch, corner.left + column};
+  const Columns columns{problem, arguments.call, batch, corner.left + column};
   uint32_t largest = 0;
 #pragma unroll 1
   for (int row = threadIdx.x / kAcross; row < rows; row += Tile::kThreads / kAcross) {
@@ -245,16 +246,16 @@ GEMM_CORE_DEVICE void finish_tile(const GemmArguments& arguments, Corner corner,
   BatchOffsets batch = batch_offsets(arguments.problem, arguments.first_batch + blockIdx.y);
   batch.d += blockIdx.z * arguments.part_stride;
   auto* const staged = reinterpret_cast<typename Tile::Sum*>(shared);
-  constexpr int kWidest = sizeof *staged == 4 ? kRun : 1;
+  using Widest = std::conditional_t<sizeof *staged == 4, CommonColumns<kRun>, AnyColumn>;
   uint32_t largest = 0;
 #pragma unroll 1
   for (int wave_row = 0; wave_row < Tile::kWavesDown; ++wave_row, corner.top += sums.kRows) {
     __syncthreads();
     if (sums.wave_row() == wave_row) sums.store(staged);
     __syncthreads();
-    largest = max(largest, kWidest > 1 && arguments.vectors
-                               ? finish_rows<Tile, kWidest>(arguments, batch, corner, staged)
-                               : finish_rows<Tile, 1>(arguments, batch, corner, staged));
+    largest = max(largest, Widest::kWidth > 1 && arguments.vectors
+                               ? finish_rows<Tile, Widest>(arguments, batch, corner, staged)
+                               : finish_rows<Tile, AnyColumn>(arguments, batch, corner, staged));
   }
   raise_amax(arguments.call, largest);
 }
