@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 packages="bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount patch python3-venv uidmap"
 project=.
 if [ "${1-}" = --dev ]; then
-    packages="$packages g++ git gpg gpg-agent libdlpack-dev python3-dev"
+    packages="$packages cmake g++ git gpg gpg-agent libdlpack-dev ninja-build pkgconf python3-dev"
     project='.[dev]'
 fi
 

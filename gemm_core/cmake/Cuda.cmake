@@ -12,7 +12,17 @@ macro(gemm_core_find_cuda)
       HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_PATH} /usr/local/cuda PATH_SUFFIXES bin NO_CACHE)
   endif()
 
-  if(cuda_compiler)
+  # nvcc's own default would lose the newer matrix instructions, or not compile our kernel at all.
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}")
+  endif()
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
+
+  if(";${CMAKE_CUDA_ARCHITECTURES};" MATCHES ";([1-6][0-9]|7[0-4])[-;]")
+    set(feature_missing "CMAKE_CUDA_ARCHITECTURES has ${CMAKE_MATCH_1}, and our kernel needs 75")
+  elseif(cuda_compiler)
     gemm_core_try_language(CUDA "${cuda_compiler}" "${CMAKE_CUDA_ARCHITECTURES}")
   else()
     set(feature_missing "nvcc was not found; set CMAKE_CUDA_COMPILER or CUDA_PATH")

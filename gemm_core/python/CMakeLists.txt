@@ -3,10 +3,13 @@ set(GEMM_CORE_PYTHON_INSTALL_DIR
     CACHE STRING "Where the gemm_core Python package goes, relative to the prefix")
 
 add_library(_native MODULE
-  binding/call.cpp binding/matmul.cpp binding/module.cpp binding/operand.cpp)
+  binding/call.cpp binding/matmul.cpp binding/module.cpp binding/operand.cpp binding/rows.cpp)
 gemm_core_shared_object(_native python.map)
 target_link_libraries(_native PRIVATE gemm_core Python::Module)
 target_compile_definitions(_native PRIVATE ${GEMM_CORE_LIMITED_API})
+# At exit Python ends a daemon thread by unwinding its stack. Without exceptions that runs none of
+# our destructors, which would touch Python objects without the GIL.
+target_compile_options(_native PRIVATE -fno-exceptions)
 set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so UNITY_BUILD ON)
 
 if(SKBUILD)

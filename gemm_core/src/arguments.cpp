@@ -5,7 +5,7 @@ namespace {
 
 // The sizes of the structs in the first release.
 constexpr size_t kFirstTensorSize = offsetof(gemm_core_tensor, strides) + sizeof(void*);
-constexpr size_t kFirstArgsSize = offsetof(gemm_core_matmul_args, stream) + sizeof(void*);
+constexpr size_t kFirstArgsSize = offsetof(gemm_core_matmul_args, report_context) + sizeof(void*);
 
 // The caller may be built against any release. Members that we lack must be zero.
 template <typename Struct>
@@ -37,12 +37,8 @@ const gemm_core_tensor& readable(const gemm_core_tensor* tensor, const char* nam
 
 Arguments::Arguments(const gemm_core_matmul_args* given) : gemm_core_matmul_args{} {
   check_size(given, kFirstArgsSize, "args");
-  gemm_core_matmul_args& known = *this;
-  if (given->struct_size >= sizeof known) {
-    known = *given;
-  } else {
-    memcpy(&known, given, given->struct_size);
-  }
+  static_assert(sizeof *given == kFirstArgsSize, "shorter arguments would need a padded copy");
+  static_cast<gemm_core_matmul_args&>(*this) = *given;
   const gemm_core_tensor* const by_role[] = {a, b, c, bias, scale_a, scale_b, scale_out, amax, out};
   for (int role = 0; role < kRoles; ++role) {
     const bool needed = by_role[role] || role == kA || role == kB || role == kOut;

@@ -52,8 +52,12 @@ bool is_amd_target(const std::string& arch) {
 }  // namespace
 
 void Choice::report(gemm_core_choice_visitor visit, void* context) const {
-  for (const Skip& skip : skipped) visit(context, skip.backend, skip.reason.c_str());
-  if (backend) visit(context, backend, nullptr);
+  const auto tell = [&](const char* name, const char* reason) {
+    const gemm_core_choice choice{sizeof choice, name, reason};
+    visit(context, &choice);
+  };
+  for (const Skip& skip : skipped) tell(skip.backend, skip.reason.c_str());
+  if (backend) tell(backend, nullptr);
 }
 
 std::string Choice::reasons() const {
@@ -200,8 +204,10 @@ Choice choose_for_arch(const std::string& arch) {
   }
   const Family& family = family_of(GEMM_CORE_ROCM);
   const BackendSet allowed = allowed_backends();
+  const int first = why_plain_library_leads(family).empty() ? 0 : 1;
   Choice choice;
-  for (const std::string& backend : family.backends) {
+  for (const int index : {first, 1 - first, 2}) {
+    const std::string& backend = family.backends[index];
     try {
       const Plugin plugin = load_plugin_if(allowed, family, backend);
       if (!plugin.table) refuse(plugin.reason);

@@ -1,5 +1,7 @@
 #include "process.hpp"
 
+#include <dlfcn.h>
+
 namespace gemm_core {
 namespace {
 
@@ -7,9 +9,23 @@ namespace {
 std::atomic<unsigned> used_memories{0}, lost_memories{0};
 std::atomic<bool> forked{false};
 
+// Other code, such as PyTorch, may have started it. CUDA's calls then fail in a forked child, but
+// HIP's crash or hang. HSA answers this without starting.
+bool rocm_has_started() {
+  void* const hsa = dlopen("libhsa-runtime64.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!hsa) return false;
+  constexpr int kMajorVersion = 0, kSuccess = 0;
+  const auto get_info = reinterpret_cast<int (*)(int, void*)>(dlsym(hsa, "hsa_system_get_info"));
+  uint16_t version;
+  const bool started = get_info && get_info(kMajorVersion, &version) == kSuccess;
+  dlclose(hsa);
+  return started;
+}
+
 __attribute__((constructor)) void watch_forks() {
   pthread_atfork(nullptr, nullptr, [] {
     forked = true;
+    if (rocm_has_started()) note_use_of(GEMM_CORE_ROCM);
     lost_memories = used_memories.load();
   });
 }

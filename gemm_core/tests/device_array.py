@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import weakref
 
 import gemm_core as gc
@@ -35,6 +36,8 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 
 @functools.cache
 def runtime(memory):
+    if path := os.environ.get("GEMM_CORE_TEST_RUNTIME"):  # info() counts as our use of the GPU
+        return ctypes.CDLL(path)
     return ctypes.CDLL(next(r["path"] for r in gc.info()["runtimes"] if r["memory"] == memory))
 
 

@@ -14,6 +14,10 @@ from gemm_core._device import Buffer, Device
 POISON = struct.pack("f", -1)
 
 
+def choice_of(report):
+    return report.backend, report.skipped
+
+
 class Problem:
     def __init__(self, rows=2, device=0, memory=ROCM):
         self.a, self.b, self.out = (
@@ -29,10 +33,10 @@ class Problem:
         with gc.record() as calls:
             function(self.a, self.b, out=self.out, **options)
         assert self.out.read() == self.expected
-        return calls[0]
+        return choice_of(calls[0])
 
     def explain(self, **options):
-        return gc.explain(self.a, self.b, out=self.out, **options)
+        return choice_of(gc.explain(self.a, self.b, out=self.out, **options))
 
     def error(self, function=gc.matmul, **options):
         try:
@@ -111,7 +115,7 @@ def the_variable_restricts_every_path():
     problem, excluded = Problem(), "not in GEMM_CORE_BACKENDS"
     os.environ["GEMM_CORE_BACKENDS"] = "cpu, rocblas"
     expected = ("rocblas", {"hipblaslt": excluded})
-    assert problem.run() == problem.explain() == gc.explain_arch("gfx90a") == expected
+    assert problem.run() == problem.explain() == choice_of(gc.explain_arch("gfx90a")) == expected
     available = [row["name"] for row in gc.info()["backends"] if row["available"]]
     assert available == ["rocblas", "cpu"]
     assert problem.error(backend="hipblaslt").endswith(f"(hipblaslt: {excluded})")
@@ -120,13 +124,14 @@ def the_variable_restricts_every_path():
     assert problem.error().endswith(f"rocblas: run refused; hip: {excluded})")
     assert not is_open("hipblaslt")
     os.environ["GEMM_CORE_BACKENDS"] = "hip"
-    assert problem.run(plan).backend == "hip"
+    assert problem.run(plan)[0] == "hip"
 
 
 def pytorchs_preference_changes_the_order():
     os.environ["TORCH_BLAS_PREFER_HIPBLASLT"] = "0"
     problem, reason = Problem(), "TORCH_BLAS_PREFER_HIPBLASLT=0 puts rocblas first"
     assert problem.run() == ("rocblas", {"hipblaslt": reason})
+    assert gc.explain_arch("gfx90a").backend == "rocblas"
     assert problem.run(backend="hipblaslt") == ("hipblaslt", {})
     script(rocblas="run:refuse")
     assert problem.run() == ("hipblaslt", {"rocblas": "run refused"})

@@ -36,13 +36,13 @@ def whole_numbers(rng, shape, dtype=np.float32):
 
 
 class ExactProblem:
-    """relu(a @ b + bias) on the GPU. The bias has a type that sends it through our epilogue."""
+    """relu(a @ b + bias) on the GPU. The default bias type sends it through our epilogue."""
 
-    def __init__(self, memory, seed=0, shape=(16, 24, 32)):
+    def __init__(self, memory, seed=0, shape=(16, 24, 32), bias_type=np.float32):
         m, n, k = shape
         rng = np.random.default_rng(seed)
         a, b = whole_numbers(rng, (m, k), np.float16), whole_numbers(rng, (k, n), np.float16)
-        bias = whole_numbers(rng, n)
+        bias = whole_numbers(rng, n, bias_type)
         self.expected = np.maximum(a.astype(np.float32) @ b + bias, 0).astype(np.float16)
         self.a, self.b, self.bias, self.out = (
             DeviceArray(array, memory) for array in (a, b, bias, np.full((m, n), np.nan, a.dtype))

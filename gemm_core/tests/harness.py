@@ -112,7 +112,7 @@ class Harness:
         a, b = self.place(a), self.place(b)
         explanation = gc.explain(a, b, backend=self.backend, **placed)
         reason = explanation.skipped.get(self.backend, "")
-        may_lack_it = self.backend == "hipblaslt" or not (common_type or self.backend in OWN_CODE)
+        may_lack_it = not (common_type or self.backend in OWN_CODE)
         if may_lack_it and LIBRARY_LACKS_IT.search(reason):
             pytest.skip(f"{self.backend}: {reason}")
         with gc.record() as calls:

@@ -41,8 +41,8 @@ gemm_core_status act(const char* step, Message* message) {
 }
 
 gemm_core_status list_devices(gemm_core_device_visitor visit, void* context, Message*) {
-  const gemm_core_device_info device{sizeof device, GEMM_CORE_ROCM, 0, "Scripted", "gfx90a"};
-  visit(context, &device);
+  gemm_core_device_info device{sizeof device, GEMM_CORE_ROCM, 0, "Scripted", "gfx90a"};
+  for (; device.index <= scripted("devices", "two"); ++device.index) visit(context, &device);
   return GEMM_CORE_OK;
 }
 
@@ -67,7 +67,7 @@ gemm_core_status run(void* plan, const Call* call, Message* message) {
                 k = static_cast<Problem*>(plan)->k;
   const auto *a = static_cast<const float*>(call->a), *b = static_cast<const float*>(call->b);
   for (int64_t index = 0; index < m * n; ++index) {
-    float sum = scripted("run", "miscount");
+    float sum = scripted(static_cast<Problem*>(plan)->device == 1 ? "device1" : "run", "miscount");
     for (int64_t i = 0; i < k; ++i) sum += a[index / n * k + i] * b[i * n + index % n];
     static_cast<float*>(call->d)[index] = sum;
   }

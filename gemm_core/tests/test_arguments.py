@@ -1,6 +1,7 @@
 """The Python interface on host arrays: results, records and errors."""
 
 import contextlib
+import subprocess
 import sys
 import threading
 
@@ -78,7 +79,7 @@ def test_any_dlpack_array_is_an_operand():
 def test_explain_runs_nothing_and_records_nest():
     out = ones(2, 4)
     with gc.record() as outer:
-        assert gc.explain(ones(2, 3), ones(3, 4), out=out) == ("cpu", {})
+        assert gc.explain(ones(2, 3), ones(3, 4), out=out) == gc.Explanation("cpu", {})
         gc.matmul(ones(2), ones(2))
         with gc.record() as inner:
             gc.matmul(ones(2), ones(2))
@@ -261,10 +262,42 @@ def test_a_dimension_above_31_bits_is_planned():
 def test_a_refusal_is_explained(monkeypatch):
     gc.matmul(SQUARE, SQUARE)
     monkeypatch.setenv("GEMM_CORE_BACKENDS", "rocblas")
-    assert gc.explain(SQUARE, SQUARE) == (None, {"cpu": "not in GEMM_CORE_BACKENDS"})
+    assert gc.explain(SQUARE, SQUARE) == gc.Explanation(None, {"cpu": "not in GEMM_CORE_BACKENDS"})
     for function in (gc.matmul, gc.plan):
         with pytest.raises(gc.BackendError, match=r"no back end can serve this call \(cpu: not in"):
             function(SQUARE, SQUARE)
     monkeypatch.setenv("GEMM_CORE_BACKENDS", "cpu,mkl")
     with pytest.raises(ValueError, match="GEMM_CORE_BACKENDS names 'mkl', but must"):
         gc.matmul(SQUARE, SQUARE)
+
+
+def test_a_record_says_which_call_it_is():
+    with gc.record() as calls:
+        gc.matmul(ones(5, 2, 3, dtype=np.int8), ones(3, dtype=np.int8))
+    assert calls == [gc.RecordedCall("cpu", {}, (5, 2, 3), (3,), "int8", "int32")]
+
+
+@pytest.mark.parametrize("name", ["alpha", "scale_a", "scale_b", "scale_out"])
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.int64, ml_dtypes.bfloat16])
+def test_numpy_scalars_are_numbers(name, kind):
+    assert gc.matmul(ones(2), ones(2), **{name: kind(3)}) == 6
+
+
+DAEMONS = """
+import threading, time, numpy as np, gemm_core as gc
+
+def work(function):
+    a = np.ones((32, 32), np.float32)
+    while True:
+        with gc.record():
+            function(a, a)
+
+for function in [gc.matmul, gc.explain, lambda a, b: gc.plan(a, b)(a, b)] * 2:
+    threading.Thread(target=work, args=[function], daemon=True).start()
+time.sleep(0.1)
+"""
+
+
+def test_python_may_exit_while_daemons_are_inside_a_call():
+    for _ in range(3):
+        subprocess.run([sys.executable, "-X", "dev", "-c", DAEMONS], check=True)

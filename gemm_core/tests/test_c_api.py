@@ -37,19 +37,18 @@ class Args(ctypes.Structure):
         ("activation", c_int32),
         ("backend", c_char_p),
         ("stream", c_void_p),
-    )
-
-
-class CurrentArgs(Args):
-    _fields_ = (
         *((name, POINTER(Tensor)) for name in ["scale_a", "scale_b", "scale_out", "amax"]),
         ("allow_tf32", c_int64),
         *((name, c_void_p) for name in ["report", "report_context"]),
     )
 
 
-class LaterArgs(CurrentArgs):
+class LaterArgs(Args):
     _fields_ = (("new_member", c_int64),)
+
+
+class Choice(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("backend", c_char_p), ("reason", c_char_p))
 
 
 def int64s(*values):
@@ -84,11 +83,9 @@ def test_matmul(args, arrays):
     assert_close(arrays["out"], arrays["a"], arrays["b"], alpha=2.0, activation="gelu")
 
 
-def test_an_earlier_callers_struct_is_not_read_past_its_end(args):
-    args.scale_a = args.b
+def test_a_callers_struct_is_not_read_past_its_end(args):
+    args.new_member = 1
     assert library.gemm_core_matmul(ctypes.byref(args), None) == OK
-    args.struct_size = ctypes.sizeof(CurrentArgs)
-    assert_rejected(args, "scale_a has shape")
 
 
 def test_a_plan_is_made_without_data_and_run_with_it(args, arrays):
@@ -114,6 +111,7 @@ def test_a_later_callers_struct_is_taken_unless_it_uses_what_we_lack(args):
     ("member", "value", "message"),
     [
         ("struct_size", 0, "args: struct_size must be set"),
+        ("struct_size", ctypes.sizeof(Args) - 8, "args: struct_size must be set"),
         ("out", None, "out must not be NULL"),
         ("activation", 9, "activation must be"),
         ("stream", 8, "stream applies only"),
@@ -151,8 +149,8 @@ def test_a_missing_gpu_is_a_reason_for_each_back_end(args, memory, names):
     for tensor in (args.a, args.b, args.out):
         tensor.contents.memory, tensor.contents.device = memory, 999
     reasons = {}
-    visitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
-    visit = visitor(lambda _, backend, reason: reasons.update({backend.decode(): reason}))
+    visitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Choice))
+    visit = visitor(lambda _, each: reasons.update({each[0].backend.decode(): each[0].reason}))
     assert library.gemm_core_explain(ctypes.byref(args), visit, None) == OK
     assert list(reasons) == names.split()
     assert all(reasons.values())

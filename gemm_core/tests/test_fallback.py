@@ -124,3 +124,14 @@ def test_the_line_for_an_architecture_survives_too(python):
     assert line["backend"] == "hip"
     assert line["skipped"]["hipblaslt"].startswith("the probe was killed by signal 6")
     assert line["skipped"]["rocblas"] == "arch refused"
+
+
+def test_the_line_for_an_architecture_follows_pytorchs_preference(python):
+    command = ["-m", "gemm_core", "info", "--brief", "--arch=gfx90a"]
+    assert python(*command).stdout == "hipblaslt\n"
+    assert python(*command, TORCH_BLAS_PREFER_HIPBLASLT="0").stdout == "rocblas\n"
+
+
+def test_info_names_the_one_device_that_fails(python):
+    info = probed(python, hip="devices:two,device1:miscount")
+    assert info["backends"][2]["reason"] == "on device 1, a trial GEMM gave a wrong result"

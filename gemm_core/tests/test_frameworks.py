@@ -100,6 +100,17 @@ def test_jax_results_share_no_memory_and_are_immutable(jax_put):
         gc.matmul(a, a, out=results[0])
 
 
+def test_jax_makes_no_other_type_than_was_asked_for(jax_put):
+    a = jax_put(np.ones(3, np.float32))
+    with pytest.raises(ValueError, match="float64"):
+        gc.matmul(a, a, out_dtype="float64")
+
+
+def test_concrete_jax_arrays_inside_jit(jax_put):
+    a = jax_put(np.ones(3, np.float32))
+    assert pytest.importorskip("jax").jit(lambda x: x * gc.matmul(a, a, scale_out=2))(5.0) == 30
+
+
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 @pytest.mark.parametrize("explicit", [False, True])
 def test_work_waits_for_its_inputs_on_torch_streams(torch, device, gpu_backends, explicit):

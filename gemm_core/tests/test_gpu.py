@@ -5,8 +5,8 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from gpu_support import LIBRARIES, needs_hardware, require, whole_numbers
-from harness import FNUZ, OCP
+from gpu_support import LIBRARIES, in_fresh_process, needs_hardware, require, whole_numbers
+from harness import FNUZ, OCP, Harness
 
 import gemm_core as gc
 
@@ -86,9 +86,9 @@ def powers_of_two(rng, shape):
 def test_each_back_end_steps_aside_with_a_reason(gpu, gpu_backends):
     fused, plain, own = gpu_backends
     a, b = gpu.random((16, 32)), gpu.random((32, 24))
-    assert gpu.check(a, b, bias=gpu.random(24))[:2] == (fused, {})
+    assert gpu.check(a, b, bias=gpu.random(24)) == gc.Explanation(fused, {})
     reason = "a is neither row-major nor column-major"
-    assert gpu.check(a[:, ::2], b[:16])[:2] == (own, {fused: reason, plain: reason})
+    assert gpu.check(a[:, ::2], b[:16]) == gc.Explanation(own, {fused: reason, plain: reason})
 
 
 def test_a_forced_back_end_never_falls_back(library):
@@ -248,3 +248,27 @@ def test_results_larger_than_the_scratch_buffer(library, rng, shape):
 def test_a_large_float32_gemm_with_bias(fused, rng):
     a, b = linear_layer(rng, np.float32, m=267, n=1024, k=512)
     check_exactly(fused, a, b, filled((267, 1024), np.float32), bias=whole_numbers(rng, 1024))
+
+
+def run_a_layer(memory, backend, dtype_name):
+    gpu = Harness(memory, backend, np.random.default_rng(0))
+    dtype = np.dtype(dtype_name)
+    options = {"activation": "gelu", "bias": gpu.random(48, dtype)}
+    if dtype.itemsize == 1:
+        options = {
+            "scale_a": gpu.scales(),
+            "scale_b": gpu.scales(),
+            "bias": gpu.random(48, BFLOAT16),
+        }
+    gpu.check(*linear_layer(gpu.rng, dtype), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8"])
+def test_the_fused_library_needs_no_epilogue_of_ours(fused, request, dtype):
+    """Our epilogue would give the same result, and so hide a wrong call to the library."""
+    if dtype == "float8":
+        dtype = request.getfixturevalue("fp8")[0].__name__
+    arguments = run_a_layer, fused.memory, fused.backend, dtype
+    log = in_fresh_process(*arguments, GEMM_CORE_LOG_LEVEL="4").stderr
+    (plan,) = [line for line in log.splitlines() if "[Info][plan]" in line]
+    assert plan.endswith('KiB of workspace"')

@@ -64,7 +64,7 @@ def test_no_memory_for_a_handle(gpu, gpu_backends, faults):
     in_fresh_process(expect_fallback, gpu.memory, gpu_backends[2], reasons, **faults("NO_MEMORY"))
 
 
-@pytest.mark.parametrize("files", ["missing", "empty"])
+@pytest.mark.parametrize("files", ["missing", "empty", "unnamed"])
 def test_no_kernel_files(gpu, tmp_path, files):
     if gpu.memory != "rocm":
         pytest.skip("only ROCm's libraries read kernel files")
@@ -73,7 +73,10 @@ def test_no_kernel_files(gpu, tmp_path, files):
     if files == "empty":
         (tmp_path / f"TensileLibrary_lazy_{arch}.dat").touch()
         (tmp_path / f"Kernels.so-000-{arch}.hsaco").touch()
-    folders = {f"{name.upper()}_TENSILE_LIBPATH": str(tmp_path) for name in LIBRARIES["rocm"]}
+    folders = {
+        f"{name.upper()}_TENSILE_LIBPATH": "" if files == "unnamed" else str(tmp_path)
+        for name in LIBRARIES["rocm"]
+    }
     reasons = {"rocblas": f"no {arch} kernels"}
     in_fresh_process(expect_fallback, "rocm", require("hip"), reasons, **folders)
 
@@ -136,10 +139,11 @@ def test_markers_reach_a_profiler(gpu, faults):
     assert "push" not in in_fresh_process(*arguments, **environment).stdout
 
 
-def call_after_a_fork(memory):
+def call_after_a_fork(memory, we_used_it):
     problem = ExactProblem(memory)
-    problem.run()
-    problem.check()
+    if we_used_it:
+        problem.run()
+        problem.check()
     if os.fork() == 0:
         try:
             problem.run()
@@ -152,5 +156,10 @@ def call_after_a_fork(memory):
     problem.check()
 
 
-def test_a_forked_child_gets_a_clear_error(gpu):
-    assert "fork" in in_fresh_process(call_after_a_fork, gpu.memory).stdout
+@pytest.mark.parametrize("we_used_it", [True, False])
+def test_a_forked_child_gets_a_clear_error(gpu, we_used_it):
+    runtime = next(r["path"] for r in gc.info()["runtimes"] if r["memory"] == gpu.memory)
+    process = in_fresh_process(
+        call_after_a_fork, gpu.memory, we_used_it, GEMM_CORE_TEST_RUNTIME=runtime
+    )
+    assert "fork" in process.stdout

@@ -63,9 +63,10 @@ def test_streams_may_be_destroyed(library):
 
 @needs_hardware
 @pytest.mark.parametrize("streams", ["own", "one for all", "per thread"])
-def test_threads_share_a_plan(library, streams):
+@pytest.mark.parametrize("bias_type", ["float32", "float16"])
+def test_threads_share_a_plan(library, streams, bias_type):
     memory, backend = library
-    problems = [ExactProblem(memory, seed, LARGE) for seed in range(8)]
+    problems = [ExactProblem(memory, seed, LARGE, bias_type) for seed in range(8)]
     common = {"one for all": new_stream(memory), "per thread": PER_THREAD_STREAM}.get(streams)
 
     def work(problem):
@@ -143,6 +144,35 @@ def test_graphs_keep_their_workspaces_and_replay_side_by_side(library):
     memory, backend = library
     backends = f"{backend},{OWN_KERNEL[memory]}"
     in_fresh_process(capture_many_graphs, *library, GEMM_CORE_BACKENDS=backends)
+
+
+def call_from_another_thread_during_a_capture(memory):
+    captured, beside = ExactProblem(memory), ExactProblem(memory, 1)
+    stream, other = new_stream(memory), new_stream(memory)
+    fused = ExactProblem(memory).run(stream=other).backend
+    with ThreadPoolExecutor(1) as pool, Graph(memory).capturing(stream) as graph:
+        assert captured.run(stream=stream).backend == fused
+        assert pool.submit(beside.run, stream=other).result().backend == fused
+    graph.replay(stream)
+    captured.check()
+    beside.check()
+
+
+def test_a_known_stream_in_another_thread_spares_a_capture(gpu, gpu_backends):
+    in_fresh_process(call_from_another_thread_during_a_capture, gpu.memory)
+
+
+def capture_past_the_limit(memory, backend):
+    problem, stream = ExactProblem(memory), new_stream(memory)
+    ExactProblem(memory).run(backend=backend)
+    capture(problem, memory, stream, backend=backend)
+    ExactProblem(memory).run(backend=backend)
+    with Graph(memory).capturing(stream), pytest.raises(gc.BackendError, match="hold all 1 work"):
+        problem.run(backend=backend, stream=stream)
+
+
+def test_the_number_of_graph_workspaces_can_be_set(library):
+    in_fresh_process(capture_past_the_limit, *library, GEMM_CORE_GRAPH_WORKSPACES="1")
 
 
 def call_beside_a_capture(memory, blocking):

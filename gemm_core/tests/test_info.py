@@ -92,8 +92,9 @@ def kernel_folders(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("name", KERNEL_FOLDERS)
-@pytest.mark.parametrize("subfolder", ["", "gfx90a"])
+@pytest.mark.parametrize(
+    ("name", "subfolder"), [("rocblas", ""), ("rocblas", "gfx90a"), ("hipblaslt", "")]
+)
 def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder):
     require_loaded(name)
     folder = kernel_folders / name / subfolder
@@ -103,6 +104,27 @@ def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder
         (folder / file).write_text("kernels")
     assert gc.explain_arch("GFX90A:xnack+").backend == name
     assert gc.explain_arch("gfx900").skipped[name] == "no gfx900 kernels"
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "kernels", "empty_subfolder"),
+    [
+        ("hipblaslt", "gfx90a/TensileLibrary.dat", "gfx90a/Kernels.so-000-gfx90a.hsaco", False),
+        ("rocblas", "TensileLibrary.dat", "Kernels.so-000-gfx90a.hsaco", True),
+        ("rocblas", "TensileLibrary.dat.bak", "Kernels.so-000-gfx90a.hsaco", False),
+        ("rocblas", "TensileLibrary.dat.zlib", "Kernels.so-000-gfx90a.hsaco", False),
+        ("rocblas", "TensileLibrary.dat", "Kernels.so-000-gfx90a.hsaco.bak", False),
+    ],
+)
+def test_files_that_the_library_would_not_read(
+    kernel_folders, name, index, kernels, empty_subfolder
+):
+    require_loaded(name)
+    if empty_subfolder or "/" in index:
+        (kernel_folders / name / "gfx90a").mkdir()
+    for file in (index, kernels):
+        (kernel_folders / name / file).write_text("kernels")
+    assert gc.explain_arch("gfx90a").skipped[name] == "no gfx90a kernels"
 
 
 def test_a_generic_target_needs_kernels_for_all_its_members(kernel_folders):

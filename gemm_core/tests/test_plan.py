@@ -16,13 +16,13 @@ def test_a_plan_keeps_its_options_and_takes_new_arrays(each_backend):
 
     host, placed = arrays()
     plan = gc.plan(**placed, alpha=2, activation="relu", backend=each_backend.backend)
-    assert plan.explanation == (each_backend.backend, {})
+    assert plan.explanation == gc.Explanation(each_backend.backend, {})
     assert np.isnan(host["out"]).all()
     for changes in ({}, {"alpha": -1}, {}):
         host, placed = arrays()
         with gc.record() as calls:
             out = plan(**placed, **changes)
-        assert calls == [(each_backend.backend, {})]
+        assert [(call.backend, call.skipped) for call in calls] == [(each_backend.backend, {})]
         result = out if each_backend.memory == "host" else out.copy_back()
         options = {"alpha": 2, "activation": "relu", "bias": host["bias"], **changes}
         assert_close(result, host["a"], host["b"], **options)
@@ -59,3 +59,9 @@ def test_a_plan_rejects_another_problem(changes, message):
     arguments = {"a": SQUARE, "b": SQUARE, "bias": SQUARE[0]}
     with pytest.raises(ValueError, match=message):
         gc.plan(**arguments)(**{**arguments, **changes})
+
+
+@pytest.mark.parametrize("option", [{"activation": "relu"}, {"backend": "cpu"}])
+def test_none_does_not_stand_for_the_plans_option(option):
+    with pytest.raises(ValueError, match="must be that of the plan"):
+        gc.plan(SQUARE, SQUARE, **option)(SQUARE, SQUARE, **dict.fromkeys(option))

@@ -3,11 +3,15 @@
  *   out = scale_out * activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)
  *
  * Every function may be called from any thread. Structs begin with their own size and only ever
- * grow at the end, where zero means "as before": zero a struct, then set struct_size. */
+ * grow at the end, where zero means "as before": zero a struct, then set struct_size, and for a
+ * matmul alpha. */
 #ifndef GEMM_CORE_GEMM_CORE_H
 #define GEMM_CORE_GEMM_CORE_H
 
 #include <gemm_core/types.h>
+
+/* Grows by one with each release that adds a function or a member. */
+#define GEMM_CORE_API_LEVEL 1
 
 #define GEMM_CORE_API __attribute__((visibility("default")))
 
@@ -26,9 +30,15 @@ typedef struct gemm_core_tensor {
   const int64_t* strides; /* in elements, of any sign; NULL for dense row-major */
 } gemm_core_tensor;
 
-/* What a visitor receives is valid until it returns. A choice visitor sees each skipped back end
- * with the reason, best first, and then the chosen one, if there is one, with a NULL reason. */
-typedef void (*gemm_core_choice_visitor)(void* context, const char* backend, const char* reason);
+typedef struct gemm_core_choice {
+  size_t struct_size;
+  const char* backend;
+  const char* reason; /* why it was skipped, or NULL for the chosen one */
+} gemm_core_choice;
+
+/* What a visitor receives is valid until it returns. A choice visitor sees each skipped back end,
+ * best first, and then the chosen one, if there is one. */
+typedef void (*gemm_core_choice_visitor)(void* context, const gemm_core_choice* choice);
 
 /* a and b have one type, or are both OCP FP8 or both FNUZ FP8. c, bias and out are float64 for
  * float64 inputs, and otherwise any mix of float32, float16, bfloat16 and FP8. For int8 inputs they
@@ -41,7 +51,7 @@ typedef struct gemm_core_matmul_args {
   const gemm_core_tensor* c;    /* optional; broadcast to out, may be out, unread if beta is 0 */
   const gemm_core_tensor* bias; /* optional; one value per index of out's last axis */
   const gemm_core_tensor* out;
-  double alpha;
+  double alpha; /* 1 for a plain product: left at 0, it drops a @ b */
   double beta;
   gemm_core_activation activation;
   const char* backend; /* the only back end to try, or NULL for the best */

@@ -16,8 +16,10 @@ class KernelFiles {
   // `symbol` is any address inside the library, whose files lie beside it unless `variable` is set.
   KernelFiles(const std::string& library, const char* variable, const void* symbol,
               const std::string& version) {
-    if (const std::string chosen = environment(variable); !chosen.empty()) {
+    if (const char* const chosen = std::getenv(variable)) {  // an empty one counts
       folders_ = {chosen};
+      takes_subfolder_ = library == "rocblas";
+      takes_zlib_ = library != "rocblas";
       return;
     }
     Dl_info location;
@@ -48,26 +50,38 @@ class KernelFiles {
     return stat(path.c_str(), &file) == 0 && file.st_size > 0 && access(path.c_str(), R_OK) == 0;
   }
 
-  bool covers(const std::string& processor) const {
-    for (const std::string& base : folders_) {
-      for (const std::string& folder : {base + "/" + processor, base}) {
-        const Strings files = list_folder(folder, "");
-        const auto has = [&](const std::string& prefix) {
-          return std::any_of(files.begin(), files.end(), [&](const std::string& file) {
-            return starts_with(file, prefix) && can_be_loaded(folder + "/" + file);
-          });
-        };
-        const std::string kernels = "Kernels.so-000-" + processor;
-        const bool has_index = has("TensileLibrary_lazy_" + processor + ".") ||
-                               has("TensileLibrary_" + processor + ".dat") ||
-                               has("TensileLibrary.");
-        if (has_index && (has(kernels + ".") || has(kernels + "-"))) return true;
-      }
+  // A library commits to the processor's subfolder as soon as that exists.
+  std::string folder_for(const std::string& base, const std::string& processor) const {
+    const std::string subfolder = base + "/" + processor;
+    return takes_subfolder_ && access(subfolder.c_str(), F_OK) == 0 ? subfolder : base;
+  }
+
+  bool has_index(const std::string& folder, const std::string& processor) const {
+    for (const std::string& kind : Strings{"_lazy_" + processor, "_" + processor, ""}) {
+      const std::string index = folder + "/TensileLibrary" + kind + ".dat";
+      if (access(index.c_str(), F_OK) == 0) return can_be_loaded(index);
+      if (takes_zlib_ && can_be_loaded(index + ".zlib")) return true;
     }
     return false;
   }
 
+  static bool has_kernels(const std::string& folder, const std::string& processor) {
+    for (const char* variant : {"", "-xnack+", "-xnack-"}) {
+      if (can_be_loaded(folder + "/Kernels.so-000-" + processor + variant + ".hsaco")) return true;
+    }
+    return false;
+  }
+
+  bool covers(const std::string& processor) const {
+    return std::any_of(folders_.begin(), folders_.end(), [&](const std::string& base) {
+      const std::string folder = folder_for(base, processor);
+      return has_index(folder, processor) && has_kernels(folder, processor);
+    });
+  }
+
   Strings folders_;
+  bool takes_subfolder_ = true;
+  bool takes_zlib_ = true;  // only recent libraries do, but they alone ship such files
 };
 
 }  // namespace gemm_core

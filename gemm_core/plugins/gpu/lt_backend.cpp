@@ -1,6 +1,7 @@
 // The hipblaslt and cublaslt back ends, whose libraries can fuse scales, bias and activation.
 #include "common/make_table.hpp"
 #include "gpu/library_plan.hpp"
+#include "gpu/settings.hpp"
 #include "gpu/vendor/lt.hpp"
 
 namespace gemm_core {
@@ -9,8 +10,10 @@ namespace {
 using MatrixLayout = Owned<LT(MatrixLayout_t), LT(MatrixLayoutDestroy)>;
 
 size_t workspace_bytes() {
-  static const size_t bytes = requested_workspace_bytes(vendor::kLtWorkspaceBytes);
-  return bytes;
+  static const size_t kibibytes =
+      number_setting({"CUBLASLT_WORKSPACE_SIZE", "HIPBLASLT_WORKSPACE_SIZE"}, "KiB",
+                     vendor::kLtWorkspaceBytes >> 10);
+  return kibibytes << 10;
 }
 
 LT(Epilogue_t) epilogue(gemm_core_activation activation, bool bias) {

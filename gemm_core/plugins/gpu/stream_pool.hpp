@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpu/resources.hpp"
+#include "gpu/settings.hpp"
 
 namespace gemm_core {
 
@@ -16,7 +17,12 @@ namespace gemm_core {
 // these limits, per device, bound the memory.
 constexpr size_t kOwnSlots = 8;     // the first streams have one each
 constexpr size_t kSharedSlots = 4;  // later streams take turns, ordered by events
-constexpr size_t kGraphSlots = 16;  // each capture keeps the one that it used
+
+// Each capture keeps the one that it used.
+inline size_t graph_slots() {
+  static const size_t slots = number_setting({"GEMM_CORE_GRAPH_WORKSPACES"}, "workspaces", 16);
+  return slots;
+}
 
 // `State` has a default constructor, and prepare_for_capture(), after which it never allocates. The
 // device must be current in all calls.
@@ -83,7 +89,11 @@ class StreamPool {
     for (const auto& slot : graphs_) {
       if (slot->capture == capture && slot->stream == stream) return *slot;
     }
-    if (graphs_.size() == kGraphSlots) fail("captured graphs hold all the workspaces for graphs");
+    capturing_thread_ = std::this_thread::get_id();
+    if (graphs_.size() == graph_slots()) {
+      fail("captured graphs hold all " + std::to_string(graph_slots()) +
+           " workspaces that GEMM_CORE_GRAPH_WORKSPACES allows");
+    }
     if (!spare_) fail("a graph is being captured, and no call since the last one made a spare");
     spare_->stream = stream;
     spare_->capture = capture;
@@ -96,7 +106,7 @@ class StreamPool {
     // That one handle stands for a different stream in each thread.
     Slot* const own = stream == GPU(StreamPerThread) ? nullptr : own_slot(stream);
     Slot* const slot = own ? own : shared_slot(stream);
-    if (!spare_ && graphs_.size() < kGraphSlots && calls_until_retry_-- == 0) make_spare();
+    if (may_make_spare() && calls_until_retry_-- == 0) make_spare();
     return {slot, !own};
   }
 
@@ -133,6 +143,14 @@ class StreamPool {
     return shared_.back().get();
   }
 
+  // Making a hipBLASLt handle cancels any capture, and only the capturing thread knows when its
+  // capture is over.
+  bool may_make_spare() const {
+    const auto thread = std::this_thread::get_id();
+    return !spare_ && graphs_.size() < graph_slots() &&
+           capturing_thread_.value_or(thread) == thread;
+  }
+
   void make_spare() {
     calls_until_retry_ = 0;
     try {
@@ -148,6 +166,7 @@ class StreamPool {
   std::mutex mutex_;
   Slots own_, shared_, graphs_;
   std::unique_ptr<Slot> spare_;
+  std::optional<std::thread::id> capturing_thread_;  // the latest
   int calls_until_retry_ = 0;
   uint64_t uses_ = 0;
 };

@@ -34,6 +34,17 @@ class Reference {
   PyObject* object_;
 };
 
+// `make` returns a new reference for an index, or null with an exception.
+template <typename Make>
+PyObject* tuple_of(Py_ssize_t size, Make make) {
+  Reference tuple(PyTuple_New(size));
+  for (Py_ssize_t index = 0; tuple && index < size; ++index) {
+    PyObject* item = make(index);
+    if (!item || PyTuple_SetItem(tuple, index, item) != 0) return nullptr;
+  }
+  return tuple.release();
+}
+
 // Calls a function of gemm_core._hooks. The format is Py_BuildValue's, for a tuple.
 PyObject* call_hook(const char* name, const char* format, ...);
 
@@ -47,37 +58,6 @@ gemm_core_status without_gil(Action action) {
 
 // Sets the Python exception for a status other than GEMM_CORE_OK.
 bool succeeded(gemm_core_status status);
-
-// Gathers what the visitors of the C API receive in a Python list.
-class Rows {
- public:
-  // May be called with or without the GIL.
-  template <typename... Values>
-  static void add(void* rows, const char* format, Values... values) {
-    const PyGILState_STATE gil = PyGILState_Ensure();
-    if (!PyErr_Occurred()) {
-      const Reference row(Py_BuildValue(format, values...));
-      if (row) PyList_Append(static_cast<Rows*>(rows)->list_, row);
-    }
-    PyGILState_Release(gil);
-  }
-
-  static void add_choice(void* rows, const char* backend, const char* reason) {
-    add(rows, "(sO&)", backend, decode, reason);
-  }
-
-  // For "O&": paths, and messages that quote them, need not be UTF-8.
-  static PyObject* decode(void* text) {
-    return text ? PyUnicode_DecodeFSDefault(static_cast<const char*>(text)) : Py_BuildValue("");
-  }
-
-  PyObject* finish(gemm_core_status status) {
-    return !PyErr_Occurred() && succeeded(status) ? list_.release() : nullptr;
-  }
-
- private:
-  Reference list_{PyList_New(0)};
-};
 
 // Adds matmul, explain, plan and Plan.
 bool add_matmul(PyObject* module);

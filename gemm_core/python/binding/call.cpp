@@ -2,6 +2,8 @@
 
 #include <initializer_list>
 
+#include "rows.hpp"
+
 namespace binding {
 namespace {
 
@@ -21,12 +23,23 @@ int parameter_named(PyObject* name) {
   return index;
 }
 
-bool is_number(PyObject* value) { return PyFloat_Check(value) || PyLong_Check(value); }
+bool is_builtin_number(PyObject* value) { return PyFloat_Check(value) || PyLong_Check(value); }
+
+// Also NumPy's scalars, which convert to float and are no arrays.
+bool is_number(PyObject* value) {
+  static PyObject* const dlpack = PyUnicode_InternFromString("__dlpack__");
+  return is_builtin_number(value) ||
+         (PyType_GetSlot(Py_TYPE(value), Py_nb_float) && !PyObject_HasAttr(value, dlpack));
+}
+
+PyObject* shape_of(const gemm_core_tensor& tensor) {
+  return tuple_of(tensor.ndim, [&](int axis) { return PyLong_FromLongLong(tensor.shape[axis]); });
+}
 
 bool read_real(PyObject* value, const char* name, double* result) {
   if (!value) return true;
-  const Reference checked(is_number(value) ? Py_NewRef(value)
-                                           : call_hook("real", "(Os)", value, name));
+  const Reference checked(is_builtin_number(value) ? Py_NewRef(value)
+                                                   : call_hook("real", "(Os)", value, name));
   if (checked) *result = PyFloat_AsDouble(checked);
   return !PyErr_Occurred();
 }
@@ -45,14 +58,14 @@ bool read_activation(PyObject* value, gemm_core_activation* activation) {
   *activation = is("relu")   ? GEMM_CORE_RELU
                 : is("gelu") ? GEMM_CORE_GELU
                              : GEMM_CORE_ACTIVATION_NONE;
-  if (*activation) return true;
+  if (*activation || value == Py_None) return true;
   PyErr_Format(PyExc_ValueError, "activation must be None, 'relu' or 'gelu', not %R", value);
   return false;
 }
 
 bool read_backend(PyObject* value, const char** backend) {
   if (!value) return true;
-  if (PyUnicode_Check(value)) return PyArg_Parse(value, "s", backend);
+  if (value == Py_None || PyUnicode_Check(value)) return PyArg_Parse(value, "z", backend);
   PyErr_Format(PyExc_TypeError, "backend must be a name or None, not %R", value);
   return false;
 }
@@ -80,8 +93,10 @@ bool Call::take_keyword(PyObject* name, PyObject* value) {
                  index == kParameters ? "an unexpected keyword" : "multiple values for", name);
     return false;
   }
-  const bool needs_value = index <= kB || index == kAlpha || index == kBeta;
-  if (value != Py_None || needs_value) given_[index] = value;
+  // For these None is a value, or an error, and not a plan's default.
+  const bool keeps_none =
+      index <= kB || index == kAlpha || index == kBeta || index == kActivation || index == kBackend;
+  if (value != Py_None || keeps_none) given_[index] = value;
   return true;
 }
 
@@ -176,14 +191,8 @@ bool Call::settle_out(bool allocate) {
   if (!succeeded(gemm_core_result_shape(&a, args_.b, &out.ndim, result_shape_))) return false;
   if (!allocate) return true;
 
-  const Reference shape(PyTuple_New(out.ndim));
-  if (!shape) return false;
-  for (int axis = 0; axis < out.ndim; ++axis) {
-    PyObject* length = PyLong_FromLongLong(result_shape_[axis]);
-    if (!length || PyTuple_SetItem(shape, axis, length) != 0) return false;
-  }
-  made_out_.reset(
-      call_hook("allocate", "(OOiN)", given_[kA], shape.get(), out.dtype, stream_to_allocate_on()));
+  made_out_.reset(call_hook("allocate", "(ONiN)", given_[kA], shape_of(out), out.dtype,
+                            stream_to_allocate_on()));
   given_[kOut] = made_out_;
   // No one else has it yet, so it may be written even if its library calls it immutable.
   return made_out_ && read_array(kOut, "the result", Access::kRead);
@@ -252,7 +261,9 @@ PyObject* Call::run(const gemm_core_plan* plan) {
     args_.report = Rows::add_choice;
     args_.report_context = &rows;
     const Reference choices(rows.finish(without_gil(launch)));
-    if (!choices || !Reference(call_hook("note_call", "(O)", choices.get()))) return nullptr;
+    if (!choices || !Reference(call_hook("note_call", "(ONNii)", choices.get(), shape_of(*args_.a),
+                                         shape_of(*args_.b), args_.a->dtype, args_.out->dtype)))
+      return nullptr;
   }
   bool needs_wait = false;
   for (const Operand& operand : operands_) needs_wait |= operand.needs_wait;

@@ -75,8 +75,8 @@ PyGetSetDef plan_attributes[] = {
 constexpr char kPlanHelp[] = R"(A matmul that stays planned; plan() makes one.
 
 Call it as you would matmul, with arrays of the planned types, shapes and strides. The options that
-are not arrays default to the plan's, and of those only alpha and beta may change. Each call runs
-on its own stream argument, or else on the current stream.)";
+are not arrays default to the plan's, and of those only the numbers may change. Each call runs on
+its own stream argument, or else on the current stream.)";
 
 PyType_Slot plan_slots[] = {
     {Py_tp_call, reinterpret_cast<void*>(call_plan)},

@@ -1,5 +1,5 @@
 // The module itself, its errors, and the functions that describe the machine.
-#include "binding.hpp"
+#include "rows.hpp"
 
 namespace binding {
 
@@ -41,8 +41,8 @@ PyObject* explain_arch(PyObject*, PyObject* arguments) {
 
 PyObject* backends(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_backend_info* backend) {
-    Rows::add(rows, "(siiO&O&)", backend->name, backend->memory, backend->loaded, Rows::decode,
-              backend->path, Rows::decode, backend->reason);
+    Rows::add(rows, backend->name, backend->memory, backend->loaded, backend->path,
+              backend->reason);
   };
   Rows rows;
   return rows.finish(without_gil([&] { return gemm_core_list_backends(visit, &rows); }));
@@ -50,7 +50,7 @@ PyObject* backends(PyObject*, PyObject*) {
 
 PyObject* devices(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_device_info* device) {
-    Rows::add(rows, "(iiss)", device->memory, device->index, device->name, device->arch);
+    Rows::add(rows, device->memory, device->index, device->name, device->arch);
   };
   Rows rows;
   return rows.finish(without_gil([&] { return gemm_core_list_devices(visit, &rows); }));
@@ -58,8 +58,7 @@ PyObject* devices(PyObject*, PyObject*) {
 
 PyObject* runtimes(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_runtime_info* runtime) {
-    Rows::add(rows, "(iO&ss)", runtime->memory, Rows::decode, runtime->path, runtime->soname,
-              runtime->origin);
+    Rows::add(rows, runtime->memory, runtime->path, runtime->soname, runtime->origin);
   };
   Rows rows;
   return rows.finish(without_gil([&] { return gemm_core_list_runtimes(visit, &rows); }));

@@ -97,7 +97,11 @@ class _Torch(Library):
             raise BufferError("it is a lazily negated view; use tensor.resolve_neg()")
         if array.requires_grad and not self._torch.is_grad_enabled():
             array = array.detach()
+        name = str(array.dtype).removeprefix("torch.")
         with self._torch.cuda.device_of(array):
+            # Up to 2.8 PyTorch exports no FP8, so its bits travel as integers.
+            if name.startswith("float8") and name in DTYPES and not array.requires_grad:
+                return super().export(array.view(self._torch.uint8), stream)[0], DTYPES[name]
             return super().export(array, stream)
 
     def _on(self, stream: int | None, like: Any) -> AbstractContextManager[object]:
@@ -151,12 +155,17 @@ class _Jax(Library):
     hides_its_stream = True
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, stream: int | None) -> Any:
-        # The copy is a buffer that no other array shares, whatever JAX does with constants.
-        zeros = import_module("jax.numpy").zeros(shape, _numpy_dtype(dtype), device=like.device)
-        return zeros.copy().block_until_ready()
+        jax, element = import_module("jax"), _numpy_dtype(dtype)
+        if jax.dtypes.canonicalize_dtype(element) != element:
+            raise ValueError(f"JAX makes no result of type {dtype} without jax_enable_x64")
+        with jax.ensure_compile_time_eval():  # concrete operands may be used inside jit
+            # The copy is a buffer that no other array shares, whatever JAX does with constants.
+            return jax.numpy.zeros(shape, element, device=like.device).copy().block_until_ready()
 
     def scalar(self, like: Any, value: float, stream: int | None) -> Any:
-        return import_module("jax.numpy").full((), value, "float32", device=like.device)
+        jax = import_module("jax")
+        with jax.ensure_compile_time_eval():
+            return jax.numpy.full((), value, "float32", device=like.device)
 
 
 _BY_PACKAGE = {

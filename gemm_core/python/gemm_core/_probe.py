@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gemm_core import BackendError, Explanation, Info
-from gemm_core._constants import BACKEND_MEMORIES, ROCM
+from gemm_core._constants import BACKEND_MEMORIES
 
 _VARIABLE = "GEMM_CORE_BACKENDS"
 
@@ -62,12 +62,17 @@ def _allowed_backends() -> list[str]:
     return names
 
 
+def _survey(timeout: float, *arguments: str) -> Any:
+    """The report of a child that finds the back ends' files, and opens none."""
+    reports, ending = _run_child("none", max(timeout, 60), *arguments)
+    if not reports:
+        raise BackendError(ending)
+    return reports[0]
+
+
 def probe_info(timeout: float) -> Info:
     allowed = _allowed_backends()
-    survey = _run_child("none", max(timeout, 60))  # finds the files, and opens none
-    if not survey.reports:
-        raise BackendError(survey.ending)
-    info: Info = survey.reports[0]
+    info: Info = _survey(timeout)
     built = [row for row in info["backends"] if row["path"] and row["name"] in allowed]
     with ThreadPoolExecutor(len(BACKEND_MEMORIES)) as pool:
         outcomes = list(pool.map(lambda row: _run_child(row["name"], timeout), built))
@@ -82,11 +87,12 @@ def probe_info(timeout: float) -> Info:
 
 def probe_arch(arch: str, timeout: float) -> Explanation:
     allowed = _allowed_backends()
+    survey = _survey(timeout, arch)
+    if "error" in survey:
+        raise ValueError(survey["error"])
     skipped: dict[str, str] = {}
-    for name in (name for name, memory in BACKEND_MEMORIES.items() if memory == ROCM):
+    for name in survey["skipped"]:  # all of them, in the planner's order
         reports, ending = _run_child(name if name in allowed else "none", timeout, arch)
-        if reports and "error" in reports[0]:
-            raise ValueError(reports[0]["error"])
         if reports and reports[0]["backend"] == name:
             return Explanation(name, skipped)
         skipped[name] = reports[0]["skipped"][name] if reports else ending

@@ -8,6 +8,7 @@ import os
 import resource
 import struct
 import sys
+from dataclasses import asdict
 
 import gemm_core
 from gemm_core._constants import BACKEND_MEMORIES
@@ -43,19 +44,20 @@ def main(arch: str | None = None) -> None:
 
     if arch is not None:
         try:
-            report(gemm_core.explain_arch(arch)._asdict())
+            report(asdict(gemm_core.explain_arch(arch)))
         except ValueError as error:
             report({"error": str(error)})
         return
     info = gemm_core.info()
     report(info)
-    faults = [
-        _trial(backend["name"], device["index"])
+    trials = {
+        device["index"]: _trial(backend["name"], device["index"])
         for backend in info["backends"]
         for device in info["devices"]
         if backend["available"] and device["memory"] == backend["memory"]
-    ]
-    report(faults[0] if faults and all(faults) else None)
+    }
+    place = "on device {}, " if len(trials) > 1 else ""
+    report("; ".join(place.format(index) + fault for index, fault in trials.items() if fault))
 
 
 if __name__ == "__main__":

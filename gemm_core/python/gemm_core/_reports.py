@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gemm_core import _native
+from gemm_core._constants import DTYPE_NAMES
 
 
-class Explanation(NamedTuple):
+@dataclass(frozen=True)
+class Explanation:
     """The chosen back end, or None, and the reason against each better one, best first."""
 
     backend: str | None
@@ -25,11 +27,16 @@ def to_explanation(choices: Iterable[tuple[str, str | None]]) -> Explanation:
     return Explanation(chosen, {name: why for name, why in reasons.items() if why is not None})
 
 
-class RecordedCall(NamedTuple):
+@dataclass(frozen=True)
+class RecordedCall:
     """One `matmul` that ran, and the reason against each better back end."""
 
     backend: str
     skipped: dict[str, str]
+    a_shape: tuple[int, ...]
+    b_shape: tuple[int, ...]
+    a_dtype: str
+    out_dtype: str
 
 
 _recorders: ContextVar[tuple[list[RecordedCall], ...]] = ContextVar("recorders", default=())
@@ -48,6 +55,13 @@ def record() -> Iterator[list[RecordedCall]]:
         _recorders.reset(token)
 
 
-def note_call(choices: Sequence[tuple[str, str | None]]) -> None:
+def note_call(
+    choices: Sequence[tuple[str, str | None]],
+    a_shape: tuple[int, ...],
+    b_shape: tuple[int, ...],
+    a_dtype: int,
+    out_dtype: int,
+) -> None:
+    problem = a_shape, b_shape, DTYPE_NAMES[a_dtype], DTYPE_NAMES[out_dtype]
     for calls in _recorders.get():
-        calls.append(RecordedCall(choices[-1][0], to_explanation(choices).skipped))
+        calls.append(RecordedCall(choices[-1][0], to_explanation(choices).skipped, *problem))

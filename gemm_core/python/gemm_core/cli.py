@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 import gemm_core
 from gemm_core import _probe, _replay, bench
@@ -33,7 +34,7 @@ def _info(arguments: argparse.Namespace) -> int:
         raise ValueError("--timeout must be a positive number of seconds, below a million")
     if arguments.brief:
         explanation = _probe.probe_arch(arguments.arch, arguments.timeout)
-        print(json.dumps(explanation._asdict()) if arguments.json else explanation)
+        print(json.dumps(asdict(explanation)) if arguments.json else explanation)
     else:
         info = _probe.probe_info(arguments.timeout)
         print(json.dumps(info, indent=2) if arguments.json else "\n".join(_describe(info)))

@@ -11,6 +11,9 @@
 #define GEMM_CORE_BOUNDS(threads, blocks) __launch_bounds__(threads)
 #else
 #include <cuda_runtime.h>
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
+#error "gemm-core needs sm_75 or later: set CMAKE_CUDA_ARCHITECTURES, or GEMM_CORE_CUDA=OFF"
+#endif
 #define GPU(name) cuda##name
 #define GEMM_CORE_ARGUMENT const __grid_constant__
 #define GEMM_CORE_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)

@@ -32,7 +32,7 @@ class _Tensor(ctypes.Structure):
 
 
 class _Arguments(ctypes.Structure):
-    """gemm_core_matmul_args, up to the stream."""
+    """gemm_core_matmul_args."""
 
     _fields_ = (
         ("struct_size", c_size_t),
@@ -40,6 +40,7 @@ class _Arguments(ctypes.Structure):
         *((name, c_double) for name in ("alpha", "beta")),
         ("activation", c_int32),
         *((name, c_void_p) for name in ("backend", "stream")),
+        ("left_at_zero", c_int64 * 7),
     )
 
 
