@@ -60,7 +60,8 @@ def measure(folder: Path, rocm: list[str], jobs: int) -> None:
 
     recipe = load_recipe(folder / "recipes/gemm-core/hipship.toml")
     builder = Builder(Cache(folder / "cache"), select(recipe, rocm=rocm), folder / "dist", jobs)
-    cells = [result.cell for result in builder.build(use_cache=True) if result.cell]
+    built = builder.build(use_cache=True)
+    cells = [result.cell for result in built if isinstance(result.cell, BuildCell)]
     prepared = [prepare_for_loop(cell, folder / cell.id, jobs) for cell in cells]
 
     with (recipe.source / HOST_FILE).open("a") as file:

@@ -8,6 +8,8 @@ import pytest
 from hipship.base import settings
 from hipship.base.cache import Cache
 from support.command import REPOSITORY, Hipship
+from support.gpus import make_stand_in_deb
+from support.trials import Trials
 
 DOWNLOADED = ("downloads", "locks", "probes", "python", "sdks", "sysroots", "wheel-sets")
 
@@ -39,3 +41,14 @@ def hipship(new_cache, tmp_path):
     """hipship in a copy of a small HIP project."""
     project = shutil.copytree(Path(__file__).parent / "projects/scale", tmp_path / "my project")
     return Hipship(new_cache(), project)
+
+
+@pytest.fixture(scope="session")
+def stand_in_deb(tmp_path_factory):
+    return make_stand_in_deb(tmp_path_factory.mktemp("stand-in"))
+
+
+@pytest.fixture
+def trials(new_cache, stand_in_deb, tmp_path):
+    (tmp_path / "my recipe").mkdir()
+    return Trials(Hipship(new_cache(), tmp_path / "my recipe"), stand_in_deb)

@@ -11,6 +11,9 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[2]
 HIPSHIP = [sys.executable, "-m", "hipship"]
 
+# Whatever this machine has, a test gets a GPU or an emulator only by asking for one.
+ON_THE_HOST = {"HIPSHIP_EMULATORS": "", "ROCR_VISIBLE_DEVICES": "", "CUDA_VISIBLE_DEVICES": ""}
+
 
 @dataclass
 class Outcome:
@@ -36,7 +39,7 @@ class Hipship:
         return subprocess.Popen(
             [*prefix, *HIPSHIP, *map(str, arguments)],
             cwd=self.cwd,
-            env={**os.environ, "HIPSHIP_CACHE": str(self.cache), **(env or {})},
+            env={**os.environ, **ON_THE_HOST, "HIPSHIP_CACHE": str(self.cache), **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from elftools.elf.elffile import ELFFile
 
 from hipship.audit.bundles import read_bundles
+from hipship.audit.fatbins import read_fatbins
 from hipship.rocm.architectures import sort_archs
 
 MAGIC = b"\x7fELF"
@@ -22,6 +23,8 @@ class Binary:
     imports: tuple[tuple[str, str | None], ...] = ()
     defines: frozenset[str] = frozenset()
     bundles: tuple[frozenset[str], ...] = ()
+    # The like for NVIDIA's GPUs.
+    fatbins: tuple[frozenset[str], ...] = ()
 
     @property
     def archs(self) -> list[str]:
@@ -30,11 +33,9 @@ class Binary:
 
 def read_binary(path: str, stream: BinaryIO) -> Binary:
     elf = ELFFile(stream)
-    fatbins = [
-        section.data()
-        for section in elf.iter_sections("SHT_PROGBITS")
-        if section.name == ".hip_fatbin"
-    ]
+    sections = _sections(elf, "SHT_PROGBITS")
+    for_amd = [section.data() for section in sections if section.name == ".hip_fatbin"]
+    for_nvidia = [section.data() for section in sections if section.name == ".nv_fatbin"]
     is_program = any(True for _ in elf.iter_segments("PT_INTERP"))
     return Binary(
         path=path,
@@ -47,7 +48,8 @@ def read_binary(path: str, stream: BinaryIO) -> Binary:
             for symbol in table.iter_symbols()
             if symbol["st_shndx"] != "SHN_UNDEF"
         ),
-        bundles=tuple(frozenset(bundle) for data in fatbins for bundle in read_bundles(data)),
+        bundles=tuple(frozenset(bundle) for data in for_amd for bundle in read_bundles(data)),
+        fatbins=tuple(fatbin for data in for_nvidia for fatbin in read_fatbins(data)),
     )
 
 

@@ -17,6 +17,14 @@ class HipshipError(Exception):
         self.remedy = remedy
         self.log = log
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets an error return from a job on another machine, whatever its class's arguments."""
+        return _blank, (type(self), self.message), self.__dict__
+
+
+def _blank(kind: type[HipshipError], message: str) -> HipshipError:
+    return kind.__new__(kind, message)
+
 
 class StepFailedError(HipshipError):
     """A download, patch, build, proof or test went wrong."""

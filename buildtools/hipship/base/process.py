@@ -23,9 +23,13 @@ _PACKAGE_OF_TOOL = {
     "bwrap": "bubblewrap",
     "dpkg-deb": "dpkg",
     "newuidmap": "uidmap",
+    "sbatch": "slurm-client",
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
+
+# Of a longer log only the end is read back.
+_OUTPUT_LIMIT = 32 << 20
 
 _running: set[int] = set()
 _cancelled = threading.Event()
@@ -36,6 +40,7 @@ class Result:
     status: int
     stdout: str
     stderr: str
+    timed_out: bool = False
 
     @property
     def ok(self) -> bool:
@@ -66,10 +71,12 @@ def run(
     stdin: bytes = b"",
     log: Path | None = None,
     cleans_up: bool = False,
+    timeout: float | None = None,
 ) -> Result:
     """Run to the end. With `log`, output is appended there as it comes, and returned as stdout.
 
-    Only a command that `cleans_up` still starts after Ctrl-C.
+    Only a command that `cleans_up` outlasts Ctrl-C. With a `timeout`, nothing of the
+    command's process group outlives it, or that many seconds.
     """
 
     def stop_if_cancelled() -> None:
@@ -93,20 +100,26 @@ def run(
                 start_new_session=True,
             )
         )
-        _running.add(child.pid)
+        if not cleans_up:
+            _running.add(child.pid)
+        timed_out = False
         try:
             stop_if_cancelled()
-            stdout, stderr = child.communicate(stdin)
+            stdout, stderr = child.communicate(stdin, timeout)
+        except subprocess.TimeoutExpired as expired:
+            timed_out, stdout, stderr = True, expired.stdout or b"", expired.stderr or b""
         except BaseException:
             _kill_group(child.pid)
             raise
         finally:
+            if timeout is not None:
+                _kill_group(child.pid)
             _running.discard(child.pid)
         stop_if_cancelled()
         if sink:
-            sink.seek(start)
+            sink.seek(max(start, sink.seek(0, os.SEEK_END) - _OUTPUT_LIMIT))
             stdout, stderr = sink.read(), b""
-    return Result(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+    return Result(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr), timed_out)
 
 
 def run_attached(command: Command) -> int:

@@ -44,6 +44,11 @@ def conda_channel() -> str | None:
     return _url("HIPSHIP_CONDA_CHANNEL")
 
 
+def emulators_file() -> Path | None:
+    file = _value("HIPSHIP_EMULATORS")
+    return Path(os.path.expanduser(file)) if file else None
+
+
 def source_date_epoch() -> int | None:
     seconds = _value("SOURCE_DATE_EPOCH")
     if seconds is not None and not (seconds.isdecimal() and len(seconds) <= 10):

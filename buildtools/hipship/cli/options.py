@@ -7,6 +7,9 @@ import typer
 
 from hipship.base import settings
 from hipship.base.cache import Cache
+from hipship.base.errors import BadInputError
+from hipship.base.suggest import unknown
+from hipship.matrix.executor import Cluster
 from hipship.matrix.selection import Selection, select
 from hipship.recipe.loader import find_recipe, load_recipe
 
@@ -19,6 +22,18 @@ RecipeArgument = Annotated[
     ),
 ]
 Rocm = Annotated[list[str] | None, typer.Option("--rocm", metavar="V", help="An SDK. Repeats.")]
+Cuda = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--cuda", metavar="V", help="A CUDA toolkit of this machine, such as 13. Repeats."
+    ),
+]
+Tier = Annotated[
+    str | None, typer.Option("--tier", metavar="NAME", help="One of the recipe's tiers.")
+]
+Executor = Annotated[
+    str, typer.Option("--executor", metavar="local|slurm", help="Where cells run.")
+]
 Arch = Annotated[
     list[str] | None,
     typer.Option("--arch", metavar="A", help="An architecture, family or list of them. Repeats."),
@@ -52,6 +67,16 @@ def open_cache() -> Cache:
     return Cache(settings.cache_folder())
 
 
+def open_cluster(executor: str, selection: Selection) -> Cluster | None:
+    if executor.lower() == "local":
+        return None
+    if executor.lower() != "slurm":
+        raise BadInputError(f"--executor: {unknown('executor', executor, ['local', 'slurm'])}")
+    from hipship.slurm.cluster import Slurm
+
+    return Slurm(open_cache(), selection.recipe)
+
+
 def read_selection(
     recipe: Path | None,
     rocm: list[str] | None = None,
@@ -59,6 +84,8 @@ def read_selection(
     formats: list[str] | None = None,
     enable: list[str] | None = None,
     disable: list[str] | None = None,
+    cuda: list[str] | None = None,
+    tier: str | None = None,
 ) -> Selection:
     return select(
         load_recipe(find_recipe(recipe)),
@@ -67,4 +94,6 @@ def read_selection(
         formats=formats or (),
         enable=enable or (),
         disable=disable or (),
+        cuda=cuda or (),
+        tier=tier,
     )

@@ -63,10 +63,12 @@ def error_as_json(error: HipshipError) -> dict[str, object]:
     }
 
 
-def end_with_cells(errors: Mapping[str, HipshipError]) -> NoReturn:
+def end_with_cells(errors: Mapping[str, HipshipError], hints: Iterable[str] = ()) -> NoReturn:
     """Print each error once, under all the cells that it failed, and exit."""
     for error in {id(error): error for error in errors.values()}.values():
         print_error(", ".join(cell for cell in errors if errors[cell] is error), error)
+    for hint in hints:
+        print(as_text(hint), file=sys.stderr)
     statuses = [
         1 if isinstance(error, SdkUnavailableError) else error.exit_status
         for error in errors.values()

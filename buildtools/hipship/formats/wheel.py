@@ -7,8 +7,8 @@ from pathlib import Path
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.formats.interface import WORKSPACE, Build, Needs
 from hipship.formats.manylinux import PLATFORM, with_manylinux
+from hipship.recipe.fields import check_requirement
 from hipship.recipe.loader import Recipe, read_toml
-from hipship.recipe.model import check_requirement
 from hipship.rocm.libraries import rocm_libraries
 from hipship.sdk.installed import Sdk
 from hipship.sdk.sandbox import Sandbox

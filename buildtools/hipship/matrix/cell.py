@@ -1,40 +1,33 @@
 """A build cell, and the key that covers everything its artifacts depend on."""
 
 import functools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
 import hipship
+from hipship.base.cache import Cache
 from hipship.base.files import digest_of, sha256_of
 from hipship.base.tree import Tree
 from hipship.formats.interface import Format, Inputs
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.patches.series import Patch
 from hipship.recipe.loader import Recipe
+from hipship.sdk.cuda import CudaToolkit
 from hipship.sdk.installed import Sdk
 from hipship.sdk.toolbox import Toolbox
 
 
 @dataclass(frozen=True)
-class BuildCell:
+class Cell(ABC):
     id: str
     recipe: Recipe
-    toolbox: Toolbox
     format_name: str
     archs: list[str]
     features: dict[str, bool]
     source: Tree
     patches: list[Patch]
-    inputs: Inputs
     epoch: int
-
-    @property
-    def sdk(self) -> Sdk:
-        return self.toolbox.sdk
-
-    @property
-    def format(self) -> Format:
-        return FORMAT_BY_NAME[self.format_name]
 
     @property
     def log_name(self) -> str:
@@ -48,20 +41,53 @@ class BuildCell:
                 "cell": [config.package.name, self.id],
                 "source": self.source.digest,
                 "patches": [(patch.name, patch.sha256, patch.options) for patch in self.patches],
-                "packaging": self.inputs.packaging and self.inputs.packaging.digest,
                 "features": {
                     name: [enabled, config.features[name].model_dump(include={"option", "proof"})]
                     for name, enabled in self.features.items()
                 },
                 "archs": sorted(self.archs),
                 "epoch": self.epoch,
-                "sdk": self.sdk.digest,
-                "downloads": [
-                    file.sha256 for file in self.inputs.sysroot + self.inputs.wheels.files
-                ],
                 "hipship": _own_code(),
+                **self._tools(),
             }
         )
+
+    @abstractmethod
+    def _tools(self) -> dict[str, object]:
+        """What else goes into the build."""
+
+
+@dataclass(frozen=True)
+class BuildCell(Cell):
+    toolbox: Toolbox
+    inputs: Inputs
+
+    @property
+    def sdk(self) -> Sdk:
+        return self.toolbox.sdk
+
+    @property
+    def format(self) -> Format:
+        return FORMAT_BY_NAME[self.format_name]
+
+    def _tools(self) -> dict[str, object]:
+        return {
+            "packaging": self.inputs.packaging and self.inputs.packaging.digest,
+            "sdk": self.sdk.digest,
+            "downloads": [file.sha256 for file in self.inputs.sysroot + self.inputs.wheels.files],
+        }
+
+
+@dataclass(frozen=True)
+class CudaCell(Cell):
+    cache: Cache
+    sdk_name: str
+    toolkit: CudaToolkit
+    # The versions of this machine's Python and compiler, which no lock pins.
+    machine: str
+
+    def _tools(self) -> dict[str, object]:
+        return {"toolkit": [str(self.toolkit.nvcc), self.toolkit.version], "machine": self.machine}
 
 
 @functools.cache

@@ -29,6 +29,7 @@ class SdkSummary(Stored):
     name: str
     provider: str
     rocm: str
+    cuda: str | None = None
     suites: list[str]
     packages: list[DebianPackage]
 

@@ -8,9 +8,11 @@ from hipship.base.errors import BadInputError, HipshipError, SdkUnavailableError
 from hipship.base.parallel import in_parallel
 from hipship.base.suggest import near_miss
 from hipship.matrix.selection import Selection
+from hipship.recipe import cells
 from hipship.rocm.architectures import is_expected_in
 from hipship.rocm.libraries import rocm_libraries
 from hipship.sdk import probe
+from hipship.sdk.cuda import CudaToolkit, find_toolkit
 from hipship.sdk.installed import Sdk
 from hipship.sdk.toolbox import SdkRequest, Toolbox
 
@@ -23,48 +25,77 @@ class Target:
     rocm: str
     archs: list[str]
     left_out: list[str]
+    formats: list[str]
     features: dict[str, bool] = field(default_factory=dict)
     toolbox: Toolbox | None = None
     error: HipshipError | None = None
+    # In place of the toolbox, for NVIDIA's GPUs.
+    toolkit: CudaToolkit | None = None
+
+    @property
+    def is_installed(self) -> bool:
+        return bool(self.toolbox or self.toolkit)
 
     @property
     def folder_name(self) -> str:
-        return f"rocm{self.name}"
+        return cells.folder_name(self.name)
 
     def cell_id(self, format_or_arch: str) -> str:
-        return f"{self.folder_name}-{format_or_arch}"
+        return cells.cell_id(self.name, format_or_arch)
 
 
 def make_plan(cache: Cache, selection: Selection, *, install: bool, jobs: int) -> list[Target]:
     """An SDK that can't be had, or can't do what is asked, fails its own cells and no others."""
 
-    def plan_one(request: SdkRequest) -> Target:
+    def plan_one(name: str) -> Target:
         try:
+            if cells.is_cuda(name):
+                return _with_toolkit(name, selection)
+            request = requests[name]
             toolbox = request.install(cache) if install else request.find(cache)
-            return _probed(toolbox, selection) if toolbox else _forecast(request, selection)
+            return _probed(toolbox, selection) if toolbox else forecast(name, selection)
         except (SdkUnavailableError, StepFailedError) as error:
-            return replace(_forecast(request, selection), error=error)
+            is_forecast = isinstance(error, SdkUnavailableError) and not install
+            return replace(forecast(name, selection), error=None if is_forecast else error)
 
-    requests = [SdkRequest.of(selection.recipe, name) for name in selection.sdks]
-    targets = in_parallel(plan_one, requests, jobs)
+    requests = {name: SdkRequest.of(selection.recipe, name) for name in selection.sdks}
+    targets = in_parallel(plan_one, list(selection.parts), jobs)
     for target in targets:
-        if target.left_out and (target.toolbox or not target.error):
+        if target.left_out and (target.is_installed or not target.error):
             _report_left_out(target, selection)
     return targets
 
 
 def _report_left_out(target: Target, selection: Selection) -> None:
-    lacks = "lacks" if target.toolbox else "is expected to lack"
+    lacks = "lacks" if target.is_installed else "is expected to lack"
     fact = f"the compiler of SDK {target.name} {lacks} {', '.join(target.left_out)}"
     if selection.archs_are_required:
         raise BadInputError(f"--arch: {fact}", "Choose other SDKs with --rocm, or drop it.")
     progress.note(f"{fact}: left out of its cells")
 
 
-def _forecast(request: SdkRequest, selection: Selection) -> Target:
-    archs = [arch for arch in selection.archs if is_expected_in(arch, request.spec.rocm)]
-    left_out = [arch for arch in selection.archs if arch not in archs]
-    return Target(request.name, request.spec.rocm, archs, left_out)
+def forecast(name: str, selection: Selection) -> Target:
+    """The same on every machine, whatever is installed."""
+    part, spec = selection.parts[name], selection.recipe.sdks.get(name)
+    rocm = spec.rocm if spec else ""
+    archs = [arch for arch in part.archs if not rocm or is_expected_in(arch, rocm)]
+    left_out = [arch for arch in part.archs if arch not in archs]
+    return Target(name, rocm, archs, left_out, part.formats)
+
+
+def _with_toolkit(name: str, selection: Selection) -> Target:
+    """A feature that needs a CMake package needs one of ROCm's, so it is off."""
+    toolkit, part = find_toolkit(name), selection.parts[name]
+    archs = [arch for arch in part.archs if arch in toolkit.archs]
+    features, error = {}, None
+    for feature, mode in selection.modes.items():
+        features[feature] = mode != "off" and not selection.recipe.config.features[feature].needs
+        if mode == "on" and not features[feature]:
+            error = StepFailedError(f"feature {feature} is on, but SDK {name} has no ROCm")
+    if not archs:
+        error = StepFailedError(f"SDK {name} can build none of {', '.join(part.archs)}")
+    left_out = [arch for arch in part.archs if arch not in archs]
+    return Target(name, "", archs, left_out, part.formats, features, None, error, toolkit)
 
 
 def _refuse_mistyped(package: str, feature: str, sdk: Sdk, selection: Selection) -> None:
@@ -79,8 +110,9 @@ def _refuse_mistyped(package: str, feature: str, sdk: Sdk, selection: Selection)
 
 def _probed(toolbox: Toolbox, selection: Selection) -> Target:
     cache, sdk = toolbox.cache, toolbox.sdk
-    refusals = {arch: probe.why_no_arch(cache, sdk, arch) for arch in selection.archs}
-    archs = [arch for arch in selection.archs if not refusals[arch]]
+    part = selection.parts[sdk.name]
+    refusals = {arch: probe.why_no_arch(cache, sdk, arch) for arch in part.archs}
+    archs = [arch for arch in part.archs if not refusals[arch]]
     features, error = {}, None
     for name, mode in selection.modes.items():
         package = selection.recipe.config.features[name].needs
@@ -97,8 +129,8 @@ def _probed(toolbox: Toolbox, selection: Selection) -> Target:
             )
     if not archs:
         error = StepFailedError(
-            f"SDK {sdk.name} can build none of the architectures: {refusals[selection.archs[0]]}",
+            f"SDK {sdk.name} can build none of the architectures: {refusals[part.archs[0]]}",
             "Add one that it has, or take the SDK out of the matrix.",
         )
-    left_out = [arch for arch in selection.archs if refusals[arch]]
-    return Target(sdk.name, sdk.rocm, archs, left_out, features, toolbox, error)
+    left_out = [arch for arch in part.archs if refusals[arch]]
+    return Target(sdk.name, sdk.rocm, archs, left_out, part.formats, features, toolbox, error)

@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import hipship
 from hipship.audit.artifacts import Artifact, read_artifact
-from hipship.audit.elf import Binary
 from hipship.audit.proof import Claim, prove
 from hipship.base.errors import ProofError
-from hipship.base.files import sha256_of
-from hipship.base.store import PinnedFile
 from hipship.formats import environment
 from hipship.formats.interface import SOURCE, WORKSPACE, Build
 from hipship.matrix import manifest
 from hipship.matrix.cell import BuildCell
+from hipship.matrix.describe import describe
 from hipship.matrix.install import installed
 from hipship.patches.apply import apply_patches
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.libraries import differences_from_amd
 from hipship.sdk.lock import write_document
 from hipship.sdk.sandbox import Mount, Sandbox
 
@@ -34,7 +30,7 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
         _prove(cell, artifacts, log)
         for artifact in artifacts:
             record = manifest.manifest_of(folder / artifact.path.name)
-            write_document(record, _describe(cell, artifact))
+            write_document(record, describe(cell, artifact))
             artifact.path.rename(folder / artifact.path.name)
         statistics = workspace / environment.CCACHE_STATISTICS
         text = statistics.read_text(errors="replace") if statistics.exists() else ""
@@ -64,49 +60,11 @@ def prepare_build(
 
 def _prove(cell: BuildCell, artifacts: Sequence[Artifact], log: Path) -> None:
     def succeeds(command: str) -> bool:
-        with installed(cell, [artifact.path for artifact in artifacts], log) as view:
+        files = [artifact.path for artifact in artifacts]
+        with installed(cell.toolbox, cell.recipe, cell.format_name, files, log) as view:
             return view.run(["sh", "-c", command]).ok
 
     features = cell.recipe.config.features
     claim = Claim(cell.archs, cell.features, features, cell.sdk.installation, succeeds)
     if findings := prove(artifacts, claim):
         raise ProofError(findings, log)
-
-
-def _describe(cell: BuildCell, artifact: Artifact) -> manifest.Manifest:
-    file, sdk = artifact.path, cell.sdk
-    return manifest.Manifest(
-        hipship=hipship.__version__,
-        package=cell.recipe.config.package.name,
-        cell=cell.id,
-        key=cell.key,
-        format=cell.format_name,
-        artifact=PinnedFile(path=file.name, size=file.stat().st_size, sha256=sha256_of(file)),
-        source_sha256=cell.source.digest,
-        source_date_epoch=cell.epoch,
-        patches=[manifest.PatchRecord(name=each.name, sha256=each.sha256) for each in cell.patches],
-        features=cell.features,
-        archs=sort_archs(cell.archs),
-        binaries=[_describe_binary(binary, sdk.rocm) for binary in artifact.binaries],
-        sdk=manifest.SdkSummary(
-            name=sdk.name,
-            provider=sdk.lock.spec.provider,
-            rocm=sdk.rocm,
-            suites=sdk.lock.suites,
-            packages=sdk.lock.packages,
-        ),
-        sysroot=cell.inputs.sysroot,
-        python_packages=cell.inputs.wheels.files,
-    )
-
-
-def _describe_binary(binary: Binary, rocm: str) -> manifest.BinaryRecord:
-    differences = differences_from_amd(list(binary.needs), rocm)
-    is_unknown = bool(differences) and not any(differences.values())
-    return manifest.BinaryRecord(
-        path=binary.path,
-        archs=binary.archs,
-        needs=list(binary.needs),
-        loads_on_amd_rocm=None if is_unknown else not differences,
-        amd_sonames=differences,
-    )

@@ -4,11 +4,11 @@ import filecmp
 from pathlib import Path
 
 from hipship.base.files import copying, sha256_of
-from hipship.matrix.cell import BuildCell
+from hipship.matrix.cell import Cell
 from hipship.matrix.manifest import manifest_of, manifests_in
 
 
-def intact_artifacts(cell: BuildCell, entry: Path) -> list[Path]:
+def intact_artifacts(cell: Cell, entry: Path) -> list[Path]:
     """The artifacts of a cache entry, or none if one was damaged or deleted."""
     manifests = manifests_in(entry, cell.recipe.config.package.name, cell.id)
     is_whole = len(list(entry.glob("*"))) == 2 * len(manifests) and all(
@@ -18,7 +18,7 @@ def intact_artifacts(cell: BuildCell, entry: Path) -> list[Path]:
     return list(manifests) if is_whole else []
 
 
-def publish(cell: BuildCell, artifacts: list[Path], folder: Path) -> list[Path]:
+def publish(cell: Cell, artifacts: list[Path], folder: Path) -> list[Path]:
     """A full disk changes nothing there, and a kill leaves no manifest beside other bytes."""
     folder.mkdir(parents=True, exist_ok=True)
     targets = [folder / artifact.name for artifact in artifacts]

@@ -1,24 +1,46 @@
-"""The recipe's matrix, with the lists that flags replace."""
+"""The recipe's matrix, with its rules, and the lists that a tier or flags replace."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from hipship.base.errors import BadInputError
 from hipship.base.suggest import unknown
+from hipship.recipe.cells import cell_id, is_cuda, matches, parse_cuda_names, split_cell_id
 from hipship.recipe.loader import Recipe, parse_sdk_names
 from hipship.recipe.model import parse_formats
-from hipship.rocm.architectures import parse_archs, split_list
+from hipship.recipe.testing import EVENT_TIERS, Tier
+from hipship.rocm.architectures import is_nvidia, parse_archs, split_list
+
+
+@dataclass(frozen=True)
+class Part:
+    """What is asked of one SDK."""
+
+    archs: list[str]
+    formats: list[str]
 
 
 @dataclass(frozen=True)
 class Selection:
     recipe: Recipe
-    sdks: list[str]
-    archs: list[str]
+    # By the name of a ROCm SDK or a CUDA toolkit.
+    parts: dict[str, Part]
     # An SDK leaves out a recipe's architecture that it lacks, but not one that a flag asks for.
     archs_are_required: bool
-    formats: list[str]
     modes: dict[str, str]
+    tier: Tier
+
+    @property
+    def sdks(self) -> list[str]:
+        """ROCm's alone."""
+        return [name for name in self.parts if not is_cuda(name)]
+
+    @property
+    def formats(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts.values() for name in part.formats))
+
+    def only(self, sdks: Collection[str]) -> "Selection":
+        return replace(self, parts={name: self.parts[name] for name in self.parts if name in sdks})
 
 
 def select(
@@ -29,6 +51,8 @@ def select(
     formats: Sequence[str] = (),
     enable: Sequence[str] = (),
     disable: Sequence[str] = (),
+    cuda: Sequence[str] = (),
+    tier: str | None = None,
 ) -> Selection:
     def parse_features(values: Sequence[str]) -> list[str]:
         names = split_list(values)
@@ -45,14 +69,67 @@ def select(
         raise BadInputError(f"{min(both)} is given to both --with and --without")
     modes: dict[str, str] = {name: feature.mode for name, feature in recipe.config.features.items()}
     sdks = parse_flag("--rocm", rocm, lambda values: parse_sdk_names(values, recipe.sdks))
-    return Selection(
-        recipe=recipe,
-        sdks=sdks or recipe.matrix_sdks,
-        archs=parse_flag("--arch", arch, parse_archs) or recipe.config.matrix.archs,
-        archs_are_required=bool(arch),
-        formats=parse_flag("--format", formats, parse_formats) or recipe.config.matrix.formats,
-        modes=modes | dict.fromkeys(on, "on") | dict.fromkeys(off, "off"),
-    )
+    sdks += parse_flag("--cuda", cuda, parse_cuda_names)
+    archs, chosen = parse_flag("--arch", arch, parse_archs), _tier(recipe, tier)
+    formats = parse_flag("--format", formats, parse_formats) or parse_formats(chosen.formats)
+    parts = _parts(recipe, sdks, archs, list(formats or recipe.config.matrix.formats), chosen)
+    modes |= dict.fromkeys(on, "on") | dict.fromkeys(off, "off")
+    return Selection(recipe, parts, bool(arch), modes, chosen)
+
+
+def _tier(recipe: Recipe, name: str | None) -> Tier:
+    everything = Tier.model_validate({})
+    tiers = dict.fromkeys(EVENT_TIERS, everything) | recipe.config.tiers
+    if name is not None and name not in tiers:
+        raise BadInputError(f"--tier: {unknown('tier', name, tiers)}")
+    return tiers[name] if name else everything
+
+
+def _parts(
+    recipe: Recipe, sdks: list[str], archs: list[str], formats: list[str], tier: Tier
+) -> dict[str, Part]:
+    matrix, parts = recipe.config.matrix, {}
+    for name, listed in _archs_by_sdk(recipe, sdks, archs).items():
+        # A cell that flags name by SDK and architecture is wanted, whatever the rules say.
+        kept = [
+            arch
+            for arch in listed
+            if (sdks and archs) or not matches(cell_id(name, arch), matrix.exclude)
+            if not tier.cells or matches(cell_id(name, arch), tier.cells)
+        ]
+        built = [
+            each
+            for each in formats
+            if not matches(cell_id(name, each), matrix.exclude) or (sdks and archs)
+            if each == "wheel" or not is_cuda(name)
+        ]
+        if kept and built:
+            parts[name] = Part(kept, built)
+    if not parts:
+        raise BadInputError(
+            "no cell is left", "The flags, the tier and matrix.exclude have none in common."
+        )
+    return parts
+
+
+def _archs_by_sdk(recipe: Recipe, sdks: list[str], archs: list[str]) -> dict[str, list[str]]:
+    matrix = recipe.config.matrix
+    found = {
+        name: [arch for arch in archs or matrix.archs if is_nvidia(arch) == is_cuda(name)]
+        for name in sdks or [*recipe.matrix_sdks, *matrix.cuda]
+    }
+    for name, arch in (split_cell_id(cell, recipe.sdks) for cell in matrix.include):
+        if name in (sdks or [name]) and arch in (archs or [arch]):
+            found[name] = list(dict.fromkeys([*found.get(name, []), arch]))
+    for name in sdks:
+        if not found[name]:
+            example = "sm90" if is_cuda(name) else "gfx942"
+            raise BadInputError(f"no architecture is for SDK {name}", f"Add one: --arch {example}")
+    for arch in archs or (() if sdks else matrix.archs):
+        if not any(arch in listed for listed in found.values()):
+            example = "--cuda 13, or matrix.cuda" if is_nvidia(arch) else "--rocm 7.2"
+            raise BadInputError(f"no SDK is for {arch}", f"Add one: {example}")
+    return found
 
 
 def parse_flag(

@@ -27,7 +27,8 @@ class Conditions:
     def hold_for(self, package_format: str, rocm: str, features: Mapping[str, bool]) -> bool:
         return (
             (not self.formats or package_format in self.formats)
-            and self.rocm.contains(rocm)
+            # A CUDA cell has no ROCm, so it is in no range.
+            and (self.rocm.contains(rocm) if rocm else not self.rocm)
             and all(features[name] == wanted for name, wanted in self.features)
         )
 

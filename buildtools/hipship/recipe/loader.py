@@ -15,6 +15,7 @@ from hipship.base.files import read_user_text
 from hipship.base.suggest import did_you_mean, unknown
 from hipship.recipe import mistakes
 from hipship.recipe.model import RECIPE_VERSION, RecipeFile, SdkSpec, builtin_sdks
+from hipship.recipe.rules import check_rules
 from hipship.rocm.architectures import split_list
 
 
@@ -56,6 +57,8 @@ def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:
             message = unknown("SDK", word, known)
             if re.fullmatch(r"\d+\.\d+", name):
                 message += f' (To add it, write [sdk."{name}"] and rocm = "{name}" in the recipe.)'
+            if name.startswith("cuda"):
+                message += " (A CUDA toolkit is named by --cuda or matrix.cuda.)"
             raise ValueError(message)
         names.append(name)
     return list(dict.fromkeys(names))
@@ -139,7 +142,7 @@ def load_recipe(file: Path) -> Recipe:
 
 
 def _check_references(recipe: Recipe) -> list[tuple[mistakes.Location, str]]:
-    problems: list[tuple[mistakes.Location, str]] = []
+    problems = check_rules(recipe.config, recipe.sdks)
     try:
         parse_sdk_names(recipe.config.matrix.rocm, recipe.sdks)
     except ValueError as error:

@@ -60,8 +60,10 @@ def _message(model: type[BaseModel], problem: ErrorDetails) -> str:
 def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
     section: typing.Any = model
     for key in location:
-        if typing.get_origin(section) is dict:
-            section = typing.get_args(section)[1]
+        if typing.get_origin(section) in (dict, list):
+            section = typing.get_args(section)[-1]
         else:
             section = section.model_fields[str(key).replace("-", "_")].annotation
+        if typing.get_origin(section) is typing.Annotated:
+            section = typing.get_args(section)[0]
     return [field.alias for field in section.model_fields.values()]

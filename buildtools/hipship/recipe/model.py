@@ -1,23 +1,27 @@
 """The recipe's typed model: the one source of the parser and the JSON schema."""
 
 import functools
-import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from packaging.requirements import Requirement
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from hipship.base.files import read_table
 from hipship.base.suggest import unknown
-from hipship.rocm.architectures import parse_archs, split_list
+from hipship.recipe.cells import parse_cuda_names
+from hipship.recipe.fields import (
+    AS_WORDS,
+    Archs,
+    Name,
+    Requirements,
+    Section,
+    SomeWords,
+    Text,
+    Words,
+    shaped,
+)
+from hipship.recipe.testing import Ci, Slurm, Test, Tier
+from hipship.rocm.architectures import split_list
 
 RECIPE_VERSION = 1
 FORMATS = ("wheel", "deb")
@@ -33,50 +37,15 @@ def parse_formats(values: Iterable[str]) -> list[str]:
     return formats
 
 
-def _words(value: object) -> object:
-    values = [value] if isinstance(value, str) else value
-    is_text = isinstance(values, list) and all(isinstance(item, str) for item in values)
-    return split_list(values) if is_text else value  # type: ignore[arg-type]
-
-
 def _mode(value: object) -> object:
     if isinstance(value, bool):
         return "on" if value else "off"
     return value.lower() if isinstance(value, str) else value
 
 
-def check_requirement(text: str) -> str:
-    Requirement(text)
-    return text
-
-
-def _shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
-    """A pattern for the schema, and a message in words for the user."""
-
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f"{text!r} is not {description}")
-        return text
-
-    return AfterValidator(check), Field(json_schema_extra={"pattern": f"^{pattern}$"})
-
-
-_AS_WORDS = BeforeValidator(_words, json_schema_input_type=str | list[str])
-Name = Annotated[str, *_shaped(r"[A-Za-z0-9][\w.+-]*", "a name of letters, digits and . _ + -")]
-CMakeName = Annotated[str, *_shaped(r"[A-Za-z_][\w.+-]*", "a CMake name")]
-DebianName = Annotated[str, *_shaped(r"[a-z0-9][a-z0-9.+-]*[a-z0-9+]", "a Debian package name")]
-RocmVersion = Annotated[str, *_shaped(r"\d+\.\d+", "a version of the form 7.2")]
-Requirements = list[Annotated[str, AfterValidator(check_requirement)]]
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,
-        alias_generator=lambda name: name.replace("_", "-"),
-    )
+CMakeName = Annotated[str, *shaped(r"[A-Za-z_][\w.+-]*", "a CMake name")]
+DebianName = Annotated[str, *shaped(r"[a-z0-9][a-z0-9.+-]*[a-z0-9+]", "a Debian package name")]
+RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
 
 
 class Package(Section):
@@ -86,19 +55,22 @@ class Package(Section):
 
 
 class Matrix(Section):
-    rocm: Annotated[list[str], Field(min_length=1), _AS_WORDS] = Field(
+    rocm: SomeWords = Field(
         ["5.7", "6.4", "7.2"], description="Names of SDKs, built in or from [sdk.NAME]."
     )
-    archs: Annotated[list[str], Field(min_length=1), _AS_WORDS, AfterValidator(parse_archs)] = (
-        Field(description="GPU architectures, families or generic targets.")
+    archs: Archs = Field(description="GPU architectures, families or generic targets.")
+    formats: Annotated[SomeWords, AfterValidator(parse_formats)] = Field(
+        ["wheel"], description=f"Package formats: {', '.join(FORMATS)}."
     )
-    formats: Annotated[list[str], Field(min_length=1), _AS_WORDS, AfterValidator(parse_formats)] = (
-        Field(["wheel"], description=f"Package formats: {', '.join(FORMATS)}.")
+    cuda: Annotated[Words, AfterValidator(parse_cuda_names)] = Field(
+        [], description="Versions of this machine's CUDA toolkits, for architectures such as sm90."
     )
+    include: Words = Field([], description="Further test cells, such as rocm6.4-lt-gfx1100.")
+    exclude: Words = Field([], description="Patterns of cells that are neither built nor tested.")
 
 
 class Build(Section):
-    packages: Annotated[list[DebianName], _AS_WORDS] = Field(
+    packages: Annotated[list[DebianName], AS_WORDS] = Field(
         [], description="Debian packages that the project needs in every SDK."
     )
     requires: Requirements = Field(
@@ -137,20 +109,10 @@ class Feature(Section):
     proof: Proof = Field(description="What an artifact has with the feature, and lacks without.")
 
 
-class Test(Section):
-    requires: Requirements = Field([], description="Python packages that the tests need.")
-    command: Text | None = Field(
-        None, description="The shell command that runs the tests; {source} is the patched source."
-    )
-    describe: Text | None = Field(
-        None, description="A shell command that prints one line about {arch} for the report."
-    )
-
-
 class SdkSpec(Section):
     provider: Literal["debian"] = Field("debian", description="Where the SDK comes from.")
     rocm: RocmVersion = Field(description="The ROCm version to look for.")
-    packages: Annotated[list[DebianName], _AS_WORDS] = Field(
+    packages: Annotated[list[DebianName], AS_WORDS] = Field(
         [], description="Debian packages beside the compiler and the HIP runtime."
     )
 
@@ -166,6 +128,9 @@ class RecipeFile(Section):
     build: Build = Field(default_factory=lambda: Build.model_validate({}))
     features: dict[Name, Feature] = Field({}, description="Optional parts, by name.")
     test: Test = Field(default_factory=lambda: Test.model_validate({}))
+    tiers: dict[Name, Tier] = Field({}, description="Parts of the matrix, by name.")
+    ci: Ci = Field(default_factory=lambda: Ci.model_validate({}))
+    slurm: Slurm = Field(default_factory=lambda: Slurm.model_validate({}))
     sdk: dict[Name, SdkSpec] = Field({}, description="SDKs beside the built-in ones, by name.")
 
 

@@ -36,6 +36,31 @@ def _families() -> dict[str, list[str]]:
     return dict(read_table(__file__, "architectures.toml")["families"])
 
 
+@functools.cache
+def _generics() -> dict[str, list[str]]:
+    return dict(read_table(__file__, "architectures.toml")["generics"])
+
+
+@functools.cache
+def _nvidia() -> list[str]:
+    return list(read_table(__file__, "architectures.toml")["nvidia"]["names"])
+
+
+def known_archs() -> list[str]:
+    return [*_processors(), *_nvidia()]
+
+
+def is_nvidia(arch: str) -> bool:
+    return arch.startswith("sm")
+
+
+def runs_on(code: str, gpu: str) -> bool:
+    """Whether code for one target suits a GPU. A mode that either leaves open is no obstacle."""
+    (built_for, *wanted), (processor, *modes) = code.split(":"), gpu.split(":")
+    clash = {mode[:-1] for mode in wanted} & {mode[:-1] for mode in modes if mode not in wanted}
+    return processor in (built_for, *_generics().get(built_for, ())) and not clash
+
+
 def split_list(values: Iterable[str]) -> list[str]:
     """The words of lists written with `;`, `,` or spaces, each once."""
     words = (word for value in values for word in re.split(r"[;,\s]+", value))
@@ -57,6 +82,10 @@ def parse_archs(values: Iterable[str]) -> list[str]:
 
 
 def _expand(word: str) -> list[str]:
+    if is_nvidia(name := word.lower().replace("sm_", "sm")):
+        if name not in _nvidia():
+            raise ValueError(unknown("architecture", word, _nvidia()))
+        return [name]
     name, *features = word.lower().split(":")
     families = {family.lower(): members for family, members in _families().items()}
     if name not in _processors() and name not in families:

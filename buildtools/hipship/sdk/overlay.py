@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from hipship.base import namespaces, process
@@ -13,7 +14,7 @@ from hipship.sdk.sandbox import Sandbox
 # Relative names, because mount options can't hold a path with a comma or a colon.
 _MOUNT = (
     'cd "$0" && mount -t overlay overlay '
-    '-o lowerdir=lower,upperdir=upper,workdir=work,userxattr view && exec "$@"'
+    '-o lowerdir={},upperdir=upper,workdir=work,userxattr view && exec "$@"'
 )
 
 
@@ -21,14 +22,33 @@ _MOUNT = (
 def throwaway_view(cache: Cache, sdk: Sdk, log: Path | None) -> Iterator[Sandbox]:
     """An overlay, or a copy where the cache's file system takes none, as in most containers."""
     with cache.scratch() as scratch:
-        for name in ("upper", "work", "view"):
-            (scratch / name).mkdir()
-        (scratch / "lower").symlink_to(sdk.root)
-        as_root = [] if namespaces.is_root() else ["--map-root-user"]
-        prefix = ["unshare", *as_root, "--mount", "sh", "-c", _MOUNT, str(scratch)]
+        prefix = _overlay(scratch, lower=sdk.root)
         if not process.run([*prefix, "true"]).ok:
             prefix = []
             copy = process.run(["cp", "-aT", "--reflink=auto", sdk.root, scratch / "view"])
             if not copy.ok:
                 raise failure(f"copying SDK {sdk.name}", copy.output)
         yield Sandbox(scratch / "view", log=log, writable=True, prefix=prefix)
+
+
+@contextmanager
+def layer_over(cache: Cache, view: Sandbox) -> Iterator[Sandbox]:
+    """What was installed in `view`, for one of several users. They all share a copied view."""
+    if not view.prefix:
+        yield view
+        return
+    with cache.scratch() as scratch:
+        below = view.root.parent
+        prefix = _overlay(scratch, installed=below / "upper", lower=below / "lower")
+        yield replace(view, root=scratch / "view", prefix=prefix)
+
+
+def _overlay(scratch: Path, **layers: Path) -> list[str]:
+    """The prefix that mounts the layers, the topmost first, on `view` in the scratch folder."""
+    for name in ("upper", "work", "view"):
+        (scratch / name).mkdir()
+    for name, folder in layers.items():
+        (scratch / name).symlink_to(folder)
+    as_root = [] if namespaces.is_root() else ["--map-root-user"]
+    mount = _MOUNT.format(":".join(layers))
+    return ["unshare", *as_root, "--mount", "sh", "-c", mount, str(scratch)]

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hipship.base import namespaces, process
-from hipship.base.diagnose import failure
+from hipship.base import namespaces
 from hipship.base.process import Command
+from hipship.sdk.shell import Shell
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
 _SYSTEM_FOLDERS = ("usr", "etc", "var")
@@ -18,10 +18,11 @@ class Mount:
     host: Path
     inside: str
     writable: bool = False
+    is_device: bool = False
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class Sandbox(Shell):
     root: Path
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -37,28 +38,6 @@ class Sandbox:
         return replace(
             self, mounts=self.mounts + mounts, env={**self.env, **(env or {})}, cwd=cwd or self.cwd
         )
-
-    def run(self, command: Command) -> process.Result:
-        self._write_log(f"\n$ {process.render(command)}\n")
-        return process.run(self.wrap(command), log=self.log)
-
-    def check(self, what: str, command: Command, remedy: str = "") -> None:
-        result = self.run(command)
-        if not result.ok:
-            raise failure(what, result.output, self.log, remedy)
-
-    def read(self, what: str, command: Command) -> str:
-        """Standard output alone, which the log does not keep apart from warnings."""
-        result = process.run(self.wrap(command))
-        self._write_log(f"\n$ {process.render(command)}\n{result.output}\n")
-        if not result.ok:
-            raise failure(what, result.output, self.log)
-        return result.stdout
-
-    def _write_log(self, text: str) -> None:
-        if self.log:
-            with self.log.open("a", errors="backslashreplace") as stream:
-                stream.write(text)
 
     def wrap(self, command: Command) -> list[str | Path]:
         namespaces.require_sandbox()
@@ -81,7 +60,8 @@ class Sandbox:
         options += ["--dev", "/dev", "--proc", "/proc"]
         options += ["--tmpfs", "/tmp", "--tmpfs", "/var/tmp", "--tmpfs", "/run"]
         for mount in self.mounts:
-            options += ["--bind" if mount.writable else "--ro-bind", mount.host, mount.inside]
+            kind = "--dev-bind" if mount.is_device else "--bind" if mount.writable else "--ro-bind"
+            options += [kind, mount.host, mount.inside]
         return options if self.writable else [*options, "--remount-ro", "/"]
 
 

@@ -3,10 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipship.cli import output
-from hipship.matrix.build import BuildResult
-from hipship.matrix.testing import Verdict
+from hipship.matrix.outcome import BuildResult
+
+if TYPE_CHECKING:
+    from hipship.runner.judge import Verdict
+    from hipship.runner.records import CellRecord
 
 
 def build_as_json(build: BuildResult) -> dict[str, object]:
@@ -26,27 +30,19 @@ def build_as_json(build: BuildResult) -> dict[str, object]:
     }
 
 
-def verdict_as_json(verdict: Verdict) -> dict[str, object]:
-    return {
-        "id": verdict.id,
-        "rocm": verdict.target.name,
-        "arch": verdict.arch,
-        "status": verdict.status,
-        "level": verdict.level,
-        "reason": verdict.reason,
-        "describe": verdict.description,
-        "logs": [str(error.log) for error in verdict.errors.values() if error.log],
-    }
+def cell_as_json(cell: "CellRecord") -> dict[str, object]:
+    return cell.model_dump(exclude={"kind", "log_tail"})
 
 
-def print_results(builds: Sequence[BuildResult], verdicts: Sequence[Verdict] = ()) -> None:
+def print_results(builds: Sequence[BuildResult], verdicts: Sequence["Verdict"] = ()) -> None:
     groups: dict[str, list[list[str]]] = {}
     for build in builds:
         row = [build.id, build.status, "", _build_details(build)]
         groups.setdefault(build.target.name, []).append(row)
     for verdict in verdicts:
-        row = [verdict.id, verdict.status, verdict.level or "", _verdict_details(verdict)]
-        groups[verdict.target.name].append(row)
+        cell = verdict.record
+        row = [cell.id, cell.status, cell.level or "", _verdict_details(verdict)]
+        groups.setdefault(cell.rocm, []).append(row)
     header = ["cell", "status", "level", "details"]
     if not verdicts:
         for row in (header, *(row for rows in groups.values() for row in rows)):
@@ -70,10 +66,14 @@ def _build_details(build: BuildResult) -> str:
     return f"{made}\n{'; '.join(facts)}"
 
 
-def _verdict_details(verdict: Verdict) -> str:
-    if verdict.errors:
+def _verdict_details(verdict: "Verdict") -> str:
+    cell = verdict.record
+    if verdict.errors and not cell.level and cell.id not in verdict.errors:
         return f"see {', '.join(verdict.errors)}"
-    return verdict.description or verdict.reason
+    is_plain = cell.status == "passed" and not cell.marks and not cell.log_tail
+    lines = [cell.describe, "" if is_plain and cell.describe else cell.reason]
+    lines.append(", ".join([*cell.marks, *([f"on {cell.on}"] if cell.on else [])]))
+    return "\n".join(filter(None, lines))
 
 
 def _near(path: Path) -> str:

@@ -1,0 +1,66 @@
+"""What an artifact's manifest says."""
+
+import hipship
+from hipship.audit.artifacts import Artifact
+from hipship.audit.elf import Binary
+from hipship.base.files import sha256_of
+from hipship.base.store import PinnedFile
+from hipship.matrix import manifest
+from hipship.matrix.cell import BuildCell, Cell, CudaCell
+from hipship.rocm.architectures import sort_archs
+from hipship.rocm.libraries import differences_from_amd
+
+
+def describe(cell: Cell, artifact: Artifact) -> manifest.Manifest:
+    file, sdk = artifact.path, _summary(cell)
+    inputs = cell.inputs if isinstance(cell, BuildCell) else None
+    return manifest.Manifest(
+        hipship=hipship.__version__,
+        package=cell.recipe.config.package.name,
+        cell=cell.id,
+        key=cell.key,
+        format=cell.format_name,
+        artifact=PinnedFile(path=file.name, size=file.stat().st_size, sha256=sha256_of(file)),
+        source_sha256=cell.source.digest,
+        source_date_epoch=cell.epoch,
+        patches=[manifest.PatchRecord(name=each.name, sha256=each.sha256) for each in cell.patches],
+        features=cell.features,
+        archs=sort_archs(cell.archs),
+        binaries=[_describe_binary(binary, sdk.rocm) for binary in artifact.binaries],
+        sdk=sdk,
+        sysroot=inputs.sysroot if inputs else [],
+        python_packages=inputs.wheels.files if inputs else [],
+    )
+
+
+def _summary(cell: Cell) -> manifest.SdkSummary:
+    if isinstance(cell, CudaCell):
+        return manifest.SdkSummary(
+            name=cell.sdk_name,
+            provider="local",
+            rocm="",
+            cuda=cell.toolkit.version,
+            suites=[],
+            packages=[],
+        )
+    assert isinstance(cell, BuildCell)
+    sdk = cell.sdk
+    return manifest.SdkSummary(
+        name=sdk.name,
+        provider=sdk.lock.spec.provider,
+        rocm=sdk.rocm,
+        suites=sdk.lock.suites,
+        packages=sdk.lock.packages,
+    )
+
+
+def _describe_binary(binary: Binary, rocm: str) -> manifest.BinaryRecord:
+    differences = differences_from_amd(list(binary.needs), rocm) if rocm else {}
+    is_unknown = not rocm or (bool(differences) and not any(differences.values()))
+    return manifest.BinaryRecord(
+        path=binary.path,
+        archs=binary.archs,
+        needs=list(binary.needs),
+        loads_on_amd_rocm=None if is_unknown else not differences,
+        amd_sonames=differences,
+    )

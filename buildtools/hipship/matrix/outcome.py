@@ -1,0 +1,31 @@
+"""What became of a build cell."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from hipship.base.errors import HipshipError
+from hipship.matrix.cell import Cell
+from hipship.matrix.plan import Target
+
+
+@dataclass
+class BuildResult:
+    target: Target
+    format_name: str
+    status: Literal["built", "cached", "failed"] = "failed"
+    cell: Cell | None = None
+    artifacts: list[Path] = field(default_factory=list)
+    # The cache's copies, which no other run replaces as it may those in the output folder.
+    originals: list[Path] = field(default_factory=list)
+    compiled: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    error: HipshipError | None = None
+
+    @property
+    def id(self) -> str:
+        return self.target.cell_id(self.format_name)
+
+    @property
+    def is_missing(self) -> bool:
+        return not self.error and not self.artifacts

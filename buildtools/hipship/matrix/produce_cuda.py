@@ -1,0 +1,51 @@
+"""A CUDA cell's wheel. It is built by this machine's Python and toolkit, for tests on its like."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hipship.audit.artifacts import read_artifact
+from hipship.audit.proof import Claim, prove
+from hipship.base.errors import ProofError
+from hipship.formats.environment import build_environment
+from hipship.formats.retag import retag
+from hipship.matrix import manifest
+from hipship.matrix.cell import CudaCell
+from hipship.matrix.describe import describe
+from hipship.patches.apply import apply_patches
+from hipship.rocm.layout import Installation
+from hipship.sdk.lock import write_document
+from hipship.sdk.native import Native, with_wheels_installed
+
+
+def produce_cuda(cell: CudaCell, folder: Path, *, jobs: int) -> list[str]:
+    log, toolkit = cell.cache.new_log(cell.log_name), cell.toolkit
+    features = cell.recipe.config.features
+    definitions = {
+        "CMAKE_CUDA_COMPILER": str(toolkit.nvcc),
+        "CMAKE_CUDA_ARCHITECTURES": ";".join(arch.removeprefix("sm") for arch in cell.archs),
+        **{features[name].option: "ON" if on else "OFF" for name, on in cell.features.items()},
+    }
+    with cell.cache.scratch() as workspace:
+        source = cell.source.copy_to(workspace / "source").folder
+        log.write_text(apply_patches(cell.patches, source), errors="replace")
+        machine = Native(source, log).searching("LD_LIBRARY_PATH", toolkit.library_folder)
+        machine.extended(env=build_environment(definitions, jobs, cell.epoch)).check(
+            "the build", ["python3", "-m", "pip", "wheel", "-v", "--no-deps", "-w", "../built", "."]
+        )
+        (built,) = (workspace / "built").iterdir()
+        wheel = retag(built, cell.sdk_name, workspace / "tagged")
+        artifact = read_artifact(wheel)
+        binaries = tuple(replace(each, bundles=each.fatbins) for each in artifact.binaries)
+        artifact = replace(artifact, binaries=binaries)
+
+        def succeeds(command: str) -> bool:
+            with cell.cache.scratch() as site:
+                return with_wheels_installed(machine, [wheel], site).run(["sh", "-c", command]).ok
+
+        installation = Installation(toolkit.nvcc.parents[1])
+        claim = Claim(cell.archs, cell.features, features, installation, succeeds)
+        if findings := prove([artifact], claim):
+            raise ProofError(findings, log)
+        write_document(manifest.manifest_of(folder / wheel.name), describe(cell, artifact))
+        wheel.rename(folder / wheel.name)
+    return []

@@ -1,0 +1,79 @@
+"""The types that a recipe's keys share."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from hipship.rocm.architectures import parse_archs, split_list
+
+Level = Literal["host", "emulated", "hardware"]
+# From the weakest evidence to the strongest.
+LEVELS: tuple[Level, ...] = ("host", "emulated", "hardware")
+
+_LONGEST_SECONDS = 30 * 24 * 3600
+_DURATION = re.compile(r"(?:(\d{1,9})h)?(?:(\d{1,9})m(?:in)?)?(?:(\d{1,9})s?)?", re.ASCII)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+    )
+
+
+def _words(value: object) -> object:
+    values = [value] if isinstance(value, str) else value
+    is_text = isinstance(values, list) and all(isinstance(item, str) for item in values)
+    return split_list(values) if is_text else value  # type: ignore[arg-type]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def check_requirement(text: str) -> str:
+    Requirement(text)
+    return text
+
+
+def check_test_command(text: str) -> str:
+    if "HSA_OVERRIDE_GFX_VERSION=" in text:
+        raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
+    return text
+
+
+def parse_seconds(value: object) -> int:
+    """Raises ValueError."""
+    parts = _DURATION.fullmatch("".join(str(value).lower().split()))
+    hours, minutes, seconds = (int(part or 0) for part in parts.groups()) if parts else (0, 0, 0)
+    total = hours * 3600 + minutes * 60 + seconds
+    if not 0 < total <= _LONGEST_SECONDS:
+        raise ValueError(f"{value!r} is no time from 1 s to 30 days, such as 90, 45m or 1h30m")
+    return total
+
+
+def shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
+    """A pattern for the schema, and a message in words for the user."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {description}")
+        return text
+
+    return AfterValidator(check), Field(json_schema_extra={"pattern": f"^{pattern}$"})
+
+
+AS_WORDS = BeforeValidator(_words, json_schema_input_type=str | list[str])
+AS_LIST = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+Name = Annotated[str, *shaped(r"[A-Za-z0-9][\w.+-]*", "a name of letters, digits and . _ + -")]
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+TestCommand = Annotated[Text, AfterValidator(check_test_command)]
+Requirements = list[Annotated[str, AfterValidator(check_requirement)]]
+Words = Annotated[list[str], AS_WORDS]
+SomeWords = Annotated[list[str], Field(min_length=1), AS_WORDS]
+Archs = Annotated[SomeWords, AfterValidator(parse_archs)]
+Seconds = Annotated[int, BeforeValidator(parse_seconds, json_schema_input_type=int | str)]

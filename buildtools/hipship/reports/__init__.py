@@ -1,0 +1,1 @@
+"""Runs, merged into one report, and the forms that it takes."""

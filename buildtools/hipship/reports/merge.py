@@ -1,0 +1,106 @@
+"""Shards, jobs and reruns as one matrix, in which each cell has its newest result."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from hipship.base.errors import BadInputError
+from hipship.runner.journal import Run
+from hipship.runner.records import BuildRecord, CellName, CellRecord, SdkRecord
+
+Key = tuple[str, str | None]
+
+_UNFINISHED = "its run was cancelled or crashed, or is still going"
+_NO_RESULT = "there is no result: its shard or job never ran, or left none"
+
+
+@dataclass
+class Matrix:
+    package: str = ""
+    cells: dict[Key, CellRecord] = field(default_factory=dict)
+    builds: dict[str, BuildRecord] = field(default_factory=dict)
+    # Each SDK's packages and their versions.
+    sdks: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        statuses = [each.status for each in self.cells.values()]
+        return "failed" not in (*statuses, *(each.status for each in self.builds.values()))
+
+
+def merge(runs: Sequence[Run]) -> tuple[Matrix, Matrix]:
+    """The newest of everything, and what each of those took the place of."""
+    packages = sorted({run.header.package for run in runs})
+    if len(packages) > 1:
+        raise BadInputError(
+            f"these are the results of several packages: {', '.join(packages)}",
+            "Give each recipe its own --results or --output folder.",
+        )
+    latest, earlier = Matrix("".join(packages)), Matrix()
+    for run in runs:
+        _add(run, latest, earlier)
+    _add_absent(runs, latest)
+    return latest, earlier
+
+
+def _add(run: Run, latest: Matrix, earlier: Matrix) -> None:
+    left_out = {cell for sdk in run.all(SdkRecord) for cell in sdk.left_out}
+    cells = {
+        cell.key: _missing(cell, _UNFINISHED, run.header.started)
+        for cell in run.header.planned
+        if cell.id not in left_out
+    }
+    for key, cell in (cells | {cell.key: cell for cell in run.all(CellRecord)}).items():
+        if key in latest.cells and "missing" not in latest.cells[key].marks:
+            earlier.cells[key] = latest.cells[key]
+        latest.cells[key] = cell
+    for build in run.all(BuildRecord):
+        before = latest.builds.get(build.id)
+        if before and before.status != "failed":
+            earlier.builds[build.id] = before
+        # A test job's word on the artifacts that it was given adds nothing to their build's.
+        is_same = before and (before.archs, before.patches) == (build.archs, build.patches)
+        if not (is_same and build.status == "given"):
+            latest.builds[build.id] = build
+    for name, packages in {
+        sdk.name: sdk.packages for sdk in run.all(SdkRecord) if sdk.packages
+    }.items():
+        if name in latest.sdks:
+            earlier.sdks[name] = latest.sdks[name]
+        latest.sdks[name] = packages
+
+
+def _add_absent(runs: Sequence[Run], matrix: Matrix) -> None:
+    """What some run said that others would do."""
+    left_out = {cell for run in runs for sdk in run.all(SdkRecord) for cell in sdk.left_out}
+    for header in (run.header for run in runs):
+        for name in header.builds:
+            sdk = name.rpartition("-")[0].removeprefix("rocm")
+            absent = BuildRecord(id=name, rocm=sdk, status="failed", reason=_NO_RESULT)
+            matrix.builds.setdefault(name, absent)
+        for cell in header.elsewhere:
+            if cell.id not in left_out and cell.key not in matrix.cells:
+                matrix.cells[cell.key] = _missing(cell, _NO_RESULT, header.started)
+        for cell in header.built_only:
+            if cell.key not in matrix.cells:
+                matrix.cells[cell.key] = _built_only(cell, matrix.builds.values(), header.started)
+
+
+def _missing(cell: CellName, reason: str, time: str) -> CellRecord:
+    name = cell.model_dump()
+    return CellRecord(**name, status="failed", reason=reason, marks=["missing"], finished=time)
+
+
+def _built_only(cell: CellName, builds: Iterable[BuildRecord], time: str) -> CellRecord:
+    own = [build for build in builds if build.rocm == cell.rocm]
+    faults = [
+        f"{build.id}: {build.reason or f'it has no code for {cell.arch}'}"
+        for build in own
+        if build.status == "failed" or cell.arch not in build.archs
+    ]
+    if faults or not own:
+        reason = "; ".join(faults) or _NO_RESULT
+        return CellRecord(**cell.model_dump(), status="failed", reason=reason, finished=time)
+    reason = "no runner has this GPU, so no test ran"
+    return CellRecord(
+        **cell.model_dump(), status="skipped", reason=reason, marks=["built only"], finished=time
+    )

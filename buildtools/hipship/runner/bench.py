@@ -1,0 +1,111 @@
+"""One SDK's artifacts on the test bench: installed when first needed, for all of its cells."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from hipship.base import progress
+from hipship.base.errors import HipshipError, explaining_os_errors
+from hipship.base.parallel import in_parallel
+from hipship.runner.devices import NO_GPU, Device
+from hipship.runner.orders import Group, Orders
+from hipship.runner.probe import run_probe
+from hipship.runner.subjects import Subject
+from hipship.runner.trial import Setting, Trial, run_trial
+from hipship.runner.views import Installed, install
+
+Value = TypeVar("Value")
+
+
+class _Once(Generic[Value]):
+    """Computed by the first thread that asks. The others wait for it."""
+
+    def __init__(self, compute: Callable[[], Value]) -> None:
+        self._compute = compute
+        self._mutex = threading.Lock()
+        self._values: list[Value] = []
+
+    def __call__(self) -> Value:
+        with self._mutex:
+            if not self._values:
+                self._values.append(self._compute())
+            return self._values[0]
+
+
+class Bench:
+    def __init__(self, orders: Orders, group: Group, cpus: threading.Semaphore) -> None:
+        self.group = group
+        self._orders = orders
+        self._cpus = cpus
+        self._stack = ExitStack()
+        self._installed: dict[Subject, Installed] = {}
+        self._users = len(group.archs)
+        self._mutex = threading.Lock()
+        # A trial for each format that could not be installed.
+        self.install = _Once(lambda: list(filter(None, self._for_each_format(self._install))))
+        self.on_host = _Once(lambda: self._for_each_format(self._on_host))
+
+    def release(self) -> None:
+        """Each cell says when it is done, since a copied view takes gigabytes."""
+        with self._mutex:
+            self._users -= 1
+            if not self._users:
+                self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def log_of(self, name: str) -> Path:
+        # CI systems refuse to upload a name with a colon.
+        return self._orders.logs / f"{name.replace(':', '_')}.log"
+
+    def probe(self, device: Device, arch: str) -> str:
+        """Names the GPU that ran the kernel, or raises."""
+        orders, toolbox = self._orders, self.group.runtime.toolbox
+        setting = Setting(
+            orders.policy, device, [arch], self.log_of(f"{self.group.cell_id(arch)}-probe")
+        )
+        installed = self._installed[self.group.subjects[0]]
+        with explaining_os_errors(), installed.view(device, setting.env, setting.log) as view:
+            return run_probe(orders.cache, toolbox.sdk if toolbox else None, view, arch)
+
+    def on_gpu(self, device: Device, arch: str) -> list[Trial]:
+        """The formats take turns, and share the cell's time."""
+        policy, trials = self._orders.policy, list[Trial]()
+        for subject in self.group.subjects:
+            log = self.log_of(f"{self.group.cell_id(arch)}-{subject.format_name}")
+            left = policy.timeout - sum(trial.seconds for trial in trials)
+            if left > 0 or not any(trial.error for trial in trials):
+                setting = Setting(policy, device, [arch], log)
+                trials.append(run_trial(subject.id, self._installed[subject], setting, left))
+        return trials
+
+    def _for_each_format(self, work: Callable[[Subject], Value]) -> Sequence[Value]:
+        def on_a_cpu(subject: Subject) -> Value:
+            with self._cpus:
+                return work(subject)
+
+        return in_parallel(on_a_cpu, self.group.subjects, len(self.group.subjects))
+
+    def _install(self, subject: Subject) -> Trial | None:
+        orders, log, started = self._orders, self.log_of(f"{subject.id}-install"), time.monotonic()
+        place = install(
+            orders.cache, orders.recipe, orders.source, subject, self.group.runtime, log
+        )
+        try:
+            with explaining_os_errors(), progress.step(f"install {subject.id}"):
+                self._installed[subject] = self._stack.enter_context(place)
+        except HipshipError as error:
+            return Trial(subject.id, log, error=error, seconds=time.monotonic() - started)
+        return None
+
+    def _on_host(self, subject: Subject) -> Trial:
+        policy = self._orders.policy
+        setting = Setting(policy, NO_GPU, self.group.archs, self.log_of(f"{subject.id}-host"))
+        with progress.step(f"test {subject.id} on the host") as step:
+            trial = run_trial(subject.id, self._installed[subject], setting, policy.timeout)
+            step.failed = bool(trial.error)
+        return trial

@@ -1,0 +1,80 @@
+"""Artifacts that were built elsewhere, matched with the SDKs that they are for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hipship.base import progress
+from hipship.base.errors import BadInputError
+from hipship.matrix.plan import forecast
+from hipship.matrix.selection import Part, Selection
+from hipship.patches.series import read_series
+from hipship.recipe.cells import folder_name, is_cuda
+from hipship.rocm.architectures import is_nvidia, runs_on
+from hipship.runner.subjects import Subject, find_artifacts, given_subject
+
+
+def read_given(
+    place: Path,
+    selection: Selection,
+    *,
+    named_sdks: bool,
+    named_formats: bool,
+    named_cells: bool,
+    on: str | None,
+) -> tuple[Selection, list[Subject]]:
+    """What flags name must be there. Otherwise the folder decides SDKs and formats."""
+    recipe = selection.recipe
+    series = read_series(recipe.patches, recipe.config.features) if recipe.patches else []
+    subjects: dict[str, list[Subject]] = {}
+    for (stated, format_name), found in find_artifacts(place).items():
+        if named_formats and format_name not in selection.formats:
+            continue
+        sdk = stated or _assumed_sdk(found.files[0], selection, on)
+        if sdk not in recipe.sdks and not is_cuda(sdk) and not on:
+            if named_sdks:
+                continue
+            raise BadInputError(
+                f"{found.files[0]} is for ROCm {sdk}, and the recipe has no such SDK",
+                "Name the runtime to test it in with --on.",
+            )
+        if sdk in selection.parts or not named_sdks:
+            subjects.setdefault(sdk, []).append(given_subject(sdk, format_name, found, series))
+    for sdk in selection.parts if named_sdks else ():
+        formats = [subject.format_name for subject in subjects.get(sdk, [])]
+        lacking = [name for name in selection.parts[sdk].formats if name not in formats]
+        if not formats or (named_formats and lacking):
+            raise BadInputError(f"--artifacts: {place} has no {lacking[0]} for {folder_name(sdk)}")
+    order = [sdk for sdk in dict.fromkeys([*selection.parts, *subjects]) if sdk in subjects]
+    parts = {sdk: _part(sdk, subjects[sdk], selection, named_cells) for sdk in order}
+    parts = {sdk: part for sdk, part in parts.items() if part.archs}
+    if not parts:
+        raise BadInputError(f"--artifacts: nothing in {place} is for the chosen cells")
+    return replace(selection, parts=parts), [each for sdk in parts for each in subjects[sdk]]
+
+
+def _assumed_sdk(file: Path, selection: Selection, on: str | None) -> str:
+    if len(selection.parts) == 1:
+        return next(iter(selection.parts))
+    if on in selection.recipe.sdks:
+        return str(on)
+    raise BadInputError(f"nothing says which ROCm {file} is for", "Name one with --rocm.")
+
+
+def _part(sdk: str, subjects: Sequence[Subject], selection: Selection, named_cells: bool) -> Part:
+    """Others' artifacts must have the recipe's architectures. Ours may be narrower on purpose."""
+    formats = [subject.format_name for subject in subjects]
+    held = [arch for arch in subjects[0].archs if is_nvidia(arch) == is_cuda(sdk)]
+    if sdk in selection.parts:
+        asked, doubtful = selection.parts[sdk].archs, forecast(sdk, selection).left_out
+    else:
+        others = (arch for part in selection.parts.values() for arch in part.archs)
+        asked, doubtful = list(dict.fromkeys(a for a in others if is_nvidia(a) == is_cuda(sdk))), []
+        asked = asked if asked or selection.archs_are_required else held
+    if selection.archs_are_required or named_cells:
+        return Part(asked, formats)
+    is_ours = all(subject.has_manifest for subject in subjects)
+    absent = [arch for arch in asked if not any(runs_on(code, arch) for code in held)]
+    if left_out := [arch for arch in absent if is_ours or arch in doubtful]:
+        progress.note(f"{folder_name(sdk)} was not built for {', '.join(left_out)}: left out")
+    return Part([arch for arch in asked if arch not in left_out] or held, formats)

@@ -1,0 +1,108 @@
+"""Running test cells on this machine: on all of its GPUs at once, on emulators, or on the host."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from hipship.base import process, progress
+from hipship.base.errors import HipshipError, StepFailedError
+from hipship.base.parallel import in_parallel
+from hipship.rocm.architectures import runs_on
+from hipship.runner.bench import Bench
+from hipship.runner.devices import Device, GpuPool
+from hipship.runner.judge import Evidence, Verdict, judge
+from hipship.runner.orders import Group, Orders
+from hipship.runner.trial import Trial
+
+# A cell waits for its turn in a thread of its own.
+_MOST_THREADS = 256
+
+
+def run_here(
+    orders: Orders,
+    groups: Sequence[Group],
+    gpus: Sequence[Device],
+    jobs: int,
+    ended: Callable[[Verdict], None],
+) -> list[Verdict]:
+    """`jobs` bounds the cells that take CPUs. Each GPU runs one more."""
+    machine = _Machine(orders, gpus, jobs)
+
+    def run(cell: tuple[Bench, str]) -> Verdict:
+        bench, arch = cell
+        process.check_cancelled()
+        verdict = judge(orders, bench.group, arch, machine.gather(bench, arch))
+        ended(verdict)
+        bench.release()
+        return verdict
+
+    with ExitStack() as stack:
+        benches = [Bench(orders, group, machine.cpus) for group in groups]
+        for bench in benches:
+            stack.callback(bench.close)
+        cells = [(bench, arch) for bench in benches for arch in bench.group.archs]
+        return in_parallel(run, cells, min(len(cells), _MOST_THREADS))
+
+
+def why_not_to_run(group: Group, arch: str) -> list[Trial]:
+    """Builds that failed, and artifacts that lack the architecture."""
+    failed = [Trial(each.id, error=each.error) for each in group.subjects if each.error]
+    return failed or [
+        Trial(
+            group.cell_id(arch),
+            error=StepFailedError(
+                f"{subject.id} has no code for {arch}, only for {', '.join(subject.archs)}",
+                "Build it for that architecture, or choose others with --arch.",
+            ),
+        )
+        for subject in group.subjects
+        if subject.archs and not any(runs_on(code, arch) for code in subject.archs)
+    ]
+
+
+class _Machine:
+    def __init__(self, orders: Orders, gpus: Sequence[Device], jobs: int) -> None:
+        self.cpus = threading.Semaphore(jobs)
+        self._orders = orders
+        self._gpus = gpus if orders.policy.allows("hardware") else ()
+        self._pool = GpuPool()
+
+    def gather(self, bench: Bench, arch: str) -> Evidence:
+        if trials := why_not_to_run(bench.group, arch):
+            return Evidence(trials=trials)
+        if trials := bench.install():
+            return Evidence("host", trials, seconds=sum(trial.seconds for trial in trials))
+        evidence = Evidence()
+        untried = [gpu for gpu in self._gpus if runs_on(arch, gpu.arch)]
+        while untried:
+            with self._pool.one_of(untried) as gpu:
+                if self._run_on(gpu, bench, arch, evidence):
+                    return evidence
+            untried.remove(gpu)
+        emulator = self._orders.emulators.find(bench.group.runtime.name, arch)
+        if emulator and self._orders.policy.allows("emulated"):
+            with self.cpus:
+                if self._run_on(emulator, bench, arch, evidence):
+                    return evidence
+        evidence.level, evidence.trials = "host", bench.on_host()
+        evidence.seconds = sum(trial.seconds for trial in evidence.trials)
+        return evidence
+
+    def _run_on(self, device: Device, bench: Bench, arch: str, evidence: Evidence) -> bool:
+        """Says whether the probe kernel ran there, and with it the tests."""
+        cell, started = bench.group.cell_id(arch), time.monotonic()
+        with progress.step(f"test {cell} on {device.name}") as step:
+            try:
+                name = bench.probe(device, arch)
+            except HipshipError as error:
+                step.failed = True
+                evidence.obstacles.append(f"on {device.name}, {error.message}")
+                evidence.probe_logs += [error.log] if error.log else []
+                progress.note(f"{cell}: {evidence.obstacles[-1]}")
+                return False
+            evidence.level, evidence.device = device.level, f"{device.name}: {name}"
+            evidence.trials = bench.on_gpu(device, arch)
+            evidence.seconds = time.monotonic() - started
+            step.failed = any(trial.error for trial in evidence.trials)
+        return True

@@ -1,0 +1,66 @@
+"""What a run is to do. All of it pickles, so that a job on another machine can do a part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipship.base.cache import Cache
+from hipship.base.tree import Tree
+from hipship.recipe.cells import cell_id
+from hipship.recipe.fields import LEVELS, Level
+from hipship.recipe.loader import Recipe
+from hipship.recipe.testing import Test
+from hipship.runner.emulators import Emulators
+from hipship.runner.subjects import Subject
+from hipship.runner.views import Runtime
+
+
+@dataclass(frozen=True)
+class Policy:
+    test: Test
+    timeout: int
+    retries: int
+    # A tier's or a flag's, in place of the recipe's.
+    command: str | None = None
+    require: Level | None = None
+    max_level: Level = "hardware"
+    checks_expectations: bool = True
+
+    def commands_at(self, level: Level) -> tuple[str | None, str | None]:
+        """The one that tests, and the one that describes."""
+        test = self.test
+        if level == "host":
+            return self.command or test.command, test.describe
+        return self.command or test.gpu_command or test.command, test.gpu_describe or test.describe
+
+    def allows(self, level: Level) -> bool:
+        return LEVELS.index(level) <= LEVELS.index(self.max_level)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The test cells of one SDK. They share its artifacts, and one run at the host level."""
+
+    sdk: str
+    archs: Sequence[str]
+    subjects: Sequence[Subject]
+    runtime: Runtime
+
+    def cell_id(self, arch: str) -> str:
+        return cell_id(self.sdk, arch)
+
+    @property
+    def on(self) -> str | None:
+        return None if self.runtime.name == self.sdk else self.runtime.name
+
+
+@dataclass(frozen=True)
+class Orders:
+    cache: Cache
+    recipe: Recipe
+    source: Tree
+    policy: Policy
+    emulators: Emulators
+    logs: Path
+    # With `--cell ID` it runs one cell again.
+    command_line: Sequence[str]

@@ -1,0 +1,45 @@
+"""Builds and SDKs, as lines of a journal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.matrix.outcome import BuildResult
+from hipship.runner.journal import Journal, tail_of
+from hipship.runner.records import BuildRecord, RunRecord, SdkRecord
+from hipship.runner.subjects import Subject, subject_of
+from hipship.sdk.cuda import CudaToolkit
+from hipship.sdk.toolbox import Toolbox
+
+
+def given_record(subject: Subject) -> BuildRecord:
+    return BuildRecord(
+        id=subject.id,
+        rocm=subject.sdk,
+        status="given",
+        archs=list(subject.archs),
+        patches=list(subject.patch_records),
+    )
+
+
+def build_record(build: BuildResult) -> BuildRecord:
+    error = build.error
+    outcome = {
+        "status": build.status,
+        "reason": error.message if error else "",
+        "log_tail": tail_of([error.log]) if error and error.log else "",
+        "seconds": round(build.seconds, 2),
+    }
+    return given_record(subject_of(build)).model_copy(update=outcome)
+
+
+def sdk_record(name: str, toolbox: Toolbox | None, toolkit: CudaToolkit | None) -> SdkRecord:
+    packages = {each.name: each.version for each in toolbox.sdk.lock.packages} if toolbox else {}
+    return SdkRecord(name=name, packages={"nvcc": toolkit.version} if toolkit else packages)
+
+
+def save_builds(results: Path, package: str, builds: Sequence[BuildResult]) -> None:
+    journal = Journal(results, RunRecord(package=package))
+    for target in {build.target.name: build.target for build in builds}.values():
+        journal.add(sdk_record(target.name, target.toolbox, target.toolkit))
+    for build in builds:
+        journal.add(build_record(build))

@@ -1,0 +1,90 @@
+"""The lines of a run's journal, from which every report is made."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from hipship.matrix.manifest import PatchRecord
+from hipship.recipe.fields import Level
+from hipship.runner.counts import Counts
+from hipship.sdk.lock import Stored
+
+Status = Literal["passed", "failed", "skipped"]
+Mark = Literal["flaky", "known failure", "unexpected pass", "built only", "missing"]
+
+
+def now() -> str:
+    """As text that sorts by time."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class CellName(Stored):
+    id: str
+    # The name of its SDK.
+    rocm: str
+    arch: str
+    # The runtime, if that is not its own SDK.
+    on: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        return self.id, self.on
+
+
+class RunRecord(Stored):
+    """The first line. It is written before any work, so that what never ended shows."""
+
+    kind: Literal["run"] = "run"
+    version: Literal[1] = 1
+    package: str
+    started: str = Field(default_factory=now)
+    # Cells that this run is to test, and those that it leaves to other shards or jobs.
+    planned: list[CellName] = []
+    elsewhere: list[CellName] = []
+    # Build cells that other jobs must make, and test cells that have only that to show.
+    builds: list[str] = []
+    built_only: list[CellName] = []
+
+
+class SdkRecord(Stored):
+    kind: Literal["sdk"] = "sdk"
+    name: str
+    packages: dict[str, str] = {}
+    # Test cells that were forecast, and turned out not to exist.
+    left_out: list[str] = []
+
+
+class BuildRecord(Stored):
+    kind: Literal["build"] = "build"
+    id: str
+    rocm: str
+    # `given` by --artifacts.
+    status: Literal["built", "cached", "given", "failed"]
+    archs: list[str] = []
+    patches: list[PatchRecord] = []
+    reason: str = ""
+    log_tail: str = ""
+    seconds: float = 0.0
+
+
+class CellRecord(CellName):
+    kind: Literal["cell"] = "cell"
+    status: Status
+    # None if nothing was run.
+    level: Level | None = None
+    reason: str = ""
+    marks: list[Mark] = []
+    describe: str = ""
+    backend: str = ""
+    device: str = ""
+    tests: Counts | None = None
+    attempts: int = 0
+    seconds: float = 0.0
+    finished: str = Field(default_factory=now)
+    logs: list[str] = []
+    log_tail: str = ""
+    reproduce: str = ""
+
+
+Record = RunRecord | SdkRecord | BuildRecord | CellRecord

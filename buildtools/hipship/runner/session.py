@@ -1,0 +1,148 @@
+"""One `hipship test`, from the artifacts to the last line of the journal."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipship.base import progress
+from hipship.base.cache import Cache
+from hipship.base.errors import SdkUnavailableError, StepFailedError
+from hipship.base.parallel import in_parallel
+from hipship.base.tree import Tree
+from hipship.matrix.build import Builder
+from hipship.matrix.executor import Cluster
+from hipship.matrix.outcome import BuildResult
+from hipship.matrix.selection import Selection
+from hipship.matrix.source import scan_source
+from hipship.recipe.cells import is_cuda
+from hipship.recipe.rules import LOCAL
+from hipship.runner import recording
+from hipship.runner.choice import Choice
+from hipship.runner.devices import find_gpus
+from hipship.runner.emulators import Emulators
+from hipship.runner.journal import Journal
+from hipship.runner.judge import Verdict
+from hipship.runner.local import run_here
+from hipship.runner.orders import Group, Orders, Policy
+from hipship.runner.records import RunRecord, SdkRecord
+from hipship.runner.remote import run_on_cluster
+from hipship.runner.subjects import Subject, subject_of
+from hipship.runner.views import Runtime
+from hipship.sdk.cuda import find_toolkit
+from hipship.sdk.toolbox import SdkRequest
+
+
+@dataclass(frozen=True)
+class Session:
+    cache: Cache
+    selection: Selection
+    choice: Choice
+    policy: Policy
+    emulators: Emulators
+    output: Path
+    results: Path
+    jobs: int
+    command_line: Sequence[str]
+    on: str | None = None
+    # In place of builds.
+    given: Sequence[Subject] | None = None
+    cluster: Cluster | None = None
+
+    def run(self) -> tuple[list[BuildResult], list[Verdict]]:
+        recipe, choice = self.selection.recipe, self.choice
+        selection = self.selection.only({cell.rocm for cell in choice.cells})
+        # Made first, so that a mistake in the user's files leaves no run behind.
+        builder = (
+            None
+            if self.given
+            else Builder(self.cache, selection, self.output, self.jobs, self.cluster)
+        )
+        header = RunRecord(
+            package=recipe.config.package.name, planned=choice.planned, elsewhere=choice.elsewhere
+        )
+        journal = Journal(self.results, header)
+        progress.note(f"results: {journal.folder}")
+        if not choice.cells:
+            return [], []
+        with self._artifacts(builder) as (builds, source):
+            subjects = self.given or list(map(subject_of, builds))
+            records = (
+                map(recording.given_record, self.given)
+                if self.given
+                else map(recording.build_record, builds)
+            )
+            for record in records:
+                journal.add(record)
+            groups = in_parallel(
+                lambda sdk: self._group(sdk, subjects, builds, journal),
+                list(selection.parts),
+                self.jobs,
+            )
+            orders = Orders(
+                self.cache,
+                recipe,
+                source,
+                self.policy,
+                self.emulators,
+                journal.folder,
+                self.command_line,
+            )
+            return builds, self._test(orders, groups, journal)
+
+    @contextmanager
+    def _artifacts(self, builder: Builder | None) -> Iterator[tuple[list[BuildResult], Tree]]:
+        if builder:
+            with builder.for_testing() as built:
+                yield built
+            return
+        self.cache.sweep()
+        with self.cache.scratch() as scratch:
+            yield [], scan_source(self.selection.recipe, self.cache).copy_to(scratch / "source")
+
+    def _group(
+        self, sdk: str, subjects: Sequence[Subject], builds: list[BuildResult], journal: Journal
+    ) -> Group:
+        subjects = [subject for subject in subjects if subject.sdk == sdk]
+        archs = [cell.arch for cell in self.choice.cells if cell.rocm == sdk]
+        target = next((build.target for build in builds if build.target.name == sdk), None)
+        left_out = target.left_out if target and target.archs else []
+        runtime = Runtime(self.on or sdk)
+        try:
+            if not any(subject.error for subject in subjects):
+                runtime = self._runtime(sdk)
+        except (SdkUnavailableError, StepFailedError) as error:
+            subjects = [replace(subject, error=error) for subject in subjects]
+        group = Group(sdk, [arch for arch in archs if arch not in left_out], subjects, runtime)
+        journal.add(SdkRecord(name=sdk, left_out=list(map(group.cell_id, left_out))))
+        journal.add(recording.sdk_record(runtime.name, runtime.toolbox, runtime.toolkit))
+        return group
+
+    def _runtime(self, sdk: str) -> Runtime:
+        name = self.on or sdk
+        if name == LOCAL:
+            return Runtime(name)
+        if is_cuda(name):
+            return Runtime(name, toolkit=find_toolkit(name))
+        return Runtime(name, SdkRequest.of(self.selection.recipe, name).install(self.cache))
+
+    def _test(self, orders: Orders, groups: list[Group], journal: Journal) -> list[Verdict]:
+        archs, done, mutex = (
+            [arch for group in groups for arch in group.archs],
+            [],
+            threading.Lock(),
+        )
+
+        def ended(verdict: Verdict) -> None:
+            cell = verdict.record
+            journal.add(cell)
+            with mutex:
+                done.append(cell.id)
+                words = ", ".join([cell.status, *filter(None, [cell.level]), *cell.marks])
+                progress.note(f"[{len(done)}/{len(archs)}] {cell.id}: {words}")
+
+        if self.cluster:
+            return run_on_cluster(orders, groups, self.cluster, ended)
+        gpus = find_gpus(archs) if self.policy.allows("hardware") else []
+        return run_here(orders, groups, gpus, self.jobs, ended)

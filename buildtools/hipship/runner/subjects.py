@@ -1,0 +1,120 @@
+"""What is tested: one format's artifacts for one SDK, built just now or found in a folder."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hipship.base import progress
+from hipship.base.errors import BadInputError, HipshipError
+from hipship.base.files import sha256_of
+from hipship.matrix.manifest import Manifest, PatchRecord, manifest_of, read_manifest
+from hipship.matrix.outcome import BuildResult
+from hipship.patches.series import Patch
+from hipship.recipe.cells import cell_id
+from hipship.rocm.architectures import sort_archs
+
+_FORMAT_OF_SUFFIX = {".whl": "wheel", ".deb": "deb"}
+_SDK_IN_FOLDER = re.compile(r"^(?:rocm(\d.*)|(cuda\d[\d.]*))$")
+_SDK_IN_VERSION = re.compile(r"[+~.](?:rocm(\d+\.\d+)|(cuda\d+))")
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    sdk: str
+    format_name: str
+    files: Sequence[Path] = ()
+    # Empty if no GPU code was found, which a project that compiles at run time need not have.
+    archs: Sequence[str] = ()
+    # As its manifests name them, and as they are applied to the source that tests get.
+    patch_records: Sequence[PatchRecord] = ()
+    patches: Sequence[Patch] = ()
+    has_manifest: bool = True
+    error: HipshipError | None = None
+
+    @property
+    def id(self) -> str:
+        return cell_id(self.sdk, self.format_name)
+
+
+def subject_of(build: BuildResult) -> Subject:
+    if build.error or not build.cell:
+        return Subject(build.target.name, build.format_name, error=build.error)
+    files = [file for file in build.originals if file.suffix in _FORMAT_OF_SUFFIX]
+    patches = build.cell.patches
+    records = [PatchRecord(name=patch.name, sha256=patch.sha256) for patch in patches]
+    return Subject(build.target.name, build.format_name, files, build.cell.archs, records, patches)
+
+
+@dataclass
+class Found:
+    files: list[Path] = field(default_factory=list)
+    manifests: list[Manifest] = field(default_factory=list)
+
+
+def find_artifacts(place: Path) -> dict[tuple[str | None, str], Found]:
+    """By SDK and format. The SDK is the manifest's, else the folder's, else the version's."""
+    if not place.exists():
+        raise BadInputError(f"--artifacts: {place} does not exist")
+    found: dict[tuple[str | None, str], Found] = {}
+    for file in sorted(place.absolute().rglob("*")) if place.is_dir() else [place.absolute()]:
+        if file.suffix in _FORMAT_OF_SUFFIX and file.is_file() and not file.name.startswith("._"):
+            manifest = _checked_manifest(file)
+            sdk = manifest.sdk.name if manifest else next(_hints(file), None)
+            entry = found.setdefault((sdk, _FORMAT_OF_SUFFIX[file.suffix]), Found())
+            entry.files.append(file)
+            entry.manifests += [manifest] if manifest else []
+    if not found:
+        raise BadInputError(f"--artifacts: there is no wheel or .deb in {place}")
+    return found
+
+
+def _checked_manifest(file: Path) -> Manifest | None:
+    if not manifest_of(file).exists():
+        return None
+    manifest = read_manifest(manifest_of(file))
+    if manifest.artifact.sha256 != sha256_of(file):
+        raise BadInputError(
+            f"{file} is not the file that its manifest describes",
+            "Copy it again. If it was changed on purpose, delete the manifest.",
+        )
+    return manifest
+
+
+def _hints(file: Path) -> Iterator[str]:
+    for match in (_SDK_IN_FOLDER.search(file.parent.name), _SDK_IN_VERSION.search(file.name)):
+        if match:
+            yield match[1] or match[2]
+
+
+def given_subject(sdk: str, format_name: str, found: Found, series: Sequence[Patch]) -> Subject:
+    _refuse_twins(found.files, "-" if format_name == "wheel" else "_")
+    records = list(dict.fromkeys(patch for each in found.manifests for patch in each.patches))
+    by_hash = {patch.sha256: patch for patch in series}
+    patches = [by_hash[record.sha256] for record in records if record.sha256 in by_hash]
+    if len(patches) < len(records):
+        progress.note(f"{cell_id(sdk, format_name)} has other patches: tests get unpatched source")
+        patches = []
+    is_ours = len(found.manifests) == len(found.files)
+    listed = [arch for each in found.manifests for arch in each.archs]
+    archs = sort_archs(listed if is_ours else _archs_in(found.files))
+    return Subject(sdk, format_name, found.files, archs, records, patches, is_ours)
+
+
+def _refuse_twins(files: Sequence[Path], separator: str) -> None:
+    first_of_package: dict[str, Path] = {}
+    for file in files:
+        first = first_of_package.setdefault(file.name.split(separator)[0].lower(), file)
+        if first != file:
+            raise BadInputError(
+                f"--artifacts: {first} and {file} are the same package",
+                "Name one file, or give each SDK's files a folder such as rocm7.2.",
+            )
+
+
+def _archs_in(files: Sequence[Path]) -> Iterator[str]:
+    from hipship.audit.artifacts import read_artifact  # Slow to import.
+
+    for binary in (binary for file in files for binary in read_artifact(file).binaries):
+        for bundle in (*binary.bundles, *binary.fatbins):
+            yield from bundle

@@ -1,0 +1,165 @@
+"""Artifacts, installed once, and a fresh view of them for each run of the tests."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from hipship.base.cache import Cache
+from hipship.base.diagnose import failure
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.tree import Tree
+from hipship.formats.registry import FORMAT_BY_NAME
+from hipship.matrix.install import installed, runtime_requirements
+from hipship.patches.apply import apply_patches
+from hipship.recipe.loader import Recipe
+from hipship.runner.devices import NO_GPU, Device
+from hipship.runner.subjects import Subject
+from hipship.sdk import native
+from hipship.sdk.cuda import CudaToolkit
+from hipship.sdk.overlay import layer_over
+from hipship.sdk.sandbox import Mount, Sandbox
+from hipship.sdk.shell import Shell
+from hipship.sdk.toolbox import Toolbox
+
+JUNIT = "junit.xml"
+_SOURCE, _EXCHANGE = "/source", "/run/hipship"
+_LOAD = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_NOW)"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where tests run: in the toolbox's SDK, else on this machine itself."""
+
+    name: str
+    toolbox: Toolbox | None = None
+    toolkit: CudaToolkit | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    shell: Shell
+    wrapper: Sequence[str]
+    source: str
+    # A folder that hipship and the commands both see, and the commands' name for it.
+    exchange: Path
+    exchange_inside: str
+
+    def inside(self, name: str) -> str:
+        return f"{self.exchange_inside}/{name}"
+
+
+@dataclass(frozen=True)
+class Installed:
+    cache: Cache
+    shell: Sandbox | native.Native
+    source: Path
+
+    @contextmanager
+    def view(self, device: Device, variables: Mapping[str, str], log: Path) -> Iterator[View]:
+        env = {**variables, **device.env}
+        with self.cache.scratch() as scratch:
+            source = shutil.copytree(self.source, scratch / "source", symlinks=True)
+            exchange, empty = scratch / "exchange", scratch / "work"
+            exchange.mkdir()
+            if isinstance(self.shell, native.Native):
+                empty.mkdir()
+                env |= _reporting_to(str(exchange), os.environ.get("PYTEST_ADDOPTS", ""))
+                shell = replace(
+                    self.shell.extended(env={**env, **device.hiding}), cwd=empty, log=log
+                )
+                yield View(shell, device.wrapper, str(source), exchange, str(exchange))
+                return
+            own = Mount(source, _SOURCE, writable=True), Mount(exchange, _EXCHANGE, writable=True)
+            with layer_over(self.cache, replace(self.shell, log=log)) as layer:
+                sandbox = layer.extended(
+                    *_mounts_of(device), *own, env=env | _reporting_to(_EXCHANGE)
+                )
+                yield View(sandbox, device.wrapper, _SOURCE, exchange, _EXCHANGE)
+
+
+def _reporting_to(exchange: str, own_options: str = "") -> dict[str, str]:
+    """pytest can be told to print no closing line, so it also counts its tests in a file."""
+    return {"PYTEST_ADDOPTS": f"--junitxml={shlex.quote(f'{exchange}/{JUNIT}')} {own_options}"}
+
+
+def _mounts_of(device: Device) -> Iterator[Mount]:
+    if device.nodes:
+        yield Mount(Path("/sys"), "/sys")
+    yield from (Mount(node, str(node), is_device=True) for node in device.nodes)
+    for file in device.files:
+        if re.fullmatch(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/.*-gnu)?))?", str(file)):
+            raise BadInputError(
+                f"the emulator's files: {file} would hide the SDK's own", "List the files in it."
+            )
+        yield Mount(file, str(file))
+
+
+@contextmanager
+def install(
+    cache: Cache, recipe: Recipe, source: Tree, subject: Subject, runtime: Runtime, log: Path
+) -> Iterator[Installed]:
+    """Raises unless the artifacts install, and each of their libraries loads."""
+    with cache.scratch() as scratch:
+        patched = source.copy_to(scratch / "source").folder
+        apply_patches(subject.patches, patched)
+        if toolbox := runtime.toolbox:
+            with installed(toolbox, recipe, subject.format_name, subject.files, log) as sandbox:
+                place = FORMAT_BY_NAME[subject.format_name].installed_path
+                _load_libraries(sandbox, recipe, subject, lambda name: place(toolbox.sdk, name))
+                yield Installed(cache, sandbox, patched)
+            return
+        site = scratch / "site"
+        machine = _install_here(native.Native(scratch, log), cache, recipe, subject, runtime, site)
+        hidden = machine.extended(env=NO_GPU.hiding)
+        _load_libraries(hidden, recipe, subject, lambda name: _path_in(site, name))
+        yield Installed(cache, machine, patched)
+
+
+def _install_here(
+    machine: native.Native,
+    cache: Cache,
+    recipe: Recipe,
+    subject: Subject,
+    runtime: Runtime,
+    site: Path,
+) -> native.Native:
+    rocm = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "lib")
+    machine = machine.searching(
+        "LD_LIBRARY_PATH", runtime.toolkit.library_folder if runtime.toolkit else rocm
+    )
+    machine = native.with_requirements(machine, cache, runtime_requirements(recipe))
+    add = (
+        native.with_wheels_installed
+        if subject.format_name == "wheel"
+        else native.with_debs_unpacked
+    )
+    return add(machine, subject.files, site)
+
+
+def _path_in(site: Path, member: str) -> str:
+    member = re.sub(r"^[^/]+\.data/scripts/", "bin/", member)
+    return str(site / re.sub(r"^[^/]+\.data/\w+/", "", member))
+
+
+def _load_libraries(
+    shell: Shell, recipe: Recipe, subject: Subject, path_of: Callable[[str], str]
+) -> None:
+    """Each in a process of its own, so that none can lend another a symbol."""
+    from hipship.audit.artifacts import read_artifact  # Slow to import.
+
+    binaries = [binary for file in subject.files for binary in read_artifact(file).binaries]
+    loaded_by_another = {soname for binary in binaries for soname in binary.needs}
+    for binary in binaries:
+        if binary.is_library and PurePosixPath(binary.path).name not in loaded_by_another:
+            result = shell.run(
+                ["python3", "-c", _LOAD, path_of(binary.path)], recipe.config.test.timeout
+            )
+            if result.timed_out:
+                raise StepFailedError(f"loading {binary.path} hung", log=shell.log)
+            if not result.ok:
+                raise failure(f"loading {binary.path}", result.output, shell.log)

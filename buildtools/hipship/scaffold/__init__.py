@@ -1,0 +1,1 @@
+"""Files that hipship writes for a project."""

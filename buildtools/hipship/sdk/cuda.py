@@ -1,0 +1,60 @@
+"""A `local` CUDA toolkit: one that is installed on this machine, and used with no sandbox."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipship.base import process
+from hipship.base.errors import SdkUnavailableError
+
+
+@dataclass(frozen=True)
+class CudaToolkit:
+    nvcc: Path
+    version: str
+    archs: list[str]
+
+    @property
+    def library_folder(self) -> Path:
+        return self.nvcc.parents[1] / "lib64"
+
+
+def find_toolkit(name: str) -> CudaToolkit:
+    """The first whose compiler has the version that the name states: `cuda13`, `cuda12.8`."""
+    wanted, others = name.removeprefix("cuda"), {}
+    for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
+        stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)
+        if stated and f"{stated[1]}.".startswith(f"{wanted}."):
+            codes = re.findall(r"sm_(\d+)", process.run([nvcc, "--list-gpu-code"]).stdout)
+            return CudaToolkit(_behind_wrapper(nvcc), stated[1], [f"sm{code}" for code in codes])
+        others[stated[1] if stated else "a broken one"] = nvcc
+    found = "".join(f"; {nvcc} is {version}" for version, nvcc in others.items())
+    raise SdkUnavailableError(
+        f"CUDA {wanted} is not installed{found}", "Install its toolkit, or point CUDA_PATH at it."
+    )
+
+
+def host_tools() -> str:
+    """The versions of the Python and the C++ compiler that a build with no sandbox takes."""
+    return process.run(["sh", "-c", "python3 -VV; ${CXX:-c++} --version; ldd --version"]).stdout
+
+
+def _compilers() -> Iterator[Path]:
+    for variable in ("CUDA_PATH", "CUDA_HOME"):
+        if prefix := os.environ.get(variable):
+            yield Path(prefix, "bin/nvcc")
+    if on_path := shutil.which("nvcc"):
+        yield Path(on_path)
+    for parent in ("/usr/local", "/opt"):
+        yield from sorted(Path(parent).glob("cuda*/bin/nvcc"), reverse=True)
+
+
+def _behind_wrapper(nvcc: Path) -> Path:
+    """The nvcc on PATH is often a script, which lies far from the libraries."""
+    plan = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+    here = re.search(r"^#\$ _HERE_=(.+)", plan, re.MULTILINE)
+    real = Path(here[1], "nvcc").resolve() if here else nvcc
+    return real if (real.parents[1] / "lib64").is_dir() else nvcc

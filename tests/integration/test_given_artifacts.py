@@ -1,0 +1,59 @@
+"""Build once, test anywhere."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.command import Hipship
+
+
+@pytest.fixture(scope="module")
+def built(new_cache, tmp_path_factory):
+    """A wheel for one of the recipe's two architectures."""
+    project = tmp_path_factory.mktemp("built") / "scale"
+    shutil.copytree(Path(__file__).parent / "projects/scale", project)
+    builder = Hipship(new_cache(), project)
+    builder("test")
+    assert builder("build", "--json").cells["rocm5.7-wheel"]["status"] == "cached"
+    return project / "dist"
+
+
+def test_our_artifacts_are_tested_and_nothing_is_built(hipship, built):
+    (hipship.cwd / "src/scale.hip").write_text("no longer compiles")
+    report = hipship("test", "--artifacts", built, "--json").json
+    assert [(cell["id"], cell["status"]) for cell in report["cells"]] == [
+        ("rocm5.7-gfx90a", "passed")
+    ]
+    assert report["builds"] == []
+    assert (
+        "has no wheel for rocm7.2"
+        in hipship("test", "--artifacts", built, "--rocm=7.2", expect=2).stderr
+    )
+
+
+def test_a_wheel_of_others_is_read_for_its_architectures(hipship, built, tmp_path):
+    (wheel,) = built.rglob("*.whl")
+    (tmp_path / "downloads").mkdir()
+    shutil.copy(wheel, tmp_path / "downloads")
+    flags = ["--artifacts", tmp_path / "downloads", "--arch=gfx90a,gfx1100", "--json"]
+    cells = hipship("test", *flags, expect=1).cells
+    assert cells["rocm5.7-gfx90a"]["status"] == "passed"
+    assert "has no code for gfx1100, only for gfx90a" in cells["rocm5.7-gfx1100"]["reason"]
+
+
+def test_another_runtime_shows_that_a_wheel_does_not_load_there(hipship, built):
+    result = hipship("test", "--artifacts", built, "--on", "7.2", "--json", expect=1)
+    (cell,) = result.json["cells"]
+    assert (cell["id"], cell["on"], cell["status"]) == ("rocm5.7-gfx90a", "7.2", "failed")
+    assert "libamdhip64.so.5" in cell["reason"]
+    assert "--on 7.2 --cell rocm5.7-gfx90a" in result.stderr
+
+
+def test_an_artifact_that_is_not_its_manifests_is_refused(hipship, built, tmp_path):
+    (wheel,) = shutil.copytree(built, tmp_path / "copy").rglob("*.whl")
+    wheel.write_bytes(wheel.read_bytes()[:-100])
+    flags = ["test", "--artifacts", tmp_path / "copy"]
+    assert "not the file that its manifest describes" in hipship(*flags, expect=2).stderr
+    Path(f"{wheel}.manifest.json").unlink()
+    assert "can't be read" in hipship(*flags, expect=2).stderr

@@ -1,0 +1,85 @@
+"""Time limits, retries, known failures, shards, reruns and interruptions."""
+
+import os
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+
+from support.command import finish, processes_naming, wait_until
+from support.trials import outcomes
+
+# With no sandbox a test can leave notes for the next attempt.
+HERE = ("--on", "local")
+
+
+@pytest.mark.parametrize("place", [(), HERE])
+def test_the_time_limit_ends_the_whole_process_group(trials, tmp_path, place):
+    mark = f"sleeper in {tmp_path}"
+    trials.write(f"echo begun; (trap '' TERM; sh -c 'sleep 999; :' '{mark}') & wait")
+    cell = trials.cells(*place, "--timeout", "1", expect=1)["gfx90a"]
+    assert "the tests reached the time limit of 1 s" in cell["reason"]
+    assert "begun" in Path(cell["logs"][0]).read_text().splitlines()
+    wait_until(lambda: not processes_naming(mark), seconds=10)
+
+
+def test_retries_known_failures_and_expectations(trials, tmp_path):
+    command = f"""case {{arch}} in
+        gfx90a) test -e '{tmp_path}/tried' || {{ touch '{tmp_path}/tried'; exit 1; }} ;;
+        gfx942|gfx906) python3 -c 'import os; os.abort()' ;;
+    esac"""
+    rules = """
+        describe = "echo 'rocblas (hipblaslt: no kernels)'"
+        retries = 1
+        expect = [{cells = "*-gfx1030", shows = "hipblaslt"}, {cells = "*", shows = "rocblas"}]
+        known-failures = [
+            {cells = "rocm5.7-gfx942 rocm5.7-gfx1100", reason = "an old runtime"},
+            {cells = "*-gfx906", reason = "not here", levels = "hardware"},
+        ]"""
+    archs = "gfx90a gfx942 gfx906 gfx1100 gfx1030"
+    trials.write(command, archs, rules)
+    cells = trials.cells(*HERE, *trials.emulate(archs), expect=1)
+    assert {arch: (c["status"], c["marks"], c["attempts"]) for arch, c in cells.items()} == {
+        "gfx90a": ("passed", ["flaky"], 2),
+        "gfx942": ("skipped", ["known failure"], 2),
+        "gfx906": ("failed", [], 2),
+        "gfx1100": ("passed", ["unexpected pass"], 1),
+        "gfx1030": ("failed", [], 1),
+    }
+    assert "SIGABRT" in cells["gfx906"]["reason"]
+    assert cells["gfx942"]["reason"].startswith("an old runtime")
+    assert "should show 'hipblaslt', but shows 'rocblas (" in cells["gfx1030"]["reason"]
+
+
+def test_a_failure_prints_the_command_that_reproduces_it_and_failed_reruns_it(trials):
+    trials.write("test {arch} != gfx942", "gfx90a gfx942")
+    flags = [*HERE, *trials.emulate("gfx90a gfx942")]
+    assert "Run without it first" in trials.run(*flags, "--failed", expect=2).stderr
+    printed = trials.run(*flags, expect=1).stderr.split("To run rocm5.7-gfx942 again: ")[1]
+    program, *arguments = shlex.split(printed)
+    assert program == "hipship"
+    again = trials.hipship(*arguments, "--json", expect=1).json["cells"]
+    assert [(cell["arch"], cell["level"]) for cell in again] == [("gfx942", "emulated")]
+
+    trials.write("true", "gfx90a gfx942")
+    assert outcomes(trials.cells(*flags, "--failed")) == {"gfx942": ("passed", "emulated")}
+    assert trials.cells(*flags, "--failed") == {}
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_an_interrupted_run_keeps_the_cells_that_ended(trials, tmp_path, number, status):
+    mark = f"sleeper in {tmp_path}"
+    trials.write(f"test {{arch}} = gfx90a || sh -c 'sleep 999; :' '{mark}'", "gfx90a gfx942")
+    flags = trials.emulate("gfx90a gfx942")
+    child = trials.start(*flags, "--jobs=2")
+
+    def has_one_result():
+        return any('"passed"' in file.read_text() for file in trials.folder.rglob("*.jsonl"))
+
+    wait_until(lambda: has_one_result() and processes_naming(mark), child)
+    os.kill(child.pid, number)
+    finish(child, status)
+    wait_until(lambda: not processes_naming(mark), seconds=10)
+    trials.write("true", "gfx90a gfx942")
+    assert list(trials.cells(*flags, "--failed")) == ["gfx942"]

@@ -1,0 +1,50 @@
+"""A recipe whose tests run on a package that is there already, so that nothing is built."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.command import Hipship
+
+STAND_IN_EMULATOR = """
+[[emulator]]
+archs = "{archs}"
+command = "env STAND_IN_GPU={gpu}"
+"""
+
+
+@dataclass
+class Trials:
+    hipship: Hipship
+    artifacts: Path
+
+    @property
+    def folder(self):
+        return self.hipship.cwd
+
+    def write(self, command="true", archs="gfx90a", more=""):
+        (self.folder / "source").mkdir(exist_ok=True)
+        (self.folder / "hipship.toml").write_text(
+            '[package]\nname = "demo"\nsource = "source"\n'
+            f'[matrix]\nrocm = "5.7"\narchs = "{archs}"\n'
+            f"[test]\ncommand = {json.dumps(command)}\n{more}"
+        )
+
+    def emulate(self, archs, gpu="{arch}", more=""):
+        file = self.folder / "emulators.toml"
+        file.write_text(STAND_IN_EMULATOR.format(archs=archs, gpu=gpu) + more)
+        return ["--emulators", file]
+
+    def start(self, *flags, **options):
+        return self.hipship.start("test", "--artifacts", self.artifacts, *flags, **options)
+
+    def run(self, *flags, **options):
+        return self.hipship("test", "--artifacts", self.artifacts, "--json", *flags, **options)
+
+    def cells(self, *flags, **options):
+        """By architecture."""
+        return {cell["arch"]: cell for cell in self.run(*flags, **options).json["cells"]}
+
+
+def outcomes(cells):
+    return {arch: (cell["status"], cell["level"]) for arch, cell in cells.items()}
