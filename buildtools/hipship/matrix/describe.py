@@ -61,6 +61,7 @@ def _describe_binary(binary: Binary, rocm: str) -> manifest.BinaryRecord:
         path=binary.path,
         archs=binary.archs,
         needs=list(binary.needs),
+        is_library=binary.is_library,
         loads_on_amd_rocm=None if is_unknown else not differences,
         amd_sonames=differences,
     )

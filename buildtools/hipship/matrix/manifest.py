@@ -14,6 +14,8 @@ class BinaryRecord(Stored):
     path: str
     archs: list[str]
     needs: list[str]
+    # None in the manifests of earlier versions.
+    is_library: bool | None = None
     # By sonames: whether AMD's release of this ROCm has all that it needs. None if unknown.
     loads_on_amd_rocm: bool | None
     # Each needed soname that is not AMD's, and what AMD has instead.

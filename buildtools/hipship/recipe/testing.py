@@ -29,6 +29,7 @@ Cron = Annotated[str, *shaped(r"[\w*/,-]+( [\w*/,-]+){4}", "five cron fields, su
 class Expectation(Section):
     cells: SomeWords = Field(description="Patterns of test cells.")
     shows: Text = Field(description="The words that the `describe` line must start with.")
+    levels: Annotated[list[Level], AS_LIST] = Field([], description="Only at these levels.")
 
 
 class KnownFailure(Section):

@@ -49,7 +49,7 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
         trial.subject: trial.descriptions[arch] for trial in trials if arch in trial.descriptions
     }
     if not errors and policy.checks_expectations:
-        errors = _unmet_expectations(policy, cell, lines)
+        errors = _unmet_expectations(policy, cell, level, lines)
     status, reason, marks = _outcome(policy, cell, evidence, errors)
     why_nothing_ran = reason if status == "skipped" and not errors else ""
     if status != "failed" and level and (unmet := _unmet_level(policy, evidence, why_nothing_ran)):
@@ -126,7 +126,7 @@ def _outcome(
 
 
 def _unmet_expectations(
-    policy: Policy, cell: str, lines: dict[str, str]
+    policy: Policy, cell: str, level: Level | None, lines: dict[str, str]
 ) -> dict[str, HipshipError]:
     return {
         subject: StepFailedError(
@@ -134,7 +134,7 @@ def _unmet_expectations(
             "Something fell back. If that is now right, change test.expect.",
         )
         for expectation in policy.test.expect
-        if matches(cell, expectation.cells)
+        if matches(cell, expectation.cells) and level in (expectation.levels or [level])
         for subject, line in lines.items()
         if not re.match(rf"{re.escape(expectation.shows)}(?![\w-])", line)
     }

@@ -37,15 +37,16 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
 Call = Callable[..., None]
 
 
-def library(stem: str) -> Call:
-    for suffix in ("", *(f".{version}" for version in range(12, 0, -1))):
+def library(*stems: str) -> Call:
+    suffixes = ("", *(f".{version}" for version in range(12, 0, -1)))
+    for name in (f"{stem}.so{suffix}" for stem in stems for suffix in suffixes):
         try:
-            loaded = ctypes.CDLL(f"{stem}.so{suffix}")
+            loaded = ctypes.CDLL(name)
             break
         except OSError:
             continue
     else:
-        sys.exit(f"error: {stem}.so can't be loaded")
+        sys.exit(f"error: {stems[0]}.so can't be loaded")
 
     def call(function: str, *arguments: object) -> None:
         status = getattr(loaded, function)(*arguments)
@@ -71,8 +72,8 @@ def run_kernel(call: Call, names: tuple[str, ...], code: bytes) -> None:
 
 
 def compile_here(arch: str) -> bytes:
-    """Where there is only a runtime, and no compiler."""
-    call, program, size = library("libhiprtc"), c_void_p(), c_size_t()
+    """Where there is only a runtime, and no compiler. Debian's HIP 5.7 has no separate hiprtc."""
+    call, program, size = library("libhiprtc", "libamdhip64"), c_void_p(), c_size_t()
     call("hiprtcCreateProgram", byref(program), KERNEL.encode(), b"probe.hip", 0, None, None)
     call("hiprtcCompileProgram", program, 1, (c_char_p * 1)(f"--offload-arch={arch}".encode()))
     call("hiprtcGetCodeSize", program, byref(size))

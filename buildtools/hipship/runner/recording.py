@@ -6,7 +6,7 @@ from pathlib import Path
 from hipship.matrix.outcome import BuildResult
 from hipship.runner.journal import Journal, tail_of
 from hipship.runner.records import BuildRecord, RunRecord, SdkRecord
-from hipship.runner.subjects import Subject, subject_of
+from hipship.runner.subjects import Subject, records_of
 from hipship.sdk.cuda import CudaToolkit
 from hipship.sdk.toolbox import Toolbox
 
@@ -22,14 +22,17 @@ def given_record(subject: Subject) -> BuildRecord:
 
 
 def build_record(build: BuildResult) -> BuildRecord:
-    error = build.error
-    outcome = {
-        "status": build.status,
-        "reason": error.message if error else "",
-        "log_tail": tail_of([error.log]) if error and error.log else "",
-        "seconds": round(build.seconds, 2),
-    }
-    return given_record(subject_of(build)).model_copy(update=outcome)
+    error, cell = build.error, build.cell
+    return BuildRecord(
+        id=build.id,
+        rocm=build.target.name,
+        status=build.status,
+        archs=cell.archs if cell else build.target.archs,
+        patches=records_of(cell.patches if cell else []),
+        reason=error.message if error else "",
+        log_tail=tail_of([error.log]) if error and error.log else "",
+        seconds=round(build.seconds, 2),
+    )
 
 
 def sdk_record(name: str, toolbox: Toolbox | None, toolkit: CudaToolkit | None) -> SdkRecord:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from hipship.base import progress
 from hipship.base.errors import BadInputError, HipshipError
 from hipship.base.files import sha256_of
-from hipship.matrix.manifest import Manifest, PatchRecord, manifest_of, read_manifest
+from hipship.matrix.manifest import BinaryRecord, Manifest, PatchRecord, manifest_of, read_manifest
 from hipship.matrix.outcome import BuildResult
 from hipship.patches.series import Patch
 from hipship.recipe.cells import cell_id
@@ -29,6 +29,8 @@ class Subject:
     # As its manifests name them, and as they are applied to the source that tests get.
     patch_records: Sequence[PatchRecord] = ()
     patches: Sequence[Patch] = ()
+    # Those that no other binary of it loads.
+    libraries: Sequence[str] = ()
     has_manifest: bool = True
     error: HipshipError | None = None
 
@@ -37,13 +39,22 @@ class Subject:
         return cell_id(self.sdk, self.format_name)
 
 
+def records_of(patches: Sequence[Patch]) -> list[PatchRecord]:
+    return [PatchRecord(name=patch.name, sha256=patch.sha256) for patch in patches]
+
+
 def subject_of(build: BuildResult) -> Subject:
     if build.error or not build.cell:
         return Subject(build.target.name, build.format_name, error=build.error)
     files = [file for file in build.originals if file.suffix in _FORMAT_OF_SUFFIX]
     patches = build.cell.patches
-    records = [PatchRecord(name=patch.name, sha256=patch.sha256) for patch in patches]
-    return Subject(build.target.name, build.format_name, files, build.cell.archs, records, patches)
+    records = records_of(patches)
+    libraries = _outermost_libraries(
+        _binaries(files, [read_manifest(manifest_of(f)) for f in files])
+    )
+    return Subject(
+        build.target.name, build.format_name, files, build.cell.archs, records, patches, libraries
+    )
 
 
 @dataclass
@@ -96,9 +107,10 @@ def given_subject(sdk: str, format_name: str, found: Found, series: Sequence[Pat
         progress.note(f"{cell_id(sdk, format_name)} has other patches: tests get unpatched source")
         patches = []
     is_ours = len(found.manifests) == len(found.files)
-    listed = [arch for each in found.manifests for arch in each.archs]
-    archs = sort_archs(listed if is_ours else _archs_in(found.files))
-    return Subject(sdk, format_name, found.files, archs, records, patches, is_ours)
+    binaries = _binaries(found.files, found.manifests)
+    archs = sort_archs(arch for binary in binaries for arch in binary.archs)
+    libraries = _outermost_libraries(binaries)
+    return Subject(sdk, format_name, found.files, archs, records, patches, libraries, is_ours)
 
 
 def _refuse_twins(files: Sequence[Path], separator: str) -> None:
@@ -112,9 +124,31 @@ def _refuse_twins(files: Sequence[Path], separator: str) -> None:
             )
 
 
-def _archs_in(files: Sequence[Path]) -> Iterator[str]:
+def _binaries(files: Sequence[Path], manifests: Sequence[Manifest]) -> list[BinaryRecord]:
+    """From the manifests if they tell all: reading a large library's symbols takes seconds."""
+    listed = [binary for manifest in manifests for binary in manifest.binaries]
+    if len(manifests) == len(files) and all(each.is_library is not None for each in listed):
+        return listed
     from hipship.audit.artifacts import read_artifact  # Slow to import.
 
-    for binary in (binary for file in files for binary in read_artifact(file).binaries):
-        for bundle in (*binary.bundles, *binary.fatbins):
-            yield from bundle
+    return [
+        BinaryRecord(
+            path=binary.path,
+            archs=sort_archs(arch for each in (*binary.bundles, *binary.fatbins) for arch in each),
+            needs=list(binary.needs),
+            is_library=binary.is_library,
+            loads_on_amd_rocm=None,
+            amd_sonames={},
+        )
+        for file in files
+        for binary in read_artifact(file).binaries
+    ]
+
+
+def _outermost_libraries(binaries: Sequence[BinaryRecord]) -> list[str]:
+    loaded_by_another = {soname for binary in binaries for soname in binary.needs}
+    return [
+        binary.path
+        for binary in binaries
+        if binary.is_library and PurePosixPath(binary.path).name not in loaded_by_another
+    ]

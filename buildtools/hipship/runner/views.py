@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from hipship.base.cache import Cache
 from hipship.base.diagnose import failure
@@ -150,16 +150,9 @@ def _load_libraries(
     shell: Shell, recipe: Recipe, subject: Subject, path_of: Callable[[str], str]
 ) -> None:
     """Each in a process of its own, so that none can lend another a symbol."""
-    from hipship.audit.artifacts import read_artifact  # Slow to import.
-
-    binaries = [binary for file in subject.files for binary in read_artifact(file).binaries]
-    loaded_by_another = {soname for binary in binaries for soname in binary.needs}
-    for binary in binaries:
-        if binary.is_library and PurePosixPath(binary.path).name not in loaded_by_another:
-            result = shell.run(
-                ["python3", "-c", _LOAD, path_of(binary.path)], recipe.config.test.timeout
-            )
-            if result.timed_out:
-                raise StepFailedError(f"loading {binary.path} hung", log=shell.log)
-            if not result.ok:
-                raise failure(f"loading {binary.path}", result.output, shell.log)
+    for library in subject.libraries:
+        result = shell.run(["python3", "-c", _LOAD, path_of(library)], recipe.config.test.timeout)
+        if result.timed_out:
+            raise StepFailedError(f"loading {library} hung", log=shell.log)
+        if not result.ok:
+            raise failure(f"loading {library}", result.output, shell.log)
