@@ -98,7 +98,7 @@ def _outcome(
         (
             failure.reason
             for failure in policy.test.known_failures
-            if level and matches(cell, failure.cells) and level in (failure.levels or [level])
+            if level and matches(cell, failure.cells) and level in (failure.levels or LEVELS)
         ),
         None,
     )
@@ -134,7 +134,7 @@ def _unmet_expectations(
             "Something fell back. If that is now right, change test.expect.",
         )
         for expectation in policy.test.expect
-        if matches(cell, expectation.cells) and level in (expectation.levels or [level])
+        if matches(cell, expectation.cells) and level in (expectation.levels or LEVELS)
         for subject, line in lines.items()
         if not re.match(rf"{re.escape(expectation.shows)}(?![\w-])", line)
     }
