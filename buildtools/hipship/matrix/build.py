@@ -93,8 +93,9 @@ class Builder:
 
     def _build_missing(self, results: list[BuildResult], use_cache: bool) -> None:
         missing = [result for result in results if result.is_missing]
-        # The longest first, so that no core waits for one last cell.
-        missing.sort(key=lambda result: -len(result.target.archs))
+        # The longest first, so that no core waits for one last cell. A distro's package costs
+        # more than a wheel: it has debug information, and is linted.
+        missing.sort(key=lambda result: (result.format_name == "wheel", -len(result.target.archs)))
         shares = JobShares(self._jobs, len(missing))
 
         def build(result: BuildResult) -> None:
