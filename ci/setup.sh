@@ -4,10 +4,11 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-packages="bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount patch python3-venv uidmap"
+packages="bubblewrap ca-certificates debian-archive-keyring git mmdebstrap mount patch python3-venv uidmap"
 project=.
 if [ "${1-}" = --dev ]; then
-    packages="$packages cmake g++ git gpg gpg-agent libdlpack-dev ninja-build pkgconf python3-dev"
+    packages="$packages cmake dpkg-dev g++ gpg gpg-agent libdlpack-dev ninja-build pkgconf"
+    packages="$packages python3-dev quilt rpm"
     project='.[dev]'
 fi
 

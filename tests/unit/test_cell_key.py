@@ -9,7 +9,7 @@ from hipship.formats.interface import Inputs
 from hipship.matrix import cell as cell_module
 from hipship.matrix.cell import BuildCell
 from hipship.patches.conditions import Conditions
-from hipship.patches.series import Patch
+from hipship.patches.patch import Patch
 from hipship.recipe.loader import load_recipe
 from hipship.recipe.model import SdkSpec
 from hipship.sdk.installed import Sdk

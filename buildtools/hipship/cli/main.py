@@ -10,7 +10,7 @@ import typer
 import hipship
 from hipship.base import process, progress
 from hipship.base.errors import HipshipError, explaining_os_errors
-from hipship.cli import build, matrix, output, schema, sdk, test
+from hipship.cli import build, matrix, output, patch, schema, sdk, test
 from hipship.cli.progress import make_listener
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,6 +19,7 @@ app.command("build")(build.command)
 app.command("test")(test.command)
 app.command("schema")(schema.command)
 app.add_typer(sdk.app, name="sdk")
+app.add_typer(patch.app, name="patch")
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,6 +9,7 @@ from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.files import read_user_text
 from hipship.base.tree import scan_tree
 from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
 from hipship.sdk.installed import Sdk
 from hipship.sdk.sandbox import Sandbox
@@ -53,19 +54,7 @@ class Deb:
         )
 
     def build(self, build: Build) -> list[Path]:
-        debian = build.workspace / "source/debian"
-        if build.inputs.packaging:
-            shutil.rmtree(debian, ignore_errors=True)
-            if build.inputs.packaging.copy_to(debian).digest != build.inputs.packaging.digest:
-                raise StepFailedError("debian/ was edited during the run", "Run again.")
-        # The series is applied already, and a stamp from a build by hand would skip this one.
-        for leftover in ("patches/series", "debhelper-build-stamp", "files"):
-            (debian / leftover).unlink(missing_ok=True)
-        shutil.rmtree(debian / ".debhelper", ignore_errors=True)
-        head = _read_changelog(debian)
-        changelog, end = head.string, head.end("version")
-        suffix = f"+rocm{build.toolbox.sdk.rocm}"
-        (debian / "changelog").write_text(changelog[:end] + suffix + changelog[end:])
+        _prepare_packaging(build)
         sandbox = self.sandbox(build)
         sandbox.check(
             "the build", ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
@@ -76,6 +65,17 @@ class Deb:
         sandbox.check("lintian", [*lintian, *inside])
         return debs
 
+    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+        from hipship.formats.sources import make_dsc
+
+        package, version = _prepare_packaging(build).group("source", "version")
+        if "-" not in version:
+            raise BadInputError(
+                f"{package} has a native version, and a native source package takes no patches",
+                "Give the version in debian/changelog a revision, such as -1.",
+            )
+        return make_dsc(build.sandbox, build.workspace, patches, package, version)
+
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
         view.check(
             "dpkg --install",
@@ -85,6 +85,24 @@ class Deb:
 
     def installed_path(self, sdk: Sdk, member: str) -> str:
         return f"/{member}"
+
+
+def _prepare_packaging(build: Build) -> re.Match[str]:
+    """Returns the head of the changelog, with the cell's version."""
+    debian = build.workspace / "source/debian"
+    if build.inputs.packaging:
+        shutil.rmtree(debian, ignore_errors=True)
+        if build.inputs.packaging.copy_to(debian).digest != build.inputs.packaging.digest:
+            raise StepFailedError("debian/ was edited during the run", "Run again.")
+    # The series is applied already, and a stamp from a build by hand would skip this one.
+    for leftover in ("patches/series", "debhelper-build-stamp", "files"):
+        (debian / leftover).unlink(missing_ok=True)
+    shutil.rmtree(debian / ".debhelper", ignore_errors=True)
+    head = _read_changelog(debian)
+    changelog, end = head.string, head.end("version")
+    suffix = f"+rocm{build.toolbox.sdk.rocm}"
+    (debian / "changelog").write_text(changelog[:end] + suffix + changelog[end:])
+    return _read_changelog(debian)
 
 
 def _require_one_series(debian: Path, recipe: Recipe) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from hipship.base.store import PinnedFile
 from hipship.base.tree import Tree
+from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
 from hipship.sdk.installed import Sdk
 from hipship.sdk.lock import WheelSet
@@ -57,6 +58,9 @@ class Format(Protocol):
 
     def build(self, build: Build) -> list[Path]:
         """The artifacts, somewhere in the workspace."""
+
+    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+        """The files of one that has these patches by name. Here `source` is not patched yet."""
 
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
         """Install with the tool that a user would take."""

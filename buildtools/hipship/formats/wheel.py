@@ -7,6 +7,7 @@ from pathlib import Path
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.formats.interface import WORKSPACE, Build, Needs
 from hipship.formats.manylinux import PLATFORM, with_manylinux
+from hipship.patches.patch import Patch
 from hipship.recipe.fields import check_requirement
 from hipship.recipe.loader import Recipe, read_toml
 from hipship.rocm.libraries import rocm_libraries
@@ -62,6 +63,11 @@ class Wheel:
             ],
         )
         return list((build.workspace / "repaired").iterdir())
+
+    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+        from hipship.formats.sources import make_sdist
+
+        return make_sdist(self.sandbox(build), build.workspace, patches)
 
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
         view.check("pip install", [*PIP_INSTALL, "--break-system-packages", *artifacts])

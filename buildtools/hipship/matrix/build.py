@@ -58,6 +58,10 @@ class Builder:
                 self._build_missing(results, use_cache)
         return results
 
+    def cells(self) -> list[BuildResult]:
+        """Each with its cell or its error, and nothing built."""
+        return self._look_up(use_cache=False, keep_wider=False)[0]
+
     @contextmanager
     def for_testing(self) -> Iterator[tuple[list[BuildResult], Tree]]:
         """Current artifacts with more architectures than were asked for will do here."""

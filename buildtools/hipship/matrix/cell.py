@@ -11,7 +11,7 @@ from hipship.base.files import digest_of, sha256_of
 from hipship.base.tree import Tree
 from hipship.formats.interface import Format, Inputs
 from hipship.formats.registry import FORMAT_BY_NAME
-from hipship.patches.series import Patch
+from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
 from hipship.sdk.cuda import CudaToolkit
 from hipship.sdk.installed import Sdk

@@ -1,45 +1,119 @@
-"""Applying patches to a throw-away copy of the source."""
+"""Applying patches to a folder: all of them or none, and only once."""
 
-from collections.abc import Iterable
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from hipship.base import process
-from hipship.base.diagnose import failure
-from hipship.base.errors import StepFailedError
-from hipship.patches.series import Patch
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.patches.check import Report, explain_failure
+from hipship.patches.findings import PatchFinding, listed
+from hipship.patches.mismatch import side_by_side
+from hipship.patches.patch import Patch
+from hipship.patches.push import Push, push
+from hipship.patches.series import Series
+from hipship.patches.snapshot import Snapshot
+from hipship.patches.state import State, read_state, state_files
+from hipship.patches.transaction import sweep, write_changes
 
-_STRICTLY = ("--fuzz=0", "--force", "--no-backup-if-mismatch", "--reject-file=-", "--get=0")
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Two runs on one folder take turns."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
-def apply_patches(patches: Iterable[Patch], tree: Path) -> str:
-    """Returns what `patch` printed, offsets included. A failure leaves `tree` half patched."""
-    transcript = ""
+def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Push]:
+    """Up to and including the first that fails."""
+    pushes: list[Push] = []
     for patch in patches:
-        # patch obeys the last -p, so a series line overrides ours.
-        command = ["patch", *_STRICTLY, "-p1", *patch.options]
-        result = process.run(command, cwd=tree, stdin=patch.contents)
-        if not result.ok:
-            error = failure(f"patch {patch.name}", result.output)
-            if not isinstance(error, StepFailedError):
-                raise error
-            raise StepFailedError(
-                f"patch {patch.name} does not apply: {_complaint(result.output)}",
-                "Refresh it against the source. Fuzz is never allowed.",
+        pushes.append(push(patch, pushes[-1].after if pushes else tree, fuzz))
+        if not pushes[-1].ok:
+            break
+    return pushes
+
+
+def apply_series(
+    series: Series, patches: Sequence[Patch], folder: Path, fuzz: int = 0, *, record: bool = True
+) -> Report:
+    """Bring the tree to just these patches of the series. An error leaves it untouched."""
+    with locked(folder):
+        sweep(folder)
+        state = read_state(folder, series.names)
+        report = Report(dict.fromkeys((patch.name for patch in patches), "not-applied"))
+        on_top = _must_keep_edits(state, series, patches, fuzz, report)
+        wanted = patches[len(state.applied) :] if on_top else patches
+        start = state.tree if on_top else state.base
+        pushes = push_all(wanted, start, fuzz)
+        if pushes and not pushes[-1].ok:
+            status, findings = explain_failure(pushes[-1], wanted[len(pushes) :], fuzz)
+            report.statuses[pushes[-1].patch.name] = status
+            report.findings += findings
+            return report
+        end = pushes[-1].after if pushes else start
+        changes = end.differences(state.tree, end.changes)
+        for each in pushes:
+            is_new = each.patch.name not in state.applied or changes.keys() & each.touched
+            report.statuses[each.patch.name] = "applied" if is_new else "already-applied"
+            report.findings += each.findings if is_new else []
+        removed = [name for name in state.applied if name not in report.statuses]
+        report.statuses |= dict.fromkeys(removed, "unapplied")
+        is_news = changes or removed or "applied" in report.statuses.values()
+        notes = (
+            state_files(state, series, pushes, on_top=on_top, edited=state.edited if on_top else ())
+            if is_news
+            else {}
+        )
+        if not record and not state.applied:
+            notes = {}
+        # Backups come first and go last, so that a run that is killed can be run again.
+        first = {name: entry for name, entry in notes.items() if entry}
+        write_changes(folder, first, changes, dict.fromkeys(notes.keys() - first.keys()))
+        return report
+
+
+def _must_keep_edits(
+    state: State, series: Series, patches: Sequence[Patch], fuzz: int, report: Report
+) -> bool:
+    """Otherwise the applied patches can be taken off with nothing lost, and we start afresh."""
+    edited = state.edited
+    by_name = {patch.name: patch for patch in series.patches}
+    if edited and all(name in by_name for name in state.applied):
+        # quilt and dpkg-source leave no fingerprints, so see what the patches make.
+        replay = push_all([by_name[name] for name in state.applied], state.base, max(fuzz, 2))
+        edited = list(state.tree.differences(replay[-1].after, edited))
+    if not edited:
+        return False
+    if not state.starts(patches):
+        raise BadInputError(
+            f"{state.tree.folder} has other patches applied, and edits to {listed(edited)}",
+            "Nothing was touched. Save the changes with `hipship patch new`, or take a fresh tree.",
+        )
+    for patch in patches[: len(state.applied)]:
+        if not push(patch, state.tree, undo=True).ok and push(patch, state.tree).ok:
+            raise BadInputError(
+                f"{state.tree.folder}/.pc says that {patch.name} is applied, and it is not",
+                "If the source was replaced, remove .pc and apply again.",
             )
-        transcript += f"applied {patch.name}\n{result.stdout}"
-    return transcript
+    report.statuses |= dict.fromkeys(state.applied, "already-applied")
+    message = f"{listed(edited)}: not as the applied patches leave it; the changes were kept"
+    remedy = "`hipship patch new NAME` makes a patch of them."
+    report.findings.append(PatchFinding("tree-edited", "warning", message, remedy, file=edited[0]))
+    return True
 
 
-def _complaint(output: str) -> str:
-    """The first file that failed, with the reason."""
-    lines = output.splitlines()
-    file = ""
-    for line in lines:
-        if line.startswith("patching file "):
-            file = line.removeprefix("patching file ") + ": "
-        elif line.startswith("can't find file"):
-            names = [other[5:].split("\t")[0] for other in lines if other.startswith("|--- ")]
-            return f"the source has no file {names[0]}" if names else line
-        elif "succeeded" not in line and not line.startswith("(Stripping"):
-            return file + line
-    return output
+def apply_patches(patches: Sequence[Patch], tree: Path) -> str:
+    """For a build's copy of the source. Returns the lines for its log, offsets included."""
+    report = apply_series(Series(tree, list(patches)), patches, tree, record=False)
+    for finding in report.findings:
+        if finding.severity == "error":
+            message = "\n".join([f"patch {finding.message}", *side_by_side(finding)])
+            raise StepFailedError(message, "See `hipship patch check`. A build allows no fuzz.")
+    lines = [f"{status} {name}" for name, status in report.statuses.items()]
+    return "".join(f"{line}\n" for line in [*lines, *(each.message for each in report.findings)])

@@ -13,7 +13,6 @@ from hipship.rocm.architectures import split_list
 _ROCM = "X-Hipship-ROCm"
 _FEATURES = "X-Hipship-Features"
 _FIELDS = ("X-Hipship-Formats", _ROCM, _FEATURES)
-_DIFF_START = re.compile(r"^(diff |Index: |--- \S|\*\*\* \S)", re.MULTILINE)
 _FIRST_WORD = re.compile(r"^(?:# *)?([\w-]+) *(:?)", re.MULTILINE)
 _FIELD = re.compile(r"^[# ]*((?:X-)?Hipship[\w-]*) *:(.*(?:\n[ \t]+\S.*)*)", re.M | re.I)
 
@@ -24,20 +23,31 @@ class Conditions:
     rocm: SpecifierSet = field(default_factory=SpecifierSet)
     features: tuple[tuple[str, bool], ...] = ()
 
-    def hold_for(self, package_format: str, rocm: str, features: Mapping[str, bool]) -> bool:
+    def hold_for(
+        self, package_format: str | None, rocm: str | None, features: Mapping[str, bool]
+    ) -> bool:
+        """What is None, or missing from `features`, rules nothing out."""
         return (
-            (not self.formats or package_format in self.formats)
+            (not self.formats or package_format in (None, *self.formats))
             # A CUDA cell has no ROCm, so it is in no range.
-            and (self.rocm.contains(rocm) if rocm else not self.rocm)
-            and all(features[name] == wanted for name, wanted in self.features)
+            and (rocm is None or (self.rocm.contains(rocm) if rocm else not self.rocm))
+            and all(features.get(name, wanted) == wanted for name, wanted in self.features)
+        )
+
+    def exclude(self, other: "Conditions") -> bool:
+        """Whether no cell can have both patches."""
+        versions = (f"{major}.{minor}" for major in range(40) for minor in range(40))
+        return (
+            bool(self.formats and other.formats and not set(self.formats) & set(other.formats))
+            or any((name, not wanted) in other.features for name, wanted in self.features)
+            or bool(self.rocm and other.rocm and not any((self.rocm & other.rocm).filter(versions)))
         )
 
 
-def parse_conditions(patch: str, known_features: Collection[str]) -> Conditions:
+def parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
     """Raises ValueError: a condition that is mistyped must not widen or narrow a patch quietly."""
-    header = _DIFF_START.split(patch, maxsplit=1)[0]
     for start in map("".join, _FIRST_WORD.findall(header)):
-        if meant := near_miss(start, [f"{name}:" for name in _FIELDS]):
+        if 10 < len(start) < 30 and (meant := near_miss(start, [f"{name}:" for name in _FIELDS])):
             raise ValueError(f"{start!r} starts no field; did you mean {meant!r}?")
     values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
     for name, value in _FIELD.findall(header):
@@ -78,8 +88,8 @@ def _as_specifier(clause: str) -> str:
     return f"{operator}{version}.*" if operator in ("==", "!=") else operator + version
 
 
-def _parse_feature(word: str, known: Collection[str]) -> tuple[str, bool]:
+def _parse_feature(word: str, known: Collection[str] | None) -> tuple[str, bool]:
     name = word.removeprefix("!")
-    if name not in known:
+    if known is not None and name not in known:
         raise ValueError(f"{_FEATURES}: {unknown('feature', name, known)}")
     return name, name == word

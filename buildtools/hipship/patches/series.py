@@ -1,67 +1,155 @@
-"""Reading a quilt series."""
+"""Which patches a folder holds, and in which order."""
 
-import codecs
-import hashlib
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hipship.base.errors import BadInputError
-from hipship.base.files import decode_text, read_user_bytes, read_user_text
+from hipship.base.files import decode_text, read_user_bytes
 from hipship.base.suggest import did_you_mean
-from hipship.patches.conditions import Conditions, parse_conditions
+from hipship.patches.patch import REMOVE_EMPTY, Patch, read_patch
 
-_PATCH_LIMIT = 256 << 20
+PATCH_NAME = re.compile(r"[^.].*\.(patch|diff)(\.gz|\.xz|\.bz2)?", re.IGNORECASE)
+_COMMENT = re.compile(r"(^|\s)#.*")
 
 
 @dataclass(frozen=True)
-class Patch:
-    name: str
-    contents: bytes
-    options: tuple[str, ...]
-    conditions: Conditions
+class Series:
+    folder: Path
+    patches: list[Patch]
+    # The file that gives the order: a quilt series or a spec. Without one, the names do.
+    listing: Path | None = None
+    is_spec: bool = False
 
     @property
-    def sha256(self) -> str:
-        return hashlib.sha256(self.contents).hexdigest()
+    def is_debian(self) -> bool:
+        return is_in_debian(self.folder)
+
+    @property
+    def names(self) -> list[str]:
+        return [patch.name for patch in self.patches]
 
 
-def read_series(folder: Path, known_features: Collection[str]) -> list[Patch]:
-    series = folder / "series"
-    patches: dict[str, Patch] = {}
-    for number, line in enumerate(read_user_text(series).split("\n"), start=1):
-        words = re.sub(r"(^|\s)#.*", "", line).split()
-        if not words:
-            continue
-        name, *options = words
-        if problem := _problem_with(name, options, folder, patches):
-            raise BadInputError(f"{series}:{number}: {problem}")
-        contents = _as_bytes_of_a_diff(read_user_bytes(folder / name, _PATCH_LIMIT))
-        try:
-            conditions = parse_conditions(decode_text(contents), known_features)
-        except ValueError as error:
-            raise BadInputError(f"{folder / name}: {error}") from error
-        patches[name] = Patch(name, contents, tuple(options), conditions)
-    return list(patches.values())
+def is_in_debian(folder: Path) -> bool:
+    return any("/debian/patches/" in f"{path}/" for path in (folder.absolute(), folder.resolve()))
+
+
+def read_series(folder: Path, known_features: Collection[str] | None = None) -> list[Patch]:
+    return open_series(folder, known_features).patches
+
+
+def open_series(path: Path, known_features: Collection[str] | None = None) -> Series:
+    """`path` is a folder, or its series file."""
+    if not path.exists():
+        raise BadInputError(f"{path}: there is no such folder or series file")
+    if path.is_file() and PATCH_NAME.fullmatch(path.name):
+        return Series(path.parent, [read_lone_patch(path, path.name, known_features)])
+    folder, listing = (path, _listing_in(path)) if path.is_dir() else (path.parent, path)
+    entries = _read_listing(listing) if listing else dict.fromkeys(_numbered(folder), ())
+    implied = [REMOVE_EMPTY] if is_in_debian(folder) else []
+    patches = [
+        read_patch(folder / name, name, [*options, *implied], known_features)
+        for name, options in entries.items()
+    ]
+    return Series(folder, patches, listing)
+
+
+def read_lone_patch(file: Path, name: str, known_features: Collection[str] | None) -> Patch:
+    return read_patch(
+        file, name, [REMOVE_EMPTY] if is_in_debian(file.parent) else [], known_features
+    )
+
+
+def _listing_in(folder: Path) -> Path | None:
+    names = ["debian.series", "series"] if is_in_debian(folder) else ["series"]
+    return next((folder / name for name in names if os.path.lexists(folder / name)), None)
+
+
+def by_number(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _numbered(folder: Path) -> list[str]:
+    others = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+    if slip := next((name for name in others if Path(name).stem.lower() == "series"), None):
+        raise BadInputError(f"{folder / slip}: a series file must be called `series`")
+    names = [name for name in others if PATCH_NAME.fullmatch(name) and "-cover-letter." not in name]
+    if others and not names:
+        inner = [
+            file.parent for pattern in ("*/series", "*/*/series") for file in folder.glob(pattern)
+        ]
+        raise BadInputError(
+            f"{folder} has no series file, and no *.patch or *.diff",
+            f"Did you mean {inner[0]}?" if inner else "",
+        )
+    return sorted(sorted(names), key=by_number)
+
+
+def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
+    entries: dict[str, list[str]] = {}
+    for number, line in enumerate(decode_text(read_user_bytes(listing)).split("\n"), start=1):
+        name, options = _split(line, listing.parent)
+        if problem := name and _problem_with(name, options, listing.parent, entries):
+            raise BadInputError(f"{listing}:{number}: {problem}")
+        if name:
+            entries[name] = options
+    return entries
+
+
+def _split(line: str, folder: Path, coming: Collection[str] = ()) -> tuple[str, list[str]]:
+    """A line's patch, as the disk spells it, and its options."""
+    name, *options = re.split(r"\s+(?=-)", _COMMENT.sub("", line).strip())
+    latin = os.fsdecode(name.encode("cp1252", errors="replace"))
+    spellings = (name, latin, name.replace("\\", "/"))
+    name = next(
+        (each for each in spellings if each in coming or os.path.isfile(folder / each)), name
+    )
+    return name and os.path.normpath(name), [re.sub(r"^-p\s+", "-p", each) for each in options]
 
 
 def _problem_with(name: str, options: list[str], folder: Path, seen: Collection[str]) -> str | None:
     if name in seen:
         return f"{name} is listed twice"
-    if "\0" in name or not (folder / name).is_file():
+    if name.startswith(("/", "../")):
+        return f"{name} lies outside the series' folder"
+    if not os.path.isfile(folder / name):
         others = [file for file in folder.rglob("*") if file.is_file() and file.name != "series"]
         hint = did_you_mean(name, [str(file.relative_to(folder)) for file in others])
-        return f"there is no patch {name!r}; {hint}"
+        return f"there is no patch {name[:200]!r}; {hint}"
     for option in options:
-        if not re.fullmatch(r"-p\d+|-R", option):
+        if not re.fullmatch(r"-p\d{1,3}|-R", option):
             return f"{option!r} is no option of a series; only -pN and -R are"
     return None
 
 
-def _as_bytes_of_a_diff(contents: bytes) -> bytes:
-    """Undo what editors and shells add: UTF-16, a byte-order mark, a lost last newline."""
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        contents = contents.decode("utf-16", errors="replace").encode()
-    contents = contents.removeprefix(codecs.BOM_UTF8)
-    return contents if contents.endswith(b"\n") else contents + b"\n"
+def listing_line(patch: Patch) -> str:
+    return " ".join([patch.name, *(each for each in patch.options if each != REMOVE_EMPTY)])
+
+
+def relisted(saved: bytes, folder: Path, patches: Iterable[Patch]) -> bytes:
+    """A series file with these patches. A line that stays keeps its bytes and its comments."""
+    if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
+        saved = decode_text(saved).encode()
+    mark = b"\xef\xbb\xbf" if saved.startswith(b"\xef\xbb\xbf") else b""
+    ending = b"\r\n" if b"\r\n" in saved else b"\n"
+    wanted = {patch.name: patch for patch in patches}
+    blocks: dict[str, list[bytes]] = {}
+    comments: list[bytes] = []
+    for line in saved.removeprefix(mark).splitlines(keepends=True):
+        comments.append(line)
+        if name := _split(decode_text(line), folder, wanted)[0]:
+            blocks[name], comments = comments, []
+    # The comments above a patch that goes may be about others too: the next patch inherits them.
+    orphans: list[bytes] = []
+    for name, block in blocks.items():
+        blocks[name], orphans = (
+            (orphans + block, []) if name in wanted else ([], orphans + block[:-1])
+        )
+    last = max((number for number, name in enumerate(wanted) if name in blocks), default=-1)
+    parts = [blocks.get(name, [os.fsencode(listing_line(each))]) for name, each in wanted.items()]
+    parts.insert(last + 1, orphans + comments)
+    lines = [line for part in parts for line in part]
+    text = b"".join(line if line.endswith((b"\n", b"\r")) else line + ending for line in lines)
+    return saved if list(wanted) == list(blocks) else mark + text

@@ -10,7 +10,7 @@ from hipship.base.errors import BadInputError, HipshipError
 from hipship.base.files import sha256_of
 from hipship.matrix.manifest import BinaryRecord, Manifest, PatchRecord, manifest_of, read_manifest
 from hipship.matrix.outcome import BuildResult
-from hipship.patches.series import Patch
+from hipship.patches.patch import Patch
 from hipship.recipe.cells import cell_id
 from hipship.rocm.architectures import sort_archs
 

@@ -1,9 +1,14 @@
+import gzip
+import os
+import textwrap
+
 import pytest
 
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.patches.apply import apply_patches
-from hipship.patches.conditions import parse_conditions
-from hipship.patches.series import read_series
+from hipship.patches.patch import make_patch
+from hipship.patches.series import read_series, relisted
+from support.patching import write
 
 DIFF = """\
 --- a/notes.txt
@@ -55,13 +60,15 @@ def series(folder, listing, contents):
 )
 def test_a_header_limits_a_patch(header, cell, applies):
     package_format, rocm, hipblaslt = cell
-    conditions = parse_conditions(f"{header}\n{DIFF}", ["hipblaslt"])
+    conditions = make_patch("a", f"{header}\n{DIFF}".encode(), (), ["hipblaslt"]).conditions
     assert conditions.hold_for(package_format, rocm, {"hipblaslt": hipblaslt}) is applies
 
 
-def test_a_field_inside_the_diff_is_no_condition():
-    conditions = parse_conditions(DIFF + " X-Hipship-Formats: deb\n", [])
-    assert conditions.hold_for("wheel", "7.2", {})
+def test_only_a_field_above_the_diff_is_a_condition():
+    below = make_patch("a", f"{DIFF} X-Hipship-Formats: deb\n".encode())
+    assert below.conditions.hold_for("wheel", "7.2", {})
+    above = make_patch("a", f"diff of two\n--- versions\nX-Hipship-Formats: deb\n{DIFF}".encode())
+    assert not above.conditions.hold_for("wheel", "7.2", {})
 
 
 @pytest.mark.parametrize(
@@ -99,6 +106,13 @@ def test_a_mistyped_condition_is_refused(tmp_path, header, message):
         ("digits.patch", DIFF.encode("utf-16")),
         ("digits.patch", DIFF.rstrip().encode()),
         ("digits.patch", f"a title\n\nAuthor: René\n{DIFF}".encode("latin-1")),
+        ("digits.patch", DIFF.replace("\n", "\r").encode()),
+        ("digits.patch", textwrap.indent(DIFF, "    ").encode()),
+        ("digits.patch", f"```diff\n{DIFF}```\n".encode()),
+        ("digits.patch", f"{DIFF}-- \n2.45.2".encode()),
+        ("./digits.patch\t-p 1", DIFF.replace("a/notes.txt", "a/notes.txt.orig").encode()),
+        ("digits.patch", DIFF.replace(".txt", ".txt  2024-06-29 04:18:34 -0700").encode()),
+        ("digits.patch", DIFF.replace("a/notes.txt", "/home/me/old/notes.txt").encode()),
     ],
 )
 def test_applies_a_series_as_people_save_it(tmp_path, tree, listing, contents):
@@ -113,6 +127,7 @@ def test_applies_a_series_as_people_save_it(tmp_path, tree, listing, contents):
         ("#\ndigit.patch", "series:2: .*did you mean 'digits.patch'"),
         ("digits.patch\ndigits.patch", "series:2: digits.patch is listed twice"),
         ("digits.patch --fuzz=3", "series:1: '--fuzz=3' is no option"),
+        ("../digits.patch", "series:1: ../digits.patch lies outside"),
     ],
 )
 def test_a_wrong_series_line_is_named(tmp_path, listing, message):
@@ -120,14 +135,72 @@ def test_a_wrong_series_line_is_named(tmp_path, listing, message):
         series(tmp_path, listing, DIFF.encode())
 
 
-@pytest.mark.parametrize("text", ["uno\ntwo\nthree\n", "one\n2\nthree\n"], ids=["fuzz", "applied"])
-def test_a_patch_applies_exactly_or_fails(tmp_path, tree, text):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("uno\ntwo\nthree\n", "notes.txt: hunk #1 does not apply"),
+        ("one\n2\nthree\n", "all its changes are already"),
+    ],
+)
+def test_a_build_applies_a_patch_exactly_or_fails(tmp_path, tree, text, message):
     (tree / "notes.txt").write_text(text)
-    with pytest.raises(StepFailedError, match=r"digits.patch does not apply: notes.txt: Hunk #1"):
+    with pytest.raises(StepFailedError, match=f"digits.patch: {message}"):
         apply_patches(series(tmp_path, "digits.patch", DIFF.encode()), tree)
 
 
 def test_a_missing_file_is_named(tmp_path, tree):
     (tree / "notes.txt").unlink()
-    with pytest.raises(StepFailedError, match=r"the source has no file a/notes\.txt"):
+    with pytest.raises(StepFailedError, match=r"notes\.txt is not in the tree"):
         apply_patches(series(tmp_path, "digits.patch", DIFF.encode()), tree)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("<html>Not found</html>", "holds no unified, context or git diff"),
+        ("2c2\n< two\n---\n> 2\n", "holds no unified"),
+        (DIFF.removesuffix("+2\n three\n"), ":3: the file ends in the middle"),
+        (DIFF.replace("+2", "2"), ":6: the hunk of line 3 has not the length"),
+        (DIFF + "+more\n@@ -9 +9 @@\n-a\n+b\n", ":9: this hunk belongs to no file"),
+        (DIFF + "--- a/other\n+++ b/other\n", "a hunk should start here"),
+        (
+            DIFF + "diff --git a/x b/x\nindex 12ab..34cd 100644\n",
+            "changes to this file are missing",
+        ),
+    ],
+)
+def test_a_damaged_patch_is_bad_input(tmp_path, contents, message):
+    with pytest.raises(BadInputError, match=message):
+        series(tmp_path, "digits.patch", contents.encode())
+
+
+def test_without_a_series_file_the_numbers_give_the_order(tmp_path):
+    names = ["2-b.diff", "0009-c.patch", "10-a.patch"]
+    write(tmp_path, dict.fromkeys(names, DIFF) | {"README": "", "0000-cover-letter.patch": "Hi"})
+    assert [patch.name for patch in read_series(tmp_path)] == names
+
+
+def test_a_series_file_under_another_name_is_not_passed_over(tmp_path):
+    with pytest.raises(BadInputError, match="must be called `series`"):
+        read_series(write(tmp_path, {"series.txt": "a.patch", "a.patch": DIFF}))
+
+
+@pytest.mark.parametrize("on_disk", ["sub/café.patch", os.fsdecode(b"sub/caf\xe9.patch")])
+def test_a_latin_1_series_finds_its_patch(tmp_path, on_disk):
+    write(tmp_path, {"series": b"sub/caf\xe9.patch\n", on_disk: DIFF})
+    assert [patch.name for patch in read_series(tmp_path)] == [on_disk]
+
+
+def test_a_compressed_patch_is_read():
+    assert make_patch("a.patch.gz", gzip.compress(DIFF.encode())).contents == DIFF.encode()
+    with pytest.raises(BadInputError, match=r"a\.patch\.gz"):
+        make_patch("a.patch.gz", gzip.compress(DIFF.encode())[:-9])
+
+
+def test_a_rewritten_series_file_keeps_every_comment(tmp_path):
+    saved = b"# fixes\r\na -p0 # one\r\n# second\r\nb\r\nc\r\n#off"
+    a, b, c, new = (make_patch(name, b"") for name in ("a", "b", "c", "new"))
+    assert relisted(saved, tmp_path, [a, b, c]) == saved
+    assert relisted(saved, tmp_path, [c, a, new]) == (
+        b"# second\r\nc\r\n# fixes\r\na -p0 # one\r\n#off\r\nnew\r\n"
+    )

@@ -1,0 +1,152 @@
+"""`hipship patch`: the commands that write a series. Each imports its own code, which is slow."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hipship.base.errors import BadInputError
+from hipship.cli import options
+from hipship.cli import patch_inputs as flags
+from hipship.cli.patch_inputs import Inputs
+from hipship.cli.patch_report import finish
+from hipship.patches.check import Report
+from hipship.patches.upstream import open_upstream, unpatched
+
+Repository = Annotated[Path, typer.Argument(metavar="DIR", help="The git repository.")]
+
+
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The patch's file name.")],
+    recipe: options.RecipeArgument = None,
+    series: flags.SeriesOption = None,
+    tree: flags.TreeOption = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION",
+            help="The source before the edits: a revision, archive or folder. Default: HEAD.",
+        ),
+    ] = None,
+    message: Annotated[str | None, typer.Option("--message", "-m", help="What it does.")] = None,
+    author: Annotated[str | None, typer.Option(help="Default: DEBEMAIL, or git's user.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Take just this part of the tree.")
+    ] = None,
+    spec: flags.SpecOption = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a patch from the edits in a tree, at the end of the series."""
+    from hipship.patches.author.new import Draft, new_patch, original_of
+
+    inputs = Inputs(recipe, series, tree, spec, may_be_new=True)
+    draft, known = Draft(name, message, author, only or ()), inputs.series
+    version = against or original_of(inputs.tree, inputs.recipe.source if inputs.recipe else None)
+    with open_upstream(version, inputs.tree, known.names) as original:
+        report = new_patch(draft, known, inputs.tree, original)
+    finish(report, as_json)
+
+
+def refresh(
+    recipe: options.RecipeArgument = None,
+    series: flags.SeriesOption = None,
+    tree: flags.TreeOption = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            "--against",
+            "--onto",
+            metavar="VERSION",
+            help="The new upstream: a revision, archive or folder. Default: the tree.",
+        ),
+    ] = None,
+    old: Annotated[
+        str | None,
+        typer.Option("--from", metavar="VERSION", help="The upstream that the series fits."),
+    ] = None,
+    go_on: Annotated[bool, typer.Option("--continue", help="Go on after a conflict.")] = False,
+    skip: Annotated[bool, typer.Option("--skip", help="Drop the conflicting patch.")] = False,
+    abort: Annotated[bool, typer.Option("--abort", help="Leave the series as it was.")] = False,
+    keep_offsets: Annotated[
+        bool, typer.Option("--keep-offsets", help="Don't rewrite a patch for an offset alone.")
+    ] = False,
+    spec: flags.SpecOption = None,
+    rocm: options.Rocm = None,
+    formats: options.Formats = None,
+    enable: flags.With = None,
+    disable: flags.Without = None,
+    define: flags.Define = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rebase the series onto a new upstream, by three-way merge."""
+    from hipship.patches.author import refresh as rebase
+    from hipship.patches.author.workspace import Workspace
+
+    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    if go_on + skip + abort > 1:
+        raise BadInputError("give only one of --continue, --skip and --abort")
+    if go_on or skip or abort:
+        here = None if tree or recipe else Workspace.around(Path())
+        work = here or Workspace.around(inputs.tree)
+        if work is None:
+            raise BadInputError(f"no refresh is under way in {inputs.tree}", "Name its --tree.")
+        if abort:
+            work.remove()
+            finish(Report(), as_json)
+        finish(rebase.resume(work, skip=skip), as_json)
+    names, patches, work = inputs.series.names, inputs.selected, Workspace(inputs.tree)
+    with ExitStack() as stack:
+        before, after = (
+            unpatched(inputs.tree, names)
+            if version is None
+            else stack.enter_context(open_upstream(version, inputs.tree, names))
+            for version in (old, against)
+        )
+        report = rebase.start(
+            work, inputs.series, patches, before, after, keep_offsets=keep_offsets
+        )
+    finish(report, as_json)
+
+
+def to_git(
+    repository: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    recipe: options.RecipeArgument = None,
+    series: flags.SeriesOption = None,
+    tree: flags.TreeOption = None,
+    spec: flags.SpecOption = None,
+    rocm: options.Rocm = None,
+    formats: options.Formats = None,
+    enable: flags.With = None,
+    disable: flags.Without = None,
+    define: flags.Define = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a git repository of the source, with a commit for each patch."""
+    from hipship.patches.author.to_git import write_commits
+
+    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    source = unpatched(inputs.tree, inputs.series.names)
+    finish(write_commits(inputs.series, inputs.selected, source, repository), as_json)
+
+
+def from_git(
+    repository: Repository,
+    recipe: options.RecipeArgument = None,
+    series: flags.SeriesOption = None,
+    base: Annotated[
+        str, typer.Option(metavar="REV", help="The commit below the first patch.")
+    ] = "upstream",
+    spec: flags.SpecOption = None,
+    enable: flags.With = None,
+    disable: flags.Without = None,
+    define: flags.Define = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a repository's commits as the series."""
+    from hipship.patches.author.from_git import read_commits
+
+    inputs = Inputs(recipe, series, None, spec, None, None, enable, disable, define, True)
+    if not repository.is_dir():
+        raise BadInputError(f"{repository} is not a folder")
+    finish(read_commits(inputs.series, repository, base), as_json)

@@ -1,0 +1,31 @@
+"""A cell's source package."""
+
+from pathlib import Path
+
+from hipship.base import progress
+from hipship.base.files import copying
+from hipship.matrix.cell import BuildCell
+from hipship.matrix.produce import prepare_build
+from hipship.patches.apply import apply_series
+from hipship.patches.series import Series
+
+
+def export_source(cell: BuildCell, series: Series, folder: Path) -> list[Path]:
+    """Nothing is compiled. The files go to `folder` together, or not at all."""
+    cache = cell.toolbox.cache
+    with (
+        progress.step(f"make the source package of {cell.id}"),
+        cache.lock(f"source-{cell.key}"),
+        cache.scratch() as workspace,
+    ):
+        tree = cell.source.copy_to(workspace / "source").folder
+        # The source may have come from `dpkg-source -x`, with the series applied.
+        apply_series(series, [], tree)
+        log = cache.new_log(f"{cell.log_name}-source")
+        build = prepare_build(cell, workspace, log, jobs=1, ccache=False)
+        targets = {
+            file: folder / file.name for file in cell.format.source_package(build, cell.patches)
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        with copying(targets):
+            return list(targets.values())

@@ -1,0 +1,1 @@
+"""Making and rebasing patches. git computes every diff and merge."""

@@ -1,0 +1,151 @@
+"""A new patch from the edits in a work tree."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from hipship.base.errors import BadInputError, StepFailedError
+from hipship.patches.apply import locked, push_all
+from hipship.patches.author.history import rewritten
+from hipship.patches.author.save import name_for, save_series
+from hipship.patches.check import Report
+from hipship.patches.findings import PatchFinding, listed
+from hipship.patches.git import Git
+from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch
+from hipship.patches.push import push
+from hipship.patches.series import Series
+from hipship.patches.snapshot import STATE_FOLDERS, Changes, Snapshot
+from hipship.patches.state import State, read_state, state_files
+from hipship.patches.transaction import write_changes
+
+_LEFTOVER = re.compile(r".*(~|\.orig|\.rej|\.sw[op])")
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    description: str | None = None
+    author: str | None = None
+    # Only edits to these files and folders of the tree; with none, all.
+    paths: Sequence[str] = ()
+
+
+def original_of(tree: Path, recipe_source: Path | None) -> str:
+    """Where the unedited source is, if the user does not say."""
+    if Git(tree).resolve("HEAD:./"):
+        return "HEAD"
+    if recipe_source and recipe_source != tree.resolve():
+        return str(recipe_source)
+    raise BadInputError(
+        f"{tree} is not in git, so nothing says how it was before the edits",
+        "Name the unedited source, a folder or an archive, with --against.",
+    )
+
+
+def new_patch(draft: Draft, series: Series, tree: Path, original: Snapshot) -> Report:
+    """`original` is the tree before the edits, with or without the patches that .pc lists."""
+    name = name_for(draft.name, series.names, bool(series.listing))
+    if os.path.lexists(series.folder / name):
+        raise BadInputError(f"{series.folder / name} exists", "Take another name.")
+    with locked(tree):
+        state = read_state(tree, series.names)
+        applied = _applied(state, series, original)
+        before = _with(applied, original)
+        edits = _edits(state.tree, before, series, draft.paths)
+        like = make_patch(name, b"", [REMOVE_EMPTY] if series.is_debian else [])
+        old = {each: before.get(each) for each in edits}
+        patch = rewritten(like, old, edits, _header(draft, name, tree))
+        _require_fit(patch, [each for each in series.patches if each not in applied], before)
+        findings = save_series(series, [*series.patches, patch])
+        if [each.name for each in applied] == state.applied:
+            notes = state_files(state, series, [push(patch, before)], on_top=True, edited=())
+            write_changes(tree, notes)
+    message = f"{series.folder / name} changes {listed(edits, 20)}"
+    remedy = "The edits stay in the tree; `hipship patch unapply` takes all patches off."
+    findings.append(PatchFinding("new-patch", "note", message, remedy, name))
+    return Report({name: "new"}, findings)
+
+
+def _applied(state: State, series: Series, original: Snapshot) -> list[Patch]:
+    by_name = {patch.name: patch for patch in series.patches}
+    if lost := [name for name in state.applied if name not in by_name]:
+        raise BadInputError(f"{listed(lost)}: applied in the tree, and no longer in the series")
+    if state.applied:
+        return [by_name[name] for name in state.applied]
+    # patch and git apply leave no record.
+    is_by_hand = _holds(state.tree, series.patches) or _holds(original, series.patches)
+    return series.patches if is_by_hand else []
+
+
+def _with(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
+    """A repository may hold its first patches as commits."""
+    for fuzz, committed in itertools.product((0, 2), range(len(applied) + 1)):
+        pushes = push_all(applied[committed:], original, fuzz)
+        if all(each.ok for each in pushes) and _holds(original, applied[:committed]):
+            return pushes[-1].after if pushes else original
+    raise BadInputError(
+        "the patches that are applied in the tree don't fit the unedited source",
+        "Name the source that this tree was made from, with --against.",
+    )
+
+
+def _holds(tree: Snapshot, patches: Sequence[Patch]) -> bool:
+    """Whether all these patches can be taken off the tree."""
+    for patch in reversed(patches):
+        undone = push(patch, tree, undo=True)
+        if not undone.ok:
+            return False
+        tree = undone.after
+    return True
+
+
+def _edits(tree: Snapshot, before: Snapshot, series: Series, paths: Iterable[str]) -> Changes:
+    own = Path(os.path.relpath(series.folder.resolve(), tree.folder.resolve()))
+    skipped = [*STATE_FOLDERS, str(own), *(["debian"] if series.is_debian else [])]
+    wanted = [os.path.normpath(path) for path in paths] or ["."]
+    names = [
+        name
+        for name in {*tree.names, *before.names}
+        if any(map(Path(name).is_relative_to, wanted))
+        and not any(Path(name).is_relative_to(folder) for folder in skipped if folder != ".")
+        and not (name in series.names or name == "series" if own == Path() else False)
+        and not (_LEFTOVER.fullmatch(name) and not before.get(name))
+    ]
+    if edits := tree.differences(before, names):
+        return edits
+    raise BadInputError(
+        f"{tree.folder} has no edits beyond its applied patches",
+        "Edit it first. For edits that are committed, name an earlier revision with --against.",
+    )
+
+
+def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> None:
+    """It goes to the end of the series, so it must fit after patches that the tree lacks."""
+    pushes = push_all([*absent, patch], before)
+    if pushes[-1].patch is patch and not pushes[-1].ok:
+        raise StepFailedError(
+            f"the edits clash with {listed(each.name for each in absent)}, which the tree lacks",
+            "Nothing was written. Run `hipship patch apply` on a fresh tree, and edit that.",
+        )
+
+
+def _header(draft: Draft, name: str, tree: Path) -> bytes:
+    title = re.sub(r"^\d+-|\.(patch|diff).*$", "", Path(name).name).replace("-", " ")
+    first, *rest = (draft.description or title[:1].upper() + title[1:]).strip().splitlines() or [""]
+    lines = [f"Description: {first}", *(f" {line.strip() or '.'}" for line in rest)]
+    if author := draft.author or _author(tree):
+        lines.append(f"Author: {' '.join(author.split())}")
+    lines += ["Forwarded: no", f"Last-Update: {date.today()}", "---\n"]
+    return os.fsencode("\n".join(lines))
+
+
+def _author(tree: Path) -> str:
+    name, address = (
+        os.environ.get(variable) or Git(tree).attempt("config", key).stdout.strip()
+        for variable, key in (("DEBFULLNAME", "user.name"), ("DEBEMAIL", "user.email"))
+    )
+    return f"{name} <{address}>" if name and address and "<" not in address else address or name

@@ -1,0 +1,154 @@
+"""Where a refresh waits while the user resolves a conflict: TREE/.hipship/refresh."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hipship.base.errors import BadInputError
+from hipship.base.files import digest_of, read_user_bytes, remove_tree, write_text
+from hipship.patches.git import Git
+from hipship.patches.patch import PATCH_LIMIT, Patch, make_patch, read_patch
+from hipship.patches.series import Series
+
+_VERSION = 1
+_PLACE = ".hipship/refresh"
+
+
+@dataclass
+class Progress:
+    folder: str
+    listing: str | None
+    is_spec: bool
+    # The name and options of every patch of the series, and a hash of all their files.
+    patches: list[tuple[str, Sequence[str]]]
+    digest: str
+    pending: list[str]
+    # The commit of each patch that applies to the old upstream.
+    commits: dict[str, str]
+    upstream: list[str]
+    # The new upstream with the finished patches.
+    head: str
+    keep_offsets: bool
+    statuses: dict[str, str] = field(default_factory=dict)
+    # While the first pending patch waits for the user: its conflicts by file, and its other files.
+    conflicts: dict[str, str] | None = None
+    touched: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        series: Series,
+        selected: Sequence[Patch],
+        commits: dict[str, str],
+        upstream: list[str],
+        head: str,
+        keep_offsets: bool,
+    ) -> "Progress":
+        listing = str(series.listing.absolute()) if series.listing else None
+        patches = [(patch.name, list[str](patch.options)) for patch in series.patches]
+        place = (str(series.folder.absolute()), listing, series.is_spec)
+        pending = [patch.name for patch in selected]
+        return cls(
+            *place, [*patches], _digest(series), pending, commits, upstream, head, keep_offsets
+        )
+
+    def series(self) -> Series:
+        folder = Path(self.folder)
+        patches = [read_patch(folder / name, name, options, None) for name, options in self.patches]
+        series = Series(folder, patches, Path(self.listing) if self.listing else None, self.is_spec)
+        if _digest(series) != self.digest:
+            raise BadInputError(
+                f"{folder} has changed since the refresh began",
+                "Undo that change, or give the refresh up with --abort and start again.",
+            )
+        return series
+
+    def finish_patch(self, status: str) -> None:
+        self.statuses[self.pending.pop(0)] = status
+        self.conflicts, self.touched = None, []
+
+
+def _digest(series: Series) -> str:
+    listing = read_user_bytes(series.listing) if series.listing and not series.is_spec else b""
+    return digest_of([listing.hex(), *(patch.sha256 for patch in series.patches)])
+
+
+@dataclass(frozen=True)
+class Workspace:
+    tree: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Workspace | None":
+        """The refresh of this folder, or of one above it."""
+        trees = (folder, *folder.resolve().parents)
+        return next((cls(tree) for tree in trees if (tree / _PLACE).is_dir()), None)
+
+    @property
+    def folder(self) -> Path:
+        return self.tree / _PLACE
+
+    @property
+    def git(self) -> Git:
+        return Git(self.folder, is_ours=True)
+
+    @property
+    def how_to_go_on(self) -> str:
+        return (
+            f"Edit or remove it, then run `hipship patch refresh "
+            f"--tree {shlex.quote(str(self.tree))} "
+            "--continue`. --skip drops the patch, and --abort leaves the series as it was."
+        )
+
+    @property
+    def _own(self) -> Path:
+        return self.folder / ".git/hipship"
+
+    @contextmanager
+    def creating(self) -> Iterator[Git]:
+        if self.folder.exists() or self.folder.parent.is_symlink():
+            raise BadInputError(
+                f"a refresh is under way in {self.folder}", "Go on with --continue, or --abort it."
+            )
+        try:
+            git = Git.create(self.folder)
+            self._own.mkdir()
+            # Keeps the work tree out of the user's repository, and out of builds.
+            (self.folder.parent / ".gitignore").write_text("*\n")
+            (self.folder.parent / "CACHEDIR.TAG").touch()
+            yield git
+        except BaseException:
+            self.remove()
+            raise
+
+    def remove(self) -> None:
+        remove_tree(self.folder)
+        for name in (".gitignore", "CACHEDIR.TAG"):
+            (self.folder.parent / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.parent.rmdir()
+
+    def save(self, progress: Progress) -> None:
+        write_text(
+            self._own / "progress.json", json.dumps({"version": _VERSION, **asdict(progress)})
+        )
+
+    def load(self) -> Progress:
+        try:
+            stored: dict[str, Any] = json.loads((self._own / "progress.json").read_bytes())
+            if stored.pop("version") > _VERSION:
+                raise BadInputError(f"a newer hipship began {self.folder}", "Upgrade hipship.")
+            return Progress(**stored)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise BadInputError(f"{self.folder} is damaged", "Give it up with --abort.") from error
+
+    def keep_result(self, patch: Patch) -> None:
+        (self._own / digest_of(patch.name)).write_bytes(patch.saved)
+
+    def result_for(self, patch: Patch) -> Patch:
+        file = self._own / digest_of(patch.name)
+        saved = read_user_bytes(file, PATCH_LIMIT) if file.exists() else None
+        return patch if saved is None else make_patch(patch.name, saved, patch.options)

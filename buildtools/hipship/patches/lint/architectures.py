@@ -1,0 +1,43 @@
+"""A list of GPU architectures written into the source, where it goes stale."""
+
+import re
+from collections.abc import Iterator
+
+from hipship.patches.findings import PatchFinding, listed
+from hipship.patches.lint.subject import Excerpt, Place, Severity, Subject
+
+# `__gfx90a__` is the compiler's answer to a question, and no list.
+_ARCH = re.compile(r"(?<![\w/])gfx(?:\d{2,3}[\da-fX]|\d+(?:-\d)?-generic)\b")
+_TARGETS = re.compile(
+    r"(GPU_TARGETS|HIP_ARCHITECTURES|ROCM_ARCH|GPU_ARCHS|offload-arch|amdgpu-target)\b"
+)
+_REMEDY = "Take the architectures from the build (GPU_TARGETS), or ask the library at run time."
+
+
+def check(subject: Subject) -> Iterator[PatchFinding]:
+    for change in subject.of("c", "cmake", "other"):
+        for new, old in zip(change.new, change.old, strict=True):
+            was_listed = len(set(_ARCH.findall(old.code))) > 1
+            for place, text in _runs(new):
+                archs = list(dict.fromkeys(_ARCH.findall(text)))
+                if len(archs) > 1 or _TARGETS.search(text) or was_listed:
+                    severity: Severity = (
+                        "note" if was_listed and not _TARGETS.search(text) else "warning"
+                    )
+                    verb = "changes a hard-coded list of" if was_listed else "hard-codes"
+                    problem = f"{verb} architectures: {listed(archs, 6)}"
+                    yield place.finding("hard-coded-archs", severity, problem, _REMEDY)
+
+
+def _runs(excerpt: Excerpt) -> list[tuple[Place, str]]:
+    """Added lines that name an architecture, with those close together joined."""
+    runs: list[tuple[Place, str]] = []
+    last = 0
+    for place, text in excerpt.changed_lines():
+        if _ARCH.search(text):
+            if runs and place.line - last <= 3:
+                runs[-1] = (runs[-1][0], f"{runs[-1][1]} {text}")
+            else:
+                runs.append((place, text))
+            last = place.line
+    return runs

@@ -1,0 +1,104 @@
+"""A guard and a definition that were meant for each other, and are spelled differently."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hipship.patches.findings import PatchFinding
+from hipship.patches.lint import preprocessor
+from hipship.patches.lint.preprocessor import Macros, on_changed_lines
+from hipship.patches.lint.spelling import known_packages, near, slips
+from hipship.patches.lint.subject import Place, Severity, Subject
+
+
+def check(subject: Subject) -> Iterator[PatchFinding]:
+    sources, builds = subject.of("c"), subject.of("cmake", "other")
+    guards = on_changed_lines((e for each in sources for e in each.new), preprocessor.tested)
+    was_tested = {
+        name for each in sources for e in each.old for name, _ in preprocessor.tested(e.code)
+    }
+    definitions: dict[str, list[Place]] = {}
+    for changes, read in (
+        (builds, preprocessor.defined_by_build),
+        (sources, preprocessor.defined_in_source),
+    ):
+        was_defined = {name for each in changes for e in each.old for name, _ in read(e.code)}
+        added = on_changed_lines((e for each in changes for e in each.new), read)
+        definitions |= {name: places for name, places in added.items() if name not in was_defined}
+    new = _NewNames(Macros(subject), guards, definitions)
+    for name in guards:
+        if name not in was_tested and (finding := new.judge_guard(name)):
+            yield finding
+    for name in list(definitions):
+        if finding := new.judge_definition(name):
+            yield finding
+
+
+@dataclass
+class _NewNames:
+    known: Macros
+    guards: dict[str, list[Place]]
+    definitions: dict[str, list[Place]]
+
+    @property
+    def _has_tree(self) -> bool:
+        return self.known.subject.tree is not None
+
+    def judge_guard(self, name: str) -> PatchFinding | None:
+        if self.known.may_be_defined(name):
+            return None
+        # Compilers and system headers define the names that start with an underscore.
+        is_reserved = name.startswith("_")
+        if meant := next(iter(near(name, self.definitions)), None):
+            is_unused = not self.known.is_used(meant)
+            is_probed = name.startswith("HAVE_") and not self._has_tree and not is_unused
+            is_sure = (is_unused or slips(name, meant) < 2) and not (is_reserved or is_probed)
+            if not is_unused:
+                return self._never_defined(name, meant, "defined", is_sure)
+            place = self.definitions.pop(meant)[0]
+            if self.known.tests[name] > 1 or _package_in(name) > _package_in(meant):
+                return self._never_tested(meant, place, name, is_sure)
+            return self._never_defined(name, meant, "defined", is_sure)
+        if self.known.tests[name] > len(self.guards[name]):
+            return None
+        if not is_reserved and (meant := next(iter(near(name, self.known.defined)), None)):
+            return self._never_defined(name, meant, "defined", is_sure=False)
+        # Both spellings on one line are meant: `defined(__linux) || defined(__linux__)`.
+        for meant in near(name, self.known.tests):
+            is_beside = set(self.guards.get(meant, ())) & set(self.guards[name])
+            is_commoner = (
+                self.known.tests[meant] > self.known.tests[name] or meant not in self.guards
+            )
+            if slips(name, meant) < 2 and is_commoner and not is_beside:
+                return self._never_defined(name, meant, "tested elsewhere", is_sure=False)
+        return None
+
+    def judge_definition(self, name: str) -> PatchFinding | None:
+        if self.known.is_used(name) or not (candidates := near(name, self.known.tests)):
+            return None
+        meant = candidates[0]
+        is_sure = self._has_tree and slips(name, meant) < 2 and not meant.startswith("_")
+        is_sure = is_sure and not self.known.may_be_defined(meant)
+        return self._never_tested(name, self.definitions[name][0], meant, is_sure)
+
+    def _never_defined(self, name: str, meant: str, what: str, is_sure: bool) -> PatchFinding:
+        problem = f"{name} is tested, and nothing {self._scope} defines it; {meant} is {what}"
+        return _finding(self.guards[name][0], "macro-never-defined", is_sure, problem, meant)
+
+    def _never_tested(self, name: str, place: Place, meant: str, is_sure: bool) -> PatchFinding:
+        problem = f"{name} is defined, and nothing {self._scope} uses it; {meant} is tested"
+        return _finding(place, "macro-never-tested", is_sure, problem, meant)
+
+    @property
+    def _scope(self) -> str:
+        return "in the tree" if self._has_tree else "in the patch"
+
+
+def _package_in(macro: str) -> int:
+    """The length of the longest word that names a package: a sign that it is spelled right."""
+    words = known_packages("modules", "rocm", "others").intersection(macro.lower().split("_"))
+    return max(map(len, words), default=0)
+
+
+def _finding(place: Place, code: str, is_sure: bool, problem: str, meant: str) -> PatchFinding:
+    severity: Severity = "error" if is_sure else "warning"
+    return place.finding(code, severity, problem, f"Did you mean {meant}?", meant)

@@ -1,0 +1,101 @@
+"""A version of the source: a folder, an archive, or a git revision."""
+
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hipship.base import process, progress
+from hipship.base.errors import BadInputError
+from hipship.base.files import remove_tree
+from hipship.patches.git import Git
+from hipship.patches.snapshot import LINK, Entry, Snapshot
+from hipship.patches.state import read_state
+from hipship.patches.targets import why_unsafe
+
+
+def unpatched(folder: Path, series: Collection[str]) -> Snapshot:
+    """The folder without those of the series' patches that its .pc lists."""
+    state = read_state(folder, series)
+    if state.edited:
+        progress.note(f"{folder}: patched files are read from their backups in .pc")
+    return state.base
+
+
+@contextmanager
+def open_upstream(version: str, tree: Path, series: Collection[str] = ()) -> Iterator[Snapshot]:
+    """A revision is one of the repository that holds `tree`, and means that folder of it."""
+    path = Path(os.path.expanduser(version))
+    if version and path.is_dir():
+        yield unpatched(path, series)
+        return
+    scratch = Path(tempfile.mkdtemp(prefix="hipship-"))
+    try:
+        folder = scratch / "source"
+        folder.mkdir()
+        if zipfile.is_zipfile(path) and ".tar" not in path.name:
+            yield _unzip(path, folder)
+        elif path.is_file():
+            yield _untar(path, folder)
+        else:
+            _check_out(tree, version, folder, scratch / "index")
+            yield Snapshot(folder)
+    finally:
+        remove_tree(scratch)
+
+
+def _untar(archive: Path, folder: Path) -> Snapshot:
+    # GNU tar keeps members inside the folder, and knows every compression.
+    options = ["--extract", "--force-local", "--no-same-owner", f"--directory={folder}"]
+    result = process.run(["tar", *options, f"--file={archive}"], env={"TAR_OPTIONS": ""})
+    tops = list(folder.iterdir())
+    if not result.ok or not tops:
+        cause = result.stderr.strip().partition("\n")[0] or "it is empty"
+        raise BadInputError(f"{archive}: not a whole tar or zip archive: {cause}")
+    is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
+    return Snapshot(tops[0] if is_wrapped else folder)
+
+
+def _unzip(archive: Path, empty: Path) -> Snapshot:
+    entries = {}
+    try:
+        with zipfile.ZipFile(archive) as members:
+            for member in members.infolist():
+                name, mode = os.path.normpath(member.filename), member.external_attr >> 16
+                if not (member.is_dir() or why_unsafe(name) or name.startswith("__MACOSX/")):
+                    kind = LINK if mode & 0o170000 == LINK else 0o755 if mode & 0o100 else 0o644
+                    entries[name] = Entry(members.read(member), kind)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise BadInputError(f"{archive}: not a whole zip archive: {error}") from error
+    tops = {name.partition("/")[0] for name in entries}
+    start = len(min(tops)) + 1 if len(tops) == 1 and not tops & entries.keys() else 0
+    return Snapshot(empty, {name[start:]: entry for name, entry in entries.items()})
+
+
+def _check_out(tree: Path, revision: str, folder: Path, index: Path) -> None:
+    """As a checkout would write it, with an index of our own, so the repository is untouched."""
+    git = Git(tree)
+    commit = revision and git.resolve(f"{revision}^{{tree}}")
+    if not commit:
+        raise BadInputError(
+            f"{revision!r} is no folder, no archive, and no revision of a git repository at {tree}"
+        )
+    subtree = git.resolve(f"{commit}:./")
+    if not subtree:
+        raise BadInputError(f"revision {revision} has no folder {tree.resolve().name}")
+    top, own = Git(Path(git("rev-parse", "--show-toplevel")[:-1])), {"GIT_INDEX_FILE": str(index)}
+    top("read-tree", "--no-sparse-checkout", subtree, env=own)
+    top("checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={folder}/", env=own)
+    for entry in top.names("ls-tree", "-r", "-d", "-z", subtree):
+        facts, _, name = entry.partition("\t")
+        _, kind, inner = facts.split()
+        if (
+            kind == "commit"
+            and (tree / name / ".git").exists()
+            and Git(tree / name).resolve(f"{inner}^{{tree}}")
+        ):
+            index.unlink()
+            _check_out(tree / name, inner, folder / name, index)

@@ -1,0 +1,106 @@
+"""Trees, series and the patch commands, for tests."""
+
+import difflib
+import io
+import os
+import subprocess
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+from hipship.base.errors import HipshipError, explaining_os_errors
+from hipship.cli import output
+from hipship.cli.main import app
+from support.command import Outcome
+
+GIT_ENVIRONMENT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_EDITOR": "true",
+    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "Packager"),
+    **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "packager@example.org"),
+}
+
+
+class PatchOutcome(Outcome):
+    @property
+    def statuses(self):
+        return {patch["name"]: patch["status"] for patch in self.json["patches"]}
+
+    @property
+    def findings(self):
+        return self.json["findings"]
+
+    @property
+    def codes(self):
+        return [(finding["severity"], finding["code"]) for finding in self.findings]
+
+
+def patch_command(folder, *arguments, expect=0, as_json=True):
+    """In this process, which is many times faster than a new one."""
+    stdout, stderr, status = io.StringIO(), io.StringIO(), None
+    with chdir(folder), redirect_stdout(stdout), redirect_stderr(stderr):
+        try:
+            with explaining_os_errors():
+                app(["patch", *map(str, arguments), *["--json"] * as_json], prog_name="hipship")
+        except SystemExit as end:
+            status = end.code
+        except HipshipError as error:
+            output.print_error("error", error)
+            status = error.exit_status
+    assert expect in (None, status), stdout.getvalue() + stderr.getvalue()
+    return PatchOutcome(status, stdout.getvalue(), stderr.getvalue())
+
+
+def write(folder, files):
+    """None removes a file."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, contents in files.items():
+        file = Path(folder, name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if contents is None:
+            file.unlink()
+        else:
+            file.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return Path(folder)
+
+
+def write_series(folder, patches):
+    """The keys are the lines of the series file."""
+    files = {line.split()[0]: contents for line, contents in patches.items()}
+    return write(folder, files | {"series": "".join(f"{line}\n" for line in patches)})
+
+
+def contents(folder, leave_out=(".pc", ".git")):
+    """Every folder, file and link, with its mode."""
+    found = {}
+    for path in Path(folder).rglob("*"):
+        name = path.relative_to(folder)
+        if not set(leave_out) & set(name.parts):
+            data = os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
+            found[str(name)] = (path.lstat().st_mode, data)
+    return found
+
+
+def diff(name, before, after, context=3):
+    labels = (f"a/{name}" if before else "/dev/null", f"b/{name}" if after else "/dev/null")
+    sides = (side.splitlines(keepends=True) for side in (before, after))
+    return "".join(difflib.unified_diff(*sides, *labels, n=context))
+
+
+def numbered(count=30, **changes):
+    """Lines that all differ. `line7="x"` replaces the seventh."""
+    return "".join(changes.get(f"line{n}", f"line {n}") + "\n" for n in range(1, count + 1))
+
+
+def run(folder, *command, env=None):
+    environment = {**os.environ, **GIT_ENVIRONMENT, **(env or {})}
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def commit(folder, message="A change"):
+    if not Path(folder, ".git").exists():
+        run(folder, "git", "init", "--quiet")
+    run(folder, "git", "add", "--all")
+    run(folder, "git", "commit", "--quiet", "--message", message)

@@ -1,0 +1,201 @@
+import pytest
+
+from support.patching import diff, numbered, patch_command, write, write_series
+
+SEARCHES = """\
+macro(need version package)
+  find_package(${package} ${version} ${ARGN})
+endmacro()
+find_package_and_print_version(hipblas REQUIRED)
+find_package_and_print_version(hipblaslt REQUIRED)
+find_package(Threads)
+find_package(Boost COMPONENTS system)
+find_package(Qt5)
+"""
+TREE = {
+    "cmake/Search.cmake": SEARCHES,
+    "cmake/Far.cmake": "need(2.0 Widgets)\npkg_check_modules(CODEC libcodec)\nset(OWN_FOUND ON)\n",
+    "CMakeLists.txt": "project(demo)\n",
+    "config.h.in": "#cmakedefine USE_FAST_MATH\n#undef HAVE_STRINGS_H\n#define HAVE_STRING_H 1\n",
+    "old.c": "#ifdef ENABLE_TRACING\nint trace;\n#endif\n",
+    "gemm.cpp": numbered(),
+}
+OPTIONAL = {"cmake/Search.cmake": SEARCHES.replace("hipblaslt REQUIRED", "hipblaslt")}
+
+
+@pytest.fixture
+def lint(tmp_path):
+    """The findings on a patch that makes these files of TREE's."""
+
+    def lint(files, *, tree):
+        patch = "".join(diff(name, TREE.get(name, ""), text) for name, text in files.items())
+        write(tmp_path, {"p.patch": f"A title\n\nSubject: [PATCH] x\n---\n{patch}-- \n2.45.2"})
+        flags = ["--tree", write(tmp_path / "tree", TREE)] if tree else []
+        outcome = patch_command(tmp_path, "lint", "p.patch", *flags, expect=None)
+        assert outcome.status == any(each["severity"] == "error" for each in outcome.findings)
+        return outcome.findings
+
+    return lint
+
+
+def verdicts(findings):
+    return [(each["severity"], each["suggestion"] or each["code"]) for each in findings]
+
+
+def cmake(*lines):
+    return {"CMakeLists.txt": "project(demo)\n" + "".join(f"{line}\n" for line in lines)}
+
+
+def guarded(condition, end="#endif"):
+    return {"gemm.cpp": numbered(line5=f"{condition}\nline 5", line20=f"line 20\n{end}")}
+
+
+@pytest.mark.parametrize("tree", [False, True])
+def test_a_feature_that_a_typo_keeps_off(lint, tree):
+    def patch(variable):
+        define = cmake(f"if({variable})", "  list(APPEND FLAGS -DUSE_HIPBLASLT)", "endif()")
+        return guarded("#ifdef USE_HIPBLASLT") | define | OPTIONAL
+
+    (finding,) = lint(patch("hipblast_FOUND"), tree=tree)
+    assert verdicts([finding]) == [("error", "hipblaslt_FOUND")]
+    assert (finding["file"], finding["line"], finding["patch_line"]) == ("CMakeLists.txt", 2, 27)
+    assert lint(patch("hipblaslt_FOUND"), tree=tree) == []
+
+
+@pytest.mark.parametrize(
+    ("test", "alone", "with_tree"),
+    [
+        ("if(hipBLASLt_FOUND)", ("error", "hipblaslt_FOUND"), ...),
+        ("if(HIPBLASLT_FOUND)", ("error", "hipblaslt_FOUND"), ...),
+        ("if(A AND\n   NOT hipblastl_FOUND)", ("error", "hipblaslt_FOUND"), ...),
+        ("set(USE ${hip_blaslt_FOUND})", ("error", "hipblaslt_FOUND"), ...),
+        ("if(hipblaslt_Found)", ("warning", "hipblaslt_FOUND"), ("error", "hipblaslt_FOUND")),
+        ("set(hipblaslt_found 1)\nif(hipblaslt_found)", None, None),
+        ("if(Widgts_FOUND)", None, ("error", "Widgets_FOUND")),
+        ("if(WIDGETS_FOUND)", None, ("warning", "Widgets_FOUND")),
+        ("if(codec_FOUND)", None, ("error", "CODEC_FOUND")),
+        ("if(rocsovler_FOUND)", ("warning", "rocsolver_FOUND"), ...),
+        ("if(rocblas_FOUND)", None, ("warning", "found-never-set")),
+        ("if(Qt6_FOUND)", None, ("warning", "found-never-set")),
+        ("if(Widgets_FOUND OR CODEC_FOUND OR OWN_FOUND OR hipblas_FOUND)", None, None),
+        ("if(THREADS_FOUND AND Boost_system_FOUND AND ${name}_FOUND)", None, None),
+        ("# if(hipblast_FOUND)", None, None),
+        ("foreach(p Gadgets)\nfind_package(${p})\nendforeach()\nif(Gadgets_FOUND)", None, None),
+    ],
+)
+def test_found_variables(lint, test, alone, with_tree):
+    for tree, expected in ((False, alone), (True, alone if with_tree is ... else with_tree)):
+        assert verdicts(lint(cmake(test) | OPTIONAL, tree=tree)) == [expected] * bool(expected)
+
+
+@pytest.mark.parametrize("search", ["(rocBLAS)", "(rocbals)"])
+def test_a_search_that_is_respelled_under_its_tests(tmp_path, search):
+    before = "find_package(rocblas)\n" + numbered() + "if(rocblas_FOUND)\n"
+    write(tmp_path, {"tree/CMakeLists.txt": before})
+    write(tmp_path, {"p": diff("CMakeLists.txt", before, before.replace("(rocblas)", search))})
+    outcome = patch_command(tmp_path, "lint", "p", "--tree=tree", expect=1)
+    assert verdicts(outcome.findings) == [("error", "rocblas")]
+
+
+@pytest.mark.parametrize(
+    ("files", "alone", "with_tree"),
+    [
+        (
+            guarded("#if defined(USE_HIPBLASLT)") | cmake("add_definitions(-DUSE_HIPBLASTL)"),
+            ("error", "USE_HIPBLASLT"),
+            ...,
+        ),
+        (
+            guarded("#if USE_ROCBLAS")
+            | cmake("target_compile_definitions(x PRIVATE USE_ROC_BLAS=1)"),
+            ("error", "USE_ROCBLAS"),
+            ...,
+        ),
+        (
+            {"new.h": "#ifndef DEMO_NEW_H\n#define DEMO_NEW_HH\n#endif\n"},
+            ("error", "DEMO_NEW_HH"),
+            ...,
+        ),
+        (guarded("#if USE_ROCM\n#elif USE_ROCM\n#elif USE_ROCN"), ("warning", "USE_ROCM"), ...),
+        (guarded("#if defined(__linux) || defined(__linux__)\n#elif __linux__"), None, None),
+        (guarded("#ifdef USE_FASTMATH"), None, ("warning", "USE_FAST_MATH")),
+        (cmake("add_compile_definitions(ENABLE_TRACEING)"), None, ("error", "ENABLE_TRACING")),
+        (cmake("add_compile_definitions(ENABLE_TRACING UNRELATED)"), None, None),
+        (guarded("#if USE_FAST_MATH && HAVE_STRINGS_H && defined(__linux__)"), None, None),
+        (guarded("#ifdef USE_API_V2") | cmake("add_definitions(-DUSE_API_V3)"), None, None),
+        (guarded("#ifdef SET_BY_THE_USER /* USE_FASTMATH */"), None, None),
+    ],
+)
+def test_macros(lint, files, alone, with_tree):
+    for tree, expected in ((False, alone), (True, alone if with_tree is ... else with_tree)):
+        assert verdicts(lint(files, tree=tree)) == [expected] * bool(expected)
+
+
+@pytest.mark.parametrize("tree", [False, True])
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        (guarded("#if A", end="int x;"), 5),
+        (guarded("#if A\n#if B\n#endif", end="// #endif"), 5),
+        (guarded("int x;"), 22),
+        ({"old.c": "#ifdef ENABLE_TRACING\nint trace = 1;\n"}, 3),
+    ],
+)
+def test_an_unbalanced_if(lint, files, line, tree):
+    (finding,) = lint(files, tree=tree)
+    assert (finding["severity"], finding["code"], finding["line"]) == (
+        "error",
+        "unbalanced-if",
+        line,
+    )
+
+
+def test_an_endif_alone_may_be_a_cure(lint):
+    files = {"gemm.cpp": numbered() + "#endif\n"}
+    assert verdicts(lint(files, tree=False)) == [("warning", "unbalanced-if")]
+    assert verdicts(lint(files, tree=True)) == [("error", "unbalanced-if")]
+
+
+@pytest.mark.parametrize(
+    ("files", "is_flagged"),
+    [
+        (cmake('set(LIST "gfx90a;gfx942:xnack-")'), True),
+        (cmake("set(AMDGPU_TARGETS gfx1100)"), True),
+        ({"a.py": 'ARCHS = [\n "gfx90a",\n "gfx1030",\n]\n'}, True),
+        (cmake("# gfx90a and gfx942", "if(arch STREQUAL gfx90a)"), False),
+        (guarded("#if defined(__gfx90a__) || defined(__gfx942__)"), False),
+        ({"README.md": "Runs on gfx90a and gfx942.\n"}, False),
+    ],
+)
+def test_architecture_lists(lint, files, is_flagged):
+    assert verdicts(lint(files, tree=False)) == [("warning", "hard-coded-archs")] * is_flagged
+
+
+def test_a_debian_series_as_a_whole(tmp_path):
+    change = diff("a", "1\n", "2\n")
+    series = {
+        "dep3.patch": f"Description: x\nOrigin: upstream\n{change}",
+        "mail.patch": f"From: A <a@example.org>\nSubject: x\n\n{change}",
+        "bare.patch": f"Description: <short summary>\nAutor: A\n{change}",
+        "level.patch -p0": f"Description: x\nAuthor: A\n{change}+left over\n",
+    }
+    for folder in ("debian/patches", "elsewhere"):
+        write_series(tmp_path / folder, series)
+        write(tmp_path / folder, {"sub/lost": change, "off.patch": change, "README": "Hello\n"})
+        write(tmp_path / folder, {"series": "\n".join([*series, "#off.patch"])})
+    everywhere = {
+        ("level.patch", "warning", "stray-lines"),
+        ("off.patch", "note", "not-in-series"),
+        ("sub/lost", "warning", "not-in-series"),
+    }
+    debian = {
+        ("bare.patch", "warning", "dep3-missing"),
+        ("level.patch", "warning", "dpkg-source-refuses"),
+    }
+    for folder, expected in (("elsewhere", everywhere), ("debian/patches", everywhere | debian)):
+        outcome = patch_command(tmp_path, "lint", folder)
+        assert {
+            (each["patch"], each["severity"], each["code"]) for each in outcome.findings
+        } == expected
+    assert outcome.codes.count(("warning", "dep3-missing")) == 2
+    assert list(outcome.statuses.values()) == ["clean", "clean", "warning", "warning"]
