@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from support.command import Hipship
+from support.gpus import on_machine_with
 
 
 @pytest.fixture(scope="module")
 def built(new_cache, tmp_path_factory):
-    """A wheel for one of the recipe's two architectures."""
+    """A wheel. The results that its tests leave in the source folder are no change to that."""
     project = tmp_path_factory.mktemp("built") / "scale"
     shutil.copytree(Path(__file__).parent / "projects/scale", project)
     builder = Hipship(new_cache(), project)
@@ -57,3 +58,10 @@ def test_an_artifact_that_is_not_its_manifests_is_refused(hipship, built, tmp_pa
     assert "not the file that its manifest describes" in hipship(*flags, expect=2).stderr
     Path(f"{wheel}.manifest.json").unlink()
     assert "can't be read" in hipship(*flags, expect=2).stderr
+
+
+def test_the_real_runtime_finds_no_gpu_behind_made_up_nodes(hipship, built, tmp_path):
+    machine = on_machine_with(tmp_path / "machine", ["gfx90a"])
+    (cell,) = hipship("test", "--artifacts", built, "--json", prefix=machine).json["cells"]
+    assert (cell["status"], cell["level"]) == ("passed", "host")
+    assert "on GPU 0, the probe kernel failed" in cell["reason"]

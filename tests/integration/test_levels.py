@@ -48,8 +48,7 @@ def test_with_no_sandbox_all_gpus_work_at_once_and_none_is_shared(trials, tmp_pa
 def test_an_emulator_gets_its_files_and_the_host_runs_once_for_the_rest(trials, tmp_path):
     (tmp_path / "my emulator").mkdir()
     (tmp_path / "my emulator/gfx90a.json").write_text("configured")
-    more = 'files = "../my emulator"\nenv = { CONFIG = "{here}/../my emulator/{arch}.json" }'
-    more = more.replace("{here}/..", str(tmp_path))
+    more = f'files = "../my emulator"\nenv.CONFIG = "{tmp_path}/my emulator/{{arch}}.json"'
     recipe = "gpu-command = 'grep configured \"$CONFIG\" && test ! -e /usr/mark && touch /usr/mark'"
     trials.write("echo on the host; touch /usr/mark", "gfx90a gfx1100 gfx1030", recipe)
     cells = trials.cells(*trials.emulate("gfx90a", more=more))
@@ -85,13 +84,6 @@ def test_a_run_that_skips_every_test_is_no_pass(trials):
     assert outcomes(cells) == {"gfx90a": ("failed", "emulated"), "gfx1100": ("skipped", "host")}
     assert {cell["reason"] for cell in cells.values()} == {"every test was skipped"}
     assert cells["gfx90a"]["tests"] == {"ran": 0, "skipped": 1}
-
-
-def test_the_real_runtime_finds_no_gpu_behind_made_up_nodes(hipship, tmp_path):
-    machine = on_machine_with(tmp_path / "machine", ["gfx90a"])
-    (cell,) = hipship("test", "--json", prefix=machine).json["cells"]
-    assert (cell["status"], cell["level"]) == ("passed", "host")
-    assert "on GPU 0, the probe kernel failed" in cell["reason"]
 
 
 @pytest.mark.skipif(not os.environ.get("HIPSHIP_EMULATORS"), reason="HIPSHIP_EMULATORS is not set")

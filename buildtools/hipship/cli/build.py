@@ -17,6 +17,7 @@ def command(
     enable: options.With = None,
     disable: options.Without = None,
     tier: options.Tier = None,
+    only: options.Only = None,
     folder: options.Output = options.DEFAULT_OUTPUT,
     no_cache: Annotated[
         bool, typer.Option("--no-cache", help="Use neither cached cells nor ccache.")
@@ -30,7 +31,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Build and prove the artifacts of every cell, installing SDKs as needed."""
-    selection = options.read_selection(recipe, rocm, arch, formats, enable, disable, cuda, tier)
+    selection = options.read_selection(
+        recipe, rocm, arch, formats, enable, disable, cuda, tier, only
+    )
     cluster = options.open_cluster(executor, selection)
     builder = Builder(options.open_cache(), selection, folder, jobs or default_jobs(), cluster)
     builds = builder.build(use_cache=not no_cache)

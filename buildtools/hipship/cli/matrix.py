@@ -12,10 +12,13 @@ def command(
     enable: options.With = None,
     disable: options.Without = None,
     tier: options.Tier = None,
+    only: options.Only = None,
     as_json: options.Json = False,
 ) -> None:
     """List the build and test cells. Installs and builds nothing."""
-    selection = options.read_selection(recipe, rocm, arch, formats, enable, disable, cuda, tier)
+    selection = options.read_selection(
+        recipe, rocm, arch, formats, enable, disable, cuda, tier, only
+    )
     targets = make_plan(options.open_cache(), selection, install=False, jobs=default_jobs())
     if as_json:
         cells = [cell for target in targets for cell in _cells(target)]

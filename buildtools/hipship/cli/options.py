@@ -28,6 +28,10 @@ Cuda = Annotated[
         "--cuda", metavar="V", help="A CUDA toolkit of this machine, such as 13. Repeats."
     ),
 ]
+Only = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="SDK", help="Keep this SDK's cells, and add none. Repeats."),
+]
 Tier = Annotated[
     str | None, typer.Option("--tier", metavar="NAME", help="One of the recipe's tiers.")
 ]
@@ -86,6 +90,7 @@ def read_selection(
     disable: list[str] | None = None,
     cuda: list[str] | None = None,
     tier: str | None = None,
+    only: list[str] | None = None,
 ) -> Selection:
     return select(
         load_recipe(find_recipe(recipe)),
@@ -96,4 +101,5 @@ def read_selection(
         disable=disable or (),
         cuda=cuda or (),
         tier=tier,
+        only=only or (),
     )

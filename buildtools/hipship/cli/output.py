@@ -2,16 +2,26 @@
 
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import NoReturn
 
 import typer
 
 from hipship.base.errors import HipshipError, ProofError, SdkUnavailableError
 
-_STYLES = {"built": "green", "cached": "green", "passed": "green", "failed": "bold red"}
+_PIPE_WIDTH, _GAP = 1000, 3
+_MOST_STYLED_ROWS = 200
+_STYLES = {
+    "built": "green",
+    "cached": "green",
+    "passed": "green",
+    "failed": "bold red",
+    "missing": "bold red",
+}
 
 
 def as_text(text: str) -> str:
@@ -24,6 +34,11 @@ def print_json(value: Mapping[str, object]) -> None:
 
 
 def print_table(header: Sequence[str], groups: Iterable[Iterable[Sequence[str]]]) -> None:
+    listed = list(map(list, groups))
+    # In a log or a pipe, a row stays on its line. And rich takes a second for 2,000 rows.
+    if not sys.stdout.isatty() or sum(map(len, listed)) > _MOST_STYLED_ROWS:
+        print(_plain_table(header, listed))
+        return
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -31,20 +46,45 @@ def print_table(header: Sequence[str], groups: Iterable[Iterable[Sequence[str]]]
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
-        table.add_column(title, overflow="fold", no_wrap=title != header[-1])
-    for number, rows in enumerate(groups):
+        table.add_column(Text(as_text(title)), overflow="fold", no_wrap=title != header[-1])
+    for number, rows in enumerate(listed):
         if number:
             table.add_row()
         for row in rows:
-            table.add_row(*(Text(as_text(cell), _STYLES.get(cell, "")) for cell in row))
-    if sys.stdout.isatty():
-        Console().print(table)
-        return
-    # In a log or a pipe, a row stays on its line.
-    console = Console(width=1000)
-    with console.capture() as rendered:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in rendered.get().splitlines()))
+            table.add_row(
+                *(Text(as_text(cell), _STYLES.get(cell.partition("\n")[0], "")) for cell in row)
+            )
+    Console().print(table)
+
+
+def _plain_table(header: Sequence[str], groups: Sequence[Sequence[Sequence[str]]]) -> str:
+    lines: list[Sequence[str]] = [list(map(as_text, header))]
+    for number, rows in enumerate(groups):
+        lines += [()] if number else []
+        for row in rows:
+            lines += zip_longest(*(as_text(cell).split("\n") for cell in row), fillvalue="")
+    widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
+    first, *others = ((" " * _GAP).join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join([first, "─" * (sum(widths) + _GAP * (len(widths) - 1)), *others])
+
+
+def print_grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Each row keeps its first column. Others that the terminal has no room for go below."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+    widths = [
+        _GAP + max(len(line) for row in (header, *rows) for line in row[column].split("\n"))
+        for column in range(len(header))
+    ]
+    parts = [[0]]
+    for column in range(1, len(header)):
+        if parts[-1][1:] and sum(widths[each] for each in (*parts[-1], column)) - _GAP > room:
+            parts.append([0])
+        parts[-1].append(column)
+    for number, part in enumerate(parts):
+        print(end="\n" * bool(number))
+        print_table(
+            [header[each] for each in part], [[[row[each] for each in part]] for row in rows]
+        )
 
 
 def print_error(heading: str, error: HipshipError) -> None:

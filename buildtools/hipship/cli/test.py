@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from hipship.base import progress, settings
 from hipship.base.parallel import default_jobs
 from hipship.cli import options, output
 from hipship.cli import test_options as flags
@@ -17,6 +18,7 @@ def command(
     enable: options.With = None,
     disable: options.Without = None,
     tier: options.Tier = None,
+    only: options.Only = None,
     cell: flags.Cell = None,
     skip: flags.Skip = None,
     shard: flags.Shard = None,
@@ -40,14 +42,15 @@ def command(
 ) -> None:
     """Build what is missing, and test each cell on a GPU, an emulator or the host."""
     # Slow to import, and a cached build needs none of it.
-    from hipship.base import settings
     from hipship.cli import tables, test_setup
     from hipship.runner.choice import choose
     from hipship.runner.emulators import read_emulators
     from hipship.runner.given import read_given
     from hipship.runner.session import Session
 
-    selection = options.read_selection(recipe, rocm, arch, formats, enable, disable, cuda, tier)
+    selection = options.read_selection(
+        recipe, rocm, arch, formats, enable, disable, cuda, tier, only
+    )
     cache, results, given = options.open_cache(), results or folder / "results", None
     on = test_setup.parse_runtime(on, selection)
     emulators = emulators or settings.emulators_file()
@@ -65,17 +68,18 @@ def command(
         selection, given = read_given(
             artifacts,
             selection,
-            named_sdks=bool(rocm or cuda),
-            named_formats=bool(formats),
+            named_sdks=bool(rocm or cuda or only),
+            named_formats=bool(formats or selection.tier.formats),
             named_cells=bool(cell),
             on=on,
         )
-    only = test_setup.failed_cells(results, on) if failed else None
-    choice = choose(selection, on=on, patterns=cell or (), skip=skip or (), shard=shard, only=only)
+    again = test_setup.failed_cells(results, on) if failed else None
+    choice = choose(selection, on=on, patterns=cell or (), skip=skip or (), shard=shard, only=again)
     same_again = {
         **{"--rocm": rocm, "--cuda": cuda, "--arch": arch, "--format": formats, "--tier": tier},
         **{"--with": enable, "--without": disable, "--artifacts": artifacts, "--on": on},
         **{"--command": test_command, "--timeout": timeout, "--emulators": emulators},
+        "--only": only,
         "--require": require,
         "--max-level": None if policy.max_level == "hardware" else policy.max_level,
         "--executor": None if executor == "local" else executor,
@@ -95,8 +99,12 @@ def command(
         given=given,
         cluster=options.open_cluster(executor, selection),
     )
-    test_setup.note_if_idle(choice, only)
-    builds, verdicts = session.run()
+    test_setup.note_if_idle(choice, again)
+    try:
+        builds, verdicts = session.run()
+    except KeyboardInterrupt:
+        progress.note("the cells that ended are saved; with --failed, only the others run")
+        raise
     cells = [verdict.record for verdict in verdicts]
     if as_json:
         as_objects = list(map(tables.cell_as_json, cells))

@@ -53,6 +53,7 @@ def select(
     disable: Sequence[str] = (),
     cuda: Sequence[str] = (),
     tier: str | None = None,
+    only: Sequence[str] = (),
 ) -> Selection:
     def parse_features(values: Sequence[str]) -> list[str]:
         names = split_list(values)
@@ -74,7 +75,8 @@ def select(
     formats = parse_flag("--format", formats, parse_formats) or parse_formats(chosen.formats)
     parts = _parts(recipe, sdks, archs, list(formats or recipe.config.matrix.formats), chosen)
     modes |= dict.fromkeys(on, "on") | dict.fromkeys(off, "off")
-    return Selection(recipe, parts, bool(arch), modes, chosen)
+    kept = parse_flag("--only", only, lambda values: parse_sdk_names(values, parts))
+    return Selection(recipe, parts, bool(arch), modes, chosen).only(kept or parts)
 
 
 def _tier(recipe: Recipe, name: str | None) -> Tier:

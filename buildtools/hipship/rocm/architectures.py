@@ -94,10 +94,11 @@ def _expand(word: str) -> list[str]:
 
 
 def _spellings(mistake: str) -> list[str]:
-    """Known names, narrowed to the one meant where a look-alike character is the mistake."""
+    """Known names, narrowed to the one meant where characters look alike or are swapped."""
     known = [*_processors(), *_families()]
     meant = "gfx" + mistake.removeprefix("gfx").replace("o", "0").replace("_", "-")
-    return [meant] if meant in known else known
+    swapped = [name for name in known if sorted(name) == sorted(meant)]
+    return [meant] if meant in known else swapped or known
 
 
 def _with_features(processor: str, features: list[str]) -> str:

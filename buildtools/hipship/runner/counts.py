@@ -8,9 +8,8 @@ from xml.etree import ElementTree
 from hipship.sdk.lock import Stored
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PYTEST = re.compile(
-    r"^=* ?((?:\d+ \w+(?: \w+)?, )*\d+ \w+(?: \w+)?|no tests ran) in [\d.]+s", re.M
-)
+_OUTCOME = r"\d+ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warnings?|errors?|rerun)"
+_PYTEST = re.compile(rf"^=* ?((?:{_OUTCOME}, )*{_OUTCOME}|no tests ran) in [\d.]+s", re.M)
 _UNITTEST = re.compile(r"^Ran (\d+) tests? in [\d.]+s\s+\w+(?:.*skipped=(\d+))?", re.M)
 _GTEST = re.compile(
     r"^\[=+\] (\d+) tests? from .* ran\.(?:.*\n.*\n\[ +SKIPPED +\] (\d+) test)?", re.M

@@ -1,6 +1,7 @@
 """The user's emulators: a wrapper command per architecture, and the files that it needs."""
 
 import os
+import re
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from hipship.recipe.loader import parse_sdk_names, read_toml
 from hipship.rocm.architectures import processor_of
 from hipship.runner.devices import Device
 
+_SYSTEM_FOLDER = re.compile(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/[^/]*-gnu)?))?")
 _Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of a variable")]
 _Value = Annotated[
     str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(lambda v: str(v) if type(v) is int else v)
@@ -75,6 +77,8 @@ class Emulators:
                 for file in self._device(emulator, processor_of(arch)).files:
                     if not file.exists():
                         raise ValueError(f"files: {file} does not exist")
+                    if _SYSTEM_FOLDER.fullmatch(str(file)):
+                        raise ValueError(f"files: {file} would hide the SDK's; list what is in it")
 
 
 def read_emulators(file: Path | None, sdks: Collection[str]) -> Emulators:

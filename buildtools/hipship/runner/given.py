@@ -38,13 +38,17 @@ def read_given(
                 f"{found.files[0]} is for ROCm {sdk}, and the recipe has no such SDK",
                 "Name the runtime to test it in with --on.",
             )
-        if sdk in selection.parts or not named_sdks:
+        is_dropped = sdk not in selection.parts and (named_sdks or sdk in recipe.matrix_sdks)
+        if not is_dropped:
             subjects.setdefault(sdk, []).append(given_subject(sdk, format_name, found, series))
     for sdk in selection.parts if named_sdks else ():
         formats = [subject.format_name for subject in subjects.get(sdk, [])]
         lacking = [name for name in selection.parts[sdk].formats if name not in formats]
         if not formats or (named_formats and lacking):
-            raise BadInputError(f"--artifacts: {place} has no {lacking[0]} for {folder_name(sdk)}")
+            raise BadInputError(
+                f"--artifacts: {place} has no {lacking[0]} for {folder_name(sdk)}",
+                "To test artifacts in another SDK than their own, name it with --on.",
+            )
     order = [sdk for sdk in dict.fromkeys([*selection.parts, *subjects]) if sdk in subjects]
     parts = {sdk: _part(sdk, subjects[sdk], selection, named_cells) for sdk in order}
     parts = {sdk: part for sdk, part in parts.items() if part.archs}

@@ -53,7 +53,7 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
     status, reason, marks = _outcome(policy, cell, evidence, errors)
     why_nothing_ran = reason if status == "skipped" and not errors else ""
     if status != "failed" and level and (unmet := _unmet_level(policy, evidence, why_nothing_ran)):
-        status, reason, errors = "failed", unmet, {cell: StepFailedError(unmet)}
+        status, reason, marks, errors = "failed", unmet, [], {cell: StepFailedError(unmet)}
     elif status == "failed" and not errors:
         errors = {cell: StepFailedError(reason, log=trials[0].log)}
     # Those of a failure, or else of what went wrong on the way.

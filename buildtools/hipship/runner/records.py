@@ -31,6 +31,10 @@ class CellName(Stored):
     def key(self) -> tuple[str, str | None]:
         return self.id, self.on
 
+    @property
+    def label(self) -> str:
+        return f"{self.id} on {self.on}" if self.on else self.id
+
 
 class RunRecord(Stored):
     """The first line. It is written before any work, so that what never ended shows."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hipship.base.cache import Cache
 from hipship.base.diagnose import failure
-from hipship.base.errors import BadInputError, StepFailedError
+from hipship.base.errors import StepFailedError
 from hipship.base.tree import Tree
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.matrix.install import installed, runtime_requirements
@@ -91,12 +91,7 @@ def _mounts_of(device: Device) -> Iterator[Mount]:
     if device.nodes:
         yield Mount(Path("/sys"), "/sys")
     yield from (Mount(node, str(node), is_device=True) for node in device.nodes)
-    for file in device.files:
-        if re.fullmatch(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/.*-gnu)?))?", str(file)):
-            raise BadInputError(
-                f"the emulator's files: {file} would hide the SDK's own", "List the files in it."
-            )
-        yield Mount(file, str(file))
+    yield from (Mount(file, str(file)) for file in device.files)
 
 
 @contextmanager

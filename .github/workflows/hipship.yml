@@ -1,0 +1,308 @@
+# Written by `hipship ci github`. Change the recipe, and run that again.
+name: hipship
+'on':
+  pull_request: {}
+  merge_group: {}
+  push:
+    branches:
+    - main
+  schedule:
+  - cron: 17 3 * * *
+  workflow_dispatch:
+    inputs:
+      tier:
+        description: The tier to run
+        type: choice
+        options:
+        - pull-request
+        - merge
+        - nightly
+        default: merge
+permissions:
+  contents: read
+concurrency:
+  group: ${{ github.workflow }}-${{ github.event.number || github.run_id }}
+  cancel-in-progress: true
+env:
+  HIPSHIP_TIER: ${{ inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge' }}
+jobs:
+  plan:
+    outputs:
+      builds: ${{ steps.plan.outputs.builds }}
+      tests: ${{ steps.plan.outputs.tests }}
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Choose a folder
+      run: echo "HIPSHIP_VENV=$RUNNER_TEMP/hipship" >>"$GITHUB_ENV"
+    - name: Install hipship
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        python3 -m venv --clear "$HIPSHIP_VENV"
+        "$HIPSHIP_VENV/bin/pip" install --quiet .
+        # So that none of this is taken for the project's source.
+        mkdir -p hipship-ci
+        echo '*' >hipship-ci/.gitignore
+    - name: Check this file
+      run: '"$HIPSHIP_VENV/bin/hipship" ci github recipes/gemm-core/hipship.toml --check --output .github/workflows/hipship.yml'
+    - name: Compute the matrix
+      id: plan
+      run: '"$HIPSHIP_VENV/bin/hipship" ci plan recipes/gemm-core/hipship.toml --tier "$HIPSHIP_TIER" --github "$GITHUB_OUTPUT"'
+  build:
+    name: build ${{ matrix.name }}
+    needs:
+    - plan
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.builds != '[]' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.builds) }}
+    runs-on: ${{ matrix.labels }}
+    container: ${{ fromJSON(matrix.container) }}
+    env:
+      HIPSHIP_FLAGS: ${{ matrix.flags }}
+      HIPSHIP_SANDBOX: ${{ matrix.sandbox }}
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Choose a folder
+      run: echo "HIPSHIP_VENV=$RUNNER_TEMP/hipship" >>"$GITHUB_ENV"
+    - name: Install hipship
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        python3 -m venv --clear "$HIPSHIP_VENV"
+        "$HIPSHIP_VENV/bin/pip" install --quiet .
+        # So that none of this is taken for the project's source.
+        mkdir -p hipship-ci
+        echo '*' >hipship-ci/.gitignore
+        { command -v git && command -v patch; } >/dev/null || need git patch
+        if [ "$HIPSHIP_SANDBOX" = true ]; then
+          need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
+          # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
+          switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+          if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
+            as_root sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+          fi
+        fi
+    - if: matrix.cache
+      uses: actions/cache@v4
+      with:
+        path: |
+          ~/.cache/hipship/sdks
+          ~/.cache/hipship/probes
+          ~/.cache/hipship/sysroots
+          ~/.cache/hipship/python
+          ~/.cache/hipship/wheel-sets
+        key: ${{ matrix.cache }}
+    - if: matrix.cache
+      uses: actions/cache@v4
+      with:
+        path: ~/.cache/hipship/ccache
+        key: hipship-ccache-${{ matrix.name }}-${{ github.sha }}
+        restore-keys: hipship-ccache-${{ matrix.name }}-
+    - name: Build
+      run: |
+        # shellcheck disable=SC2086
+        "$HIPSHIP_VENV/bin/hipship" build recipes/gemm-core/hipship.toml $HIPSHIP_FLAGS --output hipship-ci/dist --results hipship-ci/results
+    - if: success()
+      uses: actions/upload-artifact@v4
+      with:
+        name: dist-${{ matrix.folder }}
+        path: hipship-ci/dist
+        overwrite: true
+    - if: always()
+      uses: actions/upload-artifact@v4
+      with:
+        name: results-build-${{ matrix.name }}
+        path: hipship-ci/results
+        overwrite: true
+  test:
+    name: test ${{ matrix.name }}
+    needs:
+    - plan
+    - build
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.tests != '[]' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.tests) }}
+    runs-on: ${{ matrix.labels }}
+    container: ${{ fromJSON(matrix.container) }}
+    env:
+      HIPSHIP_FLAGS: ${{ matrix.flags }}
+      HIPSHIP_SANDBOX: ${{ matrix.sandbox }}
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Choose a folder
+      run: echo "HIPSHIP_VENV=$RUNNER_TEMP/hipship" >>"$GITHUB_ENV"
+    - name: Install hipship
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        python3 -m venv --clear "$HIPSHIP_VENV"
+        "$HIPSHIP_VENV/bin/pip" install --quiet .
+        # So that none of this is taken for the project's source.
+        mkdir -p hipship-ci
+        echo '*' >hipship-ci/.gitignore
+        { command -v git && command -v patch; } >/dev/null || need git patch
+        if [ "$HIPSHIP_SANDBOX" = true ]; then
+          need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
+          # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
+          switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+          if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
+            as_root sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+          fi
+        fi
+    - if: matrix.cache
+      uses: actions/cache@v4
+      with:
+        path: |
+          ~/.cache/hipship/sdks
+          ~/.cache/hipship/probes
+          ~/.cache/hipship/sysroots
+          ~/.cache/hipship/python
+          ~/.cache/hipship/wheel-sets
+        key: ${{ matrix.cache }}
+    - uses: actions/download-artifact@v5
+      with:
+        name: dist-${{ matrix.folder }}
+        path: hipship-ci/dist
+    - name: Test
+      run: |
+        # shellcheck disable=SC2086
+        "$HIPSHIP_VENV/bin/hipship" test recipes/gemm-core/hipship.toml $HIPSHIP_FLAGS --artifacts hipship-ci/dist --results hipship-ci/results
+    - if: always()
+      uses: actions/upload-artifact@v4
+      with:
+        name: results-test-${{ matrix.name }}
+        path: hipship-ci/results
+        overwrite: true
+  check-repository:
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - run: ci/setup.sh --dev && .ci/run
+  summary:
+    name: hipship
+    needs:
+    - plan
+    - build
+    - test
+    - check-repository
+    if: always()
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+    - name: Choose a folder
+      run: echo "HIPSHIP_VENV=$RUNNER_TEMP/hipship" >>"$GITHUB_ENV"
+    - name: Install hipship
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        python3 -m venv --clear "$HIPSHIP_VENV"
+        "$HIPSHIP_VENV/bin/pip" install --quiet .
+        # So that none of this is taken for the project's source.
+        mkdir -p hipship-ci
+        echo '*' >hipship-ci/.gitignore
+    - uses: actions/download-artifact@v5
+      with:
+        pattern: results-*
+        path: hipship-ci/results
+    - uses: actions/cache/restore@v4
+      with:
+        path: hipship-ci/earlier
+        key: hipship-results-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: hipship-results-
+    - name: Report
+      run: |
+        "$HIPSHIP_VENV/bin/hipship" ci plan recipes/gemm-core/hipship.toml --tier "$HIPSHIP_TIER" --results hipship-ci/results
+        mkdir -p hipship-ci/earlier
+        "$HIPSHIP_VENV/bin/hipship" report hipship-ci/results --against hipship-ci/earlier --markdown "$GITHUB_STEP_SUMMARY" \
+          --html hipship-ci/report/index.html --junit hipship-ci/report/junit.xml
+    - name: Require every job
+      if: always()
+      env:
+        RESULTS: ${{ needs.plan.result }} ${{ needs.check-repository.result }} ${{ needs.plan.outputs.builds == '[]' && 'success' || needs.build.result }} ${{ needs.plan.outputs.tests == '[]' && 'success' || needs.test.result }}
+      run: |
+        for result in $RESULTS; do
+          [ "$result" = success ] || { echo "a job ended as: $result"; exit 1; }
+        done
+    - if: always()
+      uses: actions/upload-artifact@v4
+      with:
+        name: report
+        path: hipship-ci/report
+        overwrite: true
+    - name: Keep the results for the next run
+      if: always() && github.event_name != 'pull_request'
+      run: |
+        rm -rf hipship-ci/earlier
+        cp -r hipship-ci/results hipship-ci/earlier
+    - if: always() && github.event_name != 'pull_request'
+      uses: actions/cache/save@v4
+      with:
+        path: hipship-ci/earlier
+        key: hipship-results-${{ github.run_id }}-${{ github.run_attempt }}

@@ -1,0 +1,105 @@
+"""Times the planning of 1,000 cells, and what the runner adds to a cell, each beside a peer."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hipship.base import process, settings
+from hipship.base.cache import Cache
+from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
+from hipship.sdk.installed import RECORD_NAME, Sdk, SdkRecord
+from hipship.sdk.lock import write_document
+from hipship.sdk.sandbox import Sandbox
+from hipship.sdk.toolbox import SdkRequest
+
+TESTS = Path(__file__).parents[1] / "tests"
+HIPSHIP = (sys.executable, "-m", "hipship")
+SDK, SDKS, ROUNDS, RUN_CELLS = "7.2", 25, 5, 21
+ARCHS = [arch for arch in known_archs() if not is_nvidia(arch) and is_expected_in(arch, "6.3")]
+BORROWED = ("downloads", "probes", "python", "sysroots", "wheel-sets")
+
+
+def run(command: Sequence[str | Path], folder: Path) -> str:
+    environment = {**os.environ, "HIPSHIP_CACHE": str(folder / "cache")}
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr[-4000:])
+    return result.stdout
+
+
+def seconds(command: Sequence[str | Path], folder: Path) -> float:
+    """The median, after a first run that fills the caches."""
+    times = []
+    for _ in range(ROUNDS + 1):
+        started = time.monotonic()
+        run(command, folder)
+        times.append(time.monotonic() - started)
+    return statistics.median(times[1:])
+
+
+def install_as(name: str, sdk: Sdk, folder: Path) -> None:
+    alias = Cache(folder / "cache").folder("sdks", f"{name}-0")
+    (alias / "root").symlink_to(sdk.root)
+    write_document(alias / RECORD_NAME, SdkRecord(name=name, lock=sdk.lock))
+
+
+def measure_planning(folder: Path, sdk: Sdk) -> None:
+    names, archs = (
+        [f"{SDK}-{number}" for number in range(SDKS)],
+        [*ARCHS, "gfx950", "gfx12-generic"],
+    )
+    spec = f'rocm = "{SDK}"\npackages = {json.dumps(sdk.lock.spec.packages)}\n'
+    (folder / "large.toml").write_text(
+        f'package.name = "large"\nmatrix.rocm = {json.dumps(names)}\n'
+        f'matrix.archs = {json.dumps(archs)}\nci.runners."gfx*" = "gpu"\n'
+        + "".join(f'[sdk."{name}"]\n{spec}' for name in names)
+    )
+    for name in names:
+        install_as(name, sdk, folder)
+    cells = json.loads(run([*HIPSHIP, "matrix", "large.toml", "--json"], folder))["cells"]
+    start = seconds([*HIPSHIP, "--version"], folder)
+    print(f"{sum('arch' in cell for cell in cells)} test cells; hipship starts in {start:.2f} s")
+    for command in (["matrix", "--json"], ["matrix"], ["ci", "plan", "--json"]):
+        taken = seconds([*HIPSHIP, *command, "large.toml"], folder)
+        print(f"  {' '.join(command):15} {taken:.2f} s, {taken / start:.1f} times its start")
+
+
+def measure_running(folder: Path, sdk: Sdk) -> None:
+    """The tests are `true`, and the GPU a stand-in, so that all the time is the runner's."""
+    project = shutil.copytree(TESTS / "integration/projects/scale", folder / "scale")
+    runtime: list[str | Path] = ["gcc", "-shared", "-fPIC", TESTS / "support/stand_in_hip.c"]
+    run([*runtime, "-o", folder / "libamdhip64.so"], folder)
+    archs = ARCHS[-RUN_CELLS:]
+    (folder / "emulators.toml").write_text(
+        f'[[emulator]]\narchs = {json.dumps(archs)}\nfiles = "libamdhip64.so"\n'
+        'command = "env LD_LIBRARY_PATH={here} STAND_IN_GPU={arch}"\n'
+    )
+    install_as(SDK, sdk, folder)
+    test: list[str | Path] = [*HIPSHIP, "test", project, "--rocm", SDK, "--arch", ",".join(archs)]
+    test += ["--emulators=emulators.toml", "--require=emulated", "--command=true", "--jobs=1"]
+    one = seconds([*test, f"--cell=*-{archs[0]}"], folder)
+    further = (seconds(test, folder) - one) / (RUN_CELLS - 1)
+    enter = process.render(Sandbox(sdk.root).wrap(["python3", "-c", "pass"]))
+    bare = seconds(["sh", "-ec", f"{enter}\n" * RUN_CELLS], folder) / RUN_CELLS
+    print(f"a run of one cell, with its start and the wheel's installation: {one:.2f} s")
+    print(f"each further cell: {further:.3f} s, {further / bare:.1f} times Python in a sandbox")
+
+
+def main() -> None:
+    cache = Cache(settings.cache_folder())
+    sdk = SdkRequest.of(None, SDK).install(cache).sdk
+    with cache.scratch() as folder:
+        for kind in BORROWED:
+            (Cache(folder / "cache").folder() / kind).symlink_to(cache.folder(kind))
+        measure_planning(folder, sdk)
+        measure_running(folder, sdk)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,206 @@
+"""A GitHub Actions workflow."""
+
+import json
+from collections.abc import Sequence
+
+from hipship.base.errors import BadInputError
+from hipship.recipe.testing import EVENT_TIERS, Ci
+from hipship.scaffold.jobs import Job, Jobs
+from hipship.scaffold.scripts import ARTIFACTS, CACHED_FOLDERS, EARLIER, REPORT, RESULTS, Scripts
+
+DEFAULT_FILE = ".github/workflows/hipship.yml"
+Table = dict[str, object]
+
+_MOST_JOBS = 256
+_TIER = (
+    "${{ inputs.tier || (github.event_name == 'pull_request' && 'pull-request')"
+    " || (github.event_name == 'schedule' && 'nightly') || 'merge' }}"
+)
+_CHECKOUT = {
+    "uses": "actions/checkout@v5",
+    "with": {"persist-credentials": False, "submodules": "recursive"},
+}
+_VENV = 'echo "HIPSHIP_VENV=$RUNNER_TEMP/hipship" >>"$GITHUB_ENV"'
+_GATE = """\
+for result in $RESULTS; do
+  [ "$result" = success ] || { echo "a job ended as: $result"; exit 1; }
+done
+"""
+
+
+def workflow(scripts: Scripts, file: str, tiers: Sequence[str]) -> Table:
+    config = scripts.config
+    checks = {
+        f"check-{name}".replace(".", "-").replace("+", "-"): text
+        for name, text in config.checks.items()
+    }
+    choice = {
+        "type": "choice",
+        "options": list(dict.fromkeys([*EVENT_TIERS, *tiers])),
+        "default": "merge",
+    }
+    return {
+        "name": "hipship",
+        "on": {
+            "pull_request": {},
+            "merge_group": {},
+            "push": {"branches": [config.branch]},
+            "schedule": [{"cron": config.nightly}],
+            "workflow_dispatch": {"inputs": {"tier": {"description": "The tier to run", **choice}}},
+        },
+        "permissions": {"contents": "read"},
+        "concurrency": {
+            "group": "${{ github.workflow }}-${{ github.event.number || github.run_id }}",
+            "cancel-in-progress": True,
+        },
+        "env": {"HIPSHIP_TIER": _TIER},
+        "jobs": {
+            "plan": _plan(scripts, file),
+            "build": _build(scripts),
+            "test": _test(scripts),
+            **{name: _on_cpu(config, [_CHECKOUT, {"run": text}]) for name, text in checks.items()},
+            "summary": _summary(scripts, list(checks)),
+        },
+    }
+
+
+def outputs(jobs: Jobs, config: Ci) -> str:
+    """The set-up job's lines for $GITHUB_OUTPUT."""
+
+    def entry(job: Job) -> Table:
+        return {
+            "name": job.name,
+            "folder": job.folder,
+            "flags": " ".join(job.flags),
+            "labels": list(job.labels or config.github_runner),
+            "container": json.dumps(
+                job.image and {"image": job.image, "options": job.container_options}
+            ),
+            "sandbox": job.is_sandboxed,
+            # The runner of a GPU keeps its own.
+            "cache": "" if job.labels else job.cache_key or "",
+        }
+
+    if max(len(jobs.builds), len(jobs.tests)) > _MOST_JOBS:
+        raise BadInputError(
+            f"GitHub takes at most {_MOST_JOBS} jobs in a matrix", "Narrow the tier."
+        )
+    matrices = {"builds": jobs.builds, "tests": jobs.tests}
+    return "".join(
+        f"{name}={json.dumps(list(map(entry, each)))}\n" for name, each in matrices.items()
+    )
+
+
+def _on_cpu(config: Ci, steps: Sequence[object], **keys: object) -> Table:
+    return {**keys, "runs-on": list(config.github_runner), "steps": list(steps)}
+
+
+def _start(install: str) -> list[object]:
+    return [
+        _CHECKOUT,
+        {"name": "Choose a folder", "run": _VENV},
+        {"name": "Install hipship", "run": install},
+    ]
+
+
+def _upload(name: str, path: str, condition: str = "always()") -> Table:
+    inputs = {"name": name, "path": path, "overwrite": True}
+    return {"if": condition, "uses": "actions/upload-artifact@v4", "with": inputs}
+
+
+def _download(**inputs: object) -> Table:
+    return {"uses": "actions/download-artifact@v5", "with": inputs}
+
+
+def _cache(path: str, key: str, action: str = "actions/cache@v4", earlier: str = "") -> Table:
+    older = {"restore-keys": earlier} if earlier else {}
+    return {"uses": action, "with": {"path": path, "key": key, **older}}
+
+
+def _plan(scripts: Scripts, file: str) -> Table:
+    steps = [
+        *_start(scripts.install),
+        {"name": "Check this file", "run": scripts.check("github", file)},
+        {
+            "name": "Compute the matrix",
+            "id": "plan",
+            "run": scripts.plan('--github "$GITHUB_OUTPUT"'),
+        },
+    ]
+    names = {name: f"${{{{ steps.plan.outputs.{name} }}}}" for name in ("builds", "tests")}
+    return _on_cpu(scripts.config, steps, outputs=names)
+
+
+def _in_matrix(scripts: Scripts, verb: str, needs: list[str], steps: list[object]) -> Table:
+    folders = "".join(f"~/.cache/hipship/{name}\n" for name in CACHED_FOLDERS)
+    # One SDK's failed build must not keep the others from their tests.
+    is_planned = f"needs.plan.result == 'success' && needs.plan.outputs.{verb}s != '[]'"
+    return {
+        "name": f"{verb} ${{{{ matrix.name }}}}",
+        "needs": needs,
+        "if": f"${{{{ !cancelled() && {is_planned} }}}}",
+        "strategy": {
+            "fail-fast": False,
+            "matrix": {"include": f"${{{{ fromJSON(needs.plan.outputs.{verb}s) }}}}"},
+        },
+        "runs-on": "${{ matrix.labels }}",
+        "container": "${{ fromJSON(matrix.container) }}",
+        "env": {"HIPSHIP_FLAGS": "${{ matrix.flags }}", "HIPSHIP_SANDBOX": "${{ matrix.sandbox }}"},
+        "steps": [
+            *_start(scripts.install_for_job),
+            {"if": "matrix.cache", **_cache(folders, "${{ matrix.cache }}")},
+            *steps,
+            _upload(f"results-{verb}-${{{{ matrix.name }}}}", RESULTS),
+        ],
+    }
+
+
+def _build(scripts: Scripts) -> Table:
+    prefix = "hipship-ccache-${{ matrix.name }}-"
+    steps: list[object] = [
+        {
+            "if": "matrix.cache",
+            **_cache("~/.cache/hipship/ccache", prefix + "${{ github.sha }}", earlier=prefix),
+        },
+        {"name": "Build", "run": scripts.build},
+        _upload("dist-${{ matrix.folder }}", ARTIFACTS, "success()"),
+    ]
+    return _in_matrix(scripts, "build", ["plan"], steps)
+
+
+def _test(scripts: Scripts) -> Table:
+    steps: list[object] = [
+        _download(name="dist-${{ matrix.folder }}", path=ARTIFACTS),
+        {"name": "Test", "run": scripts.test},
+    ]
+    return _in_matrix(scripts, "test", ["plan", "build"], steps)
+
+
+def _summary(scripts: Scripts, checks: list[str]) -> Table:
+    results = [f"${{{{ needs.{name}.result }}}}" for name in ("plan", *checks)]
+    results += [
+        f"${{{{ needs.plan.outputs.{verb}s == '[]' && 'success' || needs.{verb}.result }}}}"
+        for verb in ("build", "test")
+    ]
+    key, is_kept = (
+        "hipship-results-${{ github.run_id }}-${{ github.run_attempt }}",
+        "always() && github.event_name != 'pull_request'",
+    )
+    steps = [
+        *_start(scripts.install),
+        _download(pattern="results-*", path=RESULTS),
+        _cache(EARLIER, key, "actions/cache/restore@v4", "hipship-results-"),
+        {"name": "Report", "run": scripts.report('"$GITHUB_STEP_SUMMARY"')},
+        {
+            "name": "Require every job",
+            "if": "always()",
+            "env": {"RESULTS": " ".join(results)},
+            "run": _GATE,
+        },
+        _upload("report", REPORT),
+        {"name": "Keep the results for the next run", "if": is_kept, "run": scripts.keep_results},
+        {"if": is_kept, **_cache(EARLIER, key, "actions/cache/save@v4")},
+    ]
+    # GitHub takes a required job that was skipped for one that passed, so this one always runs.
+    keys = {"name": "hipship", "needs": ["plan", "build", "test", *checks], "if": "always()"}
+    return _on_cpu(scripts.config, steps, **keys)

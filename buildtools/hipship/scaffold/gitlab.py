@@ -1,0 +1,102 @@
+"""A GitLab pipeline, whose set-up job writes a child pipeline with the matrix."""
+
+from collections.abc import Sequence
+
+from hipship.scaffold.jobs import Job, Jobs
+from hipship.scaffold.scripts import ARTIFACTS, CACHED_FOLDERS, EARLIER, REPORT, RESULTS, Scripts
+
+DEFAULT_FILE = ".gitlab-ci.yml"
+Table = dict[str, object]
+
+_CHILD = "hipship-ci/matrix.yml"
+# GitLab caches only what lies in the project's folder.
+_CACHE = "hipship-ci/cache"
+_VARIABLES = {"HIPSHIP_VENV": "/tmp/hipship-$CI_JOB_ID", "GIT_SUBMODULE_STRATEGY": "recursive"}
+_KEPT_FOR = "2 weeks"
+
+
+def pipeline(scripts: Scripts, file: str) -> Table:
+    def rule(condition: str, tier: str) -> Table:
+        return {"if": condition, "variables": {"HIPSHIP_TIER": tier}}
+
+    branch = scripts.config.branch.replace('"', '\\"')
+    rules = [
+        rule('$CI_PIPELINE_SOURCE == "merge_request_event"', "pull-request"),
+        rule('$CI_PIPELINE_SOURCE == "schedule"', "nightly"),
+        rule(f'$CI_COMMIT_BRANCH == "{branch}" || $CI_PIPELINE_SOURCE == "web"', "merge"),
+    ]
+    script = [scripts.install, scripts.check("gitlab", file), scripts.plan(f"--gitlab {_CHILD}")]
+    return {
+        "hipship-plan": _job(scripts, script)
+        | {"rules": rules, "needs": [], "artifacts": {"paths": [_CHILD]}},
+        "hipship": {
+            "rules": rules,
+            "needs": ["hipship-plan"],
+            "trigger": {
+                "include": [{"artifact": _CHILD, "job": "hipship-plan"}],
+                "strategy": "depend",
+            },
+        },
+    }
+
+
+def child_pipeline(scripts: Scripts, jobs: Jobs, tier: str) -> Table:
+    config = scripts.config
+    return {
+        # Without a rule, a child of a merge request's pipeline has no jobs.
+        "workflow": {"rules": [{"when": "always"}]},
+        "variables": {"HIPSHIP_TIER": tier},
+        "stages": ["build", "test", "summary"],
+        **{f"build {job.name}": _build(scripts, job) for job in jobs.builds},
+        **{f"test {job.name}": _test(scripts, job) for job in jobs.tests},
+        **{
+            f"check {name}": _job(scripts, [command]) | {"stage": "test", "needs": []}
+            for name, command in config.checks.items()
+        },
+        "summary": _summary(scripts),
+    }
+
+
+def _job(scripts: Scripts, script: Sequence[str], job: Job | None = None) -> Table:
+    config, variables = scripts.config, dict(_VARIABLES)
+    table: Table = {"image": (job and job.image) or config.gitlab_image, "variables": variables}
+    if tags := (job and job.labels) or config.gitlab_tags:
+        table["tags"] = list(tags)
+    if job:
+        variables["HIPSHIP_FLAGS"] = " ".join(job.flags)
+        variables["HIPSHIP_SANDBOX"] = str(job.is_sandboxed).lower()
+    if job and job.is_sandboxed:
+        # A container keeps nothing from job to job, whoever owns the runner.
+        variables["HIPSHIP_CACHE"] = f"$CI_PROJECT_DIR/{_CACHE}"
+        folders = [f"{_CACHE}/{name}" for name in (*CACHED_FOLDERS, "ccache")]
+        table["cache"] = {"key": job.cache_key, "paths": folders, "when": "always"}
+    return table | {"script": list(script)}
+
+
+def _artifacts(*paths: str) -> Table:
+    return {"when": "always", "expire_in": _KEPT_FOR, "paths": list(paths)}
+
+
+def _build(scripts: Scripts, job: Job) -> Table:
+    table = _job(scripts, [scripts.install_for_job, scripts.build], job)
+    return table | {"stage": "build", "artifacts": _artifacts(ARTIFACTS, RESULTS)}
+
+
+def _test(scripts: Scripts, job: Job) -> Table:
+    table = _job(scripts, [scripts.install_for_job, scripts.test], job)
+    needs = [f"build {job.folder}"]
+    return table | {"stage": "test", "needs": needs, "artifacts": _artifacts(RESULTS)}
+
+
+def _summary(scripts: Scripts) -> Table:
+    return _job(scripts, [scripts.install, scripts.report(f"{REPORT}/summary.md")]) | {
+        "stage": "summary",
+        "when": "always",
+        "cache": {
+            "key": "hipship-results-$CI_COMMIT_REF_SLUG",
+            "paths": [EARLIER],
+            "when": "always",
+        },
+        "after_script": [scripts.keep_results],
+        "artifacts": _artifacts(REPORT) | {"reports": {"junit": f"{REPORT}/junit.xml"}},
+    }

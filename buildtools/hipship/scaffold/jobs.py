@@ -1,0 +1,110 @@
+"""A tier of the matrix as the jobs of a pipeline, for any CI system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from hipship.base import progress
+from hipship.base.files import digest_of
+from hipship.matrix.plan import Target, forecast
+from hipship.matrix.selection import Selection
+from hipship.recipe.cells import for_arch, is_cuda
+from hipship.recipe.testing import Runner
+from hipship.runner.records import CellName, RunRecord
+from hipship.sdk.toolbox import SdkRequest
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    # The build job, and the folder, that its artifacts come from.
+    folder: str
+    # For `hipship build` or `hipship test`. No word has a space or needs quotes.
+    flags: Sequence[str]
+    # None for a job that needs no SDK.
+    cache_key: str | None
+    # Empty for the CPU runner.
+    labels: Sequence[str] = ()
+    image: str | None = None
+    is_sandboxed: bool = True
+    is_on_gpu: bool = False
+
+    @property
+    def container_options(self) -> str:
+        """What Docker needs to give the job its GPUs, and namespaces for a sandbox."""
+        gpus = "--gpus all" if is_cuda(self.folder) else "--device /dev/kfd --device /dev/dri"
+        return " ".join([gpus] * self.is_on_gpu + ["--privileged"] * self.is_sandboxed)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    builds: list[Job]
+    tests: list[Job]
+    # What the summary job must find.
+    expected: RunRecord
+
+
+def plan_jobs(selection: Selection, tier: str | None) -> Jobs:
+    """By forecast, since the set-up job has no SDK."""
+    jobs = Jobs([], [], RunRecord(package=selection.recipe.config.package.name))
+    for target in (forecast(name, selection) for name in selection.parts):
+        # --rocm would add every architecture to an SDK that only matrix.include names.
+        flags = [f"--only={target.name}", *([f"--tier={tier}"] if tier else [])]
+        shares, folder = _shares(selection, target), target.folder_name
+        if not is_cuda(target.name) and target.archs:
+            build = Job(folder, folder, flags, _cache_key(selection, target.name))
+        elif shares:
+            # A CPU runner has no CUDA toolkit, so the GPU's own builds.
+            runner = shares[0][0]
+            build = Job(
+                folder, folder, flags, None, runner.labels, runner.image, is_sandboxed=False
+            )
+        else:
+            progress.note(f"{folder} is left out: it has no architecture, or no runner to build it")
+            continue
+        tested = {cell.arch: cell for _, cells in shares for cell in cells}
+        jobs.builds.append(build)
+        jobs.tests.extend(_test_job(selection, build, *share) for share in shares)
+        jobs.expected.builds.extend(map(target.cell_id, target.formats))
+        jobs.expected.elsewhere.extend(tested.values())
+        jobs.expected.built_only.extend(_name(target, a) for a in target.archs if a not in tested)
+    return jobs
+
+
+def _name(target: Target, arch: str, on: str | None = None) -> CellName:
+    runtime = None if on == target.name else on
+    return CellName(id=target.cell_id(arch), rocm=target.name, arch=arch, on=runtime)
+
+
+def _shares(selection: Selection, target: Target) -> list[tuple[Runner, list[CellName]]]:
+    """The cells that go to the same runner are one job, which uses all of its GPUs."""
+    shares: dict[str, tuple[Runner, list[CellName]]] = {}
+    for arch in target.archs:
+        if runner := for_arch(selection.recipe.config.ci.runners, arch):
+            _, cells = shares.setdefault(runner.model_dump_json(), (runner, []))
+            cells.append(_name(target, arch, runner.on))
+    return list(shares.values())
+
+
+def _test_job(selection: Selection, build: Job, runner: Runner, cells: list[CellName]) -> Job:
+    first, *others = cells
+    flags = [*build.flags, f"--require={runner.require}", *(f"--cell={c.id}" for c in cells)]
+    runtime = first.on or first.rocm
+    is_sandboxed = runtime in selection.recipe.sdks
+    return Job(
+        name=first.id.replace(":", "_") + (f"-and-{len(others)}-more" if others else ""),
+        folder=build.folder,
+        flags=[*flags, *([f"--on={first.on}"] if first.on else [])],
+        cache_key=_cache_key(selection, runtime) if is_sandboxed else None,
+        labels=runner.labels,
+        image=runner.image,
+        is_sandboxed=is_sandboxed,
+        is_on_gpu=runner.require == "hardware",
+    )
+
+
+def _cache_key(selection: Selection, sdk: str) -> str:
+    """Without a lock, an SDK moves to Debian's newest packages once a week."""
+    request = SdkRequest.of(selection.recipe, sdk)
+    state = request.locked.model_dump() if request.locked else f"{datetime.now(UTC):%G-%V}"
+    return f"hipship-sdk-{sdk}-{digest_of([request.spec.model_dump(), request.extras, state])[:16]}"

@@ -1,0 +1,106 @@
+"""The shell commands of a pipeline, which are the same for each CI system."""
+
+import shlex
+from dataclasses import dataclass
+
+import hipship
+from hipship.recipe.testing import Ci
+
+RESULTS, EARLIER, REPORT = "hipship-ci/results", "hipship-ci/earlier", "hipship-ci/report"
+ARTIFACTS = "hipship-ci/dist"
+# The parts of hipship's cache that hold SDKs. Builds and logs are each run's own.
+CACHED_FOLDERS = ("sdks", "probes", "sysroots", "python", "wheel-sets")
+
+_AS_ROOT = """\
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+need() {
+  missing=
+  for package; do
+    dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+      grep -qx installed || missing="$missing $package"
+  done
+  [ -n "$missing" ] || return 0
+  as_root apt-get update -qq
+  # shellcheck disable=SC2086
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+}
+"""
+
+_FOR_PATCHES = "{ command -v git && command -v patch; } >/dev/null || need git patch\n"
+
+_SANDBOX = """\
+need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
+# Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
+switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
+  as_root sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+fi
+"""
+
+_VENV = """\
+python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+python3 -m venv --clear "$HIPSHIP_VENV"
+"$HIPSHIP_VENV/bin/pip" install --quiet {requirement}
+# So that none of this is taken for the project's source.
+mkdir -p hipship-ci
+echo '*' >hipship-ci/.gitignore
+"""
+
+# The virtual environment is never activated: tests with no sandbox take the job's own Python.
+_HIPSHIP = '"$HIPSHIP_VENV/bin/hipship"'
+_SPLIT = "# shellcheck disable=SC2086\n"
+
+
+@dataclass(frozen=True)
+class Scripts:
+    """They read $HIPSHIP_VENV, $HIPSHIP_TIER and, in a job of the matrix, $HIPSHIP_FLAGS."""
+
+    config: Ci
+    # As the repository's root names it.
+    recipe: str
+
+    @property
+    def requirement(self) -> str:
+        return self.config.hipship or f"hipship=={hipship.__version__}"
+
+    @property
+    def install(self) -> str:
+        return _AS_ROOT + _VENV.format(requirement=shlex.quote(self.requirement))
+
+    @property
+    def install_for_job(self) -> str:
+        sandbox = "".join(f"  {line}\n" for line in _SANDBOX.splitlines())
+        return f'{self.install}{_FOR_PATCHES}if [ "$HIPSHIP_SANDBOX" = true ]; then\n{sandbox}fi\n'
+
+    def check(self, system: str, file: str) -> str:
+        return f"{self._hipship(f'ci {system}')} --check --output {shlex.quote(file)}"
+
+    def plan(self, flags: str) -> str:
+        return f'{self._hipship("ci plan")} --tier "$HIPSHIP_TIER" {flags}'
+
+    @property
+    def build(self) -> str:
+        return self._in_matrix("build", "--output")
+
+    @property
+    def test(self) -> str:
+        return self._in_matrix("test", "--artifacts")
+
+    def _in_matrix(self, command: str, flag_for_artifacts: str) -> str:
+        folders = f"{flag_for_artifacts} {ARTIFACTS} --results {RESULTS}"
+        return f"{_SPLIT}{self._hipship(command)} $HIPSHIP_FLAGS {folders}\n"
+
+    def report(self, markdown: str) -> str:
+        """The plan is made again, so that it counts even if no job left anything."""
+        return (
+            f"{self.plan(f'--results {RESULTS}')}\nmkdir -p {EARLIER}\n"
+            f"{_HIPSHIP} report {RESULTS} --against {EARLIER} --markdown {markdown} \\\n"
+            f"  --html {REPORT}/index.html --junit {REPORT}/junit.xml\n"
+        )
+
+    @property
+    def keep_results(self) -> str:
+        return f"rm -rf {EARLIER}\ncp -r {RESULTS} {EARLIER}\n"
+
+    def _hipship(self, command: str) -> str:
+        return f"{_HIPSHIP} {command} {shlex.quote(self.recipe)}"

@@ -1,0 +1,151 @@
+"""Generated pipelines: valid for their CI systems, and their commands run as written."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hipship.base.store import PinnedFile
+from hipship.sdk.sysroot import ensure_sysroot
+from support.command import ON_THE_HOST, REPOSITORY, Hipship, replace_in
+
+ACTIONLINT = PinnedFile(
+    path="linux-64/actionlint-1.7.12-h8bc977c_0.conda",
+    size=2131192,
+    sha256="1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+)
+GITHUB, GITLAB = ".github/workflows/hipship.yml", ".gitlab-ci.yml"
+CI = """
+[tool.hipship.tiers.pull-request]
+cells = "*-gfx90a *-gfx1030"
+command = "test {level} = host"
+
+[tool.hipship.ci]
+hipship = "HIPSHIP"
+checks."lint.py" = "test -f CMakeLists.txt"
+
+[tool.hipship.ci.runners]
+gfx90a = { require = "host" }
+gfx94X = { labels = ["self-hosted", "mi300"], on = "local", image = "rocm/dev-ubuntu-24.04" }
+"""
+
+
+@pytest.fixture(scope="module")
+def project(new_cache, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pipelines") / "my project"
+    hipship = Hipship(
+        new_cache(), shutil.copytree(Path(__file__).parent / "projects/scale", folder)
+    )
+    recipe = hipship.cwd / "pyproject.toml"
+    replace_in(recipe, '["gfx90a"]', '["gfx90a", "gfx942", "gfx1030"]')
+    recipe.write_text(recipe.read_text() + CI.replace("HIPSHIP", str(REPOSITORY)))
+    subprocess.run(["git", "init", "--quiet"], cwd=hipship.cwd, check=True)
+    hipship("ci", "github")
+    hipship("ci", "gitlab")
+    return hipship
+
+
+def check_schema(name, *files):
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", name, *files]
+    subprocess.run(command, check=True)
+
+
+def test_they_pass_actionlint_and_the_schemas(project, users_cache, tmp_path):
+    child = tmp_path / "child.yml"
+    project("ci", "plan", "--gitlab", child)
+    workflows = [folder / GITHUB for folder in (project.cwd, REPOSITORY)]
+    assert shutil.which("shellcheck"), "actionlint checks scripts only if it is installed"
+    actionlint = ensure_sysroot(users_cache, [ACTIONLINT]) / "bin/actionlint"
+    subprocess.run([actionlint, *workflows], check=True)
+    check_schema("github-workflows", *workflows)
+    check_schema("gitlab-ci", project.cwd / GITLAB, REPOSITORY / GITLAB, child)
+    assert yaml.safe_load(child.read_text())["test rocm5.7-gfx942"]["tags"] == [
+        "self-hosted",
+        "mi300",
+    ]
+
+
+@pytest.mark.parametrize("system", ["github", "gitlab"])
+def test_this_repositorys_are_up_to_date(system, tmp_path):
+    Hipship(tmp_path, REPOSITORY)("ci", system, "--check")
+
+
+class Runner:
+    """Runs each job in a fresh checkout, and passes files between them as a CI system would."""
+
+    def __init__(self, project, folder):
+        self.project, self.folder = project, folder
+        self.env = {**os.environ, **ON_THE_HOST, "HIPSHIP_CACHE": str(project.cache)}
+        self.env |= {"HIPSHIP_TIER": "pull-request", "HIPSHIP_VENV": sys.prefix}
+
+    def job(self, name, scripts, env=(), downloads=(), expect=0):
+        checkout = shutil.copytree(self.project.cwd, self.folder / name)
+        for source, target in downloads:
+            shutil.copytree(source, checkout / target, dirs_exist_ok=True)
+        script = "\n".join(scripts)
+        if "HIPSHIP_VENV" not in dict(env):
+            # One job shows that hipship installs. The others take the tests' own.
+            script = re.sub(r".*(-m venv|/bin/pip).*", "", script)
+        result = subprocess.run(["bash", "-ec", script], cwd=checkout, env=self.env | dict(env))
+        assert result.returncode == expect
+        return checkout
+
+
+def test_githubs_commands_build_test_and_give_one_status(project, tmp_path):
+    jobs, runner = (
+        yaml.safe_load((project.cwd / GITHUB).read_text())["jobs"],
+        Runner(project, tmp_path),
+    )
+    files = {
+        name: str(tmp_path / name)
+        for name in ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")
+    }
+    runner.env |= files | {"RESULTS": "success"}
+
+    def scripts(job):
+        return [step["run"] for step in jobs[job]["steps"] if "run" in step]
+
+    def variables(entry):
+        return {"HIPSHIP_FLAGS": entry["flags"], "HIPSHIP_SANDBOX": json.dumps(entry["sandbox"])}
+
+    runner.job("plan", scripts("plan"), {"HIPSHIP_VENV": str(tmp_path / "venv")})
+    lines = Path(files["GITHUB_OUTPUT"]).read_text().splitlines()
+    (build,), (test,) = (json.loads(line.partition("=")[2]) for line in lines)
+    built = runner.job("build", scripts("build"), variables(build)) / "hipship-ci"
+    dist = [(built / "dist", "hipship-ci/dist")]
+    tested = runner.job("test", scripts("test"), variables(test), dist) / "hipship-ci"
+    results = [
+        (each / "results", f"hipship-ci/results/{each.parent.name}") for each in (built, tested)
+    ]
+
+    report = runner.job("summary", scripts("summary"), downloads=results) / "hipship-ci/report"
+    summary = Path(files["GITHUB_STEP_SUMMARY"])
+    assert "1 passed on the host, 1 built only" in summary.read_text()
+    assert {file.name for file in report.iterdir()} == {"index.html", "junit.xml"}
+    runner.job("without the test job", scripts("summary"), downloads=results[:1], expect=1)
+    assert "1 missing" in summary.read_text()
+    runner.job(
+        "a cancelled check", scripts("summary"), {"RESULTS": "success cancelled"}, results, 1
+    )
+
+
+def test_gitlabs_commands_do_the_same(project, tmp_path):
+    runner = Runner(project, tmp_path)
+    plan = yaml.safe_load((project.cwd / GITLAB).read_text())["hipship-plan"]
+    (file,) = plan["artifacts"]["paths"]
+    child = yaml.safe_load((runner.job("plan", plan["script"]) / file).read_text())
+    jobs = {name: job for name, job in child.items() if "script" in job}
+    assert list(jobs) == ["build rocm5.7", "test rocm5.7-gfx90a", "check lint.py", "summary"]
+    artifacts = []
+    for name, job in jobs.items():
+        env = {key: value for key, value in job["variables"].items() if "$" not in value}
+        checkout = runner.job(name, job["script"], env, artifacts)
+        artifacts += [(checkout / path, path) for path in job.get("artifacts", {}).get("paths", [])]
+    summary = checkout / "hipship-ci/report/summary.md"
+    assert "1 passed on the host, 1 built only" in summary.read_text()

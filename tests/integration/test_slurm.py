@@ -1,0 +1,124 @@
+"""Cells as jobs of a real two-node Slurm, which ci/slurm.sh starts on a loopback of its own."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.command import REPOSITORY, finish, wait_until
+from support.gpus import on_machine_with
+from support.trials import outcomes
+
+SLURM = ("--executor", "slurm")
+ON_NODES = (*SLURM, "--on", "local")
+RESOURCES = """
+describe = "echo $SLURMD_NODENAME $SLURM_JOB_PARTITION {level}"
+[slurm.archs]
+gfx90a = { constraint = "gfx90a", gres = "gpu:1" }
+gfx110X = { partition = "rdna", gres = "gpu:1" }
+"""
+
+
+@pytest.fixture(scope="module")
+def enter():
+    """The prefix that joins the cluster. Only its nodes have GPUs."""
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        nodes = on_machine_with(Path(folder, "node"), ["gfx90a", "gfx1100", "gfx1030"])
+        with subprocess.Popen(
+            [REPOSITORY / "ci/slurm.sh", f"{folder}/slurm", "sh", "-c", "echo ready; cat"],
+            env={**os.environ, "NODE_PREFIX": " ".join(nodes)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as cluster:
+            assert cluster.stdout.readline() == "ready\n"
+            yield [f"{folder}/slurm/enter"]
+
+
+def slurm(enter, *command):
+    return subprocess.check_output([*enter, *command], text=True).split()
+
+
+def test_a_build_is_a_job_and_its_failure_comes_back(hipship, enter):
+    # The cluster has no network, so the build's tools are fetched outside it.
+    (hipship.cwd / "CMakeLists.txt").rename(hipship.cwd / "kept")
+    assert "the build failed" in hipship("build", expect=1).stderr
+    assert "the build failed" in hipship("build", *SLURM, prefix=enter, expect=1).stderr
+
+    (hipship.cwd / "kept").rename(hipship.cwd / "CMakeLists.txt")
+    report = hipship("test", *SLURM, "--json", prefix=enter).json
+    assert [each["status"] for each in report["builds"] + report["cells"]] == ["built", "passed"]
+    jobs = slurm(enter, "squeue", "--noheader", "--states=all", "--format=%j")
+    assert (jobs.count("scale-rocm5.7-wheel"), jobs.count("scale-rocm5.7-host")) == (2, 1)
+
+
+def test_each_architecture_goes_to_its_nodes_and_the_rest_share_a_job_with_no_gpu(trials, enter):
+    trials.write(archs="gfx90a gfx1100 gfx1030 gfx942", more=RESOURCES)
+    cells = trials.cells(*ON_NODES, prefix=enter)
+    assert cells["gfx90a"]["describe"] == "alpha main hardware"
+    assert cells["gfx1100"]["describe"] == "beta rdna hardware"
+    assert cells["gfx1030"]["level"] == "host"
+    assert cells["gfx1030"]["logs"] == cells["gfx942"]["logs"]
+
+
+def test_a_cell_that_can_never_be_scheduled_says_why_and_the_others_run(trials, enter):
+    more = 'gfx942 = { constraint = "mi300" }\ngfx1030 = { options = "--time=2:00:00" }\n'
+    trials.write(archs="gfx90a gfx942 gfx1030", more=RESOURCES + more)
+    result = trials.run(*ON_NODES, prefix=enter, expect=1)
+    cells = {cell["arch"]: cell for cell in result.json["cells"]}
+    assert outcomes(cells) == {
+        "gfx90a": ("passed", "hardware"),
+        "gfx942": ("failed", None),
+        "gfx1030": ("failed", None),
+    }
+    assert (
+        "--constraint=mi300: Batch job submission failed: Invalid feature"
+        in cells["gfx942"]["reason"]
+    )
+    assert "PartitionTimeLimit" in cells["gfx1030"]["reason"]
+    assert "beta (partition rdna, features gfx1100, GRES gpu:1)" in result.stderr
+    assert slurm(enter, "squeue", "--noheader", "--states=pending") == []
+
+
+def start_waiting(trials, enter, tmp_path):
+    """A cell that notes each job and node that it begins on, and ends once `go` exists."""
+    begun = tmp_path / "begun"
+    begun.touch()
+    trials.write(
+        f"echo $SLURM_JOB_ID $SLURMD_NODENAME >>'{begun}'; "
+        f"until test -e '{tmp_path}/go'; do sleep 0.1; done"
+    )
+    child = trials.start(*ON_NODES, "--json", prefix=enter)
+
+    def job_and_node(number):
+        wait_until(lambda: begun.read_text().count("\n") > number, child)
+        return begun.read_text().splitlines()[number].split()
+
+    return child, job_and_node
+
+
+def test_a_cancelled_job_and_a_lost_node_are_survived(trials, enter, tmp_path):
+    child, job_and_node = start_waiting(trials, enter, tmp_path)
+    slurm(enter, "scancel", job_and_node(0)[0])
+    _, lost = job_and_node(1)
+    slurm(enter, "scontrol", "update", f"nodename={lost}", "state=down", "reason=test")
+    assert job_and_node(2)[1] != lost
+    (tmp_path / "go").touch()
+    result = finish(child)
+    slurm(enter, "scontrol", "update", f"nodename={lost}", "state=resume")
+    assert result.cells["rocm5.7-gfx90a"]["status"] == "passed"
+    assert "ended as CANCELLED" in result.stderr
+    assert "ended as NODE_FAIL" in result.stderr
+
+
+def test_ctrl_c_cancels_the_jobs(trials, enter, tmp_path):
+    child, job_and_node = start_waiting(trials, enter, tmp_path)
+    job, _ = job_and_node(0)
+    child.send_signal(signal.SIGINT)
+    finish(child, 130)
+    state = ["squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T"]
+    wait_until(lambda: slurm(enter, *state) == ["CANCELLED"], seconds=60)

@@ -1,0 +1,57 @@
+import pytest
+
+from hipship.rocm.architectures import runs_on
+from hipship.rocm.topology import amd_gpus
+from support.gpus import make_system
+
+GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, GPUS),
+        ({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, GPUS),
+        ({"ROCR_VISIBLE_DEVICES": "3, 1"}, ["gfx1100", "gfx942"]),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-ABC2,0"}, ["gfx1030", "gfx90a"]),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-abc"}, []),
+        ({"ROCR_VISIBLE_DEVICES": ""}, []),
+        ({"HIP_VISIBLE_DEVICES": "1,-1,2"}, ["gfx942"]),
+        ({"CUDA_VISIBLE_DEVICES": "2"}, ["gfx1030"]),
+        ({"HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "2"}, ["gfx90a"]),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}, ["gfx1100"]),
+        ({"ROCR_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "2"}, ["gfx1030"]),
+    ],
+)
+def test_only_the_gpus_that_the_variables_allow_are_ours(tmp_path, environment, expected):
+    assert [gpu.arch for gpu in amd_gpus(environment, make_system(tmp_path, GPUS))] == expected
+
+
+def test_a_gpu_whose_render_node_does_not_open_is_not_counted(tmp_path):
+    (gpu,) = amd_gpus({"ROCR_VISIBLE_DEVICES": "1"}, make_system(tmp_path, GPUS, closed=[0, 2]))
+    assert (gpu.arch, gpu.index, gpu.devices[1].name) == ("gfx1100", 1, "renderD131")
+
+
+def test_the_tenth_node_comes_after_the_ninth(tmp_path):
+    gpus = amd_gpus({}, make_system(tmp_path, ["gfx90a"] * 9 + ["gfx942"]))
+    assert (gpus[9].arch, gpus[9].index) == ("gfx942", 9)
+
+
+def test_a_machine_with_no_driver_has_none(tmp_path):
+    assert amd_gpus({}, tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "runs"),
+    [
+        ("gfx1100", "gfx1101", False),
+        ("gfx11-generic", "gfx1151", True),
+        ("gfx11-generic", "gfx1200", False),
+        ("gfx9-generic", "gfx90a", False),
+        ("gfx90a", "gfx90a:xnack+", True),
+        ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", True),
+        ("gfx90a:xnack-", "gfx90a:xnack+", False),
+    ],
+)
+def test_which_code_suits_which_gpu(code, gpu, runs):
+    assert runs_on(code, gpu) is runs
