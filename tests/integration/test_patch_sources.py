@@ -20,8 +20,10 @@ def test_each_source_package_has_its_patches_by_name(hipship, tmp_path):
         "new.patch": "X-Hipship-ROCm: >=7\n" + diff("for-7", "", "x\n"),
     }
     write_series(tmp_path / "series", series)
-    flags = ["--format=wheel,deb", "--output", tmp_path / "out", "--json"]
-    cells = hipship("patch", "export", *flags).cells
+    cells = hipship("patch", "export", "--format=wheel,deb", "--json").cells
+    first = contents(project / "dist")
+    hipship("patch", "export", "--format=wheel,deb")
+    assert contents(project / "dist") == first
 
     (sdist,) = cells["rocm5.7-wheel"]["artifacts"]
     with tarfile.open(sdist) as archive:
@@ -37,7 +39,7 @@ def test_each_source_package_has_its_patches_by_name(hipship, tmp_path):
     assert (unpacked / "debian/patches/all.patch").read_text().startswith("Description: Why\n")
     assert {"for-wheel", "for-deb", "for-7"} & contents(unpacked).keys() == {"for-deb"}
     assert (unpacked / name).read_text() == files[name] == old.replace("3.25", "7.75")
-    original = ["tar", "-xOf", *tmp_path.rglob("out/*/*/*.orig.tar.gz"), f"scale-1.0/{name}"]
+    original = ["tar", "-xOf", *project.glob("dist/*/*/*.orig.tar.gz"), f"scale-1.0/{name}"]
     assert subprocess.check_output(original, text=True) == old
 
     write_series(

@@ -105,10 +105,14 @@ def test_mistakes_are_named(package):
 
 
 def test_lint_reads_the_spec(package):
+    def more(text):
+        return text + "%if 0\nPatch9: %{name}.patch\n%endif\n%changelog\n- Drop 0001-Lost.patch\n"
+
+    write(package, {"demo.patch": diff("x", "", "x\n")})
     write(package, {"0001-Lost.patch": diff("x", "", "x\n")})
     prep = "%setup\n%patch -P 0 -p1\n%if %{with hipblast}\n%endif\n"
     prep += "# %{with old}\n%if %{without docs}\n%endif"
-    outcome = with_spec(package, "lint", prep=prep, expect=1)
+    outcome = with_spec(package, "lint", prep=prep, edit=more, expect=1)
     assert [
         (f["severity"], f["code"], f["patch"] or f["line"], f["suggestion"])
         for f in outcome.findings

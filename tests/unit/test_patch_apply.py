@@ -95,6 +95,35 @@ def test_a_full_disk_at_any_step_changes_nothing(apply, tree, monkeypatch):
         assert contents(tree, ()) == before
 
 
+@pytest.mark.parametrize("step", [1, 3, 5, 6])
+def test_a_run_that_is_killed_is_completed_by_the_next(apply, tree, monkeypatch, step):
+    original, rename, calls = contents(tree, ()), Path.replace, []
+    apply({"1": FIRST + diff("sub/only.txt", "only\n", "")})
+    series = {"2": FIRST.replace("+five", "+V") + NEW}
+
+    def dying(source, target):
+        calls.append(target)
+        return os._exit(9) if len(calls) == step else rename(source, target)
+
+    if not (child := os.fork()):
+        try:
+            monkeypatch.setattr(Path, "replace", dying)
+            apply(series)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    assert not apply(series).findings
+    assert (tree / "a.txt").read_text() == numbered(line5="V")
+    apply({})
+    assert contents(tree, ()) == original
+
+
+def test_a_patch_or_a_folder_can_be_the_argument(tree, tmp_path):
+    write_series(tmp_path / "series", {"1.patch": FIRST})
+    for argument in ("../series", "../series/series", "../series/1.patch"):
+        assert patch_command(tree, "check", argument).statuses == {"1.patch": "applies"}
+
+
 def test_offsets_are_reported_and_fuzz_needs_asking(apply, tree):
     write(tree, {"a.txt": "new\nnew\n" + numbered(line2="two")})
     assert "--fuzz" in apply({"1": FIRST}, expect=1).findings[0]["remedy"]
@@ -103,6 +132,11 @@ def test_offsets_are_reported_and_fuzz_needs_asking(apply, tree):
         "1: a.txt: hunk #1 applies with fuzz 1",
         "1: a.txt: hunk #1 applies with offset +2",
     ]
+
+
+def test_what_a_patch_leaves_undone_is_reported(apply):
+    outcome = apply({"1": "", "2": FIRST + "+past the hunk's end\n"})
+    assert outcome.codes == [("warning", "empty-patch"), ("warning", "stray-lines")]
 
 
 def test_a_wrong_level_is_explained(apply):

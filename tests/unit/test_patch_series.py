@@ -175,7 +175,7 @@ def test_a_damaged_patch_is_bad_input(tmp_path, contents, message):
 
 
 def test_without_a_series_file_the_numbers_give_the_order(tmp_path):
-    names = ["2-b.diff", "0009-c.patch", "10-a.patch"]
+    names = ["2-b.diff", "03_plain", "0009-c.patch", "10-a.patch"]
     write(tmp_path, dict.fromkeys(names, DIFF) | {"README": "", "0000-cover-letter.patch": "Hi"})
     assert [patch.name for patch in read_series(tmp_path)] == names
 

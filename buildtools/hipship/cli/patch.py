@@ -14,7 +14,7 @@ from hipship.cli.patch_inputs import Inputs
 from hipship.cli.patch_report import finish
 from hipship.patches.apply import apply_series
 from hipship.patches.check import check_series, worst_of
-from hipship.patches.lint.hygiene import check_order
+from hipship.patches.lint.hygiene import check_reading
 from hipship.patches.series import Series
 from hipship.patches.upstream import open_upstream, unpatched
 
@@ -51,7 +51,7 @@ def apply(
         )
     report = apply_series(inputs.series, inputs.selected, inputs.tree, fuzz)
     report.statuses = dict.fromkeys(inputs.series.names, "skipped") | report.statuses
-    report.findings += check_order(inputs.series)
+    report.findings += check_reading(inputs.series)
     finish(report, as_json)
 
 
@@ -104,7 +104,7 @@ def check(
             steps = inputs.spec.steps if inputs.spec else each.patches
             reports.append((each.cells, check_series(steps, source, fuzz)))
     report = worst_of(names, [each for _, each in reports])
-    report = replace(report, findings=[*report.findings, *check_order(inputs.series)])
+    report = replace(report, findings=[*report.findings, *check_reading(inputs.series)])
     finish(report, as_json, findings_are_the_result=True, selections=reports)
 
 

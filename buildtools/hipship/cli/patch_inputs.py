@@ -52,7 +52,7 @@ Fuzz = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
     recipe_path: Path | None = None
     series_path: Path | None = None
@@ -65,6 +65,16 @@ class Inputs:
     defines: Sequence[str] | None = None
     # For commands that write a series: its folder need not exist.
     may_be_new: bool = False
+
+    def __post_init__(self) -> None:
+        """The argument need not be a recipe."""
+        path = self.recipe_path
+        if path is None or not path.exists() or _is_recipe(path):
+            return
+        if path.suffix == ".spec" and not self.spec_path:
+            self.recipe_path, self.spec_path = None, path
+        elif not self.series_path:
+            self.recipe_path, self.series_path = None, path
 
     @cached_property
     def recipe(self) -> Recipe | None:
@@ -167,6 +177,11 @@ class Inputs:
                 for version in [*versions] or any_value
             )
         ]
+
+
+def _is_recipe(path: Path) -> bool:
+    files = ("hipship.toml", "pyproject.toml")
+    return path.suffix == ".toml" or any((path / name).is_file() for name in files)
 
 
 def _parse_versions(values: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from hipship.cli.patch_report import finish
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import hygiene
 from hipship.patches.lint import spec as spec_rules
+from hipship.patches.lint.forgotten import check_forgotten
 from hipship.patches.lint.run import lint_patches, summarise
 from hipship.patches.series import is_in_debian, read_lone_patch
 from hipship.patches.upstream import unpatched
@@ -58,16 +59,10 @@ def _as_whole(path: Path, given: Inputs) -> Inputs | None:
     """What an argument stands for, unless it is a single patch."""
     if not path.exists():
         raise BadInputError(f"{path}: there is no such file or folder")
-    bare = replace(given, series_path=None, spec_path=None)
-    if path.suffix == ".spec":
-        return replace(bare, spec_path=path)
-    if path.suffix == ".toml" or any(
-        (path / n).is_file() for n in ("hipship.toml", "pyproject.toml")
-    ):
-        return replace(bare, recipe_path=path)
-    if path.is_dir() or "series" in (path.name, path.suffix[1:]):
-        return replace(bare, series_path=path)
-    return None
+    is_whole = (
+        path.is_dir() or path.name == "series" or path.suffix in (".spec", ".toml", ".series")
+    )
+    return replace(given, recipe_path=path, series_path=None, spec_path=None) if is_whole else None
 
 
 def _lint_files(files: list[Path], tree: Path | None) -> _Outcome:
@@ -82,7 +77,7 @@ def _lint_series(inputs: Inputs) -> _Outcome:
     series = inputs.series
     has_tree = inputs.tree_path or inputs.recipe or not (inputs.series_path or inputs.spec_path)
     source = unpatched(inputs.tree, series.names) if has_tree else None
-    findings = [*hygiene.check_order(series), *hygiene.check_forgotten(series)]
+    findings = [*hygiene.check_order(series), *check_forgotten(series)]
     findings += spec_rules.check(inputs.spec) if inputs.spec else []
     for each in inputs.sets:
         for_debian = series.is_debian or "deb" in each.formats

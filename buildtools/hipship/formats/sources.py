@@ -46,7 +46,8 @@ def make_dsc(
     # Read now: dpkg-source changes the files below these snapshots.
     expected = dict(pushes[-1].after.changes) if pushes else {}
     files = patches_for_dpkg(pushes) | {"series": _listing([patch.name for patch in patches])}
-    shutil.rmtree(tree / "debian/patches", ignore_errors=True)
+    for earlier in ("debian/patches", ".pc"):
+        shutil.rmtree(tree / earlier, ignore_errors=True)
     write_changes(tree / "debian/patches", files if patches else {})
     upstream = re.sub(r"^\d+:|-[^-]*$", "", version)
     original = {

@@ -27,5 +27,8 @@ def export_source(cell: BuildCell, series: Series, folder: Path) -> list[Path]:
             file: folder / file.name for file in cell.format.source_package(build, cell.patches)
         }
         folder.mkdir(parents=True, exist_ok=True)
+        # If the output lies in the source, these keep it out of the next build.
+        (folder / "CACHEDIR.TAG").touch()
+        (folder / ".gitignore").write_text("*\n")
         with copying(targets):
             return list(targets.values())

@@ -15,15 +15,16 @@ from hipship.patches.push import Push, push
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.state import State, read_state, state_files
-from hipship.patches.transaction import sweep, write_changes
+from hipship.patches.transaction import recover, write_changes
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Two runs on one folder take turns."""
+    """Two runs on one folder take turns, and each finds it whole."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+        recover(folder)
         yield
     finally:
         os.close(descriptor)
@@ -44,7 +45,6 @@ def apply_series(
 ) -> Report:
     """Bring the tree to just these patches of the series. An error leaves it untouched."""
     with locked(folder):
-        sweep(folder)
         state = read_state(folder, series.names)
         report = Report(dict.fromkeys((patch.name for patch in patches), "not-applied"))
         on_top = _must_keep_edits(state, series, patches, fuzz, report)
@@ -65,16 +65,10 @@ def apply_series(
         removed = [name for name in state.applied if name not in report.statuses]
         report.statuses |= dict.fromkeys(removed, "unapplied")
         is_news = changes or removed or "applied" in report.statuses.values()
-        notes = (
-            state_files(state, series, pushes, on_top=on_top, edited=state.edited if on_top else ())
-            if is_news
-            else {}
-        )
-        if not record and not state.applied:
-            notes = {}
-        # Backups come first and go last, so that a run that is killed can be run again.
-        first = {name: entry for name, entry in notes.items() if entry}
-        write_changes(folder, first, changes, dict.fromkeys(notes.keys() - first.keys()))
+        if is_news and (record or state.applied):
+            edited = state.edited if on_top else ()
+            changes |= state_files(state, series, pushes, on_top=on_top, edited=edited)
+        write_changes(folder, changes)
         return report
 
 

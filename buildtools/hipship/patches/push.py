@@ -73,6 +73,16 @@ def push(
     return outcome
 
 
+def taken_off(patches: Sequence[Patch], tree: Snapshot) -> Snapshot | None:
+    """The tree without these patches, if it has them all."""
+    for patch in reversed(patches):
+        undone = push(patch, tree, undo=True)
+        if not undone.ok:
+            return None
+        tree = undone.after
+    return tree
+
+
 def _batches(files: Sequence[FileDiff], patch: Patch) -> list[list[FileDiff]]:
     """Diffs that start from the same tree. Renames of one commit do, even if they swap names."""
     batches: list[list[FileDiff]] = []

@@ -12,6 +12,9 @@ from hipship.base.suggest import did_you_mean
 from hipship.patches.patch import REMOVE_EMPTY, Patch, read_patch
 
 PATCH_NAME = re.compile(r"[^.].*\.(patch|diff)(\.gz|\.xz|\.bz2)?", re.IGNORECASE)
+# Files that look like patches, and are meant to be none.
+LEFTOVER = re.compile(r"(^|/)\.|(~|\.(orig|bak|rej|spec|disabled))$|-cover-letter\.")
+_DIFF_START = re.compile(rb"^--- .*\n\+\+\+ .*\n@@ -", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -44,7 +47,7 @@ def open_series(path: Path, known_features: Collection[str] | None = None) -> Se
     """`path` is a folder, or its series file."""
     if not path.exists():
         raise BadInputError(f"{path}: there is no such folder or series file")
-    if path.is_file() and PATCH_NAME.fullmatch(path.name):
+    if looks_like_a_patch(path):
         return Series(path.parent, [read_lone_patch(path, path.name, known_features)])
     folder, listing = (path, _listing_in(path)) if path.is_dir() else (path.parent, path)
     entries = _read_listing(listing) if listing else dict.fromkeys(_numbered(folder), ())
@@ -62,6 +65,13 @@ def read_lone_patch(file: Path, name: str, known_features: Collection[str] | Non
     )
 
 
+def looks_like_a_patch(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return bool(PATCH_NAME.fullmatch(file.name) or _DIFF_START.search(stream.read(1 << 16)))
+
+
 def _listing_in(folder: Path) -> Path | None:
     names = ["debian.series", "series"] if is_in_debian(folder) else ["series"]
     return next((folder / name for name in names if os.path.lexists(folder / name)), None)
@@ -75,7 +85,12 @@ def _numbered(folder: Path) -> list[str]:
     others = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
     if slip := next((name for name in others if Path(name).stem.lower() == "series"), None):
         raise BadInputError(f"{folder / slip}: a series file must be called `series`")
-    names = [name for name in others if PATCH_NAME.fullmatch(name) and "-cover-letter." not in name]
+    names = [
+        name
+        for name in others
+        if PATCH_NAME.fullmatch(name) or (name[0].isdecimal() and looks_like_a_patch(folder / name))
+        if not LEFTOVER.search(name)
+    ]
     if others and not names:
         inner = [
             file.parent for pattern in ("*/series", "*/*/series") for file in folder.glob(pattern)

@@ -1,24 +1,30 @@
 """Changing many files of a folder, all or none."""
 
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from hipship.base.errors import BadInputError
+from hipship.base.files import write_text
 from hipship.patches.snapshot import LINK, Changes, Entry, Snapshot, parents_of, read_entry
+from hipship.patches.targets import why_unsafe
 
 _Undo = list[Callable[[], object]]
+# Its name holds the version of its format.
+_PLAN = "plan-1.json"
 
 
-def write_changes(folder: Path, *phases: Changes) -> None:
-    """Files are written aside, then renamed into place, phase by phase. A failure undoes all."""
-    steps = [step for phase in phases for step in sorted(phase.items(), key=lambda s: bool(s[1]))]
+def write_changes(folder: Path, changes: Changes) -> None:
+    """Files are written aside, then renamed into place. A failure undoes all."""
     on_disk = Snapshot(folder)
-    steps = [(name, entry) for name, entry in steps if entry != on_disk.get(name)]
+    steps = [(name, entry) for name, entry in changes.items() if entry != on_disk.get(name)]
+    # Removals first: one may clear the way for a folder.
+    steps.sort(key=lambda step: step[1] is not None)
     if not steps:
         return
     undo: _Undo = []
@@ -27,10 +33,11 @@ def write_changes(folder: Path, *phases: Changes) -> None:
         for number, (_, entry) in enumerate(steps):
             if entry:
                 _write(scratch / f"new-{number}", entry)
-        for number, (name, entry) in enumerate(steps):
-            new = scratch / f"new-{number}" if entry else None
-            _replace(folder, name, new, scratch / f"old-{number}", undo)
+        plan = [(name, entry is not None) for name, entry in steps]
+        write_text(scratch / _PLAN, json.dumps(plan))
+        _carry_out(plan, folder, scratch, undo)
     except BaseException:
+        (scratch / _PLAN).unlink(missing_ok=True)
         for step in reversed(undo):
             with suppress(FileNotFoundError):
                 step()
@@ -39,11 +46,31 @@ def write_changes(folder: Path, *phases: Changes) -> None:
     _remove_scratch(scratch)
 
 
-def sweep(folder: Path) -> None:
-    """Remove what a killed run left. The caller holds the folder's lock."""
-    if not (folder / ".hipship").is_symlink():
-        for scratch in folder.glob(".hipship/write-*"):
-            _remove_scratch(scratch)
+def recover(folder: Path) -> None:
+    """Complete what a killed run began. The caller holds the folder's lock."""
+    for scratch in folder.glob(".hipship/write-*"):
+        if scratch.resolve() != folder.resolve() / ".hipship" / scratch.name:
+            continue
+        if (scratch / _PLAN).exists():
+            try:
+                plan = [
+                    (str(name), bool(is_new))
+                    for name, is_new in json.loads((scratch / _PLAN).read_bytes())
+                ]
+                if any(why_unsafe(name.removeprefix(".pc/")) for name, _ in plan):
+                    raise ValueError("a name lies outside the tree")
+            except (ValueError, TypeError) as error:
+                raise BadInputError(f"{scratch} is damaged: {error}", "Remove it.") from error
+            _carry_out(plan, folder, scratch, [])
+        _remove_scratch(scratch)
+
+
+def _carry_out(plan: Sequence[tuple[str, bool]], folder: Path, scratch: Path, undo: _Undo) -> None:
+    """Passes over the steps that are done."""
+    for number, (name, is_new) in enumerate(plan):
+        new = scratch / f"new-{number}"
+        if os.path.lexists(new) if is_new else Snapshot(folder).get(name):
+            _replace(folder, name, new if is_new else None, scratch / f"old-{number}", undo)
 
 
 def _make_scratch(folder: Path) -> Path:
@@ -54,6 +81,7 @@ def _make_scratch(folder: Path) -> Path:
 
 
 def _remove_scratch(scratch: Path) -> None:
+    (scratch / _PLAN).unlink(missing_ok=True)
     shutil.rmtree(scratch)
     with suppress(OSError):
         scratch.parent.rmdir()
@@ -77,6 +105,7 @@ def _replace(folder: Path, name: str, new: Path | None, kept: Path, undo: _Undo)
             parent.mkdir()
     if old := read_entry(path):
         # A copy, so that the name never lacks a file, even if we are killed.
+        kept.unlink(missing_ok=True)
         _write(kept, old)
         shutil.copystat(path, kept, follow_symlinks=False)
     undo.append(partial(kept.replace, path) if old else partial(_unlink_file, path))

@@ -16,7 +16,7 @@ from hipship.patches.check import Report
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.git import Git
 from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch
-from hipship.patches.push import push
+from hipship.patches.push import push, taken_off
 from hipship.patches.series import Series
 from hipship.patches.snapshot import STATE_FOLDERS, Changes, Snapshot
 from hipship.patches.state import State, read_state, state_files
@@ -77,7 +77,7 @@ def _applied(state: State, series: Series, original: Snapshot) -> list[Patch]:
     if state.applied:
         return [by_name[name] for name in state.applied]
     # patch and git apply leave no record.
-    is_by_hand = _holds(state.tree, series.patches) or _holds(original, series.patches)
+    is_by_hand = any(taken_off(series.patches, tree) for tree in (state.tree, original))
     return series.patches if is_by_hand else []
 
 
@@ -85,22 +85,12 @@ def _with(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
     """A repository may hold its first patches as commits."""
     for fuzz, committed in itertools.product((0, 2), range(len(applied) + 1)):
         pushes = push_all(applied[committed:], original, fuzz)
-        if all(each.ok for each in pushes) and _holds(original, applied[:committed]):
+        if all(each.ok for each in pushes) and taken_off(applied[:committed], original):
             return pushes[-1].after if pushes else original
     raise BadInputError(
         "the patches that are applied in the tree don't fit the unedited source",
         "Name the source that this tree was made from, with --against.",
     )
-
-
-def _holds(tree: Snapshot, patches: Sequence[Patch]) -> bool:
-    """Whether all these patches can be taken off the tree."""
-    for patch in reversed(patches):
-        undone = push(patch, tree, undo=True)
-        if not undone.ok:
-            return False
-        tree = undone.after
-    return True
 
 
 def _edits(tree: Snapshot, before: Snapshot, series: Series, paths: Iterable[str]) -> Changes:

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from hipship.base.files import read_user_text
 from hipship.base.suggest import near_miss
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.lint.subject import Severity
 from hipship.patches.patch import Patch
-from hipship.patches.series import PATCH_NAME, Series
+from hipship.patches.series import Series
 from hipship.patches.targets import plain_name, stripped, why_unsafe
 
 _DEP3 = (("Description", "Subject"), ("Author", "From", "Origin"))
@@ -22,7 +20,14 @@ def _about(
     return PatchFinding(code, severity, message, remedy, name, line)
 
 
-def check_form(patch: Patch) -> Iterator[PatchFinding]:
+def check_reading(series: Series) -> Iterator[PatchFinding]:
+    """Where a series may be read otherwise than it was meant, and still apply."""
+    yield from check_order(series)
+    for patch in series.patches:
+        yield from _check_text(patch)
+
+
+def _check_text(patch: Patch) -> Iterator[PatchFinding]:
     if not patch.files:
         yield _about(patch.name, "empty-patch", "warning", "the file is empty", "Drop it.")
     for line in patch.diff.stray_lines:
@@ -30,6 +35,10 @@ def check_form(patch: Patch) -> Iterator[PatchFinding]:
         yield _about(
             patch.name, "stray-lines", "warning", problem, "Mend the hunk's `@@` line.", line
         )
+
+
+def check_form(patch: Patch) -> Iterator[PatchFinding]:
+    yield from _check_text(patch)
     for file in patch.files:
         name = plain_name(file, patch)
         if file.lacks_data:
@@ -73,62 +82,3 @@ def check_order(series: Series) -> Iterator[PatchFinding]:
         message = f"{series.folder}: no number orders {listed(unclear)}, so their names do"
         remedy = f"Take the order from the spec: --spec {spec}" if spec else "Add a series file."
         yield PatchFinding("unclear-order", "warning", message, remedy)
-
-
-def check_forgotten(series: Series) -> Iterator[PatchFinding]:
-    """A spec's text counts, since a patch under another condition is not forgotten."""
-    text = read_user_text(series.listing) if series.listing else ""
-    others = (
-        [] if series.is_spec else [*series.folder.glob("*.series"), *series.folder.glob("series.*")]
-    )
-    active = re.sub(
-        r"(?m)(^|\s)#.*", "", "\n".join([text, *map(read_user_text, filter(_is_listing, others))])
-    )
-    for file in sorted(series.folder.glob("*" if series.is_spec else "**/*")):
-        name = str(file.relative_to(series.folder))
-        if (
-            name in series.names
-            or re.search(r"(^|/)\.|(~|\.orig|\.bak|\.spec)$|-cover-letter\.", name)
-            or not file.is_file()
-        ):
-            continue
-        if not _looks_like_a_patch(file) or _is_named(name, active, series.is_spec):
-            continue
-        where = series.listing.name if series.listing else "the series, by its name"
-        if _is_named(name, text, series.is_spec):
-            yield _about(
-                name,
-                "not-in-series",
-                "note",
-                f"is commented out in {where}",
-                "Drop the file if it is done with.",
-            )
-        else:
-            yield _about(
-                name,
-                "not-in-series",
-                "warning",
-                f"is not in {where}, so it is never applied",
-                "List it, or remove the file.",
-            )
-
-
-def _is_listing(file: Path) -> bool:
-    return file.is_file() and file.suffix not in (".orig", ".bak") and not file.name.endswith("~")
-
-
-def _looks_like_a_patch(file: Path) -> bool:
-    with file.open("rb") as stream:
-        start = stream.read(1 << 16)
-    return bool(
-        PATCH_NAME.fullmatch(file.name) or re.search(rb"(?m)^--- .*\n\+\+\+ .*\n@@ -", start)
-    )
-
-
-def _is_named(name: str, text: str, is_spec: bool) -> bool:
-    words = [word.rpartition("/")[2] if is_spec else word for word in re.split(r"[\s#:]+", text)]
-    # A macro in a spec can stand for any part of a name.
-    patterns = (re.split(r"%\{[^}]*\}|%\w+", word) for word in words if PATCH_NAME.fullmatch(word))
-    return name in words or any(
-        re.fullmatch(".*".join(map(re.escape, each)), name) for each in patterns
-    )

@@ -7,7 +7,7 @@ from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import architectures, found, hygiene, macros, nesting
 from hipship.patches.lint.subject import Change, Subject
 from hipship.patches.patch import REMOVE_EMPTY, Patch
-from hipship.patches.push import push
+from hipship.patches.push import push, taken_off
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.targets import plain_name
 
@@ -50,13 +50,7 @@ def _without(patches: Sequence[Patch], tree: Snapshot) -> Snapshot:
     """The tree may have the patches already, with no .pc to say so."""
     if not patches or push(patches[0], tree).ok:
         return tree
-    bare = tree
-    for patch in reversed(patches):
-        undone = push(patch, bare, undo=True)
-        if not undone.ok:
-            return tree
-        bare = undone.after
-    return bare
+    return taken_off(patches, tree) or tree
 
 
 def summarise(names: Sequence[str], findings: Iterable[PatchFinding]) -> Report:
