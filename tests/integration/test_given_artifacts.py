@@ -33,6 +33,16 @@ def test_our_artifacts_are_tested_and_nothing_is_built(hipship, built):
     )
 
 
+def test_a_cell_that_the_sdk_cannot_have_is_no_pass(hipship):
+    recipe = hipship.cwd.parent / "hipship.toml"
+    recipe.write_text(
+        'package = { name = "scale", source = "my project" }\n'
+        'matrix = { rocm = "5.7", archs = "gfx90a gfx1201" }\n'
+    )
+    stderr = hipship("test", recipe, "--cell=rocm5.7-gfx1201", expect=2).stderr
+    assert "no cell is left" in stderr
+
+
 def test_a_wheel_of_others_is_read_for_its_architectures(hipship, built, tmp_path):
     (wheel,) = built.rglob("*.whl")
     (tmp_path / "downloads").mkdir()
@@ -65,3 +75,12 @@ def test_the_real_runtime_finds_no_gpu_behind_made_up_nodes(hipship, built, tmp_
     (cell,) = hipship("test", "--artifacts", built, "--json", prefix=machine).json["cells"]
     assert (cell["status"], cell["level"]) == ("passed", "host")
     assert "on GPU 0, the probe kernel failed" in cell["reason"]
+
+
+def test_shards_make_one_report_which_a_refused_run_does_not_spoil(hipship, built):
+    flags = ["--artifacts", built, "--arch=gfx90a,gfx90c"]
+    hipship("test", *flags, "--shard=1/2")
+    assert hipship("report", "--json", expect=1).cells["rocm5.7-gfx90c"]["marks"] == ["missing"]
+    hipship("test", *flags, "--shard=2/2", expect=1)
+    hipship("test", "--arch=gfx90a,gfx1201", expect=2)
+    assert hipship("report", "--json", expect=1).json["summary"] == "1 passed on the host, 1 failed"

@@ -153,7 +153,9 @@ def test_test_output_stays_text(text):
 
 
 def test_the_command_writes_every_form(hipship, tmp_path):
-    failed = cell("gfx942", "failed", reason=HOSTILE, log_tail="a < b", reproduce="hipship test")
+    failed = cell(
+        "gfx942", "failed", reason=f"é{HOSTILE}", log_tail="a < b", reproduce="hipship test"
+    )
     passed = cell("gfx90a", backend="hipblaslt", seconds=75, marks=["flaky"])
     save(tmp_path / "dist/results", passed, failed, cell("gfx1100", "skipped"), build())
     files = ["--html=out/a.html", "--junit=out/a.xml", "--markdown=out/a.md"]
@@ -161,6 +163,8 @@ def test_the_command_writes_every_form(hipship, tmp_path):
     assert re.search(r"rocm7.2 +passed +failed +skipped\n +flaky +hardware", grid)
     assert "1 min 15 s" in grid
     assert not re.search(r"\x1b|^\s*::", grid, re.MULTILINE)
+    in_ascii = hipship("report", env={"PYTHONIOENCODING": "ascii"}, expect=1).stdout
+    assert "rocm7.2-gfx942: failed: \\xe9" in in_ascii
     junit = JUnitXml.fromfile(str(tmp_path / "out/a.xml"))
     assert (junit.tests, junit.failures, junit.skipped) == (4, 1, 1)
     assert "a &lt; b" in (tmp_path / "out/a.html").read_text()

@@ -1,5 +1,6 @@
 """The `hipship` command."""
 
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,9 @@ def main() -> None:
         # Under nohup, or in a script's background, a signal is meant to be ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A test may print what the locale can't spell.
+        sys.stdout.reconfigure(errors="backslashreplace")
     progress.listen(make_listener())
     try:
         with explaining_os_errors():

@@ -65,7 +65,8 @@ def _plain_table(header: Sequence[str], groups: Sequence[Sequence[Sequence[str]]
             lines += zip_longest(*(as_text(cell).split("\n") for cell in row), fillvalue="")
     widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
     first, *others = ((" " * _GAP).join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    return "\n".join([first, "─" * (sum(widths) + _GAP * (len(widths) - 1)), *others])
+    rule = "─" if "utf" in sys.stdout.encoding.lower() else "-"
+    return "\n".join([first, rule * (sum(widths) + _GAP * (len(widths) - 1)), *others])
 
 
 def print_grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

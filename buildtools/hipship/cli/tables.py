@@ -39,9 +39,10 @@ def print_results(builds: Sequence[BuildResult], verdicts: Sequence["Verdict"] =
     for build in builds:
         row = [build.id, build.status, "", _build_details(build)]
         groups.setdefault(build.target.name, []).append(row)
+    built = {build.id for build in builds}
     for verdict in verdicts:
         cell = verdict.record
-        row = [cell.id, cell.status, cell.level or "", _verdict_details(verdict)]
+        row = [cell.id, cell.status, cell.level or "", _verdict_details(verdict, built)]
         groups.setdefault(cell.rocm, []).append(row)
     header = ["cell", "status", "level", "details"]
     if not verdicts:
@@ -66,9 +67,9 @@ def _build_details(build: BuildResult) -> str:
     return f"{made}\n{'; '.join(facts)}"
 
 
-def _verdict_details(verdict: "Verdict") -> str:
+def _verdict_details(verdict: "Verdict", built: set[str]) -> str:
     cell = verdict.record
-    if verdict.errors and not cell.level and cell.id not in verdict.errors:
+    if verdict.errors and not cell.level and built.issuperset(verdict.errors):
         return f"see {', '.join(verdict.errors)}"
     is_plain = cell.status == "passed" and not cell.marks and not cell.log_tail
     lines = [cell.describe, "" if is_plain and cell.describe else cell.reason]

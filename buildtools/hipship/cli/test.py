@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from hipship.base import progress, settings
+from hipship.base.errors import BadInputError
 from hipship.base.parallel import default_jobs
 from hipship.cli import options, output
 from hipship.cli import test_options as flags
@@ -105,6 +106,8 @@ def command(
     except KeyboardInterrupt:
         progress.note("the cells that ended are saved; with --failed, only the others run")
         raise
+    if choice.cells and not verdicts and not shard:
+        raise BadInputError("no cell is left: the SDKs' compilers lack the chosen architectures")
     cells = [verdict.record for verdict in verdicts]
     if as_json:
         as_objects = list(map(tables.cell_as_json, cells))

@@ -42,18 +42,9 @@ class Bench:
         self._cpus = cpus
         self._stack = ExitStack()
         self._installed: dict[Subject, Installed] = {}
-        self._users = len(group.archs)
-        self._mutex = threading.Lock()
         # A trial for each format that could not be installed.
         self.install = _Once(lambda: list(filter(None, self._for_each_format(self._install))))
         self.on_host = _Once(lambda: self._for_each_format(self._on_host))
-
-    def release(self) -> None:
-        """Each cell says when it is done, since a copied view takes gigabytes."""
-        with self._mutex:
-            self._users -= 1
-            if not self._users:
-                self.close()
 
     def close(self) -> None:
         self._stack.close()

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipship.base import process
+from hipship.base import process, progress
+from hipship.base.diagnose import first_error
 from hipship.recipe.fields import Level
 from hipship.rocm.architectures import is_nvidia
 from hipship.rocm.topology import amd_gpus
@@ -58,6 +59,8 @@ def _nvidia() -> Iterator[Device]:
     command = [sys.executable, "-I", probe_program.__file__, "list-nvidia"]
     result = process.run(command, timeout=_DRIVER_SECONDS)
     archs = json.loads(result.stdout.splitlines()[-1]) if result.ok else []
+    if not archs:
+        progress.note(f"no NVIDIA GPU was found: {first_error(result.output)}")
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = listed.split(",") if listed else map(str, range(len(archs)))
     for arch, name in zip(archs, names, strict=False):

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import closing
+from functools import partial
 
 from hipship.base import process, progress
 from hipship.base.errors import HipshipError, StepFailedError
@@ -14,9 +15,7 @@ from hipship.runner.devices import Device, GpuPool
 from hipship.runner.judge import Evidence, Verdict, judge
 from hipship.runner.orders import Group, Orders
 from hipship.runner.trial import Trial
-
-# A cell waits for its turn in a thread of its own.
-_MOST_THREADS = 256
+from hipship.sdk.overlay import can_overlay
 
 
 def run_here(
@@ -29,20 +28,27 @@ def run_here(
     """`jobs` bounds the cells that take CPUs. Each GPU runs one more."""
     machine = _Machine(orders, gpus, jobs)
 
-    def run(cell: tuple[Bench, str]) -> Verdict:
-        bench, arch = cell
+    def run_cell(bench: Bench, arch: str) -> Verdict:
         process.check_cancelled()
         verdict = judge(orders, bench.group, arch, machine.gather(bench, arch))
         ended(verdict)
-        bench.release()
         return verdict
 
-    with ExitStack() as stack:
-        benches = [Bench(orders, group, machine.cpus) for group in groups]
-        for bench in benches:
-            stack.callback(bench.close)
-        cells = [(bench, arch) for bench in benches for arch in bench.group.archs]
-        return in_parallel(run, cells, min(len(cells), _MOST_THREADS))
+    def run_group(group: Group) -> list[Verdict]:
+        # A cell waits for its turn in a thread of its own.
+        with closing(Bench(orders, group, machine.cpus)) as bench:
+            return in_parallel(partial(run_cell, bench), group.archs, len(group.archs))
+
+    at_once = _groups_at_once(groups, jobs + len(gpus))
+    return [verdict for each in in_parallel(run_group, groups, at_once) for verdict in each]
+
+
+def _groups_at_once(groups: Sequence[Group], workers: int) -> int:
+    """All of them, unless each format of each takes a copy of its SDK, which has gigabytes."""
+    toolbox = next(filter(None, (group.runtime.toolbox for group in groups)), None)
+    if len(groups) > 1 and toolbox and not can_overlay(toolbox.cache, toolbox.sdk):
+        return workers // max(len(group.subjects) for group in groups)
+    return len(groups)
 
 
 def why_not_to_run(group: Group, arch: str) -> list[Trial]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from hipship.base import progress
 from hipship.base.cache import Cache
-from hipship.base.errors import SdkUnavailableError, StepFailedError
+from hipship.base.errors import BadInputError, SdkUnavailableError, StepFailedError
+from hipship.base.files import remove_tree
 from hipship.base.parallel import in_parallel
 from hipship.base.tree import Tree
 from hipship.matrix.build import Builder
@@ -66,6 +67,17 @@ class Session:
         progress.note(f"results: {journal.folder}")
         if not choice.cells:
             return [], []
+        try:
+            return self._run(selection, builder, journal)
+        except BadInputError:
+            # No cell has begun, and their earlier results must not give way to `missing`.
+            remove_tree(journal.folder)
+            raise
+
+    def _run(
+        self, selection: Selection, builder: Builder | None, journal: Journal
+    ) -> tuple[list[BuildResult], list[Verdict]]:
+        recipe = selection.recipe
         with self._artifacts(builder) as (builds, source):
             subjects = self.given or list(map(subject_of, builds))
             records = (

@@ -18,6 +18,11 @@ _MOUNT = (
 )
 
 
+def can_overlay(cache: Cache, sdk: Sdk) -> bool:
+    with cache.scratch() as scratch:
+        return process.run([*_overlay(scratch, lower=sdk.root), "true"]).ok
+
+
 @contextmanager
 def throwaway_view(cache: Cache, sdk: Sdk, log: Path | None) -> Iterator[Sandbox]:
     """An overlay, or a copy where the cache's file system takes none, as in most containers."""
