@@ -85,6 +85,15 @@ def test_only_a_whole_patch_counts_as_upstream(tmp_path, patch, text):
     assert check(tmp_path, expect=1).statuses == {"1": "conflict"}
 
 
+def test_a_later_patch_is_tried_without_any_part_of_one_that_conflicts(tmp_path):
+    later = diff("a", numbered(line9="ours"), numbered(line9="later"))
+    write_series(
+        tmp_path / "series", {"1": SERIES["a"] + SERIES["c"], "2": later, "3": SERIES["a"]}
+    )
+    write(tmp_path / "tree", OLD | NEW)
+    assert check(tmp_path, expect=1).statuses == {"1": "conflict", "2": "conflict", "3": "applies"}
+
+
 def test_a_patch_that_now_hits_a_twin_of_its_code_is_flagged(tmp_path):
     write_series(tmp_path / "series", {"1": SERIES["a"]})
     write(tmp_path / "tree", {"a": numbered(line9="ours") + numbered()})

@@ -12,6 +12,7 @@ from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.mismatch import side_by_side
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push, push
+from hipship.patches.rehearsal import Rehearsal
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.state import State, read_state, state_files
@@ -33,8 +34,9 @@ def locked(folder: Path) -> Iterator[None]:
 def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Push]:
     """Up to and including the first that fails."""
     pushes: list[Push] = []
+    ahead = Rehearsal.of(patches, tree, fuzz)
     for patch in patches:
-        pushes.append(push(patch, pushes[-1].after if pushes else tree, fuzz))
+        pushes.append(push(patch, pushes[-1].after if pushes else tree, fuzz, run=ahead.run_patch))
         if not pushes[-1].ok:
             break
     return pushes

@@ -7,6 +7,7 @@ from typing import Literal
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push, push
+from hipship.patches.rehearsal import Rehearsal
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.spec.sed import Sed, run_sed
 
@@ -26,12 +27,13 @@ class Report:
 def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) -> Report:
     """A patch that does not apply is left out, and those after it are still tried."""
     outcomes: list[Push | list[PatchFinding]] = []
+    ahead = Rehearsal.of([step for step in steps if isinstance(step, Patch)], tree, fuzz)
     for step in steps:
         if isinstance(step, Sed):
             tree, findings = run_sed(step, tree)
             outcomes.append(findings)
         else:
-            outcomes.append(outcome := push(step, tree, fuzz))
+            outcomes.append(outcome := push(step, tree, fuzz, run=ahead.run_patch))
             tree = outcome.after if outcome.ok else tree
     failures = [each for each in outcomes if isinstance(each, Push) and not each.ok]
     upstream = already_there(failures)

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,10 @@ class Patched:
     failed: list[int] = field(default_factory=list)
     offsets: dict[int, int] = field(default_factory=dict)
     fuzz: dict[int, int] = field(default_factory=dict)
+
+
+# Takes the contents and hunks of some files, and the fuzz.
+Runner = Callable[[Sequence[tuple[bytes, Sequence[Hunk]]], int], list[Patched]]
 
 
 def run_patch(

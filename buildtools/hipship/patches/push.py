@@ -8,7 +8,7 @@ from hipship.patches import mismatch
 from hipship.patches.diff.model import FileDiff, Hunk
 from hipship.patches.findings import PatchFinding, has_error
 from hipship.patches.patch import REMOVE_EMPTY, Patch, undoing
-from hipship.patches.programs import Patched, run_binary, run_patch
+from hipship.patches.programs import Patched, Runner, run_binary, run_patch
 from hipship.patches.snapshot import LINK, Entry, Snapshot, same
 from hipship.patches.targets import RefusalError, check_no_folder, check_way_to, locate, plain_name
 
@@ -62,13 +62,13 @@ class Push:
 
 
 def push(
-    patch: Patch, tree: Snapshot, fuzz: int = 0, *, undo: bool = False, merge: bool = False
+    patch: Patch, tree: Snapshot, fuzz: int = 0, *, undo: bool = False, run: Runner = run_patch
 ) -> Push:
     outcome = Push(patch, tree, tree)
     for batch in _batches(undoing(patch.files) if undo else patch.files, patch):
         jobs = [job for file in batch if (job := _prepare(file, outcome))]
         inputs = [(job.entry.data if job.entry else b"", job.hunks) for job in jobs]
-        results = run_patch(inputs, max(fuzz, patch.fuzz), merge=merge)
+        results = run(inputs, max(fuzz, patch.fuzz))
         _finish(list(zip(jobs, results, strict=True)), outcome)
     return outcome
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from hipship.base.diagnose import failure
 from hipship.patches.author import history
@@ -13,6 +14,7 @@ from hipship.patches.author.to_git import require_one_selection
 from hipship.patches.author.workspace import Progress, Workspace
 from hipship.patches.check import Report, already_there
 from hipship.patches.patch import Patch
+from hipship.patches.programs import run_patch
 from hipship.patches.push import Push, push
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Changes, Snapshot
@@ -113,7 +115,7 @@ def _merge(work: Workspace, patch: Patch, commit: str | None) -> tuple[list[str]
     outcome = push(patch, tree)
     # With an offset, a hunk may have hit other code that looks the same; a merge can tell.
     if commit is None or (outcome.ok and not outcome.has("offset")):
-        outcome = outcome if outcome.ok else push(patch, tree, merge=True)
+        outcome = outcome if outcome.ok else push(patch, tree, run=partial(run_patch, merge=True))
         write_changes(work.folder, outcome.changes)
         errors = [each for each in outcome.findings if each.severity == "error"]
         problems = {each.file or "": "" if each.hunk else each.message for each in errors}

@@ -92,7 +92,9 @@ class _Judge:
     def _is_sure(self, name: str, meant: str) -> bool:
         if name.isupper() and not slips(name, meant):
             # A find module that we can't see may set the name in capitals. ROCm ships none.
-            return self.facts.searched.get(meant, False) or meant.lower() in known_packages("rocm")
+            unseen = frozenset() if self.has_tree else known_packages("wrapped")
+            is_rocm = meant.lower() in known_packages("rocm") - unseen
+            return self.facts.searched.get(meant, False) or is_rocm
         return slips(name, meant) < 2 or (self.has_tree and meant in self.facts.searched)
 
     def searches_for(self, name: str, before: cmake.Facts) -> Iterator[PatchFinding]:

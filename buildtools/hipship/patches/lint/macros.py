@@ -1,10 +1,11 @@
 """A guard and a definition that were meant for each other, and are spelled differently."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import preprocessor
+from hipship.patches.lint.languages import language_of
 from hipship.patches.lint.preprocessor import Macros, on_changed_lines
 from hipship.patches.lint.spelling import known_packages, near, slips
 from hipship.patches.lint.subject import Place, Severity, Subject
@@ -19,7 +20,7 @@ def check(subject: Subject) -> Iterator[PatchFinding]:
     definitions: dict[str, list[Place]] = {}
     for changes, read in (
         (builds, preprocessor.defined_by_build),
-        (sources, preprocessor.defined_in_source),
+        (sources, preprocessor.switches_in_source),
     ):
         was_defined = {name for each in changes for e in each.old for name, _ in read(e.code)}
         added = on_changed_lines((e for each in changes for e in each.new), read)
@@ -48,10 +49,13 @@ class _NewNames:
             return None
         # Compilers and system headers define the names that start with an underscore.
         is_reserved = name.startswith("_")
-        if meant := next(iter(near(name, self.definitions)), None):
+        if meant := next(iter(self._near(name, self.definitions)), None):
             is_unused = not self.known.is_used(meant)
-            is_probed = name.startswith("HAVE_") and not self._has_tree and not is_unused
-            is_sure = (is_unused or slips(name, meant) < 2) and not (is_reserved or is_probed)
+            # The build switches on most tests of the feature, and this one is a slip away.
+            is_by_build = language_of(self.definitions[meant][0].file) != "c"
+            is_odd_one = is_by_build and slips(name, meant) < 2
+            is_probed = name.startswith("HAVE_") and not self._has_tree
+            is_sure = not is_reserved and (is_unused or (is_odd_one and not is_probed))
             if not is_unused:
                 return self._never_defined(name, meant, "defined", is_sure)
             place = self.definitions.pop(meant)[0]
@@ -60,10 +64,10 @@ class _NewNames:
             return self._never_defined(name, meant, "defined", is_sure)
         if self.known.tests[name] > len(self.guards[name]):
             return None
-        if not is_reserved and (meant := next(iter(near(name, self.known.defined)), None)):
+        if not is_reserved and (meant := next(iter(self._near(name, self.known.defined)), None)):
             return self._never_defined(name, meant, "defined", is_sure=False)
         # Both spellings on one line are meant: `defined(__linux) || defined(__linux__)`.
-        for meant in near(name, self.known.tests):
+        for meant in self._near(name, self.known.tests):
             is_beside = set(self.guards.get(meant, ())) & set(self.guards[name])
             is_commoner = (
                 self.known.tests[meant] > self.known.tests[name] or meant not in self.guards
@@ -73,12 +77,23 @@ class _NewNames:
         return None
 
     def judge_definition(self, name: str) -> PatchFinding | None:
-        if self.known.is_used(name) or not (candidates := near(name, self.known.tests)):
+        if self.known.is_used(name) or not (candidates := self._near(name, self.known.tests)):
             return None
         meant = candidates[0]
         is_sure = self._has_tree and slips(name, meant) < 2 and not meant.startswith("_")
         is_sure = is_sure and not self.known.may_be_defined(meant)
         return self._never_tested(name, self.definitions[name][0], meant, is_sure)
+
+    def _near(self, name: str, others: Iterable[str]) -> list[str]:
+        """A prefix makes another name, as in NDEBUG, and so do underscores at the ends."""
+        bare = name.strip("_")
+        return [
+            other
+            for other in near(name, others)
+            if len(bare) > 4 and other.strip("_")[:1].lower() == bare[:1].lower()
+            if other.strip("_") != bare or (name.startswith("__") and other.startswith("__"))
+            if not self.known.follows_from(other, name) and not self.known.follows_from(name, other)
+        ]
 
     def _never_defined(self, name: str, meant: str, what: str, is_sure: bool) -> PatchFinding:
         problem = f"{name} is tested, and nothing {self._scope} defines it; {meant} is {what}"

@@ -11,6 +11,7 @@ from hipship.patches.lint.subject import Excerpt, Place, Subject
 _GUARD = re.compile(r"#[ \t]*(?:el)?if(?:n?def)?\b((?:.*\\\n)*.*)")
 _NAME = re.compile(r"(?<![\w<./\"'])(?!defined\b)[A-Za-z_]\w*(?![\w./]|\s*\()")
 _DIRECTIVE = re.compile(r"#[ \t]*(?:cmakedefine(?:01)?|define)[ \t]+(\w+)")
+_SWITCH = re.compile(_DIRECTIVE.pattern + r"(?:[ \t]+(?:[01]|@\w+@))?[ \t]*$", re.MULTILINE)
 _FLAGS = [
     re.compile(start + r"([A-Za-z_]\w*)")
     for start in (
@@ -36,6 +37,11 @@ def tested(code: str) -> Iterator[tuple[str, int]]:
 
 def defined_in_source(code: str) -> Iterator[tuple[str, int]]:
     return ((match[1], match.start(1)) for match in _DIRECTIVE.finditer(code))
+
+
+def switches_in_source(code: str) -> Iterator[tuple[str, int]]:
+    """Macros with no value to speak of: they exist to be tested."""
+    return ((match[1], match.start(1)) for match in _SWITCH.finditer(code))
 
 
 def defined_by_build(code: str) -> Iterator[tuple[str, int]]:
@@ -65,13 +71,19 @@ class Macros:
     def defined(self) -> set[str]:
         sources = (code for _, code in self.subject.known_code("c", holding="define"))
         builds = (code for _, code in self.subject.known_code("cmake", "other"))
-        return {name for code in sources for name, _ in defined_in_source(code)} | {
+        return {name for code in sources for name, _ in switches_in_source(code)} | {
             name for code in builds for name, _ in defined_by_build(code)
         }
 
     @cached_property
     def tests(self) -> Counter[str]:
         return Counter(name for _, code in self.subject.known_code("c") for name, _ in tested(code))
+
+    def follows_from(self, defined: str, tested: str) -> bool:
+        """`#ifdef linux` above `#define LINUX` is an idiom, and no slip."""
+        guard = rf"(?:ifdef\s+|if\s+|(?<!!)defined[\s(]*){tested}\b"
+        idiom = re.compile(rf"{guard}(?:.*\n){{1,3}}\s*#\s*define\s+{defined}\b")
+        return any(idiom.search(code) for _, code in self.subject.known_code("c", holding=tested))
 
     def is_used(self, name: str) -> bool:
         for _, code in self.subject.known_code("c", holding=name):
