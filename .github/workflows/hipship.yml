@@ -17,6 +17,7 @@ name: hipship
         - pull-request
         - merge
         - nightly
+        - emulated
         default: merge
 permissions:
   contents: read

@@ -52,6 +52,12 @@ def test_retries_known_failures_and_expectations(trials, tmp_path):
     assert "should show 'hipblaslt', but shows 'rocblas (" in cells["gfx1030"]["reason"]
 
 
+def test_each_cell_that_fell_back_on_the_host_is_named(trials):
+    rules = 'describe = "echo slow"\nexpect = [{cells = "*", shows = "fast"}]'
+    trials.write("true", "gfx90a gfx942", rules)
+    assert trials.run(expect=1).stderr.count("should show 'fast', but shows 'slow'") == 2
+
+
 def test_a_failure_prints_the_command_that_reproduces_it_and_failed_reruns_it(trials):
     trials.write("test {arch} != gfx942", "gfx90a gfx942")
     flags = [*HERE, *trials.emulate("gfx90a gfx942")]

@@ -38,12 +38,8 @@ class Verdict:
 
 
 def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdict:
-    cell, policy, level, trials = (
-        group.cell_id(arch),
-        orders.policy,
-        evidence.level,
-        evidence.trials,
-    )
+    cell, policy = group.cell_id(arch), orders.policy
+    level, trials = evidence.level, evidence.trials
     errors = {trial.subject: trial.error for trial in trials if trial.error}
     lines = {
         trial.subject: trial.descriptions[arch] for trial in trials if arch in trial.descriptions
@@ -81,13 +77,10 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
         log_tail=tail_of(logs),
         reproduce=process.render([*orders.command_line, *floor, "--cell", cell]),
     )
-    if status != "failed":
-        return Verdict(record, {})
-    is_shared = level in (None, "host")
-    return Verdict(
-        record,
-        {at if is_shared or at == cell else f"{cell} ({at})": why for at, why in errors.items()},
-    )
+    # What failed before any GPU took part is printed once for all the cells that it failed.
+    is_shared = level in (None, "host") and any(trial.error for trial in trials)
+    named = {at if is_shared or at == cell else f"{cell} ({at})": errors[at] for at in errors}
+    return Verdict(record, named if status == "failed" else {})
 
 
 def _outcome(
