@@ -62,12 +62,29 @@ def scan_tree(folder: Path, leave_out: Collection[Path] = ()) -> Tree:
     return Tree(folder, dict(sorted(_entries(folder, {path.resolve() for path in leave_out}, ()))))
 
 
+def list_names(folder: Path, leave_out: Collection[str] = ()) -> list[str]:
+    """scan_tree's choice of files, with none read and no link followed. Leaves out top folders."""
+    folder = folder.resolve()
+    names = []
+    for name in _names_from_git(folder) or _names_on_disk(folder, {folder / n for n in leave_out}):
+        parts, path = name.split("/"), f"{folder}/{name}"
+        if parts[0] in leave_out or not _NEVER_SOURCE.isdisjoint(parts):
+            continue
+        if os.path.isfile(path) or os.path.islink(path):
+            names.append(name)
+        elif os.path.isdir(path):
+            names += [f"{name}/{inner}" for inner in list_names(Path(path))]
+    return names
+
+
 def _entries(
     folder: Path, leave_out: set[Path], outer: tuple[Path, ...]
 ) -> Iterator[tuple[str, tuple[int, str]]]:
+    # As text: comparing Path objects would cost more than hashing the files.
+    left_out = tuple(os.path.join(path, "") for path in leave_out)
     for name in _names_from_git(folder) or _names_on_disk(folder, leave_out):
         path = folder / name
-        if _NEVER_SOURCE.intersection(Path(name).parts) or leave_out & {path, *path.parents}:
+        if _NEVER_SOURCE.intersection(name.split("/")) or f"{path}/".startswith(left_out):
             continue
         if path.is_symlink() and _stays_a_link(path, folder):
             yield name, (_LINK, os.readlink(path))
@@ -98,10 +115,12 @@ def _names_from_git(folder: Path) -> list[str]:
 
 
 def _names_on_disk(folder: Path, leave_out: set[Path]) -> Iterator[str]:
-    for path in folder.iterdir():
-        if path.is_symlink() or not path.is_dir():
-            yield path.name
-        elif not (path.name in _NEVER_SOURCE or path in leave_out or _is_generated(path)):
+    for entry in list(os.scandir(folder)):
+        if not entry.is_dir(follow_symlinks=False):
+            yield entry.name
+            continue
+        path = folder / entry.name
+        if not (path.name in _NEVER_SOURCE or path in leave_out or _is_generated(path)):
             yield from (f"{path.name}/{name}" for name in _names_on_disk(path, leave_out))
 
 

@@ -60,10 +60,11 @@ def unapply(
     recipe: options.RecipeArgument = None,
     series: flags.SeriesOption = None,
     tree: flags.TreeOption = None,
+    spec: flags.SpecOption = None,
     as_json: options.Json = False,
 ) -> None:
     """Take the applied patches off a tree, unless that would lose an edit."""
-    inputs = Inputs(recipe, series, tree)
+    inputs = Inputs(recipe, series, tree, spec)
     try:
         known = inputs.series
     except BadInputError:

@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
+from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.cli import options
 from hipship.cli import patch_inputs as flags
 from hipship.cli.patch_inputs import Inputs
 from hipship.cli.patch_report import finish
+from hipship.patches.apply import edits_in_no_patch
 from hipship.patches.check import Report
 from hipship.patches.upstream import open_upstream, unpatched
 
@@ -93,6 +95,9 @@ def refresh(
             raise BadInputError(f"no refresh is under way in {inputs.tree}", "Name its --tree.")
         if abort:
             work.remove()
+            progress.note("the refresh is given up, and the series is as it was")
+            if not as_json:
+                return
             finish(Report(), as_json)
         finish(rebase.resume(work, skip=skip), as_json)
     names, patches, work = inputs.series.names, inputs.selected, Workspace(inputs.tree)
@@ -103,9 +108,13 @@ def refresh(
             else stack.enter_context(open_upstream(version, inputs.tree, names))
             for version in (old, against)
         )
+        if against is None:
+            rebase.refuse_patched_tree(patches, after)
+        edits = edits_in_no_patch(inputs.series, inputs.tree)
         report = rebase.start(
             work, inputs.series, patches, before, after, keep_offsets=keep_offsets
         )
+    report.findings += edits
     finish(report, as_json)
 
 
@@ -127,7 +136,9 @@ def to_git(
 
     inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
     source = unpatched(inputs.tree, inputs.series.names)
-    finish(write_commits(inputs.series, inputs.selected, source, repository), as_json)
+    report = write_commits(inputs.series, inputs.selected, source, repository)
+    report.findings += edits_in_no_patch(inputs.series, inputs.tree)
+    finish(report, as_json)
 
 
 def from_git(

@@ -11,12 +11,16 @@ from hipship.patches.check import Report, explain_failure
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.mismatch import side_by_side
 from hipship.patches.patch import Patch
-from hipship.patches.push import Push, push
+from hipship.patches.push import Push, push, taken_off
 from hipship.patches.rehearsal import Rehearsal
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.state import State, read_state, state_files
 from hipship.patches.transaction import recover, write_changes
+
+_POP = (
+    "Nothing was touched. `quilt pop -af` restores the patched files, and drops any edits to them."
+)
 
 
 @contextmanager
@@ -78,17 +82,18 @@ def _must_keep_edits(
     state: State, series: Series, patches: Sequence[Patch], fuzz: int, report: Report
 ) -> bool:
     """Otherwise the applied patches can be taken off with nothing lost, and we start afresh."""
-    edited = state.edited
-    by_name = {patch.name: patch for patch in series.patches}
-    if edited and all(name in by_name for name in state.applied):
-        # quilt and dpkg-source leave no fingerprints, so see what the patches make.
-        replay = push_all([by_name[name] for name in state.applied], state.base, max(fuzz, 2))
-        edited = list(state.tree.differences(replay[-1].after, edited))
+    edited = _edited(state, series, fuzz)
     if not edited:
         return False
+    by_quilt = [name for name in state.applied if name not in state.record.patches]
+    if gone := [name for name in by_quilt if name not in series.names]:
+        raise BadInputError(
+            f"{listed(gone)}: applied by quilt or dpkg-source, and no longer in the series", _POP
+        )
     if not state.starts(patches):
         raise BadInputError(
-            f"{state.tree.folder} has other patches applied, and edits to {listed(edited)}",
+            f"taking the applied patches off {state.tree.folder} would lose "
+            f"edits to {listed(edited)}",
             "Nothing was touched. Save the changes with `hipship patch new`, or take a fresh tree.",
         )
     for patch in patches[: len(state.applied)]:
@@ -97,11 +102,37 @@ def _must_keep_edits(
                 f"{state.tree.folder}/.pc says that {patch.name} is applied, and it is not",
                 "If the source was replaced, remove .pc and apply again.",
             )
+    if by_quilt and not taken_off(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
+        raise BadInputError(
+            f"{listed(edited)}: lacks a change of the patches that quilt or dpkg-source applied; "
+            "a patch or its lines were edited since",
+            _POP,
+        )
     report.statuses |= dict.fromkeys(state.applied, "already-applied")
-    message = f"{listed(edited)}: not as the applied patches leave it; the changes were kept"
-    remedy = "`hipship patch new NAME` makes a patch of them."
-    report.findings.append(PatchFinding("tree-edited", "warning", message, remedy, file=edited[0]))
+    report.findings.append(_edit_finding(edited, "the changes were kept"))
     return True
+
+
+def _edited(state: State, series: Series, fuzz: int = 0) -> list[str]:
+    edited = state.edited
+    by_name = {patch.name: patch for patch in series.patches}
+    if edited and all(name in by_name for name in state.applied):
+        # quilt and dpkg-source leave no fingerprints, so see what the patches make.
+        replay = push_all([by_name[name] for name in state.applied], state.base, max(fuzz, 2))
+        return list(state.tree.differences(replay[-1].after, edited))
+    return edited
+
+
+def _edit_finding(edited: Sequence[str], fate: str) -> PatchFinding:
+    message = f"{listed(edited)}: not as the applied patches leave it; {fate}"
+    remedy = "`hipship patch new NAME` makes a patch of them."
+    return PatchFinding("tree-edited", "warning", message, remedy, file=edited[0])
+
+
+def edits_in_no_patch(series: Series, folder: Path) -> list[PatchFinding]:
+    """For commands that read patched files from .pc. `quilt refresh` would take the edits in."""
+    edited = _edited(read_state(folder, series.names), series)
+    return [_edit_finding(edited, "the changes were left out")] if edited else []
 
 
 def apply_patches(patches: Sequence[Patch], tree: Path) -> str:

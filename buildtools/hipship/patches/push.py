@@ -73,10 +73,10 @@ def push(
     return outcome
 
 
-def taken_off(patches: Sequence[Patch], tree: Snapshot) -> Snapshot | None:
+def taken_off(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> Snapshot | None:
     """The tree without these patches, if it has them all."""
     for patch in reversed(patches):
-        undone = push(patch, tree, undo=True)
+        undone = push(patch, tree, fuzz, undo=True)
         if not undone.ok:
             return None
         tree = undone.after

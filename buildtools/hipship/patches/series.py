@@ -25,6 +25,8 @@ class Series:
     # The file that gives the order: a quilt series or a spec. Without one, the names do.
     listing: Path | None = None
     is_spec: bool = False
+    # One patch file was named, and the rest of its folder is unknown.
+    is_lone: bool = False
 
     @property
     def is_debian(self) -> bool:
@@ -48,7 +50,7 @@ def open_series(path: Path, known_features: Collection[str] | None = None) -> Se
     if not path.exists():
         raise BadInputError(f"{path}: there is no such folder or series file")
     if looks_like_a_patch(path):
-        return Series(path.parent, [read_lone_patch(path, path.name, known_features)])
+        return Series(path.parent, [read_lone_patch(path, path.name, known_features)], is_lone=True)
     folder, listing = (path, _listing_in(path)) if path.is_dir() else (path.parent, path)
     entries = _read_listing(listing) if listing else dict.fromkeys(_numbered(folder), ())
     implied = [REMOVE_EMPTY] if is_in_debian(folder) else []
@@ -111,6 +113,11 @@ def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
         if name:
             entries[name] = options
     return entries
+
+
+def names_listed_in(listing: Path) -> set[str]:
+    lines = decode_text(read_user_bytes(listing)).split("\n")
+    return {_split(line, listing.parent)[0] for line in lines} - {""}
 
 
 def _split(line: str, folder: Path, coming: Collection[str] = ()) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hipship.base.tree import scan_tree
+from hipship.base.tree import list_names
 
 LINK = 0o120000
 STATE_FOLDERS = (".pc", ".hipship")
@@ -83,8 +83,8 @@ class Snapshot:
 
     @cached_property
     def names(self) -> list[str]:
-        """The files that a build would get."""
-        on_disk = scan_tree(self.folder, [self.folder / name for name in STATE_FOLDERS]).entries
+        """The files that a build would get, but with every link as a link."""
+        on_disk = list_names(self.folder, STATE_FOLDERS)
         return sorted(name for name in {*on_disk, *self.changes} if self.changes.get(name, True))
 
     def differences(self, other: "Snapshot", names: Iterable[str]) -> dict[str, Entry | None]:

@@ -11,7 +11,7 @@ from hipship.base.errors import BadInputError
 from hipship.base.files import digest_of
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
-from hipship.patches.series import Series
+from hipship.patches.series import Series, names_listed_in
 from hipship.patches.snapshot import Changes, Entry, Snapshot, fingerprint, parents_of
 from hipship.patches.targets import why_unsafe
 
@@ -78,6 +78,8 @@ def read_state(folder: Path, known: Collection[str]) -> State:
     record = _read_record(tree)
     ours = (index for index, name in enumerate(names) if name in known or name in record.patches)
     first = next(ours, len(names))
+    if first and _is_quilts_series(tree, known):
+        first = 0
     backups: list[str] = []
     originals: dict[str, Entry | None] = {}
     for patch in reversed(names[first:]):
@@ -89,6 +91,13 @@ def read_state(folder: Path, known: Collection[str]) -> State:
                 if name != ".timestamp" and not why_unsafe(name):
                     originals[name] = entry if entry.data or backup in record.empty else None
     return State(tree, names[:first], names[first:], record, backups, tree.changed(originals))
+
+
+def _is_quilts_series(tree: Snapshot, known: Collection[str]) -> bool:
+    """Then an applied patch that it does not name was taken out of it, and is no one else's."""
+    settings = (tree.get(f".pc/.quilt_{name}") for name in ("patches", "series"))
+    listing = tree.folder.joinpath(*(os.fsdecode(each.data).strip() for each in settings if each))
+    return os.path.isfile(listing) and names_listed_in(listing) == set(known)
 
 
 def _read_record(tree: Snapshot) -> Record:

@@ -11,9 +11,9 @@ from hipship.base.errors import BadInputError, StepFailedError
 from hipship.patches.author import history
 from hipship.patches.author.message import Message, message_of
 from hipship.patches.author.save import name_for, save_series
+from hipship.patches.author.seen import note_written, refuse_to_lose
 from hipship.patches.author.to_git import SAVED, SAVED_VERSION
 from hipship.patches.check import Report
-from hipship.patches.findings import listed
 from hipship.patches.git import Git
 from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch, packed
 from hipship.patches.push import push
@@ -52,9 +52,11 @@ def read_commits(series: Series, repository: Path, base: str) -> Report:
         if patch := _patch_of(git, commit, message, like):
             result[name] = patch
     patches = _with_left_out(list(result.values()), originals, left_out)
-    _refuse_to_lose(series, originals, patches, repository)
+    refuse_to_lose(series, originals, patches, git)
     statuses = {patch.name: _status(patch, known.get(patch.name)) for patch in patches}
     statuses |= {name: "dropped" for name in known if name not in statuses}
+    if originals and patches != originals:
+        note_written(git, patches)
     return Report(statuses, save_series(series, patches, None if series.listing else listing))
 
 
@@ -72,17 +74,6 @@ def _with_left_out(patches: list[Patch], originals: list[Patch], names: set[str]
             places = [place for place, each in enumerate(patches, start=1) if each.name in earlier]
             patches.insert(max(places, default=0), patch)
     return patches
-
-
-def _refuse_to_lose(
-    series: Series, originals: list[Patch], patches: list[Patch], git: Path
-) -> None:
-    accounted = {patch.name for patch in originals + patches}
-    if unknown := [name for name in series.names if name not in accounted]:
-        raise BadInputError(
-            f"{listed(unknown)}: in {series.folder}, and never in {git}",
-            "Nothing was written. Take it out of the series, or name a new folder with --series.",
-        )
 
 
 def _commits(git: Git, base: str) -> list[str]:

@@ -1,13 +1,12 @@
 """Rebasing a series onto another upstream, patch by patch, with a stop at each conflict."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from hipship.base.diagnose import failure
-from hipship.patches.author import history
-from hipship.patches.author.conflicts import marked_files, stop_report
+from hipship.base.errors import BadInputError
+from hipship.patches.author import conflicts, history
 from hipship.patches.author.message import message_of, plain_message
 from hipship.patches.author.save import save_series
 from hipship.patches.author.to_git import require_one_selection
@@ -15,7 +14,7 @@ from hipship.patches.author.workspace import Progress, Workspace
 from hipship.patches.check import Report, already_there
 from hipship.patches.patch import Patch
 from hipship.patches.programs import run_patch
-from hipship.patches.push import Push, push
+from hipship.patches.push import Push, push, taken_off
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Changes, Snapshot
 from hipship.patches.transaction import write_changes
@@ -59,6 +58,16 @@ def start(
     return _go_on(work, progress, series)
 
 
+def refuse_patched_tree(patches: Sequence[Patch], tree: Snapshot) -> None:
+    """`patch`, `git am` and rpmbuild leave no .pc, and their work would pass for upstream's."""
+    if len(patches) > 1 and not push(patches[0], tree).ok and taken_off(patches, tree):
+        raise BadInputError(
+            f"{tree.folder} has every patch in it already, so a refresh would drop them all",
+            f"Name the unpatched source with --against. If upstream has really taken them all: "
+            f"--against {tree.folder}",
+        )
+
+
 def _pushes(patches: Sequence[Patch], tree: Snapshot) -> list[Push]:
     pushes = []
     for patch in patches:
@@ -77,8 +86,8 @@ def resume(work: Workspace, *, skip: bool) -> Report:
         work.git("reset", "--quiet", "--hard", progress.head)
         work.git("clean", "--quiet", "-d", "--force")
         progress.finish_patch("dropped")
-    elif marked := marked_files(work, progress):
-        return stop_report(work, progress, marked)
+    elif marked := conflicts.marked_files(work, progress):
+        return conflicts.stop_report(work, progress, marked)
     else:
         _record(work, progress, series, progress.conflicts, "resolved")
     return _go_on(work, progress, series)
@@ -96,7 +105,7 @@ def _go_on(work: Workspace, progress: Progress, series: Series) -> Report:
         if progress.conflicts:
             progress.touched = touched
             work.save(progress)
-            return stop_report(work, progress, list(progress.conflicts))
+            return conflicts.stop_report(work, progress, list(progress.conflicts))
         _record(work, progress, series, touched, "refreshed")
     work.save(progress)
     kept = [
@@ -105,6 +114,7 @@ def _go_on(work: Workspace, progress: Progress, series: Series) -> Report:
         if progress.statuses.get(each.name) not in ("upstream", "dropped")
     ]
     findings = save_series(series, [work.result_for(patch) for patch in kept])
+    findings += conflicts.doubt_findings(progress)
     work.remove()
     return Report({name: progress.statuses.get(name, "skipped") for name in series.names}, findings)
 
@@ -122,11 +132,10 @@ def _merge(work: Workspace, patch: Patch, commit: str | None) -> tuple[list[str]
         return list(outcome.touched), problems
     style = ["-c", "merge.conflictStyle=diff3", "-c", "merge.directoryRenames=true"]
     result = work.git.attempt(*style, "cherry-pick", "--no-commit", commit)
-    unmerged = [line.partition("\t")[2] for line in work.git.names("ls-files", "-z", "--unmerged")]
+    unmerged = conflicts.unmerged_files(work, result.output)
     if not result.ok and not unmerged:
         raise failure("git cherry-pick", result.output)
-    remarks = [line for line in result.output.splitlines() if re.match(r"CONFLICT|warning", line)]
-    return [], {name: next((line for line in remarks if name in line), "") for name in unmerged}
+    return [], unmerged
 
 
 def _record(
@@ -156,6 +165,7 @@ def _record(
         status = "unchanged"
     else:
         work.keep_result(history.rewritten(patch, before, after))
+    progress.doubts += conflicts.doubts_about(patch, [*(progress.conflicts or ())], before, after)
     progress.head = head
     progress.finish_patch(status)
 

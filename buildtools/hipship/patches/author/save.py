@@ -36,7 +36,14 @@ def save_series(
     gone = [name for name in series.names if name not in names]
     files: dict[str, Entry | None] = {patch.name: Entry(patch.saved) for patch in patches}
     findings = []
-    if series.is_spec:
+    if series.is_lone:
+        if set(names) - set(series.names):
+            raise BadInputError(
+                f"{series.folder / series.names[0]} is one patch, and no series to add to",
+                f"Name its folder: --series {series.folder}",
+            )
+        findings += [_left_in_place(name) for name in gone]
+    elif series.is_spec:
         findings += [_edit_the_spec(series, name, "remove") for name in gone]
         findings += [_edit_the_spec(series, n, "add") for n in names if n not in series.names]
     else:
@@ -55,6 +62,9 @@ def save_series(
     folder = series.folder
     old = {name: (folder / name).read_bytes() for name in files if (folder / name).is_file()}
     changes = {name: new for name, new in files.items() if (new and new.data) != old.get(name)}
+    for name in changes.keys() & old.keys():
+        if new := changes[name]:
+            changes[name] = Entry(new.data, (folder / name).stat().st_mode & 0o777)
     _keep_copies(series, [name for name in changes if name in old and name != "series"])
     write_changes(folder, changes)
     return findings
@@ -63,6 +73,11 @@ def save_series(
 def _edit_the_spec(series: Series, name: str, verb: str) -> PatchFinding:
     message = f"{series.listing}: {verb} the Patch line of {name}"
     return PatchFinding("edit-spec", "warning", message, "hipship never edits a spec.", name)
+
+
+def _left_in_place(name: str) -> PatchFinding:
+    message = f"{name}: is no longer needed, and was left in place, as a series may list it"
+    return PatchFinding("remove-patch", "warning", message, "Remove it, and its line.", name)
 
 
 def _keep_copies(series: Series, names: Sequence[str]) -> None:

@@ -37,6 +37,9 @@ class Progress:
     # While the first pending patch waits for the user: its conflicts by file, and its other files.
     conflicts: dict[str, str] | None = None
     touched: list[str] = field(default_factory=list)
+    is_lone: bool = False
+    # The patch, file and problem of each resolution that the user may not have meant.
+    doubts: list[tuple[str, str, str]] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -52,14 +55,17 @@ class Progress:
         patches = [(patch.name, list[str](patch.options)) for patch in series.patches]
         place = (str(series.folder.absolute()), listing, series.is_spec)
         pending = [patch.name for patch in selected]
-        return cls(
+        progress = cls(
             *place, [*patches], _digest(series), pending, commits, upstream, head, keep_offsets
         )
+        progress.is_lone = series.is_lone
+        return progress
 
     def series(self) -> Series:
         folder = Path(self.folder)
         patches = [read_patch(folder / name, name, options, None) for name, options in self.patches]
-        series = Series(folder, patches, Path(self.listing) if self.listing else None, self.is_spec)
+        listing = Path(self.listing) if self.listing else None
+        series = Series(folder, patches, listing, self.is_spec, self.is_lone)
         if _digest(series) != self.digest:
             raise BadInputError(
                 f"{folder} has changed since the refresh began",
@@ -98,7 +104,7 @@ class Workspace:
     @property
     def how_to_go_on(self) -> str:
         return (
-            f"Edit or remove it, then run `hipship patch refresh "
+            f"Make that file what the patch should leave, then run `hipship patch refresh "
             f"--tree {shlex.quote(str(self.tree))} "
             "--continue`. --skip drops the patch, and --abort leaves the series as it was."
         )
