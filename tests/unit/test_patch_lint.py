@@ -81,12 +81,48 @@ def test_a_feature_that_a_typo_keeps_off(lint, tree):
         ("if(Widgets_FOUND OR CODEC_FOUND OR OWN_FOUND OR hipblas_FOUND)", None, None),
         ("if(THREADS_FOUND AND Boost_system_FOUND AND ${name}_FOUND)", None, None),
         ("# if(hipblast_FOUND)", None, None),
+        ("if(hipblastl_FOUND)\nset(LIBS a hipblastl)", ("error", "hipblaslt_FOUND"), ...),
+        (
+            "if(hipblastl_FOUND)\nadd_definitions(hipblastl_FOUND)",
+            ("error", "hipblaslt_FOUND"),
+            ...,
+        ),
+        ("add_feature_info(lt hipblastl_FOUND why)", ("error", "hipblaslt_FOUND"), ...),
+        ("set(HAS @hipblastl_FOUND@ @PACKAGE@_x_FOUND)", ("error", "hipblaslt_FOUND"), ...),
+        ("if(HIPBLASLT_found)", ("warning", "hipblaslt_FOUND"), ...),
+        ("find_package(ZLIB)\nif(ZLBI_FOUND)", ("warning", "ZLIB_FOUND"), ...),
+        ("find_package(Eigen3 NO_MODULE)\nif(EIGEN3_FOUND)", ("warning", "Eigen3_FOUND"), ...),
+        ("find_package(HIP)\nif(hip_FOUND)", ("warning", "HIP_FOUND"), ("error", "HIP_FOUND")),
+        (
+            "foreach(p Gadgets)\nfind_package(${p})\nif(Gagdets_FOUND)",
+            ("error", "Gadgets_FOUND"),
+            ...,
+        ),
         ("foreach(p Gadgets)\nfind_package(${p})\nendforeach()\nif(Gadgets_FOUND)", None, None),
     ],
 )
 def test_found_variables(lint, test, alone, with_tree):
     for tree, expected in ((False, alone), (True, alone if with_tree is ... else with_tree)):
         assert verdicts(lint(cmake(test) | OPTIONAL, tree=tree)) == [expected] * bool(expected)
+
+
+def test_a_template_of_a_header_tests_variables_too(lint):
+    files = {"new.h.in": "#cmakedefine01 hipblastl_FOUND\n"} | OPTIONAL
+    assert verdicts(lint(files, tree=False)) == [("error", "hipblaslt_FOUND")]
+
+
+def test_a_search_that_is_removed_under_its_tests(tmp_path):
+    test = numbered() + "if(rocblas_FOUND)\n"
+    before = "find_package(rocblas)\n" + test
+    write(tmp_path, {"tree/CMakeLists.txt": before, "p": diff("CMakeLists.txt", before, test)})
+    outcome = patch_command(tmp_path, "lint", "p", "--tree=tree")
+    assert outcome.codes == [("note", "found-never-set")]
+
+
+def test_a_file_that_diff_only_mentions(tmp_path):
+    write(tmp_path, {"p": diff("a", "1\n", "2\n") + "Only in b/src: new.c\nOnly in b: a.orig\n"})
+    (finding,) = patch_command(tmp_path, "lint", "p").findings
+    assert (finding["code"], "mentions b/src/new.c, so" in finding["message"]) == ("only-in", True)
 
 
 @pytest.mark.parametrize("search", ["(rocBLAS)", "(rocbals)"])
@@ -123,6 +159,15 @@ def test_a_search_that_is_respelled_under_its_tests(tmp_path, search):
         (guarded("#define DEBUG\n\n\n\n#ifdef NDEBUG"), None, None),
         (guarded("#define S_ISLNK(m) 0\n\n\n\n#ifdef S_IFLNK"), None, None),
         (guarded("#define USE_GRAPHS 1\n#ifdef USE_GRPAHS"), ("error", "USE_GRAPHS"), ...),
+        (guarded("#if HAVE_LT") | cmake("add_definitions(-DUSE_LT)"), ("warning", "USE_LT"), ...),
+        ({"n.h": "#ifndef DEMO_H_\n#define DEMO_H\n#endif\n"}, ("warning", "DEMO_H"), ...),
+        (guarded("#if USE_CBLAS") | cmake("set(F -DUSE_CUBLAS)"), ("warning", "USE_CUBLAS"), ...),
+        (
+            guarded("#if HAVE_STRLCAT") | cmake("set(F -DHAVE_STRLCPY)"),
+            ("warning", "HAVE_STRLCPY"),
+            ("error", "HAVE_STRLCPY"),
+        ),
+        (guarded('auto kernel = R"(\n#if A\n)";', end="int x;"), None, None),
         (guarded("#ifdef USE_FASTMATH"), None, ("warning", "USE_FAST_MATH")),
         (cmake("add_compile_definitions(ENABLE_TRACEING)"), None, ("error", "ENABLE_TRACING")),
         (cmake("add_compile_definitions(ENABLE_TRACING UNRELATED)"), None, None),
@@ -143,6 +188,7 @@ def test_macros(lint, files, alone, with_tree):
         (guarded("#if A", end="int x;"), 5),
         (guarded("#if A\n#if B\n#endif", end="// #endif"), 5),
         (guarded("int x;"), 22),
+        ({"new.h": "#if A\n#else\n#else\n#endif\n"}, 3),
         ({"old.c": "#ifdef ENABLE_TRACING\nint trace = 1;\n"}, 3),
     ],
 )
@@ -166,6 +212,9 @@ def test_an_endif_alone_may_be_a_cure(lint):
     [
         (cmake('set(LIST "gfx90a;gfx942:xnack-")'), True),
         (cmake("set(AMDGPU_TARGETS gfx1100)"), True),
+        (cmake("set(CMAKE_CUDA_ARCHITECTURES 80;90-real)"), True),
+        (cmake("set(FLAGS -arch=sm_80 -arch=sm_90a)"), True),
+        (cmake("set(CMAKE_CUDA_ARCHITECTURES native)"), False),
         ({"a.py": 'ARCHS = [\n "gfx90a",\n "gfx1030",\n]\n'}, True),
         (cmake("# gfx90a and gfx942", "if(arch STREQUAL gfx90a)"), False),
         (guarded("#if defined(__gfx90a__) || defined(__gfx942__)"), False),

@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hipship.patches.lint.spelling import slips
 
 _COMMAND = re.compile(r"^[ \t]*(\w+)[ \t]*\(((?:[^()]|\([^()]*\))*)", re.MULTILINE)
 _SEARCHES = {"find_package", "find_dependency", "pkg_check_modules", "pkg_search_module"}
 _LIKE_A_SEARCH = re.compile(r"find.*(package|dependenc|pkg)|(package|dependenc).*find")
-_CONDITIONS = {"if", "elseif", "else", "endif", "while", "endwhile", "cmake_dependent_option"}
-_ONLY_READS = {"message", "add_feature_info", "unset", "mark_as_advanced", "set_package_properties"}
+_CONDITIONS = {
+    *("if", "elseif", "else", "endif", "while", "endwhile"),
+    *("cmake_dependent_option", "add_feature_info"),
+}
+_SETS_NOTHING = re.compile(r"(target|link|include)_.*|add_(compile_)?definitions")
+_ONLY_READS = {"message", "unset", "mark_as_advanced", "set_package_properties"}
 _BUILT_IN = re.compile(
     r"(target|add|set|get|link|include)_.*|list|string|file|install|option|project"
 )
-_FOUND = re.compile(r"(?<![\w}@.+-])([A-Za-z][\w.+-]*)_([Ff][A-Za-z]{3,5})\b(?![$@])")
+_FOUND = re.compile(r"(?<![\w}.+-])(?<!\w@)([A-Za-z][\w.+-]*)_([Ff][A-Za-z]{3,5})\b(?!\$|@\w)")
+_TEMPLATE = re.compile(r"#[ \t]*cmakedefine(?:01)?[ \t]+([A-Za-z]\w*)_(FOUND)\b")
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,18 @@ def tests(code: str) -> Iterator[re.Match[str]]:
         is_condition = (
             inside.name in _CONDITIONS if inside else re.search(r"\b(AND|OR|NOT)\b", line)
         )
-        if is_condition or code.endswith(("${", "$<BOOL:"), 0, use.start()):
+        if is_condition or code.endswith(("${", "$<BOOL:", "@"), 0, use.start()):
             yield use
+
+
+def tests_in_template(code: str) -> Iterator[re.Match[str]]:
+    """configure_file reads the variable that a `#cmakedefine` names."""
+    return _TEMPLATE.finditer(code)
 
 
 @dataclass
 class Facts:
-    # Each package that is searched for, and whether only its own config file can answer.
-    searched: dict[str, bool] = field(default_factory=dict)
+    searched: set[str] = field(default_factory=set)
     # NAME, for each NAME_FOUND that code or a find module sets.
     provided: set[str] = field(default_factory=set)
     # Words given to a macro that we don't know, or to a loop: either may search for them.
@@ -63,22 +72,33 @@ def gather(sources: Iterable[tuple[str, str]]) -> Facts:
     for name, code in sources:
         if module := re.search(r"(?:^|/)Find([\w.+-]+)\.cmake$", name):
             facts.provided.add(module[1].upper())
-        calls.append(list(commands(code)))
+        calls.append(list(_unrolled(commands(code))))
     wrappers = _wrappers(calls)
     for call in (call for file in calls for call in file if call.arguments):
         first = call.arguments[0]
         if call.name == "find_package_handle_standard_args":
             facts.provided |= {first, first.upper()}
         elif call.name in wrappers or _LIKE_A_SEARCH.search(call.name):
-            for package in call.arguments[wrappers.get(call.name, 0) :][:1]:
-                is_config = bool({"CONFIG", "NO_MODULE"} & set(call.arguments))
-                facts.searched[package] = facts.searched.get(package, True) and is_config
-        if call.name not in _CONDITIONS | _ONLY_READS:
+            facts.searched.update(call.arguments[wrappers.get(call.name, 0) :][:1])
+        if call.name not in _CONDITIONS | _ONLY_READS and not _SETS_NOTHING.fullmatch(call.name):
             facts.words.update(call.arguments)
             facts.provided |= {each[:-6] for each in call.arguments if each.endswith("_FOUND")}
             if call.name not in _SEARCHES and not _BUILT_IN.fullmatch(call.name):
                 facts.handed_over |= set(call.arguments[call.name == "set" :])
     return facts
+
+
+def _unrolled(calls: Iterable[Command]) -> Iterator[Command]:
+    """A call whose first argument is a loop's variable also stands for one on each item."""
+    items: dict[str, list[str]] = {}
+    for call in calls:
+        yield call
+        first, *rest = call.arguments or [""]
+        if call.name == "foreach":
+            is_indirect = {"LISTS", "ZIP_LISTS", "RANGE"} & set(rest)
+            words = [] if is_indirect else [each for each in rest if each not in ("IN", "ITEMS")]
+            items[f"${{{first}}}"] = words
+        yield from (replace(call, arguments=[item, *rest]) for item in items.get(first, ()))
 
 
 def _wrappers(files: list[list[Command]]) -> dict[str, int]:

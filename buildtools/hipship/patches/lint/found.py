@@ -1,13 +1,13 @@
 """A NAME_FOUND that no search sets: CMake takes it for false, and says nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import cmake
-from hipship.patches.lint.spelling import known_packages, near, slips
-from hipship.patches.lint.subject import Place, Severity, Subject
+from hipship.patches.lint.spelling import known_packages, near, near_short, slips
+from hipship.patches.lint.subject import Excerpt, Place, Severity, Subject
 
 _CODE = "found-never-set"
 
@@ -15,13 +15,17 @@ _CODE = "found-never-set"
 def check(subject: Subject) -> Iterator[PatchFinding]:
     uses: dict[tuple[str, str, str], tuple[Place, re.Match[str]]] = {}
     searches: dict[str, Place] = {}
-    for excerpt in (excerpt for change in subject.of("cmake") for excerpt in change.new):
-        for use in cmake.tests(excerpt.code):
-            if place := excerpt.changed_place(use.start()):
-                uses.setdefault((place.patch, place.file, use[0]), (place, use))
-        for place, line in excerpt.changed_lines():
-            searches |= dict.fromkeys(cmake.gather([("", line)]).searched, place)
-    if not uses and not searches:
+    removed: dict[str, Place] = {}
+    for change in subject.of("cmake", "c"):
+        read = cmake.tests if change.language == "cmake" else cmake.tests_in_template
+        for excerpt in change.new:
+            for use in read(excerpt.code):
+                if place := excerpt.changed_place(use.start()):
+                    uses.setdefault((place.patch, place.file, use[0]), (place, use))
+    for change in subject.of("cmake"):
+        searches |= _searches_in(change.new)
+        removed |= _searches_in(change.old)
+    if not uses and not searches and not removed:
         return
     judge = _Judge(cmake.gather(subject.known_code("cmake")), searches, subject.tree is not None)
     explained = set()
@@ -32,7 +36,17 @@ def check(subject: Subject) -> Iterator[PatchFinding]:
     before = cmake.gather((c.name, each.code) for c in subject.of("cmake") for each in c.old)
     tests = (use for _, code in subject.known_code("cmake") for use in cmake.tests(code))
     for name in sorted({use[1] for use in tests if use[2] == "FOUND"} - explained):
-        yield from judge.searches_for(name, before)
+        findings = list(judge.searches_for(name, before))
+        yield from findings
+        if name in removed and subject.tree and not findings and not judge.is_set(name):
+            problem = f"the patch removes the search for {name}, and {name}_FOUND is still tested"
+            remedy = "If that is to turn the feature off, all is well."
+            yield removed[name].finding(_CODE, "note", problem, remedy)
+
+
+def _searches_in(excerpts: Iterable[Excerpt]) -> dict[str, Place]:
+    lines = (each for excerpt in excerpts for each in excerpt.changed_lines())
+    return {name: place for place, line in lines for name in cmake.gather([("", line)]).searched}
 
 
 def _is_real(name: str) -> bool:
@@ -53,14 +67,20 @@ class _Judge:
         # A component has a variable of its own: Boost_system_FOUND.
         owners = (name[: cut.start()] for cut in re.finditer("_", name))
         is_component = any(owner in packages for owner in owners) and not near(name, facts.searched)
-        return name in packages or name in facts.handed_over or is_component
+        # Whatever a macro does with a slip for a real package's name, it won't find that.
+        is_slip = not _is_real(name) and any(
+            _is_real(other) and slips(name, other) for other in near(name, facts.searched)
+        )
+        return name in packages or (name in facts.handed_over and not is_slip) or is_component
 
     def test(self, use: re.Match[str], place: Place) -> PatchFinding | None:
         variable, name = use[0], use[1]
         if use[2] != "FOUND":
-            if name not in self.facts.searched or variable in self.facts.words:
+            alike = [name] if name in self.facts.searched else near(name, self.facts.searched)
+            if not alike or variable in self.facts.words:
                 return None
-            return _slip(place, variable, name, f"the search sets {name}_FOUND", self.has_tree)
+            why, is_sure = f"the search sets {alike[0]}_FOUND", self.has_tree and alike[0] == name
+            return _slip(place, variable, alike[0], why, is_sure)
         if self.is_set(name):
             return None
         others = near(name, {*self.facts.searched, *self.facts.provided})
@@ -73,6 +93,8 @@ class _Judge:
             return _slip(
                 place, variable, self._likeliest(use, others), "we know no such package", False
             )
+        if not _is_real(name) and (others := near_short(name, self.facts.searched)):
+            return _slip(place, variable, others[0], f"the search is for {others[0]}", False)
         if not self.has_tree:
             return None
         problem = f"{variable} is tested, and the tree searches for no package {name}"
@@ -91,15 +113,19 @@ class _Judge:
 
     def _is_sure(self, name: str, meant: str) -> bool:
         if name.isupper() and not slips(name, meant):
-            # A find module that we can't see may set the name in capitals. ROCm ships none.
+            # A find module or config file may set the name in capitals, as Eigen3's does.
             unseen = frozenset() if self.has_tree else known_packages("wrapped")
-            is_rocm = meant.lower() in known_packages("rocm") - unseen
-            return self.facts.searched.get(meant, False) or is_rocm
+            return meant.lower() in known_packages("rocm") - unseen
+        if name == "hip" and not self.has_tree:
+            # HIP is a find module and hip a config file, and projects search for both.
+            return False
+        if name in self.facts.handed_over and meant.lower() not in known_packages("rocm"):
+            return False
         return slips(name, meant) < 2 or (self.has_tree and meant in self.facts.searched)
 
     def searches_for(self, name: str, before: cmake.Facts) -> Iterator[PatchFinding]:
         """The slip can be in a search that a patch writes, and not in the test."""
-        new = self.searches.keys() - before.searched.keys()
+        new = self.searches.keys() - before.searched
         for search in () if self.is_set(name) else near(name, new):
             if slips(name, search) and _is_real(search) and _is_real(name):
                 continue

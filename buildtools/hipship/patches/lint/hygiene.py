@@ -1,5 +1,6 @@
 """Rules on a patch's form, and on a series as a whole."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,8 @@ from hipship.patches.patch import Patch
 from hipship.patches.series import Series
 from hipship.patches.targets import plain_name, stripped, why_unsafe
 
+# What `diff -r` says of a file that one side lacks, unless that is a backup or an object file.
+_ONLY_IN = re.compile(rb"(?m)^Only in (\S+): (\S+)(?<!~)(?<!\.o)(?<!\.orig)(?<!\.rej)\r?$")
 _DEP3 = (("Description", "Subject"), ("Author", "From", "Origin"))
 
 
@@ -30,6 +33,11 @@ def check_reading(series: Series) -> Iterator[PatchFinding]:
 def _check_text(patch: Patch) -> Iterator[PatchFinding]:
     if not patch.files:
         yield _about(patch.name, "empty-patch", "warning", "the file is empty", "Drop it.")
+    for text in (patch.diff.header, patch.diff.remarks, patch.diff.footer):
+        if lone := [os.fsdecode(b"/".join(parts)) for parts in _ONLY_IN.findall(text)]:
+            problem = f"diff only mentions {listed(lone)}, so the patch adds or removes nothing"
+            remedy = "If it should, make the patch with `diff -N`."
+            yield _about(patch.name, "only-in", "warning", problem, remedy)
     for line in patch.diff.stray_lines:
         problem = "this line lies past the length that its hunk states, and is ignored"
         yield _about(

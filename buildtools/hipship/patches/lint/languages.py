@@ -17,6 +17,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENTS = {
     # A hunk can start inside a comment, whose end is then the first mark.
     "c": rf"\A(?:(?!/\*|//|\").)*?\*/"
+    r'|\b(?:u8|[uUL])?R"(?P<fence>[^()\s"]{0,16})\(.*?\)(?P=fence)"'
     rf"|(?P<keep>{_STRING}|'(?:[^'\\\n]|\\.)')|//[^\n]*|/\*.*?(?:\*/|\Z)",
     "cmake": rf"(?P<keep>{_STRING})|\#\[(?P<level>=*)\[.*?\](?P=level)\]|\#[^\n]*",
     "other": rf"(?P<keep>{_STRING}|\#\s*(?:cmakedefine|define|undef|if|elif))|(?<!\S)\#[^\n]*",

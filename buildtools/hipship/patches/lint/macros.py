@@ -1,5 +1,6 @@
 """A guard and a definition that were meant for each other, and are spelled differently."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -56,12 +57,19 @@ class _NewNames:
             is_odd_one = is_by_build and slips(name, meant) < 2
             is_probed = name.startswith("HAVE_") and not self._has_tree
             is_sure = not is_reserved and (is_unused or (is_odd_one and not is_probed))
+            # HAVE_STRLCPY and HAVE_STRLCAT, or USE_CBLAS and USE_CUBLAS, may both be meant.
+            is_sure = is_sure and (self._has_tree or slips(name, meant) < 2)
+            is_sure = is_sure and not _name_two_packages(name, meant)
             if not is_unused:
                 return self._never_defined(name, meant, "defined", is_sure)
             place = self.definitions.pop(meant)[0]
             if self.known.tests[name] > 1 or _package_in(name) > _package_in(meant):
                 return self._never_tested(meant, place, name, is_sure)
             return self._never_defined(name, meant, "defined", is_sure)
+        for meant in () if is_reserved else self.definitions:
+            is_alike = _subject_of(meant) == _subject_of(name) and not self.known.is_used(meant)
+            if is_alike and not self.known.follows_from(meant, name):
+                return self._never_defined(name, meant, "defined", is_sure=False)
         if self.known.tests[name] > len(self.guards[name]):
             return None
         if not is_reserved and (meant := next(iter(self._near(name, self.known.defined)), None)):
@@ -82,6 +90,7 @@ class _NewNames:
         meant = candidates[0]
         is_sure = self._has_tree and slips(name, meant) < 2 and not meant.startswith("_")
         is_sure = is_sure and not self.known.may_be_defined(meant)
+        is_sure = is_sure and not _name_two_packages(name, meant)
         return self._never_tested(name, self.definitions[name][0], meant, is_sure)
 
     def _near(self, name: str, others: Iterable[str]) -> list[str]:
@@ -108,10 +117,23 @@ class _NewNames:
         return "in the tree" if self._has_tree else "in the patch"
 
 
+def _subject_of(macro: str) -> str:
+    """USE_BLAS and HAVE_BLAS, or X_H and X_H_, are about one thing."""
+    return re.sub(r"^(USE|HAVE|HAS|WITH|ENABLE)_", "", macro).rstrip("_")
+
+
+def _packages_in(macro: str) -> frozenset[str]:
+    return known_packages("modules", "rocm", "others").intersection(macro.lower().split("_"))
+
+
 def _package_in(macro: str) -> int:
     """The length of the longest word that names a package: a sign that it is spelled right."""
-    words = known_packages("modules", "rocm", "others").intersection(macro.lower().split("_"))
-    return max(map(len, words), default=0)
+    return max(map(len, _packages_in(macro)), default=0)
+
+
+def _name_two_packages(one: str, other: str) -> bool:
+    first, second = _packages_in(one), _packages_in(other)
+    return bool(slips(one, other) and first - second and second - first)
 
 
 def _finding(place: Place, code: str, is_sure: bool, problem: str, meant: str) -> PatchFinding:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint.languages import without_comments
-from hipship.patches.lint.subject import Change, Place, Severity, Subject
+from hipship.patches.lint.subject import Change, Excerpt, Place, Severity, Subject
 from hipship.patches.snapshot import Snapshot
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(?:n?def)?\b", re.MULTILINE)
@@ -24,12 +24,16 @@ def check(subject: Subject) -> Iterator[PatchFinding]:
         if not places:
             continue
         if subject.tree and all(change.before for change in changes):
-            fault = _first_fault(name, subject.tree)
-            if fault and not _first_fault(name, changes[0].before):
+            fault = _first_fault(_code_of(name, subject.tree))
+            if fault and not _first_fault(_code_of(name, changes[0].before)):
                 line, problem = fault
                 place = _culprit(changes) or min(places, key=lambda each: abs(each.line - line))
                 problem = f"after the patch, {problem} (line {line})"
                 yield place.finding("unbalanced-if", "error", problem, _REMEDY)
+        elif len(changes) == 1 and (whole := _new_file(changes[0])):
+            if fault := _first_fault(whole.code):
+                line, problem = fault
+                yield whole.lines[line - 1][0].finding("unbalanced-if", "error", problem, _REMEDY)
         elif not changes[-1].diff.deletes:
             yield from _by_counting(changes)
 
@@ -88,9 +92,16 @@ def _is_cut(changes: Sequence[Change]) -> bool:
     return any(side.count(b"/*") != side.count(b"*/") for side in sides)
 
 
-def _first_fault(name: str, tree: Snapshot | None) -> tuple[int, str] | None:
+def _new_file(change: Change) -> Excerpt | None:
+    return change.new[0] if change.diff.creates and len(change.new) == 1 else None
+
+
+def _code_of(name: str, tree: Snapshot | None) -> str:
     entry = tree and tree.get(name)
-    code = without_comments(entry.data, "c") if entry else ""
+    return without_comments(entry.data, "c") if entry else ""
+
+
+def _first_fault(code: str) -> tuple[int, str] | None:
     # The line of each open #if, and whether it has had its #else.
     stack: list[tuple[int, bool]] = []
     line, position = 1, 0

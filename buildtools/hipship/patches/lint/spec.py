@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hipship.patches.findings import PatchFinding
-from hipship.patches.lint.spelling import near
+from hipship.patches.lint.spelling import near, near_short
 from hipship.patches.lint.subject import Severity
 from hipship.patches.spec.reader import Spec, declared_conditions
 
@@ -18,9 +18,9 @@ def check(spec: Spec) -> Iterator[PatchFinding]:
         for test, name in [] if re.match(r"\s*(#|%dnl)", line) else _CONDITION.findall(line):
             if name in declared:
                 continue
-            meant = next(iter(near(name, declared)), None)
+            meant = next(iter(near(name, declared) or near_short(name, declared)), None)
             # Otherwise the distro's macros, or an included file, may define it.
-            is_sure = meant and not re.search(r"%include|%\{load", code)
+            is_sure = near(name, declared) and not re.search(r"%include|%\{load", code)
             severity: Severity = "error" if is_sure else "warning"
             yield PatchFinding(
                 "bcond-undeclared",

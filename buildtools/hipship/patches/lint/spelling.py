@@ -44,3 +44,13 @@ def near(name: str, others: Iterable[str]) -> list[str]:
         and not (distance and re.sub(r"\d", "", letters) == re.sub(r"\d", "", _letters(other)))
     }
     return sorted(distances, key=lambda other: (distances[other], other))
+
+
+def near_short(name: str, others: Iterable[str]) -> list[str]:
+    """One slip from a name of four letters or more. Good for a hint, never for an error."""
+    return sorted(
+        other
+        for other in others
+        if len(other) >= _SHORTEST - 1 and slips(name, other) == 1
+        if re.sub(r"\d", "", name) != re.sub(r"\d", "", other)
+    )
