@@ -124,6 +124,19 @@ def test_lint_reads_the_spec(package):
     ]
 
 
+def test_a_slip_in_a_short_condition_gets_a_hint(package):
+    prep = "%autosetup -p1\n%if %{with rocn}\n%endif"
+    (finding,) = with_spec(package, "lint", prep=prep, edit="%bcond rocm 1\n".__add__).findings
+    assert (finding["severity"], finding["suggestion"]) == ("warning", "rocm")
+
+
+def test_unapply_takes_the_flags_that_applied(package):
+    before = contents(package / "demo-1.0")
+    with_spec(package, "apply")
+    assert set(with_spec(package, "unapply").statuses.values()) == {"unapplied"}
+    assert contents(package / "demo-1.0") == before
+
+
 SEDS = {
     "sed -i -e 's/^a$/patched/' src/a.c": None,
     "sed -i 's/^a$/again/' src/a.c": "sed-no-effect",

@@ -1,11 +1,14 @@
 """Trees, series and the patch commands, for tests."""
 
 import difflib
+import functools
 import io
 import os
 import subprocess
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+
+import typer
 
 from hipship.base.errors import HipshipError, explaining_os_errors
 from hipship.cli import output
@@ -35,13 +38,21 @@ class PatchOutcome(Outcome):
         return [(finding["severity"], finding["code"]) for finding in self.findings]
 
 
+@functools.cache
+def _command():
+    """Calling `app` would build every subcommand's parser anew."""
+    return typer.main.get_command(app)
+
+
 def patch_command(folder, *arguments, expect=0, as_json=True):
     """In this process, which is many times faster than a new one."""
     stdout, stderr, status = io.StringIO(), io.StringIO(), None
     with chdir(folder), redirect_stdout(stdout), redirect_stderr(stderr):
         try:
             with explaining_os_errors():
-                app(["patch", *map(str, arguments), *["--json"] * as_json], prog_name="hipship")
+                _command()(
+                    ["patch", *map(str, arguments), *["--json"] * as_json], prog_name="hipship"
+                )
         except SystemExit as end:
             status = end.code
         except HipshipError as error:
