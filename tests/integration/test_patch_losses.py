@@ -160,3 +160,11 @@ def test_new_takes_links_that_lead_out_of_the_tree(hipship, tmp_path):
     hipship("new", "links", "--against=old")
     patch_command(tmp_path, "apply", "--series=series", "--tree=old")
     assert {name: os.readlink(tmp_path / "old" / name) for name in links} == links
+
+
+def test_a_patch_that_took_fuzz_stays_applied(hipship, tmp_path):
+    write(tmp_path / "tree", {"b": numbered(line6="theirs")})
+    hipship("apply", "--fuzz=1")
+    before = contents(tmp_path / "tree", ())
+    assert set(hipship("apply").statuses.values()) == {"already-applied"}
+    assert contents(tmp_path / "tree", ()) == before

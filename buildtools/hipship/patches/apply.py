@@ -53,7 +53,10 @@ def apply_series(
     with locked(folder):
         state = read_state(folder, series.names)
         report = Report(dict.fromkeys((patch.name for patch in patches), "not-applied"))
-        on_top = _must_keep_edits(state, series, patches, fuzz, report)
+        # What is applied stays so, even if that took a fuzz which this run does not allow.
+        on_top = state.is_as_we_left_it and state.starts(patches)
+        on_top = on_top or _must_keep_edits(state, series, patches, fuzz, report)
+        report.statuses |= dict.fromkeys(state.applied if on_top else (), "already-applied")
         wanted = patches[len(state.applied) :] if on_top else patches
         start = state.tree if on_top else state.base
         pushes = push_all(wanted, start, fuzz)
@@ -108,7 +111,6 @@ def _must_keep_edits(
             "a patch or its lines were edited since",
             _POP,
         )
-    report.statuses |= dict.fromkeys(state.applied, "already-applied")
     report.findings.append(_edit_finding(edited, "the changes were kept"))
     return True
 

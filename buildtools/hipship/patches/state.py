@@ -54,6 +54,15 @@ class State:
             if fingerprint(entry) != self.record.files.get(name)
         ]
 
+    @property
+    def is_as_we_left_it(self) -> bool:
+        return (
+            bool(self.applied)
+            and self.applied == list(self.record.patches)
+            and all(fingerprint(self.tree.get(n)) == mark for n, mark in self.record.files.items())
+            and not self.edited
+        )
+
     def starts(self, patches: Sequence[Patch]) -> bool:
         """Whether the applied patches are the first of these, unchanged as far as we can tell."""
         first = patches[: len(self.applied)]
