@@ -18,7 +18,8 @@ hipship-plan:
       # shellcheck disable=SC2086
       as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
     }
-    python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+    command -v git >/dev/null || need ca-certificates git
+    python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
     python3 -m venv --clear "$HIPSHIP_VENV"
     "$HIPSHIP_VENV/bin/pip" install --quiet .
     # So that none of this is taken for the project's source.

@@ -34,6 +34,21 @@ jobs:
     runs-on:
     - ubuntu-24.04
     steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
@@ -54,7 +69,8 @@ jobs:
           # shellcheck disable=SC2086
           as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
         }
-        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        command -v git >/dev/null || need ca-certificates git
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
         python3 -m venv --clear "$HIPSHIP_VENV"
         "$HIPSHIP_VENV/bin/pip" install --quiet .
         # So that none of this is taken for the project's source.
@@ -80,6 +96,21 @@ jobs:
       HIPSHIP_FLAGS: ${{ matrix.flags }}
       HIPSHIP_SANDBOX: ${{ matrix.sandbox }}
     steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
@@ -100,13 +131,14 @@ jobs:
           # shellcheck disable=SC2086
           as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
         }
-        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        command -v git >/dev/null || need ca-certificates git
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
         python3 -m venv --clear "$HIPSHIP_VENV"
         "$HIPSHIP_VENV/bin/pip" install --quiet .
         # So that none of this is taken for the project's source.
         mkdir -p hipship-ci
         echo '*' >hipship-ci/.gitignore
-        { command -v git && command -v patch; } >/dev/null || need git patch
+        command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
           need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
@@ -163,6 +195,21 @@ jobs:
       HIPSHIP_FLAGS: ${{ matrix.flags }}
       HIPSHIP_SANDBOX: ${{ matrix.sandbox }}
     steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
@@ -183,13 +230,14 @@ jobs:
           # shellcheck disable=SC2086
           as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
         }
-        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        command -v git >/dev/null || need ca-certificates git
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
         python3 -m venv --clear "$HIPSHIP_VENV"
         "$HIPSHIP_VENV/bin/pip" install --quiet .
         # So that none of this is taken for the project's source.
         mkdir -p hipship-ci
         echo '*' >hipship-ci/.gitignore
-        { command -v git && command -v patch; } >/dev/null || need git patch
+        command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
           need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
@@ -226,6 +274,21 @@ jobs:
     runs-on:
     - ubuntu-24.04
     steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
@@ -242,6 +305,21 @@ jobs:
     runs-on:
     - ubuntu-24.04
     steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
@@ -262,7 +340,8 @@ jobs:
           # shellcheck disable=SC2086
           as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
         }
-        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+        command -v git >/dev/null || need ca-certificates git
+        python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
         python3 -m venv --clear "$HIPSHIP_VENV"
         "$HIPSHIP_VENV/bin/pip" install --quiet .
         # So that none of this is taken for the project's source.

@@ -10,6 +10,7 @@ from hipship.base import progress
 
 _NODES = "sys/class/kfd/kfd/topology/nodes"
 _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+VISIBILITY_VARIABLES = ("ROCR_VISIBLE_DEVICES", *_HIP_VARIABLES)
 
 
 @dataclass(frozen=True)

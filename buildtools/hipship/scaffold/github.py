@@ -30,10 +30,7 @@ done
 
 def workflow(scripts: Scripts, file: str, tiers: Sequence[str]) -> Table:
     config = scripts.config
-    checks = {
-        f"check-{name}".replace(".", "-").replace("+", "-"): text
-        for name, text in config.checks.items()
-    }
+    checks = _checks(config)
     choice = {
         "type": "choice",
         "options": list(dict.fromkeys([*EVENT_TIERS, *tiers])),
@@ -58,7 +55,10 @@ def workflow(scripts: Scripts, file: str, tiers: Sequence[str]) -> Table:
             "plan": _plan(scripts, file),
             "build": _build(scripts),
             "test": _test(scripts),
-            **{name: _on_cpu(config, [_CHECKOUT, {"run": text}]) for name, text in checks.items()},
+            **{
+                name: _on_cpu(config, [*_checkout(scripts), {"run": text}])
+                for name, text in checks.items()
+            },
             "summary": _summary(scripts, list(checks)),
         },
     }
@@ -77,8 +77,8 @@ def outputs(jobs: Jobs, config: Ci) -> str:
                 job.image and {"image": job.image, "options": job.container_options}
             ),
             "sandbox": job.is_sandboxed,
-            # The runner of a GPU keeps its own.
-            "cache": "" if job.labels else job.cache_key or "",
+            # The runner of a GPU keeps its own, but not what was in a container.
+            "cache": "" if job.labels and not job.image else job.cache_key or "",
         }
 
     if max(len(jobs.builds), len(jobs.tests)) > _MOST_JOBS:
@@ -91,13 +91,30 @@ def outputs(jobs: Jobs, config: Ci) -> str:
     )
 
 
+def _checks(config: Ci) -> dict[str, str]:
+    """By the job's identifier, which has fewer characters than a name, and no case."""
+    names: dict[str, str] = {}
+    for name in config.checks:
+        job = f"check-{name.lower()}".replace(".", "-").replace("+", "-")
+        if names.setdefault(job, name) != name:
+            raise BadInputError(
+                f"ci.checks: {names[job]} and {name} would both be the job {job}", "Rename one."
+            )
+    return {job: config.checks[name] for job, name in names.items()}
+
+
 def _on_cpu(config: Ci, steps: Sequence[object], **keys: object) -> Table:
     return {**keys, "runs-on": list(config.github_runner), "steps": list(steps)}
 
 
-def _start(install: str) -> list[object]:
+def _checkout(scripts: Scripts) -> list[object]:
+    """Without git, the action refuses to fetch submodules, and fails."""
+    return [{"name": "Install git", "run": scripts.install_git}, _CHECKOUT]
+
+
+def _start(scripts: Scripts, install: str) -> list[object]:
     return [
-        _CHECKOUT,
+        *_checkout(scripts),
         {"name": "Choose a folder", "run": _VENV},
         {"name": "Install hipship", "run": install},
     ]
@@ -119,7 +136,7 @@ def _cache(path: str, key: str, action: str = "actions/cache@v4", earlier: str =
 
 def _plan(scripts: Scripts, file: str) -> Table:
     steps = [
-        *_start(scripts.install),
+        *_start(scripts, scripts.install),
         {"name": "Check this file", "run": scripts.check("github", file)},
         {
             "name": "Compute the matrix",
@@ -147,7 +164,7 @@ def _in_matrix(scripts: Scripts, verb: str, needs: list[str], steps: list[object
         "container": "${{ fromJSON(matrix.container) }}",
         "env": {"HIPSHIP_FLAGS": "${{ matrix.flags }}", "HIPSHIP_SANDBOX": "${{ matrix.sandbox }}"},
         "steps": [
-            *_start(scripts.install_for_job),
+            *_start(scripts, scripts.install_for_job),
             {"if": "matrix.cache", **_cache(folders, "${{ matrix.cache }}")},
             *steps,
             _upload(f"results-{verb}-${{{{ matrix.name }}}}", RESULTS),
@@ -187,7 +204,7 @@ def _summary(scripts: Scripts, checks: list[str]) -> Table:
         "always() && github.event_name != 'pull_request'",
     )
     steps = [
-        *_start(scripts.install),
+        *_start(scripts, scripts.install),
         _download(pattern="results-*", path=RESULTS),
         _cache(EARLIER, key, "actions/cache/restore@v4", "hipship-results-"),
         {"name": "Report", "run": scripts.report('"$GITHUB_STEP_SUMMARY"')},

@@ -10,6 +10,7 @@ from hipship.matrix.plan import Target, forecast
 from hipship.matrix.selection import Selection
 from hipship.recipe.cells import for_arch, is_cuda
 from hipship.recipe.testing import Runner
+from hipship.rocm.topology import VISIBILITY_VARIABLES
 from hipship.runner.records import CellName, RunRecord
 from hipship.sdk.toolbox import SdkRequest
 
@@ -33,7 +34,9 @@ class Job:
     def container_options(self) -> str:
         """What Docker needs to give the job its GPUs, and namespaces for a sandbox."""
         gpus = "--gpus all" if is_cuda(self.folder) else "--device /dev/kfd --device /dev/dri"
-        return " ".join([gpus] * self.is_on_gpu + ["--privileged"] * self.is_sandboxed)
+        # It gets every GPU of the machine, so it must also learn which are the runner's.
+        ours = [f"--env {name}" for name in VISIBILITY_VARIABLES]
+        return " ".join([gpus, *ours] * self.is_on_gpu + ["--privileged"] * self.is_sandboxed)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ need() {
 }
 """
 
-_FOR_PATCHES = "{ command -v git && command -v patch; } >/dev/null || need git patch\n"
+_GIT = "command -v git >/dev/null || need ca-certificates git\n"
+_FOR_PATCHES = "command -v patch >/dev/null || need patch\n"
 
 _SANDBOX = """\
 need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
@@ -38,7 +39,7 @@ fi
 """
 
 _VENV = """\
-python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates git python3-venv
+python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
 python3 -m venv --clear "$HIPSHIP_VENV"
 "$HIPSHIP_VENV/bin/pip" install --quiet {requirement}
 # So that none of this is taken for the project's source.
@@ -64,8 +65,13 @@ class Scripts:
         return self.config.hipship or f"hipship=={hipship.__version__}"
 
     @property
+    def install_git(self) -> str:
+        """Most images have none, and a checkout or pip may need it."""
+        return _AS_ROOT + _GIT
+
+    @property
     def install(self) -> str:
-        return _AS_ROOT + _VENV.format(requirement=shlex.quote(self.requirement))
+        return self.install_git + _VENV.format(requirement=shlex.quote(self.requirement))
 
     @property
     def install_for_job(self) -> str:
