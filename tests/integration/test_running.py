@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.command import finish, processes_naming, wait_until
+from support.gpus import make_stand_in_deb
 from support.trials import outcomes
 
 # With no sandbox a test can leave notes for the next attempt.
@@ -18,10 +19,36 @@ HERE = ("--on", "local")
 def test_the_time_limit_ends_the_whole_process_group(trials, tmp_path, place):
     mark = f"sleeper in {tmp_path}"
     trials.write(f"echo begun; (trap '' TERM; sh -c 'sleep 999; :' '{mark}') & wait")
-    cell = trials.cells(*place, "--timeout", "1", expect=1)["gfx90a"]
-    assert "the tests reached the time limit of 1 s" in cell["reason"]
+    cell = trials.cells(*place, "--timeout", "4", expect=1)["gfx90a"]
+    assert "the tests reached the time limit of 4 s" in cell["reason"]
     assert "begun" in Path(cell["logs"][0]).read_text().splitlines()
     wait_until(lambda: not processes_naming(mark), seconds=10)
+
+
+def test_the_time_limit_also_ends_a_library_that_hangs_as_it_loads(trials, tmp_path):
+    (tmp_path / "hangs.c").write_text(
+        "int pause(void);\n__attribute__((constructor)) void hang(void) { pause(); }\n"
+    )
+    trials.write()
+    trials.artifacts = make_stand_in_deb(tmp_path, tmp_path / "hangs.c")
+    assert ".so hung" in trials.cells(*HERE, "--timeout=1", expect=1)["gfx90a"]["reason"]
+
+
+def test_a_description_that_fails_on_the_host_fails_only_its_own_cell(trials):
+    trials.write("true", "gfx90a gfx942", 'describe = "test {arch} = gfx942 && echo fine"')
+    cells = trials.cells(*HERE, expect=1)
+    assert outcomes(cells) == {"gfx90a": ("failed", "host"), "gfx942": ("passed", "host")}
+    assert "describing gfx90a failed" in cells["gfx90a"]["reason"]
+
+
+def test_a_shard_that_has_not_run_on_the_new_source_is_missing(trials):
+    trials.write("true", "gfx90a gfx942")
+    trials.run(*HERE, "--shard=1/2")
+    trials.run(*HERE, "--shard=2/2")
+    (trials.folder / "source/new").touch()
+    trials.run(*HERE, "--shard=1/2")
+    summary = trials.hipship("report", "--json", expect=1).json["summary"]
+    assert summary == "1 passed on the host, 1 missing"
 
 
 def test_retries_known_failures_and_expectations(trials, tmp_path):

@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+STAND_IN_HIP = Path(__file__).with_name("stand_in_hip.c")
 TARGET_VERSIONS = {"gfx90a": 90010, "gfx942": 90402, "gfx1030": 100300, "gfx1100": 110000}
 
 
@@ -36,11 +37,10 @@ def on_machine_with(root, gpus, visible=None):
     return prefix + (["--setenv", "HIP_VISIBLE_DEVICES", visible] if visible else [])
 
 
-def make_stand_in_deb(folder):
+def make_stand_in_deb(folder, source=STAND_IN_HIP):
     """A package that hipship did not build, and that puts its runtime in place of the SDK's."""
     tree = folder / "tree"
     (tree / "usr/lib").mkdir(parents=True)
-    source = Path(__file__).with_name("stand_in_hip.c")
     subprocess.run(
         ["gcc", "-shared", "-fPIC", source, "-o", tree / "usr/lib/libamdhip64.so"], check=True
     )

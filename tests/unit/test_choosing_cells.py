@@ -74,6 +74,7 @@ def test_flags_that_leave_nothing_are_refused(recipe, flags, message):
         ('[[test.expect]]\ncells = "*"\nshows = "x"', "there is no test.describe"),
         ('[test]\ntimeout = "soon"', "'soon' is no time"),
         ('[test]\ncommand = "HSA_OVERRIDE_GFX_VERSION=11.0.0 pytest"', "another architecture"),
+        ('[tiers.a]\ncommand = "HSA_OVERRIDE_GFX_VERSION_1=9.0.0 x"', "another architecture"),
         ('[tiers.a]\ncells = "gfx90a"', "tiers.a.cells: 'gfx90a' matches no cell"),
         ('[ci.runners]\ngfx924 = "x"', "did you mean 'gfx942'"),
         ('[ci.runners]\ngfx942 = { label = "x" }', "did you mean 'labels'"),

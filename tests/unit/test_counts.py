@@ -10,7 +10,8 @@ CTEST = "100% tests passed, 0 tests failed out of 2\n\nThe following tests did n
     ("output", "expected"),
     [
         ("===== 4 skipped, 1 warning in 0.03s =====", (0, 4)),
-        ("\x1b[32m3 passed\x1b[0m, 2 skipped, 1 xfailed\x1b[32m in 61.2s (0:01:01)\x1b[0m", (4, 2)),
+        ("\x1b[32m3 passed\x1b[0m, 2 skipped, 1 xfailed\x1b[32m in 61.2s (0:01:01)\x1b[0m", (3, 3)),
+        ("9 skipped, 1 xfailed in 0.1s", (0, 10)),
         ("1 passed in 0.1s\n5 skipped, 2 deselected in 0.1s", (1, 5)),
         ("no tests ran in 0.01s", (0, 0)),
         ("Ran 2 tests in 0.000s\n\nOK (skipped=2)\n", (0, 2)),
@@ -31,5 +32,8 @@ def test_closing_lines(output, expected):
 def test_junit_files(tmp_path):
     file = tmp_path / "junit.xml"
     assert counts_in_junit(file) is None
+    for encoding in ("Shift_JIS", "ANSI"):
+        file.write_text(f'<?xml version="1.0" encoding="{encoding}"?><s/>')
+        assert counts_in_junit(file) is None
     file.write_text('<s><testcase/><testcase><skipped/></testcase><testcase status="notrun"/></s>')
     assert counts_in_junit(file).model_dump() == {"ran": 1, "skipped": 2}

@@ -14,7 +14,14 @@ from hipship.reports.markdown import render_markdown
 from hipship.reports.page import render_html
 from hipship.reports.report import make_report
 from hipship.runner.journal import Journal, Run, read_runs
-from hipship.runner.records import BuildRecord, CellName, CellRecord, RunRecord, SdkRecord
+from hipship.runner.records import (
+    BuildRecord,
+    CellName,
+    CellRecord,
+    RunRecord,
+    SdkRecord,
+    SourceRecord,
+)
 
 HOSTILE = "</pre><script>alert(1)</script>\n```\n![a](b) | `` ]]> \x1b[31m\x00\n::error::x \ud800"
 
@@ -54,6 +61,41 @@ def test_shards_merge_and_a_shard_that_left_nothing_is_no_pass(tmp_path):
     save(tmp_path / "2", cell("gfx942", level="host"), elsewhere=[name("gfx90a")])
     assert report_of(tmp_path).summary == "1 passed on hardware, 1 passed on the host"
     assert report_of(tmp_path).matrix.ok
+
+
+@pytest.mark.parametrize(
+    ("runs", "missing"),
+    [
+        ("1a 2a 1b", ["gfx942"]),
+        ("1a 2a 2b 2c", ["gfx90a"]),
+        ("1a 2a 1b 2b", []),
+        ("1a 2a 1a", []),
+        # Each shard has files of its own in the source, such as its log.
+        ("1a 2b 1c 2d", []),
+    ],
+)
+def test_a_shards_pass_does_not_outlive_its_source(tmp_path, runs, missing):
+    for shard, source in runs.split():
+        own, other = ("gfx90a", "gfx942") if shard == "1" else ("gfx942", "gfx90a")
+        records = SourceRecord(digest=source), cell(own)
+        save(tmp_path, *records, planned=[name(own)], elsewhere=[name(other)])
+    assert [each.arch for each in report_of(tmp_path).cells if each.status != "passed"] == missing
+
+
+@pytest.mark.parametrize("folder", ["a", "z"])
+def test_a_copy_taken_during_a_run_hides_none_of_its_results(tmp_path, folder):
+    file = save(tmp_path / "m", cell("gfx90a"), cell("gfx942", "failed"))
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / file.name).write_text("".join(file.read_text().splitlines(True)[:-1]))
+    assert report_of(tmp_path).summary == "1 passed on hardware, 1 failed"
+
+
+def test_a_job_that_left_an_empty_folder_is_no_pass(hipship, tmp_path):
+    save(tmp_path / "one", cell("gfx90a"))
+    (tmp_path / "two").mkdir()
+    assert "no results in two" in hipship("report", "one", "two", expect=2).stderr
+    save(tmp_path / "one", elsewhere=[name("gfx942")])
+    assert "1 missing" in hipship("report", "one", "two", expect=1).stdout
 
 
 def test_an_earlier_pass_does_not_stand_in_for_a_run_that_was_cut_short(tmp_path):

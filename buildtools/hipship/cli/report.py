@@ -39,13 +39,17 @@ def command(
     from hipship.reports.markdown import render_markdown
     from hipship.reports.page import render_html
     from hipship.reports.report import make_report
-    from hipship.runner.journal import read_runs
+    from hipship.runner.journal import has_no_journal, read_runs
 
     places = results or [options.DEFAULT_OUTPUT / "results"]
     report = make_report(read_runs(places), read_runs(against) if against else None)
-    if not report.cells and not report.builds:
-        names = ", ".join(map(str, places))
-        raise BadInputError(f"there are no results in {names}", "Run `hipship test` first.")
+    # A job that left an empty folder is no pass, even if no other job knew of its cells.
+    empty = list(filter(has_no_journal, places)) if report.cells or report.builds else places
+    if empty:
+        message = f"there are no results in {', '.join(map(str, empty))}"
+        if report.matrix.ok:
+            raise BadInputError(message, "Run `hipship test` first.")
+        progress.note(message)
     if against and not report.has_earlier:
         progress.note("--against: there are no results to compare with")
     written = []

@@ -41,7 +41,8 @@ def check_requirement(text: str) -> str:
 
 
 def check_test_command(text: str) -> str:
-    if "HSA_OVERRIDE_GFX_VERSION=" in text:
+    # With a suffix, it overrides one GPU.
+    if re.search(r"HSA_OVERRIDE_GFX_VERSION\w*=", text):
         raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
     return text
 

@@ -1,16 +1,17 @@
 """Shards, jobs and reruns as one matrix, in which each cell has its newest result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hipship.base.errors import BadInputError
 from hipship.runner.journal import Run
-from hipship.runner.records import BuildRecord, CellName, CellRecord, SdkRecord
+from hipship.runner.records import BuildRecord, CellName, CellRecord, SdkRecord, SourceRecord
 
 Key = tuple[str, str | None]
 
 _UNFINISHED = "its run was cancelled or crashed, or is still going"
 _NO_RESULT = "there is no result: its shard or job never ran, or left none"
+_STALE = "its shard has not run since the source changed, though another has"
 
 
 @dataclass
@@ -36,19 +37,35 @@ def merge(runs: Sequence[Run]) -> tuple[Matrix, Matrix]:
             "Give each recipe its own --results or --output folder.",
         )
     latest, earlier = Matrix("".join(packages)), Matrix()
-    for run in runs:
-        _add(run, latest, earlier)
+    for run, outdated in zip(runs, _outdated_by_each(runs), strict=True):
+        _add(run, outdated, latest, earlier)
     _add_absent(runs, latest)
     return latest, earlier
 
 
-def _add(run: Run, latest: Matrix, earlier: Matrix) -> None:
+def _outdated_by_each(runs: Sequence[Run]) -> Iterator[list[CellName]]:
+    """Once a shard runs again on a new source, what its fellows found on the old one is void."""
+    of_shard: dict[frozenset[Key], str] = {}
+    of_cell: dict[Key, str] = {}
+    for run in runs:
+        source = "".join(each.digest for each in run.all(SourceRecord))
+        shard = frozenset(cell.key for cell in run.header.planned)
+        old = of_shard.get(shard, source)
+        has_moved = source and old != source
+        yield [cell for cell in run.header.elsewhere if has_moved and of_cell.get(cell.key) == old]
+        if source:
+            of_shard[shard] = source
+            of_cell |= {cell.key: source for cell in run.all(CellRecord)}
+
+
+def _add(run: Run, outdated: Iterable[CellName], latest: Matrix, earlier: Matrix) -> None:
     left_out = {cell for sdk in run.all(SdkRecord) for cell in sdk.left_out}
     cells = {
         cell.key: _missing(cell, _UNFINISHED, run.header.started)
         for cell in run.header.planned
         if cell.id not in left_out
     }
+    cells |= {cell.key: _missing(cell, _STALE, run.header.started) for cell in outdated}
     for key, cell in (cells | {cell.key: cell for cell in run.all(CellRecord)}).items():
         if key in latest.cells and "missing" not in latest.cells[key].marks:
             earlier.cells[key] = latest.cells[key]

@@ -84,7 +84,13 @@ class Bench:
     def _install(self, subject: Subject) -> Trial | None:
         orders, log, started = self._orders, self.log_of(f"{subject.id}-install"), time.monotonic()
         place = install(
-            orders.cache, orders.recipe, orders.source, subject, self.group.runtime, log
+            orders.cache,
+            orders.recipe,
+            orders.source,
+            subject,
+            self.group.runtime,
+            log,
+            orders.policy.timeout,
         )
         try:
             with explaining_os_errors(), progress.step(f"install {subject.id}"):

@@ -37,8 +37,9 @@ def _closings(output: str) -> Iterator[tuple[int, int]]:
     output = _COLOUR.sub("", output)
     for line in _PYTEST.findall(output):
         numbers = {word: int(number) for number, word in re.findall(r"(\d+) (\w+)", line)}
-        ran = sum(numbers.get(word, 0) for word in ("passed", "failed", "xfailed", "xpassed"))
-        yield ran, numbers.get("skipped", 0)
+        ran = sum(numbers.get(word, 0) for word in ("passed", "failed", "xpassed"))
+        # As in pytest's JUnit XML: an expected failure shows nothing to work, and need not run.
+        yield ran, numbers.get("skipped", 0) + numbers.get("xfailed", 0)
     for found, skipped in (*_UNITTEST.findall(output), *_GTEST.findall(output)):
         yield max(0, int(found) - int(skipped or 0)), int(skipped or 0)
     if totals := _CTEST.findall(output):
@@ -49,7 +50,7 @@ def _closings(output: str) -> Iterator[tuple[int, int]]:
 def counts_in_junit(file: Path) -> Counts | None:
     try:
         cases = list(ElementTree.parse(file).iter("testcase"))
-    except (OSError, ElementTree.ParseError):
+    except (OSError, ElementTree.ParseError, LookupError, ValueError):  # Or a strange encoding.
         return None
     skipped = sum(
         case.find("skipped") is not None or case.get("status") in ("notrun", "disabled")

@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,14 +16,22 @@ from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.base.files import decode_text, read_user_bytes
 from hipship.matrix.source import JOURNAL_NAME
-from hipship.runner.records import BuildRecord, CellRecord, Record, RunRecord, SdkRecord
+from hipship.runner.records import (
+    BuildRecord,
+    CellRecord,
+    Record,
+    RunRecord,
+    SdkRecord,
+    SourceRecord,
+)
 
-Kind = TypeVar("Kind", SdkRecord, BuildRecord, CellRecord)
+Kind = TypeVar("Kind", SourceRecord, SdkRecord, BuildRecord, CellRecord)
 
 _TAIL_BYTES = 24 << 10
 _JOURNAL_LIMIT = 256 << 20
 _MODELS: dict[str, type[Record]] = {
     "run": RunRecord,
+    "source": SourceRecord,
     "sdk": SdkRecord,
     "build": BuildRecord,
     "cell": CellRecord,
@@ -66,6 +75,11 @@ class Run:
         return [record for record in self.records if isinstance(record, kind)]
 
 
+def has_no_journal(place: Path) -> bool:
+    files = place.rglob(JOURNAL_NAME) if place.is_dir() else [place]
+    return all(file.is_file() and not file.stat().st_size for file in files)
+
+
 def read_runs(places: Iterable[Path]) -> list[Run]:
     """Every run in these journals and folders, the oldest first."""
     files: dict[Path, Path] = {}
@@ -74,7 +88,9 @@ def read_runs(places: Iterable[Path]) -> list[Run]:
             raise BadInputError(f"{place} does not exist", "Run `hipship test` first.")
         for file in sorted(place.rglob(JOURNAL_NAME)) if place.is_dir() else [place]:
             files.setdefault(file.resolve(), file)
-    runs = {run.header.model_dump_json(): run for file in files.values() for run in _read(file)}
+    # Of several copies of a journal, one may have been taken before its run ended.
+    copies = sorted(chain(*map(_read, files.values())), key=lambda run: len(run.records))
+    runs = {run.header.model_dump_json(): run for run in copies}
     return sorted(runs.values(), key=lambda run: run.header.started)
 
 

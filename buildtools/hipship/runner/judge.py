@@ -40,7 +40,7 @@ class Verdict:
 def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdict:
     cell, policy = group.cell_id(arch), orders.policy
     level, trials = evidence.level, evidence.trials
-    errors = {trial.subject: trial.error for trial in trials if trial.error}
+    errors = {trial.subject: error for trial in trials if (error := trial.error_for(arch))}
     lines = {
         trial.subject: trial.descriptions[arch] for trial in trials if arch in trial.descriptions
     }
@@ -78,7 +78,7 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
         reproduce=process.render([*orders.command_line, *floor, "--cell", cell]),
     )
     # What failed before any GPU took part is printed once for all the cells that it failed.
-    is_shared = level in (None, "host") and any(trial.error for trial in trials)
+    is_shared = level in (None, "host") and any(each.error in errors.values() for each in trials)
     named = {at if is_shared or at == cell else f"{cell} ({at})": errors[at] for at in errors}
     return Verdict(record, named if status == "failed" else {})
 

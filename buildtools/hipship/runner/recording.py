@@ -1,14 +1,23 @@
-"""Builds and SDKs, as lines of a journal."""
+"""The source, builds and SDKs, as lines of a journal."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from hipship.base.files import digest_of
+from hipship.base.tree import Tree
 from hipship.matrix.outcome import BuildResult
+from hipship.patches.series import read_series
+from hipship.recipe.loader import Recipe
 from hipship.runner.journal import Journal, tail_of
-from hipship.runner.records import BuildRecord, RunRecord, SdkRecord
+from hipship.runner.records import BuildRecord, RunRecord, SdkRecord, SourceRecord
 from hipship.runner.subjects import Subject, records_of
 from hipship.sdk.cuda import CudaToolkit
 from hipship.sdk.toolbox import Toolbox
+
+
+def source_record(recipe: Recipe, source: Tree) -> SourceRecord:
+    series = read_series(recipe.patches, recipe.config.features) if recipe.patches else []
+    return SourceRecord(digest=digest_of([source.digest, [patch.sha256 for patch in series]]))
 
 
 def given_record(subject: Subject) -> BuildRecord:

@@ -51,6 +51,12 @@ class RunRecord(Stored):
     built_only: list[CellName] = []
 
 
+class SourceRecord(Stored):
+    kind: Literal["source"] = "source"
+    # Of the source and its patches.
+    digest: str
+
+
 class SdkRecord(Stored):
     kind: Literal["sdk"] = "sdk"
     name: str
@@ -91,4 +97,4 @@ class CellRecord(CellName):
     reproduce: str = ""
 
 
-Record = RunRecord | SdkRecord | BuildRecord | CellRecord
+Record = RunRecord | SourceRecord | SdkRecord | BuildRecord | CellRecord

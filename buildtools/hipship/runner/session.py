@@ -85,6 +85,7 @@ class Session:
                 if self.given
                 else map(recording.build_record, builds)
             )
+            journal.add(recording.source_record(recipe, source))
             for record in records:
                 journal.add(record)
             groups = in_parallel(

@@ -18,6 +18,7 @@ from hipship.runner.views import JUNIT, Installed, View
 
 # As in Automake, Meson and autopkgtest.
 _ALL_SKIPPED = 77
+_LONGEST_DESCRIPTION = 400
 # A shell's own status for a command that one of these ended.
 _CRASHES = {128 + each: each.name for each in signal.Signals if each.name != "SIGINT"}
 
@@ -28,11 +29,16 @@ class Trial:
     log: Path | None = None
     # The line that `describe` printed for each architecture.
     descriptions: dict[str, str] = field(default_factory=dict)
+    # Where it failed for some only, which is no fault of the other cells that share this run.
+    undescribed: dict[str, HipshipError] = field(default_factory=dict)
     counts: Counts | None = None
     error: HipshipError | None = None
     attempts: int = 0
     # Of the last attempt.
     seconds: float = 0.0
+
+    def error_for(self, arch: str) -> HipshipError | None:
+        return self.undescribed.get(arch, self.error)
 
 
 @dataclass(frozen=True)
@@ -82,12 +88,8 @@ class _Attempt:
     def fill(self, trial: Trial) -> None:
         view, setting = self.view, self.setting
         command, describe = setting.policy.commands_at(setting.device.level)
-        for arch in setting.archs if describe else ():
-            result = view.shell.capture(self._shell(describe or "", arch), self._left())
-            self._check(f"describing {arch}", result)
-            trial.descriptions[arch] = (result.stdout.strip().splitlines() or [""])[-1].strip()[
-                :400
-            ]
+        if describe:
+            self._describe(describe, trial)
         if not command:
             return
         result = view.shell.run(self._shell(command, setting.gpu_arch), self._left())
@@ -97,6 +99,21 @@ class _Attempt:
             trial.counts = Counts(ran=0, skipped=trial.counts.skipped if trial.counts else 0)
         else:
             self._check("the tests", result)
+
+    def _describe(self, command: str, trial: Trial) -> None:
+        errors: dict[str, HipshipError] = {}
+        for arch in self.setting.archs:
+            result = self.view.shell.capture(self._shell(command, arch), self._left())
+            try:
+                self._check(f"describing {arch}", result)
+            except StepFailedError as error:
+                errors[arch] = error
+            else:
+                last_line = (result.stdout.strip().splitlines() or [""])[-1]
+                trial.descriptions[arch] = last_line.strip()[:_LONGEST_DESCRIPTION]
+        if not trial.descriptions:
+            raise next(iter(errors.values()))
+        trial.undescribed = errors
 
     def _left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())

@@ -96,22 +96,28 @@ def _mounts_of(device: Device) -> Iterator[Mount]:
 
 @contextmanager
 def install(
-    cache: Cache, recipe: Recipe, source: Tree, subject: Subject, runtime: Runtime, log: Path
+    cache: Cache,
+    recipe: Recipe,
+    source: Tree,
+    subject: Subject,
+    runtime: Runtime,
+    log: Path,
+    seconds: int,
 ) -> Iterator[Installed]:
-    """Raises unless the artifacts install, and each of their libraries loads."""
+    """Raises unless the artifacts install, and each of their libraries loads in that time."""
     with cache.scratch() as scratch:
         patched = source.copy_to(scratch / "source").folder
         apply_patches(subject.patches, patched)
         if toolbox := runtime.toolbox:
             with installed(toolbox, recipe, subject.format_name, subject.files, log) as sandbox:
                 place = FORMAT_BY_NAME[subject.format_name].installed_path
-                _load_libraries(sandbox, recipe, subject, lambda name: place(toolbox.sdk, name))
+                _load_libraries(sandbox, seconds, subject, lambda name: place(toolbox.sdk, name))
                 yield Installed(cache, sandbox, patched)
             return
         site = scratch / "site"
         machine = _install_here(native.Native(scratch, log), cache, recipe, subject, runtime, site)
         hidden = machine.extended(env=NO_GPU.hiding)
-        _load_libraries(hidden, recipe, subject, lambda name: _path_in(site, name))
+        _load_libraries(hidden, seconds, subject, lambda name: _path_in(site, name))
         yield Installed(cache, machine, patched)
 
 
@@ -142,11 +148,11 @@ def _path_in(site: Path, member: str) -> str:
 
 
 def _load_libraries(
-    shell: Shell, recipe: Recipe, subject: Subject, path_of: Callable[[str], str]
+    shell: Shell, seconds: int, subject: Subject, path_of: Callable[[str], str]
 ) -> None:
     """Each in a process of its own, so that none can lend another a symbol."""
     for library in subject.libraries:
-        result = shell.run(["python3", "-c", _LOAD, path_of(library)], recipe.config.test.timeout)
+        result = shell.run(["python3", "-c", _LOAD, path_of(library)], seconds)
         if result.timed_out:
             raise StepFailedError(f"loading {library} hung", log=shell.log)
         if not result.ok:
