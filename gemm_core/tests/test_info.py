@@ -102,7 +102,8 @@ def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder
     for file in ["Kernels.so-000-gfx90a-xnack+.hsaco", "TensileLibrary_lazy_gfx90a.dat"]:
         assert gc.explain_arch("gfx90a:xnack+").skipped[name] == "no gfx90a kernels"
         (folder / file).write_text("kernels")
-    assert gc.explain_arch("GFX90A:xnack+").backend == name
+    is_too_old = subfolder and "/rocm5." in BACKENDS[name]["path"]  # it would not look there
+    assert (gc.explain_arch("GFX90A:xnack+").backend == name) == (not is_too_old)
     assert gc.explain_arch("gfx900").skipped[name] == "no gfx900 kernels"
 
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +21,8 @@ class KernelFiles {
       folders_ = {chosen};
       takes_subfolder_ = library == "rocblas";
       takes_zlib_ = library != "rocblas";
+      // rocBLAS 2.47 ignores the subfolder here and 4.4 takes it, so before 4.4 both must do.
+      needs_base_ = strverscmp(version.c_str(), "4.4") < 0;
       return;
     }
     Dl_info location;
@@ -74,13 +77,16 @@ class KernelFiles {
 
   bool covers(const std::string& processor) const {
     return std::any_of(folders_.begin(), folders_.end(), [&](const std::string& base) {
-      const std::string folder = folder_for(base, processor);
-      return has_index(folder, processor) && has_kernels(folder, processor);
+      const auto serves = [&](const std::string& folder) {
+        return has_index(folder, processor) && has_kernels(folder, processor);
+      };
+      return serves(folder_for(base, processor)) && (!needs_base_ || serves(base));
     });
   }
 
   Strings folders_;
   bool takes_subfolder_ = true;
+  bool needs_base_ = false;
   bool takes_zlib_ = true;  // only recent libraries do, but they alone ship such files
 };
 
