@@ -100,11 +100,25 @@ def test_a_failure_prints_the_command_that_reproduces_it_and_failed_reruns_it(tr
     assert trials.cells(*flags, "--failed") == {}
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_run_keeps_the_cells_that_ended(trials, tmp_path, number, status):
+def test_a_pass_at_a_lower_level_mends_no_failure(trials):
+    trials.write("test {level} = host")
+    trials.run(*HERE, *trials.emulate("gfx90a"), expect=1)
+    for _ in range(2):
+        cell = trials.cells(*HERE, "--failed", expect=1)["gfx90a"]
+        assert "the level emulated is required, but it ran at host" in cell["reason"]
+        assert "--require=emulated" in cell["reproduce"]
+    cells = trials.cells(*HERE, "--failed", "--max-level=host")
+    assert outcomes(cells) == {"gfx90a": ("passed", "host")}
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "place"),
+    [(signal.SIGINT, 130, ()), (signal.SIGKILL, -9, ()), (signal.SIGKILL, -9, HERE)],
+)
+def test_an_interrupted_run_keeps_the_cells_that_ended(trials, tmp_path, number, status, place):
     mark = f"sleeper in {tmp_path}"
-    trials.write(f"test {{arch}} = gfx90a || sh -c 'sleep 999; :' '{mark}'", "gfx90a gfx942")
-    flags = trials.emulate("gfx90a gfx942")
+    trials.write(f"test {{arch}} = gfx90a || sh -c 'sleep 999; :' '{mark}'; :", "gfx90a gfx942")
+    flags = [*place, *trials.emulate("gfx90a gfx942")]
     child = trials.start(*flags, "--jobs=2")
 
     def has_one_result():

@@ -88,3 +88,8 @@ def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
     stderr = hipship("matrix", expect=2).stderr
     assert "?[2J[red]" in stderr
     assert "\x1b" not in stderr
+
+
+@pytest.mark.parametrize("words", ["test --artifacts", "test --results", "report"])
+def test_an_unset_variable_is_not_taken_for_this_folder(hipship, words):
+    assert "it is empty" in hipship(*words.split(), "", expect=2).stderr

@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,6 +104,8 @@ def run(
             _running.add(child.pid)
         timed_out = False
         try:
+            if timeout is not None:
+                stack.enter_context(_ending_with_us(child.pid))
             stop_if_cancelled()
             stdout, stderr = child.communicate(stdin, timeout)
         except subprocess.TimeoutExpired as expired:
@@ -120,6 +122,23 @@ def run(
             sink.seek(max(start, sink.seek(0, os.SEEK_END) - _OUTPUT_LIMIT))
             stdout, stderr = sink.read(), b""
     return Result(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr), timed_out)
+
+
+@contextmanager
+def _ending_with_us(group: int) -> Iterator[None]:
+    """The death signal reaches only the child. This ends its group once our end of a pipe shuts."""
+    script = f"read -r _; kill -s KILL -- -{group}"
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def run_attached(command: Command) -> int:

@@ -25,7 +25,12 @@ def command(
     executor: options.Executor = "local",
     results: Annotated[
         Path | None,
-        typer.Option("--results", metavar="DIR", help="Save the outcome for `hipship report`."),
+        typer.Option(
+            "--results",
+            metavar="DIR",
+            parser=options.path,
+            help="Save the outcome for `hipship report`.",
+        ),
     ] = None,
     jobs: options.Jobs = None,
     as_json: options.Json = False,

@@ -60,7 +60,12 @@ def plan(
     ] = None,
     results: Annotated[
         Path | None,
-        typer.Option("--results", metavar="DIR", help="Record what `hipship report` must find."),
+        typer.Option(
+            "--results",
+            metavar="DIR",
+            parser=options.path,
+            help="Record what `hipship report` must find.",
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

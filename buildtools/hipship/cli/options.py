@@ -13,6 +13,14 @@ from hipship.matrix.executor import Cluster
 from hipship.matrix.selection import Selection, select
 from hipship.recipe.loader import find_recipe, load_recipe
 
+
+def path(text: str | Path) -> Path:
+    """An unset variable in a CI script must not mean this folder, with whatever is left in it."""
+    if text == "":
+        raise typer.BadParameter("it is empty")
+    return Path(text)
+
+
 RecipeArgument = Annotated[
     Path | None,
     typer.Argument(
@@ -51,7 +59,9 @@ With = Annotated[
 Without = Annotated[
     list[str] | None, typer.Option("--without", metavar="F", help="A feature to turn off.")
 ]
-Output = Annotated[Path, typer.Option("--output", metavar="DIR", help="Where artifacts go.")]
+Output = Annotated[
+    Path, typer.Option("--output", metavar="DIR", parser=path, help="Where artifacts go.")
+]
 Jobs = Annotated[
     int | None,
     typer.Option(

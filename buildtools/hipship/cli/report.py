@@ -20,13 +20,19 @@ def command(
         list[Path] | None,
         typer.Argument(
             metavar="[RESULTS]...",
+            parser=options.path,
             help="Folders with results, at any depth. Default: dist/results.",
             show_default=False,
         ),
     ] = None,
     against: Annotated[
         list[Path] | None,
-        typer.Option("--against", metavar="DIR", help="Earlier results to compare with. Repeats."),
+        typer.Option(
+            "--against",
+            metavar="DIR",
+            parser=options.path,
+            help="Earlier results to compare with. Repeats.",
+        ),
     ] = None,
     html: Annotated[Path | None, _file("--html", "Write one self-contained page.")] = None,
     junit: Annotated[Path | None, _file("--junit", "Write JUnit XML.")] = None,

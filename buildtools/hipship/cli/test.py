@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -36,7 +37,12 @@ def command(
     folder: options.Output = options.DEFAULT_OUTPUT,
     results: Annotated[
         Path | None,
-        typer.Option("--results", metavar="DIR", help="Where results go. Default: OUTPUT/results."),
+        typer.Option(
+            "--results",
+            metavar="DIR",
+            parser=options.path,
+            help="Where results go. Default: OUTPUT/results.",
+        ),
     ] = None,
     jobs: options.Jobs = None,
     as_json: options.Json = False,
@@ -75,6 +81,10 @@ def command(
             on=on,
         )
     again = test_setup.failed_cells(results, on) if failed else None
+    if again:
+        policy = replace(
+            policy, failed_at={name: level for name, level in again.items() if level != "host"}
+        )
     choice = choose(selection, on=on, patterns=cell or (), skip=skip or (), shard=shard, only=again)
     same_again = {
         **{"--rocm": rocm, "--cuda": cuda, "--arch": arch, "--format": formats, "--tier": tier},

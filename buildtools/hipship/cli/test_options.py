@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hipship.cli.options import path
 from hipship.recipe.testing import MOST_RETRIES
 
 _CELLS, _LEVELS, _RUNNING = "Choosing cells", "Levels", "Running"
@@ -31,11 +32,23 @@ Require = Annotated[
 MaxLevel = Annotated[str, _flag("--max-level", "LEVEL", _LEVELS, "Try nothing above this level.")]
 Emulators = Annotated[
     Path | None,
-    _flag("--emulators", "FILE", _LEVELS, "The emulators' commands. Default: $HIPSHIP_EMULATORS."),
+    _flag(
+        "--emulators",
+        "FILE",
+        _LEVELS,
+        "The emulators' commands. Default: $HIPSHIP_EMULATORS.",
+        parser=path,
+    ),
 ]
 Artifacts = Annotated[
     Path | None,
-    _flag("--artifacts", "DIR", _RUNNING, "Build nothing: test these wheels and packages."),
+    _flag(
+        "--artifacts",
+        "DIR",
+        _RUNNING,
+        "Build nothing: test these wheels and packages.",
+        parser=path,
+    ),
 ]
 On = Annotated[
     str | None,

@@ -12,10 +12,11 @@ from hipship.recipe.cells import is_cuda
 from hipship.recipe.fields import LEVELS, Level, check_test_command, parse_seconds
 from hipship.recipe.loader import parse_sdk_names
 from hipship.recipe.rules import LOCAL
-from hipship.reports.merge import merge
+from hipship.reports.merge import Key, merge
 from hipship.runner.choice import Choice
 from hipship.runner.journal import read_runs
 from hipship.runner.orders import Policy
+from hipship.runner.records import CellRecord
 
 Value = TypeVar("Value")
 
@@ -87,12 +88,17 @@ def refuse_with_artifacts(flags: Mapping[str, object]) -> None:
         raise BadInputError(f"{flag} can't change what --artifacts gives")
 
 
-def failed_cells(results: Path, on: str | None) -> set[str]:
+def failed_cells(results: Path, on: str | None) -> dict[str, Level]:
+    """Each with the highest level at which it has failed since it last did not."""
     runs = read_runs([results]) if results.exists() else []
     if not runs:
         raise BadInputError(f"--failed: there are no results in {results}", "Run without it first.")
+    levels: dict[Key, Level] = {}
+    for cell in (cell for run in runs for cell in run.all(CellRecord)):
+        level = max(levels.pop(cell.key, "host"), cell.level or "host", key=LEVELS.index)
+        levels |= {cell.key: level} if cell.status == "failed" else {}
     return {
-        cell.id
+        cell.id: levels.get(cell.key, "host")
         for cell in merge(runs)[0].cells.values()
         if cell.status == "failed" and (cell.on or cell.rocm) == (on or cell.rocm)
     }

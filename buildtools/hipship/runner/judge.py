@@ -48,7 +48,13 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
         errors = _unmet_expectations(policy, cell, level, lines)
     status, reason, marks = _outcome(policy, cell, evidence, errors)
     why_nothing_ran = reason if status == "skipped" and not errors else ""
-    if status != "failed" and level and (unmet := _unmet_level(policy, evidence, why_nothing_ran)):
+    required = policy.required_of(cell)
+    if (
+        status != "failed"
+        and level
+        and (unmet := _unmet_level(required, evidence, why_nothing_ran))
+    ):
+        unmet += "" if policy.require else f" (it last failed at {required})"
         status, reason, marks, errors = "failed", unmet, [], {cell: StepFailedError(unmet)}
     elif status == "failed" and not errors:
         errors = {cell: StepFailedError(reason, log=trials[0].log)}
@@ -57,7 +63,8 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
         *evidence.probe_logs,
         *(trial.log for trial in trials if trial.log and trial.attempts > 1),
     ]
-    floor = [f"--require={level}"] if level and level != "host" and not policy.require else []
+    best = max(level or "host", required or "host", key=LEVELS.index)
+    floor = [f"--require={best}"] if best != "host" and not policy.require else []
     record = CellRecord(
         id=cell,
         rocm=group.sdk,
@@ -133,14 +140,14 @@ def _unmet_expectations(
     }
 
 
-def _unmet_level(policy: Policy, evidence: Evidence, why_nothing_ran: str) -> str:
+def _unmet_level(required: Level | None, evidence: Evidence, why_nothing_ran: str) -> str:
     assert evidence.level
-    if not policy.require:
+    if not required:
         return ""
-    if LEVELS.index(evidence.level) < LEVELS.index(policy.require):
+    if LEVELS.index(evidence.level) < LEVELS.index(required):
         why = "; ".join(evidence.obstacles) or "there is no GPU of its architecture to use"
-        return f"the level {policy.require} is required, but it ran at {evidence.level}: {why}"
-    return why_nothing_ran and f"the level {policy.require} is required, but {why_nothing_ran}"
+        return f"the level {required} is required, but it ran at {evidence.level}: {why}"
+    return why_nothing_ran and f"the level {required} is required, but {why_nothing_ran}"
 
 
 def _description(lines: dict[str, str]) -> str:

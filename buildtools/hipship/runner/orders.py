@@ -1,7 +1,7 @@
 """What a run is to do. All of it pickles, so that a job on another machine can do a part."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipship.base.cache import Cache
@@ -25,6 +25,12 @@ class Policy:
     require: Level | None = None
     max_level: Level = "hardware"
     checks_expectations: bool = True
+    # For --failed: the level at which a cell failed, below which a pass would mend nothing.
+    failed_at: Mapping[str, Level] = field(default_factory=dict)
+
+    def required_of(self, cell: str) -> Level | None:
+        earlier = self.failed_at.get(cell)
+        return self.require or (earlier if earlier and self.allows(earlier) else None)
 
     def commands_at(self, level: Level) -> tuple[str | None, str | None]:
         """The one that tests, and the one that describes."""
