@@ -84,6 +84,17 @@ def test_a_cell_that_can_never_be_scheduled_says_why_and_the_others_run(trials, 
     assert slurm(enter, "squeue", "--noheader", "--states=pending") == []
 
 
+def test_a_partition_that_is_down_is_waited_for(trials, enter):
+    trials.write(archs="gfx1100", more=RESOURCES)
+    slurm(enter, "scontrol", "update", "partitionname=rdna", "state=down")
+    try:
+        child = trials.start(*ON_NODES, "--json", prefix=enter)
+        assert any("waits: PartitionDown" in line for line in child.stderr)
+    finally:
+        slurm(enter, "scontrol", "update", "partitionname=rdna", "state=up")
+    assert finish(child).cells["rocm5.7-gfx1100"]["status"] == "passed"
+
+
 def start_waiting(trials, enter, tmp_path):
     """A cell that notes each job and node that it begins on, and ends once `go` exists."""
     begun = tmp_path / "begun"

@@ -95,7 +95,7 @@ class Slurm:
                 end, ended = state.name if state else "FORGOTTEN", ended or time.monotonic()
                 if end not in ("COMPLETED", "FORGOTTEN") or time.monotonic() > ended + _LAG_SECONDS:
                     return end
-            elif state.is_hopeless:
+            elif state.is_hopeless(time.monotonic() - submitted):
                 raise queue.never_scheduled(f"it is held for {state.reason}", resources)
             elif state.name == "PENDING" and state.reason not in told:
                 told.add(state.reason)

@@ -21,6 +21,9 @@ _NEVER = re.compile(
     r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied|.*Max\w*Per(Job|Node)\w*|QOSMin\w+"
     r"|MaxMemPerLimit|launch failed requeued held"
 )
+# A job can have this one just after it is submitted. The scheduler names the cause in its next
+# round, which is within a minute by default.
+_PROVISIONAL, _ROUND_SECONDS = "PartitionConfig", 90
 _SILENT_SECONDS = 600
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 
@@ -34,8 +37,9 @@ class State:
     def has_ended(self) -> bool:
         return self.name in _ENDED
 
-    @property
-    def is_hopeless(self) -> bool:
+    def is_hopeless(self, seconds_in_queue: float) -> bool:
+        if self.reason == _PROVISIONAL and seconds_in_queue < _ROUND_SECONDS:
+            return False
         return self.name == "PENDING" and bool(_NEVER.fullmatch(self.reason))
 
 

@@ -1,0 +1,16 @@
+import pytest
+
+from hipship.slurm.queue import State
+
+
+@pytest.mark.parametrize(
+    ("reason", "seconds", "is_hopeless"),
+    [
+        ("PartitionTimeLimit", 1, True),
+        ("PartitionConfig", 1, False),
+        ("PartitionConfig", 120, True),
+        ("PartitionDown", 9999, False),
+    ],
+)
+def test_a_job_is_given_up_only_on_the_schedulers_own_word(reason, seconds, is_hopeless):
+    assert State("PENDING", reason).is_hopeless(seconds) is is_hopeless
