@@ -93,3 +93,8 @@ def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
 @pytest.mark.parametrize("words", ["test --artifacts", "test --results", "report"])
 def test_an_unset_variable_is_not_taken_for_this_folder(hipship, words):
     assert "it is empty" in hipship(*words.split(), "", expect=2).stderr
+
+
+@pytest.mark.parametrize("command", ["test", "report"])
+def test_the_usage_line_brackets_an_argument_once(hipship, command):
+    assert "[[" not in hipship(command, "--help").stdout

@@ -25,7 +25,7 @@ RecipeArgument = Annotated[
     Path | None,
     typer.Argument(
         help="A folder with hipship.toml. Default: this folder, else the only one in recipes/.",
-        metavar="[RECIPE]",
+        metavar="RECIPE",
         show_default=False,
     ),
 ]

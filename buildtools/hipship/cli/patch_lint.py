@@ -26,7 +26,7 @@ def command(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="Patches, series, specs or recipes. Default: the recipe's series.",
             show_default=False,
         ),

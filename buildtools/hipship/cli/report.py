@@ -19,7 +19,7 @@ def command(
     results: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[RESULTS]...",
+            metavar="RESULTS",
             parser=options.path,
             help="Folders with results, at any depth. Default: dist/results.",
             show_default=False,

@@ -28,7 +28,7 @@ from hipship.sdk.toolbox import SdkRequest
 
 app = typer.Typer(no_args_is_help=True, help="List, install, remove, lock and enter ROCm SDKs.")
 
-Names = Annotated[list[str], typer.Argument(metavar="V...", help="Names of SDKs.")]
+Names = Annotated[list[str], typer.Argument(metavar="V", help="Names of SDKs.")]
 RecipeOption = Annotated[
     Path | None,
     typer.Option("--recipe", help="The recipe whose SDKs, packages and lock apply, if any."),
@@ -91,7 +91,7 @@ def lock(
 @app.command()
 def run(
     name: Annotated[str, typer.Argument(metavar="V", help="The name of an SDK.")],
-    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="What to run.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD", help="What to run.")],
     recipe: RecipeOption = None,
 ) -> None:
     """Run a command in an SDK. It sees the current folder, and can write there."""
