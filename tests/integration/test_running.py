@@ -105,7 +105,7 @@ def test_a_pass_at_a_lower_level_mends_no_failure(trials):
     trials.run(*HERE, *trials.emulate("gfx90a"), expect=1)
     for _ in range(2):
         cell = trials.cells(*HERE, "--failed", expect=1)["gfx90a"]
-        assert "the level emulated is required, but it ran at host" in cell["reason"]
+        assert "required, but it ran at host: there is no GPU or emulator" in cell["reason"]
         assert "--require=emulated" in cell["reproduce"]
     cells = trials.cells(*HERE, "--failed", "--max-level=host")
     assert outcomes(cells) == {"gfx90a": ("passed", "host")}

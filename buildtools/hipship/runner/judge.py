@@ -145,7 +145,8 @@ def _unmet_level(required: Level | None, evidence: Evidence, why_nothing_ran: st
     if not required:
         return ""
     if LEVELS.index(evidence.level) < LEVELS.index(required):
-        why = "; ".join(evidence.obstacles) or "there is no GPU of its architecture to use"
+        wanted = "GPU" if required == "hardware" else "GPU or emulator"
+        why = "; ".join(evidence.obstacles) or f"there is no {wanted} of its architecture to use"
         return f"the level {required} is required, but it ran at {evidence.level}: {why}"
     return why_nothing_ran and f"the level {required} is required, but {why_nothing_ran}"
 
