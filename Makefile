@@ -12,7 +12,7 @@ test: setup-dev
 	$(BIN)/pytest $(ARGS)
 
 unit: setup-dev
-	$(BIN)/pytest tests/unit $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 tests/unit $(ARGS)
 
 benchmark: setup
 	$(BIN)/python benchmarks/build_speed.py $(ARGS)
