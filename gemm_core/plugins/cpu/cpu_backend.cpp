@@ -1,6 +1,7 @@
 // The cpu back end: a float32 or float64 BLAS, with conversion before it and the epilogue after it.
 // What the BLAS cannot take as it lies goes through in blocks, so the extra memory is bounded.
 #include "common/make_table.hpp"
+#include "common/transposed.hpp"
 #include "cpu/blocks.hpp"
 #include "cpu/epilogue.hpp"
 
@@ -17,23 +18,6 @@ constexpr BlockSizes kLargeBlocks{2048, 2048, 1024};
 // unless there are enough cores to convert large blocks faster.
 constexpr BlockSizes kThinBlocks{128, 128, 1024}, kThinBlocksOfRows{1024, 1024, 128};
 constexpr int64_t kThin = 64;
-
-Layout transposed(Layout layout) {
-  std::swap(layout.row_stride, layout.column_stride);
-  return layout;
-}
-
-// d' = b' @ a'
-Problem transposed(const Problem& problem) {
-  Problem result = problem;
-  std::swap(result.m, result.n);
-  result.a = transposed(problem.b);
-  result.b = transposed(problem.a);
-  result.scale_a = transposed(problem.scale_b);
-  result.scale_b = transposed(problem.scale_a);
-  for (Layout* layout : {&result.c, &result.bias, &result.d}) *layout = transposed(*layout);
-  return result;
-}
 
 // The BLAS and the epilogue both work along rows, so those should be d's long, dense lines.
 bool is_better_transposed(const Problem& problem) {
@@ -73,11 +57,8 @@ class CpuPlan {
            (a_ && b_ ? "" : " on copied blocks") + (blas_does_all_ ? "" : ", then our epilogue");
   }
 
-  void run(Call call) const {
-    if (swapped_) {
-      std::swap(call.a, call.b);
-      std::swap(call.scale_a, call.scale_b);
-    }
+  void run(const Call& given) const {
+    const Call call = swapped_ ? transposed(given) : given;
     uint32_t amax = 0;
     if (!is_empty(problem_)) amax = is_double() ? run_as<double>(call) : run_as<float>(call);
     if (call.amax) *call.amax = bit_cast<float>(amax);

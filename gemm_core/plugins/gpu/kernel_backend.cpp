@@ -1,6 +1,7 @@
 // The hip and cuda back ends: our own kernel, which takes every problem.
 #include "common/blas_view.hpp"
 #include "common/make_table.hpp"
+#include "common/transposed.hpp"
 #include "gpu/amd_arch.hpp"
 #include "gpu/device/schedule.hpp"
 #include "gpu/devices.hpp"
@@ -69,7 +70,7 @@ class KernelPlan : public GpuPlan<KernelPlan> {
 
   KernelPlan(const Problem& problem, const PluginTable*, void*)
       : transposed_(kernels::runs_transposed(problem)),
-        problem_(transposed_ ? kernels::transposed(problem) : problem) {
+        problem_(transposed_ ? transposed(problem) : problem) {
     if (is_empty(problem_)) return;
     const DeviceScope scope(problem_.device);
     const int parts = wanted_parts();
@@ -84,7 +85,7 @@ class KernelPlan : public GpuPlan<KernelPlan> {
   }
 
   void run(const Call& given) const {
-    const Call call = transposed_ ? kernels::transposed(given) : given;
+    const Call call = transposed_ ? transposed(given) : given;
     const DeviceScope scope(problem_.device);
     if (call.amax) GPU_CALL(MemsetAsync, call.amax, 0, sizeof *call.amax, stream_of(call));
     if (is_empty(problem_) || (best_.parts > 1 && try_split(call))) return;

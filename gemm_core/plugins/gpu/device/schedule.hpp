@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <utility>
 
 #include "gpu/device/kernels.hpp"
 
@@ -18,23 +17,6 @@ constexpr int64_t kMaxParts = 64;
 inline bool runs_transposed(const Problem& problem) {
   if (problem.m == 1 || problem.n == 1) return false;
   return std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride);
-}
-
-inline Problem transposed(Problem problem) {
-  std::swap(problem.m, problem.n);
-  std::swap(problem.a, problem.b);
-  std::swap(problem.scale_a, problem.scale_b);
-  for (Layout* layout : {&problem.a, &problem.b, &problem.c, &problem.bias, &problem.d,
-                         &problem.scale_a, &problem.scale_b}) {
-    std::swap(layout->row_stride, layout->column_stride);
-  }
-  return problem;
-}
-
-inline Call transposed(Call call) {
-  std::swap(call.a, call.b);
-  std::swap(call.scale_a, call.scale_b);
-  return call;
 }
 
 inline Problem with_columns(Problem problem, int64_t count) {
