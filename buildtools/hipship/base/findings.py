@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Severity = Literal["error", "warning", "note"]
+
 
 @dataclass(frozen=True)
 class Finding:
     code: str
-    severity: Literal["error", "warning", "note"]
+    severity: Severity
     message: str
     remedy: str

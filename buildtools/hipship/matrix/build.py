@@ -25,7 +25,7 @@ from hipship.matrix.plan import make_plan
 from hipship.matrix.publish import intact_artifacts, publish
 from hipship.matrix.selection import Selection
 from hipship.matrix.source import scan_source
-from hipship.patches.series import read_series
+from hipship.patches.series import patches_of
 from hipship.sdk.cuda import host_tools
 
 
@@ -47,7 +47,7 @@ class Builder:
         self._jobs = jobs
         self._cluster = cluster
         self._needs = {name: FORMAT_BY_NAME[name].needs(recipe) for name in selection.formats}
-        self._series = read_series(recipe.patches, recipe.config.features) if recipe.patches else []
+        self._series = patches_of(recipe)
         epoch = settings.source_date_epoch()
         self._epoch = recipe.config.build.source_date_epoch if epoch is None else epoch
 

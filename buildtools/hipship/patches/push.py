@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from hipship.base.findings import Severity
 from hipship.patches import mismatch
 from hipship.patches.diff.model import FileDiff, Hunk
 from hipship.patches.findings import PatchFinding, has_error
@@ -47,7 +47,7 @@ class Push:
 
     def report(
         self,
-        severity: Literal["error", "warning", "note"],
+        severity: Severity,
         file: FileDiff,
         what: RefusalError,
         hunk: int | None = None,

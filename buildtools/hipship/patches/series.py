@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipship.base.errors import BadInputError
-from hipship.base.files import decode_text, read_user_bytes
+from hipship.base.files import decode_text, read_user_text
 from hipship.base.suggest import did_you_mean
 from hipship.patches.patch import REMOVE_EMPTY, Patch, read_patch
+from hipship.recipe.loader import Recipe
 
 PATCH_NAME = re.compile(r"[^.].*\.(patch|diff)(\.gz|\.xz|\.bz2)?", re.IGNORECASE)
 # Files that look like patches, and are meant to be none.
@@ -43,6 +44,10 @@ def is_in_debian(folder: Path) -> bool:
 
 def read_series(folder: Path, known_features: Collection[str] | None = None) -> list[Patch]:
     return open_series(folder, known_features).patches
+
+
+def patches_of(recipe: Recipe) -> list[Patch]:
+    return read_series(recipe.patches, recipe.config.features) if recipe.patches else []
 
 
 def open_series(path: Path, known_features: Collection[str] | None = None) -> Series:
@@ -106,7 +111,7 @@ def _numbered(folder: Path) -> list[str]:
 
 def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
     entries: dict[str, list[str]] = {}
-    for number, line in enumerate(decode_text(read_user_bytes(listing)).split("\n"), start=1):
+    for number, line in enumerate(read_user_text(listing).split("\n"), start=1):
         name, options = _split(line, listing.parent)
         if problem := name and _problem_with(name, options, listing.parent, entries):
             raise BadInputError(f"{listing}:{number}: {problem}")
@@ -116,7 +121,7 @@ def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
 
 
 def names_listed_in(listing: Path) -> set[str]:
-    lines = decode_text(read_user_bytes(listing)).split("\n")
+    lines = read_user_text(listing).split("\n")
     return {_split(line, listing.parent)[0] for line in lines} - {""}
 
 

@@ -8,7 +8,7 @@ from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.matrix.plan import forecast
 from hipship.matrix.selection import Part, Selection
-from hipship.patches.series import read_series
+from hipship.patches.series import patches_of
 from hipship.recipe.cells import folder_name, is_cuda
 from hipship.rocm.architectures import is_nvidia, runs_on
 from hipship.runner.subjects import Subject, find_artifacts, given_subject
@@ -25,7 +25,7 @@ def read_given(
 ) -> tuple[Selection, list[Subject]]:
     """What flags name must be there. Otherwise the folder decides SDKs and formats."""
     recipe = selection.recipe
-    series = read_series(recipe.patches, recipe.config.features) if recipe.patches else []
+    series = patches_of(recipe)
     subjects: dict[str, list[Subject]] = {}
     for (stated, format_name), found in find_artifacts(place).items():
         if named_formats and format_name not in selection.formats:

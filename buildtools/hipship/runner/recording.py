@@ -6,7 +6,7 @@ from pathlib import Path
 from hipship.base.files import digest_of
 from hipship.base.tree import Tree
 from hipship.matrix.outcome import BuildResult
-from hipship.patches.series import read_series
+from hipship.patches.series import patches_of
 from hipship.recipe.loader import Recipe
 from hipship.runner.journal import Journal, tail_of
 from hipship.runner.records import BuildRecord, RunRecord, SdkRecord, SourceRecord
@@ -16,7 +16,7 @@ from hipship.sdk.toolbox import Toolbox
 
 
 def source_record(recipe: Recipe, source: Tree) -> SourceRecord:
-    series = read_series(recipe.patches, recipe.config.features) if recipe.patches else []
+    series = patches_of(recipe)
     return SourceRecord(digest=digest_of([source.digest, [patch.sha256 for patch in series]]))
 
 

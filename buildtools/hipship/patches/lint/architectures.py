@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.lint.subject import Excerpt, Place, Severity, Subject
+from hipship.patches.lint.subject import Excerpt, Place, Subject
 
 # `__gfx90a__` is the compiler's answer to a question, and no list.
 _ARCH = re.compile(r"(?<![\w/])(?:gfx(?:\d{2,3}[\da-fX]|\d+(?:-\d)?-generic)|sm_\d{2,3}[af]?)\b")

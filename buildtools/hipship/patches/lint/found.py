@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import cmake
 from hipship.patches.lint.spelling import known_packages, near, near_short, slips
-from hipship.patches.lint.subject import Excerpt, Place, Severity, Subject
+from hipship.patches.lint.subject import Excerpt, Place, Subject
 
 _CODE = "found-never-set"
 

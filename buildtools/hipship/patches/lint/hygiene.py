@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
+from hipship.base.findings import Severity
 from hipship.base.suggest import near_miss
 from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.lint.subject import Severity
 from hipship.patches.patch import Patch
 from hipship.patches.series import Series
 from hipship.patches.targets import plain_name, stripped, why_unsafe

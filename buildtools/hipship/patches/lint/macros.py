@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import preprocessor
 from hipship.patches.lint.languages import language_of
 from hipship.patches.lint.preprocessor import Macros, on_changed_lines
 from hipship.patches.lint.spelling import known_packages, near, slips
-from hipship.patches.lint.subject import Place, Severity, Subject
+from hipship.patches.lint.subject import Place, Subject
 
 
 def check(subject: Subject) -> Iterator[PatchFinding]:

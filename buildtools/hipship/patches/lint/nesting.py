@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint.languages import without_comments
-from hipship.patches.lint.subject import Change, Excerpt, Place, Severity, Subject
+from hipship.patches.lint.subject import Change, Excerpt, Place, Subject
 from hipship.patches.snapshot import Snapshot
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(?:n?def)?\b", re.MULTILINE)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint.spelling import near, near_short
-from hipship.patches.lint.subject import Severity
 from hipship.patches.spec.reader import Spec, declared_conditions
 
 _CONDITION = re.compile(r"(?<!%)%\{?(with|without)\s+(\w+)\b(?!%)")

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
+from hipship.base.findings import Severity
 from hipship.patches.diff.model import FileDiff, Hunk
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint.languages import Language, language_of, without_comments
 from hipship.patches.patch import Patch
 from hipship.patches.snapshot import Snapshot
-
-Severity = Literal["error", "warning", "note"]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from hipship.base import process
+from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.snapshot import Entry, Snapshot
 from hipship.patches.spec.shell import Word
@@ -37,7 +37,7 @@ class Sed:
 def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
     def finding(
         code: str,
-        severity: Literal["error", "warning", "note"],
+        severity: Severity,
         problem: str,
         remedy: str = _REMEDY,
     ) -> PatchFinding:
