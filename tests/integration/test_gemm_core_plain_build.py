@@ -30,10 +30,12 @@ def configure(users_cache, tmp_path):
     source = scan_tree(REPOSITORY / "gemm_core").copy_to(tmp_path / "gemm core").folder
     hipship = Hipship(users_cache.root, source)
     blas = "-DGEMM_CORE_OPENBLAS_LIBRARY=/usr/lib/x86_64-linux-gnu/libblas.so"
+    # The cache may hold another 5.7, which lacks that BLAS.
+    recipe = "--recipe", REPOSITORY / "recipes/gemm-core"
 
     def run(*options, expect=0):
         command = ["cmake", "-G", "Ninja", "-B", "build", "-DGPU_TARGETS=gfx90a", blas, *options]
-        result = hipship("sdk", "run", "5.7", "--", *command, expect=expect)
+        result = hipship("sdk", "run", *recipe, "5.7", "--", *command, expect=expect)
         return " ".join((result.stdout + result.stderr).split())
 
     return run
