@@ -8,13 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-
-@contextmanager
-def naming_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
+from gemm_core._errors import file_errors
 
 
 def is_stream(path: Path) -> bool:
@@ -25,7 +19,7 @@ def is_stream(path: Path) -> bool:
 
 def write_whole(path: Path, data: bytes) -> None:
     """A link stays a link, and the file keeps its permissions."""
-    with naming_errors(path):
+    with file_errors(path):
         if is_stream(path):
             with path.open("ab") as stream:
                 stream.write(data)
@@ -49,7 +43,7 @@ def write_whole(path: Path, data: bytes) -> None:
 def sole_writer(path: Path) -> Iterator[None]:
     """Locks the file's folder, as the file itself gets replaced."""
     folder = path.resolve().parent
-    with naming_errors(path):
+    with file_errors(path):
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
     try:

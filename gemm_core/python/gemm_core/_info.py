@@ -1,9 +1,12 @@
 """What is installed and usable on this machine."""
 
+import os
+import re
 from typing import TypedDict
 
 from gemm_core import _native
-from gemm_core._constants import MEMORY_NAMES
+from gemm_core._constants import BACKEND_MEMORIES, MEMORY_NAMES
+from gemm_core._errors import InputError
 from gemm_core._reports import Explanation, to_explanation
 from gemm_core._wheels import announce_wheel_folders
 
@@ -73,3 +76,16 @@ def explain_arch(arch: str) -> Explanation:
     """Name the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
     announce_wheel_folders()
     return to_explanation(_native.explain_arch(arch.lower()))
+
+
+def allowed_backends() -> list[str]:
+    """Return the names that GEMM_CORE_BACKENDS allows. Raises InputError for an unknown one."""
+    text = os.environ.get("GEMM_CORE_BACKENDS")
+    names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as src/policy.cpp
+    for name in names:
+        if name != "none" and name not in BACKEND_MEMORIES:
+            known = ", ".join(BACKEND_MEMORIES)
+            raise InputError(
+                f"GEMM_CORE_BACKENDS names {name!r}, but must be 'none' or list some of {known}"
+            )
+    return names

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from gemm_core import BackendError, Explanation, Info
 from gemm_core._constants import BACKEND_MEMORIES
-
-_VARIABLE = "GEMM_CORE_BACKENDS"
+from gemm_core._errors import InputError
+from gemm_core._info import allowed_backends
 
 
 class _Outcome(NamedTuple):
@@ -23,7 +23,11 @@ class _Outcome(NamedTuple):
 
 def _run_child(backend: str, timeout: float, *arguments: str) -> _Outcome:
     command = [sys.executable, "-P", "-m", "gemm_core._probe_child", *arguments]
-    environment = {**os.environ, _VARIABLE: backend, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {
+        **os.environ,
+        "GEMM_CORE_BACKENDS": backend,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     # Files, as a pipe stays open for as long as anything that the child started.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
@@ -50,18 +54,6 @@ def _run_child(backend: str, timeout: float, *arguments: str) -> _Outcome:
     return _Outcome(reports, ": ".join([ending, *last_words]))
 
 
-def _allowed_backends() -> list[str]:
-    text = os.environ.get(_VARIABLE)
-    names = text.replace(",", " ").split() if text else list(BACKEND_MEMORIES)
-    for name in names:
-        if name != "none" and name not in BACKEND_MEMORIES:
-            known = ", ".join(BACKEND_MEMORIES)
-            raise ValueError(
-                f"{_VARIABLE} names {name!r}, but must be 'none' or list some of {known}"
-            )
-    return names
-
-
 def _survey(timeout: float, *arguments: str) -> Any:
     """The report of a child that finds the back ends' files, and opens none."""
     reports, ending = _run_child("none", max(timeout, 60), *arguments)
@@ -71,7 +63,7 @@ def _survey(timeout: float, *arguments: str) -> Any:
 
 
 def probe_info(timeout: float) -> Info:
-    allowed = _allowed_backends()
+    allowed = allowed_backends()
     info: Info = _survey(timeout)
     built = [row for row in info["backends"] if row["path"] and row["name"] in allowed]
     with ThreadPoolExecutor(len(BACKEND_MEMORIES)) as pool:
@@ -86,10 +78,10 @@ def probe_info(timeout: float) -> Info:
 
 
 def probe_arch(arch: str, timeout: float) -> Explanation:
-    allowed = _allowed_backends()
+    allowed = allowed_backends()
     survey = _survey(timeout, arch)
     if "error" in survey:
-        raise ValueError(survey["error"])
+        raise InputError(survey["error"])
     skipped: dict[str, str] = {}
     for name in survey["skipped"]:  # all of them, in the planner's order
         reports, ending = _run_child(name if name in allowed else "none", timeout, arch)

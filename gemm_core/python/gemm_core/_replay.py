@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gemm_core
 from gemm_core._constants import BACKEND_MEMORIES, DTYPES
 from gemm_core._device import Buffer, Device
+from gemm_core._errors import InputError
 from gemm_core.shapes.random_operands import random_elements
 
 _OPERANDS = ("a", "b", "c", "bias", "scale_a", "scale_b", "scale_out", "amax", "out")
@@ -62,13 +63,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.iters < 1:
-        raise ValueError("--iters must be at least 1")
+        raise InputError("--iters must be at least 1")
     device = Device(BACKEND_MEMORIES[arguments.backend], arguments.device)
     options = ("backend", "alpha", "beta", "activation", "allow_tf32")
     call: dict[str, Any] = {name: getattr(arguments, name) for name in options}
     for name in _OPERANDS:
         if layout := getattr(arguments, name):
-            call[name] = Buffer(device, *layout)
+            try:
+                call[name] = Buffer(device, *layout)
+            except (MemoryError, OverflowError):
+                raise InputError(f"there is not enough memory for {name}") from None
             call[name].fill(random_elements(layout.dtype))
     if arguments.c_is_out:
         call["c"] = call["out"]
@@ -80,7 +84,11 @@ def run(arguments: argparse.Namespace) -> int:
         device.synchronize()
         return (time.perf_counter() - start) / count
 
-    seconds_per_call(1)
+    try:
+        gemm_core.matmul(**call)  # checks the arguments, and loads the kernel
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    device.synchronize()
     seconds = statistics.median(seconds_per_call(arguments.iters) for _ in range(_ROUNDS))
     operations = 2.0 * arguments.a.shape[-1]
     for length in arguments.out.shape:

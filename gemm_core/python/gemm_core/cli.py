@@ -1,6 +1,7 @@
 """The `gemm-core` command."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ from dataclasses import asdict
 from importlib import import_module
 
 import gemm_core
+from gemm_core._errors import InputError
 
 # A command's module has `add_arguments(parser)` and `run(arguments)`, and loads only if it is used.
 _COMMANDS = {
@@ -44,9 +46,9 @@ def _info(arguments: argparse.Namespace) -> int:
     from gemm_core import _probe
 
     if arguments.brief != (arguments.arch is not None):
-        raise ValueError("--brief and --arch must be given together")
+        raise InputError("--brief and --arch must be given together")
     if not 0 < arguments.timeout < 1e6:
-        raise ValueError("--timeout must be a positive number of seconds, below a million")
+        raise InputError("--timeout must be a positive number of seconds, below a million")
     if arguments.brief:
         explanation = _probe.probe_arch(arguments.arch, arguments.timeout)
         print(json.dumps(asdict(explanation)) if arguments.json else explanation)
@@ -84,10 +86,13 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = _parser(words[0] if words else None).parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # File names and logs can hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
-    except ValueError as error:
+    except InputError as error:
         from gemm_core.logs.terminal import printable
 
         arguments.parser.error("\n".join(map(printable, str(error).split("\n"))))

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 
+from gemm_core._errors import InputError
+from gemm_core._info import allowed_backends
 from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
 from gemm_core.logs.terminal import whole_number
 
@@ -53,13 +55,14 @@ def _measure(section: str, settings: Settings) -> Iterator[Comparison]:
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns 1 if a result was wrong. A missed target is only reported."""
+    allowed_backends()  # the library would raise a plain ValueError for a typo in the variable
     settings = Settings(arguments.rounds, arguments.shrink)
     if arguments.files:
         if arguments.section:
-            raise ValueError("give either files or --section")
+            raise InputError("give either files or --section")
         return int(import_module(f"{__name__}.files").run(arguments, settings))
     if (arguments.top, arguments.device, arguments.dtype) != (None, None, None):
-        raise ValueError("--top, --device and --dtype need a file")
+        raise InputError("--top, --device and --dtype need a file")
     results, skipped, errors = [], {}, {}
     for section in arguments.section or SECTIONS:
         if not arguments.json:

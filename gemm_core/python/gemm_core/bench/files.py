@@ -10,6 +10,7 @@ from typing import Any
 import gemm_core as gc
 from gemm_core._constants import MEMORY_NAMES
 from gemm_core._device import Device
+from gemm_core._errors import InputError
 from gemm_core.bench.results import Settings
 from gemm_core.bench.workload import Timing, measure, shrunk
 from gemm_core.logs.terminal import counted, printable
@@ -28,7 +29,7 @@ def _device(info: gc.Info, wanted: str | None) -> dict[str, Any]:
         if wanted in (None, name, device["memory"]):
             return device
     usable = ", ".join(devices) or "none; see `gemm-core info`"
-    raise ValueError(f"no back end serves {wanted or 'a device'}; the devices are {usable}")
+    raise InputError(f"no back end serves {wanted or 'a device'}; the devices are {usable}")
 
 
 def _row(timing: Timing, backends: Sequence[str], width: int) -> str:

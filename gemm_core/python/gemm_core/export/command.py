@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from gemm_core._errors import InputError
 from gemm_core._files import write_whole
 from gemm_core.export import inputs, kernels, launcher, overrides, tunableop
 from gemm_core.export.library_terms import Written
@@ -79,7 +80,7 @@ def _kernel_folder(arguments: argparse.Namespace, notes: list[str]) -> dict[str,
     tunings = inputs.merged(tuned, notes)
     entries = inputs.of_one_setup(tunings.entries, arguments.device, notes) if tuned else []
     if not (arch := arguments.arch or (entries and entries[0].arch)):
-        raise ValueError("a YAML file names no GPU: give --arch")
+        raise InputError("a YAML file names no GPU: give --arch")
     configs: dict[Shape, Config | None] = {each.shape: each.triton_config for each in entries}
     if others := [path for path in arguments.files if path not in tuned]:
         types = {"dtype_a": arguments.dtype_a, "dtype_b": arguments.dtype_b}
@@ -89,7 +90,7 @@ def _kernel_folder(arguments: argparse.Namespace, notes: list[str]) -> dict[str,
         entries = [each for each in entries if each.shape not in shapes]
         configs |= {shape: stated_config(shape.config) for shape in shapes}
     if not any(configs.values()):
-        raise ValueError("no shape there has a Triton config; tune on a GPU, with Triton installed")
+        raise InputError("no shape there has a Triton config; tune on a GPU, with Triton installed")
     notes += [f"{shape} has no Triton config" for shape, config in configs.items() if not config]
 
     target = target_for(arch)
@@ -110,16 +111,16 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format != "kernel":
         text, remarks = _text(arguments, notes)
         notes += remarks
-        files = {output: text.encode()} if output else {}
+        files = {output: text.encode(errors="backslashreplace")} if output else {}
     elif output:
         files = {output / name: data for name, data in _kernel_folder(arguments, notes).items()}
     else:
-        raise ValueError("a kernel needs a folder: give -o")
+        raise InputError("a kernel needs a folder: give -o")
     for path, data in files.items():
         if any(path.exists() and path.samefile(each) for each in arguments.files):
-            raise ValueError(f"{path} is an input, and stays as it is")
+            raise InputError(f"{path} is an input, and stays as it is")
         if path.is_file() and not arguments.force and path.read_bytes() not in (b"", data):
-            raise ValueError(f"{path} is there already; --force replaces it")
+            raise InputError(f"{path} is there already; --force replaces it")
     for path, data in files.items():
         write_whole(path, data)
     if arguments.json:

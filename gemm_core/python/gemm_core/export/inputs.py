@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from gemm_core._errors import InputError
 from gemm_core.tune.entries import Entry
 from gemm_core.tune.tuning_file import Tunings, read_tunings
 
@@ -31,7 +32,7 @@ def of_device(entries: list[Entry], device: str | None) -> list[Entry]:
     chosen = [each for each in entries if (device or "").lower() in each.device.lower()]
     if not chosen:
         devices = "; ".join(sorted({each.device for each in entries})) or "nothing"
-        raise ValueError(f"there is no entry{f' for {device}' if device else ''}; tuned: {devices}")
+        raise InputError(f"there is no entry{f' for {device}' if device else ''}; tuned: {devices}")
     return chosen
 
 
@@ -39,7 +40,7 @@ def of_one_setup(entries: list[Entry], device: str | None, notes: list[str]) -> 
     """Another library's file is for one GPU and one version. The latest version is taken."""
     chosen = of_device(entries, device)
     if len(devices := sorted({each.device for each in chosen})) > 1:
-        raise ValueError(f"choose one with --device: {'; '.join(devices)}")
+        raise InputError(f"choose one with --device: {'; '.join(devices)}")
     latest = [each for each in chosen if each.all_libraries == chosen[0].all_libraries]
     if older := len(chosen) - len(latest):
         notes.append(f"left out, as tuned with other versions of the libraries: {older} entries")

@@ -5,12 +5,13 @@ from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
 
+from gemm_core._errors import InputError
 from gemm_core._native import BackendError
 from gemm_core.export.launcher import Export
 from gemm_core.shapes import Shape
 from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
 from gemm_core.tune.configs import Config, Kernel
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import Entry, parse_settings, stored_number
 from gemm_core.tune.journal import Journal
 from gemm_core.tune.options import Options
 from gemm_core.tune.specialization import why_not_for_triton, workspace_bytes
@@ -24,8 +25,10 @@ def stored_kernel(entry: Entry, code: dict[str, bytes], target: Target) -> Kerne
     """The very code that won, if it is for this target."""
     if entry.code_name not in code or entry.arch.partition(":")[0] != target.arch:
         return None
-    settings = dict(word.split("=") for word in entry.settings.split())
-    threads, shared = int(settings["threads"]), int(settings["shared"])
+    settings = parse_settings(entry.settings)
+    threads, shared = (
+        stored_number(settings.get(name, ""), name) for name in ("threads", "shared")
+    )
     return Kernel("ok", threads=threads, shared_bytes=shared, code=code[entry.code_name])
 
 
@@ -40,9 +43,9 @@ def compiled(configs: dict[Shape, Config], target: Target, notes: list[str]) -> 
                 raise BackendError(f"compiling a kernel for {target.arch} {NEEDS_TRITON}")
             for shape, config in configs.items():
                 if reason := why_not_for_triton(shape):
-                    raise ValueError(f"{shape}: {reason}")
+                    raise InputError(f"{shape}: {reason}")
                 if workspace_bytes(shape, config) >= 2**31:  # the kernel's offsets have 32 bits
-                    raise ValueError(f"{shape}: its parts would fill 2 GiB; lower SPLIT_K")
+                    raise InputError(f"{shape}: its parts would fill 2 GiB; lower SPLIT_K")
                 futures[shape] = compilers.compile(shape, config, target)
             exports = [
                 Export(shape, configs[shape], each.result()) for shape, each in futures.items()

@@ -3,7 +3,11 @@
 from typing import NamedTuple
 
 from gemm_core.shapes import Shape
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import Entry, parse_settings, stored_number
+
+
+class NotExportableError(Exception):
+    """The other library's file cannot express an entry, which is left out with a note."""
 
 
 class Written(NamedTuple):
@@ -44,12 +48,14 @@ def version_of(entry: Entry, backend: str) -> str | None:
 def solution_index(entry: Entry, backend: str) -> int:
     """Raises LookupError, with the reason, if the library's own files cannot state the choice."""
     if not (best := entry.best.get(backend)):
-        raise LookupError(f"{backend} was not tuned for it")
+        raise NotExportableError(f"{backend} was not tuned for it")
     if not best.name:
-        raise LookupError(f"no solution beats {backend}'s default")
-    settings = dict(word.split("=") for word in best.name.split())
-    if settings["epilogue"] != "fused":
-        raise LookupError(f"{backend}'s best needs gemm-core's own epilogue")
+        raise NotExportableError(f"no solution beats {backend}'s default")
+    settings = parse_settings(best.name)
+    if settings.get("epilogue") != "fused":
+        raise NotExportableError(f"{backend}'s best needs gemm-core's own epilogue")
     if entry.shape.batch > 1 and entry.shape.stride_b == 0:
-        raise LookupError("gemm-core may have stacked its batch into one product")
-    return int(settings["kernel"])
+        raise NotExportableError("gemm-core may have stacked its batch into one product")
+    if "kernel" not in settings:
+        raise NotExportableError(f"{backend}'s best has no solution number")
+    return stored_number(settings["kernel"], "a solution")

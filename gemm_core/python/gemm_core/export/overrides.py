@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator
 
-from gemm_core.export.library_terms import Written, gemm_of, solution_index, sum_type, version_of
+from gemm_core._errors import InputError
+from gemm_core.export.library_terms import (
+    NotExportableError,
+    Written,
+    gemm_of,
+    solution_index,
+    sum_type,
+    version_of,
+)
 from gemm_core.logs.exports import BENCH_TYPES
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import Entry, stored_number
 
 _FIRST_WITH_OVERRIDES, _FIRST_WITH_HEADERS = 1200, 100000
 _RESERVED_IN_ROCBLAS, _FIRST_WITH_NEGATIVE_ROWS = 10, (5, 8)
@@ -19,13 +27,13 @@ def _indexed(entries: list[Entry], backend: str, notes: list[str]) -> Iterator[t
     for entry in entries:
         try:
             yield entry, solution_index(entry, backend)
-        except LookupError as reason:
+        except NotExportableError as reason:
             notes.append(f"{entry.shape} is left out: {reason}")
 
 
 def _require_version(entries: list[Entry], backend: str) -> str:
     if not (version := version_of(entries[0], backend)):
-        raise ValueError(f"{backend} did not serve {entries[0].device}, where this was tuned")
+        raise InputError(f"{backend} did not serve {entries[0].device}, where this was tuned")
     return version
 
 
@@ -35,10 +43,11 @@ def _hipblaslt_type(dtype: str) -> str:
 
 
 def hipblaslt(entries: list[Entry]) -> Written:
-    number, _, revision = _require_version(entries, "hipblaslt").partition("-")
-    if int(number) < _FIRST_WITH_OVERRIDES:
-        raise ValueError("this was tuned with a hipBLASLt before 0.12, which reads no such file")
-    has_headers = int(number) >= _FIRST_WITH_HEADERS
+    digits, _, revision = _require_version(entries, "hipblaslt").partition("-")
+    number = stored_number(digits, "hipBLASLt's version")
+    if number < _FIRST_WITH_OVERRIDES:
+        raise InputError("this was tuned with a hipBLASLt before 0.12, which reads no such file")
+    has_headers = number >= _FIRST_WITH_HEADERS
     lines, notes, seen = [f"Git Version: {revision}"], list[str](), set()
     for entry, index in _indexed(entries, "hipblaslt", notes):
         shape, gemm = entry.shape, gemm_of(entry.shape)
@@ -71,7 +80,8 @@ def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
 
 
 def rocblas(entries: list[Entry]) -> Written:
-    version = tuple(map(int, _require_version(entries, "rocblas").split(".")[:2]))
+    parts = _require_version(entries, "rocblas").split(".")[:2]
+    version = tuple(stored_number(part, "rocBLAS's version") for part in parts)
     head = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,"
     tail = "input_type,output_type,compute_type,solution_index"
     plain, batched, notes = [head + tail], [f"{head}stride_a,stride_b,stride_c,{tail}"], list[str]()

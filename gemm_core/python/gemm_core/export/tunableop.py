@@ -5,10 +5,16 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from gemm_core._files import naming_errors
-from gemm_core.export.library_terms import Written, gemm_of, solution_index, version_of
+from gemm_core._errors import InputError, file_errors
+from gemm_core.export.library_terms import (
+    NotExportableError,
+    Written,
+    gemm_of,
+    solution_index,
+    version_of,
+)
 from gemm_core.shapes import Shape
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import Entry, stored_number
 
 _TYPES = {"float64": "double", "float32": "float", "float16": "Half", "bfloat16": "BFloat16"}
 _LARGEST_BYTES = 1 << 20
@@ -21,7 +27,8 @@ def _type_name(dtype: str) -> str:
 def _own_validators(entry: Entry) -> dict[str, str]:
     if not entry.arch.startswith("gfx"):
         return {}
-    major, minor = map(int, entry.libraries.rpartition("HIP ")[2].split("."))
+    parts = entry.libraries.rpartition("HIP ")[2].partition(".")[::2]
+    major, minor = (stored_number(part, "HIP's version") for part in parts)
     values = {
         "HIP_VERSION": str(100 * major + minor),
         "HIPBLASLT_VERSION": version_of(entry, "hipblaslt"),
@@ -33,7 +40,7 @@ def _own_validators(entry: Entry) -> dict[str, str]:
 
 def _validators_in(path: Path, own: dict[str, str]) -> dict[str, str]:
     """Each PyTorch has its own set. Solution numbers are good only for the very same libraries."""
-    with naming_errors(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         data = file.read(_LARGEST_BYTES)
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     lines = data.decode(encoding, "replace").splitlines()
@@ -41,10 +48,10 @@ def _validators_in(path: Path, own: dict[str, str]) -> dict[str, str]:
     rows = [re.findall(r'[^,;"\s](?:[^,;"\t]*[^,;"\s])?', line) for line in lines]
     given = {row[1]: row[2] for row in rows if len(row) >= 3 and row[0].lower() == "validator"}
     if "PT_VERSION" not in given:
-        raise ValueError(f"{path} has no Validator lines, so it is no results file of TunableOp")
+        raise InputError(f"{path} has no Validator lines, so it is no results file of TunableOp")
     for name in ("HIPBLASLT_VERSION", "ROCBLAS_VERSION", "GCN_ARCH_NAME"):
         if name in given and name in own and given[name] != own[name]:
-            raise ValueError(
+            raise InputError(
                 f"{path} has {name} {given[name]}, but this was tuned with {own[name]}"
             )
     return given
@@ -54,10 +61,10 @@ def _torch_version(given: str | None) -> str:
     try:
         version = given or importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
-        raise ValueError("PyTorch is not installed: give --torch-version or --validators") from None
+        raise InputError("PyTorch is not installed: give --torch-version or --validators") from None
     parts = version.partition("+")[0].split(".")[:3]
     if len(parts) < 3 or not all(part[:1].isdecimal() and part.isalnum() for part in parts):
-        raise ValueError(f"PyTorch's version must be like 2.11.0, not {version[:40]!r}")
+        raise InputError(f"PyTorch's version must be like 2.11.0, not {version[:40]!r}")
     return ".".join(part.partition("a")[0] for part in parts)
 
 
@@ -74,7 +81,7 @@ def _signature(shape: Shape) -> str:
         return f"ScaledGemmTunableOp_{types}_{order},{sizes}{leading}_rw_{rowwise}_bias_{bias}"
     is_scaled, is_fused_batch = shape.scale_a or shape.scale_b, shape.bias and shape.batch > 1
     if shape.dtype_a not in _TYPES or shape.dtype_d != shape.dtype_a or is_scaled or is_fused_batch:
-        raise LookupError("TunableOp has no such operation")
+        raise NotExportableError("TunableOp has no such operation")
     kind = f"TunableOp_{'tf32' if shape.allow_tf32 else _TYPES[shape.dtype_a]}_{order}"
     if shape.batch > 1:
         return f"GemmStridedBatched{kind},{sizes}_B_{shape.batch}{leading}"
@@ -86,7 +93,9 @@ def _solution(entry: Entry) -> str:
     choices = []
     needs_lt = entry.shape.bias or entry.shape.dtype_a.startswith("float8")
     for backend in ("hipblaslt",) if needs_lt else ("hipblaslt", "rocblas"):
-        with suppress(LookupError):  # it was not tuned, or PyTorch cannot run its best
+        with suppress(
+            KeyError, NotExportableError
+        ):  # it was not tuned, or PyTorch cannot run its best
             best, name = entry.best[backend], "Default"
             if best.name:
                 name = f"Gemm_{backend.capitalize()}_{solution_index(entry, backend)}"
@@ -97,7 +106,7 @@ def _solution(entry: Entry) -> str:
 
 def results(entries: list[Entry], torch_version: str | None, validators: Path | None) -> Written:
     if entries[0].backend == "cpu":
-        raise ValueError("this was tuned on a CPU, and TunableOp is for GPUs")
+        raise InputError("this was tuned on a CPU, and TunableOp is for GPUs")
     own = _own_validators(entries[0])
     stated = (
         _validators_in(validators, own)
@@ -109,7 +118,7 @@ def results(entries: list[Entry], torch_version: str | None, validators: Path | 
     for entry in entries:
         try:
             rows.setdefault(_signature(entry.shape), _solution(entry))
-        except LookupError as reason:
+        except NotExportableError as reason:
             notes.append(f"{entry.shape} is left out: {reason}")
     lines = [f"Validator,{name},{value}" for name, value in stated.items()]
     return Written("\n".join([*lines, *map(",".join, rows.items()), ""]), notes)

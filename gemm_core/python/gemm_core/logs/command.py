@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 
+from gemm_core._errors import InputError, file_errors
 from gemm_core.logs import exports, sources
 from gemm_core.logs.report import report
 from gemm_core.logs.summary import Summary, read_logs
@@ -64,14 +65,10 @@ def write(summary: Summary, arguments: argparse.Namespace, was_traced: bool = Fa
         notes += [summary.answer()] * (arguments.format != "json" and not summary.gemms)
         text = _text(summary, arguments.format, notes)
     if arguments.output in (None, "-"):
-        encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.write(text)
     else:
-        try:
-            with open(arguments.output, "w", encoding="utf-8") as file:
-                file.write(text)
-        except OSError as error:
-            raise ValueError(f"{arguments.output}: {error.strerror}") from error
+        with file_errors(arguments.output), open(arguments.output, "w", encoding="utf-8") as file:
+            file.write(text)
     for note in notes:
         print(f"gemm-core: {note}", file=sys.stderr)
 
@@ -81,17 +78,17 @@ def check_output(path: str | None) -> None:
     if path not in (None, "-"):
         folder = os.path.dirname(str(path)) or "."
         if os.path.isdir(str(path)) or not os.path.isdir(folder):
-            raise ValueError(f"{path}: --output must name a file in a folder that exists")
+            raise InputError(f"{path}: --output must name a file in a folder that exists")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.files and sys.stdin.isatty():
-        raise ValueError("name a log file, or pipe one in")
+        raise InputError("name a log file, or pipe one in")
     names = sources.files_in(arguments.files or ["-"])
     check_output(arguments.output)
     if arguments.output and os.path.exists(arguments.output):
         for name in filter(os.path.exists, names):
             if os.path.samefile(name, arguments.output):
-                raise ValueError(f"{name}: --output would overwrite this input")
+                raise InputError(f"{name}: --output would overwrite this input")
     write(read_logs(names), arguments)
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+from gemm_core._errors import InputError
 from gemm_core.logs.problem import Problem
 from gemm_core.logs.summary import Summary, left_out
 from gemm_core.logs.tally import Gemm
@@ -80,7 +81,7 @@ def as_csv(summary: Summary) -> str:
 
 def _bench_type(name: str | None) -> str:
     if name not in BENCH_TYPES:
-        raise ValueError(
+        raise InputError(
             f"the client has no {name}" if name else "the log does not state its types"
         )
     return BENCH_TYPES[name]
@@ -110,11 +111,11 @@ def _shared_flags(problem: Problem, transpose: str) -> list[str]:
 def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
     """The command, and a remark on it."""
     if (problem.a_type or "").startswith("complex"):
-        raise ValueError("the client has no complex types")
+        raise InputError("the client has no complex types")
     flags = _shared_flags(problem, "trans") + ["--any_stride"] * (problem.batch != 1)
     for name, scale in (("A", problem.scale_a), ("B", problem.scale_b)):
         if scale not in (None, "none", *_SCALE_MODES):
-            raise ValueError("the numbers of block scales differ between releases")
+            raise InputError("the numbers of block scales differ between releases")
         flags += [f"--scale{name} {_SCALE_MODES[scale]}"] if scale in _SCALE_MODES else []
     if problem.bias:
         flags += ["--bias_vector --bias_source d"]
@@ -137,7 +138,7 @@ def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
 def rocblas_bench(problem: Problem) -> tuple[str, str]:
     """The command, and a remark on it."""
     if problem.is_fp8:
-        raise ValueError("rocBLAS has no FP8")
+        raise InputError("rocBLAS has no FP8")
     function = "gemm_ex" if problem.batch == 1 else "gemm_strided_batched_ex"
     flags = _shared_flags(problem, "transpose")
     compute = _compute_type(problem)
@@ -163,6 +164,6 @@ def as_commands(
         try:
             line, remark = command(gemm.problem)
             lines.append(f"{line}  # {counted(gemm.calls, 'call')}{remark}\n")
-        except ValueError as reason:
+        except InputError as reason:
             notes.append(left_out(gemm, reason))
     return "".join(lines)

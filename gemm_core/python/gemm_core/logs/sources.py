@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from gemm_core._errors import InputError, file_errors
 from gemm_core.logs.terminal import printable
 
 BLOCK_BYTES = 256 << 10
@@ -22,7 +23,7 @@ _PACKED_BYTES = 512  # a decompressor gets this much at a time, which bounds its
 FileName = str | os.PathLike[str]
 
 
-class DamagedError(ValueError):
+class DamagedError(InputError):
     """A compressed stream breaks off. All before that point has been given out."""
 
 
@@ -42,7 +43,7 @@ def files_in(paths: Iterable[FileName]) -> list[str]:
         if path != "-" and os.path.isdir(path):
             found = sorted(_files_below(path))
             if not found:
-                raise ValueError(f"{path}: this folder holds no files")
+                raise InputError(f"{path}: this folder holds no files")
         for name in found:
             names.setdefault(os.path.realpath(name), name)
     return list(names.values())
@@ -53,14 +54,14 @@ def label(name: str) -> str:
 
 
 def _stored_blocks(name: str, progress: Callable[[int], None] | None) -> Iterator[bytes]:
-    try:
-        with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
-            while block := file.read(BLOCK_BYTES):
-                if progress:
-                    progress(len(block))
-                yield block
-    except OSError as error:
-        raise ValueError(f"{label(name)}: {error.strerror}") from error
+    with (
+        file_errors(label(name)),
+        contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
+    ):
+        while block := file.read(BLOCK_BYTES):
+            if progress:
+                progress(len(block))
+            yield block
 
 
 def _unpacked(blocks: Iterable[bytes], begin: Callable[[], Any], failure: Any) -> Iterator[bytes]:
@@ -115,7 +116,7 @@ def _from_zstd(name: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
         return _unpacked(blocks, zstd.ZstdDecompressor().decompressobj, zstd.ZstdError)
     if shutil.which("zstd"):
         return _through_zstd_program(blocks)
-    raise ValueError(f"{label(name)}: install zstandard or the zstd program to read this file")
+    raise InputError(f"{label(name)}: install zstandard or the zstd program to read this file")
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -143,7 +144,7 @@ def text_blocks(name: str, progress: Callable[[int], None] | None = None) -> Ite
         lzma = import_module("lzma")
         head, blocks = _peek(_unpacked(blocks, lzma.LZMADecompressor, lzma.LZMAError))
     elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91AY")):
-        raise ValueError(f"{label(name)}: unpack this archive, or save this workbook as CSV")
+        raise InputError(f"{label(name)}: unpack this archive, or save this workbook as CSV")
     if encoding := _wide_encoding(head):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     for block in blocks:

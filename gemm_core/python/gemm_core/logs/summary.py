@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from gemm_core._errors import InputError
 from gemm_core.logs import explanations, sources
 from gemm_core.logs.advice import NAMES, Advice, advise
 from gemm_core.logs.merging import distinct_gemms
@@ -87,7 +88,7 @@ class Summary:
         for gemm in self.gemms:
             try:
                 found.shapes.append(gemm.problem.shape(gemm.calls, default_type))
-            except ValueError as reason:
+            except InputError as reason:
                 found.notes.append(left_out(gemm, reason))
         found = merged(found)
         found.shapes.sort(key=lambda shape: -shape.flops * shape.calls)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gemm_core._errors import InputError, file_errors
 from gemm_core.logs import command, sources
 from gemm_core.logs.summary import LogReader
 from gemm_core.logs.terminal import printable
@@ -103,12 +104,10 @@ def _folder(keep: str | None) -> Iterator[Path]:
             yield Path(name)
         return
     folder = Path(keep).absolute()
-    try:
+    with file_errors(keep):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"{keep}: {error.strerror}") from error
     if any(folder.iterdir()):
-        raise ValueError(f"{keep}: --keep needs an empty folder, or old logs would count too")
+        raise InputError(f"{keep}: --keep needs an empty folder, or old logs would count too")
     yield folder
 
 
@@ -116,7 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Returns the program's exit status."""
     words = arguments.command[arguments.command[:1] == ["--"] :]
     if not words:
-        raise ValueError("give a command after --")
+        raise InputError("give a command after --")
     command.check_output(arguments.output)
     needs_stdout = arguments.format and arguments.output in (None, "-")
     with _folder(arguments.keep) as folder:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+from gemm_core._errors import InputError
 from gemm_core.shapes.entries import Entry
 
 FORMAT, VERSION = "gemm-core-shapes", 1
@@ -32,24 +33,26 @@ def json_entries(text: str) -> Iterator[Entry]:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"{error.lineno}: not valid JSON: {error.msg}") from error
+        raise InputError(f"{error.lineno}: not valid JSON: {error.msg}") from error
+    except ValueError as error:
+        raise InputError("1: a number has too many digits") from error
     except RecursionError as error:
-        raise ValueError("1: nested too deeply") from error
+        raise InputError("1: nested too deeply") from error
     entries = document
     if isinstance(document, dict):
         if str(version := document.get("version", VERSION)) != str(VERSION):
-            raise ValueError(
+            raise InputError(
                 f"1: this file has format version {version!r}, and this gemm-core reads {VERSION}"
             )
         entries = document.get("shapes", document.get("gemms", [document]))
     if not isinstance(entries, list):
-        raise ValueError("1: the shapes must be a list")
+        raise InputError("1: the shapes must be a list")
     # The JSON reader keeps no positions, but each entry has one "m".
     lines = [n for n, line in enumerate(text.split("\n"), 1) if re.search(r'"[mM]"\s*:', line)]
     for index, entry in enumerate(entries):
         place = str(lines[index]) if len(lines) == len(entries) else f"entry {index + 1}"
         if not isinstance(entry, dict):
-            raise ValueError(f"{place}: an entry must be an object with m, n and k")
+            raise InputError(f"{place}: an entry must be an object with m, n and k")
         yield Entry(place, entry, has_config=entries is document)
 
 
@@ -80,14 +83,24 @@ def _one_per_line(text: str) -> list[Entry] | None:
     return entries
 
 
+def _construct(loader: Any, node: Any) -> dict[str, Any]:
+    values: dict[str, Any] = loader.construct_document(node)
+    for value in (*values, *values.values()):
+        # Hexadecimal gets past Python's limit on digits, and then could not be printed.
+        if isinstance(value, int) and value.bit_length() > 10_000:
+            raise InputError(f"{node.start_mark.line + 1}: a number has too many digits")
+    return values
+
+
 def _through_pyyaml(text: str) -> Iterator[Entry]:
     try:
         yaml = import_module("yaml")
     except ModuleNotFoundError as error:
-        raise ValueError(
+        raise InputError(
             "1: install PyYAML to read this, or write each entry on a line of its own, "
             "as - {M: 17, N: 5120, K: 5120, rowMajorA: T, rowMajorB: N}"
         ) from error
+    line = 1
     try:
         loader = yaml.SafeLoader(text.expandtabs(2))
         while loader.check_node():
@@ -97,16 +110,20 @@ def _through_pyyaml(text: str) -> Iterator[Entry]:
                 if node.id == "mapping":
                     keys = [key.value for key, _ in node.value if key.id == "scalar"]
                     if len(set(keys)) < len(keys):
-                        raise ValueError(f"{line}: a key is given twice")
-                    yield Entry(str(line), loader.construct_document(node), has_config=True)
+                        raise InputError(f"{line}: a key is given twice")
+                    yield Entry(str(line), _construct(loader, node), has_config=True)
                 elif node.value:
-                    raise ValueError(f"{line}: an entry must be a map with M, N and K")
+                    raise InputError(f"{line}: an entry must be a map with M, N and K")
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise ValueError(f"{mark.line + 1 if mark else 1}: not valid YAML: {problem}") from error
+        raise InputError(f"{mark.line + 1 if mark else 1}: not valid YAML: {problem}") from error
     except RecursionError as error:
-        raise ValueError("1: nested too deeply") from error
+        raise InputError("1: nested too deeply") from error
+    except InputError:
+        raise
+    except ValueError as error:  # PyYAML lets these through, as for the date 2026-13-01
+        raise InputError(f"{line}: not valid YAML: {error}") from error
 
 
 def yaml_entries(text: str) -> Iterator[Entry]:

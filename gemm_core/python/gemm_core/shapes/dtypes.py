@@ -3,6 +3,7 @@
 import re
 
 from gemm_core._constants import DTYPES
+from gemm_core._errors import InputError
 
 _SPELLINGS = {
     "float64": "f64 fp64 double f64_r r_64f",
@@ -40,7 +41,7 @@ def parse_dtype(text: str) -> str:
     name = known_type(text)
     if name is None or name not in DTYPES:
         problem = f"gemm-core has no {name}" if name else f"{text[:40]!r} is not a type"
-        raise ValueError(f"{problem}; the types are {', '.join(DTYPES)}")
+        raise InputError(f"{problem}; the types are {', '.join(DTYPES)}")
     return name
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from gemm_core._errors import InputError
 from gemm_core.shapes.dtypes import default_result_type, known_type, parse_dtype
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
@@ -57,19 +58,19 @@ def key_for(heading: object) -> str | None:
 
 def _whole(text: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
-        raise ValueError(f"is {text}, which may or may not mean thousands: write it with no point")
+        raise InputError(f"is {text}, which may or may not mean thousands: write it with no point")
     if re.fullmatch(r"\d{1,3}(?:[,.' _\xa0\u202f\u2019]\d{3})+", text):
         text = re.sub(r"\D", "", text)
     if re.fullmatch(r"\+?\d{1,19}(?:[.,]\d{1,19})?(?:[eE]\+?\d\d?)?", text):
         number = Decimal(text.replace(",", "."))
         if number == int(number):
             return int(number)
-    raise ValueError(f"must be a whole number, not {text[:40]!r}")
+    raise InputError(f"must be a whole number, not {text[:40]!r}")
 
 
 def _flag(text: str) -> bool:
     if text.lower() not in _YES | _NO:
-        raise ValueError(f"must be true or false, not {text[:40]!r}")
+        raise InputError(f"must be true or false, not {text[:40]!r}")
     return text.lower() in _YES
 
 
@@ -79,7 +80,7 @@ def _is_t(text: str) -> bool:
 
 def _nonzero(text: str) -> bool:
     if not re.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?", text):
-        raise ValueError(f"must be a number, not {text[:40]!r}")
+        raise InputError(f"must be a number, not {text[:40]!r}")
     return bool(re.match(r"[-+0.,]*[1-9]", text))
 
 
@@ -116,22 +117,22 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
         if (key := key_for(heading)) is None:
             if isinstance(value, str | int | float):
                 config[str(heading)] = value
-        elif isinstance(value, list | dict):
-            raise ValueError(f"{heading} must be a single value")
+        elif isinstance(value, list | dict | set):
+            raise InputError(f"{heading} must be a single value")
         elif value is not None and (text := str(value).strip().removeprefix("'")):
             key = _other_operand(key) if in_blas_terms else key
             if stated.setdefault(key, (heading, text))[1] != text:
-                raise ValueError(f"{stated[key][0]} and {heading} disagree")
+                raise InputError(f"{stated[key][0]} and {heading} disagree")
 
     def get(key: str, convert: Callable[[str], Any], default: Any = None) -> Any:
         try:
             return convert(stated[key][1]) if key in stated else default
-        except ValueError as error:
-            raise ValueError(f"{stated[key][0]}: {error}") from None
+        except InputError as error:
+            raise InputError(f"{stated[key][0]}: {error}") from None
 
     if missing := [key for key in "mnk" if key not in stated]:
         names = map(_other_operand, missing) if in_blas_terms else missing
-        raise ValueError(f"{' and '.join(names).upper()} must be given")
+        raise InputError(f"{' and '.join(names).upper()} must be given")
     if get("gradient", _flag):
         raise UnsupportedError("gemm-core has no gradient epilogues")
     fields = {key: get(key, _whole) for key in stated if re.fullmatch(r"[mnk]|batch|calls", key)}
@@ -141,7 +142,7 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
     # tune_gemm.py writes T for row-major, and its `trans` is rowMajorA followed by rowMajorB.
     orders = get("trans", str.upper, "TT")
     if not re.fullmatch("[TN]{2}", orders):
-        raise ValueError(f"trans must be TN, TT, NN or NT, not {orders[:40]!r}")
+        raise InputError(f"trans must be TN, TT, NN or NT, not {orders[:40]!r}")
     for operand, order in zip("ab", orders, strict=True):
         by_row = get(f"row_major_{operand}", _is_t, order == "T")
         by_column = get(f"trans_{operand}", _is_t, not by_row)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, fields, replace
 from typing import NamedTuple
 
+from gemm_core._errors import InputError
 from gemm_core.logs import sources
 from gemm_core.logs.terminal import Progress
 from gemm_core.shapes import documents, tables
@@ -61,13 +62,13 @@ def _entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]) -> 
         for block in rest:
             data += block
             if len(data) > MAX_FILE_BYTES:
-                raise ValueError(f"{name}: a list of shapes may have {MAX_FILE_BYTES >> 20} MiB")
+                raise InputError(f"{name}: a list of shapes may have {MAX_FILE_BYTES >> 20} MiB")
     except sources.DamagedError as error:
-        raise ValueError(f"{name}: {error}") from error
+        raise InputError(f"{name}: {error}") from error
     try:
         return list(reader(_decoded(bytes(data))))
-    except ValueError as error:
-        raise ValueError(f"{name}:{error}") from error
+    except InputError as error:
+        raise InputError(f"{name}:{error}") from error
 
 
 def _listed(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeList) -> None:
@@ -80,8 +81,8 @@ def _listed(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeLi
             found.shapes.append(shape_of(entry, types))
         except UnsupportedError as reason:
             found.notes.append(f"{name}:{entry.place}: left out: {reason}")
-        except ValueError as error:
-            raise ValueError(f"{name}:{entry.place}: {error}") from error
+        except InputError as error:
+            raise InputError(f"{name}:{entry.place}: {error}") from error
 
 
 def merged(found: ShapeList) -> ShapeList:
@@ -136,7 +137,7 @@ def read_shapes(
                 "M, N and K; `gemm-core log` says how to get a log"
             )
     if not found.shapes:
-        raise ValueError("\n".join(["there is no shape to run", *found.notes]))
+        raise InputError("\n".join(["there is no shape to run", *found.notes]))
     return merged(found)
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemm_core._constants import DTYPES
+from gemm_core._errors import InputError
 from gemm_core.shapes.dtypes import short_type
 
 _TYPE_FIELDS = ("dtype_a", "dtype_b", "dtype_d", "dtype_c", "dtype_bias")
 _LARGEST = 2**63 - 1
 
 
-class UnsupportedError(ValueError):
+class UnsupportedError(InputError):
     """The problem is well stated, and gemm-core cannot run it."""
 
 
@@ -62,7 +63,7 @@ class Shape:
             if lines == 1 or ld is None:
                 ld = length
             if ld < length:
-                raise ValueError(f"the leading dimension of {operand} is {ld}, below {length}")
+                raise InputError(f"the leading dimension of {operand} is {ld}, below {length}")
             defaults[f"ld_{operand}"] = ld == length
             defaults[f"stride_{operand}"] = self.batch == 1 or stride == lines * ld
         for name, is_default in defaults.items():
@@ -74,7 +75,7 @@ class Shape:
     def _check(self) -> None:
         for name in ("m", "n", "k", "batch", "calls"):
             if not 0 < getattr(self, name) <= _LARGEST:
-                raise ValueError(f"{name} must be from 1 to 2^63 - 1, not {getattr(self, name)}")
+                raise InputError(f"{name} must be from 1 to 2^63 - 1, not {getattr(self, name)}")
         for name in _TYPE_FIELDS:
             if (dtype := getattr(self, name)) is not None and dtype not in DTYPES:
                 raise UnsupportedError(f"gemm-core has no {dtype}")

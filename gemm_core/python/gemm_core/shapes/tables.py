@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from gemm_core._errors import InputError
 from gemm_core.shapes.entries import Entry, key_for
 
 _DELIMITERS = ",;\t| "
@@ -25,7 +26,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         for row in reader:
             yield reader.line_num, [cell.strip() for cell in row]
     except csv.Error as error:
-        raise ValueError(f"{reader.line_num}: {error}") from error
+        raise InputError(f"{reader.line_num}: {error}") from error
 
 
 def _is_header(row: list[str]) -> bool:
@@ -60,7 +61,7 @@ def table_entries(text: str) -> Iterator[Entry]:
     if delimiter is None:
         for number, line in _content(text):
             if not (sizes := _BARE_SIZES.fullmatch(line)):
-                raise ValueError(f"{number}: a table with no header has only M, N and K in a row")
+                raise InputError(f"{number}: a table with no header has only M, N and K in a row")
             yield Entry(str(number), dict(zip("MNK", sizes.groups(), strict=True)))
         return
     header: list[str] = []
@@ -68,7 +69,7 @@ def table_entries(text: str) -> Iterator[Entry]:
         if _is_header(row):
             header, names = row, [cell for cell in row if key_for(cell)]
             if len(set(names)) < len(names):
-                raise ValueError(f"{number}: a column is named twice")
+                raise InputError(f"{number}: a column is named twice")
             continue
         first = next(filter(None, row), None)
         if not header or first is None or _COMMENT_OR_RULE.match(first):
@@ -79,5 +80,5 @@ def table_entries(text: str) -> Iterator[Entry]:
         if is_remark or re.fullmatch(r"(?i)(grand |sub)?totals?:?|sum:?", first):
             continue
         if any(row[len(header) :]):
-            raise ValueError(f"{number}: this row has more cells than the header")
+            raise InputError(f"{number}: this row has more cells than the header")
         yield Entry(str(number), values)

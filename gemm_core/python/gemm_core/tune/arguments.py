@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from gemm_core._constants import BACKEND_MEMORIES
+from gemm_core._errors import InputError
 from gemm_core.shapes import Shape, ShapeList, default_result_type, parse_dtype, read_shapes
 from gemm_core.tune.configs import stated_config
 from gemm_core.tune.options import Options, user_folder
@@ -184,8 +185,8 @@ def check_configs(shapes: list[Shape]) -> None:
     for shape in shapes:
         try:
             stated_config(shape.config)
-        except ValueError as error:
-            raise ValueError(f"{shape}: {error}") from None
+        except InputError as error:
+            raise InputError(f"{shape}: {error}") from None
 
 
 def shapes_of(arguments: argparse.Namespace) -> ShapeList:
@@ -204,7 +205,7 @@ def shapes_of(arguments: argparse.Namespace) -> ShapeList:
     a = parse_dtype(arguments.dtype_a)
     b, d = (each and parse_dtype(each) for each in (arguments.dtype_b, arguments.dtype_c))
     if files and sizes != [None] * 3:
-        raise ValueError("give either files or -m, -n and -k")
+        raise InputError("give either files or -m, -n and -k")
     if files:
         found = read_shapes(files, dtype_a=a, dtype_b=b, dtype_d=d)
         if any(traits.values()) or arguments.batch != 1:
@@ -213,7 +214,7 @@ def shapes_of(arguments: argparse.Namespace) -> ShapeList:
             )
         return found
     if None in sizes:
-        raise ValueError("give -m, -n and -k, or a file of shapes")
+        raise InputError("give -m, -n and -k, or a file of shapes")
     m, n, k = sizes
     return ShapeList(
         [Shape(m, n, k, arguments.batch, a, b or a, d or default_result_type(a), **traits)], []

@@ -3,9 +3,9 @@
 import hashlib
 import importlib.metadata
 import os
+import re
 import tempfile
 from concurrent.futures import Future
-from dataclasses import asdict
 from pathlib import Path
 
 from gemm_core.shapes import Shape
@@ -25,7 +25,7 @@ def triton_version() -> str | None:
     """With a hash of our kernel. PyTorch for ROCm brings Triton under other names."""
     for name in ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton"):
         for found in importlib.metadata.distributions(name=name):
-            if tuple(map(int, found.version.split(".")[:2])) >= (3, 4):
+            if tuple(map(int, re.findall(r"\d+", found.version)[:2])) >= (3, 4):
                 source = Path(__file__).with_name("triton_kernel.py").read_bytes()
                 return f"{found.version} {hashlib.sha256(source).hexdigest()[:8]}"
     return None
@@ -51,7 +51,7 @@ class Compilers:
         specialization = specialize(shape, config, target)
         key = digest(self.version, target.arch, specialization, config)
         if known := self._journal.kernel(key):
-            return finished(Kernel(**known[0], code=known[1]))
+            return finished(known)
 
         def job(worker: Worker) -> Kernel:
             arguments = specialization, config, target
@@ -59,8 +59,7 @@ class Compilers:
                 kernel: Kernel = worker.call("compile_kernel", *arguments, seconds=self._timeout)
             except WorkerError as error:  # not kept here, as other limits may let it through
                 return Kernel(error.trial.status, f"while compiling: {error}")
-            facts = asdict(kernel)
-            self._journal.add_kernel(key, facts, facts.pop("code"))
+            self._journal.add_kernel(key, kernel)
             return kernel
 
         return self._pool.submit(job)

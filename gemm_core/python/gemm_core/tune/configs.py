@@ -1,10 +1,12 @@
 """The knobs of the Triton kernel, under tune_gemm.py's names, and what compiling one gives."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gemm_core._errors import InputError
 from gemm_core.tune.records import Candidate, Status
 
 
@@ -38,6 +40,9 @@ _RANGES = dict(zip(
 
 
 def config_called(name: str) -> Config:
+    """Parse `Config.name`, which is how tuning files and the journal store a config."""
+    if not re.fullmatch(r"\d{1,9}(,\d{1,9}){2,9}", name):
+        raise InputError(f"{name[:80]!r} is not a Triton config")
     return Config(*map(int, name.split(",")))
 
 
@@ -48,14 +53,14 @@ def stated_config(values: Mapping[str, Any]) -> Config | None:
     if not knobs:
         return None
     if missing := [name for name in Config._fields[:3] if name not in knobs]:
-        raise ValueError(f"the config lacks {' and '.join(missing)}")
+        raise InputError(f"the config lacks {' and '.join(missing)}")
     for name, value in knobs.items():
         least, most = _RANGES[name]
-        if not (str(value).strip().isdecimal() and least <= int(value) <= most):
-            raise ValueError(f"{name} must be from {least} to {most}, not {str(value)[:40]!r}")
+        if not (re.fullmatch(r"\d{1,19}", str(value).strip()) and least <= int(value) <= most):
+            raise InputError(f"{name} must be from {least} to {most}, not {str(value)[:40]!r}")
         knobs[name] = value = int(value)
         if (name.startswith("BLOCK") or name == "num_warps") and value.bit_count() != 1:
-            raise ValueError(f"{name} must be a power of two, not {value}")
+            raise InputError(f"{name} must be a power of two, not {value}")
     config = Config(**knobs)
     # In older Tritons for ROCm, 0 asked for what 2 is now.
     return config._replace(num_stages=config.num_stages or 2)

@@ -3,6 +3,7 @@
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any
 
+from gemm_core._errors import InputError
 from gemm_core.shapes import Shape
 from gemm_core.tune.configs import Config, config_called
 from gemm_core.tune.records import TRITON
@@ -77,3 +78,16 @@ def entry_from_json(values: dict[str, Any]) -> Entry:
     best = {source: Best(**facts) for source, facts in values["best"].items()}
     members: dict[str, Any] = values | {"shape": Shape(**values["shape"]), "best": best}
     return Entry(**members)
+
+
+def parse_settings(text: str) -> dict[str, str]:
+    """Split a back end's settings, such as "epilogue=fused kernel=77", into names and values."""
+    return dict(word.partition("=")[::2] for word in text.split())
+
+
+def stored_number(text: str, what: str) -> int:
+    """Convert a number from a tuning file, which another program may have written."""
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"the tuning file has {text[:40]!r} for {what}, not a number") from None

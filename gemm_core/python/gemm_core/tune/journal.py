@@ -4,13 +4,20 @@ import hashlib
 import json
 import sqlite3
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gemm_core._errors import InputError
 from gemm_core._native import BackendError
+from gemm_core.tune.configs import Kernel
+from gemm_core.tune.entries import Entry, entry_from_json
 from gemm_core.tune.records import ENDED_AT_A_LIMIT, Contender, Trial
 
 _APPLICATION, _VERSION = int.from_bytes(b"GEMM"), 1
+_REMEDY = "move it away, or name another --journal"
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS trials (
@@ -43,12 +50,12 @@ class Journal:
                 " FROM pragma_application_id, pragma_user_version"
             ).fetchone()
             if tables and application != _APPLICATION:
-                raise ValueError(f"{path} is another program's database")
+                raise InputError(f"{path} is another program's database")
             if version > _VERSION:
-                raise ValueError(f"{path} was written by a later gemm-core")
+                raise InputError(f"{path} was written by a later gemm-core")
             self._database.executescript(_SCHEMA)
         except (OSError, sqlite3.Error) as error:
-            raise ValueError(f"{path}: {error}; move it away, or name another --journal") from None
+            raise InputError(f"{path}: {error}; {_REMEDY}") from None
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         try:
@@ -73,20 +80,36 @@ class Journal:
         row = subject, shape, *contender, *trial, search
         self._run("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
-    def kernel(self, key: str) -> tuple[dict[str, Any], bytes] | None:
-        rows = self._run("SELECT facts, code FROM kernels WHERE key = ?", key)
-        return (json.loads(rows[0][0]), rows[0][1]) if rows else None
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError):
+            raise InputError(f"{self._path} is damaged; {_REMEDY}") from None
 
-    def add_kernel(self, key: str, facts: dict[str, Any], code: bytes) -> None:
+    def kernel(self, key: str) -> Kernel | None:
+        for facts, code in self._run("SELECT facts, code FROM kernels WHERE key = ?", key):
+            with self._parsing():
+                return Kernel(**json.loads(facts), code=code)
+        return None
+
+    def add_kernel(self, key: str, kernel: Kernel) -> None:
+        facts = asdict(kernel)
+        code = facts.pop("code")
         self._run("INSERT OR REPLACE INTO kernels VALUES (?, ?, ?)", key, json.dumps(facts), code)
 
-    def verdict(self, subject: str, search: str) -> dict[str, Any] | None:
+    def verdict(self, subject: str, search: str) -> tuple[Entry, bytes] | None:
         query = "SELECT entry FROM verdicts WHERE subject = ? AND search = ?"
-        return next((json.loads(text) for (text,) in self._run(query, subject, search)), None)
+        for (text,) in self._run(query, subject, search):
+            with self._parsing():
+                stored = json.loads(text)
+                code = bytes.fromhex(stored.pop("code"))
+                return entry_from_json(stored), code
+        return None
 
-    def add_verdict(self, subject: str, search: str, entry: dict[str, Any]) -> None:
+    def add_verdict(self, subject: str, search: str, entry: Entry, code: bytes) -> None:
         """An earlier search's goes, or repeating that command would undo this one's gain."""
-        row = subject, search, json.dumps(entry)
+        row = subject, search, json.dumps(entry.as_json() | {"code": code.hex()})
         self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", *row)
 
     def forget(self, subject: str) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
+from gemm_core._errors import InputError
 from gemm_core._files import is_stream, write_whole
 from gemm_core._native import BackendError
 from gemm_core.tune import dry_run, given_configs, results_file, tuning_file
@@ -29,7 +30,7 @@ class Tuner(ExitStack):
         self._arguments, self._deadline, self._progress = arguments, deadline, Progress()
         self._options = options_of(arguments)
         if arguments.arch and not arguments.dry_run:
-            raise ValueError("--arch is only for --dry-run: tuning needs the GPU itself")
+            raise InputError("--arch is only for --dry-run: tuning needs the GPU itself")
         self._shapes, notes = shapes_of(arguments)
         self._journal_path = arguments.journal or default_journal()
         self._tuning_path = arguments.tuning_file or tuning_file.default_path()
@@ -96,7 +97,7 @@ class Tuner(ExitStack):
         if self._arguments.arch:
             target = target_for(self._arguments.arch)
         elif (rig := self._open_rigs("none")[0]).backends == ["cpu"]:
-            raise ValueError("there is no GPU here, so --dry-run needs an --arch such as gfx942")
+            raise InputError("there is no GPU here, so --dry-run needs an --arch such as gfx942")
         else:
             target = target_for(rig.arch, rig.setup.device)
         reports = []

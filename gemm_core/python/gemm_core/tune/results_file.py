@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from gemm_core._files import is_stream, naming_errors, sole_writer, write_whole
+from gemm_core._errors import InputError, file_errors
+from gemm_core._files import is_stream, sole_writer, write_whole
 from gemm_core.tune.entries import Entry, shape_facts
 
 _HEADER = "# gemm-core tune, format 1"
@@ -39,7 +40,7 @@ def text_of(lines: Iterable[str]) -> bytes:
 
 
 def _text_in(path: Path) -> str:
-    with naming_errors(path):
+    with file_errors(path):
         return (
             path.read_text("utf-8-sig", "replace") if path.exists() and not is_stream(path) else ""
         )
@@ -59,18 +60,18 @@ def check_output(path: Path, inputs: Iterable[str], stores: Iterable[Path], as_c
     """After a stop, the same command must still find all that it reads."""
     target = os.path.realpath(path)
     if target in map(os.path.realpath, stores):
-        raise ValueError(f"--o needs a file of its own, and {path} is the tuning file or journal")
+        raise InputError(f"--o needs a file of its own, and {path} is the tuning file or journal")
     if target in map(os.path.realpath, inputs) and (as_csv or not _is_our_yaml(_text_in(path))):
-        raise ValueError(f"--o would replace the input {path}; name another file")
+        raise InputError(f"--o would replace the input {path}; name another file")
     if os.path.isdir(path) or (is_stream(path) and not as_csv):
-        raise ValueError(f"--o must name a file, and {path} is none")
+        raise InputError(f"--o must name a file, and {path} is none")
 
 
 def make_room(path: Path, is_ours: Callable[[str], bool], note: Callable[[str], None]) -> None:
     """A file that holds anything but the tuner's own lines is moved aside."""
     if (text := _text_in(path)).strip() and not is_ours(text):
         names = (Path(f"{path}.{number}.bak") for number in itertools.count(1))
-        with naming_errors(path):
+        with file_errors(path):
             moved_to = path.rename(next(name for name in names if not os.path.lexists(name)))
         note(f"the earlier {path} is now {moved_to}")
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from gemm_core._constants import BACKEND_MEMORIES, HOST, MEMORY_NAMES
+from gemm_core._errors import InputError
 from gemm_core._info import Device
 from gemm_core._native import BackendError
 from gemm_core.shapes import Shape
@@ -135,9 +136,9 @@ def _chosen_devices(
     kinds = {MEMORY_NAMES[BACKEND_MEMORIES[s]] for s in options.sources if s in BACKEND_MEMORIES}
     gpus = [each for each in devices if each["memory"] in (kinds or {"rocm", "cuda"}) - {"host"}]
     if unknown := set(ids or ()) - {each["index"] for each in gpus}:
-        raise ValueError(f"--gpu_ids names GPU {min(unknown)}, but there are {len(gpus)} GPUs")
+        raise InputError(f"--gpu_ids names GPU {min(unknown)}, but there are {len(gpus)} GPUs")
     if count and not ids and count > len(gpus):
-        raise ValueError(f"--ngpus is {count}, but there are {len(gpus)} GPUs")
+        raise InputError(f"--ngpus is {count}, but there are {len(gpus)} GPUs")
     gpus = [each for each in gpus if each["index"] in ids] if ids else gpus[:count]
     if not gpus and set(options.sources) - {"cpu"}:
         raise BackendError("there is no GPU for that back end; `gemm-core info` says why")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemm_core.tune.entries import Entry, entry_from_json, shape_facts
+from gemm_core.tune.entries import Entry, shape_facts
 from gemm_core.tune.progress import Progress
 from gemm_core.tune.records import FAULTS, TRITON, Candidate, Contender, PlanInfo, Trial
 from gemm_core.tune.rig import ShapeError
@@ -140,8 +140,7 @@ class Session:
 
             search.run(Deadline(allowance.left() - rounds - reserve), patience)
             entry, code = decide(subject, default, rounds)
-        stored = entry.as_json() | {"code": code.hex()}
-        subject.journal.add_verdict(subject.key, subject.search_key, stored)
+        subject.journal.add_verdict(subject.key, subject.search_key, entry, code)
         _conclude(outcome, entry, code, None)
 
 
@@ -149,8 +148,7 @@ def _recall(outcome: Outcome) -> bool:
     subject = outcome.subject
     subject.recall_trials()
     if stored := subject.journal.verdict(subject.key, subject.search_key):
-        code = bytes.fromhex(stored.pop("code"))
-        _conclude(outcome, entry_from_json(stored), code, "from an earlier run")
+        _conclude(outcome, *stored, "from an earlier run")
     return stored is not None
 
 

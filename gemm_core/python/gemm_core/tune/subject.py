@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from gemm_core._constants import HOST
+from gemm_core._errors import InputError
 from gemm_core.shapes import Shape
 from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
 from gemm_core.tune.configs import Config, Kernel, config_called
@@ -35,16 +36,16 @@ class Subject:
         if options.wants(TRITON) and rig.memory != HOST:
             try:
                 self.target = self._triton_target()
-            except ValueError as reason:
+            except InputError as reason:
                 self.why_no_triton = str(reason)
 
     def _triton_target(self) -> Target:
         if not self.compilers.version:
-            raise ValueError(f"the Triton kernel {NEEDS_TRITON}")
+            raise InputError(f"the Triton kernel {NEEDS_TRITON}")
         if self.rig.backends[-1] not in self.rig.setup.libraries:
-            raise ValueError(f"the Triton kernel needs the back end {self.rig.backends[-1]}")
+            raise InputError(f"the Triton kernel needs the back end {self.rig.backends[-1]}")
         if reason := why_not_for_triton(self.shape):
-            raise ValueError(reason)
+            raise InputError(reason)
         return target_for(self.rig.arch, self.rig.setup.device)
 
     def recall_trials(self) -> None:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+from gemm_core._errors import InputError
+
 
 @dataclass(frozen=True)
 class Target:
@@ -46,7 +48,7 @@ def target_for(arch: str, device: str = "") -> Target:
         if re.fullmatch(known.arch.replace(".", "[0-9a-f]"), name):
             units = re.search(r"(\d+) units\)$", device)
             return replace(known, arch=name, units=int(units[1]) if units else known.units)
-    raise ValueError(
+    raise InputError(
         f"the Triton kernel is not for {arch[:40]!r}; it takes gfx908, gfx90a, gfx942, gfx950, "
         "gfx1030 to gfx12xx, and sm_80 or later"
     )

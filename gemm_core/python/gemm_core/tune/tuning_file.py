@@ -8,7 +8,8 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gemm_core._files import naming_errors, sole_writer, write_whole
+from gemm_core._errors import InputError, file_errors
+from gemm_core._files import sole_writer, write_whole
 from gemm_core.tune.entries import Entry, entry_from_json
 from gemm_core.tune.options import user_folder
 
@@ -63,11 +64,11 @@ def _take_line(line: bytes, tunings: Tunings) -> None:
 
 
 def read_tunings(path: Path) -> Tunings:
-    with naming_errors(path):
+    with file_errors(path):
         if path.stat().st_size > LARGEST_BYTES:
-            raise ValueError(f"{path} is larger than 256 MiB")
+            raise InputError(f"{path} is larger than 256 MiB")
         if not path.is_file():
-            raise ValueError(f"{path} is no file")
+            raise InputError(f"{path} is no file")
         lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
     tunings, has_header = Tunings(), False
     for number, line in enumerate((each.rstrip(b" \t\r") for each in lines), start=1):
@@ -80,14 +81,14 @@ def read_tunings(path: Path) -> Tunings:
                 tunings.damaged_lines.append(number)
         elif line:
             if not (has_header := line.startswith(HEADER.encode())):
-                raise ValueError(f"{path} is no tuning file")
+                raise InputError(f"{path} is no tuning file")
             if line != (HEADER + VERSION).encode():
-                raise ValueError(f"{path} has a format that only a later gemm-core knows")
+                raise InputError(f"{path} has a format that only a later gemm-core knows")
     return tunings
 
 
 def is_tuning_file(path: Path) -> bool:
-    with naming_errors(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         return bool(re.search(rb"(?m)^(\xef\xbb\xbf)?" + HEADER.encode(), file.read(1 << 16)))
 
 
@@ -95,7 +96,7 @@ def read_for_update(path: Path) -> Tunings:
     """Refuses a file that writing would lose part of."""
     tunings = read_tunings(path) if os.path.exists(path) else Tunings()
     if tunings.damaged_lines:
-        raise ValueError(
+        raise InputError(
             f"{path} is damaged at line {tunings.damaged_lines[0]}, and is left as it is; "
             "`gemm-core merge` copies its whole entries to a new file"
         )
@@ -120,6 +121,6 @@ def add_to_file(path: Path, newer: Tunings) -> Tunings:
         tunings = read_for_update(path)
         tunings.add(newer)
         if len(text := _text_of(tunings)) > LARGEST_BYTES:
-            raise ValueError(f"{path} would pass 256 MiB")
+            raise InputError(f"{path} would pass 256 MiB")
         write_whole(path, text)
     return tunings

@@ -133,6 +133,8 @@ def _replay(record: Record) -> Iterator[Item]:
     arrays = _arrays(text)
     a, b, out = arrays["a"], arrays["b"], arrays["out"]
     rows, batch = _rows_and_batch(a, b, out)
+    if max(rows, batch) >= 10**19:
+        raise UnreadableError("its result has too many elements")
     activation = re.search(r"--activation ?(relu|gelu)", text)
     if "--c-is-out" in text:
         arrays["c"] = out
