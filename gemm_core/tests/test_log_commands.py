@@ -226,6 +226,12 @@ def test_bench_times_the_problems_of_a_log(run):
     assert report["total_us"] == pytest.approx(total)
 
 
+def test_bench_leaves_out_a_problem_with_a_negative_stride(run):
+    log = LOG + w.rocblas_trace(G(4, 4, 4, 2)).replace(",4,16,", ",4,-16,", 1).encode()
+    printed = run("bench", "run.log", "--rounds=1", log=log)
+    assert "4 x 4 x 4: a shape cannot have a negative batch stride" in printed.err
+
+
 def test_bench_does_not_time_a_wrong_result(run, monkeypatch):
     plan = gc.plan
     monkeypatch.setattr(gc, "plan", lambda **call: plan(**call, alpha=1.5))

@@ -83,6 +83,8 @@ class Shape:
             raise UnsupportedError("gemm-core has no int8 results")
         if self.activation not in (None, "relu", "gelu"):
             raise UnsupportedError(f"gemm-core has no {self.activation} activation")
+        if any((stride or 0) < 0 for stride in (self.stride_a, self.stride_b, self.stride_d)):
+            raise UnsupportedError("a shape cannot have a negative batch stride")
         for scale in (self.scale_a, self.scale_b):
             if scale not in (None, "scalar", "vector"):
                 raise UnsupportedError(f"gemm-core has no {scale} scales")
