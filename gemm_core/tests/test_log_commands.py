@@ -18,8 +18,8 @@ from log_writers import G
 import gemm_core as gc
 from gemm_core._constants import HOST
 from gemm_core._device import Device
+from gemm_core._terminal import Progress
 from gemm_core.cli import main
-from gemm_core.logs.terminal import Progress
 from gemm_core.shapes import Shape, operands, read_shapes
 from gemm_core.shapes.spot_check import SpotCheck
 

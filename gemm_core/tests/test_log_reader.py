@@ -12,7 +12,7 @@ from log_writers import G, calls, summary_of
 from gemm_core.logs.exports import hipblaslt_bench
 from gemm_core.logs.scanner import MAX_LINE_BYTES
 from gemm_core.logs.summary import read_logs
-from gemm_core.shapes import Shape
+from gemm_core.shapes import Shape, read_shapes
 
 SAMPLES = Path(
     os.environ.get("GEMM_CORE_SAMPLES", Path(__file__).parent / "../../../shared/samples")
@@ -231,9 +231,10 @@ def test_a_call_counts_once(each_call, at_exit, answer):
     assert {gemm for _, gemm in calls(summary)} == {G()}
 
 
-def test_a_linear_layer_in_pytorchs_terms():
+def test_a_linear_layer_in_pytorchs_terms(tmp_path):
     line = BENCH.replace("--ldb 512", "--ldb 640").replace("--scaleA 0", "--scaleA 2 --bias_vector")
-    assert summary_of(line).shapes().shapes == [
+    (tmp_path / "log").write_text(line + "\n")
+    assert read_shapes([tmp_path / "log"]).shapes == [
         Shape(17, 256, 512, col_b=True, bias=True, dtype_bias="float32", scale_b="vector", ld_a=640)
     ]
 

@@ -8,8 +8,8 @@ from importlib import import_module
 
 from gemm_core._errors import InputError
 from gemm_core._info import allowed_backends
+from gemm_core._terminal import whole_number
 from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
-from gemm_core.logs.terminal import whole_number
 
 SECTIONS = ("libraries", "kernel", "calls", "cpu", "startup")
 

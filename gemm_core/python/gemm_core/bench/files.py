@@ -11,9 +11,9 @@ import gemm_core as gc
 from gemm_core._constants import MEMORY_NAMES
 from gemm_core._device import Device
 from gemm_core._errors import InputError
+from gemm_core._terminal import counted, printable
 from gemm_core.bench.results import Settings
 from gemm_core.bench.workload import Timing, measure, shrunk
-from gemm_core.logs.terminal import counted, printable
 from gemm_core.shapes import read_shapes
 
 

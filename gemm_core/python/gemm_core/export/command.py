@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gemm_core._errors import InputError
 from gemm_core._files import write_whole
+from gemm_core._terminal import printable
 from gemm_core.export import inputs, kernels, launcher, overrides, tunableop
 from gemm_core.export.library_terms import Written
-from gemm_core.logs.terminal import printable
 from gemm_core.shapes import Shape, read_shapes
 from gemm_core.tune import results_file, tuning_file
 from gemm_core.tune.arguments import add_type_arguments, check_configs

@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+from gemm_core._terminal import printable
 from gemm_core.export.inputs import merged
-from gemm_core.logs.terminal import printable
 from gemm_core.tune import tuning_file
 
 

@@ -3,18 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gemm_core._terminal import counted
 from gemm_core.logs import explanations
+from gemm_core.logs.records import NAMES
 from gemm_core.logs.tally import Gemm, Tally
-from gemm_core.logs.terminal import counted
 
-NAMES = {
-    "hipblaslt": "hipBLASLt",
-    "rocblas": "rocBLAS",
-    "cublaslt": "cuBLASLt",
-    "cublas": "cuBLAS",
-    "gemm-core": "gemm-core",
-    "tunableop": "TunableOp",
-}
 _TINY_WORKSPACE = 4 << 20
 _GOOD_WORKSPACE_MIB = {"hipblaslt": 76, "cublaslt": 32}
 _FROM_CLUES = {

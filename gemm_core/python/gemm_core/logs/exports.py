@@ -8,10 +8,10 @@ from dataclasses import asdict
 from typing import Any
 
 from gemm_core._errors import InputError
+from gemm_core._terminal import counted
 from gemm_core.logs.problem import Problem
-from gemm_core.logs.summary import Summary, left_out
+from gemm_core.logs.summary import Summary
 from gemm_core.logs.tally import Gemm
-from gemm_core.logs.terminal import counted
 
 JSON_VERSION = 1
 BENCH_TYPES = {
@@ -165,5 +165,5 @@ def as_commands(
             line, remark = command(gemm.problem)
             lines.append(f"{line}  # {counted(gemm.calls, 'call')}{remark}\n")
         except InputError as reason:
-            notes.append(left_out(gemm, reason))
+            notes.append(f"left out {gemm}: {reason}")
     return "".join(lines)

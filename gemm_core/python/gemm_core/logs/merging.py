@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gemm_core.logs.advice import NAMES
 from gemm_core.logs.problem import Problem
-from gemm_core.logs.records import Clue
+from gemm_core.logs.records import NAMES, Clue
 from gemm_core.logs.tally import Gemm, Tally
 
 _VENDORS = ("hipblaslt", "rocblas", "cublaslt", "cublas")

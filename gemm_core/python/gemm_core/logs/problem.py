@@ -2,9 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from gemm_core.shapes.dtypes import default_result_type
-from gemm_core.shapes.shape import Shape, UnsupportedError
-
 
 class Problem(NamedTuple):
     """None stands for what the log does not state, and "none" for what is known to be absent.
@@ -77,40 +74,3 @@ class Problem(NamedTuple):
         for first, second in map(str.split, (*pairs, "stride_a stride_b")):
             changes |= {first: getattr(self, second), second: getattr(self, first)}
         return self._replace(**changes)
-
-    def shape(self, calls: int, default_type: str | None = None) -> Shape:
-        """In PyTorch's terms. Raises ValueError if gemm-core cannot run the problem."""
-        rows = self.exchanged()
-        if self.gradient:
-            raise UnsupportedError("gemm-core has no gradient epilogues")
-        if not self.flops:
-            raise UnsupportedError("it is empty")
-        if (dtype := rows.a_type or default_type) is None:
-            raise UnsupportedError("the log does not state its types")
-        return Shape(
-            *(rows.m, rows.n, rows.k, rows.batch or 1),
-            dtype_a=dtype,
-            dtype_b=rows.b_type or dtype,
-            dtype_c=rows.c_type if rows.with_c else None,
-            dtype_d=rows.d_type or default_result_type(dtype),
-            col_a=rows.trans_a != "N",
-            col_b=rows.trans_b != "N",
-            bias=rows.bias,
-            dtype_bias=rows.bias_type,
-            activation=_present(rows.activation),
-            with_c=bool(rows.with_c),
-            scale_a=_present(rows.scale_a),
-            scale_b=_present(rows.scale_b),
-            calls=calls,
-            allow_tf32=rows.compute_type == "tf32",
-            ld_a=rows.lda,
-            ld_b=rows.ldb,
-            ld_d=rows.ldd,
-            stride_a=rows.stride_a,
-            stride_b=rows.stride_b,
-            stride_d=rows.stride_d,
-        )
-
-
-def _present(word: str | None) -> str | None:
-    return None if word == "none" else word

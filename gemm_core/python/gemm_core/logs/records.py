@@ -6,6 +6,14 @@ from typing import NamedTuple
 
 from gemm_core.logs.problem import Problem
 
+NAMES = {
+    "hipblaslt": "hipBLASLt",
+    "rocblas": "rocBLAS",
+    "cublaslt": "cuBLASLt",
+    "cublas": "cuBLAS",
+    "gemm-core": "gemm-core",
+    "tunableop": "TunableOp",
+}
 _NOT_TEXT = re.compile(r"[^ -~]|[*`\\]|<br */?>")
 # What an editor or a chat makes of the dashes before a flag.
 _LONG_DASH = re.compile(r"(?<!\S)[\u2013\u2014](?=[a-z]([A-Za-z_])?)")

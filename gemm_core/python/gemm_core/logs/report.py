@@ -4,12 +4,12 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 
-from gemm_core.logs.advice import NAMES
+from gemm_core._dtypes import short_type
+from gemm_core._terminal import counted, printable, table
 from gemm_core.logs.problem import Problem
+from gemm_core.logs.records import NAMES
 from gemm_core.logs.summary import Summary
 from gemm_core.logs.tally import Gemm
-from gemm_core.logs.terminal import counted, printable, table
-from gemm_core.shapes.dtypes import short_type
 
 _SHOWN_ERRORS = 10
 

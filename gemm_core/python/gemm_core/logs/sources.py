@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gemm_core._errors import InputError, file_errors
-from gemm_core.logs.terminal import printable
+from gemm_core._terminal import printable
 
 BLOCK_BYTES = 256 << 10
 _PACKED_BYTES = 512  # a decompressor gets this much at a time, which bounds its output to 16 MiB

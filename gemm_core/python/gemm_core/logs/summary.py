@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from gemm_core._errors import InputError
+from gemm_core._terminal import Progress, counted, printable
 from gemm_core.logs import explanations, sources
-from gemm_core.logs.advice import NAMES, Advice, advise
+from gemm_core.logs.advice import Advice, advise
 from gemm_core.logs.merging import distinct_gemms
+from gemm_core.logs.records import NAMES
 from gemm_core.logs.scanner import Scanner
 from gemm_core.logs.tally import Gemm, LoggedError, Tally, UnreadRecord
-from gemm_core.logs.terminal import Progress, counted, printable
-from gemm_core.shapes.files import ShapeList, merged
 
 _SWITCHES = {
     "hipblaslt": "HIPBLASLT_LOG_LEVEL=2",
@@ -81,23 +80,6 @@ class Summary:
             yield printable(f"{record.file}:{record.line}: not read, as {record.reason}{text}")
         if (rest := self.unreadable_count - len(self.unreadable[:most])) > 0:
             yield f"and {rest:,} more"
-
-    def shapes(self, default_type: str | None = None) -> ShapeList:
-        """The problems that gemm-core can run. `default_type` serves where the log states none."""
-        found = ShapeList([], [])
-        for gemm in self.gemms:
-            try:
-                found.shapes.append(gemm.problem.shape(gemm.calls, default_type))
-            except InputError as reason:
-                found.notes.append(left_out(gemm, reason))
-        found = merged(found)
-        found.shapes.sort(key=lambda shape: -shape.flops * shape.calls)
-        return found
-
-
-def left_out(gemm: Gemm, reason: object) -> str:
-    m, n, k = gemm.problem[:3]
-    return f"left out {NAMES[gemm.library]}'s {m} x {n} x {k}: {reason}"
 
 
 class LogReader:

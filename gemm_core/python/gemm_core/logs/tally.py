@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gemm_core.logs.problem import Problem
-from gemm_core.logs.records import Activity, Call, Clue, Failure, Item, Query
+from gemm_core.logs.records import NAMES, Activity, Call, Clue, Failure, Item, Query
 
 MAX_KEPT = 100  # of errors and of unreadable records; the rest are only counted
 _MAX_DETAILS = 5
@@ -32,6 +32,9 @@ class Gemm:
     @property
     def flops(self) -> int:
         return self.problem.flops * self.calls
+
+    def __str__(self) -> str:
+        return f"{NAMES[self.library]}'s {self.problem.m} x {self.problem.n} x {self.problem.k}"
 
     def learn_from(self, other: "Gemm | Call") -> None:
         if other.workspace is not None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from gemm_core._dtypes import default_result_type, known_type, parse_dtype
 from gemm_core._errors import InputError
-from gemm_core.shapes.dtypes import default_result_type, known_type, parse_dtype
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
 

@@ -5,17 +5,21 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, fields, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from gemm_core._dtypes import default_result_type, parse_dtype
 from gemm_core._errors import InputError
+from gemm_core._terminal import Progress
 from gemm_core.logs import sources
-from gemm_core.logs.terminal import Progress
 from gemm_core.shapes import documents, tables
-from gemm_core.shapes.dtypes import parse_dtype
 from gemm_core.shapes.entries import DefaultTypes, Entry, is_column_major, shape_of
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
 MAX_FILE_BYTES = 16 << 20  # of any file but a log
+
+if TYPE_CHECKING:
+    from gemm_core.logs.problem import Problem
+    from gemm_core.logs.summary import LogReader, Summary
 
 _Reader = Callable[[str], Iterator[Entry]]
 
@@ -35,10 +39,15 @@ def _decoded(data: bytes) -> str:
     return re.sub(r"(?m)^(?:```|//).*", "", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
-def _is_log(head: bytes) -> bool:
+def _log_reader() -> "LogReader":
+    # Its patterns are slow to compile, and the tuner's workers need this package only for `Shape`.
     from gemm_core.logs.summary import LogReader
 
-    log = LogReader()
+    return LogReader()
+
+
+def _is_log(head: bytes) -> bool:
+    log = _log_reader()
     log.read("", [re.sub(rb"(?m)(?:^| )#.*", b"", head)])
     summary = log.summary()
     # A cell with the name of a rocBLAS function looks like a record.
@@ -98,6 +107,60 @@ def merged(found: ShapeList) -> ShapeList:
     return ShapeList(list(distinct.values()), list(dict.fromkeys(found.notes)))
 
 
+def _unless_none(word: str | None) -> str | None:
+    return None if word == "none" else word
+
+
+def _shape_of_problem(problem: "Problem", calls: int, default_type: str | None) -> Shape:
+    """Convert a library's column-major problem. Raises InputError if gemm-core cannot run it."""
+    rows = problem.exchanged()
+    if problem.gradient:
+        raise UnsupportedError("gemm-core has no gradient epilogues")
+    if not problem.flops:
+        raise UnsupportedError("it is empty")
+    if (dtype := rows.a_type or default_type) is None:
+        raise UnsupportedError("the log does not state its types")
+    return Shape(
+        *(rows.m, rows.n, rows.k, rows.batch or 1),
+        dtype_a=dtype,
+        dtype_b=rows.b_type or dtype,
+        dtype_c=rows.c_type if rows.with_c else None,
+        dtype_d=rows.d_type or default_result_type(dtype),
+        col_a=rows.trans_a != "N",
+        col_b=rows.trans_b != "N",
+        bias=rows.bias,
+        dtype_bias=rows.bias_type,
+        activation=_unless_none(rows.activation),
+        with_c=bool(rows.with_c),
+        scale_a=_unless_none(rows.scale_a),
+        scale_b=_unless_none(rows.scale_b),
+        calls=calls,
+        allow_tf32=rows.compute_type == "tf32",
+        ld_a=rows.lda,
+        ld_b=rows.ldb,
+        ld_d=rows.ldd,
+        stride_a=rows.stride_a,
+        stride_b=rows.stride_b,
+        stride_d=rows.stride_d,
+    )
+
+
+def shapes_in_log(summary: "Summary", default_type: str | None = None) -> ShapeList:
+    """Return the logged problems that gemm-core can run, with the most work first.
+
+    `default_type` is used where the log states no types.
+    """
+    found = ShapeList([], [])
+    for gemm in summary.gemms:
+        try:
+            found.shapes.append(_shape_of_problem(gemm.problem, gemm.calls, default_type))
+        except InputError as reason:
+            found.notes.append(f"left out {gemm}: {reason}")
+    found = merged(found)
+    found.shapes.sort(key=lambda shape: -shape.flops * shape.calls)
+    return found
+
+
 def read_shapes(
     paths: Iterable[sources.FileName],
     *,
@@ -110,11 +173,10 @@ def read_shapes(
     The types are for files that state none. Without them, b is as a, and d as `matmul` makes it.
     Raises ValueError, with the file and line, for bad input or if no shape is left.
     """
-    from gemm_core.logs.summary import LogReader  # which needs this package in its turn
 
     b, d = (dtype and parse_dtype(dtype) for dtype in (dtype_b, dtype_d))
     types = DefaultTypes(parse_dtype(dtype_a), b, d)
-    found, log = ShapeList([], []), LogReader()
+    found, log = ShapeList([], []), _log_reader()
     names = sources.files_in(paths)
     progress = Progress(names)
     for path in names:
@@ -128,7 +190,7 @@ def read_shapes(
     progress.finish()
     if log.files:
         summary = log.summary()
-        shapes, notes = summary.shapes(types.a)
+        shapes, notes = shapes_in_log(summary, types.a)
         found.shapes.extend(shapes)
         found.notes.extend([*notes, *summary.warnings()])
         if not summary.gemms:

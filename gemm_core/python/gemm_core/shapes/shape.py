@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemm_core._constants import DTYPES
+from gemm_core._dtypes import short_type
 from gemm_core._errors import InputError
-from gemm_core.shapes.dtypes import short_type
 
 _TYPE_FIELDS = ("dtype_a", "dtype_b", "dtype_d", "dtype_c", "dtype_bias")
 _LARGEST = 2**63 - 1

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gemm_core.logs.terminal import printable
+from gemm_core._terminal import printable
 
 _SECONDS_ON_A_TERMINAL, _SECONDS_IN_A_LOG = 0.25, 5
 

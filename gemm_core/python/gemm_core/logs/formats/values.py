@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from gemm_core._dtypes import known_type
 from gemm_core.logs.problem import Problem
 from gemm_core.logs.records import UnreadableError
-from gemm_core.shapes.dtypes import known_type
 
 PRECISIONS = {"h": "float16", "s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
 _COMPUTE_TYPES = {

@@ -15,8 +15,8 @@ from gemm_core._errors import InputError
 
 # A command's module has `add_arguments(parser)` and `run(arguments)`, and loads only if it is used.
 _COMMANDS = {
-    "log": ("logs.command", "say which library ran which GEMMs, from any GEMM library's log"),
-    "trace": ("logs.tracing", "run a program with the libraries' logs on, and sum them up"),
+    "log": ("cli.log", "say which library ran which GEMMs, from any GEMM library's log"),
+    "trace": ("cli.trace", "run a program with the libraries' logs on, and sum them up"),
     "replay": ("_replay", "time the call that a bench line of the log states"),
     "bench": ("bench", "time gemm-core beside its peers, or on the problems of a log"),
     "tune": ("tune.command", "find the fastest way to compute each shape, for matmul to use"),
@@ -93,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except InputError as error:
-        from gemm_core.logs.terminal import printable
+        from gemm_core._terminal import printable
 
         arguments.parser.error("\n".join(map(printable, str(error).split("\n"))))
     except gemm_core.BackendError as error:

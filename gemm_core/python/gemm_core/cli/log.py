@@ -5,11 +5,11 @@ import os
 import sys
 
 from gemm_core._errors import InputError, file_errors
+from gemm_core._terminal import whole_number
 from gemm_core.logs import exports, sources
 from gemm_core.logs.report import report
 from gemm_core.logs.summary import Summary, read_logs
-from gemm_core.logs.terminal import whole_number
-from gemm_core.shapes.files import shapes_file_text
+from gemm_core.shapes.files import shapes_file_text, shapes_in_log
 
 _FORMATS = {
     "json": "one JSON object",
@@ -48,7 +48,7 @@ def _text(summary: Summary, format_name: str, notes: list[str]) -> str:
     if format_name == "csv":
         return exports.as_csv(summary)
     if format_name == "shapes":
-        shapes, left_out = summary.shapes()
+        shapes, left_out = shapes_in_log(summary)
         notes += left_out
         return shapes_file_text(shapes)
     is_rocblas = format_name == "rocblas-bench"

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gemm_core._errors import InputError, file_errors
-from gemm_core.logs import command, sources
+from gemm_core._terminal import printable
+from gemm_core.cli import log
+from gemm_core.logs import sources
 from gemm_core.logs.summary import LogReader
-from gemm_core.logs.terminal import printable
 
 _ERRORS_AND_TRACE, _API, _BENCH = 3, 16, 32
 _ROCBLAS_TRACE_AND_INTERNAL = 9
@@ -22,7 +23,7 @@ _DRAIN_SECONDS = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTION ...] -- COMMAND ..."
-    command.add_output_arguments(parser)
+    log.add_output_arguments(parser)
     parser.add_argument("--keep", metavar="FOLDER", help="keep the logs in this new folder")
     parser.add_argument(
         "--api",
@@ -116,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
     words = arguments.command[arguments.command[:1] == ["--"] :]
     if not words:
         raise InputError("give a command after --")
-    command.check_output(arguments.output)
+    log.check_output(arguments.output)
     needs_stdout = arguments.format and arguments.output in (None, "-")
     with _folder(arguments.keep) as folder:
         with (
@@ -139,7 +140,7 @@ def run(arguments: argparse.Namespace) -> int:
         reader = LogReader()
         # The names of temporary files would tell nothing.
         reader.read_files([folder], os.path.basename if arguments.keep is None else sources.label)
-    command.write(reader.summary(), arguments, was_traced=True)
+    log.write(reader.summary(), arguments, was_traced=True)
     if status:
         print(f"gemm-core: {printable(words[0])} exited with status {status}", file=sys.stderr)
     return status
