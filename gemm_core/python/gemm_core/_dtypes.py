@@ -1,5 +1,7 @@
 """The many names of each element type."""
 
+import functools
+import math
 import re
 
 from gemm_core._constants import DTYPES
@@ -25,6 +27,31 @@ _SPELLINGS = {
     "float6_e3m2fn": "bf6_r r_6f_e3m2",
     "float4_e2m1fn": "fp4 f4_r r_4f_e2m1 float4_e2m1fn_x2",
 }
+# The names in hipblaslt-bench, rocblas-bench and those libraries' override files.
+BENCH_TYPES = {
+    "float16": "f16_r",
+    "bfloat16": "bf16_r",
+    "float32": "f32_r",
+    "float64": "f64_r",
+    "int8": "i8_r",
+    "int32": "i32_r",
+    "complex64": "f32_c",
+    "complex128": "f64_c",
+    "float8_e4m3fn": "f8_r",
+    "float8_e5m2": "bf8_r",
+    "float8_e4m3fnuz": "f8_fnuz_r",
+    "float8_e5m2fnuz": "bf8_fnuz_r",
+    "tf32": "xf32_r",
+    "float32_fast_float16": "f32_f16_r",
+    "float32_fast_bfloat16": "f32_bf16_r",
+}
+# The bits of the mantissa, the bias of the exponent, and the largest finite value.
+FLOAT8_FORMATS = {
+    "float8_e4m3fn": (3, 7, 448.0),
+    "float8_e4m3fnuz": (3, 8, 240.0),
+    "float8_e5m2": (2, 15, 57344.0),
+    "float8_e5m2fnuz": (2, 16, 57344.0),
+}
 _NAMES = {word: name for name, words in _SPELLINGS.items() for word in (name, *words.split())}
 _NAMESPACE = re.compile(r"(?:torch|numpy|np|jnp|tl|ml_dtypes)\.|cuda_|hip_|rocblas_datatype_")
 
@@ -46,10 +73,34 @@ def parse_dtype(text: str) -> str:
 
 
 def default_result_type(dtype: str) -> str:
-    """What `matmul` returns for inputs of this type."""
-    return "int32" if dtype == "int8" else "bfloat16" if dtype.startswith("float8") else dtype
+    """Return the type of `matmul`'s result for inputs of this type."""
+    if dtype.startswith("float8"):
+        return "bfloat16"
+    return "int32" if dtype == "int8" else dtype
+
+
+def accumulator_type(dtype: str | None) -> str:
+    """Return the type in which products of this type are summed."""
+    if dtype in ("float64", "complex64", "complex128"):
+        return dtype
+    return "int32" if dtype == "int8" else "float32"
 
 
 def short_type(dtype: str) -> str:
     """A name for tables."""
     return re.sub(r"float8_|loat|nt(?=\d)|omplex|fn$", "", dtype)
+
+
+@functools.cache
+def float8_values(dtype: str) -> tuple[float, ...]:
+    """Return the value of each of an FP8 type's 256 bit patterns, with NaN for the infinities."""
+    mantissa_bits, bias, largest = FLOAT8_FORMATS[dtype]
+    magnitudes = []
+    for bits in range(128):
+        exponent, mantissa = divmod(bits, 1 << mantissa_bits)
+        if exponent:
+            mantissa += 1 << mantissa_bits
+        magnitude = math.ldexp(mantissa, max(exponent, 1) - bias - mantissa_bits)
+        magnitudes.append(magnitude if magnitude <= largest else math.nan)
+    negative_zero = math.nan if dtype.endswith("fnuz") else -0.0
+    return (*magnitudes, negative_zero, *(-magnitude for magnitude in magnitudes[1:]))

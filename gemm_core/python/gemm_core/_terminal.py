@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def whole_number(text: str) -> int:
-    if not (text.isascii() and text.isdecimal()):
+    """Convert the value of a flag, as argparse's `type`."""
+    if not re.fullmatch(r"\d{1,18}", text.strip()):
         raise argparse.ArgumentTypeError(f"must be a whole number, not {text!r}")
     return int(text)
 

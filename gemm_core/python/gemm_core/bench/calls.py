@@ -8,49 +8,30 @@ import subprocess
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_double, c_int64, c_void_p
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gemm_core as gc
+from gemm_core._constants import CUDA, DTYPES, ROCM
 from gemm_core.bench.layers import Layer, Shape, require_gpu, torch
 from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
 from gemm_core.bench.vendor import DIALECT, VendorCall, loaded_library
+from gemm_core.tune.native import Arguments, Tensor
 
 CALLS = 200  # few enough for the launch queue, which would block when full
-FLOAT16, ROCM, CUDA = 2, 1, 2
 
 
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("data", c_void_p),
-        *((name, c_int32) for name in ("dtype", "memory", "device", "ndim")),
-        *((name, ctypes.POINTER(c_int64)) for name in ("shape", "strides")),
-    )
-
-
-class _Arguments(ctypes.Structure):
-    """gemm_core_matmul_args."""
-
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, ctypes.POINTER(_Tensor)) for name in ("a", "b", "c", "bias", "out")),
-        *((name, c_double) for name in ("alpha", "beta")),
-        ("activation", c_int32),
-        *((name, c_void_p) for name in ("backend", "stream")),
-        ("left_at_zero", c_int64 * 7),
-    )
-
-
-def _c_arguments(**operands: Any) -> _Arguments:
-    arguments = _Arguments(ctypes.sizeof(_Arguments), alpha=1.0)
+def _c_arguments(**operands: Any) -> Arguments:
+    arguments = Arguments(ctypes.sizeof(Arguments), alpha=1.0)
     arguments.stream = torch.cuda.current_stream().cuda_stream
     for name, tensor in operands.items():
         place = ROCM if torch.version.hip else CUDA, tensor.device.index
         layout = (c_int64 * 2)(*tensor.shape), (c_int64 * 2)(*tensor.stride())
-        described = _Tensor(ctypes.sizeof(_Tensor), tensor.data_ptr(), FLOAT16, *place, 2, *layout)
+        described = Tensor(
+            ctypes.sizeof(Tensor), tensor.data_ptr(), DTYPES["float16"], *place, 2, *layout
+        )
         setattr(arguments, name, ctypes.pointer(described))
     return arguments
 

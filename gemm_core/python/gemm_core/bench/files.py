@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 import gemm_core as gc
-from gemm_core._constants import MEMORY_NAMES
+from gemm_core._constants import MEMORIES
 from gemm_core._device import Device
 from gemm_core._errors import InputError
 from gemm_core._terminal import counted, printable
@@ -68,8 +68,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         notes.append(f"left out {rest} with {share:.1%} of the work; --top 0 times all")
     info = gc.info()
     described = _device(info, arguments.device)
-    memory = next(code for code, name in MEMORY_NAMES.items() if name == described["memory"])
-    device = Device(memory, described["index"])
+    device = Device(MEMORIES[described["memory"]], described["index"])
     backends = [
         backend["name"]
         for backend in info["backends"]

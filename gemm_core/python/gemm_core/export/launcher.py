@@ -66,8 +66,8 @@ def _operands(shape: Shape) -> Iterator[tuple[str, str, str | None]]:
 
     yield "a", "const void*", matrix("a", shape.dtype_a)
     yield "b", "const void*", matrix("b", shape.dtype_b)
-    yield "c", "const void*", matrix("d", shape.dtype_c or shape.dtype_d) if shape.with_c else None
-    bias = f"{shape.dtype_bias or shape.dtype_d} [{shape.n}]"
+    yield "c", "const void*", matrix("d", shape.dtype_of("c")) if shape.with_c else None
+    bias = f"{shape.dtype_of('bias')} [{shape.n}]"
     yield "bias", "const void*", bias if shape.bias else None
     for name, kind, length in (
         ("scale_a", shape.scale_a, shape.m),

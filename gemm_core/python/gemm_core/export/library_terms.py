@@ -35,10 +35,6 @@ def gemm_of(shape: Shape) -> Gemm:
     return Gemm(trans_a, trans_b, shape.n, shape.m, shape.k, lda, ldb, ldc, strides)
 
 
-def sum_type(shape: Shape) -> str:
-    return {"float64": "float64", "int8": "int32"}.get(shape.dtype_a, "float32")
-
-
 def version_of(entry: Entry, backend: str) -> str | None:
     """Such as "100202-5b515cf1bc", from "hipBLASLt 100202-5b515cf1bc, HIP 7.2"."""
     text = entry.all_libraries.get(backend)

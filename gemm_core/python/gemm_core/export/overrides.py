@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
+from gemm_core._dtypes import BENCH_TYPES, accumulator_type
 from gemm_core._errors import InputError
 from gemm_core.export.library_terms import (
     NotExportableError,
     Written,
     gemm_of,
     solution_index,
-    sum_type,
     version_of,
 )
-from gemm_core.logs.exports import BENCH_TYPES
 from gemm_core.tune.entries import Entry, stored_number
 
 _FIRST_WITH_OVERRIDES, _FIRST_WITH_HEADERS = 1200, 100000
@@ -52,7 +51,7 @@ def hipblaslt(entries: list[Entry]) -> Written:
     for entry, index in _indexed(entries, "hipblaslt", notes):
         shape, gemm = entry.shape, gemm_of(entry.shape)
         types = [_hipblaslt_type(each) for each in (shape.dtype_b, shape.dtype_a, shape.dtype_d)]
-        compute = "xf32_r" if shape.allow_tf32 else BENCH_TYPES[sum_type(shape)]
+        compute = "xf32_r" if shape.allow_tf32 else BENCH_TYPES[accumulator_type(shape.dtype_a)]
         key = (*gemm[:2], shape.batch, *gemm[2:5], *types, compute)
         if index <= 0 or key in seen:
             cause = "it ignores solution 0" if index <= 0 else "it cannot tell it from another"
@@ -90,7 +89,10 @@ def rocblas(entries: list[Entry]) -> Written:
             notes.append(f"{entry.shape} is left out: rocBLAS's file takes only Tensile's kernels")
             continue
         shape, gemm = entry.shape, gemm_of(entry.shape)
-        types = [BENCH_TYPES[each] for each in (shape.dtype_a, shape.dtype_d, sum_type(shape))]
+        types = [
+            BENCH_TYPES[each]
+            for each in (shape.dtype_a, shape.dtype_d, accumulator_type(shape.dtype_a))
+        ]
         sizes = (*gemm[:4], shape.batch, gemm.k, 1, int(shape.with_c), *gemm[5:8], *gemm.strides)
         (batched if gemm.strides else plain).append(",".join(map(str, (*sizes, *types, index))))
     return Written("\n".join([*plain, *(batched if len(batched) > 1 else []), ""]), notes)

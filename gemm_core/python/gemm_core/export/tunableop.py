@@ -1,11 +1,12 @@
 """The results file of PyTorch's TunableOp."""
 
 import importlib.metadata
+import itertools
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from gemm_core._errors import InputError, file_errors
+from gemm_core._errors import InputError
 from gemm_core.export.library_terms import (
     NotExportableError,
     Written,
@@ -13,6 +14,7 @@ from gemm_core.export.library_terms import (
     solution_index,
     version_of,
 )
+from gemm_core.logs import sources
 from gemm_core.shapes import Shape
 from gemm_core.tune.entries import Entry, stored_number
 
@@ -40,10 +42,8 @@ def _own_validators(entry: Entry) -> dict[str, str]:
 
 def _validators_in(path: Path, own: dict[str, str]) -> dict[str, str]:
     """Each PyTorch has its own set. Solution numbers are good only for the very same libraries."""
-    with file_errors(path), path.open("rb") as file:
-        data = file.read(_LARGEST_BYTES)
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    lines = data.decode(encoding, "replace").splitlines()
+    blocks = itertools.islice(sources.text_blocks(str(path)), _LARGEST_BYTES // sources.BLOCK_BYTES)
+    lines = sources.decode_text(b"".join(blocks)).splitlines()
     # It may have been through a spreadsheet.
     rows = [re.findall(r'[^,;"\s](?:[^,;"\t]*[^,;"\s])?', line) for line in lines]
     given = {row[1]: row[2] for row in rows if len(row) >= 3 and row[0].lower() == "validator"}
@@ -76,7 +76,7 @@ def _signature(shape: Shape) -> str:
     leading = f"_ld_{gemm.lda}_{gemm.ldb}_{gemm.ldc}"
     if shape.dtype_a.startswith("float8") and shape.batch == 1:
         types = "_".join(map(_type_name, (shape.dtype_b, shape.dtype_a, shape.dtype_d)))
-        bias = _type_name(shape.dtype_bias or shape.dtype_d) if shape.bias else "None"
+        bias = _type_name(shape.dtype_of("bias")) if shape.bias else "None"
         rowwise = int(shape.scale_a == "vector")
         return f"ScaledGemmTunableOp_{types}_{order},{sizes}{leading}_rw_{rowwise}_bias_{bias}"
     is_scaled, is_fused_batch = shape.scale_a or shape.scale_b, shape.bias and shape.batch > 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+from gemm_core._dtypes import BENCH_TYPES, accumulator_type
 from gemm_core._errors import InputError
 from gemm_core._terminal import counted
 from gemm_core.logs.problem import Problem
@@ -14,23 +15,6 @@ from gemm_core.logs.summary import Summary
 from gemm_core.logs.tally import Gemm
 
 JSON_VERSION = 1
-BENCH_TYPES = {
-    "float16": "f16_r",
-    "bfloat16": "bf16_r",
-    "float32": "f32_r",
-    "float64": "f64_r",
-    "int8": "i8_r",
-    "int32": "i32_r",
-    "complex64": "f32_c",
-    "complex128": "f64_c",
-    "float8_e4m3fn": "f8_r",
-    "float8_e5m2": "bf8_r",
-    "float8_e4m3fnuz": "f8_fnuz_r",
-    "float8_e5m2fnuz": "bf8_fnuz_r",
-    "tf32": "xf32_r",
-    "float32_fast_float16": "f32_f16_r",
-    "float32_fast_bfloat16": "f32_bf16_r",
-}
 _SCALE_MODES = {"scalar": 1, "vector": 2}
 
 
@@ -88,8 +72,7 @@ def _bench_type(name: str | None) -> str:
 
 
 def _compute_type(problem: Problem) -> str:
-    wide = problem.a_type if problem.a_type in ("float64", "complex64", "complex128") else "float32"
-    return problem.compute_type or ("int32" if problem.a_type == "int8" else str(wide))
+    return problem.compute_type or accumulator_type(problem.a_type)
 
 
 def _shared_flags(problem: Problem, transpose: str) -> list[str]:

@@ -150,3 +150,11 @@ def text_blocks(name: str, progress: Callable[[int], None] | None = None) -> Ite
     for block in blocks:
         # This also reads UTF-16 that has no mark, or that was appended to UTF-8.
         yield block.replace(b"\0", b"")
+
+
+def decode_text(data: bytes) -> str:
+    """Decode what `text_blocks` yields: UTF-8, or else Windows-1252 as spreadsheets save it."""
+    try:
+        return data.decode().replace("\ufeff", "")
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")

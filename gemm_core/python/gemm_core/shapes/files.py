@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import MISSING, fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from gemm_core._dtypes import default_result_type, parse_dtype
@@ -31,12 +31,9 @@ class ShapeList(NamedTuple):
 
 
 def _decoded(data: bytes) -> str:
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.removeprefix(b"\xef\xbb\xbf").decode("cp1252", "replace")
+
     # Markdown's fences and // comments become empty lines, so that the others keep their numbers.
-    return re.sub(r"(?m)^(?:```|//).*", "", text.replace("\ufeff", "").rstrip("\x1a"))
+    return re.sub(r"(?m)^(?:```|//).*", "", sources.decode_text(data).rstrip("\x1a"))
 
 
 def _log_reader() -> "LogReader":
@@ -204,16 +201,7 @@ def read_shapes(
 
 
 def shapes_file_text(shapes: Iterable[Shape]) -> str:
-    """The shapes file: JSON with a line for each shape, which omits what is at its default."""
-    always = {"dtype_a", "dtype_b", "dtype_d", "calls"}
-    lines = []
-    for shape in shapes:
-        entry = {
-            each.name: getattr(shape, each.name)
-            for each in fields(shape)
-            if each.default_factory is MISSING
-            and (each.name in always or getattr(shape, each.name) != each.default)
-        }
-        lines.append(f"\n  {json.dumps(entry)}")
+    """Return the text of a shapes file: JSON with one line for each shape."""
+    lines = [f"\n  {json.dumps(shape.as_json())}" for shape in shapes]
     head = f'"format": "{documents.FORMAT}", "version": {documents.VERSION}'
     return f'{{{head}, "shapes": [{",".join(lines)}\n]}}\n'

@@ -1,8 +1,10 @@
 """Operands of random data for a shape, with no array library."""
 
 import functools
+import math
 import random
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from gemm_core._constants import DTYPE_SIZES
@@ -30,18 +32,13 @@ def random_elements(dtype: str, seed: int = 0) -> bytes:
 
 
 def patterns(shape: Shape) -> dict[str, bytes]:
-    """The bytes that each input repeats, from its first element to its last, padding included."""
-    inputs = {
-        "a": shape.dtype_a,
-        "b": shape.dtype_b,
-        "c": shape.with_c and (shape.dtype_c or shape.dtype_d),
-        "bias": shape.bias and (shape.dtype_bias or shape.dtype_d),
-    }
-    return {
-        name: random_elements(dtype, seed)
-        for seed, (name, dtype) in enumerate(inputs.items())
-        if dtype
-    } | {name: _SCALES for name in ("scale_a", "scale_b") if getattr(shape, name)}
+    """Return the bytes that each input repeats from its first element on, padding included."""
+    inputs = {"a": True, "b": True, "c": shape.with_c, "bias": shape.bias}
+    found = {}
+    for seed, (name, is_used) in enumerate(inputs.items()):
+        if is_used:
+            found[name] = random_elements(shape.dtype_of(name), seed)
+    return found | {name: _SCALES for name in ("scale_a", "scale_b") if getattr(shape, name)}
 
 
 def operands(shape: Shape, device: Device) -> dict[str, Any]:
@@ -49,8 +46,8 @@ def operands(shape: Shape, device: Device) -> dict[str, Any]:
     layouts = {
         "a": (shape.dtype_a, *shape.layout("a")),
         "b": (shape.dtype_b, *shape.layout("b")),
-        "c": (shape.dtype_c or shape.dtype_d, *shape.layout("d")),
-        "bias": (shape.dtype_bias or shape.dtype_d, [shape.n], [1]),
+        "c": (shape.dtype_of("c"), *shape.layout("d")),
+        "bias": (shape.dtype_of("bias"), [shape.n], [1]),
     }
     for name, length in (("scale_a", shape.m), ("scale_b", shape.n)):
         is_vector = getattr(shape, name) == "vector"
@@ -65,3 +62,10 @@ def operands(shape: Shape, device: Device) -> dict[str, Any]:
         call[name] = Buffer(device, *layouts[name])
         call[name].fill(pattern)
     return call
+
+
+def activated(x: Any, activation: str | None, tanh: Callable[[Any], Any] = math.tanh) -> Any:
+    """Apply an activation to an expected value: a number, or with NumPy's `tanh` an array."""
+    if activation == "gelu":
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x * (x > 0) if activation == "relu" else x

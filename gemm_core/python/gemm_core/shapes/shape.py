@@ -1,7 +1,7 @@
 """One GEMM problem."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from gemm_core._constants import DTYPES
@@ -97,6 +97,10 @@ class Shape:
             return (self.n, self.k) if self.col_b else (self.k, self.n)
         return self.m, self.n
 
+    def dtype_of(self, operand: str) -> str:
+        """Return the element type of "a", "b", "c", "d" or "bias"."""
+        return getattr(self, f"dtype_{operand}") or self.dtype_d
+
     def layout(self, operand: str) -> tuple[list[int], list[int]]:
         """The lengths and strides of "a", "b" or "d", with a batch axis if there is a batch."""
         lines, length = self._lines(operand)
@@ -122,6 +126,16 @@ class Shape:
     def flops(self) -> int:
         """Of one call."""
         return 2 * self.batch * self.m * self.n * self.k
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the types, `calls`, and the other fields that are not at their defaults."""
+        values = {}
+        for member in fields(self):
+            value = getattr(self, member.name)
+            is_required = member.name in ("dtype_a", "dtype_b", "dtype_d", "calls")
+            if member.name != "config" and (is_required or value != member.default):
+                values[member.name] = value
+        return values
 
     def __str__(self) -> str:
         inputs = dict.fromkeys(map(short_type, (self.dtype_a, self.dtype_b)))

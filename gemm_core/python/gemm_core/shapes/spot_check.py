@@ -5,44 +5,23 @@ import random
 import struct
 
 from gemm_core._constants import DTYPE_SIZES
-from gemm_core.shapes.random_operands import patterns
+from gemm_core._dtypes import FLOAT8_FORMATS, float8_values
+from gemm_core.shapes.random_operands import activated, patterns
 from gemm_core.shapes.shape import Shape
 
 _SAMPLES = 12
 _LETTERS = {"float16": "e", "float32": "f", "float64": "d", "int8": "b", "int32": "i"}
 # Of an element's error, relative to the terms of its sum. Any other product is off by about 1.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-4, "float16": 1e-2, "bfloat16": 3e-2, "int32": 0.0}
-_LARGEST = {
-    "float16": 65504.0,
-    "float8_e4m3fn": 448.0,
-    "float8_e4m3fnuz": 240.0,
-    "float8_e5m2": 57344.0,
-    "float8_e5m2fnuz": 57344.0,
-}
-
-
-def _float8(byte: int, dtype: str) -> float:
-    is_fnuz, fraction_bits = dtype.endswith("uz"), 3 if "e4m3" in dtype else 2
-    if (byte == 0x80) if is_fnuz else (byte & 0x7F == 0x7F):
-        return math.nan
-    exponent, fraction = divmod(byte & 0x7F, 1 << fraction_bits)
-    bias = (1 << (6 - fraction_bits)) - 1 + is_fnuz
-    significand = bool(exponent) + fraction / (1 << fraction_bits)
-    return math.ldexp(-significand if byte & 0x80 else significand, max(exponent, 1) - bias)
+_LARGEST = {"float16": 65504.0} | {name: largest for name, (*_, largest) in FLOAT8_FORMATS.items()}
 
 
 def _numbers(data: bytes, dtype: str) -> list[float]:
     if dtype.startswith("float8"):
-        return [_float8(byte, dtype) for byte in data]
+        return [float8_values(dtype)[byte] for byte in data]
     if dtype == "bfloat16":
         data, dtype = b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2)), "float32"
     return [number for (number,) in struct.iter_unpack(f"<{_LETTERS[dtype]}", data)]
-
-
-def _activated(x: float, activation: str | None) -> float:
-    if activation == "gelu":
-        return 0.5 * x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return max(x, 0) if activation == "relu" else x
 
 
 def _tolerance(shape: Shape) -> float:
@@ -59,10 +38,9 @@ class SpotCheck:
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        types = {"a": shape.dtype_a, "b": shape.dtype_b, "c": shape.dtype_c or shape.dtype_d}
-        types["bias"] = shape.dtype_bias or shape.dtype_d
+
         self._inputs = {
-            name: _numbers(pattern, types.get(name, "float32"))
+            name: _numbers(pattern, "float32" if "scale" in name else shape.dtype_of(name))
             for name, pattern in patterns(shape).items()
         }
         lengths, generator = (shape.batch, shape.m, shape.n), random.Random(0)
@@ -94,7 +72,7 @@ class SpotCheck:
         if shape.dtype_d == "int32":
             value = (value + 2**31) % 2**32 - 2**31
         size = scale * math.hypot(*terms) + math.hypot(value, *added)
-        return _activated(value, shape.activation), size
+        return activated(value, shape.activation), size
 
     def mismatch(self, result: bytes) -> str | None:
         """What is wrong with the bytes of `out`, if anything is."""

@@ -1,12 +1,11 @@
 """The flags of `gemm-core tune`, tune_gemm.py's among them, and the shapes that they name."""
 
 import argparse
-import math
-import re
 from pathlib import Path
 
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._errors import InputError
+from gemm_core._terminal import whole_number
 from gemm_core.shapes import Shape, ShapeList, default_result_type, parse_dtype, read_shapes
 from gemm_core.tune.configs import stated_config
 from gemm_core.tune.options import Options, user_folder
@@ -23,15 +22,9 @@ _IDLE_SWITCHES = (
 _IDLE_VALUES = ("--iters", "--init_type")
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"\d{1,18}", text.strip()):
-        raise argparse.ArgumentTypeError(f"must be a whole number, not {text!r}")
-    return int(text)
-
-
 def _amount(text: str) -> float:
     try:
-        if 0 < float(text) < 1e9 and math.isfinite(float(text)):
+        if 0 < float(text) < 1e9:
             return float(text)
     except ValueError:
         pass
@@ -39,7 +32,7 @@ def _amount(text: str) -> float:
 
 
 def _ids(text: str) -> list[int]:
-    return [_count(word) for word in text.replace(",", " ").split()]
+    return [whole_number(word) for word in text.replace(",", " ").split()]
 
 
 def add_type_arguments(group: argparse._ActionsContainer) -> None:
@@ -65,11 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="*", metavar="FILE", help="a log, a shapes file, CSV or tune_gemm.py's YAML")
     add("--gemm_size_file", action="append", default=[], metavar="FILE", help="the same")
     for size in "mnk":
-        add(f"-{size}", type=_count)
+        add(f"-{size}", type=whole_number)
     add("-col_a", "--col_a", action="store_true", help="a is column-major")
     add("-col_b", "--col_b", action="store_true", help="b is column-major, as in a linear layer")
     add_type_arguments(shapes)
-    add("--batch", type=_count, default=1)
+    add("--batch", type=whole_number, default=1)
     add("--bias", "--bias_vector", action="store_true", help="add a bias along n")
     add("--activation", choices=["relu", "gelu"])
     add("--scales", choices=["scalar", "vector"], help="scale a and b, as for FP8")
@@ -88,12 +81,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=[*BACKEND_MEMORIES, TRITON],
         help="try only these; repeatable",
     )
-    add("--ngpus", type=_count, metavar="N", help="use the first N GPUs; by default all work")
+    add("--ngpus", type=whole_number, metavar="N", help="use the first N GPUs; by default all work")
     add("--gpu_ids", type=_ids, nargs="+", metavar="0,1", help="use these GPUs")
     add(
         "--jobs",
         "--num_threads",
-        type=_count,
+        type=whole_number,
         metavar="N",
         help="compilers at once; by default one for each core",
     )
@@ -112,17 +105,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--rotating_tensor",
-        type=_count,
+        type=whole_number,
         metavar="MIB",
         help="operands that take turns (default: 512, and 64 on the CPU)",
     )
     add(
         "--sample",
-        type=_count,
+        type=whole_number,
         metavar="N",
         help="search only N of the Triton configs, drawn by --seed",
     )
-    add("--seed", type=_count, default=0)
+    add("--seed", type=whole_number, default=0)
     add("--exhaustive", action="store_true", help="measure every candidate in full")
     add("--again", action="store_true", help="forget what earlier runs measured of these shapes")
 
@@ -163,7 +156,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arch", help="for --dry-run, such as gfx942; no GPU is then needed")
     parser.add_argument(
         "--show",
-        type=_count,
+        type=whole_number,
         default=16,
         metavar="N",
         help="kernels that --dry-run compiles (default: 16)",

@@ -1,6 +1,6 @@
 """The outcome of tuning one shape on one model of GPU."""
 
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from gemm_core._errors import InputError
@@ -61,17 +61,8 @@ class Entry:
 
 
 def shape_facts(shape: Shape) -> dict[str, Any]:
-    """Its types, and whatever else is not at its default. How often it is called is left out."""
-    return {
-        each.name: getattr(shape, each.name)
-        for each in fields(shape)
-        if each.compare
-        and (
-            each.name in ("dtype_a", "dtype_b", "dtype_d")
-            or each.default is MISSING
-            or getattr(shape, each.name) != each.default
-        )
-    }
+    """Return a shape's types and its fields that are not at their defaults, without `calls`."""
+    return {name: value for name, value in shape.as_json().items() if name != "calls"}
 
 
 def entry_from_json(values: dict[str, Any]) -> Entry:

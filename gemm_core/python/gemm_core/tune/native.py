@@ -22,7 +22,7 @@ class RefusedError(BackendError):
     """The back end does not take this problem, or not in this way."""
 
 
-class _Tensor(ctypes.Structure):
+class Tensor(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_size_t),
         ("data", c_void_p),
@@ -34,13 +34,13 @@ class _Tensor(ctypes.Structure):
 class Arguments(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_size_t),
-        *((name, POINTER(_Tensor)) for name in ("a", "b", "c", "bias", "out")),
+        *((name, POINTER(Tensor)) for name in ("a", "b", "c", "bias", "out")),
         ("alpha", c_double),
         ("beta", c_double),
         ("activation", c_int32),
         ("backend", c_char_p),
         ("stream", c_void_p),
-        *((name, POINTER(_Tensor)) for name in ("scale_a", "scale_b", "scale_out", "amax")),
+        *((name, POINTER(Tensor)) for name in ("scale_a", "scale_b", "scale_out", "amax")),
         ("allow_tf32", c_int64),
         ("report_and_context", c_void_p * 2),
     )
@@ -65,11 +65,11 @@ def _check(status: int) -> None:
         raise kinds.get(status, BackendError)(_core.gemm_core_last_error().decode(errors="replace"))
 
 
-def _tensor(buffer: Buffer) -> _Tensor:
+def _tensor(buffer: Buffer) -> Tensor:
     axes = c_int64 * len(buffer.shape)
     place = buffer.device.memory, buffer.device.index
     layout = len(buffer.shape), axes(*buffer.shape), axes(*buffer.strides)
-    return _Tensor(ctypes.sizeof(_Tensor), buffer.address, DTYPES[buffer.dtype], *place, *layout)
+    return Tensor(ctypes.sizeof(Tensor), buffer.address, DTYPES[buffer.dtype], *place, *layout)
 
 
 def arguments_for(call: Mapping[str, Any], backend: str | None) -> Arguments:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gemm_core._device import Buffer
 from gemm_core.shapes import Shape
-from gemm_core.shapes.random_operands import patterns
+from gemm_core.shapes.random_operands import activated, patterns
 from gemm_core.tune.number_formats import bits_type, decode, limits_of
 
 _DISTINCT_LINES, _DISTINCT_MATRICES = 61, 3
@@ -33,12 +33,6 @@ def _precision(shape: Shape) -> float:
     if shape.allow_tf32 or shape.dtype_a.startswith("float8"):
         return 2.0**-10  # NVIDIA's FP8 units add with about 14 bits
     return 2.0**-47 if shape.dtype_a == "float64" else 2.0**-18
-
-
-def _activated(value: NDArray[Any], activation: str | None) -> NDArray[Any]:
-    if activation == "gelu":
-        value = 0.5 * value * (1 + np.tanh(np.sqrt(2 / np.pi) * (value + 0.044715 * value**3)))
-    return np.maximum(value, 0) if activation == "relu" else value
 
 
 class Reference:
@@ -95,10 +89,10 @@ class Reference:
         dtype = self._shape.dtype_d
         if dtype == "int32":
             wrapped = value.astype(np.int64).astype(np.int32)
-            low = high = _activated(wrapped, self._shape.activation)
+            low = high = activated(wrapped, self._shape.activation, np.tanh)
         else:
             largest, smallest, epsilon = limits_of(dtype)
-            value = _activated(value, self._shape.activation)
+            value = activated(value, self._shape.activation, np.tanh)
             error = size * _precision(self._shape) + epsilon / 2 * abs(value) + smallest
             # Past its largest value, one type saturates and another overflows.
             low = np.where(value - error < -largest, -np.inf, np.minimum(value - error, largest))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from gemm_core._constants import BACKEND_MEMORIES, HOST, MEMORY_NAMES
+from gemm_core._constants import BACKEND_MEMORIES, HOST, MEMORIES, MEMORY_NAMES
 from gemm_core._errors import InputError
 from gemm_core._info import Device
 from gemm_core._native import BackendError
@@ -36,7 +36,7 @@ class Rig:
     def __init__(self, workers: dict[Worker, int], device: Device, options: Options) -> None:
         """`workers` has the index of each one's device."""
         self.arch, self._options, self._indices = device["arch"], options, workers
-        self.memory = next(code for code, name in MEMORY_NAMES.items() if name == device["memory"])
+        self.memory = MEMORIES[device["memory"]]
         self.backends = [name for name, kind in BACKEND_MEMORIES.items() if kind == self.memory]
         self.notes: list[str] = []
         with ThreadPoolExecutor(len(workers)) as threads:

@@ -28,7 +28,7 @@ class Specialization(NamedTuple):
 
 
 def why_not_for_triton(shape: Shape) -> str | None:
-    others = (shape.dtype_d, shape.dtype_c or shape.dtype_d, shape.dtype_bias or shape.dtype_d)
+    others = (shape.dtype_d, shape.dtype_of("c"), shape.dtype_of("bias"))
     has_types = {shape.dtype_a, shape.dtype_b, *others} <= set(_TYPES)
     if not has_types or not all(DTYPE_SIZES[each] > 1 for each in others):
         return "the Triton kernel has no float64, no integers and no FP8 results"
@@ -71,8 +71,8 @@ def specialize(shape: Shape, config: Config, target: Target) -> Specialization:
     pointers = {
         "a": shape.dtype_a,
         "b": shape.dtype_b,
-        "c": shape.dtype_c or shape.dtype_d,
-        "bias": shape.dtype_bias or shape.dtype_d,
+        "c": shape.dtype_of("c"),
+        "bias": shape.dtype_of("bias"),
         **dict.fromkeys(["scale_a", "scale_b"], "float32"),
         "d": shape.dtype_d,
         "scratch": "float32",

@@ -97,20 +97,15 @@ class Worker:
         self._most_bytes, self._deadline = most_bytes, deadline
         self._process: _Process | None = None
 
-    def start(self) -> _Process:
-        """Does not wait for it."""
-        if not self._deadline.left():
-            raise StoppedError
-        self._process = self._process or _Process(self._module, self._environment)
-        return self._process
-
     def end(self) -> None:
         if process := self._process:
             self._process = None
             process.end()
 
     def call(self, function: str, *arguments: object, seconds: float) -> Any:
-        process = self.start()
+        if not self._deadline.left():
+            raise StoppedError
+        process = self._process = self._process or _Process(self._module, self._environment)
         try:
             if not process.is_ready:
                 self._answer(process, SECONDS_TO_START)

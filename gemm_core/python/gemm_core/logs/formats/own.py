@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gemm_core._constants import BACKEND_MEMORIES
+from gemm_core._dtypes import accumulator_type
 from gemm_core.logs.formats import values
 from gemm_core.logs.records import Call, Clue, Format, Item, Record, UnreadableError, lines_with
 
@@ -28,7 +29,7 @@ def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) 
     by_column = {name: pairs.get(f"{name}_order") == "column" for name in ("a", "b", "out")}
     a_type, d_type = (values.element_type(pairs.get(key)) for key in ("a_type", "out_type"))
     c_type, bias_type = (_optional_type(pairs.get(key)) for key in ("c_type", "bias_type"))
-    sums = {"float64": "float64", "int8": "int32"}.get(a_type or "", "float32")
+    is_tf32 = a_type == "float32" and pairs["allow_tf32"] == "1"
     problem = values.problem(
         **{key: values.size(pairs.get(key), key) for key in ("m", "n", "k", "batch")},
         **{f"trans_{x}": "N" if by_column[x] == by_column["out"] else "T" for x in "ab"},
@@ -37,7 +38,7 @@ def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) 
         b_type=values.element_type(pairs.get("b_type")),
         c_type=c_type or d_type,
         d_type=d_type,
-        compute_type="tf32" if (a_type, pairs["allow_tf32"]) == ("float32", "1") else sums,
+        compute_type="tf32" if is_tf32 else accumulator_type(a_type),
         with_c=c_type is not None,
         bias=bias_type is not None,
         bias_type=bias_type,
