@@ -31,54 +31,59 @@ HOST_FILE = "src/planner.cpp"
 INSTALLED = ("downloads", "python", "sdks", "sysroots", "wheel-sets")
 
 
-def timed(command: Sequence[str | Path], folder: Path) -> tuple[float, str]:
-    environment = {**os.environ, "HIPSHIP_CACHE": str(folder / "cache")}
+def timed(command: Sequence[str | Path], directory: Path) -> tuple[float, str]:
+    environment = {**os.environ, "HIPSHIP_CACHE": str(directory / "cache")}
     started = time.monotonic()
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stdout[-4000:] + result.stderr[-4000:])
     return time.monotonic() - started, result.stdout
 
 
-def prepare_for_loop(cell: BuildCell, folder: Path, jobs: int) -> Path:
+def prepare_for_loop(cell: BuildCell, directory: Path, jobs: int) -> Path:
     """The loop gets hipship's sandbox and toolchain file ready made, without ccache."""
-    folder.mkdir()
-    sandbox = cell.format.sandbox(prepare_build(cell, folder, None, jobs=jobs, ccache=False))
+    directory.mkdir()
+    sandbox = cell.format.sandbox(prepare_build(cell, directory, None, jobs=jobs, ccache=False))
     if cell.format_name == "deb":
         off = (f"pkg.gemm-core.no{name}" for name, enabled in cell.features.items() if not enabled)
         sandbox = sandbox.extended(
             env={"GPU_TARGETS": ";".join(cell.archs), "DEB_BUILD_PROFILES": " ".join(off)}
         )
-    (folder / "enter").write_text(f'exec {process.render(sandbox.wrap([]))} "$@"\n')
-    (folder / "patches").write_bytes(b"".join(patch.contents for patch in cell.patches))
-    return folder
+    (directory / "enter").write_text(f'exec {process.render(sandbox.wrap([]))} "$@"\n')
+    (directory / "patches").write_bytes(b"".join(patch.contents for patch in cell.patches))
+    return directory
 
 
-def measure(folder: Path, rocm: list[str], jobs: int) -> None:
+def measure(directory: Path, rocm: list[str], jobs: int) -> None:
     def hipship() -> tuple[float, list[dict[str, Any]]]:
         flags = [f"--jobs={jobs}", f"--format={','.join(FORMATS)}"]
         flags += [f"--rocm={name}" for name in rocm]
         seconds, output = timed(
-            [sys.executable, "-m", "hipship", "build", "--json", *flags], folder
+            [sys.executable, "-m", "hipship", "build", "--json", *flags], directory
         )
         return seconds, json.loads(output)["cells"]
 
     cold, _ = hipship()
     unchanged = statistics.median(hipship()[0] for _ in range(7))
 
-    recipe = load_recipe(folder / "recipes/gemm-core/hipship.toml")
+    recipe = load_recipe(directory / "recipes/gemm-core/hipship.toml")
     builder = Builder(
-        Cache(folder / "cache"), select(recipe, rocm=rocm, formats=FORMATS), folder / "dist", jobs
+        Cache(directory / "cache"),
+        select(recipe, rocm=rocm, formats=FORMATS),
+        directory / "dist",
+        jobs,
     )
     built = builder.build(use_cache=True)
     cells = [result.cell for result in built if isinstance(result.cell, BuildCell)]
-    prepared = [prepare_for_loop(cell, folder / cell.id, jobs) for cell in cells]
+    prepared = [prepare_for_loop(cell, directory / cell.id, jobs) for cell in cells]
 
     with (recipe.source / HOST_FILE).open("a") as file:
         file.write("int one_more_line = 1;\n")
     changed, rebuilt = hipship()
     script = Path(__file__).with_name("plain_loop.sh").absolute()
-    loop, _ = timed(["sh", script, recipe.source, recipe.folder / "debian", *prepared], folder)
+    loop, _ = timed(
+        ["sh", script, recipe.source, recipe.directory / "debian", *prepared], directory
+    )
 
     print(f"{len(cells)} cells, {jobs} jobs")
     for name, seconds in {
@@ -97,23 +102,23 @@ def main() -> None:
     parser.add_argument("--rocm", action="append", default=[], help="an SDK; by default all three")
     parser.add_argument("--jobs", type=int, default=default_jobs())
     arguments = parser.parse_args()
-    cache = Cache(settings.cache_folder())
-    with cache.scratch() as folder:
+    cache = Cache(settings.cache_directory())
+    with cache.scratch() as directory:
         for part in ("gemm_core", "recipes", "patches"):
-            scan_tree(REPOSITORY / part).copy_to(folder / part)
-        install(cache, folder, arguments.rocm)
-        (folder / "cache").mkdir()
+            scan_tree(REPOSITORY / part).copy_to(directory / part)
+        install(cache, directory, arguments.rocm)
+        (directory / "cache").mkdir()
         for kind in INSTALLED:
-            (folder / "cache" / kind).symlink_to(cache.folder(kind))
-        measure(folder, arguments.rocm, arguments.jobs)
+            (directory / "cache" / kind).symlink_to(cache.directory(kind))
+        measure(directory, arguments.rocm, arguments.jobs)
 
 
-def install(cache: Cache, folder: Path, rocm: list[str]) -> None:
+def install(cache: Cache, directory: Path, rocm: list[str]) -> None:
     """Downloads are no part of the measure. Locking makes them all, in the copy of the recipe."""
-    selection = select(load_recipe(folder / "recipes/gemm-core/hipship.toml"), rocm=rocm)
+    selection = select(load_recipe(directory / "recipes/gemm-core/hipship.toml"), rocm=rocm)
     for name in selection.sdks:
         lock_sdk(cache, selection, name, update=False)
-    (selection.recipe.folder / LOCK_NAME).unlink()
+    (selection.recipe.directory / LOCK_NAME).unlink()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from hipship.base import process, settings
 from hipship.base.cache import Cache
 from hipship.base.documents import write_document
 from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
-from hipship.sdk.debian_root import RECORD_NAME, DebianSdk, SdkRecord
+from hipship.sdk.debian_root import RECORD_NAME, DebianSdk, RootRecord
 from hipship.sdk.sandbox import Sandbox
 from hipship.sdk.toolbox import SdkRequest
 
@@ -25,81 +25,81 @@ ARCHS = [arch for arch in known_archs() if not is_nvidia(arch) and is_expected_i
 BORROWED = ("downloads", "probes", "python", "sysroots", "wheel-sets")
 
 
-def run(command: Sequence[str | Path], folder: Path) -> str:
-    environment = {**os.environ, "HIPSHIP_CACHE": str(folder / "cache")}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+def run(command: Sequence[str | Path], directory: Path) -> str:
+    environment = {**os.environ, "HIPSHIP_CACHE": str(directory / "cache")}
+    result = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr[-4000:])
     return result.stdout
 
 
-def seconds(command: Sequence[str | Path], folder: Path) -> float:
+def seconds(command: Sequence[str | Path], directory: Path) -> float:
     """The median, after a first run that fills the caches."""
     times = []
     for _ in range(ROUNDS + 1):
         started = time.monotonic()
-        run(command, folder)
+        run(command, directory)
         times.append(time.monotonic() - started)
     return statistics.median(times[1:])
 
 
-def install_as(name: str, sdk: DebianSdk, folder: Path) -> None:
-    alias = Cache(folder / "cache").folder("sdks", f"{name}-0")
+def install_as(name: str, sdk: DebianSdk, directory: Path) -> None:
+    alias = Cache(directory / "cache").directory("sdks", f"{name}-0")
     (alias / "root").symlink_to(sdk.root)
-    write_document(alias / RECORD_NAME, SdkRecord(name=name, lock=sdk.lock))
+    write_document(alias / RECORD_NAME, RootRecord(name=name, lock=sdk.lock))
 
 
-def measure_planning(folder: Path, sdk: DebianSdk) -> None:
+def measure_planning(directory: Path, sdk: DebianSdk) -> None:
     names, archs = (
         [f"{SDK}-{number}" for number in range(SDKS)],
         [*ARCHS, "gfx950", "gfx12-generic"],
     )
     spec = f'rocm = "{SDK}"\npackages = {json.dumps(sdk.lock.spec.packages)}\n'
-    (folder / "large.toml").write_text(
+    (directory / "large.toml").write_text(
         f'package.name = "large"\nmatrix.rocm = {json.dumps(names)}\n'
         f'matrix.archs = {json.dumps(archs)}\nci.runners."gfx*" = "gpu"\n'
         + "".join(f'[sdk."{name}"]\n{spec}' for name in names)
     )
     for name in names:
-        install_as(name, sdk, folder)
-    cells = json.loads(run([*HIPSHIP, "matrix", "large.toml", "--json"], folder))["cells"]
-    start = seconds([*HIPSHIP, "--version"], folder)
+        install_as(name, sdk, directory)
+    cells = json.loads(run([*HIPSHIP, "matrix", "large.toml", "--json"], directory))["cells"]
+    start = seconds([*HIPSHIP, "--version"], directory)
     print(f"{sum('arch' in cell for cell in cells)} test cells; hipship starts in {start:.2f} s")
     for command in (["matrix", "--json"], ["matrix"], ["ci", "plan", "--json"]):
-        taken = seconds([*HIPSHIP, *command, "large.toml"], folder)
+        taken = seconds([*HIPSHIP, *command, "large.toml"], directory)
         print(f"  {' '.join(command):15} {taken:.2f} s, {taken / start:.1f} times its start")
 
 
-def measure_running(folder: Path, sdk: DebianSdk) -> None:
+def measure_running(directory: Path, sdk: DebianSdk) -> None:
     """The tests are `true`, and the GPU a stand-in, so that all the time is the runner's."""
-    project = shutil.copytree(TESTS / "integration/projects/scale", folder / "scale")
+    project = shutil.copytree(TESTS / "integration/projects/scale", directory / "scale")
     runtime: list[str | Path] = ["gcc", "-shared", "-fPIC", TESTS / "support/stand_in_hip.c"]
-    run([*runtime, "-o", folder / "libamdhip64.so"], folder)
+    run([*runtime, "-o", directory / "libamdhip64.so"], directory)
     archs = ARCHS[-RUN_CELLS:]
-    (folder / "emulators.toml").write_text(
+    (directory / "emulators.toml").write_text(
         f'[[emulator]]\narchs = {json.dumps(archs)}\nfiles = "libamdhip64.so"\n'
         'command = "env LD_LIBRARY_PATH={here} STAND_IN_GPU={arch}"\n'
     )
-    install_as(SDK, sdk, folder)
+    install_as(SDK, sdk, directory)
     test: list[str | Path] = [*HIPSHIP, "test", project, "--rocm", SDK, "--arch", ",".join(archs)]
     test += ["--emulators=emulators.toml", "--require=emulated", "--command=true", "--jobs=1"]
-    one = seconds([*test, f"--cell=*-{archs[0]}"], folder)
-    further = (seconds(test, folder) - one) / (RUN_CELLS - 1)
+    one = seconds([*test, f"--cell=*-{archs[0]}"], directory)
+    further = (seconds(test, directory) - one) / (RUN_CELLS - 1)
     enter = process.render(Sandbox(sdk.root).wrap(["python3", "-c", "pass"]))
-    bare = seconds(["sh", "-ec", f"{enter}\n" * RUN_CELLS], folder) / RUN_CELLS
+    bare = seconds(["sh", "-ec", f"{enter}\n" * RUN_CELLS], directory) / RUN_CELLS
     print(f"a run of one cell, with its start and the wheel's installation: {one:.2f} s")
     print(f"each further cell: {further:.3f} s, {further / bare:.1f} times Python in a sandbox")
 
 
 def main() -> None:
-    cache = Cache(settings.cache_folder())
+    cache = Cache(settings.cache_directory())
     sdk = SdkRequest.of(None, SDK).install(cache).sdk
     assert isinstance(sdk, DebianSdk)
-    with cache.scratch() as folder:
+    with cache.scratch() as directory:
         for kind in BORROWED:
-            (Cache(folder / "cache").folder() / kind).symlink_to(cache.folder(kind))
-        measure_planning(folder, sdk)
-        measure_running(folder, sdk)
+            (Cache(directory / "cache").directory() / kind).symlink_to(cache.directory(kind))
+        measure_planning(directory, sdk)
+        measure_running(directory, sdk)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ COMMANDS = {
 }
 
 
-def make_package(folder: Path, count: int) -> None:
+def make_package(directory: Path, count: int) -> None:
     """2,000 files of 400 lines. A patch has two hunks in each of three; every third is offset."""
     chance = random.Random(0)
     files = {
@@ -31,9 +31,9 @@ def make_package(folder: Path, count: int) -> None:
         for number in range(2000)
     }
     for name, lines in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("".join(lines))
-    patches = folder / "debian/patches"
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text("".join(lines))
+    patches = directory / "debian/patches"
     patches.mkdir(parents=True)
     for number in range(count):
         text = [f"Description: Change {number}\nAuthor: A <a@example.org>\n"]

@@ -16,7 +16,7 @@ DOWNLOADED = ("downloads", "locks", "probes", "python", "sdks", "sysroots", "whe
 
 @pytest.fixture(scope="session")
 def users_cache():
-    cache = Cache(settings.cache_folder())
+    cache = Cache(settings.cache_directory())
     Hipship(cache.root, REPOSITORY)("sdk", "install", "5.7", "6.4", "7.2")
     return cache
 
@@ -27,11 +27,11 @@ def new_cache(users_cache):
     with users_cache.scratch() as scratch:
 
         def make(borrowing=DOWNLOADED):
-            folder = scratch / f"cache, number {len(list(scratch.iterdir()))}"
-            folder.mkdir()
+            directory = scratch / f"cache, number {len(list(scratch.iterdir()))}"
+            directory.mkdir()
             for kind in borrowing:
-                (folder / kind).symlink_to(users_cache.folder(kind))
-            return folder
+                (directory / kind).symlink_to(users_cache.directory(kind))
+            return directory
 
         yield make
 

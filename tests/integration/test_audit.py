@@ -126,7 +126,7 @@ def made(here):
 
 @pytest.fixture(scope="module")
 def bitsandbytes(users_cache):
-    wheel = users_cache.folder("test-files") / BITSANDBYTES
+    wheel = users_cache.directory("test-files") / BITSANDBYTES
     if not wheel.exists() or sha256_of(wheel) != BITSANDBYTES_SHA256:
         wheel.unlink(missing_ok=True)
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", wheel.parent]

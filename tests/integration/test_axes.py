@@ -37,17 +37,17 @@ describe = '''python3 -c "import sys, torch, extension; print(sys.version[:4], e
 OLD, NEW = "py3.11-torch2.8-bits_64", "py3.12-torch2.9-bits_64"
 
 
-def add_torch(folder, version):
-    folder.mkdir(parents=True, exist_ok=True)
+def add_torch(directory, version):
+    directory.mkdir(parents=True, exist_ok=True)
     subprocess.run(
-        ["cc", "-shared", "-xc", "-", "-Wl,-soname,libc10.so", "-o", folder / "library"],
+        ["cc", "-shared", "-xc", "-", "-Wl,-soname,libc10.so", "-o", directory / "library"],
         input=f'const char* c10_version(void) {{ return "{version[2:]}"; }}'.encode(),
         check=True,
     )
-    with WheelFile(folder / f"torch-{version}-py3-none-any.whl", "w") as wheel:
+    with WheelFile(directory / f"torch-{version}-py3-none-any.whl", "w") as wheel:
         info, load = wheel.dist_info_path, "ctypes.CDLL(f'{__path__[0]}/lib/libc10.so')"
         for name, contents in {
-            "torch/lib/libc10.so": (folder / "library").read_bytes(),
+            "torch/lib/libc10.so": (directory / "library").read_bytes(),
             "torch/__init__.py": f"import ctypes\n__version__ = '{version}'\n{load}\n",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -57,20 +57,20 @@ def add_torch(folder, version):
 
 @pytest.fixture(scope="module")
 def tested(new_cache, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("axes")
-    project = shutil.copytree(Path(__file__).parent / "projects/extension", folder / "project")
+    directory = tmp_path_factory.mktemp("axes")
+    project = shutil.copytree(Path(__file__).parent / "projects/extension", directory / "project")
     for version in ("2.8.0", "2.9.0"):
-        add_torch(folder / "ours/rocm5.7/torch", version)
+        add_torch(directory / "ours/rocm5.7/torch", version)
     # As PyPI's build for CUDA would be: newer, and on an index that pip's settings name.
-    add_torch(folder / "other/torch", "2.9.5")
+    add_torch(directory / "other/torch", "2.9.5")
     cache = new_cache(["downloads", "locks", "probes", "python", "sdks", "sysroots"])
     hipship = Hipship(cache, project)
     # `sdk lock` keeps the Pythons that this pins.
     shutil.copy(REPOSITORY / "tests/data/pythons/hipship.lock", project)
-    with serving(folder) as url:
+    with serving(directory) as url:
         (project / "hipship.toml").write_text(RECIPE.replace("URL", f"{url}/ours"))
         hipship("sdk", "lock", env={"PIP_EXTRA_INDEX_URL": f"{url}/other"})
-        add_torch(folder / "ours/rocm5.7/torch", "2.9.1")
+        add_torch(directory / "ours/rocm5.7/torch", "2.9.1")
         shutil.rmtree(cache / "wheel-sets")
         return hipship, hipship("test", "--json")
 

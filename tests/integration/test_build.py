@@ -52,7 +52,7 @@ def test_one_failed_cell_leaves_the_other_and_jobs_are_shared(hipship):
     error = result.cells["rocm7.2-wheel"]["error"]
     assert "src/scale.hip:17:1: error: unknown type name 'flaot'" in error["message"]
     assert f"Log: {error['log']}" in result.stderr
-    assert [folder.name for folder in hipship.cwd.glob("dist/*")] == ["rocm5.7"]
+    assert [directory.name for directory in hipship.cwd.glob("dist/*")] == ["rocm5.7"]
     logs = "".join(log.read_text() for log in hipship.cache.glob("logs/*"))
     assert "jobs: 2 and 2" in logs
     assert "jobs: 3 and 3" in logs
@@ -118,7 +118,7 @@ def test_a_library_behind_alternatives_can_be_the_proof_and_markers_are_the_sdks
     assert ('"six-' in lock, '"idna-' in lock) == (True, False)
 
 
-def test_what_hipship_writes_in_the_source_folder_is_no_source(hipship):
+def test_what_hipship_writes_in_the_source_directory_is_no_source(hipship):
     logged = ["sh", "-c", '"$@" 2> build.log', "sh"]
     assert only_cell(hipship("build", "--json", prefix=logged))["status"] == "built"
     again = hipship("build", "--output", "out", "--json", prefix=logged)

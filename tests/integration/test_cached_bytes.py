@@ -114,10 +114,10 @@ UNTOUCHED = (INCLUDING, {"second/NAME.h": OLD}, {"second/NAME.unused": NEW})
 
 
 class Project:
-    def __init__(self, folder, seed):
-        self.folder, self._random = folder, random.Random(seed)
+    def __init__(self, directory, seed):
+        self.directory, self._random = directory, random.Random(seed)
         self._changes = {}
-        shutil.copytree(Path(__file__).parent / "projects/scale/debian", folder / "debian")
+        shutil.copytree(Path(__file__).parent / "projects/scale/debian", directory / "debian")
         self._write({"hipship.toml": RECIPE, "CMakeLists.txt": CMAKE, "patches/series": ""})
         self._write({"units/kernel.hip": KERNEL})
 
@@ -153,19 +153,19 @@ class Project:
             patch = f"{Path(unit).stem}.patch"
             diffs = "".join(self._diff(name, text) for name, text in files.items())
             self._write({f"patches/{patch}": f"Description: Edit {unit}\n{diffs}"})
-            with (self.folder / "patches/series").open("a") as series:
+            with (self.directory / "patches/series").open("a") as series:
                 series.write(f"{patch}\n")
-        self._random.choice(sorted(self.folder.glob("second/*"))).chmod(0o755)
+        self._random.choice(sorted(self.directory.glob("second/*"))).chmod(0o755)
 
     def _diff(self, name, text):
-        file = self.folder / name
+        file = self.directory / name
         old = file.read_text().splitlines(True) if file.exists() else []
         names = f"a/{name}" if old else "/dev/null", f"b/{name}" if text else "/dev/null"
         return "".join(difflib.unified_diff(old, (text or "").splitlines(True), *names))
 
     def _write(self, files):
         for name, text in files.items():
-            file = self.folder / name
+            file = self.directory / name
             file.parent.mkdir(exist_ok=True)
             if text is None:
                 file.unlink()
@@ -271,10 +271,10 @@ SITUATIONS = {
 @pytest.mark.parametrize("situation", SITUATIONS)
 def test_no_way_of_calling_ccache_gives_a_stale_object(hipship, tmp_path, situation):
     set_up, command, change = SITUATIONS[situation]
-    (folder := tmp_path / "build").mkdir()
+    (directory := tmp_path / "build").mkdir()
     # Only the older tools miss a module's change by themselves.
     rocm = "5.7" if "modules" in situation else "7.2"
-    Packager(hipship.cache, hipship.cwd, rocm, folder).run(
+    Packager(hipship.cache, hipship.cwd, rocm, directory).run(
         f"""
         mkdir -p work/first work/second && cd work && RUN=$CMAKE_C_COMPILER_LAUNCHER
         PATH=$PATH:$(echo /usr/lib/llvm-*/bin)
@@ -289,5 +289,5 @@ def test_no_way_of_calling_ccache_gives_a_stale_object(hipship, tmp_path, situat
         RUN=; {command}; mv a.o /build/fresh.o
         """
     )
-    before, cached, fresh = (folder / f"{name}.o" for name in ("before", "cached", "fresh"))
+    before, cached, fresh = (directory / f"{name}.o" for name in ("before", "cached", "fresh"))
     assert before.read_bytes() != cached.read_bytes() == fresh.read_bytes()

@@ -35,7 +35,7 @@ process.{{}}(Sandbox(Container(find_engine(), "{IMAGE}")).wrap(["sleep", "600"])
 def podman(tmp_path_factory):
     libraries = subprocess.check_output(["ldd", *PROGRAMS], text=True)
     files = {*PROGRAMS, "/usr/bin/true", *re.findall(r"(/\S+) \(0x", libraries)}
-    with Cache(settings.cache_folder()).scratch() as scratch, private_podman(scratch) as podman:
+    with Cache(settings.cache_directory()).scratch() as scratch, private_podman(scratch) as podman:
         tar = ["tar", "--create", "--dereference", "--directory=/", f"--file={scratch}/tiny.tar"]
         subprocess.run([*tar, *(file.lstrip("/") for file in files)], check=True)
         podman("import", scratch / "tiny.tar", IMAGE)
@@ -63,18 +63,18 @@ def test_it_writes_as_the_user_in_a_read_only_image_with_no_network(
 ):
     if not shutil.which(engine):
         pytest.skip("docker's client is not installed")
-    (folder := tmp_path / name).mkdir()
+    (directory := tmp_path / name).mkdir()
     script = "touch made; touch /usr/made || echo read-only; ls /sys/class/net; exit 7"
     with podman.as_docker() if engine == "docker" else nullcontext({}) as variables:
         for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
-        mounts = (Mount(folder, inside, writable=True),)
+        mounts = (Mount(directory, inside, writable=True),)
         sandbox = Sandbox(Container(find_engine(), IMAGE), mounts, cwd=inside)
         result = sandbox.capture(["/bin/sh", "-c", script])
     assert (result.status, result.stdout.split()[:1]) == (7, ["read-only"]), result.output
     assert "lo" in result.stdout.split()
     assert "eth" not in result.stdout
-    assert (folder / "made").stat().st_uid == os.getuid()
+    assert (directory / "made").stat().st_uid == os.getuid()
 
 
 def test_a_test_gets_its_device_and_an_engine_that_is_root_writes_as_the_user(

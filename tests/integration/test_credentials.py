@@ -26,7 +26,7 @@ SECRET = "s3cr3t"
 
 
 @contextmanager
-def private_server(folder, *, is_open=False):
+def private_server(directory, *, is_open=False):
     """Yields its address, and each request's Authorization. `?to=URL` redirects."""
     seen = []
 
@@ -45,7 +45,7 @@ def private_server(folder, *, is_open=False):
             self.end_headers()
             return None
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=directory)) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}", seen
@@ -53,22 +53,22 @@ def private_server(folder, *, is_open=False):
             server.shutdown()
 
 
-def git(folder, *arguments):
-    command = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@b.invalid"]
+def git(directory, *arguments):
+    command = ["git", "-C", directory, "-c", "user.name=a", "-c", "user.email=a@b.invalid"]
     return subprocess.check_output([*command, *arguments], text=True).strip()
 
 
-def write_recipe(folder, source, rest=""):
-    folder.mkdir(exist_ok=True)
-    (folder / "hipship.toml").write_text(
+def write_recipe(directory, source, rest=""):
+    directory.mkdir(exist_ok=True)
+    (directory / "hipship.toml").write_text(
         f'package = {{ name = "x", source = {{ {source} }} }}\n{rest}\n'
         'matrix = { rocm = "5.7", archs = "gfx90a", formats = "deb" }\n'
     )
-    return folder / "hipship.toml"
+    return directory / "hipship.toml"
 
 
-def readable_by_others_with_the_secret(folder):
-    files = [file for file in folder.rglob("*") if file.is_file()]
+def readable_by_others_with_the_secret(directory):
+    files = [file for file in directory.rglob("*") if file.is_file()]
     readable = [file for file in files if file.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH)]
     return [file for file in readable if SECRET.encode() in file.read_bytes()]
 
@@ -111,7 +111,7 @@ def test_an_error_about_a_source_shows_no_credentials(served, tmp_path, source):
     assert SECRET not in stdout + stderr
 
 
-def test_a_url_that_is_given_for_a_folder_shows_no_credentials(tmp_path):
+def test_a_url_that_is_given_for_a_directory_shows_no_credentials(tmp_path):
     recipe = write_recipe(tmp_path, "")
     replace_in(recipe, "{  }", f'"https://ci:{SECRET}@127.0.0.1:1/up.git"')
     stderr = Hipship(tmp_path / "cache", tmp_path)("matrix", expect=2).stderr

@@ -9,7 +9,7 @@ import pytest
 from hipship.base import store
 from hipship.base.cache import Cache
 from hipship.base.errors import SdkUnavailableError, StepFailedError
-from hipship.base.store import Store
+from hipship.base.store import DownloadStore
 from hipship.recipe.sdks import SdkSpec, builtin_sdks, snapshot_time
 from hipship.sdk import mirror
 from hipship.sdk.search import find_root
@@ -30,20 +30,20 @@ def signer(new_signer):
 
 
 class Debian:
-    def __init__(self, folder, server, signer):
-        self.folder, self.server, self.signer = folder, server, signer
-        self.cache = Cache(folder.parent / "the cache")
+    def __init__(self, directory, server, signer):
+        self.directory, self.server, self.signer = directory, server, signer
+        self.cache = Cache(directory.parent / "the cache")
 
     def publish(self, suite, version, *, changes=None, archive="mirror", signer=None, **options):
         packages = base_packages() | rocm_packages(version) | (changes or {})
-        write_suite(self.folder / archive, signer or self.signer, suite, packages, **options)
+        write_suite(self.directory / archive, signer or self.signer, suite, packages, **options)
 
     def find(self, rocm, *packages):
         return find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
 
     def download(self, lock):
         transport = partial(mirror.download_debs, lock.spec.rocm)
-        Store(self.cache).fetch("download", lock.packages, transport)
+        DownloadStore(self.cache).fetch("download", lock.packages, transport)
         return {file.name for file in self.cache.root.glob("downloads/*") if file.is_file()}
 
 
@@ -111,12 +111,12 @@ def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
 @pytest.fixture
 def host_apt(tmp_path, monkeypatch):
     """The folder that stands for the host's /etc/apt. Unlike some hosts, it checks dates."""
-    folder = tmp_path / "host apt"
+    directory = tmp_path / "host apt"
     for name in ("apt.conf.d", "sources.list.d"):
-        (folder / name).mkdir(parents=True)
-    (folder / "main.conf").write_text(f'Dir::Etc "{folder}";\n')
-    monkeypatch.setenv("APT_CONFIG", str(folder / "main.conf"))
-    return folder
+        (directory / name).mkdir(parents=True)
+    (directory / "main.conf").write_text(f'Dir::Etc "{directory}";\n')
+    monkeypatch.setenv("APT_CONFIG", str(directory / "main.conf"))
+    return directory
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_an_index_with_a_strangers_signature_is_refused(debian, new_signer):
 def test_a_package_with_other_bytes_is_refused(debian):
     debian.publish("stable", "5.7.1-6")
     lock = debian.find("5.7")
-    served = debian.folder / "mirror/pool/main/hipcc_5.7.1-6_amd64.deb"
+    served = debian.directory / "mirror/pool/main/hipcc_5.7.1-6_amd64.deb"
     served.write_bytes(served.read_bytes().replace(b"hipcc", b"other"))
     with pytest.raises(StepFailedError, match=r"hipcc_5.7.1-6_amd64.deb .* Hash Sum mismatch"):
         debian.download(lock)

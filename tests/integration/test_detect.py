@@ -6,7 +6,7 @@ import shutil
 import pytest
 import rattler
 
-from hipship.base.store import PinnedFile, Store
+from hipship.base.store import DownloadStore, PinnedFile
 from hipship.sdk.sysroot import fetch_conda
 
 FOR_BUILDING = ["the HIP headers", "a clang", "the device libraries"]
@@ -33,7 +33,9 @@ def conda_runtime(users_cache):
         with users_cache.scratch() as scratch:
             records = []
             for file in CONDA_RUNTIME:
-                archive = shutil.copy(Store(users_cache).path_of(file), scratch / file.filename)
+                archive = shutil.copy(
+                    DownloadStore(users_cache).path_of(file), scratch / file.filename
+                )
                 records.append(await rattler.RepoDataRecord.from_package_archive(archive))
             await rattler.install(records, prefix, scratch / "unpacked", show_progress=False)
 
@@ -63,6 +65,6 @@ def test_conda_forges_runtime_is_found_and_cannot_build(hipship, conda_runtime):
     assert "it lacks the HIP headers" in hipship("sdk", "detect", conda_runtime).stdout
 
 
-def test_a_folder_without_rocm_is_bad_input(hipship):
+def test_a_directory_without_rocm_is_bad_input(hipship):
     assert "there is no ROCm in src" in hipship("sdk", "detect", "src", expect=2).stderr
     assert "gone is not a folder" in hipship("sdk", "detect", "gone", expect=2).stderr

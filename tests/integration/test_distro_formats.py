@@ -11,7 +11,7 @@ import pytest
 
 from hipship.audit.artifacts import read_artifact
 from hipship.base.files import sha256_of
-from hipship.formats.carried import Carried
+from hipship.formats.carried import EmbeddedSettings
 from hipship.formats.rpm_spec import for_cell, release_for
 from support.command import REPOSITORY, Hipship, replace_in
 from support.packagers import Packager, one_artifact, rpm_files
@@ -59,8 +59,8 @@ MOVED += "similarity index 90%\nrename from src/lines.txt\nrename to src/moved.t
 MOVED += diff("src/lines.txt", FIRST, BOTH).replace("b/src/lines", "b/src/moved")
 
 
-def checkout(folder):
-    project = shutil.copytree(PROJECT, folder / "project")
+def checkout(directory):
+    project = shutil.copytree(PROJECT, directory / "project")
     recipe = project / "pyproject.toml"
     replace_in(recipe, "package.name", 'package.patches = "../series"\npackage.name')
     recipe.write_text(recipe.read_text() + SETTINGS)
@@ -69,7 +69,7 @@ def checkout(folder):
     old = (project / FACTOR).read_text()
     series = {"fixes/100%.patch -R": diff(FACTOR, old.replace("3.25", "7.75"), old)}
     (project / "src/lines.txt").write_text(numbered())
-    write_series(folder / "series", series | {"shifted.patch": SHIFTED, "moved.patch": MOVED})
+    write_series(directory / "series", series | {"shifted.patch": SHIFTED, "moved.patch": MOVED})
     return project
 
 
@@ -104,7 +104,7 @@ def test_the_rpm_has_the_patch_and_the_feature_that_the_spec_leaves_off(builds):
     }
 
 
-def test_another_folder_time_and_umask_give_the_same_bytes_with_no_network(main, other):
+def test_another_directory_time_and_umask_give_the_same_bytes_with_no_network(main, other):
     cut_off = ["unshare", "--map-root-user", "--net", "sh", "-c", 'umask 077 && exec "$@"', "sh"]
     other("build", "--format=wheel,deb,rpm", "--offline", "--no-cache", prefix=cut_off)
     again, first = (
@@ -145,7 +145,7 @@ def test_the_exported_conan_recipe_builds_without_hipship(other, tmp_path):
         "conan create recipe --no-remote --profile hipship.profile\n"
         "conan cache save 'scale/*:*' --file /build/made.tgz"
     )
-    (library,) = read_artifact(packager.folder / "made.tgz").binaries
+    (library,) = read_artifact(packager.directory / "made.tgz").binaries
     assert (library.archs, "scale_banner" in library.defines) == (["gfx90a"], False)
 
 
@@ -165,7 +165,7 @@ def test_where_fedoras_macros_exist_they_are_used(tmp_path):
     spec = (REPOSITORY / "recipes/gemm-core/gemm-core.spec").read_text()
     theirs = {"their-cmake", "their-build", "-DCMAKE_HIP_COMPILER=/their/llvm/clang++"}
     assert commands(spec) >= {*theirs, '-DCMAKE_HIP_ARCHITECTURES="gfx900;gfx1151"'}
-    cells = for_cell(spec, "7.2", [], {"hipblaslt": False}, Carried("gfx942", {}, {}, ""))
+    cells = for_cell(spec, "7.2", [], {"hipblaslt": False}, EmbeddedSettings("gfx942", {}, {}, ""))
     assert commands(cells) >= {
         *theirs,
         '-DCMAKE_HIP_ARCHITECTURES="gfx942"',
@@ -212,7 +212,7 @@ def test_a_spec_with_branches_and_an_automatic_changelog_builds(other):
     assert struct.pack("<f", 7.75) in library
 
 
-def test_rpmlint_takes_a_library_in_the_loaders_own_folder(hipship):
+def test_rpmlint_takes_a_library_in_the_loaders_own_directory(hipship):
     versioned = "set_target_properties(scale PROPERTIES SOVERSION 1)\n"
     versioned += "install(TARGETS scale LIBRARY DESTINATION lib NAMELINK_SKIP)"
     replace_in(

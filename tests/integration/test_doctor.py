@@ -28,14 +28,14 @@ def compile_c(source, output, *flags):
 @pytest.fixture(scope="module")
 def here(new_cache, tmp_path_factory):
     """Two releases of a stand-in runtime with one soname, and a program for the newer."""
-    folder = tmp_path_factory.mktemp("doctor")
+    directory = tmp_path_factory.mktemp("doctor")
     for version in ("7.0", "7.2"):
         files = {"symbols": f"hip_{version} {{ global: *; }};", f"{version}/.info/version": version}
-        make.write(folder, {name: text.encode() for name, text in files.items()})
-        flags = ("-shared", f"-Wl,-soname,libamdhip64.so.7,--version-script={folder}/symbols")
-        compile_c(RUNTIME, folder / version / "lib/libamdhip64.so.7", *flags)
-    compile_c(PROGRAM, folder / "program", folder / "7.2/lib/libamdhip64.so.7")
-    return Hipship(new_cache(), folder)
+        make.write(directory, {name: text.encode() for name, text in files.items()})
+        flags = ("-shared", f"-Wl,-soname,libamdhip64.so.7,--version-script={directory}/symbols")
+        compile_c(RUNTIME, directory / version / "lib/libamdhip64.so.7", *flags)
+    compile_c(PROGRAM, directory / "program", directory / "7.2/lib/libamdhip64.so.7")
+    return Hipship(new_cache(), directory)
 
 
 def using(here, *versions):

@@ -35,11 +35,11 @@ expect = [
 
 @pytest.fixture(scope="module")
 def project(new_cache, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("expectations") / "scale"
-    shutil.copytree(Path(__file__).parent / "projects/scale", folder)
-    with (folder / "pyproject.toml").open("a") as recipe:
+    directory = tmp_path_factory.mktemp("expectations") / "scale"
+    shutil.copytree(Path(__file__).parent / "projects/scale", directory)
+    with (directory / "pyproject.toml").open("a") as recipe:
         recipe.write(EXPECT + FEATURES)
-    return Hipship(new_cache(), folder)
+    return Hipship(new_cache(), directory)
 
 
 @pytest.fixture(scope="module")

@@ -23,12 +23,12 @@ def fetch(tmp_path, monkeypatch):
         file = tmp_path / "hipship.toml"
         file.write_text(f'matrix.archs = "gfx90a"\n[package]\nname = "x"\nsource = {{{source}}}')
         tree = scan_source(load_recipe(file), Cache(tmp_path / "cache"))
-        return {name: (tree.folder / name).read_text() for name in tree.entries}, tree
+        return {name: (tree.directory / name).read_text() for name in tree.entries}, tree
 
     return files
 
 
-def git(folder, *arguments):
+def git(directory, *arguments):
     options = [
         "-c",
         "user.name=a",
@@ -37,17 +37,17 @@ def git(folder, *arguments):
         "-c",
         "protocol.file.allow=always",
     ]
-    command = ["git", "-C", folder, *options, *arguments]
+    command = ["git", "-C", directory, *options, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
-def commit(folder, text):
-    folder.mkdir(exist_ok=True)
-    git(folder, "init", "--initial-branch=main")
-    (folder / "file").write_text(text)
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", text)
-    return git(folder, "rev-parse", "HEAD")
+def commit(directory, text):
+    directory.mkdir(exist_ok=True)
+    git(directory, "init", "--initial-branch=main")
+    (directory / "file").write_text(text)
+    git(directory, "add", ".")
+    git(directory, "commit", "-m", text)
+    return git(directory, "rev-parse", "HEAD")
 
 
 @pytest.mark.parametrize("kind", ["gztar", "zip"])
@@ -161,8 +161,8 @@ def test_no_link_brings_in_a_file_of_this_machine(fetch, tmp_path, kind):
 
 def test_a_revision_is_described_by_its_own_tag_or_the_nearest(fetch, tmp_path):
     def described(revision):
-        folder = fetch(f'git = "{up.as_uri()}", rev = "{revision}"')[1].folder
-        return (folder.parent / "describe").read_text().strip()
+        directory = fetch(f'git = "{up.as_uri()}", rev = "{revision}"')[1].directory
+        return (directory.parent / "describe").read_text().strip()
 
     up = tmp_path / "up"
     first = commit(up, "one")

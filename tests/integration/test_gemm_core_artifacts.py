@@ -27,11 +27,11 @@ ONE_WHEEL = ("--rocm", "7.2", "--format", "wheel", *ONE_ARCH)
 VERSIONS = ("5.7", "6.4", "7.2")
 
 
-def checkout(folder):
-    folder.mkdir()
+def checkout(directory):
+    directory.mkdir()
     for part in ("gemm_core", "recipes", "patches"):
-        scan_tree(REPOSITORY / part).copy_to(folder / part)
-    return folder
+        scan_tree(REPOSITORY / part).copy_to(directory / part)
+    return directory
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_each_sdk_passes_at_host_level_and_names_its_back_end(report):
     ]
 
 
-def test_the_source_folder_is_never_patched(main, report):
+def test_the_source_directory_is_never_patched(main, report):
     assert scan_tree(main.cwd / "gemm_core").digest == scan_tree(REPOSITORY / "gemm_core").digest
 
 
@@ -147,9 +147,9 @@ def test_the_universal_wheel_chooses_in_each_rocm_and_with_none(main, builds, tm
     info, there = ["-m", "gemm_core", "info", "--json"], Hipship(main.cache, tmp_path / "site")
     for rocm in VERSIONS:
         backends = there("sdk", "run", rocm, "--", "python3", *info).json["backends"]
-        folders = {b["name"]: Path(b["path"]).parent.name for b in backends if b["loaded"]}
+        directories = {b["name"]: Path(b["path"]).parent.name for b in backends if b["loaded"]}
         names = ["hip", "rocblas", *["hipblaslt"] * (rocm == "7.2")]
-        assert folders == {**dict.fromkeys(names, f"rocm{rocm}"), "cpu": "cpu"}
+        assert directories == {**dict.fromkeys(names, f"rocm{rocm}"), "cpu": "cpu"}
     backends = json.loads(subprocess.check_output([sys.executable, *info], cwd=there.cwd))[
         "backends"
     ]
@@ -251,9 +251,11 @@ def test_the_dsc_rebuilds_without_hipship_and_a_profile_drops_hipblaslt(packager
     cell = builds["rocm7.2-deb"]
     packager.copy_in(file for file in cell["artifacts"] if not file.endswith(".deb"))
     packager.run("dpkg-source --extract *.dsc source")
-    assert (packager.folder / "source/.pc/applied-patches").read_text() == "use-system-blas.patch\n"
+    assert (
+        packager.directory / "source/.pc/applied-patches"
+    ).read_text() == "use-system-blas.patch\n"
     packager.run("cd source && dpkg-buildpackage -b --no-sign -Ppkg.gemm-core.nohipblaslt")
-    debs = {deb.name.split("_")[0]: deb for deb in packager.folder.glob("*.deb")}
+    debs = {deb.name.split("_")[0]: deb for deb in packager.directory.glob("*.deb")}
     debs = {name: deb for name, deb in debs.items() if not name.endswith("-dbgsym")}
     assert set(debs_of(cell)) - set(debs) == {"libgemm-core0-hipblaslt"}
     assert "hipblaslt" not in DebFile(debs["libgemm-core0"]).debcontrol()["Recommends"]
@@ -262,7 +264,7 @@ def test_the_dsc_rebuilds_without_hipship_and_a_profile_drops_hipblaslt(packager
 
     command = "autopkgtest --no-built-binaries --summary=summary source/ -- null"
     packager.run_with_debs(debs.values(), f"{command} || test $? = 2")  # A test was skipped.
-    summary = (packager.folder / "summary").read_text()
+    summary = (packager.directory / "summary").read_text()
     outcomes = dict(line.split()[:2] for line in summary.splitlines())
     assert outcomes == {"c-api": "PASS", "hip": "PASS", "rocblas": "PASS", "hipblaslt": "SKIP"}
 
@@ -274,7 +276,7 @@ def test_the_dsc_of_an_older_rocm_asks_for_nothing_that_its_suite_lacks(builds):
 
 
 def test_the_rules_take_the_distributions_architectures_where_it_lists_them(packager):
-    scan_tree(REPOSITORY / "recipes/gemm-core/debian").copy_to(packager.folder / "debian")
+    scan_tree(REPOSITORY / "recipes/gemm-core/debian").copy_to(packager.directory / "debian")
     listed = packager.run("rocm-target-arch").split()
     printed = packager.run("make --dry-run -f debian/rules override_dh_auto_configure")
     assert len(listed) > 5
@@ -291,7 +293,7 @@ def test_rpms_are_split_like_the_debs_and_multiply_in_a_scratch_root(packager, b
     needing = [name for name in rpms if "hipblaslt" in rpm_query(rpms[name], "--requires")]
     assert needing == ["gemm-core-hipblaslt"]
 
-    root = packager.folder / "root"
+    root = packager.directory / "root"
     install = ["rpm", "--root", root, "--dbpath=/database", "--install", "--nodeps", *files]
     subprocess.run(["unshare", "--map-root-user", *install], check=True)
     printed = packager.run(
@@ -308,7 +310,7 @@ def test_the_source_rpm_rebuilds_without_hipship_and_without_hipblaslt(packager,
     packager.run(
         "rpmbuild -D '_topdir /build/rpm' --rebuild --nodeps --without hipblaslt *.src.rpm"
     )
-    made = {rpm.name: rpm for rpm in packager.folder.glob("rpm/RPMS/*/*")}
+    made = {rpm.name: rpm for rpm in packager.directory.glob("rpm/RPMS/*/*")}
     ours = {Path(file).name: Path(file) for file in cell["artifacts"] if ".src." not in file}
     assert set(ours) - set(made) == {"gemm-core-hipblaslt-0.1.0-1.rocm7.2.x86_64.rpm"}
     kernels = "gemm-core-hip-0.1.0-1.rocm7.2.x86_64.rpm"
@@ -317,7 +319,7 @@ def test_the_source_rpm_rebuilds_without_hipship_and_without_hipblaslt(packager,
 
 def test_a_consumer_builds_against_the_restored_conan_archive(packager, builds):
     packager.copy_in(builds["rocm7.2-conan"]["artifacts"])
-    shutil.copytree(REPOSITORY / "gemm_core/examples", packager.folder / "examples")
+    shutil.copytree(REPOSITORY / "gemm_core/examples", packager.directory / "examples")
     # ROCm's version and hipBLASLt are found on the machine, and any spelling names the package.
     install = "conan install --requires=gemm-core/0.1.0 --no-remote -o '*:gpu_targets=GFX942,'"
     printed = packager.with_conan().run(
@@ -331,7 +333,7 @@ def test_a_consumer_builds_against_the_restored_conan_archive(packager, builds):
     assert printed == "cpu: 7.5 2 16.5 0\nMissing prebuilt package\n"
 
 
-def test_an_unchanged_source_is_cached_in_any_folder(edited, builds):
+def test_an_unchanged_source_is_cached_in_any_directory(edited, builds):
     cells = edited("build", *ONE_ARCH, "--json").cells
     assert {name: cell["status"] for name, cell in cells.items()} == dict.fromkeys(builds, "cached")
 
@@ -355,13 +357,13 @@ def test_a_feature_that_is_turned_off_takes_its_package_away(edited):
     assert not list(edited.cwd.glob("dist/*/*hipblaslt*"))
 
 
-def add_patch(folder, edit):
+def add_patch(directory, edit):
     """Adds what `edit` does to the source as a patch for wheels with hipBLASLt."""
     for side in "ab":
-        shutil.copytree(folder / "gemm_core", folder / side)
-    edit(folder / "b")
-    diff = subprocess.run(["diff", "-ruN", "a", "b"], cwd=folder, capture_output=True, text=True)
-    patches = folder / "patches/gemm-core"
+        shutil.copytree(directory / "gemm_core", directory / side)
+    edit(directory / "b")
+    diff = subprocess.run(["diff", "-ruN", "a", "b"], cwd=directory, capture_output=True, text=True)
+    patches = directory / "patches/gemm-core"
     (patches / "typo.patch").write_text("X-Hipship-Features: hipblaslt\n" + diff.stdout)
     (patches / "series").write_text((patches / "series").read_text() + "typo.patch\n")
 
@@ -404,9 +406,9 @@ def test_a_typo_that_turns_hipblaslt_off_fails_the_cell(edited, typo, evidence):
 
 @pytest.fixture(scope="module")
 def full_cell(main, report, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("full")
-    table = main("test", "--rocm", "7.2", "--format", "wheel", "--output", folder).stdout
-    return table, next(folder.glob("*/*.whl"))
+    directory = tmp_path_factory.mktemp("full")
+    table = main("test", "--rocm", "7.2", "--format", "wheel", "--output", directory).stdout
+    return table, next(directory.glob("*/*.whl"))
 
 
 def test_of_the_groups_plugins_the_one_with_the_gpus_code_is_taken(

@@ -32,17 +32,17 @@ int main(void) {
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The folder of an environment with gemm-core from its git URL, and of that checkout."""
-    folder = tmp_path_factory.mktemp("pip")
+    directory = tmp_path_factory.mktemp("pip")
     tunings = f"gemm-core tuning 1\n{SHIPPED}\t{zlib.crc32(SHIPPED.encode()):08x}\n"
-    checkout = committed_copy(folder / "checkout", {"gemm_core/tuning/ours.tuning": tunings})
+    checkout = committed_copy(directory / "checkout", {"gemm_core/tuning/ours.tuning": tunings})
     url = f"git+{checkout.as_uri()}#subdirectory=gemm_core"
-    subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", directory / "env"], check=True)
     # A CUDA toolkit that this machine happens to have would be picked up.
     options = {"env": {**os.environ, "CMAKE_ARGS": "-DGEMM_CORE_CUDA=OFF"}, "check": True}
     # Apart, since older pips refuse a file URL after a name.
     for requirement in (url, "gemm-core[test,logs,triton]"):
-        subprocess.run([folder / "env/bin/pip", "install", requirement], **options)
-    return folder
+        subprocess.run([directory / "env/bin/pip", "install", requirement], **options)
+    return directory
 
 
 def test_pip_builds_the_git_url_for_the_cpu_with_no_gpu_toolchain(installed, tmp_path):
@@ -84,7 +84,7 @@ def test_an_exported_kernel_builds_for_gfx942_in_the_7_2_sdk(installed, users_ca
 @pytest.fixture
 def configure(users_cache, tmp_path):
     """Configures in the 5.7 SDK, which has rocBLAS and no hipBLASLt."""
-    source = scan_tree(REPOSITORY / "gemm_core").copy_to(tmp_path / "gemm core").folder
+    source = scan_tree(REPOSITORY / "gemm_core").copy_to(tmp_path / "gemm core").directory
     hipship = Hipship(users_cache.root, source)
     blas = "-DGEMM_CORE_OPENBLAS_LIBRARY=/usr/lib/x86_64-linux-gnu/libblas.so"
     # The cache may hold another 5.7, which lacks that BLAS.

@@ -18,11 +18,11 @@ def run(*command, **variables):
     return process.stdout
 
 
-def install(folder, sanitizers):
+def install(directory, sanitizers):
     options = {
         "CMAKE_BUILD_TYPE": "None",
         "CMAKE_CXX_FLAGS": f"-g1 -fsanitize={sanitizers} -fno-sanitize-recover=all",
-        "CMAKE_INSTALL_PREFIX": folder / "prefix",
+        "CMAKE_INSTALL_PREFIX": directory / "prefix",
         "CMAKE_INSTALL_LIBDIR": "lib",
         "GEMM_CORE_PYTHON_INSTALL_DIR": "site",
         "GEMM_CORE_HIP": "OFF",
@@ -30,9 +30,9 @@ def install(folder, sanitizers):
         "Python_EXECUTABLE": sys.executable,
     }
     definitions = [f"-D{name}={value}" for name, value in options.items()]
-    run("cmake", "-G", "Ninja", "-S", SOURCE, "-B", folder / "build", *definitions)
-    run("cmake", "--build", folder / "build", "--target", "install")
-    return folder / "prefix"
+    run("cmake", "-G", "Ninja", "-S", SOURCE, "-B", directory / "build", *definitions)
+    run("cmake", "--build", directory / "build", "--target", "install")
+    return directory / "prefix"
 
 
 def preloading(runtime):

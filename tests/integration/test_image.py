@@ -21,8 +21,8 @@ UNUSED += ("lib/*/libclang-17*", "lib/llvm-*/lib/clang/*/lib/linux/*san*", "lib/
 def podman(users_cache):
     sdk = SdkRequest.of(None, "5.7").install(users_cache).sdk
     with users_cache.scratch() as scratch, private_podman(scratch) as podman:
-        small = Cache(scratch / "cache").folder("sdks") / sdk.folder.name
-        subprocess.run(["cp", "-al", sdk.folder, small], check=True)
+        small = Cache(scratch / "cache").directory("sdks") / sdk.directory.name
+        subprocess.run(["cp", "-al", sdk.directory, small], check=True)
         unused = [path for pattern in UNUSED for path in small.glob(f"root/usr/{pattern}")]
         subprocess.run(["rm", "-r", *unused], check=True)
         exporter = Hipship(scratch / "cache", scratch)

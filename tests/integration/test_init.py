@@ -65,11 +65,11 @@ install(FILES waves.h DESTINATION include)
 }
 
 
-def init(folder, files=(), output=None, **flags):
-    write(folder, dict(files))
+def init(directory, files=(), output=None, **flags):
+    write(directory, dict(files))
     flags = {"name": None, "rocm": [], "archs": ["gfx90a"], "formats": []} | flags
-    outcome = initialise(folder, output or folder, **flags)
-    return load_recipe((output or folder) / "hipship.toml").config, outcome
+    outcome = initialise(directory, output or directory, **flags)
+    return load_recipe((output or directory) / "hipship.toml").config, outcome
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_it_reads_a_cmake_project(tmp_path, save):
     assert "Copyright: 2020 The Waves Team" in (tmp_path / "debian/copyright").read_text()
 
 
-def test_a_sub_folder_takes_the_files_beside_it_and_a_recipe_can_lie_apart(tmp_path):
+def test_a_sub_directory_takes_the_files_beside_it_and_a_recipe_can_lie_apart(tmp_path):
     source = shutil.copytree(Path(__file__).parent / "projects/counter", tmp_path / "source")
     with pytest.raises(BadInputError) as refusal:
         init(source)
@@ -244,13 +244,13 @@ def test_dpkg_shows_the_summary(tmp_path, summary, shown):
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"),
+    ("directory", "name"),
     [("Schrödinger", "schrodinger"), ("Schro\u0308dinger", "schrodinger"), ("Gauß 2", "gauss-2")],
 )
-def test_a_name_loses_its_accents_and_keeps_its_letters(tmp_path, folder, name):
-    (tmp_path / folder).mkdir()
-    Hipship(tmp_path / "cache", tmp_path / folder)("init")
-    assert load_recipe(tmp_path / folder / "hipship.toml").config.package.name == name
+def test_a_name_loses_its_accents_and_keeps_its_letters(tmp_path, directory, name):
+    (tmp_path / directory).mkdir()
+    Hipship(tmp_path / "cache", tmp_path / directory)("init")
+    assert load_recipe(tmp_path / directory / "hipship.toml").config.package.name == name
 
 
 @pytest.mark.parametrize("install", ["install(TARGETS scale)", ""])

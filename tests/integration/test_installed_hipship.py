@@ -22,21 +22,23 @@ def files_in(package):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    checkout = committed_copy(folder / "checkout")
-    subprocess.run([sys.executable, "-m", "build", "-s", "-w", "-o", folder, checkout], check=True)
-    (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
+    directory = tmp_path_factory.mktemp("release")
+    checkout = committed_copy(directory / "checkout")
+    subprocess.run(
+        [sys.executable, "-m", "build", "-s", "-w", "-o", directory, checkout], check=True
+    )
+    (wheel,), (sdist,) = directory.glob("*.whl"), directory.glob("*.tar.gz")
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{checkout.as_uri()}"}
 
 
 @pytest.fixture(scope="module")
 def environment(sources, tmp_path_factory):
     """With only what hipship says that it depends on."""
-    folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    pip = [*PIP, "--python", folder / "bin/python", "install", "--no-compile"]
+    directory = tmp_path_factory.mktemp("environment")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", directory], check=True)
+    pip = [*PIP, "--python", directory / "bin/python", "install", "--no-compile"]
     subprocess.run([*pip, sources["wheel"]], check=True)
-    return folder, pip
+    return directory, pip
 
 
 @pytest.fixture(scope="module")
@@ -47,15 +49,15 @@ def cache(new_cache):
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_it_installs_whole_and_builds_a_recipe(sources, environment, cache, tmp_path, kind):
-    folder, pip = environment
+    directory, pip = environment
     subprocess.run([*pip, "--force-reinstall", "--no-deps", sources[kind]], check=True)
-    (package,) = folder.glob("lib/*/site-packages/hipship")
+    (package,) = directory.glob("lib/*/site-packages/hipship")
     assert files_in(package) == files_in(REPOSITORY / "buildtools/hipship")
     project = shutil.copytree(Path(__file__).parent / "projects/scale", tmp_path / "project")
     env = {**os.environ, **ON_THE_HOST, "HIPSHIP_CACHE": str(cache), "PYTHONPATH": ""}
 
     def hipship(*arguments):
-        command = [folder / "bin/hipship", *arguments, "--json"]
+        command = [directory / "bin/hipship", *arguments, "--json"]
         return json.loads(subprocess.check_output(command, cwd=project, env=env))
 
     ((wheel,),) = (cell["artifacts"] for cell in hipship("build")["cells"])

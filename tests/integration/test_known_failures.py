@@ -45,7 +45,7 @@ def run_each(trials, commands, rules, *flags, expect=1):
     cases = "\n".join(f"{arch}) {each} ;;" for arch, each in zip(archs, commands, strict=True))
     trials.write(f"case {{arch}} in\n{cases}\nesac", " ".join(archs), rules)
     for name, text in FILES.items():
-        (trials.folder / "source" / name).write_text(text)
+        (trials.directory / "source" / name).write_text(text)
     result = trials.run(*HERE, *trials.emulate(" ".join(archs)), *flags, expect=expect)
     cells = [result.cells[f"rocm5.7-{arch}"] for arch in archs]
     return [(cell["status"], cell["marks"]) for cell in cells], result

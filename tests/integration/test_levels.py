@@ -79,7 +79,9 @@ def test_a_wrapper_that_runs_no_kernel_on_that_gpu_is_no_emulator(trials, gpu, w
 
 def test_a_run_that_skips_every_test_is_no_pass(trials):
     trials.write("pytest -qq {source}", "gfx90a gfx1100", 'requires = ["pytest"]')
-    (trials.folder / "source/test_it.py").write_text("import pytest\ndef test(): pytest.skip()\n")
+    (trials.directory / "source/test_it.py").write_text(
+        "import pytest\ndef test(): pytest.skip()\n"
+    )
     cells = trials.cells(*trials.emulate("gfx90a"), expect=1)
     assert outcomes(cells) == {"gfx90a": ("failed", "emulated"), "gfx1100": ("skipped", "host")}
     assert {cell["reason"] for cell in cells.values()} == {"every test was skipped"}

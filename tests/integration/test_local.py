@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hipship.base.cache import Cache
-from hipship.base.store import Store
+from hipship.base.store import DownloadStore
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.recipe.loader import load_recipe
 from hipship.recipe.sdks import SdkSpec
@@ -84,7 +84,7 @@ def enter(users_cache, hipship, tmp_path):
             (tmp_path / name).mkdir(parents=True)
         mounts = [
             *(
-                Mount(Store(users_cache).path_of(file), f"/wheels/{file.filename}")
+                Mount(DownloadStore(users_cache).path_of(file), f"/wheels/{file.filename}")
                 for file in {file for each in sets for file in each.files}
             ),
             replace(packages, inside="/packages"),

@@ -18,16 +18,16 @@ test.requires = ["tiny", "native"]
 
 
 class Project:
-    def __init__(self, cache, folder):
-        self.hipship, self.file = Hipship(cache, folder), folder / "hipship.lock"
-        self.index = folder / "index"
+    def __init__(self, cache, directory):
+        self.hipship, self.file = Hipship(cache, directory), directory / "hipship.lock"
+        self.index = directory / "index"
         self.index.mkdir()
-        (folder / "hipship.toml").write_text(RECIPE)
-        shutil.copytree(Path(__file__).parent / "projects/scale/debian", folder / "debian")
+        (directory / "hipship.toml").write_text(RECIPE)
+        shutil.copytree(Path(__file__).parent / "projects/scale/debian", directory / "debian")
 
-    def release(self, version, *names, fields="", folder=None):
+    def release(self, version, *names, fields="", directory=None):
         for name in names:
-            file = (folder or self.index) / f"{name}-{version}-py3-none-any.whl"
+            file = (directory or self.index) / f"{name}-{version}-py3-none-any.whl"
             with WheelFile(file, "w") as wheel:
                 about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{fields}"
                 wheel.writestr(f"{wheel.dist_info_path}/METADATA", about)
@@ -91,7 +91,7 @@ def test_a_dependency_comes_from_its_own_index_though_the_recipe_does_not_requir
     project.release("2", "tiny", fields="Requires-Dist: private\n")
     project.release("9", "private")
     (tmp_path / "ours/private").mkdir(parents=True)
-    project.release("1", "private", folder=tmp_path / "ours/private")
+    project.release("1", "private", directory=tmp_path / "ours/private")
     with serving(tmp_path) as url:
         (tmp_path / "hipship.toml").write_text(f'{RECIPE}build.indexes.private = "{url}/ours"')
         usual = {"PIP_INDEX_URL": tmp_path.as_uri(), "PIP_EXTRA_INDEX_URL": tmp_path.as_uri()}

@@ -26,9 +26,9 @@ OURS = (".hipship.json",)
 
 @pytest.fixture(scope="module")
 def real_packages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("debian")
+    directory = tmp_path_factory.mktemp("debian")
     source = f"deb-src [signed-by={settings.debian_keyring()}] {debian_mirror()} stable main\n"
-    write(folder, {"sources.list": source, "lists/partial/.keep": ""})
+    write(directory, {"sources.list": source, "lists/partial/.keep": ""})
     options = {
         "Etc::sourcelist": "sources.list",
         "Etc::sourceparts": "none",
@@ -39,41 +39,41 @@ def real_packages(tmp_path_factory):
         "apt-get",
         "-qq",
         *KEEP_USER,
-        *(f"-oDir::{key}={folder / name}" for key, name in options.items()),
+        *(f"-oDir::{key}={directory / name}" for key, name in options.items()),
     ]
-    run(folder, *apt, "update")
+    run(directory, *apt, "update")
     found = []
     for name in PACKAGES:
         command = [*apt, "source", "--download-only", name]
-        if len(found) < ENOUGH and not subprocess.run(command, cwd=folder).returncode:
-            found += folder.glob(f"{name}_*.dsc")
+        if len(found) < ENOUGH and not subprocess.run(command, cwd=directory).returncode:
+            found += directory.glob(f"{name}_*.dsc")
     assert len(found) == ENOUGH
     return found
 
 
-def same_as_dpkg_source(dsc, folder):
-    folder.mkdir()
-    run(folder, "dpkg-source", "--no-check", "--extract", dsc, "theirs")
-    run(folder, "dpkg-source", "--no-check", "--skip-patches", "--extract", dsc, "ours")
-    original, theirs = contents(folder / "ours"), contents(folder / "theirs", ())
-    statuses = patch_command(folder / "ours", "apply").statuses
+def same_as_dpkg_source(dsc, directory):
+    directory.mkdir()
+    run(directory, "dpkg-source", "--no-check", "--extract", dsc, "theirs")
+    run(directory, "dpkg-source", "--no-check", "--skip-patches", "--extract", dsc, "ours")
+    original, theirs = contents(directory / "ours"), contents(directory / "theirs", ())
+    statuses = patch_command(directory / "ours", "apply").statuses
     assert set(statuses.values()) == {"applied"}
-    assert contents(folder / "ours", OURS) == theirs != original
+    assert contents(directory / "ours", OURS) == theirs != original
 
-    again = patch_command(folder / "theirs", "apply")
+    again = patch_command(directory / "theirs", "apply")
     assert again.statuses == dict.fromkeys(statuses, "already-applied")
-    assert contents(folder / "theirs", ()) == theirs
+    assert contents(directory / "theirs", ()) == theirs
     return original
 
 
 def test_real_source_packages(real_packages, tmp_path):
     for dsc in real_packages:
-        folder = tmp_path / dsc.stem
-        original = same_as_dpkg_source(dsc, folder)
-        patch_command(folder, "lint", "ours/debian/patches")
-        patch_command(folder / "ours", "lint")
-        patch_command(folder / "theirs", "unapply")
-        assert contents(folder / "theirs") == original
+        directory = tmp_path / dsc.stem
+        original = same_as_dpkg_source(dsc, directory)
+        patch_command(directory, "lint", "ours/debian/patches")
+        patch_command(directory / "ours", "lint")
+        patch_command(directory / "theirs", "unapply")
+        assert contents(directory / "theirs") == original
 
 
 def test_a_real_series_comes_back_from_git(real_packages, tmp_path):

@@ -75,7 +75,7 @@ def test_refresh_does_not_take_a_patched_tree_for_upstream(hipship, tmp_path):
     assert set(hipship("refresh", "--against=tree").statuses.values()) == {"upstream"}
 
 
-def test_naming_one_patch_leaves_the_rest_of_its_folder_alone(hipship, tmp_path):
+def test_naming_one_patch_leaves_the_rest_of_its_directory_alone(hipship, tmp_path):
     before = contents(tmp_path / "series")
     write(tmp_path / "new", {"a": OURS})
     outcome = hipship("refresh", "--against=new", series="series/a.patch")

@@ -112,15 +112,15 @@ def test_the_way_through_git_takes_no_private_file(tree):
 
 
 def test_every_member_of_a_fetched_source_counts(tree):
-    folder = tree.parent
-    write(folder / "old", {"configure": "old\n"})
-    archive = Path(shutil.make_archive(folder / "release", "gztar", folder, "old"))
-    with serving(folder) as url:
+    directory = tree.parent
+    write(directory / "old", {"configure": "old\n"})
+    archive = Path(shutil.make_archive(directory / "release", "gztar", directory, "old"))
+    with serving(directory) as url:
         source = f'{{url = "{url}/{archive.name}", sha256 = "{sha256_of(archive)}"}}'
         package = f'name = "x"\npatches = "series"\nsource = {source}\n'
-        write(folder, {"hipship.toml": f'matrix.archs = "gfx90a"\n[package]\n{package}'})
-        patch_command(folder, "to-git", "git")
-    assert (folder / "git/configure").exists()
+        write(directory, {"hipship.toml": f'matrix.archs = "gfx90a"\n[package]\n{package}'})
+        patch_command(directory, "to-git", "git")
+    assert (directory / "git/configure").exists()
     write(tree, {"configure": "new\n"})
-    patch_command(folder, "new", "p", "--tree=tree")
+    patch_command(directory, "new", "p", "--tree=tree")
     assert files_in(tree, "p.patch") == {"configure"}

@@ -42,11 +42,11 @@ def hipship(tmp_path, monkeypatch):
 @pytest.fixture
 def linked(hipship, tmp_path):
     """A folder of links to the shared series and its patches."""
-    folder = write(tmp_path / "linked", {})
+    directory = write(tmp_path / "linked", {})
     for file in (tmp_path / "shared").iterdir():
         file.chmod(0o660)
-        (folder / file.name).symlink_to(f"../shared/{file.name}")
-    return folder
+        (directory / file.name).symlink_to(f"../shared/{file.name}")
+    return directory
 
 
 def test_refresh_writes_through_links_and_keeps_a_dropped_original(hipship, tmp_path, linked):
@@ -78,7 +78,7 @@ def test_new_does_not_overwrite_a_file_beside_the_shared_series(hipship, tmp_pat
     assert contents(tmp_path / "shared") == before
 
 
-def test_refresh_writes_in_a_linked_folder_and_removes_nothing_there(hipship, tmp_path):
+def test_refresh_writes_in_a_linked_directory_and_removes_nothing_there(hipship, tmp_path):
     write(tmp_path / "linked", {"series": "common/a.patch\ncommon/b.patch\n"})
     (tmp_path / "linked/common").symlink_to("../shared")
     hipship("refresh", "--against=new")
@@ -101,28 +101,30 @@ def test_a_full_disk_changes_neither_links_nor_originals(hipship, tmp_path, link
     assert (contents(linked), contents(tmp_path / "shared")) == before
 
 
-def test_a_refused_command_leaves_no_new_folder(hipship, tmp_path):
+def test_a_refused_command_leaves_no_new_directory(hipship, tmp_path):
     hipship("new", "nothing", "--against=old", series="debian/patches", expect=2)
     assert not (tmp_path / "debian").exists()
 
 
-def overlap(folder, first, second):
+def overlap(directory, first, second):
     """Run `second` while `first` is held in tar, which it calls after it has read the series."""
-    shutil.make_archive(folder / "old", "tar", folder, "old")
+    shutil.make_archive(directory / "old", "tar", directory, "old")
     tar = f"""#!/bin/sh
-        touch {folder}/held; while [ -e {folder}/held ]; do sleep 0.05; done
+        touch {directory}/held; while [ -e {directory}/held ]; do sleep 0.05; done
         exec {shutil.which("tar")} "$@"
     """
-    (write(folder / "bin", {"tar": tar}) / "tar").chmod(0o755)
-    path = {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
-    one = Hipship(folder / "cache-1", folder).start("patch", *first, "--against=old.tar", env=path)
-    wait_until((folder / "held").exists, one)
+    (write(directory / "bin", {"tar": tar}) / "tar").chmod(0o755)
+    path = {"PATH": f"{directory / 'bin'}:{os.environ['PATH']}"}
+    one = Hipship(directory / "cache-1", directory).start(
+        "patch", *first, "--against=old.tar", env=path
+    )
+    wait_until((directory / "held").exists, one)
     try:
-        two = Hipship(folder / "cache-2", folder).start("patch", *second)
+        two = Hipship(directory / "cache-2", directory).start("patch", *second)
         # It says that it waits, or else runs to its end.
         two.stderr.readline()
     finally:
-        (folder / "held").unlink()
+        (directory / "held").unlink()
     finish(one)
     return finish(two)
 

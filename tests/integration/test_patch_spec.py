@@ -35,10 +35,10 @@ SOURCE = {"src/a.c": STEPS[0], "src/b.c": "old words\n", "setup.py": "import sym
 
 @pytest.fixture
 def package(tmp_path):
-    folder = tmp_path / "my package"
-    write(folder / "demo-1.0", SOURCE)
+    directory = tmp_path / "my package"
+    write(directory / "demo-1.0", SOURCE)
     return write(
-        folder, {name: diff("src/a.c", *STEPS[n : n + 2]) for n, name in enumerate(PATCHES)}
+        directory, {name: diff("src/a.c", *STEPS[n : n + 2]) for n, name in enumerate(PATCHES)}
     )
 
 

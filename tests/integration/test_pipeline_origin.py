@@ -16,29 +16,29 @@ PUBLIC = "https://example.org/team/hipship.git"
 PUSHED = "refs/remotes/origin/main"
 
 
-def git(folder, *arguments):
+def git(directory, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
+    return subprocess.check_output(["git", *identity, *arguments], cwd=directory, text=True).strip()
 
 
-def publish(folder):
+def publish(directory):
     """Makes a folder look like a clone whose one commit is pushed."""
-    git(folder, "init")
-    git(folder, "add", ".")
-    git(folder, "commit", "--message", "Start")
-    git(folder, "remote", "add", "origin", PUBLIC)
-    git(folder, "update-ref", PUSHED, "HEAD")
+    git(directory, "init")
+    git(directory, "add", ".")
+    git(directory, "commit", "--message", "Start")
+    git(directory, "remote", "add", "origin", PUBLIC)
+    git(directory, "update-ref", PUSHED, "HEAD")
 
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("origin") / "my hipship"
-    shutil.copytree(REPOSITORY / "buildtools", folder / "buildtools")
+    directory = tmp_path_factory.mktemp("origin") / "my hipship"
+    shutil.copytree(REPOSITORY / "buildtools", directory / "buildtools")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(REPOSITORY / name, folder)
-    publish(folder)
-    git(folder, "tag", "start")
-    return folder
+        shutil.copy(REPOSITORY / name, directory)
+    publish(directory)
+    git(directory, "tag", "start")
+    return directory
 
 
 @pytest.fixture
@@ -51,12 +51,12 @@ def checkout(clone):
 
 @pytest.fixture
 def project(tmp_path):
-    folder = tmp_path / "project"
-    folder.mkdir()
-    (folder / "hipship.toml").write_text(RECIPE)
-    (folder / ".gitignore").write_text(".venv\n")
-    publish(folder)
-    return Hipship(tmp_path / "cache", folder)
+    directory = tmp_path / "project"
+    directory.mkdir()
+    (directory / "hipship.toml").write_text(RECIPE)
+    (directory / ".gitignore").write_text(".venv\n")
+    publish(directory)
+    return Hipship(tmp_path / "cache", directory)
 
 
 def generate(project, packages, *flags, expect=0):

@@ -41,16 +41,16 @@ gfx94X = { labels = ["self-hosted", "mi300"], on = "local", image = "rocm/dev-ub
 """
 
 
-def git(folder, *arguments):
+def git(directory, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True)
+    return subprocess.check_output(["git", *identity, *arguments], cwd=directory, text=True)
 
 
 @pytest.fixture(scope="module")
 def project(new_cache, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pipelines") / "my project"
+    directory = tmp_path_factory.mktemp("pipelines") / "my project"
     hipship = Hipship(
-        new_cache(), shutil.copytree(Path(__file__).parent / "projects/scale", folder)
+        new_cache(), shutil.copytree(Path(__file__).parent / "projects/scale", directory)
     )
     recipe = hipship.cwd / "pyproject.toml"
     replace_in(recipe, '["gfx90a"]', '["gfx90a", "gfx942", "gfx1030"]')
@@ -71,7 +71,7 @@ def check_schema(name, *files):
 def test_they_pass_actionlint_and_the_schemas(project, users_cache, tmp_path):
     child = tmp_path / "child.yml"
     project("ci", "plan", "--gitlab", child)
-    workflows = [folder / GITHUB for folder in (project.cwd, REPOSITORY)]
+    workflows = [directory / GITHUB for directory in (project.cwd, REPOSITORY)]
     assert shutil.which("shellcheck"), "actionlint checks scripts only if it is installed"
     actionlint = ensure_sysroot(users_cache, [ACTIONLINT]) / "bin/actionlint"
     subprocess.run([actionlint, *workflows], check=True)
@@ -91,13 +91,13 @@ def test_this_repositorys_are_up_to_date(system, tmp_path):
 class Runner:
     """Runs each job in a fresh checkout, and passes files between them as a CI system would."""
 
-    def __init__(self, project, folder):
-        self.project, self.folder = project, folder
+    def __init__(self, project, directory):
+        self.project, self.directory = project, directory
         self.env = {**os.environ, **ON_THE_HOST, "HIPSHIP_CACHE": str(project.cache)}
         self.env |= {"HIPSHIP_TIER": "pull-request", "HIPSHIP_VENV": sys.prefix}
 
     def job(self, name, scripts, env=(), downloads=(), expect=0):
-        checkout = shutil.copytree(self.project.cwd, self.folder / name)
+        checkout = shutil.copytree(self.project.cwd, self.directory / name)
         for source, target in downloads:
             shutil.copytree(source, checkout / target, dirs_exist_ok=True)
         script = "\n".join(scripts)

@@ -17,7 +17,7 @@ def test_no_secret_reaches_a_log_a_journal_or_a_report(trials):
     env = secrets | {"TOKENIZERS_PARALLELISM": "no-secret"}
     result = trials.run("--on=local", "--command", command, env=env, expect=1)
     report = trials.hipship("report", "--html=dist/a", "--junit=dist/b", "--json", expect=1)
-    files = [file.read_text() for file in (trials.folder / "dist").rglob("*") if file.is_file()]
+    files = [file.read_text() for file in (trials.directory / "dist").rglob("*") if file.is_file()]
     everything = "".join([result.stdout, result.stderr, report.stdout, *files])
     assert "hunter2" not in everything
     assert "CI_JOB_TOKEN=***\n" in everything

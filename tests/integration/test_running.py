@@ -37,7 +37,7 @@ def test_what_a_passing_test_or_its_description_leaves_running_is_ended(trials, 
 
 
 def test_the_end_of_one_cell_leaves_the_processes_of_another_alone(trials, tmp_path):
-    results = trials.folder / "dist/results"
+    results = trials.directory / "dist/results"
     command = f"""test {{arch}} = gfx942 || {{ until test -e '{tmp_path}/pid'; do sleep 0.05; done
             exit; }}
         (setsid sh -c 'echo $$ >pid; cp pid "$0"; exec sleep 999' '{tmp_path}' &)
@@ -72,7 +72,7 @@ def test_a_shard_that_has_not_run_on_the_new_source_is_missing(trials):
     trials.write("true", "gfx90a gfx942")
     trials.run(*HERE, "--shard=1/2")
     trials.run(*HERE, "--shard=2/2")
-    (trials.folder / "source/new").touch()
+    (trials.directory / "source/new").touch()
     trials.run(*HERE, "--shard=1/2")
     summary = trials.hipship("report", "--json", expect=1).json["summary"]
     assert summary == "1 passed on the host, 1 missing"
@@ -155,10 +155,10 @@ def test_an_interrupted_run_keeps_the_cells_that_ended(trials, tmp_path, number,
     child = trials.start(*flags, "--jobs=2")
 
     def has_one_result():
-        return any('"passed"' in file.read_text() for file in trials.folder.rglob("*.jsonl"))
+        return any('"passed"' in file.read_text() for file in trials.directory.rglob("*.jsonl"))
 
     def has_begun():
-        return any("\nbegun\n" in file.read_text() for file in trials.folder.rglob("*.log"))
+        return any("\nbegun\n" in file.read_text() for file in trials.directory.rglob("*.log"))
 
     wait_until(lambda: has_one_result() and has_begun(), child)
     os.kill(child.pid, number)

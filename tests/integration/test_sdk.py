@@ -13,7 +13,7 @@ from hipship.audit.artifacts import read_artifact
 from hipship.base.cache import Cache
 from hipship.base.documents import write_document
 from hipship.recipe.sdks import builtin_sdks
-from hipship.sdk.debian_root import RECORD_NAME, SdkRecord
+from hipship.sdk.debian_root import RECORD_NAME, RootRecord
 from hipship.sdk.search import find_root
 from hipship.sdk.toolbox import SdkRequest
 from support.archive import Server
@@ -44,26 +44,26 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, t
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
     sdk = SdkRequest.of(None, "5.7").install(users_cache).sdk
     for digit, extras in (("1", []), ("2", ["libx-dev"])):
-        folder = Cache(hipship.cache).folder("sdks", f"5.7-{digit * 16}")
-        (folder / "root").symlink_to(sdk.root)
+        directory = Cache(hipship.cache).directory("sdks", f"5.7-{digit * 16}")
+        (directory / "root").symlink_to(sdk.root)
         lock = sdk.lock.model_copy(update={"extras": extras})
-        write_document(folder / RECORD_NAME, SdkRecord(name="5.7", lock=lock))
+        write_document(directory / RECORD_NAME, RootRecord(name="5.7", lock=lock))
     assert re.search(r"5\.7@22222222 .*\n +with libx-dev", hipship("sdk", "list").stdout)
     note = hipship("sdk", "run", "5.7", "--", "true").stderr
     assert re.search(r"taking SDK 5\.7@11111111; .* 5\.7@22222222", note)
     assert hipship("sdk", "run", "5.7@22222222", "--", "true").stderr == ""
     hipship("sdk", "remove", "5.7@11111111")
-    assert [folder.name for folder in hipship.cache.glob("sdks/*")] == [f"5.7-{'2' * 16}"]
+    assert [directory.name for directory in hipship.cache.glob("sdks/*")] == [f"5.7-{'2' * 16}"]
 
 
 def test_an_exported_archive_has_the_root_and_nothing_of_the_host(users_cache, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
     lock = SdkRequest.of(None, "5.7").install(users_cache).sdk.lock
-    folder = Cache(hipship.cache).folder("sdks", "tiny-0")
-    write_document(folder / RECORD_NAME, SdkRecord(name="tiny", lock=lock))
+    directory = Cache(hipship.cache).directory("sdks", "tiny-0")
+    write_document(directory / RECORD_NAME, RootRecord(name="tiny", lock=lock))
     kernel = "usr/lib/rocblas/library/Kernels.so-000-gfx90a.hsaco"
     kept = {"usr/lib/libamdhip64.so.5.7", "usr/lib/cmake/rocblas/rocblas-config.cmake"}
-    make_tree(folder / "root", *kept, kernel, "etc/resolv.conf", "etc/hostname")
+    make_tree(directory / "root", *kept, kernel, "etc/resolv.conf", "etc/hostname")
     for flag, expected in (("--kernels", {*kept, kernel}), ("--no-kernels", kept)):
         hipship("sdk", "export", "tiny", flag, "--output", "a:b.tar.gz")
         with tarfile.open(tmp_path / "a:b.tar.gz", "r:gz") as archive:
@@ -78,7 +78,7 @@ def test_debian_has_hip_6_4_with_hipblaslt(users_cache):
     assert "libamdhip64-7" not in names
 
 
-def test_run_sees_the_current_folder_a_read_only_sdk_and_no_network(hipship):
+def test_run_sees_the_current_directory_a_read_only_sdk_and_no_network(hipship):
     script = "touch made; touch /usr/made || echo read-only; tail -n +3 /proc/net/dev; exit 7"
     result = hipship("sdk", "run", "6.4", "--", "sh", "-c", script, expect=7)
     assert (hipship.cwd / "made").exists()

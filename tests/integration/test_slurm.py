@@ -26,17 +26,17 @@ gfx110X = { partition = "rdna", gres = "gpu:1" }
 def enter():
     """The prefix that joins the cluster. Only its nodes have GPUs."""
     # A socket's path must be short.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        nodes = on_machine_with(Path(folder, "node"), ["gfx90a", "gfx1100", "gfx1030"])
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        nodes = on_machine_with(Path(directory, "node"), ["gfx90a", "gfx1100", "gfx1030"])
         with subprocess.Popen(
-            [REPOSITORY / "ci/slurm.sh", f"{folder}/slurm", "sh", "-c", "echo ready; cat"],
+            [REPOSITORY / "ci/slurm.sh", f"{directory}/slurm", "sh", "-c", "echo ready; cat"],
             env={**os.environ, "NODE_PREFIX": " ".join(nodes)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         ) as cluster:
             assert cluster.stdout.readline() == "ready\n"
-            yield [f"{folder}/slurm/enter"]
+            yield [f"{directory}/slurm/enter"]
 
 
 def slurm(enter, *command):

@@ -134,8 +134,8 @@ def test_without_git_the_ignore_rules_choose_what_git_would(hipship, tmp_path):
         "!*/",
         "[",
     ]
-    folders = sorted({Path(name).parent for name in files})
-    rules = {f"{each}/.gitignore": "\r\n".join(chance.sample(patterns, 3)) for each in folders}
+    directories = sorted({Path(name).parent for name in files})
+    rules = {f"{each}/.gitignore": "\r\n".join(chance.sample(patterns, 3)) for each in directories}
     put(project, {**rules, ".gitignore": "\ufeff.env\n"})
     without_git = packed(hipship)
     commit(project)

@@ -16,9 +16,9 @@ DESCRIBE = "import built_for; print(built_for.describe())"
 
 @pytest.fixture(scope="module")
 def project(new_cache, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("universal") / "my project"
+    directory = tmp_path_factory.mktemp("universal") / "my project"
     return Hipship(
-        new_cache(), shutil.copytree(Path(__file__).parent / "projects/built_for", folder)
+        new_cache(), shutil.copytree(Path(__file__).parent / "projects/built_for", directory)
     )
 
 

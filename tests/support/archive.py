@@ -12,7 +12,7 @@ from hipship.sdk.search import HIP_PACKAGE, TOOLS
 class Server:
     """Serves a folder, and can cut the next responses for some files in half."""
 
-    def __init__(self, folder):
+    def __init__(self, directory):
         self.requests = []
         self.cut = lambda path: False
         server = self
@@ -20,7 +20,7 @@ class Server:
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
                 server.requests.append(self.path)
-                file = folder / self.path.lstrip("/")
+                file = directory / self.path.lstrip("/")
                 if not file.is_file():
                     self.send_error(404)
                     return
@@ -77,22 +77,22 @@ def base_packages():
     return {**dict.fromkeys(TOOLS, ("1", "")), "dpkg": ("1", "Essential: yes\n")}
 
 
-def write_suite(folder, signer, suite, packages, *, is_expired=False):
+def write_suite(directory, signer, suite, packages, *, is_expired=False):
     stanzas = []
     for name, (version, fields) in packages.items():
         path, contents = (
             f"pool/main/{name}_{version}_amd64.deb",
             f"{name} {version}\n".encode() * 999,
         )
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(contents)
+        (directory / path).parent.mkdir(parents=True, exist_ok=True)
+        (directory / path).write_bytes(contents)
         stanzas.append(
             f"Package: {name}\nVersion: {version}\nArchitecture: amd64\n{fields}Filename: {path}\n"
             f"Size: {len(contents)}\nSHA256: {hashlib.sha256(contents).hexdigest()}\n"
         )
     index = "\n".join(stanzas).encode()
-    (folder / f"dists/{suite}/main/binary-amd64").mkdir(parents=True, exist_ok=True)
-    (folder / f"dists/{suite}/main/binary-amd64/Packages").write_bytes(index)
+    (directory / f"dists/{suite}/main/binary-amd64").mkdir(parents=True, exist_ok=True)
+    (directory / f"dists/{suite}/main/binary-amd64/Packages").write_bytes(index)
     dates = f"Date: {formatdate(usegmt=True)}"
     if is_expired:
         dates = "Date: Mon, 01 Jan 2024 00:00:00 UTC\nValid-Until: Mon, 08 Jan 2024 00:00:00 UTC"
@@ -100,4 +100,4 @@ def write_suite(folder, signer, suite, packages, *, is_expired=False):
         f"Suite: {suite}\n{dates}\nArchitectures: amd64\nComponents: main\n"
         f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} main/binary-amd64/Packages\n"
     )
-    (folder / f"dists/{suite}/InRelease").write_bytes(signer.sign(release))
+    (directory / f"dists/{suite}/InRelease").write_bytes(signer.sign(release))

@@ -137,20 +137,20 @@ def rpm_of(files):
     return lead + magic + bytes(8) + header + zstandard.compress(payload)
 
 
-def write(folder, files):
+def write(directory, files):
     for name, contents in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(contents)
-    return folder
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(contents)
+    return directory
 
 
-def wheel(folder, files, version="1.0", name="demo", metadata=""):
+def wheel(directory, files, version="1.0", name="demo", metadata=""):
     file = f"{name}-{version}-py3-none-linux_x86_64.whl"
     contents = zip_of({**files, f"{name}-{version}.dist-info/METADATA": metadata.encode()})
-    return write(folder, {file: contents}) / file
+    return write(directory, {file: contents}) / file
 
 
-def plugins(rocm, archs, *, folder="", with_hipblaslt=True):
+def plugins(rocm, archs, *, directory="", with_hipblaslt=True):
     """The files of a library with optional plugins, laid out as gemm-core's are."""
     major = int(rocm.partition(".")[0])
     runtime, rocblas = f"libamdhip64.so.{major}", f"librocblas.so.{major - 2}"
@@ -159,7 +159,7 @@ def plugins(rocm, archs, *, folder="", with_hipblaslt=True):
     return {
         "demo/_native.abi3.so": library(needs=["libdemo.so.0"], exports=["PyInit__native"]),
         "demo/lib/libdemo.so.0": library(soname="libdemo.so.0", exports=["demo_run"]),
-        f"{place}/{folder}libdemo_hip_plugin.so": library(archs, needs=[runtime]),
+        f"{place}/{directory}libdemo_hip_plugin.so": library(archs, needs=[runtime]),
         **{
             f"{place}/libdemo_{name}_plugin.so": library(needs=[soname, runtime])
             for name, soname in needs.items()
@@ -168,14 +168,16 @@ def plugins(rocm, archs, *, folder="", with_hipblaslt=True):
     }
 
 
-def split_wheels(folder, groups):
+def split_wheels(directory, groups):
     """The main wheel, and one for each group of architectures."""
     shared = plugins("7.2", "gfx942")
     del shared["demo/lib/rocm7.2/libdemo_hip_plugin.so"]
     pins = "".join(f'Requires-Dist: demo-{name}==1.0; extra == "{name}"\n' for name in groups)
-    wheels = [wheel(folder, shared, metadata=pins)]
+    wheels = [wheel(directory, shared, metadata=pins)]
     for name, archs in groups.items():
-        files = plugins("7.2", archs, folder=f"{name}/")
+        files = plugins("7.2", archs, directory=f"{name}/")
         own = {path: contents for path, contents in files.items() if path not in shared}
-        wheels.append(wheel(folder, own, name=f"demo_{name}", metadata="Requires-Dist: demo==1.0"))
+        wheels.append(
+            wheel(directory, own, name=f"demo_{name}", metadata="Requires-Dist: demo==1.0")
+        )
     return wheels

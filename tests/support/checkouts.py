@@ -3,23 +3,25 @@
 import subprocess
 
 
-def git(folder, *arguments):
+def git(directory, *arguments):
     identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
     command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
-    return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.PIPE).strip()
+    return subprocess.check_output(
+        command, cwd=directory, text=True, stderr=subprocess.PIPE
+    ).strip()
 
 
-def commit(folder, tag=None):
-    git(folder, "init", "--quiet")
-    git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--allow-empty", "--message=a change")
+def commit(directory, tag=None):
+    git(directory, "init", "--quiet")
+    git(directory, "add", ".")
+    git(directory, "commit", "--quiet", "--allow-empty", "--message=a change")
     if tag:
-        git(folder, "tag", tag)
+        git(directory, "tag", tag)
 
 
-def put(folder, files):
+def put(directory, files):
     """`files` are names, or names with their contents."""
     for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(files[name] if isinstance(files, dict) else f"{name}\n")
-    return folder
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(files[name] if isinstance(files, dict) else f"{name}\n")
+    return directory

@@ -37,9 +37,9 @@ def on_machine_with(root, gpus, visible=None):
     return prefix + (["--setenv", "HIP_VISIBLE_DEVICES", visible] if visible else [])
 
 
-def make_stand_in_deb(folder, source=STAND_IN_HIP):
+def make_stand_in_deb(directory, source=STAND_IN_HIP):
     """A package that hipship did not build, and that puts its runtime in place of the SDK's."""
-    tree = folder / "tree"
+    tree = directory / "tree"
     (tree / "usr/lib").mkdir(parents=True)
     subprocess.run(
         ["gcc", "-shared", "-fPIC", source, "-o", tree / "usr/lib/libamdhip64.so"], check=True
@@ -54,6 +54,6 @@ def make_stand_in_deb(folder, source=STAND_IN_HIP):
         "#!/bin/sh\nln -sf ../libamdhip64.so /usr/lib/x86_64-linux-gnu/libamdhip64.so\n"
     )
     (tree / "DEBIAN/postinst").chmod(0o755)
-    deb = folder / "stand-in_1_amd64.deb"
+    deb = directory / "stand-in_1_amd64.deb"
     subprocess.run(["dpkg-deb", "--root-owner-group", "--build", tree, deb], check=True)
     return deb

@@ -11,7 +11,7 @@ from unittest import mock
 from hipship.base import namespaces
 from hipship.base.cache import Cache
 from hipship.formats import conan_install
-from hipship.formats.environment import CCACHE_FOLDER, ccache_environment
+from hipship.formats.environment import CCACHE_DIRECTORY, ccache_environment
 from hipship.recipe.loader import find_recipe, load_recipe
 from hipship.sdk.lock import WheelRequest
 from hipship.sdk.overlay import throwaway_view
@@ -23,19 +23,19 @@ from hipship.sdk.wheelhouse import with_wheels
 class Packager:
     """Works in /build with the cache's ccache, only so that nothing is compiled twice."""
 
-    def __init__(self, cache, recipe, rocm, folder):
-        self.folder, self._cache = folder, Cache(cache)
+    def __init__(self, cache, recipe, rocm, directory):
+        self.directory, self._cache = directory, Cache(cache)
         self._toolbox = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install(self._cache)
         sdk = self._toolbox.sdk
         mounts = (
-            Mount(folder, "/build", writable=True),
-            Mount(self._cache.folder("ccache"), CCACHE_FOLDER, writable=True),
+            Mount(directory, "/build", writable=True),
+            Mount(self._cache.directory("ccache"), CCACHE_DIRECTORY, writable=True),
         )
-        self._sandbox = Sandbox(sdk.root, mounts, ccache_environment(sdk, folder), cwd="/build")
+        self._sandbox = Sandbox(sdk.root, mounts, ccache_environment(sdk, directory), cwd="/build")
 
     def copy_in(self, files):
         for file in files:
-            shutil.copy(file, self.folder)
+            shutil.copy(file, self.directory)
 
     def with_conan(self):
         wheels = self._toolbox.wheels(WheelRequest(requires=list(conan_install.REQUIRES)))

@@ -44,10 +44,10 @@ def _command():
     return typer.main.get_command(make_app("patch"))
 
 
-def patch_command(folder, *arguments, expect=0, as_json=True):
+def patch_command(directory, *arguments, expect=0, as_json=True):
     """In this process, which is many times faster than a new one."""
     stdout, stderr, status = io.StringIO(), io.StringIO(), None
-    with chdir(folder), redirect_stdout(stdout), redirect_stderr(stderr):
+    with chdir(directory), redirect_stdout(stdout), redirect_stderr(stderr):
         try:
             with explaining_os_errors():
                 _command()(
@@ -62,30 +62,30 @@ def patch_command(folder, *arguments, expect=0, as_json=True):
     return PatchOutcome(status, stdout.getvalue(), stderr.getvalue())
 
 
-def write(folder, files):
+def write(directory, files):
     """None removes a file."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(directory).mkdir(parents=True, exist_ok=True)
     for name, contents in files.items():
-        file = Path(folder, name)
+        file = Path(directory, name)
         file.parent.mkdir(parents=True, exist_ok=True)
         if contents is None:
             file.unlink()
         else:
             file.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return Path(folder)
+    return Path(directory)
 
 
-def write_series(folder, patches):
+def write_series(directory, patches):
     """The keys are the lines of the series file."""
     files = {line.split()[0]: contents for line, contents in patches.items()}
-    return write(folder, files | {"series": "".join(f"{line}\n" for line in patches)})
+    return write(directory, files | {"series": "".join(f"{line}\n" for line in patches)})
 
 
-def contents(folder, leave_out=(".pc", ".git")):
+def contents(directory, leave_out=(".pc", ".git")):
     """Every folder, file and link, with its mode."""
     found = {}
-    for path in Path(folder).rglob("*"):
-        name = path.relative_to(folder)
+    for path in Path(directory).rglob("*"):
+        name = path.relative_to(directory)
         if not set(leave_out) & set(name.parts):
             data = os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
             found[str(name)] = (path.lstat().st_mode, data)
@@ -103,15 +103,15 @@ def numbered(count=30, **changes):
     return "".join(changes.get(f"line{n}", f"line {n}") + "\n" for n in range(1, count + 1))
 
 
-def run(folder, *command, env=None):
+def run(directory, *command, env=None):
     environment = {**os.environ, **GIT_ENVIRONMENT, **(env or {})}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+    result = subprocess.run(command, cwd=directory, env=environment, capture_output=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
-def commit(folder, message="A change"):
-    if not Path(folder, ".git").exists():
-        run(folder, "git", "init", "--quiet")
-    run(folder, "git", "add", "--all")
-    run(folder, "git", "commit", "--quiet", "--message", message)
+def commit(directory, message="A change"):
+    if not Path(directory, ".git").exists():
+        run(directory, "git", "init", "--quiet")
+    run(directory, "git", "add", "--all")
+    run(directory, "git", "commit", "--quiet", "--message", message)

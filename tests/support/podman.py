@@ -22,7 +22,7 @@ tmp_dir = "{run}/tmp"
 [network]
 network_config_dir = "{run}/networks"
 """
-STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/images"\nrunroot = "{run}/run"\n'
+STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{directory}/images"\nrunroot = "{run}/run"\n'
 
 
 @dataclass
@@ -56,13 +56,13 @@ class Podman:
 
 
 @contextmanager
-def private_podman(folder):
+def private_podman(directory):
     # A socket's path must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as run:
         env = {"HIPSHIP_CONTAINER_ENGINE": "podman", "XDG_RUNTIME_DIR": run}
         for name, text in (("CONTAINERS_CONF", SETTINGS), ("CONTAINERS_STORAGE_CONF", STORAGE)):
-            (folder / name).write_text(text.format(folder=folder, run=run))
-            env[name] = str(folder / name)
+            (directory / name).write_text(text.format(directory=directory, run=run))
+            env[name] = str(directory / name)
         podman = Podman(env, Path(run))
         try:
             yield podman
@@ -72,4 +72,4 @@ def private_podman(folder):
                 # Ends the process that holds a rootless podman's namespaces.
                 podman("system", "migrate")
             # podman leaves its storage mounted on itself.
-            subprocess.run(["umount", folder / "images/overlay"], capture_output=True)
+            subprocess.run(["umount", directory / "images/overlay"], capture_output=True)

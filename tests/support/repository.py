@@ -6,11 +6,11 @@ from hipship.base.tree import scan_tree
 from support.command import REPOSITORY
 
 
-def committed_copy(folder, added_files=()):
-    scan_tree(REPOSITORY).copy_to(folder)
+def committed_copy(directory, added_files=()):
+    scan_tree(REPOSITORY).copy_to(directory)
     for name, text in dict(added_files).items():
-        (folder / name).write_text(text)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        (directory / name).write_text(text)
+    git = ["git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--message=all"]):
         subprocess.run([*git, *command], check=True, stdout=subprocess.DEVNULL)
-    return folder
+    return directory

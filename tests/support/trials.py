@@ -25,19 +25,19 @@ class Trials:
     artifacts: Path
 
     @property
-    def folder(self):
+    def directory(self):
         return self.hipship.cwd
 
     def write(self, command="true", archs="gfx90a", more=""):
-        (self.folder / "source").mkdir(exist_ok=True)
-        (self.folder / "hipship.toml").write_text(
+        (self.directory / "source").mkdir(exist_ok=True)
+        (self.directory / "hipship.toml").write_text(
             '[package]\nname = "demo"\nsource = "source"\n'
             f'[matrix]\nrocm = "5.7"\narchs = "{archs}"\n'
             f"[test]\ncommand = {json.dumps(command)}\n{more}"
         )
 
     def emulate(self, archs, gpu="{arch}", more=""):
-        file = self.folder / "emulators.toml"
+        file = self.directory / "emulators.toml"
         file.write_text(STAND_IN_EMULATOR.format(archs=archs, gpu=gpu) + more)
         return ["--emulators", file]
 

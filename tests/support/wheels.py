@@ -5,9 +5,9 @@ import zipfile
 from wheel.wheelfile import WheelFile
 
 
-def make_wheel(folder, name="demo", version="1.0", files=None, fields=(), tag="py3-none-any"):
-    folder.mkdir(parents=True, exist_ok=True)
-    path, own = folder / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
+def make_wheel(directory, name="demo", version="1.0", files=None, fields=(), tag="py3-none-any"):
+    directory.mkdir(parents=True, exist_ok=True)
+    path, own = directory / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
     header = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *fields]
     members = {
         **(files or {f"{name}/__init__.py": f"version = {version!r}\n"}),

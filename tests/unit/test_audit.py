@@ -6,7 +6,7 @@ from hipship.audit.products import rocm_named_in
 from hipship.base.errors import BadInputError
 from hipship.cli.audit import command
 from hipship.recipe.waivers import WAIVABLE
-from hipship.rocm.ranges import Needs, in_words
+from hipship.rocm.ranges import RocmNeeds, in_words
 from support import binaries as make
 from support.binaries import code_object, library
 from support.in_process import by_code, run
@@ -240,7 +240,7 @@ def test_a_rocm_version_is_read_from_a_name(text, version):
     ],
 )
 def test_sonames_and_symbol_versions_give_a_range(sonames, versions, words):
-    assert in_words(Needs.of(sonames, versions).releases()) == words
+    assert in_words(RocmNeeds.of(sonames, versions).releases()) == words
 
 
 def test_the_code_object_version_narrows_the_range(tmp_path):

@@ -1,12 +1,12 @@
 import pytest
 
 from hipship.base.errors import BadInputError
-from hipship.formats.interface import Needs
+from hipship.formats.interface import FormatNeeds
 from hipship.matrix.requirements import build_requirements, runtime_requirements
 from hipship.matrix.source import scan_source
 from hipship.recipe.axes import Variant
 from hipship.recipe.loader import load_recipe
-from hipship.recipe.settings import Facts, modes_for, packages_for, settings_for
+from hipship.recipe.settings import CellFacts, modes_for, packages_for, settings_for
 
 RECIPE = """\
 [package]
@@ -57,7 +57,7 @@ def recipe(tmp_path):
 
 def facts(sdk="7.2", name="wheel", archs=("gfx90a",), bits="32"):
     variant = Variant((("python", "3.12"), ("torch", "2.9"), ("bits", bits))).for_format(name)
-    return Facts(sdk, sdk.removesuffix("-lt"), name, archs, variant)
+    return CellFacts(sdk, sdk.removesuffix("-lt"), name, archs, variant)
 
 
 def test_values_are_spelled_as_their_readers_want(recipe):
@@ -102,7 +102,7 @@ def test_an_override_adds_to_lists_and_sets_modes(recipe):
 
 
 def test_the_build_and_the_tests_get_the_cells_python_and_torch(recipe):
-    build = build_requirements(recipe, Needs(python=["build"]), facts("6.4"))
+    build = build_requirements(recipe, FormatNeeds(python=["build"]), facts("6.4"))
     index = {"torch": "https://index.invalid/rocm6.4"}
     assert build.question == [["build", "helper-rocm6.4", "torch==2.9.*"], "3.12", index]
     assert runtime_requirements(recipe, facts("6.4")).question == [["torch==2.9.*"], "3.12", index]
@@ -123,7 +123,7 @@ def test_added_files_are_part_of_the_source(recipe_file, cache, tmp_path):
     recipe_file.write_text(text)
     tree = scan_source(load_recipe(recipe_file), cache)
     copy = tree.copy_to(tmp_path / "copy")
-    assert [(copy.folder / name).read_text() for name in ("data/a.tuning", "data/more/b")] == [
+    assert [(copy.directory / name).read_text() for name in ("data/a.tuning", "data/more/b")] == [
         *"ab"
     ]
     assert copy.digest == tree.digest

@@ -9,7 +9,7 @@ import pytest
 from hipship.base import store
 from hipship.base.errors import MachineError, StepFailedError, explaining_os_errors
 from hipship.base.files import replacing
-from hipship.base.store import PinnedFile, Store
+from hipship.base.store import DownloadStore, PinnedFile
 
 CONTENTS = b"a package"
 PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())
@@ -76,7 +76,7 @@ def test_files_are_replaced_where_nameless_ones_are_unsupported(tmp_path, monkey
 
 def test_a_download_with_the_wrong_hash_is_never_kept(cache):
     with pytest.raises(StepFailedError, match=r"a\.deb .* wrong SHA-256"):
-        Store(cache).fetch("x", [PINNED], lambda to: to[PINNED].write_bytes(b"b package"))
+        DownloadStore(cache).fetch("x", [PINNED], lambda to: to[PINNED].write_bytes(b"b package"))
     assert not [file for file in cache.root.glob("downloads/**/*") if file.is_file()]
 
 
@@ -87,8 +87,8 @@ def test_a_damaged_file_in_the_store_is_downloaded_again(cache):
         downloads.append(targets[PINNED].write_bytes(CONTENTS))
 
     for _ in range(2):
-        Store(cache).fetch("x", [PINNED], transport)
+        DownloadStore(cache).fetch("x", [PINNED], transport)
     assert len(downloads) == 1
-    Store(cache).path_of(PINNED).write_bytes(b"b package")
-    Store(cache).fetch("x", [PINNED], transport)
-    assert Store(cache).path_of(PINNED).read_bytes() == CONTENTS
+    DownloadStore(cache).path_of(PINNED).write_bytes(b"b package")
+    DownloadStore(cache).fetch("x", [PINNED], transport)
+    assert DownloadStore(cache).path_of(PINNED).read_bytes() == CONTENTS

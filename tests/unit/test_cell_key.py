@@ -5,7 +5,7 @@ import pytest
 
 from hipship.base.store import PinnedFile
 from hipship.base.tree import Tree
-from hipship.formats.interface import Inputs
+from hipship.formats.interface import BuildInputs
 from hipship.matrix import cell as cell_module
 from hipship.matrix.cell import BuildCell
 from hipship.patches.conditions import Conditions
@@ -19,7 +19,7 @@ from support.command import replace_in
 
 FILE = PinnedFile(path="a", size=1, sha256="a" * 64)
 TREE = Tree(Path(), {"a": (0o644, "hash")})
-NO_INPUTS = Inputs(None, WheelSet(requires=[], files=[]), [])
+NO_INPUTS = BuildInputs(None, WheelSet(requires=[], files=[]), [])
 
 
 def toolbox(sha256):

@@ -93,7 +93,7 @@ def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
 
 
 @pytest.mark.parametrize("words", ["test --artifacts", "test --results", "report"])
-def test_an_unset_variable_is_not_taken_for_this_folder(hipship, words):
+def test_an_unset_variable_is_not_taken_for_this_directory(hipship, words):
     assert "it is empty" in hipship(*words.split(), "", expect=2).stderr
 
 

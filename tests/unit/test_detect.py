@@ -63,7 +63,7 @@ def test_a_machines_installations_come_once_each_and_the_named_one_first(tmp_pat
     assert len(installations_at(tmp_path)) == 5
 
 
-def test_amds_core_folders_are_versions_of_their_own(tmp_path):
+def test_amds_core_directories_are_versions_of_their_own(tmp_path):
     for version in ("7.9", "7.12"):
         make_amd(tmp_path / f"opt/rocm/core-{version}", f"{version}.0")
     make_tree(tmp_path / "opt/rocm", "lib -> /opt/rocm/core-7.9/lib")
@@ -79,7 +79,7 @@ def test_fedora_has_its_own_clang_beside_the_systems(tmp_path):
     )
     fedora = only(tmp_path)
     assert (fedora.layout, fedora.version(), fedora.lacks()) == ("fedora", "10.0", [])
-    assert (fedora.llvm, fedora.library_folder) == (usr / "lib64/rocm/llvm", usr / "lib64")
+    assert (fedora.llvm, fedora.library_directory) == (usr / "lib64/rocm/llvm", usr / "lib64")
 
 
 def test_the_wheels_are_one_rocm_with_no_links(tmp_path):

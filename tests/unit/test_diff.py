@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hipship.audit.model import Binary
-from hipship.audit.products import Build
+from hipship.audit.products import RocmBuild
 from hipship.base.errors import BadInputError
 from hipship.base.files import sha256_of
 from hipship.cli.diff import command
@@ -79,12 +79,12 @@ def test_a_new_version_that_only_gains_passes(tmp_path):
     }
 
 
-def test_folders_are_paired_by_sdk_and_package(tmp_path):
+def test_directories_are_paired_by_sdk_and_package(tmp_path):
     for side, version, rocms in (("old", "1.0", ("6.4", "7.2")), ("new", "1.1", ("7.2",))):
         for rocm in rocms:
-            folder = tmp_path / side / f"rocm{rocm}"
-            make.wheel(folder, make.plugins(rocm, "gfx942"), f"{version}+rocm{rocm}")
-            make.write(folder, {f"demo_{version}.deb": make.deb_of({}, version=version)})
+            directory = tmp_path / side / f"rocm{rocm}"
+            make.wheel(directory, make.plugins(rocm, "gfx942"), f"{version}+rocm{rocm}")
+            make.write(directory, {f"demo_{version}.deb": make.deb_of({}, version=version)})
     found = run(command, tmp_path / "old", tmp_path / "new", "--json", expect=1).json["findings"]
     lost = [each["file"] for each in found if each["severity"] == "error"]
     assert lost == sorted(map(str, (tmp_path / "old/rocm6.4").iterdir()))
@@ -126,7 +126,7 @@ def test_manifests_tell_features_patches_and_sdk_packages(tmp_path):
     ]
 
 
-def test_an_empty_folder_guards_nothing(tmp_path):
+def test_an_empty_directory_guards_nothing(tmp_path):
     with pytest.raises(BadInputError, match="holds no package"):
         diff(tmp_path, tmp_path)
 
@@ -165,7 +165,7 @@ def test_a_loss_is_seen_wherever_it_lies(tmp_path, old, new, finding):
 
 def test_a_symbol_version_is_part_of_the_interface():
     old, new = (
-        Build(None, (Binary("k.so", soname="k.so", versions=frozenset({"k.so", *versions})),))
+        RocmBuild(None, (Binary("k.so", soname="k.so", versions=frozenset({"k.so", *versions})),))
         for versions in (["K_1", "K_2"], ["K_2"])
     )
     assert [(each.code, each.items) for each in compare_builds(old, new, [], [])] == [

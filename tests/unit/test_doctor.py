@@ -9,8 +9,8 @@ from hipship.base.cache import Cache
 from hipship.base.errors import BadInputError
 from hipship.doctor import machine as machines
 from hipship.doctor.consultation import consult, target_named
-from hipship.doctor.machine import Machine
-from hipship.doctor.trial import Trial
+from hipship.doctor.machine import MachineInfo
+from hipship.doctor.trial import LoadResult
 from hipship.doctor.variables import check_variables
 from support import binaries as make
 from support.binaries import library
@@ -30,8 +30,8 @@ def rocm(version, rocblas, hipblaslt):
         f"{prefix}/.info/version": version.encode(),
         **{f"{prefix}/lib/{name}": library(soname=name) for name in names},
         **{
-            f"{prefix}/lib/{folder}/library/Kernels.so-000-{arch}.hsaco": b""
-            for folder, archs in (("rocblas", rocblas), ("hipblaslt", hipblaslt))
+            f"{prefix}/lib/{directory}/library/Kernels.so-000-{arch}.hsaco": b""
+            for directory, archs in (("rocblas", rocblas), ("hipblaslt", hipblaslt))
             for arch in archs.split()
         },
     }
@@ -50,17 +50,17 @@ def root(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _libraries_load(monkeypatch):
-    monkeypatch.setattr(machines, "try_loading", lambda *_: Trial(devices=2))
+    monkeypatch.setattr(machines, "try_loading", lambda *_: LoadResult(devices=2))
 
 
 def warnings_of(root, environ):
-    machine = Machine(environ, root)
+    machine = MachineInfo(environ, root)
     found = [*machine.findings(), *check_variables(machine)]
     return {each.code: each.message for each in found if each.code != "gpu-without-kernels"}
 
 
 def ask(file, arch="", rocm=None, *, environ=None, root=Path("/nowhere")):
-    machine, cache = Machine(environ or {}, root), Cache(file.parent / "cache")
+    machine, cache = MachineInfo(environ or {}, root), Cache(file.parent / "cache")
     return consult([file], arch.split(), rocm and target_named(str(rocm)), machine, cache)
 
 
@@ -109,7 +109,7 @@ def test_variables_that_agree_are_no_finding(root):
 
 
 def test_the_loader_takes_one_runtime_of_each_soname(root):
-    machine = Machine({"LD_LIBRARY_PATH": "/opt/rocm-6.4.1/lib"}, root)
+    machine = MachineInfo({"LD_LIBRARY_PATH": "/opt/rocm-6.4.1/lib"}, root)
     assert [each.installation.version() for each in machine.installations] == ["7.2", "6.4"]
     assert machine.runtimes == {"libamdhip64.so.6": root / "opt/rocm-6.4.1/lib/libamdhip64.so.6"}
     lacking = [each.message for each in machine.findings() if each.code == "gpu-without-kernels"]
@@ -118,7 +118,7 @@ def test_the_loader_takes_one_runtime_of_each_soname(root):
 
 
 def test_a_gpu_that_does_not_open_is_an_error(tmp_path):
-    machine = Machine({}, make_system(tmp_path, ["gfx942"], closed=[0]))
+    machine = MachineInfo({}, make_system(tmp_path, ["gfx942"], closed=[0]))
     assert [(each.code, each.severity) for each in machine.findings()] == [
         ("gpu-denied", "error"),
         ("no-rocm", "note"),
@@ -271,11 +271,11 @@ def test_this_machines_xnack_mode_and_its_runtimes_count_decide(tmp_path, root, 
     wheel = make.wheel(tmp_path, {"k.so": library("gfx942:xnack- gfx1100", needs=HIP7)})
     assert answers(wheel, environ=ON_7, root=root) == ["runs", "runs"]
     assert answers(wheel, environ={**ON_7, "HSA_XNACK": "1"}, root=root) == ["fails", "runs"]
-    monkeypatch.setattr(machines, "try_loading", lambda *_: Trial(devices=0))
+    monkeypatch.setattr(machines, "try_loading", lambda *_: LoadResult(devices=0))
     assert answers(wheel, environ=ON_7, root=root) == ["fails", "fails"]
 
 
 @pytest.mark.parametrize("text", ["", "seven", "7", "7.x"])
-def test_rocm_is_a_version_or_a_folder(text):
+def test_rocm_is_a_version_or_a_directory(text):
     with pytest.raises(BadInputError, match="neither a version"):
         target_named(text)

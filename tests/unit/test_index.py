@@ -71,24 +71,24 @@ def test_each_rocm_has_an_index_and_a_command_with_the_newest_first(dist, site):
 def test_both_forms_of_a_page_give_the_hashes_of_the_file_and_its_metadata(dist, site):
     wheel = make_wheel(dist, "My_Lib", "1.0+rocm7.2", fields=["Requires-Python: >=3.11,<4"])
     publish_to(site, [wheel], None)
-    folder, metadata = (
+    directory, metadata = (
         site / "rocm7.2/my-lib",
         members_of(wheel)[f"{wheel.name[:18]}.dist-info/METADATA"],
     )
-    assert (folder / f"{wheel.name}.metadata").read_bytes() == metadata
+    assert (directory / f"{wheel.name}.metadata").read_bytes() == metadata
     whole, core = (hashlib.sha256(data).hexdigest() for data in (wheel.read_bytes(), metadata))
-    (file,) = json.loads((folder / "index.json").read_text())["files"]
+    (file,) = json.loads((directory / "index.json").read_text())["files"]
     assert (file["hashes"], file["core-metadata"]) == ({"sha256": whole}, {"sha256": core})
     assert (
         f'href="My_Lib-1.0%2Brocm7.2-py3-none-any.whl#sha256={whole}" '
         f'data-requires-python="&gt;=3.11,&lt;4" data-core-metadata="sha256={core}"'
-    ) in (folder / "index.html").read_text()
+    ) in (directory / "index.html").read_text()
 
 
 def test_an_sdist_is_listed_and_other_tarballs_are_not(dist, site):
-    folder = make_wheel(dist / "rocm7.2", version="1.0+rocm7.2").parent
-    make_tarball(folder / "demo-1.0.tar.gz", {"demo-1.0/PKG-INFO": "Name: demo\nVersion: 1.0\n"})
-    make_tarball(folder / "demo_1.0.orig.tar.gz", {"demo-1.0/README": "about"})
+    directory = make_wheel(dist / "rocm7.2", version="1.0+rocm7.2").parent
+    make_tarball(directory / "demo-1.0.tar.gz", {"demo-1.0/PKG-INFO": "Name: demo\nVersion: 1.0\n"})
+    make_tarball(directory / "demo_1.0.orig.tar.gz", {"demo-1.0/README": "about"})
     publish_to(site, [dist], URL)
     assert listed(site, "rocm7.2") == ["1.0.tar.gz", "1.0+rocm7.2"]
     assert commands_on(site) == [f"pip install --index-url {URL}rocm7.2/ demo==1.0+rocm7.2"]
@@ -134,8 +134,8 @@ def test_another_spelling_of_a_published_name_is_that_name(dist, site, spelling)
 
 
 def test_two_new_files_of_one_name_are_both_named(dist, site):
-    for folder in ("one", "two"):
-        make_wheel(dist / folder, files={"demo.py": folder})
+    for directory in ("one", "two"):
+        make_wheel(dist / directory, files={"demo.py": directory})
     with pytest.raises(BadInputError, match=r"one/demo.* and .*two/demo.* both would be univ"):
         publish_to(site, [dist], URL)
 
@@ -165,18 +165,18 @@ def test_a_run_that_is_stopped_at_any_write_leaves_a_site_that_works(dist, site,
     new = [make_wheel(dist, version=f"1.1+rocm{rocm}") for rocm in ("6.4", "7.2")]
     whole = publish_to(site, [old, *new], URL).ledger
     for count in itertools.count():
-        folder, allowed = site.with_name(str(count)), iter([True] * count)
-        publish_to(folder, [old], URL)
+        directory, allowed = site.with_name(str(count)), iter([True] * count)
+        publish_to(directory, [old], URL)
         with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
             patch.setattr(publishing, "replacing", stopping)
-            publish_to(folder, new, URL)
+            publish_to(directory, new, URL)
             break
-        for page in folder.rglob("index.html"):
+        for page in directory.rglob("index.html"):
             for link in re.findall('<a href="([^"#]*)', page.read_text()):
                 assert (page.parent / unquote(link)).exists()
-        assert "1.0+rocm7.2" in listed(folder, "rocm7.2")
-        assert publish_to(folder, new, URL).ledger == whole
-        assert commands_on(folder) == commands_on(site)
+        assert "1.0+rocm7.2" in listed(directory, "rocm7.2")
+        assert publish_to(directory, new, URL).ledger == whole
+        assert commands_on(directory) == commands_on(site)
     assert count > 8
 
 
@@ -270,30 +270,30 @@ def test_a_link_to_a_page_that_is_not_built_yet_is_kept(dist, site):
         publish_to(site, [make_wheel(dist)], URL)
 
 
-def make_sdist(folder, **fields):
-    folder.mkdir(parents=True, exist_ok=True)
-    make_tarball(folder / "demo-1.0.tar.gz", {"demo-1.0/PKG-INFO": "Name: demo\nVersion: 1.0\n"})
-    return write_records(folder / "demo-1.0.tar.gz", "rocm7.2-sdist", **fields)
+def make_sdist(directory, **fields):
+    directory.mkdir(parents=True, exist_ok=True)
+    make_tarball(directory / "demo-1.0.tar.gz", {"demo-1.0/PKG-INFO": "Name: demo\nVersion: 1.0\n"})
+    return write_records(directory / "demo-1.0.tar.gz", "rocm7.2-sdist", **fields)
 
 
 def test_a_rerun_after_a_kill_at_any_moment_gives_the_site_of_a_clean_run(dist, site):
-    def published(folder):
-        folder.mkdir()
-        (folder / ".notes.md.1.partial").write_text("not ours")
-        return partial(publish_to, folder, [dist], URL)
+    def published(directory):
+        directory.mkdir()
+        (directory / ".notes.md.1.partial").write_text("not ours")
+        return partial(publish_to, directory, [dist], URL)
 
-    def relative_state(folder):
-        return {file.relative_to(folder): data for file, data in state_of(folder).items()}
+    def relative_state(directory):
+        return {file.relative_to(directory): data for file, data in state_of(directory).items()}
 
     write_records(make_wheel(dist, version="1.0+rocm7.2"), archs=["gfx90a"], features={"lt": True})
     make_sdist(dist)
     published(site)()
     for number in itertools.count():
-        run = published(folder := site.with_name(str(number)))
+        run = published(directory := site.with_name(str(number)))
         if not is_killed_at_change(number, run):
             break
         run()
-        assert relative_state(folder) == relative_state(site)
+        assert relative_state(directory) == relative_state(site)
     assert number > 10
     assert (site / ".notes.md.1.partial").exists()
 

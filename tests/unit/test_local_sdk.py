@@ -4,7 +4,7 @@ import pytest
 
 from hipship.recipe.sdks import SdkSpec
 from hipship.rocm.layout import Installation
-from hipship.sdk.fence import Fence
+from hipship.sdk.fence import RocmIsolation
 from hipship.sdk.local import LocalSdk
 from support.layouts import make_amd, make_tree
 
@@ -130,6 +130,6 @@ def test_a_new_version_of_the_users_compiler_changes_the_key(digest, tmp_path, m
 )
 def test_a_flag_that_leads_into_another_rocm_goes_whole(rocm, tmp_path, flags):
     other = make_amd(tmp_path / "rocm-6", "6.4.3")
-    fence = Fence(Installation(rocm), [Installation(other)])
+    fence = RocmIsolation(Installation(rocm), [Installation(other)])
     given = f"-O2 {flags.format(other=other)} -g"
     assert fence.cleaned({"LDFLAGS": given}) == {"LDFLAGS": "-O2 -g"}

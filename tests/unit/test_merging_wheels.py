@@ -10,7 +10,7 @@ from wheel.wheelfile import WheelFile
 from hipship.base.errors import ProofError, StepFailedError
 from hipship.formats.groups import split
 from hipship.formats.repack import open_wheel, write_wheel
-from hipship.formats.universal import Share, merge
+from hipship.formats.universal import SdkWheels, merge
 from hipship.recipe.wheels import Wheels
 from support.binaries import library
 from support.wheels import make_wheel, members_of
@@ -31,9 +31,9 @@ def wheel(tmp_path):
     with ExitStack() as stack:
 
         def make(rocm, files, version="1.0", tag=TAG, name="demo", **options):
-            folder = tmp_path / str(len(list(tmp_path.iterdir())))
+            directory = tmp_path / str(len(list(tmp_path.iterdir())))
             files = {"demo/__init__.py": "", **files}
-            file = make_wheel(folder, name, f"{version}+rocm{rocm}", files, tag=tag, **options)
+            file = make_wheel(directory, name, f"{version}+rocm{rocm}", files, tag=tag, **options)
             return open_wheel(stack.enter_context(zipfile.ZipFile(file)))
 
         yield make
@@ -44,7 +44,7 @@ INPUTS = {"sdk": "", "flags": "", "sources": ""}
 
 def share(sdk, *wheels, groups=(), inputs=INPUTS):
     recorded = {name: inputs for wheel in wheels for name in wheel.members if inputs}
-    return Share(sdk, sdk[:3], wheels, groups, recorded, relink)
+    return SdkWheels(sdk, sdk[:3], wheels, groups, recorded, relink)
 
 
 def merged(*shares, **rules):
@@ -63,8 +63,11 @@ def test_each_sdks_files_lie_side_by_side(wheel, tmp_path, pattern):
         return share(rocm, wheel(rocm, {**files, "demo/libhost.so": host(rocm)}))
 
     (contents,) = merged(build("5.7"), build("7.2"), per_sdk=pattern)
-    folders = "rocm5.7", "rocm7.2", "ROCm_57", "ROCm_72"
-    assert own_files(contents) == {"demo/libhost.so", *(f"demo/gpu/{f}/libk.so" for f in folders)}
+    directories = "rocm5.7", "rocm7.2", "ROCm_57", "ROCm_72"
+    assert own_files(contents) == {
+        "demo/libhost.so",
+        *(f"demo/gpu/{f}/libk.so" for f in directories),
+    }
     file = write_wheel(contents, tmp_path / "out", 315532800)
     assert file.name == f"demo-1.0-{TAG}.whl"
     assert members_of(file)["demo/libhost.so"] == host("7.2")

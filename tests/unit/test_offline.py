@@ -6,7 +6,7 @@ import pytest
 
 from hipship.base.errors import BadInputError, MachineError
 from hipship.base.network import is_offline
-from hipship.base.store import PinnedFile, Store
+from hipship.base.store import DownloadStore, PinnedFile
 
 
 @pytest.fixture(autouse=True)
@@ -21,11 +21,11 @@ def refuse(*arguments, **options):
 def test_only_what_the_store_lacks_is_an_error(cache, tmp_path):
     os.environ["HIPSHIP_OFFLINE"] = "1"
     (tmp_path / "kept.deb").write_text("kept")
-    kept = Store(cache).adopt(tmp_path / "kept.deb")
-    Store(cache).fetch("download", [kept], refuse)
+    kept = DownloadStore(cache).adopt(tmp_path / "kept.deb")
+    DownloadStore(cache).fetch("download", [kept], refuse)
     missing = PinnedFile(path="pool/missing.deb", size=1, sha256="0" * 64)
     with pytest.raises(MachineError, match=r"offline, and the cache lacks missing\.deb$"):
-        Store(cache).fetch("download", [kept, missing], refuse)
+        DownloadStore(cache).fetch("download", [kept, missing], refuse)
 
 
 def test_a_missing_sdk_is_named(hipship, tmp_path):

@@ -9,7 +9,7 @@ from debian.debian_support import Version
 
 from hipship.base.errors import BadInputError
 from hipship.formats import rpm_spec
-from hipship.formats.carried import Carried
+from hipship.formats.carried import EmbeddedSettings
 from hipship.formats.conan_recipe import read_conandata
 from hipship.formats.contents import read_installable
 from hipship.formats.deb import version_for
@@ -100,7 +100,9 @@ def test_a_spec_gets_the_cells_patches_and_one_default_for_each_feature(declared
     own = "Patch7: old.patch\n%patchlist\n# Why\nlisted.patch\n\n%description"
     spec = f"%bcond a_bc 1\n{declared}\n{SPEC}".replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["old.patch", "listed.patch"]
-    made = rpm_spec.for_cell(spec, "7.2", ["new.patch"], {"a-b": False}, Carried("x", {}, {}, ""))
+    made = rpm_spec.for_cell(
+        spec, "7.2", ["new.patch"], {"a-b": False}, EmbeddedSettings("x", {}, {}, "")
+    )
     assert rpm_spec.patch_names(made) == ["new.patch"]
     switches = [line for line in made.splitlines() if line.startswith("%bcond") and "a_b" in line]
     assert sorted(switches) == ["%bcond a_bc 1", "%bcond_with a_b"]
@@ -111,7 +113,7 @@ def test_conditions_in_and_around_a_patch_list_stay_balanced():
     own = "%if 1\n%patchlist\n%ifarch x\na.patch\n%endif\n%name-b.patch\n%endif\n%description"
     spec = SPEC.replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["a.patch", "*-b.patch"]
-    made = rpm_spec.for_cell(spec, "7.2", [], {}, Carried("x", {}, {}, ""))
+    made = rpm_spec.for_cell(spec, "7.2", [], {}, EmbeddedSettings("x", {}, {}, ""))
     assert "%if 1\n%ifarch x\n%endif\n%endif\nSource9000:" in made
 
 
@@ -149,8 +151,8 @@ def test_packaging_that_hipship_cant_use_is_bad_input(recipe_file, format_name, 
 def test_gemm_cores_packaging_has_its_version_and_its_series():
     recipe = load_recipe(REPOSITORY / "recipes/gemm-core/hipship.toml")
     version = tomllib.loads((recipe.source / "pyproject.toml").read_text())["project"]["version"]
-    spec = (recipe.folder / "gemm-core.spec").read_text()
-    assert (recipe.folder / "debian/changelog").read_text().startswith(f"gemm-core ({version}-")
+    spec = (recipe.directory / "gemm-core.spec").read_text()
+    assert (recipe.directory / "debian/changelog").read_text().startswith(f"gemm-core ({version}-")
     assert ["Version:", version] in map(str.split, spec.splitlines())
 
     def series(name):
@@ -159,7 +161,7 @@ def test_gemm_cores_packaging_has_its_version_and_its_series():
         ]
 
     assert rpm_spec.patch_names(spec) == series("rpm")
-    listed = read_conandata(recipe.folder / "conandata.yml")["patches"][version]
+    listed = read_conandata(recipe.directory / "conandata.yml")["patches"][version]
     assert listed == [{"patch_file": f"patches/{name}"} for name in series("conan")]
 
 
@@ -230,12 +232,12 @@ def test_the_source_in_a_conan_archive_proves_nothing(tmp_path):
 
 
 def test_differences_are_named_down_to_the_section(tmp_path):
-    def build(folder, word, **others):
+    def build(directory, word, **others):
         library = binaries.elf({".text": (1, b"same", ""), ".rodata": (1, word, "")})
         files = {"same": b"", "lib.so": library, "text": word, word.decode(): b""}
         made = {"a.deb": binaries.deb_of(files), "a.dsc": word, "same.dsc": b"", **others}
         made["b.deb"] = binaries.deb_of({"same": b""}, version=word.decode())
-        return list(binaries.write(tmp_path / folder, made).iterdir())
+        return list(binaries.write(tmp_path / directory, made).iterdir())
 
     assert list(map(str, differences(build("1", b"one", extra=b""), build("2", b"two")))) == [
         "a.deb: lib.so: sections .rodata",

@@ -118,7 +118,7 @@ def test_a_run_that_is_killed_is_completed_by_the_next(apply, tree, monkeypatch,
     assert contents(tree, ()) == original
 
 
-def test_a_patch_or_a_folder_can_be_the_argument(tree, tmp_path):
+def test_a_patch_or_a_directory_can_be_the_argument(tree, tmp_path):
     write_series(tmp_path / "series", {"1.patch": FIRST})
     for argument in ("../series", "../series/series", "../series/1.patch"):
         assert patch_command(tree, "check", argument).statuses == {"1.patch": "applies"}

@@ -19,8 +19,8 @@ SERIES = {name: diff(name, numbered(), numbered(line9="ours")) for name in "abcd
 ON_NEW = {"a": "applies", "b": "offset", "c": "conflict", "d": "upstream"}
 
 
-def check(folder, *flags, **options):
-    return patch_command(folder, "check", "--series=series", "--tree=tree", *flags, **options)
+def check(directory, *flags, **options):
+    return patch_command(directory, "check", "--series=series", "--tree=tree", *flags, **options)
 
 
 @pytest.mark.parametrize("against", ["new", "new.tar.gz", "new.tar.xz", "new.zip", "v2"])
@@ -102,19 +102,19 @@ def test_a_patch_that_now_hits_a_twin_of_its_code_is_flagged(tmp_path):
 
 def test_each_selection_of_the_matrix_is_checked(recipe_file, cache, monkeypatch):
     monkeypatch.setenv("HIPSHIP_CACHE", str(cache.root))
-    folder = recipe_file.parent
+    directory = recipe_file.parent
     recipe_file.write_text(
         recipe_file.read_text().replace("[matrix]", 'patches = "series"\n[matrix]')
     )
-    write(folder / "source", OLD)
+    write(directory / "source", OLD)
     series = {
         "new": "X-Hipship-ROCm: >=7\n" + SERIES["a"],
         "lt": "X-Hipship-Features: hipblaslt\n"
         + diff("a", numbered(line9="ours"), numbered(line9="lt")),
         "deb": "X-Hipship-Formats: deb\n" + SERIES["b"],
     }
-    write_series(folder / "series", series)
-    outcome = patch_command(folder, "check", expect=1)
+    write_series(directory / "series", series)
+    outcome = patch_command(directory, "check", expect=1)
     assert outcome.statuses == {"new": "applies", "lt": "conflict", "deb": "skipped"}
     assert {
         cell: [patch["status"] for patch in selection["patches"]]
@@ -126,4 +126,4 @@ def test_each_selection_of_the_matrix_is_checked(recipe_file, cache, monkeypatch
         "rocm7.2-wheel with hipblaslt": ["applies", "applies"],
         "rocm7.2-wheel without hipblaslt": ["applies"],
     }
-    patch_command(folder, "check", "--without=hipblaslt")
+    patch_command(directory, "check", "--without=hipblaslt")

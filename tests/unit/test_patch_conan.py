@@ -10,12 +10,12 @@ from support.patching import commit, numbered, run, write
 LF, CRLF = numbered(), numbered().replace("\n", "\r\n")
 
 
-def stage_for_conan(folder, old, new):
-    commit(write(folder, {"other": "x\n", "file": old} if old else {"other": "x\n"}))
-    run(write(folder, {"file": new}), "git", "add", "file")
-    patch = make_patch("odd.patch", run(folder, "git", "diff", "--cached"))
-    run(folder, "git", "reset", "--hard")
-    return stage(folder, [patch], "Conan")
+def stage_for_conan(directory, old, new):
+    commit(write(directory, {"other": "x\n", "file": old} if old else {"other": "x\n"}))
+    run(write(directory, {"file": new}), "git", "add", "file")
+    patch = make_patch("odd.patch", run(directory, "git", "diff", "--cached"))
+    run(directory, "git", "reset", "--hard")
+    return stage(directory, [patch], "Conan")
 
 
 @pytest.mark.parametrize(

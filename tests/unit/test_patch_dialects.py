@@ -102,10 +102,12 @@ FILES = st.builds(lambda lines, end: b"".join(lines) + end, LINES, st.sampled_fr
 @settings(max_examples=50)
 @given(FILES, FILES, st.sampled_from(["-U0", "-U1", "-U3", "-C0", "-C1", "-C3"]))
 def test_any_two_files(tmp_path_factory, old, new, style):
-    folder = write(tmp_path_factory.mktemp("pair"), {"a/f": b"top\n" + old, "b/f": b"top\n" + new})
+    directory = write(
+        tmp_path_factory.mktemp("pair"), {"a/f": b"top\n" + old, "b/f": b"top\n" + new}
+    )
     text = subprocess.run(
-        ["diff", "-a", style, "a/f", "b/f"], cwd=folder, capture_output=True
+        ["diff", "-a", style, "a/f", "b/f"], cwd=directory, capture_output=True
     ).stdout
-    outcome = push(make_patch("p", text), Snapshot(folder / "a"))
+    outcome = push(make_patch("p", text), Snapshot(directory / "a"))
     assert not outcome.findings
     assert outcome.after.get("f").data == b"top\n" + new

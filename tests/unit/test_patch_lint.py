@@ -233,10 +233,10 @@ def test_a_debian_series_as_a_whole(tmp_path):
         "bare.patch": f"Description: <short summary>\nAutor: A\n{change}",
         "level.patch -p0": f"Description: x\nAuthor: A\n{change}+left over\n",
     }
-    for folder in ("debian/patches", "elsewhere"):
-        write_series(tmp_path / folder, series)
-        write(tmp_path / folder, {"sub/lost": change, "off.patch": change, "README": "Hello\n"})
-        write(tmp_path / folder, {"series": "\n".join([*series, "#off.patch"])})
+    for directory in ("debian/patches", "elsewhere"):
+        write_series(tmp_path / directory, series)
+        write(tmp_path / directory, {"sub/lost": change, "off.patch": change, "README": "Hello\n"})
+        write(tmp_path / directory, {"series": "\n".join([*series, "#off.patch"])})
     everywhere = {
         ("level.patch", "warning", "stray-lines"),
         ("off.patch", "note", "not-in-series"),
@@ -246,8 +246,8 @@ def test_a_debian_series_as_a_whole(tmp_path):
         ("bare.patch", "warning", "dep3-missing"),
         ("level.patch", "warning", "dpkg-source-refuses"),
     }
-    for folder, expected in (("elsewhere", everywhere), ("debian/patches", everywhere | debian)):
-        outcome = patch_command(tmp_path, "lint", folder)
+    for directory, expected in (("elsewhere", everywhere), ("debian/patches", everywhere | debian)):
+        outcome = patch_command(tmp_path, "lint", directory)
         assert {
             (each["patch"], each["severity"], each["code"]) for each in outcome.findings
         } == expected

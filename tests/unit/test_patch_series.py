@@ -28,10 +28,10 @@ def tree(tmp_path):
     return tmp_path / "tree"
 
 
-def series(folder, listing, contents):
-    (folder / "series").write_bytes(listing.encode())
-    (folder / "digits.patch").write_bytes(contents)
-    return read_series(folder, ["hipblaslt"])
+def series(directory, listing, contents):
+    (directory / "series").write_bytes(listing.encode())
+    (directory / "digits.patch").write_bytes(contents)
+    return read_series(directory, ["hipblaslt"])
 
 
 @pytest.mark.parametrize(

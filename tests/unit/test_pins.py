@@ -43,5 +43,5 @@ def test_every_requirement_has_a_pin_that_meets_it(python):
 
 def test_no_file_of_pins_names_a_server():
     locks = REPOSITORY / "recipes/gemm-core", REPOSITORY / "tests/data/pythons"
-    for file in (CONSTRAINTS, *(folder / "hipship.lock" for folder in locks)):
+    for file in (CONSTRAINTS, *(directory / "hipship.lock" for directory in locks)):
         assert "://" not in file.read_text()

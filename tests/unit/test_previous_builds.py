@@ -18,12 +18,12 @@ def debs(tmp_path):
     """Makes a build of one revision, in a directory of its own."""
 
     def make(revision, text=""):
-        folder = tmp_path / f"build {revision}{text}"
-        folder.mkdir()
+        directory = tmp_path / f"build {revision}{text}"
+        directory.mkdir()
         for name in (f"1.0-{revision}_amd64.deb", f"1.0-{revision}.dsc", "1.0.orig.tar.gz"):
-            (folder / f"demo_{name}").write_text(f"{name} of {revision}{text}")
-            write_records(folder / f"demo_{name}", CELL.id)
-        return folder
+            (directory / f"demo_{name}").write_text(f"{name} of {revision}{text}")
+            write_records(directory / f"demo_{name}", CELL.id)
+        return directory
 
     return make
 
@@ -33,12 +33,12 @@ def deliver(build, dist):
     publish(CELL, artifacts, dist / "rocm7.2", dist)
 
 
-def files_in(folder):
-    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+def files_in(directory):
+    return {file.name: file.read_bytes() for file in directory.glob("[!.]*")}
 
 
 def set_aside(dist):
-    return [files_in(folder) for folder in dist.glob(".previous/*")]
+    return [files_in(directory) for directory in dist.glob(".previous/*")]
 
 
 def test_each_displaced_build_is_kept_whole_and_once(debs, tmp_path):

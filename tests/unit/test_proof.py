@@ -77,11 +77,11 @@ def test_gpu_code_that_cannot_be_read_is_not_no_gpu_code(findings):
 
 
 @pytest.mark.parametrize(
-    ("folder", "codes"),
+    ("directory", "codes"),
     [("/build/cmake", ["run-path-leak"]), ("/home/me/sdk", []), ("$ORIGIN", [])],
 )
-def test_a_run_path_fails_only_if_it_leads_into_the_build(findings, folder, codes):
-    assert list(findings(KERNELS, Binary("x.so", run_paths=(folder,)))) == codes
+def test_a_run_path_fails_only_if_it_leads_into_the_build(findings, directory, codes):
+    assert list(findings(KERNELS, Binary("x.so", run_paths=(directory,)))) == codes
 
 
 def test_a_waiver_takes_away_its_own_finding_only(findings):

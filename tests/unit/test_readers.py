@@ -154,12 +154,12 @@ def test_an_archive_past_a_limit_is_refused(monkeypatch, name, limit, value, mes
         read(name, SAMPLES[name])
 
 
-def test_a_folder_is_its_packages_and_its_other_files(tmp_path):
+def test_a_directory_is_its_packages_and_its_other_files(tmp_path):
     make.write(tmp_path, {"lib/libk.so.1": LIBRARY, "dist/a.deb": SAMPLES["a.deb"]})
     (tmp_path / "lib/libk.so").symlink_to("libk.so.1")
     (tmp_path / "lib/loop").symlink_to("loop")
-    folder, deb = read_artifacts(tmp_path)
-    assert list(archs_by_path(folder)) == ["lib/libk.so.1"]
+    directory, deb = read_artifacts(tmp_path)
+    assert list(archs_by_path(directory)) == ["lib/libk.so.1"]
     assert (deb.path, len(deb.binaries)) == (tmp_path / "dist/a.deb", 2)
 
 

@@ -41,15 +41,15 @@ def build(status="built", **patches):
     )
 
 
-def save(folder, *records, **header):
-    journal = Journal(folder, RunRecord(package="demo", **header))
+def save(directory, *records, **header):
+    journal = Journal(directory, RunRecord(package="demo", **header))
     for record in records:
         journal.add(record)
-    return next(journal.folder.iterdir())
+    return next(journal.directory.iterdir())
 
 
-def report_of(folder):
-    return make_report(read_runs([folder]))
+def report_of(directory):
+    return make_report(read_runs([directory]))
 
 
 def test_shards_merge_and_a_shard_that_left_nothing_is_no_pass(tmp_path):
@@ -82,15 +82,15 @@ def test_a_shards_pass_does_not_outlive_its_source(tmp_path, runs, missing):
     assert [each.arch for each in report_of(tmp_path).cells if each.status != "passed"] == missing
 
 
-@pytest.mark.parametrize("folder", ["a", "z"])
-def test_a_copy_taken_during_a_run_hides_none_of_its_results(tmp_path, folder):
+@pytest.mark.parametrize("directory", ["a", "z"])
+def test_a_copy_taken_during_a_run_hides_none_of_its_results(tmp_path, directory):
     file = save(tmp_path / "m", cell("gfx90a"), cell("gfx942", "failed"))
-    (tmp_path / folder).mkdir()
-    (tmp_path / folder / file.name).write_text("".join(file.read_text().splitlines(True)[:-1]))
+    (tmp_path / directory).mkdir()
+    (tmp_path / directory / file.name).write_text("".join(file.read_text().splitlines(True)[:-1]))
     assert report_of(tmp_path).summary == "1 passed on hardware, 1 failed"
 
 
-def test_a_job_that_left_an_empty_folder_is_no_pass(hipship, tmp_path):
+def test_a_job_that_left_an_empty_directory_is_no_pass(hipship, tmp_path):
     save(tmp_path / "one", cell("gfx90a"))
     (tmp_path / "two").mkdir()
     assert "no results in two" in hipship("report", "one", "two", expect=2).stderr

@@ -10,7 +10,7 @@ def pinned(path, **more):
     return {"path": path, "size": 1, "sha256": f"{len(path):064x}", **more}
 
 
-def sbom_for(folder, name, package_format="wheel", **changes):
+def sbom_for(directory, name, package_format="wheel", **changes):
     package = pinned("pool/libstdc++6_14.2-1_amd64.deb", name="libstdc++6", version="1:14.2-1")
     facts = {
         **dict.fromkeys(("hipship", "cell", "key", "source_sha256"), "1"),
@@ -27,8 +27,8 @@ def sbom_for(folder, name, package_format="wheel", **changes):
         "python_packages": [pinned("Scikit_Build_Core-0.11.6-py3-none-any.whl")],
     }
     facts["sdk"]["packages"] = changes.get("packages", [package])
-    write_records(folder / name, Manifest.model_validate(facts))
-    return valid_sbom(folder / name)
+    write_records(directory / name, Manifest.model_validate(facts))
+    return valid_sbom(directory / name)
 
 
 def test_every_input_is_listed_with_its_package_url(tmp_path):

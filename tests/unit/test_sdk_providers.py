@@ -15,8 +15,8 @@ from hipship.rocm.layout import Installation
 from hipship.sdk import image
 from hipship.sdk.choice import choose_rocm
 from hipship.sdk.engine import Engine, repository_of
-from hipship.sdk.fence import Fence
-from hipship.sdk.image_files import Survey
+from hipship.sdk.fence import RocmIsolation
+from hipship.sdk.image_files import ImageScan
 from hipship.sdk.image_sdk import RECORD_NAME, ImageRecord, _named_files
 from hipship.sdk.interpreter import Interpreter
 from hipship.sdk.inventory import remove_cached
@@ -51,10 +51,10 @@ def test_each_built_in_sdk_survives_a_lock():
 
 
 @pytest.mark.parametrize(
-    ("folder", "place"), [("/opt", "/mnt"), ("/usr/src", "/mnt"), ("/opt/mine", "/opt/mine")]
+    ("directory", "place"), [("/opt", "/mnt"), ("/usr/src", "/mnt"), ("/opt/mine", "/opt/mine")]
 )
-def test_the_current_folder_hides_nothing_of_an_sdk(folder, place):
-    assert place_for(Path(folder)) == place
+def test_the_current_directory_hides_nothing_of_an_sdk(directory, place):
+    assert place_for(Path(directory)) == place
 
 
 def test_a_named_rocm_never_gives_way_to_another(tmp_path):
@@ -93,7 +93,7 @@ def test_variables_lose_only_what_leads_into_another_rocm(tmp_path):
     own, other = (make_amd(tmp_path / f"rocm-{each}", each) for each in ("6.4.3", "6.4.30"))
     conda = make_tree(tmp_path / "conda", *RUNTIME, "bin/python3")
     (tmp_path / "rocm").symlink_to(other)
-    fence = Fence(Installation(own), [Installation(other), Installation(conda)])
+    fence = RocmIsolation(Installation(own), [Installation(other), Installation(conda)])
     assert fence.cleaned(
         {
             "PATH": f"{tmp_path}/rocm/bin:{conda}/bin:{own}/bin",
@@ -165,7 +165,7 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
 ):
     engine, spec = stand_in_engine(tmp_path, "true"), SdkSpec(image="a/b:1", setup="true")
     base = engine.pull(spec.image)
-    folder = cache.folder(image.KIND, image._folder_name("mine", spec, [], base))
+    directory = cache.directory(image.KIND, image._directory_name("mine", spec, [], base))
     record = ImageRecord(
         name="mine",
         spec=spec,
@@ -177,12 +177,12 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
         programs=[],
         python=Interpreter(version="3.12", build="", folders={}, packages=[]),
     )
-    write_document(folder / RECORD_NAME, record)
+    write_document(directory / RECORD_NAME, record)
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", shlex.join(engine.command))
     assert image.find_image(cache, "mine", spec, [], None).image.digest == f"sha256:{'3' * 64}"
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", "no-such-engine")
-    remove_cached(cache, folder)
-    assert not folder.exists()
+    remove_cached(cache, directory)
+    assert not directory.exists()
 
 
 def test_an_engine_that_fails_says_why(tmp_path):
@@ -192,14 +192,14 @@ def test_an_engine_that_fails_says_why(tmp_path):
         Engine(("sh", "-c", "echo Cannot connect to the daemon; false")).inspect("a")
 
 
-def test_an_images_pip_gets_a_folder_of_wheels_but_not_the_machines_usr(monkeypatch):
+def test_an_images_pip_gets_a_directory_of_wheels_but_not_the_machines_usr(monkeypatch):
     monkeypatch.setattr(os.path, "exists", lambda path: True)
     mounts = _named_files(["/wheels", "index-url = file:///srv/index/simple/", "/usr /tmp/"])
     assert [mount.inside for mount in mounts] == ["/srv/index", "/wheels"]
 
 
-def test_an_images_names_stay_in_their_folder(tmp_path):
-    survey = Survey({"/../../up": "x"}, {"/opt/rocm": "/../opt/rocm-7.2"}, [], {})
+def test_an_images_names_stay_in_their_directory(tmp_path):
+    survey = ImageScan({"/../../up": "x"}, {"/opt/rocm": "/../opt/rocm-7.2"}, [], {})
     survey.write_to(tmp_path / "files")
     assert (tmp_path / "files/up").read_text() == "x"
     assert (tmp_path / "files/opt/rocm").readlink() == Path("rocm-7.2")

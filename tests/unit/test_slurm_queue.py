@@ -1,6 +1,6 @@
 import pytest
 
-from hipship.slurm.queue import State
+from hipship.slurm.queue import JobState
 
 
 @pytest.mark.parametrize(
@@ -13,4 +13,4 @@ from hipship.slurm.queue import State
     ],
 )
 def test_a_job_is_given_up_only_on_the_schedulers_own_word(reason, seconds, is_hopeless):
-    assert State("PENDING", reason).is_hopeless(seconds) is is_hopeless
+    assert JobState("PENDING", reason).is_hopeless(seconds) is is_hopeless

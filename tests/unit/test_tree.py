@@ -14,10 +14,10 @@ def source(tmp_path):
     return tmp_path / "source"
 
 
-def add(folder, *names):
+def add(directory, *names):
     for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(name)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(name)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_the_digest_follows_a_change(source, change):
     assert scan_tree(source).digest != before
 
 
-def test_the_digest_ignores_dates_the_umask_and_generated_folders(source):
+def test_the_digest_ignores_dates_the_umask_and_generated_directories(source):
     before = scan_tree(source).digest
     os.utime(source / "src/main.cpp", (0, 0))
     (source / "src/main.cpp").chmod(0o660)
@@ -61,7 +61,7 @@ def test_a_copy_keeps_inner_links_and_takes_in_what_outer_ones_name(source, tmp_
     (source / "vendor").symlink_to("../vendor")
     (source / "main.cpp").symlink_to("src/main.cpp")
     (tmp_path / "deep").mkdir()
-    copy = scan_tree(source).copy_to(tmp_path / "deep/copy").folder
+    copy = scan_tree(source).copy_to(tmp_path / "deep/copy").directory
     assert (copy / "main.cpp").is_symlink()
     assert (copy / "LICENSE").read_text() == "LICENSE"
     assert (copy / "vendor/lib.h").read_text() == "vendor/lib.h"

@@ -6,8 +6,8 @@ from dataclasses import replace
 from hipship.audit import kpack
 from hipship.audit.findings import AuditFinding, finding
 from hipship.audit.model import Binary
-from hipship.audit.products import Build, Product
-from hipship.audit.units import Unit, units_of
+from hipship.audit.products import Product, RocmBuild
+from hipship.audit.units import CodeUnit, units_of
 from hipship.base.findings import Severity
 from hipship.rocm.architectures import is_expected_in, is_nvidia, processor_of
 from hipship.rocm.libraries import is_rocm_library
@@ -29,7 +29,9 @@ def may_hold_code(binary: Binary) -> bool:
     return bool(binary.bundles or binary.unread or binary.kpack)
 
 
-def check_archs(product: Product, build: Build, expected: Sequence[str]) -> Iterator[AuditFinding]:
+def check_archs(
+    product: Product, build: RocmBuild, expected: Sequence[str]
+) -> Iterator[AuditFinding]:
     units = units_of(build.binaries)
     for_amd = [arch for arch in expected if not is_nvidia(arch)]
     if not any(map(may_hold_code, build.binaries)):
@@ -46,24 +48,24 @@ def check_archs(product: Product, build: Build, expected: Sequence[str]) -> Iter
                     yield finding("arch-missing", "error", message, unit.subject)
     if not units and any(binary.bundles for binary in build.binaries):
         for arch in for_amd:
-            if Unit("", (), (frozenset(build.archs),)).lacking(arch):
+            if CodeUnit("", (), (frozenset(build.archs),)).lacking(arch):
                 yield finding("arch-missing", "error", f"{arch} is in none of its kernel files")
     yield from _check_nvidia(product.binaries, [arch for arch in expected if is_nvidia(arch)])
 
 
-def _is_left_to_other_builds(arch: str, build: Build, product: Product) -> bool:
+def _is_left_to_other_builds(arch: str, build: RocmBuild, product: Product) -> bool:
     able = [each for each in product.builds if each.label and is_expected_in(arch, each.label)]
     return bool(able) and "." in (build.label or "") and all(each is not build for each in able)
 
 
-def _check_unit(unit: Unit, expected: Sequence[str]) -> Iterator[AuditFinding]:
+def _check_unit(unit: CodeUnit, expected: Sequence[str]) -> Iterator[AuditFinding]:
     processors = {*map(processor_of, unit.archs)}
     is_meant = _CMAKES_DEFAULT in {*map(processor_of, expected)} or _CMAKES_DEFAULT in unit.names
     if processors == {_CMAKES_DEFAULT} and not is_meant:
         message = f"{unit.subject} has code for gfx906 alone, which is what a build gets by default"
         yield finding("default-arch-only", "warning", message, unit.subject)
     for binary in unit.binaries:
-        own = Unit(binary.path, (binary,), binary.bundles)
+        own = CodeUnit(binary.path, (binary,), binary.bundles)
         for arch in binary.archs:
             if (lacking := own.lacking(arch)) and not (arch in expected and unit.lacking(arch)):
                 message = f"{arch} is missing from {own.describe(lacking)}"
@@ -75,7 +77,7 @@ def _check_unit(unit: Unit, expected: Sequence[str]) -> Iterator[AuditFinding]:
 
 
 def _without_code(
-    product: Product, build: Build, expected: Sequence[str]
+    product: Product, build: RocmBuild, expected: Sequence[str]
 ) -> Iterator[AuditFinding]:
     own = [binary for binary in build.binaries if not is_rocm_library(binary.name)]
     named = build.label or product.tag

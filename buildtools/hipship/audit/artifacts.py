@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hipship.audit import kpack, limits
 from hipship.audit.archives import ar
-from hipship.audit.archives.members import Archive
+from hipship.audit.archives.members import OpenArchive
 from hipship.audit.archives.opening import ARCHIVE_NAME, COMPRESSED_BINARY_NAME, open_archive
 from hipship.audit.binaries import NO_LIBRARY, binaries_in
 from hipship.audit.limits import FormatError
-from hipship.audit.model import Artifact, Binary, Depth, Package
+from hipship.audit.model import Artifact, Binary, Depth, PackageInfo
 from hipship.audit.regions import Region
 from hipship.audit.unpacking import DECOMPRESSION_ERRORS
 from hipship.base import process, progress
@@ -38,7 +38,7 @@ def read_data(path: Path, data: Region, depth: Depth = _PROOF) -> Artifact:
             contents.add_archive(archive, "", 1)
         else:
             contents.add_file(path.name, data, 0)
-        package = archive.package if archive else Package()
+        package = archive.package if archive else PackageInfo()
         if package.format == "tar":
             package = _kind_of_tar(path.name, contents.files)
         is_unknown = package.format == "file" and not contents.binaries
@@ -49,13 +49,13 @@ def read_data(path: Path, data: Region, depth: Depth = _PROOF) -> Artifact:
     return contents.artifact(path, package, data.size)
 
 
-def _kind_of_tar(name: str, files: list[str]) -> Package:
+def _kind_of_tar(name: str, files: list[str]) -> PackageInfo:
     if _CONAN_INDEX in files:
-        return Package("conan")
+        return PackageInfo("conan")
     # An installed package has that file too, in NAME.egg-info.
     tops = {file.partition("/")[0] for file in files}
     is_sdist = len(tops) == 1 and f"{min(tops)}/PKG-INFO" in files
-    return Package("tar", is_source=is_sdist or ".orig.tar" in name or ".debian.tar" in name)
+    return PackageInfo("tar", is_source=is_sdist or ".orig.tar" in name or ".debian.tar" in name)
 
 
 def read_artifacts(path: Path, depth: Depth = _PROOF) -> list[Artifact]:
@@ -73,20 +73,20 @@ def read_artifacts(path: Path, depth: Depth = _PROOF) -> list[Artifact]:
             with _opened(file) as data, _naming(file):
                 loose.read_file(name, data, 0)
                 size += data.size
-    folder = loose.artifact(path, Package("folder"), size)
-    return [folder, *packages] if folder.binaries or not packages else packages
+    directory = loose.artifact(path, PackageInfo("folder"), size)
+    return [directory, *packages] if directory.binaries or not packages else packages
 
 
-def _files_under(folder: Path) -> Iterator[tuple[Path, bool]]:
+def _files_under(directory: Path) -> Iterator[tuple[Path, bool]]:
     """And whether each has contents of its own: a link to another file of the folder has none."""
 
     def refuse(error: OSError) -> None:
         raise BadInputError(f"{error.filename}: {error.strerror}")
 
-    real = folder.resolve()
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(set(folders) - {".git", PREVIOUS_BUILDS})
-        for link in (Path(parent, name) for name in folders):
+    real = directory.resolve()
+    for parent, directories, names in os.walk(directory, onerror=refuse):
+        directories[:] = sorted(set(directories) - {".git", PREVIOUS_BUILDS})
+        for link in (Path(parent, name) for name in directories):
             if link.is_symlink() and not link.resolve().is_relative_to(real):
                 progress.note(f"{str(link)!r} is a link to another folder, and is not read")
         for file in (Path(parent, name) for name in sorted(names)):
@@ -138,12 +138,12 @@ class _Contents:
         self.files: list[str] = []
         self.binaries: list[Binary] = []
 
-    def artifact(self, path: Path, package: Package, size: int) -> Artifact:
+    def artifact(self, path: Path, package: PackageInfo, size: int) -> Artifact:
         archives = [binary for binary in self.binaries if binary.kpack_index]
         binaries = tuple(kpack.resolved(binary, archives) for binary in self.binaries)
         return Artifact(path, tuple(self.files), binaries, package, size)
 
-    def add_archive(self, archive: Archive, prefix: str, level: int) -> None:
+    def add_archive(self, archive: OpenArchive, prefix: str, level: int) -> None:
         if level > limits.NESTING:
             raise FormatError(f"archives are nested deeper than the limit of {limits.NESTING}")
         self._check_total(archive.unpacked_size)
@@ -175,7 +175,7 @@ class _Contents:
         if (is_nested or COMPRESSED_BINARY_NAME.search(name)) and (
             archive := open_archive(name, data)
         ):
-            folder = name if is_nested else name.rpartition("/")[0]
-            self.add_archive(archive, f"{folder}/" if folder else "", level + 1)
+            directory = name if is_nested else name.rpartition("/")[0]
+            self.add_archive(archive, f"{directory}/" if directory else "", level + 1)
         else:
             self.binaries += binaries_in(name, data, self._depth)

@@ -36,7 +36,7 @@ def read_elf(path: str, data: Region, depth: Depth) -> Binary:
         is_library=kind == "library" and elf.machine == _X86_64,
         needs=tuple(elf.dynamic_texts(_NEEDED)),
         soname=next(iter(elf.dynamic_texts(_SONAME)), None),
-        run_paths=tuple(folder for text in run_paths if text for folder in text.split(":")),
+        run_paths=tuple(directory for text in run_paths if text for directory in text.split(":")),
         run_paths_come_first=bool(run_paths) and not elf.dynamic_values(_RUNPATH),
         needed_versions=tuple(versions.values()),
         versions=frozenset(elf.defined_versions()),

@@ -28,7 +28,7 @@ _TAG = {1: "II", 2: "QQ"}
 _SYMBOL = {1: "I8xBBH", 2: "IBBH16x"}
 
 
-class Section(NamedTuple):
+class ElfSection(NamedTuple):
     name: str
     type: int
     offset: int
@@ -62,7 +62,7 @@ class Elf:
         return row.iter_unpack(data.read(0, count * row.size))
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ElfSection]:
         if not self._sections_at:
             return []
         table = self._data.part(self._sections_at, name="the ELF file")
@@ -73,7 +73,7 @@ class Elf:
             raise FormatError("the ELF file's section table is corrupt")
         offset, size = rows[index][2:4]
         names = bytes(self._data.part(offset, size, "the table of section names"))
-        return [Section(_string(names, name), *rest) for name, *rest in rows]
+        return [ElfSection(_string(names, name), *rest) for name, *rest in rows]
 
     @cached_property
     def _segments(self) -> list[tuple[int, int, int, int]]:
@@ -93,13 +93,13 @@ class Elf:
     def has_interpreter(self) -> bool:
         return any(kind == _PT_INTERP for kind, *_ in self._segments)
 
-    def contents(self, section: Section) -> Region:
+    def contents(self, section: ElfSection) -> Region:
         return self._data.part(section.offset, section.size, f"the section {section.name}")
 
-    def first(self, kind: int) -> Section | None:
+    def first(self, kind: int) -> ElfSection | None:
         return next((section for section in self.sections if section.type == kind), None)
 
-    def strings_of(self, section: Section) -> bytes:
+    def strings_of(self, section: ElfSection) -> bytes:
         if section.link >= len(self.sections):
             raise FormatError(f"the section {section.name} is corrupt")
         return bytes(self.contents(self.sections[section.link]))
@@ -140,7 +140,7 @@ class Elf:
         """Whether a dynamic symbol's name starts so."""
         return b"\0" + start in self._dynamic[1]
 
-    def symbols(self, table: Section) -> Iterator[Symbol]:
+    def symbols(self, table: ElfSection) -> Iterator[Symbol]:
         names = self.strings_of(table)
         for name, info, other, section in self._rows(_SYMBOL, self.contents(table)):
             yield Symbol(_string(names, name), info >> 4, other & 3 in (1, 2), section)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.libraries import is_rocm_library, kernel_folder_of, stem_of
+from hipship.rocm.libraries import is_rocm_library, kernel_directory_of, stem_of
 
-_IN_KERNEL_FOLDER = re.compile(
+_IN_KERNEL_DIRECTORY = re.compile(
     r"(^|/)((roc|hip)(blas|sparse)(lt)?/([^/]+/)?library/|Tensile[^/]*$)"
 )
 _MAIN_FILE = re.compile(
@@ -16,11 +16,11 @@ _MAIN_FILE = re.compile(
 
 def is_kernel_file(path: str) -> bool:
     """Such a library has other kernels for each GPU, so that its files can't be compared."""
-    return bool(_IN_KERNEL_FOLDER.search(path) or _MAIN_FILE.search(path))
+    return bool(_IN_KERNEL_DIRECTORY.search(path) or _MAIN_FILE.search(path))
 
 
 def loads_kernel_files(library: str) -> bool:
-    return is_rocm_library(library) and bool(kernel_folder_of(stem_of(library)))
+    return is_rocm_library(library) and bool(kernel_directory_of(stem_of(library)))
 
 
 def archs_named(files: Iterable[str]) -> list[str]:
@@ -29,8 +29,8 @@ def archs_named(files: Iterable[str]) -> list[str]:
 
 def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
     """Those that an artifact has this library's kernel files for."""
-    folder = f"/{kernel_folder_of(stem_of(library))}/"
-    return archs_named(file for file in files if folder in f"/{file}")
+    directory = f"/{kernel_directory_of(stem_of(library))}/"
+    return archs_named(file for file in files if directory in f"/{file}")
 
 
 def consequence(library: str) -> str:

@@ -43,9 +43,9 @@ def read_index(archive: Region) -> dict[str, frozenset[str]]:
 
 def patterns_of(binary: Binary) -> list[str]:
     """Where its archives should be, as patterns of paths in the artifact."""
-    folder = posixpath.dirname(binary.path)
+    directory = posixpath.dirname(binary.path)
     return [
-        escape(posixpath.normpath(posixpath.join(folder, path))).replace(_ANY_ARCH, "*")
+        escape(posixpath.normpath(posixpath.join(directory, path))).replace(_ANY_ARCH, "*")
         for path in (binary.kpack.search_paths if binary.kpack else ())
     ]
 

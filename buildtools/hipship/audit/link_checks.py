@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from hipship.audit import kernel_files
 from hipship.audit.findings import AuditFinding, finding
 from hipship.audit.model import Binary
-from hipship.audit.products import Build, Product, needs_of
+from hipship.audit.products import Product, RocmBuild, needs_of
 from hipship.base.findings import Severity
 from hipship.rocm.architectures import SPIRV, gpus_of, runs_on, sort_archs
 from hipship.rocm.libraries import amd_soname, is_rocm_library, stem_of
-from hipship.rocm.ranges import RELEASES, Needs, first_with_code_object, in_words, may_have
+from hipship.rocm.ranges import RELEASES, RocmNeeds, first_with_code_object, in_words, may_have
 
 _RUNTIME = ("libamdhip64", "libhsa-runtime64")
 _INSTALLED = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|/+(usr|lib\w*|opt|nix/store|gnu/store)(/|$)")
@@ -22,18 +22,18 @@ _OF_A_BUILD = re.compile(
 
 def leaked_run_paths(binaries: Iterable[Binary]) -> Iterator[tuple[str, AuditFinding]]:
     for binary in binaries:
-        for folder in binary.run_paths:
-            if _OF_A_BUILD.match(folder) or not _INSTALLED.match(folder):
+        for directory in binary.run_paths:
+            if _OF_A_BUILD.match(directory) or not _INSTALLED.match(directory):
                 what = (
-                    f"{folder}, a folder of the machine that built it"
-                    if folder.startswith("/")
-                    else f"{folder!r}, which starts at whatever the current folder is"
+                    f"{directory}, a folder of the machine that built it"
+                    if directory.startswith("/")
+                    else f"{directory!r}, which starts at whatever the current folder is"
                 )
                 message = f"the run path of {binary.path} has {what}"
-                yield folder, finding("run-path-leak", "warning", message, binary.path)
+                yield directory, finding("run-path-leak", "warning", message, binary.path)
 
 
-def check_sonames(product: Product, build: Build) -> Iterator[AuditFinding]:
+def check_sonames(product: Product, build: RocmBuild) -> Iterator[AuditFinding]:
     mixed = [each for each in build.binaries if each.needs and _is_mixed(needs_of([each]))]
     for binary in mixed:
         message = f"{binary.path} needs {_conflict([binary], with_paths=False)}"
@@ -73,15 +73,17 @@ def _releases_called(version: str) -> list[str]:
     return of_major or [version]
 
 
-def _is_mixed(needs: Needs) -> bool:
+def _is_mixed(needs: RocmNeeds) -> bool:
     of_one_name = {stem_of(soname) for soname in needs.sonames if ".so." in soname}
     has_two = len(of_one_name) < sum(".so." in soname for soname in needs.sonames)
-    return len(needs.sonames) > 1 and (has_two or not Needs.of(needs.sonames).releases())
+    return len(needs.sonames) > 1 and (has_two or not RocmNeeds.of(needs.sonames).releases())
 
 
 def _conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -> str:
     users = {soname: each.path for each in binaries for soname in each.needs}
-    spans = {name: in_words(Needs.of([name]).releases()) for name in users if is_rocm_library(name)}
+    spans = {
+        name: in_words(RocmNeeds.of([name]).releases()) for name in users if is_rocm_library(name)
+    }
     one_each = {span: name for name, span in sorted(spans.items(), reverse=True) if span != "any"}
     return " and ".join(
         f"{name} (ROCm {span}{f', for {users[name]}' if with_paths else ''})"
@@ -90,7 +92,7 @@ def _conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -> str:
 
 
 def check_bundled(
-    product: Product, build: Build, expected: Sequence[str]
+    product: Product, build: RocmBuild, expected: Sequence[str]
 ) -> Iterator[AuditFinding]:
     if product.package.format == "file":
         return

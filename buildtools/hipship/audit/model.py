@@ -91,7 +91,7 @@ class Binary:
 
 
 @dataclass(frozen=True)
-class Package:
+class PackageInfo:
     """What an artifact says of itself."""
 
     # wheel, deb, rpm, conan, tar, zip, folder or file.
@@ -110,5 +110,5 @@ class Artifact:
     path: Path
     files: tuple[str, ...]
     binaries: tuple[Binary, ...]
-    package: Package = Package()
+    package: PackageInfo = PackageInfo()
     size: int = 0

@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from hipship.audit import kpack
 from hipship.audit.artifacts import read_artifact, read_artifacts
-from hipship.audit.model import Artifact, Binary, Depth, Package
+from hipship.audit.model import Artifact, Binary, Depth, PackageInfo
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.ranges import Needs, bounds
+from hipship.rocm.ranges import RocmNeeds, bounds
 
 ROCM_LABEL = re.compile(r"(?ai)rocm[-_]?(\d{1,3})(?:[._](\d{1,2}))?(?!\d)(?:\.\d+)*")
 _WHEEL_DATA = re.compile(r"^[^/]+\.data/")
@@ -31,9 +31,9 @@ def rocm_named_in(text: str) -> str | None:
     return None
 
 
-def needs_of(binaries: Iterable[Binary]) -> Needs:
+def needs_of(binaries: Iterable[Binary]) -> RocmNeeds:
     listed = list(binaries)
-    return Needs.of(
+    return RocmNeeds.of(
         (soname for binary in listed for soname in binary.needs),
         (version for binary in listed for version in binary.needed_versions),
         (version for binary in listed for version in binary.code_object_versions),
@@ -41,7 +41,7 @@ def needs_of(binaries: Iterable[Binary]) -> Needs:
 
 
 @dataclass(frozen=True)
-class Build:
+class RocmBuild:
     """The binaries that one process would use."""
 
     # The ROCm version in the paths of its own binaries, if there is one.
@@ -53,7 +53,7 @@ class Build:
         return sort_archs(arch for binary in self.binaries for arch in binary.archs)
 
     @cached_property
-    def needs(self) -> Needs:
+    def needs(self) -> RocmNeeds:
         return needs_of(self.binaries)
 
 
@@ -64,7 +64,7 @@ class Product:
     artifacts: tuple[Artifact, ...]
 
     @property
-    def package(self) -> Package:
+    def package(self) -> PackageInfo:
         return self.artifacts[0].package
 
     @property
@@ -93,13 +93,13 @@ class Product:
         return [binary for artifact in self.artifacts for binary in artifact.binaries]
 
     @cached_property
-    def builds(self) -> list[Build]:
+    def builds(self) -> list[RocmBuild]:
         labels = _labels(self.binaries)
         pairs = list(zip(self.binaries, labels, strict=True))
         return [
-            Build(label, tuple(binary for binary, own in pairs if own in (None, label)))
+            RocmBuild(label, tuple(binary for binary, own in pairs if own in (None, label)))
             for label in sorted(set(filter(None, labels)), key=Version)
-        ] or [Build(None, tuple(self.binaries))]
+        ] or [RocmBuild(None, tuple(self.binaries))]
 
     @property
     def absent_parts(self) -> list[str]:
@@ -126,7 +126,7 @@ def _labels(binaries: Sequence[Binary]) -> list[str | None]:
 
 
 def _major_of(binary: Binary) -> str | None:
-    releases = Needs.of(binary.needs, binary.needed_versions).releases() if binary.needs else []
+    releases = RocmNeeds.of(binary.needs, binary.needed_versions).releases() if binary.needs else []
     least = bounds(releases)[0] if releases else None
     return least and least.partition(".")[0]
 
@@ -165,11 +165,11 @@ def _with_kpacks(artifacts: list[Artifact], depth: Depth) -> tuple[Artifact, ...
     archives = [binary for each in artifacts for binary in each.binaries if binary.kpack_index]
     for artifact in (each for each in artifacts if each.package.format in ("file", "folder")):
         real = artifact.path.resolve()
-        folder = real if real.is_dir() else real.parent
+        directory = real if real.is_dir() else real.parent
         patterns = {each for binary in artifact.binaries for each in kpack.patterns_of(binary)}
-        for name in {name for each in patterns for name in glob.glob(each, root_dir=folder)}:
+        for name in {name for each in patterns for name in glob.glob(each, root_dir=directory)}:
             if name.endswith(".kpack") and name not in artifact.files:
-                found = read_artifact(folder / name, depth).binaries
+                found = read_artifact(directory / name, depth).binaries
                 archives += [replace(archive, path=name) for archive in found]
     return tuple(
         replace(each, binaries=tuple(kpack.resolved(binary, archives) for binary in each.binaries))

@@ -93,9 +93,9 @@ def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterat
 
 def _check_run_paths(binaries: list[Binary]) -> Iterator[AuditFinding]:
     """Only the build's own folder is surely wrong. Another may be a local SDK's, and meant."""
-    own = ("/build/", f"{settings.cache_folder()}/tmp/")
-    for folder, found in leaked_run_paths(binaries):
-        yield replace(found, severity="error") if f"{folder}/".startswith(own) else found
+    own = ("/build/", f"{settings.cache_directory()}/tmp/")
+    for directory, found in leaked_run_paths(binaries):
+        yield replace(found, severity="error") if f"{directory}/".startswith(own) else found
 
 
 def _check_features(binaries: list[Binary], files: list[str], claim: Claim) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from typing import Any
 from hipship.audit.model import Artifact, Binary, Kernel
 from hipship.audit.products import Product, needs_of
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.ranges import Needs, bounds
+from hipship.rocm.ranges import RocmNeeds, bounds
 
 _KERNEL_KEYS = [field.name for field in fields(Kernel)]
 
@@ -52,7 +52,7 @@ def _describe_binary(binary: Binary, kernels: bool) -> dict[str, Any]:
     return described | {"kernels": listed} if kernels else described
 
 
-def _range(alternatives: Sequence[Needs]) -> dict[str, str | None] | None:
+def _range(alternatives: Sequence[RocmNeeds]) -> dict[str, str | None] | None:
     """None if it needs no ROCm, or one that can't exist."""
     releases = [release for each in alternatives if not each.is_any for release in each.releases()]
     return dict(zip(("min", "max"), bounds(releases), strict=True)) if releases else None

@@ -15,7 +15,7 @@ _ARCH_IN_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Unit:
+class CodeUnit:
     """One binary, or files that stand in for each other, such as k_gfx90a.co and k_gfx942.co."""
 
     # A binary's path, or a pattern.
@@ -50,41 +50,41 @@ class Unit:
         return f"{count} of {len(self.bundles)} offload bundles in {self.path}"
 
 
-def units_of(binaries: Iterable[Binary]) -> list[Unit]:
+def units_of(binaries: Iterable[Binary]) -> list[CodeUnit]:
     holders = [each for each in binaries if each.bundles and not is_kernel_file(each.path)]
-    groups = group_folders(holders)
-    units: list[Unit] = []
+    groups = group_directories(holders)
+    units: list[CodeUnit] = []
     pools: dict[str, list[Binary]] = {}
     for binary in holders:
         if pattern := pool_of(binary, groups):
             pools.setdefault(pattern, []).append(binary)
         else:
-            units.append(Unit(binary.path, (binary,), binary.bundles))
+            units.append(CodeUnit(binary.path, (binary,), binary.bundles))
     for pattern, members in pools.items():
         # What only some of a file's bundles have, it can't run.
         whole = (frozenset.intersection(*member.bundles) for member in members)
-        units.append(Unit(pattern, tuple(members), (frozenset[str]().union(*whole),), True))
+        units.append(CodeUnit(pattern, tuple(members), (frozenset[str]().union(*whole),), True))
     return units
 
 
-def group_folders(binaries: Iterable[Binary]) -> set[str]:
+def group_directories(binaries: Iterable[Binary]) -> set[str]:
     """Sister folders with copies of one file, each for other GPUs: cdna/k.so and rdna/k.so."""
     copies: dict[tuple[str, str], list[Binary]] = {}
     for binary in (each for each in binaries if each.bundles and "/" in each.path):
-        folder, rest = _split(binary.path)
-        copies.setdefault((posixpath.dirname(folder), rest), []).append(binary)
-    folders: set[str] = set()
+        directory, rest = _split(binary.path)
+        copies.setdefault((posixpath.dirname(directory), rest), []).append(binary)
+    directories: set[str] = set()
     for group in (each for each in copies.values() if len(each) > 1):
         processors = [name for each in group for name in {*map(processor_of, each.archs)}]
         if len(processors) == len(set(processors)):
-            folders.update(_split(each.path)[0] for each in group)
-    return folders
+            directories.update(_split(each.path)[0] for each in group)
+    return directories
 
 
 def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
-    folder, rest = _split(binary.path)
-    if folder in groups:
-        return posixpath.join(posixpath.dirname(folder), "*", rest)
+    directory, rest = _split(binary.path)
+    if directory in groups:
+        return posixpath.join(posixpath.dirname(directory), "*", rest)
     if _ARCH_IN_NAME.search(binary.path):
         return _ARCH_IN_NAME.sub("*", binary.path)
     is_for_one_gpu = len(set(map(processor_of, binary.archs))) == 1
@@ -95,6 +95,6 @@ def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
 
 def _split(path: str) -> tuple[str, str]:
     """The folder that could be a group's, and what follows: cdna and rocm7.2/k.so."""
-    folder, name = posixpath.split(path)
-    above, last = posixpath.split(folder)
-    return (above, f"{last}/{name}") if above and last.startswith("rocm") else (folder, name)
+    directory, name = posixpath.split(path)
+    above, last = posixpath.split(directory)
+    return (above, f"{last}/{name}") if above and last.startswith("rocm") else (directory, name)

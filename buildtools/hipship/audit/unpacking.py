@@ -95,7 +95,7 @@ class Spool:
             self._held += chunk
             if self.length <= _IN_MEMORY:
                 return
-            self._file = tempfile.TemporaryFile(dir=_spool_folder())  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=_spool_directory())  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             chunk, self._held = bytes(self._held), bytearray()
         if chunk == bytes(len(chunk)):
@@ -105,12 +105,12 @@ class Spool:
             self._file.flush()
 
 
-def _spool_folder() -> str | None:
+def _spool_directory() -> str | None:
     """Many systems keep /tmp in memory."""
     return None if os.environ.get("TMPDIR") or not os.access("/var/tmp", os.W_OK) else "/var/tmp"
 
 
-class Forward:
+class ForwardReader:
     """A stream that can skip, and reads all that is asked for or says that it is cut short."""
 
     def __init__(self, read: Read) -> None:

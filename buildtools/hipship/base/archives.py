@@ -16,22 +16,22 @@ def is_zip(archive: Path) -> bool:
     return zipfile.is_zipfile(archive) and ".tar" not in archive.name
 
 
-def untar(archive: Path, folder: Path) -> Path:
+def untar(archive: Path, directory: Path) -> Path:
     # GNU tar keeps members inside the folder, and knows every compression.
-    options = ["--extract", "--force-local", "--no-same-owner", f"--directory={folder}"]
+    options = ["--extract", "--force-local", "--no-same-owner", f"--directory={directory}"]
     result = process.run(["tar", *options, f"--file={archive}"], env={"TAR_OPTIONS": ""})
-    if not result.ok or not any(folder.iterdir()):
+    if not result.ok or not any(directory.iterdir()):
         cause = result.stderr.strip().partition("\n")[0] or "it is empty"
         raise BadInputError(f"{archive}: not a whole tar or zip archive: {cause}")
-    return _unwrapped(folder)
+    return _unwrapped(directory)
 
 
-def unzip(archive: Path, folder: Path) -> Path:
+def unzip(archive: Path, directory: Path) -> Path:
     links = []
     try:
         with zipfile.ZipFile(archive) as members:
             for member in members.infolist():
-                file, mode = Path(members.extract(member, folder)), member.external_attr >> 16
+                file, mode = Path(members.extract(member, directory)), member.external_attr >> 16
                 if stat.S_ISLNK(mode):
                     links.append(file)
                 elif mode & stat.S_IXUSR:
@@ -42,21 +42,21 @@ def unzip(archive: Path, folder: Path) -> Path:
     for link, target in {link: os.fsdecode(link.read_bytes()) for link in links}.items():
         link.unlink()
         link.symlink_to(target)
-    remove_tree(folder / "__MACOSX")
-    return _unwrapped(folder)
+    remove_tree(directory / "__MACOSX")
+    return _unwrapped(directory)
 
 
-def members_beside(folder: Path) -> set[str]:
+def members_beside(directory: Path) -> set[str]:
     """Return those files of `folder` that are members of the archives that it came from.
 
     These lie beside it: NAME-1.0.tar.* or .zip for a directory NAME-1.0, or the tarballs of the
     source package that its debian/changelog names, together with what their patches added.
     """
     # Without a version in its name it would be someone's backup, ignored files and all.
-    is_release = re.search(r"-v?\d+\.\d", folder.name)
-    patterns = [rf"{re.escape(folder.name)}\.(tar(\.\w+)?|tgz|zip)"] if is_release else []
+    is_release = re.search(r"-v?\d+\.\d", directory.name)
+    patterns = [rf"{re.escape(directory.name)}\.(tar(\.\w+)?|tgz|zip)"] if is_release else []
     names: set[str] = set()
-    changelog = folder / "debian/changelog"
+    changelog = directory / "debian/changelog"
     if changelog.is_file() and (
         head := re.match(r"(\S+) \((?:\d+:)?(\S+)\)", read_user_text(changelog))
     ):
@@ -64,7 +64,7 @@ def members_beside(folder: Path) -> set[str]:
         kinds = rf"{upstream}\.orig(-[\w-]+)?|{full}(\.debian)?"
         patterns.append(rf"{re.escape(head[1])}_({kinds})\.tar\.\w+")
     archives = [
-        file for file in folder.parent.glob("*") if re.fullmatch("|".join(patterns), file.name)
+        file for file in directory.parent.glob("*") if re.fullmatch("|".join(patterns), file.name)
     ]
     for archive in archives:
         # NAME_1.0.orig-extra.tar.gz is unpacked in extra/.
@@ -73,13 +73,15 @@ def members_beside(folder: Path) -> set[str]:
         names.update(inside + name for name in _members(archive))
     if any(".orig." in archive.name for archive in archives):
         # dpkg-source copies only the upstream tarball to where it unpacks.
-        packaging = (str(file.relative_to(folder)) for file in folder.glob("debian/**/*"))
+        packaging = (str(file.relative_to(directory)) for file in directory.glob("debian/**/*"))
         names.update(name for name in packaging if "/." not in name)
-        applied = folder / ".pc/applied-patches"
+        applied = directory / ".pc/applied-patches"
         for patch in read_user_text(applied).splitlines() if applied.is_file() else ():
             backups = applied.parent / patch
             names.update(str(file.relative_to(backups)) for file in backups.rglob("*"))
-    return {name for name in names if (folder / name).is_file() or (folder / name).is_symlink()}
+    return {
+        name for name in names if (directory / name).is_file() or (directory / name).is_symlink()
+    }
 
 
 def _members(archive: Path) -> list[str]:
@@ -96,7 +98,7 @@ def _members(archive: Path) -> list[str]:
     return ["/".join(parts[1:] if is_wrapped else parts) for parts in paths]
 
 
-def _unwrapped(folder: Path) -> Path:
-    tops = list(folder.iterdir())
+def _unwrapped(directory: Path) -> Path:
+    tops = list(directory.iterdir())
     is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
-    return tops[0] if is_wrapped else folder
+    return tops[0] if is_wrapped else directory

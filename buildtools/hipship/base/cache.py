@@ -15,14 +15,14 @@ from hipship.base import namespaces, process, progress
 class Cache:
     root: Path
 
-    def folder(self, *names: str) -> Path:
-        folder = self.root.joinpath(*names)
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def directory(self, *names: str) -> Path:
+        directory = self.root.joinpath(*names)
+        directory.mkdir(parents=True, exist_ok=True)
+        return directory
 
     def new_log(self, name: str) -> Path:
         """An empty log. The caller holds the lock of the work that `name` stands for."""
-        log = self.folder("logs") / f"{name}.log"
+        log = self.directory("logs") / f"{name}.log"
         log.write_bytes(b"")
         return log
 
@@ -31,7 +31,7 @@ class Cache:
         """Exclude other runs and other threads. The kernel frees the lock of a killed run."""
         from filelock import FileLock, Timeout  # Slow to import, and a cached run needs none.
 
-        lock = FileLock(self.folder("locks") / f"{name}.lock")
+        lock = FileLock(self.directory("locks") / f"{name}.lock")
         while not lock.is_locked:
             try:
                 lock.acquire(timeout=0.5)
@@ -54,19 +54,19 @@ class Cache:
                     with self.scratch() as scratch:
                         (scratch / "entry").mkdir()
                         fill(scratch / "entry")
-                        (scratch / "entry").rename(self.folder(kind) / key)
+                        (scratch / "entry").rename(self.directory(kind) / key)
         return entry
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A fresh folder on the cache's disk, which is removed after use, or by the next run."""
         with self.lock("scratch"):
-            folder = Path(tempfile.mkdtemp(dir=self.folder("tmp")))
-            claim = hold(folder, fcntl.LOCK_EX)
+            directory = Path(tempfile.mkdtemp(dir=self.directory("tmp")))
+            claim = hold(directory, fcntl.LOCK_EX)
         try:
-            yield folder
+            yield directory
         finally:
-            namespaces.remove_tree(folder)
+            namespaces.remove_tree(directory)
             os.close(claim)
 
     def discard(self, entry: Path) -> None:
@@ -79,13 +79,13 @@ class Cache:
             return
         abandoned = {}
         with self.lock("scratch"):
-            for folder in self.root.glob("tmp/*"):
+            for directory in self.root.glob("tmp/*"):
                 try:
-                    abandoned[folder] = hold(folder, fcntl.LOCK_EX)
+                    abandoned[directory] = hold(directory, fcntl.LOCK_EX)
                 except (BlockingIOError, FileNotFoundError):
                     continue
-        for folder, claim in abandoned.items():
-            namespaces.remove_tree(folder)
+        for directory, claim in abandoned.items():
+            namespaces.remove_tree(directory)
             os.close(claim)
 
 

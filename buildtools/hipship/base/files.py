@@ -103,13 +103,13 @@ def copying(targets: Mapping[Path, Path]) -> Iterator[None]:
         yield
 
 
-def remove_tree(folder: Path) -> bool:
+def remove_tree(directory: Path) -> bool:
     """Remove all that we can, read-only folders included, and say whether it is gone."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
+    shutil.rmtree(directory, ignore_errors=True)
+    for parent, names, _ in os.walk(directory):
         for child in (Path(parent, name) for name in names):
             with suppress(OSError):
                 if not child.is_symlink():
                     child.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-    return not folder.exists()
+    shutil.rmtree(directory, ignore_errors=True)
+    return not directory.exists()

@@ -18,9 +18,9 @@ _VERBATIM = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n"
 COMMITTER = ("hipship", "hipship@invalid")
 
 
-def is_checkout(folder: Path) -> bool:
+def is_checkout(directory: Path) -> bool:
     """Return whether `folder` is the top of a git checkout, even of one that we can't read."""
-    repository = f"{folder}/.git"
+    repository = f"{directory}/.git"
     if os.path.isdir(repository) and os.access(repository, os.X_OK):
         return os.path.lexists(f"{repository}/HEAD")
     return os.path.lexists(repository)
@@ -28,48 +28,48 @@ def is_checkout(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class Git:
-    folder: Path
+    directory: Path
     # The user's repository keeps its settings; one of ours has none.
     is_ours: bool = False
     # What stands between `git` and each command.
     options: tuple[str, ...] = ()
 
     @classmethod
-    def reading(cls, folder: Path) -> "Git | None":
+    def reading(cls, directory: Path) -> "Git | None":
         """Return a git for reading the checkout that holds `folder`, or None outside one.
 
         It reads a checkout of another owner too, as one mounted in a container is. Such a
         repository's settings can't be trusted, so those that would run a program are turned off.
         """
-        top = next(filter(is_checkout, (folder, *folder.parents)), None)
+        top = next(filter(is_checkout, (directory, *directory.parents)), None)
         if top is None:
             return None
         places = (f"--git-dir={top}/.git", f"--work-tree={top}")
         inert = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never")
-        return cls(folder, options=(*places, *inert))
+        return cls(directory, options=(*places, *inert))
 
     @classmethod
-    def create(cls, folder: Path) -> "Git":
-        folder.mkdir(parents=True, exist_ok=True)
-        git = cls(folder, is_ours=True)
+    def create(cls, directory: Path) -> "Git":
+        directory.mkdir(parents=True, exist_ok=True)
+        git = cls(directory, is_ours=True)
         git("init", "--quiet", "--template=", "--initial-branch=patches")
-        (folder / ".git/info").mkdir()
-        (folder / ".git/info/attributes").write_text(_VERBATIM)
+        (directory / ".git/info").mkdir()
+        (directory / ".git/info/attributes").write_text(_VERBATIM)
         return git
 
     def attempt(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
-    ) -> process.Result:
+    ) -> process.CommandResult:
         variables = dict(env or {})
         if self.is_ours:
             variables |= _NO_SETTINGS | {
-                "GIT_CEILING_DIRECTORIES": str(self.folder.resolve().parent)
+                "GIT_CEILING_DIRECTORIES": str(self.directory.resolve().parent)
             }
             for role in ("AUTHOR", "COMMITTER"):
                 variables[f"GIT_{role}_NAME"], variables[f"GIT_{role}_EMAIL"] = COMMITTER
         unset = [f"--unset={name}" for name in _REPOSITORY_VARIABLES if name not in variables]
         command = ["env", *unset, process.tool("git"), *self.options, *arguments]
-        return process.run(command, cwd=self.folder, env=variables, stdin=stdin)
+        return process.run(command, cwd=self.directory, env=variables, stdin=stdin)
 
     def __call__(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None

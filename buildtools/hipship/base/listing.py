@@ -71,37 +71,37 @@ class Listing:
             target.update(f"{name}/{file}" for file in names)
 
 
-def list_source(folder: Path, leave_out: Collection[Path] = ()) -> Listing:
+def list_source(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
     """List the source in `folder`. No file is read, and no link is followed."""
-    git = Git.reading(folder)
+    git = Git.reading(directory)
     listing, others = _list_checkout(git) if git else (Listing(), [])
     # To git, a directory that is ignored as a whole is empty.
     if not (listing.tracked or listing.absent or others):
-        others, ignored = _walk(folder, leave_out)
+        others, ignored = _walk(directory, leave_out)
         if ignored or git:
-            listing.tracked = members_beside(folder)
-    for name in _without_generated(folder, others, listing.tracked):
-        path = folder / name
+            listing.tracked = members_beside(directory)
+    for name in _without_generated(directory, others, listing.tracked):
+        path = directory / name
         if name in listing.tracked or name.split("/")[0] == QUILT_STATE:
             continue
-        if git and (is_hidden(name) or _leads_outside(path, folder)):
+        if git and (is_hidden(name) or _leads_outside(path, directory)):
             listing.withheld.add(name)
         elif path.is_dir() and not path.is_symlink():
             listing.include(name, list_source(path, leave_out), is_tracked=not git)
         else:
             (listing.untracked if git else listing.loose).add(name)
-    if (folder / QUILT_STATE / "applied-patches").is_file():
-        listing.loose.update(f"{QUILT_STATE}/{name}" for name in list_all(folder / QUILT_STATE))
+    if (directory / QUILT_STATE / "applied-patches").is_file():
+        listing.loose.update(f"{QUILT_STATE}/{name}" for name in list_all(directory / QUILT_STATE))
     return listing
 
 
-def list_all(folder: Path) -> Iterator[str]:
+def list_all(directory: Path) -> Iterator[str]:
     """List every file and link in `folder`, but for git's own."""
-    for entry in list(os.scandir(folder)):
+    for entry in list(os.scandir(directory)):
         if entry.name == ".git":
             continue
         if entry.is_dir(follow_symlinks=False):
-            yield from (f"{entry.name}/{name}" for name in list_all(folder / entry.name))
+            yield from (f"{entry.name}/{name}" for name in list_all(directory / entry.name))
         else:
             yield entry.name
 
@@ -110,9 +110,9 @@ def is_hidden(name: str) -> bool:
     return bool(re.search(r"(^|/)\.(?!\.?(/|$))", name))
 
 
-def is_private(path: Path, folder: Path) -> bool:
+def is_private(path: Path, directory: Path) -> bool:
     """Return whether `path`, as seen from `folder`, is an untracked hidden file of a checkout."""
-    git = Git.reading(path.parent) if is_hidden(os.path.relpath(path, folder)) else None
+    git = Git.reading(path.parent) if is_hidden(os.path.relpath(path, directory)) else None
     if git is None:
         return False
     return not any(entry.name.partition("/")[0] == path.name for entry in _read_checkout(git)[0])
@@ -121,10 +121,10 @@ def is_private(path: Path, folder: Path) -> bool:
 def _read_checkout(git: Git) -> tuple[list[_IndexEntry], list[str]]:
     """Return what git tracks in its folder, and the other names there that it does not ignore."""
     if not shutil.which("git"):
-        return _read_without_git(git.folder)
+        return _read_without_git(git.directory)
     result = git.attempt("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
     if not result.ok:
-        raise _unreadable(git.folder, result.stderr.strip())
+        raise _unreadable(git.directory, result.stderr.strip())
     entries, others = [], []
     for line in result.stdout.split("\0")[:-1]:
         if line.startswith("? "):
@@ -136,36 +136,36 @@ def _read_checkout(git: Git) -> tuple[list[_IndexEntry], list[str]]:
     return entries, others
 
 
-def _read_without_git(folder: Path) -> tuple[list[_IndexEntry], list[str]]:
+def _read_without_git(directory: Path) -> tuple[list[_IndexEntry], list[str]]:
     """Read a checkout where git is not installed, as in a distro's build root."""
     from dulwich.errors import ChecksumMismatch, NotGitRepository
     from dulwich.ignore import IgnoreFilterManager
     from dulwich.index import IndexEntry, UnsupportedIndexFormat
     from dulwich.repo import Repo
 
-    top = next(filter(is_checkout, (folder, *folder.parents)))
+    top = next(filter(is_checkout, (directory, *directory.parents)))
     try:
         with Repo(top) as repository:
             index, rules = repository.open_index(), IgnoreFilterManager.from_repo(repository)
     except (ChecksumMismatch, NotGitRepository, OSError, UnsupportedIndexFormat) as error:
-        raise _unreadable(folder, str(error)) from error
-    prefix = os.path.join(folder, "").removeprefix(os.path.join(top, ""))
+        raise _unreadable(directory, str(error)) from error
+    prefix = os.path.join(directory, "").removeprefix(os.path.join(top, ""))
     entries = []
     for path, entry in index.items():
         if not isinstance(entry, IndexEntry) or not path:
             raise _unreadable(
-                folder, "its index is split or has conflicts, which only git can read"
+                directory, "its index is split or has conflicts, which only git can read"
             )
         if (name := os.fsdecode(path)).startswith(prefix):
             entries.append(_IndexEntry(name.removeprefix(prefix), entry.mode, entry.skip_worktree))
     known = {entry.name for entry in entries}
-    others = (name for name in _walk(folder, ())[0] if name not in known)
+    others = (name for name in _walk(directory, ())[0] if name not in known)
     return entries, [name for name in others if not rules.is_ignored(prefix + name)]
 
 
-def _unreadable(folder: Path, cause: str) -> BadInputError:
+def _unreadable(directory: Path, cause: str) -> BadInputError:
     return BadInputError(
-        f"git can't tell which files of {folder} are tracked: {cause}",
+        f"git can't tell which files of {directory} are tracked: {cause}",
         "Make the repository readable here, or build from what `git archive` exports.",
     )
 
@@ -178,11 +178,11 @@ def _list_checkout(git: Git) -> tuple[Listing, list[str]]:
     def is_behind_link(parent: str) -> bool:
         """Git's index still has the files of a directory that a link has replaced."""
         return bool(parent) and (
-            os.path.islink(git.folder / parent) or is_behind_link(os.path.dirname(parent))
+            os.path.islink(git.directory / parent) or is_behind_link(os.path.dirname(parent))
         )
 
     for name, mode, is_sparse in entries:
-        path = f"{git.folder}/{name}"
+        path = f"{git.directory}/{name}"
         if mode == _SUBMODULE:
             if name.strip("./"):
                 _add_submodule(listing, name, Path(path))
@@ -205,25 +205,26 @@ def _add_submodule(listing: Listing, name: str, path: Path) -> None:
         listing.absent.add(name)
 
 
-def _without_generated(folder: Path, names: list[str], tracked: set[str]) -> Iterator[str]:
+def _without_generated(directory: Path, names: list[str], tracked: set[str]) -> Iterator[str]:
     """Drop caches, and directories that a tool has filled and that hold nothing tracked."""
     parents = {name: [name[: slash.end()] for slash in re.finditer("/", name)] for name in names}
     generated = {
         parent
         for parent in set().union(*parents.values())
-        if _is_generated(folder / parent) and not any(name.startswith(parent) for name in tracked)
+        if _is_generated(directory / parent)
+        and not any(name.startswith(parent) for name in tracked)
     }
     for name in names:
         if _NEVER_SOURCE.isdisjoint(name.split("/")) and generated.isdisjoint(parents[name]):
             yield name
 
 
-def _is_generated(folder: Path) -> bool:
-    return any(os.path.exists(f"{folder}/{mark}") for mark in _GENERATED_MARKS)
+def _is_generated(directory: Path) -> bool:
+    return any(os.path.exists(f"{directory}/{mark}") for mark in _GENERATED_MARKS)
 
 
-def _leads_outside(path: Path, folder: Path) -> bool:
-    return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder)
+def _leads_outside(path: Path, directory: Path) -> bool:
+    return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(directory)
 
 
 def _walk(top: Path, leave_out: Collection[Path]) -> tuple[list[str], bool]:
@@ -236,29 +237,29 @@ def _walk(top: Path, leave_out: Collection[Path]) -> tuple[list[str], bool]:
     for parent in reversed(top.parents):
         own = _rules_in(parent)
         between = [top, *top.parents[: len(top.parts) - len(parent.parts) - 1]]
-        if not any(_is_ignored(str(folder), True, own) for folder in between):
+        if not any(_is_ignored(str(directory), True, own) for directory in between):
             rules += own
     names, has_ignored, pending = [], False, [(top, rules)]
     while pending:
-        folder, rules = pending.pop()
-        rules += _rules_in(folder)
-        for entry in list(os.scandir(folder)):
-            path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-            if is_folder and (
+        directory, rules = pending.pop()
+        rules += _rules_in(directory)
+        for entry in list(os.scandir(directory)):
+            path, is_directory = Path(entry.path), entry.is_dir(follow_symlinks=False)
+            if is_directory and (
                 path.name in _NEVER_SOURCE or path in leave_out or _is_generated(path)
             ):
                 continue
-            if _is_ignored(entry.path, is_folder, rules):
+            if _is_ignored(entry.path, is_directory, rules):
                 has_ignored = True
-            elif is_folder and not is_checkout(path):
+            elif is_directory and not is_checkout(path):
                 pending.append((path, rules))
             else:
                 names.append(str(path.relative_to(top)))
     return names, has_ignored
 
 
-def _rules_in(folder: Path) -> _Rules:
-    file = folder / ".gitignore"
+def _rules_in(directory: Path) -> _Rules:
+    file = directory / ".gitignore"
     if not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return ()
     # Slow to import, and a checkout needs none.
@@ -266,11 +267,11 @@ def _rules_in(folder: Path) -> _Rules:
 
     lines = io.BytesIO(file.read_bytes().removeprefix(codecs.BOM_UTF8))
     patterns = IgnoreFilter(read_ignore_patterns(lines), path=str(file)).patterns
-    return tuple((os.path.join(folder, ""), pattern) for pattern in patterns)
+    return tuple((os.path.join(directory, ""), pattern) for pattern in patterns)
 
 
-def _is_ignored(path: str, is_folder: bool, rules: _Rules) -> bool:
-    for folder, pattern in reversed(rules):
-        if pattern.matches(os.fsencode(path.removeprefix(folder)), is_folder):
+def _is_ignored(path: str, is_directory: bool, rules: _Rules) -> bool:
+    for directory, pattern in reversed(rules):
+        if pattern.matches(os.fsencode(path.removeprefix(directory)), is_directory):
             return pattern.is_exclude
     return False

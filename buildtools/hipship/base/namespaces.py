@@ -81,7 +81,7 @@ def _mapping_ids() -> list[str]:
     return _ALL_IDS
 
 
-def remove_tree(folder: Path) -> None:
+def remove_tree(directory: Path) -> None:
     """Also removes what an interrupted install left to subordinate users."""
-    if not files.remove_tree(folder) and shutil.which("newuidmap"):
-        process.run([*_ALL_IDS, "rm", "-rf", "--", folder], cleans_up=True)
+    if not files.remove_tree(directory) and shutil.which("newuidmap"):
+        process.run([*_ALL_IDS, "rm", "-rf", "--", directory], cleans_up=True)

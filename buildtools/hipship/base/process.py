@@ -40,7 +40,7 @@ _cancelled = threading.Event()
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandResult:
     status: int
     stdout: str
     stderr: str
@@ -76,7 +76,7 @@ def run(
     log: Path | None = None,
     cleans_up: bool = False,
     timeout: float | None = None,
-) -> Result:
+) -> CommandResult:
     """Run to the end. With `log`, output is appended there as it comes, and returned as stdout.
 
     Only a command that `cleans_up` outlasts Ctrl-C. With a `timeout`, nothing of the
@@ -131,7 +131,7 @@ def run(
         if sink:
             sink.seek(max(start, sink.seek(0, os.SEEK_END) - _OUTPUT_LIMIT))
             stdout, stderr = sink.read(), b""
-    return Result(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr), timed_out)
+    return CommandResult(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr), timed_out)
 
 
 def with_reaper(command: Command) -> list[str | Path]:

@@ -23,9 +23,9 @@ def _url(name: str) -> str | None:
     return url.rstrip("/") if url else None
 
 
-def cache_folder() -> Path:
-    folder = _value("HIPSHIP_CACHE") or platformdirs.user_cache_dir("hipship")
-    return Path(os.path.expanduser(folder)).absolute()
+def cache_directory() -> Path:
+    directory = _value("HIPSHIP_CACHE") or platformdirs.user_cache_dir("hipship")
+    return Path(os.path.expanduser(directory)).absolute()
 
 
 def debian_mirror() -> str | None:

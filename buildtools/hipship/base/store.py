@@ -35,12 +35,12 @@ class PinnedFile(BaseModel):
 Transport = Callable[[Mapping[PinnedFile, Path]], None]
 
 
-class Store:
+class DownloadStore:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
     def path_of(self, file: PinnedFile) -> Path:
-        return self._cache.folder("downloads") / file.sha256
+        return self._cache.directory("downloads") / file.sha256
 
     def adopt(self, downloaded: Path) -> PinnedFile:
         """Move in a file from a scratch folder."""
@@ -99,7 +99,7 @@ class Store:
         return False
 
     def _partial(self, file: PinnedFile) -> Path:
-        return self._cache.folder("downloads", "partial") / file.sha256
+        return self._cache.directory("downloads", "partial") / file.sha256
 
     def _bytes_here(self, file: PinnedFile) -> int:
         for path in (self._partial(file), self.path_of(file)):

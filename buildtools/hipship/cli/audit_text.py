@@ -56,15 +56,17 @@ def _lines(artifact: Artifact) -> Iterator[str]:
 
 def _grouped(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
     """A folder full of code objects is one entry."""
-    folders: dict[str, list[Binary]] = {}
+    directories: dict[str, list[Binary]] = {}
     for binary in (each for each in binaries if each.kind == "code-object"):
-        folders.setdefault(posixpath.dirname(binary.path), []).append(binary)
+        directories.setdefault(posixpath.dirname(binary.path), []).append(binary)
     groups: dict[str, list[Binary]] = {}
     for binary in binaries:
-        folder = posixpath.dirname(binary.path)
-        count = len(folders[folder]) if binary.kind == "code-object" else 0
+        directory = posixpath.dirname(binary.path)
+        count = len(directories[directory]) if binary.kind == "code-object" else 0
         title = (
-            f"{folder or '.'}/ ({count} code objects)" if count > _MOST_LOOSE_FILES else binary.path
+            f"{directory or '.'}/ ({count} code objects)"
+            if count > _MOST_LOOSE_FILES
+            else binary.path
         )
         groups.setdefault(title, []).append(binary)
     return groups

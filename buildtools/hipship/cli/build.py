@@ -20,7 +20,7 @@ def command(
     tier: options.Tier = None,
     only: options.Only = None,
     axes: options.Axes = None,
-    folder: options.Output = options.DEFAULT_OUTPUT,
+    directory: options.Output = options.DEFAULT_OUTPUT,
     no_cache: Annotated[
         bool, typer.Option("--no-cache", help="Use neither cached cells nor ccache.")
     ] = False,
@@ -51,7 +51,7 @@ def command(
     cluster = options.open_cluster(executor, selection)
     cache = options.open_cache()
     builder_for = partial(Builder, cache, jobs=jobs or default_jobs(), cluster=cluster)
-    builds = builder_for(selection, folder).build(use_cache=not no_cache)
+    builds = builder_for(selection, directory).build(use_cache=not no_cache)
     if check_reproducible:
         from hipship.matrix import reproduce  # Slow to import.
 

@@ -113,7 +113,9 @@ def plan(
 def _repository() -> Path:
     """The top of the work tree, where pipelines lie and their commands start."""
     here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return next(
+        (directory for directory in (here, *here.parents) if (directory / ".git").exists()), here
+    )
 
 
 def _from_top(path: Path) -> str:

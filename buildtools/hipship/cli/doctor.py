@@ -13,9 +13,9 @@ from hipship.base.errors import BadInputError
 from hipship.cli import findings, options
 from hipship.cli.audit import read_archs
 from hipship.doctor.consultation import consult, sdk_named, target_named
-from hipship.doctor.machine import Machine
+from hipship.doctor.machine import MachineInfo
 from hipship.doctor.summary import examine
-from hipship.doctor.verdict import ANSWERS, Verdict
+from hipship.doctor.verdict import ANSWERS, Diagnosis
 from hipship.rocm.architectures import is_nvidia
 
 
@@ -43,7 +43,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Describe this machine's GPUs and ROCm, or say whether a file runs here or elsewhere."""
-    machine, archs = Machine(os.environ), read_archs("--arch", arch)
+    machine, archs = MachineInfo(os.environ), read_archs("--arch", arch)
     if any(map(is_nvidia, archs)):
         raise BadInputError("--arch: doctor judges AMD's GPUs only", "audit lists NVIDIA's code.")
     if rocm is not None and sdk is not None:
@@ -67,7 +67,7 @@ def command(
     findings.end(found, document if as_json else None)
 
 
-def _verdict_line(verdict: Verdict) -> str:
+def _verdict_line(verdict: Diagnosis) -> str:
     where = f"{f'on {verdict.arch} ' if verdict.arch else ''}with {verdict.rocm}"
     where += f" (its build for {verdict.build})" if verdict.build else ""
     return {

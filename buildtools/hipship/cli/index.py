@@ -29,8 +29,8 @@ def command(
     from hipship.publish.site import publish_to  # Slow to import.
 
     published = publish_to(site, places or [options.DEFAULT_OUTPUT], url)
-    folder, added = site.resolve(), {entry.path for entry in published.added}
-    address = published.ledger.url or f"{folder.as_uri()}/"
+    directory, added = site.resolve(), {entry.path for entry in published.added}
+    address = published.ledger.url or f"{directory.as_uri()}/"
     indexes = {
         name: (
             [entry for entry in published.ledger.files if entry.index == name],
@@ -42,18 +42,18 @@ def command(
         listed = [
             {
                 "name": name,
-                "path": str(folder / name),
+                "path": str(directory / name),
                 "url": f"{address}{name}/",
                 "commands": commands,
                 "files": [
-                    {"path": str(folder / f.path), "sha256": f.sha256, "added": f.path in added}
+                    {"path": str(directory / f.path), "sha256": f.sha256, "added": f.path in added}
                     for f in files
                 ],
             }
             for name, (files, commands) in indexes.items()
         ]
-        page = str(folder / "index.html")
-        output.print_json({"site": str(folder), "front_page": page, "indexes": listed})
+        page = str(directory / "index.html")
+        output.print_json({"site": str(directory), "front_page": page, "indexes": listed})
         return
     rows = [
         [name, str(len(files)), str(sum(f.path in added for f in files)), "\n".join(commands)]

@@ -21,7 +21,7 @@ _USUAL_ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
 
 
 def command(
-    folder: Annotated[
+    directory: Annotated[
         Path | None,
         typer.Argument(metavar="DIR", help="A project, or an empty folder. Default: this one."),
     ] = None,
@@ -50,10 +50,10 @@ def command(
     """Write a recipe and packaging for a HIP project, or start a new one. Overwrites nothing."""
     from hipship.scaffold.init.write import add_cmake_module, initialise  # Slow to import.
 
-    folder = (folder or Path()).resolve()
-    target = target.resolve() if target else folder
+    directory = (directory or Path()).resolve()
+    target = target.resolve() if target else directory
     if cmake_module:
-        outcome = add_cmake_module(folder)
+        outcome = add_cmake_module(directory)
     else:
         sdks = parse_flag(
             "--rocm", rocm or (), lambda names: parse_sdk_names(names, builtin_sdks())
@@ -64,7 +64,7 @@ def command(
         if may_ask and not archs and not recipe_in(target):
             archs = _ask_for_archs()
         outcome = initialise(
-            folder, target, name=name, rocm=sdks, archs=archs or _USUAL_ARCHS, formats=kinds
+            directory, target, name=name, rocm=sdks, archs=archs or _USUAL_ARCHS, formats=kinds
         )
     if as_json:
         files = {"written": outcome.written, "kept": outcome.kept}

@@ -36,7 +36,7 @@ def command(
         groups = [_rows(own, selection) for own in by_sdk]
         groups += [[[each.cell_id(UNIVERSAL), "build", _details(each)]] for each in merged]
         output.print_table(["cell", "kind", "details"], groups)
-    output.end_with_cells({each.folder_name: each.error for each in targets if each.error})
+    output.end_with_cells({each.directory_name: each.error for each in targets if each.error})
 
 
 def _tests(targets: list[Target], selection: Selection) -> list[tuple[str, Variant]]:

@@ -128,7 +128,7 @@ DEFAULT_OUTPUT = Path("dist")
 
 
 def open_cache() -> Cache:
-    return Cache(settings.cache_folder())
+    return Cache(settings.cache_directory())
 
 
 def open_cluster(executor: str, selection: "Selection") -> "Cluster | None":
@@ -136,9 +136,9 @@ def open_cluster(executor: str, selection: "Selection") -> "Cluster | None":
         return None
     if executor.lower() != "slurm":
         raise BadInputError(f"--executor: {unknown('executor', executor, ['local', 'slurm'])}")
-    from hipship.slurm.cluster import Slurm
+    from hipship.slurm.cluster import SlurmCluster
 
-    return Slurm(open_cache(), selection.recipe)
+    return SlurmCluster(open_cache(), selection.recipe)
 
 
 def read_selection(

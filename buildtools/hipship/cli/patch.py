@@ -10,7 +10,7 @@ import typer
 from hipship.base.errors import BadInputError
 from hipship.cli import options, patch_author, patch_export, patch_lint
 from hipship.cli import patch_inputs as flags
-from hipship.cli.patch_inputs import Inputs
+from hipship.cli.patch_inputs import PatchInputs
 from hipship.cli.patch_report import finish
 from hipship.patches.apply import apply_series
 from hipship.patches.check import check_series, worst_of
@@ -44,7 +44,7 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Apply a series to a tree: all of it, or nothing."""
-    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    inputs = PatchInputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
     inputs.require_own_tree()
     if inputs.recipe and tree is None:
         raise BadInputError(
@@ -67,7 +67,7 @@ def unapply(
     as_json: options.Json = False,
 ) -> None:
     """Take the applied patches off a tree, unless that would lose an edit."""
-    inputs = Inputs(recipe, series, tree, spec)
+    inputs = PatchInputs(recipe, series, tree, spec)
     inputs.require_own_tree()
     with locked([inputs.tree]):
         try:
@@ -100,7 +100,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether each patch applies, conflicts or is upstream. Changes and builds nothing."""
-    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    inputs = PatchInputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
     names, reports = inputs.series.names, []
     with ExitStack() as stack:
         if against is None:

@@ -12,10 +12,10 @@ from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.cli import options
 from hipship.cli import patch_inputs as flags
-from hipship.cli.patch_inputs import Inputs
+from hipship.cli.patch_inputs import PatchInputs
 from hipship.cli.patch_report import finish
 from hipship.patches.apply import edits_in_no_patch
-from hipship.patches.check import Report
+from hipship.patches.check import PatchReport
 from hipship.patches.locking import locked, locked_series
 from hipship.patches.upstream import open_upstream, unpatched
 
@@ -46,7 +46,7 @@ def new(
     """Make a patch from the edits in a tree, at the end of the series."""
     from hipship.patches.author.new import Draft, new_patch, original_of
 
-    inputs = Inputs(recipe, series, tree, spec, may_be_new=True)
+    inputs = PatchInputs(recipe, series, tree, spec, may_be_new=True)
     inputs.require_own_tree()
     draft = Draft(name, message, author, only or ())
     version = against or original_of(inputs.tree, inputs.recipe.source if inputs.recipe else None)
@@ -54,7 +54,11 @@ def new(
         inputs.lock(inputs.tree) as known,
         open_upstream(version, inputs.tree, known.names) as original,
     ):
-        if inputs.recipe and inputs.recipe.is_fetched and original.folder == inputs.recipe.source:
+        if (
+            inputs.recipe
+            and inputs.recipe.is_fetched
+            and original.directory == inputs.recipe.source
+        ):
             original = replace(original, is_unpacked=True)
         report = new_patch(draft, known, inputs.tree, original)
     finish(report, as_json)
@@ -94,14 +98,14 @@ def refresh(
     """Rebase the series onto a new upstream, by three-way merge."""
     from hipship.patches.author import refresh as rebase
     from hipship.patches.author.evidence import require_evidence
-    from hipship.patches.author.workspace import Workspace
+    from hipship.patches.author.workspace import RefreshWorkspace
 
-    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    inputs = PatchInputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
     if go_on + skip + abort > 1:
         raise BadInputError("give only one of --continue, --skip and --abort")
     if go_on or skip or abort:
-        here = None if tree or recipe else Workspace.around(Path())
-        work = here or Workspace.around(inputs.tree)
+        here = None if tree or recipe else RefreshWorkspace.around(Path())
+        work = here or RefreshWorkspace.around(inputs.tree)
         if work is None:
             raise BadInputError(f"no refresh is under way in {inputs.tree}", "Name its --tree.")
         if abort:
@@ -110,12 +114,12 @@ def refresh(
             progress.note("the refresh is given up, and the series is as it was")
             if not as_json:
                 return
-            finish(Report(), as_json)
+            finish(PatchReport(), as_json)
         with locked_series(work.read_series, [work.tree]) as known:
             finish(rebase.resume(work, known, skip=skip), as_json)
     inputs.require_own_tree()
     with inputs.lock(inputs.tree), ExitStack() as stack:
-        names, patches, work = inputs.series.names, inputs.selected, Workspace(inputs.tree)
+        names, patches, work = inputs.series.names, inputs.selected, RefreshWorkspace(inputs.tree)
         before, after = (
             unpatched(inputs.tree, names)
             if version is None
@@ -149,7 +153,7 @@ def to_git(
     """Make a git repository of the source, with a commit for each patch."""
     from hipship.patches.author.to_git import write_commits
 
-    inputs = Inputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
+    inputs = PatchInputs(recipe, series, tree, spec, rocm, formats, enable, disable, define)
     source = unpatched(inputs.tree, inputs.series.names)
     source = replace(source, is_unpacked=inputs.is_tree_fetched)
     report = write_commits(inputs.series, inputs.selected, source, repository)
@@ -173,7 +177,7 @@ def from_git(
     """Write a repository's commits as the series."""
     from hipship.patches.author.from_git import read_commits
 
-    inputs = Inputs(recipe, series, None, spec, None, None, enable, disable, define, True)
+    inputs = PatchInputs(recipe, series, None, spec, None, None, enable, disable, define, True)
     if not repository.is_dir():
         raise BadInputError(f"{repository} is not a folder")
     with inputs.lock(repository) as known:

@@ -20,7 +20,7 @@ def command(
     formats: options.Formats = None,
     enable: options.With = None,
     disable: options.Without = None,
-    folder: Annotated[
+    directory: Annotated[
         Path, typer.Option("--output", metavar="DIR", help="They go to DIR/rocmNAME/source.")
     ] = options.DEFAULT_OUTPUT,
     as_json: options.Json = False,
@@ -30,10 +30,10 @@ def command(
 
     selection = options.read_selection(recipe, rocm, arch, formats, enable, disable)
     selection = selection.only(selection.sdks)
-    results = Builder(options.open_cache(), selection, folder, default_jobs()).cells()
+    results = Builder(options.open_cache(), selection, directory, default_jobs()).cells()
     for result in results:
         if isinstance(result.cell, BuildCell):
-            target = folder.absolute() / result.target.folder_name / "source"
+            target = directory.absolute() / result.target.directory_name / "source"
             try:
                 result.artifacts = export_source(result.cell, target)
             except HipshipError as error:

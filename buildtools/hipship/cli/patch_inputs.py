@@ -55,7 +55,7 @@ Fuzz = Annotated[
 
 
 @dataclass
-class Inputs:
+class PatchInputs:
     recipe_path: Path | None = None
     series_path: Path | None = None
     tree_path: Path | None = None
@@ -125,10 +125,10 @@ class Inputs:
     def lock(self, other: Path) -> AbstractContextManager[Series]:
         """Read the series anew, and keep other runs from it and from the folder `other`."""
         place = self._named_place or self.spec_path or self._usual_place()
-        folder = place.parent if place.is_file() else place
+        directory = place.parent if place.is_file() else place
         if self.may_be_new and not self.spec_path:
-            return locked_series(self._reread, [other, folder], create=folder)
-        return locked_series(self._reread, [other, folder] if folder.exists() else [other])
+            return locked_series(self._reread, [other, directory], create=directory)
+        return locked_series(self._reread, [other, directory] if directory.exists() else [other])
 
     def _reread(self) -> Series:
         for cached in ("spec", "series", "sets", "selected"):
@@ -144,9 +144,9 @@ class Inputs:
             raise BadInputError(
                 f"{self.recipe.file} has no package.patches", "Set it, or give --series DIR."
             )
-        for folder in (self.tree / "debian/patches", self.tree / "patches"):
-            if folder.is_dir():
-                return folder
+        for directory in (self.tree / "debian/patches", self.tree / "patches"):
+            if directory.is_dir():
+                return directory
         raise BadInputError(
             f"found no recipe here, and no debian/patches or patches in {self.tree}",
             "Name the patches with --series DIR or --spec FILE.",

@@ -9,7 +9,7 @@ import typer
 from hipship.base.errors import BadInputError
 from hipship.cli import options
 from hipship.cli import patch_inputs as flags
-from hipship.cli.patch_inputs import Inputs
+from hipship.cli.patch_inputs import PatchInputs
 from hipship.cli.patch_report import finish
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import hygiene
@@ -43,7 +43,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find patches that apply, and don't do what they were meant to."""
-    given = Inputs(None, series, tree, spec, enable=enable, disable=disable, defines=define)
+    given = PatchInputs(None, series, tree, spec, enable=enable, disable=disable, defines=define)
     wholes = {file: _as_whole(file, given) for file in files or ()}
     todo = [each for each in wholes.values() if each]
     todo += [given] if series or spec or not files else []
@@ -55,7 +55,7 @@ def command(
     finish(summarise(names, findings), as_json, findings_are_the_result=True)
 
 
-def _as_whole(path: Path, given: Inputs) -> Inputs | None:
+def _as_whole(path: Path, given: PatchInputs) -> PatchInputs | None:
     """What an argument stands for, unless it is a single patch."""
     if not path.exists():
         raise BadInputError(f"{path}: there is no such file or folder")
@@ -73,7 +73,7 @@ def _lint_files(files: list[Path], tree: Path | None) -> _Outcome:
     return [patch.name for patch in patches], lint_patches(patches, source, for_debian=for_debian)
 
 
-def _lint_series(inputs: Inputs) -> _Outcome:
+def _lint_series(inputs: PatchInputs) -> _Outcome:
     series = inputs.series
     has_tree = inputs.tree_path or inputs.recipe or not (inputs.series_path or inputs.spec_path)
     source = unpatched(inputs.tree, series.names) if has_tree else None

@@ -9,7 +9,7 @@ from typing import NoReturn, TextIO
 import typer
 
 from hipship.cli import output
-from hipship.patches.check import Report
+from hipship.patches.check import PatchReport
 from hipship.patches.findings import PatchFinding, has_error, listed
 from hipship.patches.mismatch import side_by_side
 
@@ -18,11 +18,11 @@ _WITHOUT_REMEDY = ("offset",)
 
 
 def finish(
-    report: Report,
+    report: PatchReport,
     as_json: bool,
     *,
     findings_are_the_result: bool = False,
-    selections: Sequence[tuple[Sequence[str], Report]] | None = None,
+    selections: Sequence[tuple[Sequence[str], PatchReport]] | None = None,
 ) -> NoReturn:
     if as_json:
         document = {"patches": _rows(report), "findings": list(map(asdict, report.findings))}
@@ -43,7 +43,7 @@ def finish(
     raise typer.Exit(int(has_error(report.findings)))
 
 
-def _rows(report: Report) -> list[dict[str, object]]:
+def _rows(report: PatchReport) -> list[dict[str, object]]:
     return [{"name": name, "status": status} for name, status in report.statuses.items()]
 
 

@@ -24,7 +24,7 @@ from hipship.recipe.lock import LOCK_NAME
 from hipship.recipe.sdks import builtin_sdks
 from hipship.sdk.installed import Sdk
 from hipship.sdk.inventory import (
-    cached_folders,
+    cached_directories,
     names_of,
     open_cached,
     remove_cached,
@@ -42,7 +42,7 @@ def list_sdks(recipe: RecipeOption = None, as_json: options.Json = False) -> Non
     """Show the known SDKs, and what the installed ones hold."""
     found, cache = recipe_of(recipe, may_be_ambiguous=True), options.open_cache()
     specs = found.sdks if found else builtin_sdks()
-    sdks: list[Sdk] = [open_cached(cache, folder) for folder in cached_folders(cache)]
+    sdks: list[Sdk] = [open_cached(cache, directory) for directory in cached_directories(cache)]
     for name in (name for name in specs if specs[name].provider == "local"):
         with suppress(SdkUnavailableError):
             sdks.append(replace(SdkRequest.of(found, name), locked=None).install(cache).sdk)
@@ -66,13 +66,16 @@ def remove(names: Names, as_json: options.Json = False) -> None:
     """Delete SDKs, by name or id. Their packages stay in the cache, and images in the engine."""
     cache = options.open_cache()
     cache.sweep()
-    known = {*builtin_sdks(), *(name for each in cached_folders(cache) for name in names_of(each))}
+    known = {
+        *builtin_sdks(),
+        *(name for each in cached_directories(cache) for name in names_of(each)),
+    }
     chosen = parse_flag("SDK", names, lambda values: parse_sdk_names(values, known))
     for name in chosen:
-        folders = cached_folders(cache, name)
-        for folder in folders:
-            remove_cached(cache, folder)
-        progress.note(f"removed SDK {name}" if folders else f"SDK {name} is not in the cache")
+        directories = cached_directories(cache, name)
+        for directory in directories:
+            remove_cached(cache, directory)
+        progress.note(f"removed SDK {name}" if directories else f"SDK {name} is not in the cache")
     if as_json:
         print_sdks([(name, None) for name in chosen], as_json)
 
@@ -97,11 +100,11 @@ def lock(
     selection, cache = options.read_selection(recipe, rocm, None, formats), options.open_cache()
     lock_source(cache, selection.recipe, update=update)
     if debian is None:
-        debian = not read_lock(selection.recipe.folder).with_free_debian
+        debian = not read_lock(selection.recipe.directory).with_free_debian
 
     def lock_one(name: str) -> Sdk:
         sdk = lock_sdk(cache, selection, name, update=update, pin_debian=debian)
-        progress.note(f"locked SDK {name} in {selection.recipe.folder / LOCK_NAME}")
+        progress.note(f"locked SDK {name} in {selection.recipe.directory / LOCK_NAME}")
         return sdk
 
     _for_each(selection.sdks, lock_one, as_json)

@@ -7,7 +7,7 @@ import typer
 from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.cli import options, output
-from hipship.rocm.detect import Found, find_installations, installations_at
+from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
 
 Prefix = Annotated[
     Path | None,
@@ -22,7 +22,7 @@ Prefix = Annotated[
 
 def command(prefix: Prefix = None, as_json: options.Json = False) -> None:
     """Find each ROCm that is installed, and show what it holds and what it lacks for building."""
-    found = find_installations() if prefix is None else _in_folder(prefix.expanduser())
+    found = find_installations() if prefix is None else _in_directory(prefix.expanduser())
     if as_json:
         output.print_json({"sdks": list(map(_as_json, found))})
     elif found:
@@ -36,17 +36,17 @@ def command(prefix: Prefix = None, as_json: options.Json = False) -> None:
         progress.note("no ROCm was found; if there is one, name its folder, or set ROCM_PATH")
 
 
-def _in_folder(prefix: Path) -> list[Found]:
+def _in_directory(prefix: Path) -> list[DetectedRocm]:
     if not prefix.is_dir():
         raise BadInputError(f"{prefix} is not a folder")
     if installations := installations_at(prefix):
-        return [Found(installation, "argument") for installation in installations]
+        return [DetectedRocm(installation, "argument") for installation in installations]
     raise BadInputError(
         f"there is no ROCm in {prefix}", "Name the folder that holds lib/libamdhip64.so*."
     )
 
 
-def _heading(found: Found) -> str:
+def _heading(found: DetectedRocm) -> str:
     installation = found.installation
     lacks = installation.lacks()
     return (
@@ -56,7 +56,7 @@ def _heading(found: Found) -> str:
     )
 
 
-def _as_json(found: Found) -> dict[str, object]:
+def _as_json(found: DetectedRocm) -> dict[str, object]:
     installation = found.installation
     return {
         "name": installation.prefix.name,

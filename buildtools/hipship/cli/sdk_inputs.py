@@ -19,7 +19,7 @@ from hipship.recipe.loader import (
 from hipship.recipe.sdks import builtin_sdks
 from hipship.sdk.installed import Sdk
 from hipship.sdk.inventory import (
-    cached_folders,
+    cached_directories,
     id_of,
     names_of,
     use_cached,
@@ -43,19 +43,19 @@ RecipeOption = Annotated[
 
 def one_sdk(word: str, recipe: Recipe | None, provider: str = "") -> Sdk:
     cache = options.open_cache()
-    cached = {name for folder in cached_folders(cache) for name in names_of(folder)}
+    cached = {name for directory in cached_directories(cache) for name in names_of(directory)}
     specs = recipe.sdks if recipe else builtin_sdks()
     name, *others = parse_flag(
         "SDK", [word], lambda names: parse_sdk_names(names, {*specs, *cached})
     )
     if others:
         raise BadInputError(f"this command takes one SDK, not {word!r}")
-    folders = cached_folders(cache, name)
-    sdk = None if name in specs else use_cached(cache, folders[0])
+    directories = cached_directories(cache, name)
+    sdk = None if name in specs else use_cached(cache, directories[0])
     if provider not in ("", actual := (sdk or specs[name]).provider):
         raise BadInputError(f"SDK {name} is of the {actual} provider, and this takes {provider}'s")
     sdk = sdk or SdkRequest.of(recipe, name).install(cache).sdk
-    if not (recipe and name in specs) and len(ids := cached_folders(cache, name)) > 1:
+    if not (recipe and name in specs) and len(ids := cached_directories(cache, name)) > 1:
         rest = ", ".join(names_of(each)[1] for each in ids if names_of(each)[1] != id_of(sdk))
         progress.note(f"taking SDK {id_of(sdk)}; to take another, name its id or a recipe: {rest}")
     return sdk

@@ -11,7 +11,7 @@ from hipship.formats.kinds import format_of
 from hipship.matrix.outcome import BuildResult
 
 if TYPE_CHECKING:
-    from hipship.runner.judge import Verdict
+    from hipship.runner.judge import TestResult
     from hipship.runner.records import CellRecord
 
 
@@ -39,7 +39,7 @@ def cell_as_json(cell: "CellRecord") -> dict[str, object]:
     return cell.model_dump(exclude={"kind", "log_tail"})
 
 
-def print_results(builds: Sequence[BuildResult], verdicts: Sequence["Verdict"] = ()) -> None:
+def print_results(builds: Sequence[BuildResult], verdicts: Sequence["TestResult"] = ()) -> None:
     groups: dict[str, list[list[str]]] = {}
     for build in builds:
         row = [build.id, build.status, "", _build_details(build)]
@@ -71,7 +71,7 @@ def _build_details(build: BuildResult) -> str:
     return f"{made}\n{'; '.join(facts)}"
 
 
-def _verdict_details(verdict: "Verdict", built: set[str]) -> str:
+def _verdict_details(verdict: "TestResult", built: set[str]) -> str:
     cell = verdict.record
     if verdict.errors and not cell.level and built.issuperset(verdict.errors):
         return f"see {', '.join(verdict.errors)}"

@@ -35,7 +35,7 @@ def command(
     timeout: flags.Timeout = None,
     retries: flags.Retries = None,
     executor: options.Executor = "local",
-    folder: options.Output = options.DEFAULT_OUTPUT,
+    directory: options.Output = options.DEFAULT_OUTPUT,
     results: Annotated[
         Path | None,
         typer.Option(
@@ -60,7 +60,7 @@ def command(
     selection = options.read_selection(
         recipe, rocm, arch, formats, enable, disable, cuda, tier, only, axes
     )
-    cache, results, given = options.open_cache(), results or folder / "results", None
+    cache, results, given = options.open_cache(), results or directory / "results", None
     on = test_setup.parse_runtime(on, selection)
     emulators = emulators or settings.emulators_file()
     policy = test_setup.make_policy(selection, test_command, timeout, retries, require, max_level)
@@ -88,7 +88,7 @@ def command(
         "--require": require,
         "--max-level": None if policy.max_level == "hardware" else policy.max_level,
         "--executor": None if executor == "local" else executor,
-        "--output": None if folder == options.DEFAULT_OUTPUT else folder,
+        "--output": None if directory == options.DEFAULT_OUTPUT else directory,
     }
     session = Session(
         cache=cache,
@@ -96,7 +96,7 @@ def command(
         choice=choice,
         policy=policy,
         emulators=read_emulators(emulators, [*selection.recipe.sdks, "local"]),
-        output=folder,
+        output=directory,
         results=results,
         jobs=jobs or default_jobs(),
         command_line=test_setup.command_line(recipe, same_again),

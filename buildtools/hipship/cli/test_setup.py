@@ -13,9 +13,9 @@ from hipship.recipe.fields import LEVELS, Level, check_test_command, parse_secon
 from hipship.recipe.loader import parse_sdk_names
 from hipship.recipe.rules import LOCAL
 from hipship.reports.merge import Key, merge
-from hipship.runner.choice import Choice
+from hipship.runner.choice import ChosenCells
 from hipship.runner.journal import read_runs
-from hipship.runner.orders import Policy
+from hipship.runner.orders import TestPolicy
 from hipship.runner.records import CellRecord
 
 Value = TypeVar("Value")
@@ -47,9 +47,9 @@ def make_policy(
     retries: int | None,
     require: str | None,
     max_level: str,
-) -> Policy:
+) -> TestPolicy:
     test, tier = selection.recipe.config.test, selection.tier
-    policy = Policy(
+    policy = TestPolicy(
         test,
         timeout=_parsed("--timeout", timeout, parse_seconds) or tier.timeout or test.timeout,
         retries=test.retries if retries is None else retries,
@@ -99,7 +99,7 @@ def failed_cells(results: Path, on: str | None) -> dict[str, Level]:
     }
 
 
-def note_if_idle(choice: Choice, failed: Collection[str] | None) -> None:
+def note_if_idle(choice: ChosenCells, failed: Collection[str] | None) -> None:
     chosen = {cell.id for cell in (*choice.cells, *choice.elsewhere)}
     if others := sorted(set(failed or ()) - chosen):
         progress.note(f"these failed too, but the flags don't choose them: {', '.join(others)}")

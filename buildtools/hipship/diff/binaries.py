@@ -10,9 +10,9 @@ from itertools import product
 from hipship.audit import kernel_files
 from hipship.audit.arch_checks import may_hold_code
 from hipship.audit.model import Binary
-from hipship.audit.products import ROCM_LABEL, Build
-from hipship.audit.units import Unit, group_folders, pool_of, units_of
-from hipship.diff.changes import Change, change, changed
+from hipship.audit.products import ROCM_LABEL, RocmBuild
+from hipship.audit.units import CodeUnit, group_directories, pool_of, units_of
+from hipship.diff.changes import DiffFinding, change, changed
 from hipship.diff.matching import match
 from hipship.rocm.architectures import gpus_of, sort_archs
 from hipship.rocm.libraries import is_rocm_library, stem_of
@@ -50,8 +50,8 @@ class _Piece:
 
 
 def compare_builds(
-    old: Build, new: Build, old_files: Sequence[str], new_files: Sequence[str]
-) -> Iterator[Change]:
+    old: RocmBuild, new: RocmBuild, old_files: Sequence[str], new_files: Sequence[str]
+) -> Iterator[DiffFinding]:
     pairs, lost, added = match(
         _pieces(old),
         _pieces(new),
@@ -81,8 +81,8 @@ def compare_builds(
         yield change("rocm-lost" if set(fitted) - set(fits) else "rocm-added", text)
 
 
-def _pieces(build: Build) -> list[_Piece]:
-    groups = group_folders(build.binaries)
+def _pieces(build: RocmBuild) -> list[_Piece]:
+    groups = group_directories(build.binaries)
     found: dict[str, list[Binary]] = {}
     for binary in build.binaries:
         is_left_out = (
@@ -96,7 +96,7 @@ def _pieces(build: Build) -> list[_Piece]:
     return [_Piece(path, tuple(binaries)) for path, binaries in found.items()]
 
 
-def _compare_archs(old: _Piece, new: _Piece) -> Iterator[Change]:
+def _compare_archs(old: _Piece, new: _Piece) -> Iterator[DiffFinding]:
     """By the GPUs that they serve, so that a generic target can take the place of its members."""
     was, now = _served(old), _served(new)
     # What has become unreadable is a finding of its own.
@@ -105,7 +105,7 @@ def _compare_archs(old: _Piece, new: _Piece) -> Iterator[Change]:
     yield from changed("arch-added", f"{new.path} gained", _condensed(now - was))
 
 
-def _compare_counts(old: _Piece, new: _Piece) -> Iterator[Change]:
+def _compare_counts(old: _Piece, new: _Piece) -> Iterator[DiffFinding]:
     """The names in a folder of code objects may be hashes, so each GPU's files are counted."""
     was, now = (
         Counter(
@@ -123,7 +123,7 @@ def _compare_counts(old: _Piece, new: _Piece) -> Iterator[Change]:
 
 
 def _served(piece: _Piece) -> set[str]:
-    units: list[Unit] = units_of(piece.binaries)
+    units: list[CodeUnit] = units_of(piece.binaries)
     gpus = {gpu for unit in units for arch in unit.archs for gpu in gpus_of(arch)}
     served = {
         gpu + mode
@@ -142,7 +142,7 @@ def _condensed(targets: Iterable[str]) -> list[str]:
     return sort_archs(":".join([gpu, *sorted(set.intersection(*modes[gpu]))]) for gpu in modes)
 
 
-def _compare_links(old: _Piece, new: _Piece) -> Iterator[Change]:
+def _compare_links(old: _Piece, new: _Piece) -> Iterator[DiffFinding]:
     before, after = old.binaries[0], new.binaries[0]
     # Nothing links a plugin that is named for its ROCm, or a module for its Python.
     is_linked = before.soname and not (ROCM_LABEL.search(before.soname) or before.is_python_module)

@@ -27,25 +27,25 @@ _MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
-class Change(Finding):
+class DiffFinding(Finding):
     # All that the message may only count.
     items: tuple[str, ...] = ()
     # The new artifact, or the old one if it has no successor.
     file: str = ""
 
 
-def change(code: str, text: str, items: Iterable[str] = (), *, warns: bool = False) -> Change:
+def change(code: str, text: str, items: Iterable[str] = (), *, warns: bool = False) -> DiffFinding:
     listed = tuple(items)
     more = f" and {len(listed) - _MOST_NAMED} more" if listed[_MOST_NAMED:] else ""
     message = f"{text}: {', '.join(listed[:_MOST_NAMED])}{more}" if listed else text
     if code in LOSSES:
         remedy = f"{LOSSES[code]} If it is meant, pass --allow {code}."
-        return Change(code, "error", message, remedy, listed)
+        return DiffFinding(code, "error", message, remedy, listed)
     assert code in OTHERS
     severity: Severity = "warning" if warns else "note"
-    return Change(code, severity, message, "Check that it is meant.", listed)
+    return DiffFinding(code, severity, message, "Check that it is meant.", listed)
 
 
-def changed(code: str, text: str, items: Iterable[str]) -> list[Change]:
+def changed(code: str, text: str, items: Iterable[str]) -> list[DiffFinding]:
     """Nothing if there are no items."""
     return [change(code, text, listed)] if (listed := list(items)) else []

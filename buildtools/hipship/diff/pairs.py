@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hipship.audit.arch_checks import check_readable
 from hipship.audit.model import Depth
-from hipship.audit.products import Build, Product, flavour_of, read_products
+from hipship.audit.products import Product, RocmBuild, flavour_of, read_products
 from hipship.base.errors import BadInputError
 from hipship.diff.binaries import compare_builds
-from hipship.diff.changes import Change, change, changed
+from hipship.diff.changes import DiffFinding, change, changed
 from hipship.diff.matching import match
 from hipship.diff.records import compare_records
 
@@ -23,7 +23,7 @@ _NOTABLE_GROWTH, _ALARMING_GROWTH = 0.01, 0.25
 class _Placed:
     product: Product
     # From the folder that was named: rocm7.2, say.
-    folder: Path
+    directory: Path
 
     @property
     def flavour(self) -> str:
@@ -33,10 +33,10 @@ class _Placed:
     def identity(self) -> tuple[object, ...]:
         package, path = self.product.package, self.product.artifacts[0].path
         unversioned = "" if package.format == "folder" else _VERSION.sub("", path.name)
-        return self.folder, package.format, package.is_source, package.source or unversioned
+        return self.directory, package.format, package.is_source, package.source or unversioned
 
 
-def compare(old: Path, new: Path) -> list[Change]:
+def compare(old: Path, new: Path) -> list[DiffFinding]:
     olds, news = _read(old), _read(new)
     lost: list[_Placed] = []
     added: list[_Placed] = []
@@ -73,7 +73,7 @@ def _read(path: Path) -> list[_Placed]:
     ]
 
 
-def _compare(old: Product, new: Product) -> Iterator[Change]:
+def _compare(old: Product, new: Product) -> Iterator[DiffFinding]:
     known = {each.message for each in check_readable(old.binaries, "error")}
     for each in check_readable(new.binaries, "error"):
         lost = change("gpu-code-unreadable", f"{each.message}, so it can't be compared")
@@ -99,7 +99,7 @@ def _compare(old: Product, new: Product) -> Iterator[Change]:
         yield change("size-changed", text, warns=growth > _ALARMING_GROWTH)
 
 
-def _pair_builds(old: Product, new: Product) -> list[tuple[Build | None, Build | None]]:
+def _pair_builds(old: Product, new: Product) -> list[tuple[RocmBuild | None, RocmBuild | None]]:
     if len(old.builds) == len(new.builds) == 1:
         return [(old.builds[0], new.builds[0])]
     pairs, lost, added = match(

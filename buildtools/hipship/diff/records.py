@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from hipship.audit.products import Product
 from hipship.base.files import sha256_of
-from hipship.diff.changes import Change, change, changed
-from hipship.matrix.manifest import Manifest, Part, manifest_of, read_manifest
+from hipship.diff.changes import DiffFinding, change, changed
+from hipship.matrix.manifest import Manifest, SdkBuild, manifest_of, read_manifest
 
 
-def compare_records(old: Product, new: Product) -> Iterator[Change]:
+def compare_records(old: Product, new: Product) -> Iterator[DiffFinding]:
     olds, news = _records(old), _records(new)
     if not (olds and news):
         if olds or news or old.package.format not in ("file", "folder"):
@@ -23,7 +23,7 @@ def compare_records(old: Product, new: Product) -> Iterator[Change]:
             yield from _compare(olds[sdk], news[sdk], f" for {sdk}")
 
 
-def _records(product: Product) -> Mapping[str, Manifest | Part]:
+def _records(product: Product) -> Mapping[str, Manifest | SdkBuild]:
     """By SDK. The artifacts of one cell have the same."""
     for artifact in product.artifacts:
         if artifact.package.format != "folder" and (file := manifest_of(artifact.path)).exists():
@@ -35,7 +35,9 @@ def _records(product: Product) -> Mapping[str, Manifest | Part]:
     return {}
 
 
-def _compare(old: Manifest | Part, new: Manifest | Part, where: str) -> Iterator[Change]:
+def _compare(
+    old: Manifest | SdkBuild, new: Manifest | SdkBuild, where: str
+) -> Iterator[DiffFinding]:
     was, now = ({name for name, on in side.features.items() if on} for side in (old, new))
     yield from changed("feature-lost", f"features{where} are now off", sorted(was - now))
     yield from changed("feature-added", f"features{where} are now on", sorted(now - was))

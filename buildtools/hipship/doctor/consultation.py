@@ -10,21 +10,21 @@ from hipship.base.cache import Cache
 from hipship.base.errors import BadInputError
 from hipship.base.findings import Finding
 from hipship.doctor.findings import finding
-from hipship.doctor.machine import Machine
-from hipship.doctor.targets import QUICK, AmdRelease, AnyRocm, Installed, Target
+from hipship.doctor.machine import MachineInfo
+from hipship.doctor.targets import QUICK, AmdRelease, AnyRocm, InstalledRocm, RocmTarget
 from hipship.doctor.this_machine import ThisMachine
 from hipship.doctor.variables import check_variables
-from hipship.doctor.verdict import Verdict, judge
+from hipship.doctor.verdict import Diagnosis, judge
 from hipship.rocm.detect import installations_at
 from hipship.sdk import debian
 
 
-def target_named(rocm: str) -> Target:
+def target_named(rocm: str) -> RocmTarget:
     if version := re.fullmatch(r"(?ai)(?:rocm[- ]?|v)?(\d\d?)\.(\d\d?)(\.\d+)*", rocm.strip()):
         return AmdRelease(f"{int(version[1])}.{int(version[2])}")
-    if rocm and os.path.isdir(folder := os.path.expanduser(rocm)):
-        if found := installations_at(Path(folder)):
-            return Installed(found[0])
+    if rocm and os.path.isdir(directory := os.path.expanduser(rocm)):
+        if found := installations_at(Path(directory)):
+            return InstalledRocm(found[0])
         raise BadInputError(f"--rocm: {rocm} holds no ROCm")
     raise BadInputError(
         f"--rocm: {rocm!r} is neither a version such as 7.2 nor a folder",
@@ -32,9 +32,9 @@ def target_named(rocm: str) -> Target:
     )
 
 
-def sdk_named(cache: Cache, name: str) -> Target:
+def sdk_named(cache: Cache, name: str) -> RocmTarget:
     if found := debian.installed_sdks(cache, name):
-        return Installed(found[0].installation, f"the SDK {name}")
+        return InstalledRocm(found[0].installation, f"the SDK {name}")
     raise BadInputError(
         f"--sdk: {name} is not installed, or is none of the debian provider's",
         "`hipship sdk list` shows the SDKs. For a local ROCm, give its folder to --rocm.",
@@ -44,10 +44,10 @@ def sdk_named(cache: Cache, name: str) -> Target:
 def consult(
     files: Sequence[Path],
     archs: Sequence[str],
-    target: Target | None,
-    machine: Machine,
+    target: RocmTarget | None,
+    machine: MachineInfo,
     cache: Cache,
-) -> tuple[list[Verdict], list[Finding]]:
+) -> tuple[list[Diagnosis], list[Finding]]:
     """What is not named is this machine's."""
     products = [each for each in read_products(files, QUICK) if not each.package.is_source]
     products = [each for each in products if each.binaries] or products
@@ -73,7 +73,9 @@ def consult(
             verdict, found = judge(product, target, gpu)
             if is_here and not gpu and verdict.verdict != "fails":
                 reason = "this machine has no AMD GPU that programs can use"
-                verdict = Verdict(verdict.path, None, verdict.rocm, verdict.build, "fails", reason)
+                verdict = Diagnosis(
+                    verdict.path, None, verdict.rocm, verdict.build, "fails", reason
+                )
                 found = [finding("no-gpu", "error", reason), *found]
             verdicts.append(verdict)
             findings += found
@@ -83,11 +85,11 @@ def consult(
 
 
 def _second_opinion(
-    product: Product, amds: Verdict, version: str, cache: Cache
+    product: Product, amds: Diagnosis, version: str, cache: Cache
 ) -> Iterator[Finding]:
     """Elsewhere `--rocm 7.2` names an SDK, so say if that would give another answer."""
     for sdk in debian.installed_sdks(cache, version)[:1]:
-        other, _ = judge(product, Installed(sdk.installation), amds.arch)
+        other, _ = judge(product, InstalledRocm(sdk.installation), amds.arch)
         if (other.verdict, other.without.keys()) != (amds.verdict, amds.without.keys()):
             lost = f" without {', '.join(other.without)}" if other.without else ""
             outcome = {"fails": "fails", "unknown": "may run"}.get(other.verdict, f"runs{lost}")

@@ -42,9 +42,9 @@ def _owner(file: Path, site: Path) -> str:
     return re.sub(r"^(_rocm_sdk)_.*", r"\1", file.relative_to(site).parts[0])
 
 
-def _search(folder: Path, depth: int) -> Iterator[Path]:
+def _search(directory: Path, depth: int) -> Iterator[Path]:
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
     except OSError:
         return
     for entry in entries:

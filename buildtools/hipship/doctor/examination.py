@@ -8,17 +8,19 @@ from pathlib import Path
 from hipship.audit import kernel_files
 from hipship.audit.arch_checks import may_hold_code
 from hipship.audit.model import Binary
-from hipship.audit.products import Build, Product
-from hipship.audit.units import Unit, group_folders, pool_of, units_of
-from hipship.doctor.parts import Obstacle, Part, named
-from hipship.doctor.targets import Provided, Target, binary_at
+from hipship.audit.products import Product, RocmBuild
+from hipship.audit.units import CodeUnit, group_directories, pool_of, units_of
+from hipship.doctor.parts import Component, Obstacle, named
+from hipship.doctor.targets import Provided, RocmTarget, binary_at
 from hipship.rocm.architectures import runs_on
-from hipship.rocm.libraries import is_rocm_library, kernel_folder_of, stem_of
+from hipship.rocm.libraries import is_rocm_library, kernel_directory_of, stem_of
 from hipship.rocm.ranges import first_with_code_object
 
 
-class Examination:
-    def __init__(self, product: Product, build: Build, target: Target, gpu: str | None) -> None:
+class Inspection:
+    def __init__(
+        self, product: Product, build: RocmBuild, target: RocmTarget, gpu: str | None
+    ) -> None:
         self._product, self._build, self._target, self._gpu = product, build, target, gpu
         self._linked = [
             each for each in build.binaries if each.kind not in ("code-object", "kpack")
@@ -30,22 +32,22 @@ class Examination:
             for name in filter(None, {binary.soname, binary.name}):
                 self._by_soname.setdefault(name, []).append(binary)
 
-    def lacking(self, unit: Unit) -> int:
+    def lacking(self, unit: CodeUnit) -> int:
         taken = tuple(frozenset(filter(self._target.takes, bundle)) for bundle in unit.bundles)
         return replace(unit, bundles=taken).lacking(self._gpu) if self._gpu else 0
 
-    def suits(self, unit: Unit) -> bool:
-        self._check_code(trial := Part(unit.binaries[0]), unit, "")
+    def suits(self, unit: CodeUnit) -> bool:
+        self._check_code(trial := Component(unit.binaries[0]), unit, "")
         return not trial.obstacles
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Component]:
         needed = {soname for binary in self._linked for soname in binary.needs}
         roots = [each for each in self._linked if not needed & {each.soname, each.name}]
         # Libraries may link each other in a circle.
         roots = roots or self._linked
         roots = [each for each in roots if not is_rocm_library(each.name)] or roots
-        groups = group_folders(self._linked)
-        copies: dict[str, list[Part]] = {}
+        groups = group_directories(self._linked)
+        copies: dict[str, list[Component]] = {}
         for root in roots:
             copies.setdefault(pool_of(root, groups) or root.path, []).append(self._examine(root))
         best = [min(each, key=lambda part: len(part.obstacles)) for each in copies.values()]
@@ -53,12 +55,12 @@ class Examination:
         self.works_on_the_host = any(part.is_entry and not part.uses_rocm for part in best)
         loose = [each for each in self._build.binaries if each.kind == "code-object"]
         for unit in units_of(loose if loose or self._linked else self._build.binaries):
-            parts.append(Part(unit.binaries[0], unit.subject, uses_rocm=True, has_code=True))
+            parts.append(Component(unit.binaries[0], unit.subject, uses_rocm=True, has_code=True))
             self._check_code(parts[-1], unit, "")
         return parts
 
-    def _examine(self, root: Binary) -> Part:
-        part, seen = Part(root), set()
+    def _examine(self, root: Binary) -> Component:
+        part, seen = Component(root), set()
         kernels = self._own_kernels(root)
         # A binary, its folder on this disk, whether the product holds it, and whether it is own.
         ahead = [(root, self._origin_of(root), True, True)]
@@ -67,7 +69,7 @@ class Examination:
             part.own += [binary] if is_own else []
             part.uses_rocm |= may_hold_code(binary)
             part.has_code |= is_own and may_hold_code(binary)
-            unit = Unit(binary.path, (binary,), binary.bundles)
+            unit = CodeUnit(binary.path, (binary,), binary.bundles)
             self._check_code(part, unit, "" if is_own else _short(binary.name))
             for soname in binary.needs:
                 part.uses_rocm |= is_rocm_library(soname)
@@ -93,13 +95,13 @@ class Examination:
             return {}
         files, origin = self._product.files, self._origin_of(root)
         if origin:
-            files = list(map(str, origin.glob(f"{kernel_folder_of(stem_of(root.name))}/**/*")))
+            files = list(map(str, origin.glob(f"{kernel_directory_of(stem_of(root.name))}/**/*")))
         archs = kernel_files.shipped_archs(root.name, files) or (
             self._target.provide(root.soname or root.name, root, origin).kernel_archs
         )
         return {} if archs is None else {root.name: archs}
 
-    def _outside(self, part: Part, user: Binary, soname: str, origin: Path | None) -> Provided:
+    def _outside(self, part: Component, user: Binary, soname: str, origin: Path | None) -> Provided:
         provided, needs = self._target.provide(soname, user, origin), f"{user.name} needs {soname}"
         if provided.file and is_rocm_library(soname) and not binary_at(provided.file):
             provided = Provided(fault=f"but {provided.file} is cut short or corrupt")
@@ -125,7 +127,7 @@ class Examination:
             self._by_soname.get(soname, ()),
             key=lambda each: (
                 posixpath.dirname(each.path) != posixpath.dirname(user.path),
-                self.lacking(Unit(each.path, (each,), each.bundles)),
+                self.lacking(CodeUnit(each.path, (each,), each.bundles)),
             ),
             default=None,
         )
@@ -135,7 +137,7 @@ class Examination:
         origins = {"file": place.parent, "folder": (place / binary.path).parent}
         return origins.get(self._product.package.format)
 
-    def _check_code(self, part: Part, unit: Unit, loses: str) -> None:
+    def _check_code(self, part: Component, unit: CodeUnit, loses: str) -> None:
         if lacking := self.lacking(unit):
             is_whole = lacking == len(unit.bundles)
             unit = self._pools.get(unit.path, unit) if is_whole else unit
@@ -149,15 +151,17 @@ class Examination:
         elif not loses:
             part.obstacles += self._too_new(unit)
 
-    def _too_new(self, unit: Unit) -> Iterator[Obstacle]:
+    def _too_new(self, unit: CodeUnit) -> Iterator[Obstacle]:
         """Of files that stand in for each other, the oldest that suits the GPU counts."""
-        suiting = (b for b in unit.binaries if not self.lacking(Unit(b.path, (b,), b.bundles)))
+        suiting = (b for b in unit.binaries if not self.lacking(CodeUnit(b.path, (b,), b.bundles)))
         version = min((max(each.code_object_versions, default=0) for each in suiting), default=0)
         if (first := first_with_code_object(version)) and self._target.is_before(first):
             text = f"{unit.subject} has code objects of version {version}, which need ROCm {first}"
             yield Obstacle("code-too-new", text)
 
-    def _without_kernels(self, kernels: dict[str, list[str]], part: Part) -> Iterator[Obstacle]:
+    def _without_kernels(
+        self, kernels: dict[str, list[str]], part: Component
+    ) -> Iterator[Obstacle]:
         gpu = self._gpu
         lacking = [
             soname

@@ -12,7 +12,7 @@ from hipship.base import process
 from hipship.rocm.layout import MULTIARCH
 from hipship.rocm.rooted import resolve
 
-_DEFAULT_FOLDERS = (
+_DEFAULT_DIRECTORIES = (
     f"lib/{MULTIARCH}",
     f"usr/lib/{MULTIARCH}",
     "lib64",
@@ -46,11 +46,11 @@ class Loader:
         return (
             self.find_in([*first, *self.library_path, *later], soname)
             or self._first_of(self._cache.get(soname, ()))
-            or self.find_in((self.root / folder for folder in _DEFAULT_FOLDERS), soname)
+            or self.find_in((self.root / directory for directory in _DEFAULT_DIRECTORIES), soname)
         )
 
-    def find_in(self, folders: Iterable[Path], soname: str) -> Path | None:
-        return self._first_of(folder / soname for folder in folders)
+    def find_in(self, directories: Iterable[Path], soname: str) -> Path | None:
+        return self._first_of(directory / soname for directory in directories)
 
     def _first_of(self, files: Iterable[Path]) -> Path | None:
         return next(filter(_is_loadable, (resolve(file, self.root) for file in files)), None)

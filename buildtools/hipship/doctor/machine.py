@@ -11,12 +11,12 @@ from hipship.base.findings import Finding
 from hipship.doctor.environments import environment_of, runtimes_in
 from hipship.doctor.findings import finding
 from hipship.doctor.loader import Loader
-from hipship.doctor.trial import Trial, try_loading
+from hipship.doctor.trial import LoadResult, try_loading
 from hipship.rocm import kfd, topology
 from hipship.rocm.architectures import runs_on
-from hipship.rocm.detect import Found, find_installations, installations_at
+from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
 from hipship.rocm.layout import RUNTIME, Installation
-from hipship.rocm.libraries import kernel_folder_of, stem_of
+from hipship.rocm.libraries import kernel_directory_of, stem_of
 from hipship.rocm.rooted import matching, resolve
 
 WITH_KERNEL_FILES = ("librocblas", "libhipblaslt")
@@ -25,21 +25,21 @@ _RUNTIME_SONAMES = [f"{RUNTIME}.so.{number}" for number in range(15, 3, -1)]
 
 
 def kernel_variable(library: str) -> str:
-    return f"{str(kernel_folder_of(stem_of(library))).upper()}_TENSILE_LIBPATH"
+    return f"{str(kernel_directory_of(stem_of(library))).upper()}_TENSILE_LIBPATH"
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineInfo:
     environ: Mapping[str, str]
     root: Path = Path("/")
-    _trials: dict[Path, Trial] = field(default_factory=dict)
+    _trials: dict[Path, LoadResult] = field(default_factory=dict)
 
     @cached_property
     def loader(self) -> Loader:
         return Loader(self.environ, self.root)
 
     @cached_property
-    def gpus(self) -> list[topology.Sighting]:
+    def gpus(self) -> list[topology.DetectedGpu]:
         return topology.all_gpus(self.environ, self.root)
 
     @cached_property
@@ -73,18 +73,20 @@ class Machine:
         return {name: file for name in _RUNTIME_SONAMES if (file := self.loader.find(name))}
 
     @cached_property
-    def installations(self) -> list[Found]:
+    def installations(self) -> list[DetectedRocm]:
         found = find_installations(self.environ, self.root)
         for file in self.runtimes.values():
             if not any(holds_library(each.installation, file) for each in found):
-                found += [Found(each, "loader") for each in self.installations_around(file.parent)]
+                found += [
+                    DetectedRocm(each, "loader") for each in self.installations_around(file.parent)
+                ]
         return found
 
-    def installations_around(self, folder: Path) -> list[Installation]:
+    def installations_around(self, directory: Path) -> list[Installation]:
         """Of a library folder that detection may not have come by."""
-        prefix = folder.parents[1] if folder.name.endswith("-linux-gnu") else folder.parent
-        real = resolve(folder, self.root)
-        return [each for each in installations_at(prefix) if real in each.library_folders]
+        prefix = directory.parents[1] if directory.name.endswith("-linux-gnu") else directory.parent
+        real = resolve(directory, self.root)
+        return [each for each in installations_at(prefix) if real in each.library_directories]
 
     def owner_of(self, library: Path) -> Installation | None:
         every = (found.installation for found in self.installations)
@@ -103,7 +105,7 @@ class Machine:
     def python_runtimes(self) -> list[Path]:
         return runtimes_in(self.environment, self.root) if self.environment else []
 
-    def trial(self, library: Path) -> Trial:
+    def trial(self, library: Path) -> LoadResult:
         if library not in self._trials:
             self._trials[library] = try_loading(library, self.environ)
         return self._trials[library]
@@ -114,11 +116,11 @@ class Machine:
         if named := self.environ.get(kernel_variable(stem)):
             return self.archs_in(self.loader.place(named))
         owner = self.owner_of(library)
-        beside = library.parent / f"{kernel_folder_of(stem)}/library"
+        beside = library.parent / f"{kernel_directory_of(stem)}/library"
         return owner.kernel_archs(stem) if owner else self.archs_in(beside)
 
-    def archs_in(self, folder: Path) -> list[str]:
-        return archs_named(file.name for file in matching([folder], ("*", "*/*"), self.root))
+    def archs_in(self, directory: Path) -> list[str]:
+        return archs_named(file.name for file in matching([directory], ("*", "*/*"), self.root))
 
     def findings(self) -> Iterator[Finding]:
         yield from self._check_gpus()
@@ -173,7 +175,7 @@ class Machine:
 
 
 def holds_library(installation: Installation, library: Path) -> bool:
-    return library.parent in installation.library_folders
+    return library.parent in installation.library_directories
 
 
 def describe(installation: Installation) -> str:

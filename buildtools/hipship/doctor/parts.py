@@ -15,7 +15,7 @@ class Obstacle:
 
 
 @dataclass
-class Part:
+class Component:
     """A binary that no other links, with all that it loads. Or a set of code objects."""
 
     root: Binary
@@ -41,7 +41,7 @@ class Part:
         return not any(obstacle.code.startswith("library-") for obstacle in self.obstacles)
 
 
-def named(parts: list[Part]) -> list[Part]:
+def named(parts: list[Component]) -> list[Component]:
     """By what tells their files apart: `hip` for libx_hip_plugin.so beside libx_y_plugin.so."""
     stems = [part.root.name.removeprefix("lib").partition(".")[0] for part in parts]
     words = [re.split(r"(?<=[^_-])[_-]", stem) for stem in stems]

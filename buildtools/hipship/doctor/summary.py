@@ -4,13 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from hipship.base.findings import Finding
-from hipship.doctor.machine import Machine, holds_library
+from hipship.doctor.machine import MachineInfo, holds_library
 from hipship.doctor.tools import check_needs
 from hipship.doctor.variables import check_variables
-from hipship.rocm.detect import Found
+from hipship.rocm.detect import DetectedRocm
 
 
-def examine(machine: Machine) -> tuple[dict[str, Any], list[Finding]]:
+def examine(machine: MachineInfo) -> tuple[dict[str, Any], list[Finding]]:
     needs, for_building = check_needs()
     facts = {
         "gpus": [
@@ -32,7 +32,7 @@ def examine(machine: Machine) -> tuple[dict[str, Any], list[Finding]]:
     return facts, [*machine.findings(), *check_variables(machine), *for_building]
 
 
-def _describe(found: Found, machine: Machine) -> dict[str, Any]:
+def _describe(found: DetectedRocm, machine: MachineInfo) -> dict[str, Any]:
     installation = found.installation
     return {
         "path": str(installation.prefix),

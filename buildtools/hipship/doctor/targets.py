@@ -17,7 +17,7 @@ from hipship.doctor.machine import describe
 from hipship.rocm.architectures import SPIRV, is_expected_in, known_archs, processor_of
 from hipship.rocm.layout import Installation
 from hipship.rocm.libraries import amd_kernel_archs, amd_soname, is_rocm_library, stem_of
-from hipship.rocm.ranges import Needs, may_have
+from hipship.rocm.ranges import RocmNeeds, may_have
 
 QUICK = Depth(symbols=False, verify=False, nested_archives=True)
 _FIRST_WITH_PORTABLE_CODE = "6.4"
@@ -37,7 +37,7 @@ class Provided:
     kernels_of: str = ""
 
 
-class Target(ABC):
+class RocmTarget(ABC):
     name: str
     version: str | None = None
 
@@ -78,18 +78,18 @@ def from_origin(entry: str, origin: Path | None) -> Path | None:
 
 def _beside(soname: str, user: Binary, origin: Path | None) -> Provided:
     """A loose file's own libraries go with it to any machine. Others are taken to be there."""
-    folders = filter(None, (from_origin(entry, origin) for entry in user.run_paths))
-    return Provided(file=Loader({}).find_in(folders, soname))
+    directories = filter(None, (from_origin(entry, origin) for entry in user.run_paths))
+    return Provided(file=Loader({}).find_in(directories, soname))
 
 
-class AnyRocm(Target):
+class AnyRocm(RocmTarget):
     name = "a ROCm that suits it"
 
     def provide(self, soname: str, user: Binary, origin: Path | None) -> Provided:
         return Provided() if is_rocm_library(soname) else _beside(soname, user, origin)
 
 
-class AmdRelease(Target):
+class AmdRelease(RocmTarget):
     version: str
 
     def __init__(self, version: str) -> None:
@@ -105,10 +105,10 @@ class AmdRelease(Target):
         return Provided(kernel_archs=amd_kernel_archs(worker, self.version), kernels_of=worker)
 
     def has_version(self, soname: str, provided: Provided, version: str) -> bool:
-        return Needs.of([], [(soname, version)]).fit(self.version)
+        return RocmNeeds.of([], [(soname, version)]).fit(self.version)
 
 
-class Installed(Target):
+class InstalledRocm(RocmTarget):
     def __init__(self, installation: Installation, name: str = "") -> None:
         self._installation = installation
         self._find = functools.cache(self._look_for)

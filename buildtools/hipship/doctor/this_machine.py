@@ -7,13 +7,13 @@ from packaging.version import Version
 
 from hipship.audit.kernel_files import loads_kernel_files
 from hipship.audit.model import Binary
-from hipship.doctor.machine import Machine
-from hipship.doctor.targets import Provided, Target, from_origin, had_instead
+from hipship.doctor.machine import MachineInfo
+from hipship.doctor.targets import Provided, RocmTarget, from_origin, had_instead
 from hipship.rocm.libraries import is_rocm_library
 
 
-class ThisMachine(Target):
-    def __init__(self, machine: Machine) -> None:
+class ThisMachine(RocmTarget):
+    def __init__(self, machine: MachineInfo) -> None:
         self._machine = machine
         self._kernel_archs = functools.cache(machine.kernel_archs)
         self._installations = [
@@ -25,16 +25,18 @@ class ThisMachine(Target):
 
     def provide(self, soname: str, user: Binary, origin: Path | None) -> Provided:
         machine, loader = self._machine, self._machine.loader
-        own = [folder for text in user.run_paths if (folder := self._folder(text, origin))]
+        own = [directory for text in user.run_paths if (directory := self._directory(text, origin))]
         is_program = user.kind == "executable"
         # Python loads it, and conda's Python brings its own run path.
         pythons = [] if is_program or not machine.environment else [machine.environment / "lib"]
         first, later = (own, []) if user.run_paths_come_first else ([], own)
         file, doubt = loader.find(soname, [*first, *pythons], later), ""
         if not file and is_rocm_library(soname):
-            folders = [runtime.parent for runtime in machine.python_runtimes]
-            folders += [folder for each in self._installations for folder in each.library_folders]
-            file = loader.find_in(folders, soname)
+            directories = [runtime.parent for runtime in machine.python_runtimes]
+            directories += [
+                directory for each in self._installations for directory in each.library_directories
+            ]
+            file = loader.find_in(directories, soname)
             if not file:
                 return Provided(
                     fault=f"but this machine has {had_instead(soname, self._installations)}"
@@ -55,7 +57,7 @@ class ThisMachine(Target):
         archs = self._kernel_archs(file) if file and loads_kernel_files(soname) else None
         return Provided(doubt=doubt, file=file, kernel_archs=archs)
 
-    def _folder(self, entry: str, origin: Path | None) -> Path | None:
+    def _directory(self, entry: str, origin: Path | None) -> Path | None:
         is_relative = entry.startswith("$")
         return from_origin(entry, origin) if is_relative else self._machine.loader.place(entry)
 

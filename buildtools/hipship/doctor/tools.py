@@ -14,27 +14,27 @@ _ROOM_FOR_AN_SDK = 6 << 30
 
 
 @dataclass(frozen=True)
-class Need:
+class ToolCheck:
     name: str
     ok: bool
     detail: str
 
 
-def check_needs() -> tuple[list[Need], list[Finding]]:
+def check_needs() -> tuple[list[ToolCheck], list[Finding]]:
     """Warnings only: audit and diff need none of it, and a local SDK needs little."""
     needs, findings = [], []
     for program in (*_PROGRAMS, *(() if namespaces.is_root() else ("newuidmap",))):
         try:
-            needs.append(Need(program, True, process.tool(program)))
+            needs.append(ToolCheck(program, True, process.tool(program)))
         except MachineError as error:
-            needs.append(Need(program, False, "not installed"))
+            needs.append(ToolCheck(program, False, "not installed"))
             findings.append(finding("build-tool-missing", "warning", error.message, error.remedy))
     if all(need.ok for need in needs if need.name in ("bwrap", "setpriv", "unshare", "newuidmap")):
         try:
             namespaces.with_all_ids()
-            needs.append(Need("user namespaces", True, "allowed"))
+            needs.append(ToolCheck("user namespaces", True, "allowed"))
         except MachineError as error:
-            needs.append(Need("user namespaces", False, error.message))
+            needs.append(ToolCheck("user namespaces", False, error.message))
             findings.append(finding("no-sandbox", "warning", error.message, error.remedy))
     needs.append(cache := _cache())
     if not cache.ok:
@@ -42,10 +42,12 @@ def check_needs() -> tuple[list[Need], list[Finding]]:
     return needs, findings
 
 
-def _cache() -> Need:
-    folder = settings.cache_folder().absolute()
-    existing = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+def _cache() -> ToolCheck:
+    directory = settings.cache_directory().absolute()
+    existing = next(each for each in (directory, *directory.parents) if os.path.exists(each))
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        return Need("cache", False, f"{folder}, can't be written")
+        return ToolCheck("cache", False, f"{directory}, can't be written")
     free = shutil.disk_usage(existing).free
-    return Need("cache", free >= _ROOM_FOR_AN_SDK, f"{folder}, has {free / 1e9:.0f} GB free")
+    return ToolCheck(
+        "cache", free >= _ROOM_FOR_AN_SDK, f"{directory}, has {free / 1e9:.0f} GB free"
+    )

@@ -29,19 +29,19 @@ os._exit(0)
 
 
 @dataclass(frozen=True)
-class Trial:
+class LoadResult:
     error: str | None = None
     # The GPUs that a HIP runtime counts.
     devices: int | None = None
 
 
-def try_loading(library: Path, environ: Mapping[str, str]) -> Trial:
+def try_loading(library: Path, environ: Mapping[str, str]) -> LoadResult:
     command: process.Command = [sys.executable, "-I", "-S", "-c", _PROGRAM, library]
     result = process.run(command, env=environ, timeout=SECONDS)
     if _MARK in result.stdout:
-        return Trial(**json.loads(result.stdout.rpartition(_MARK)[2].partition("\n")[0]))
+        return LoadResult(**json.loads(result.stdout.rpartition(_MARK)[2].partition("\n")[0]))
     if result.timed_out:
-        return Trial(f"it hangs for more than {SECONDS} s")
+        return LoadResult(f"it hangs for more than {SECONDS} s")
     how = signal.strsignal(-result.status) if result.status < 0 else f"status {result.status}"
     last_words = result.stderr.strip().rpartition("\n")[2]
-    return Trial(f"it ends the process ({how})" + (f": {last_words}" if last_words else ""))
+    return LoadResult(f"it ends the process ({how})" + (f": {last_words}" if last_words else ""))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipship.base.findings import Finding
 from hipship.doctor.findings import finding
-from hipship.doctor.machine import WITH_KERNEL_FILES, Machine, describe, kernel_variable
+from hipship.doctor.machine import WITH_KERNEL_FILES, MachineInfo, describe, kernel_variable
 from hipship.rocm.detect import NAMING_VARIABLES, find_installations
 from hipship.rocm.layout import Installation
 from hipship.rocm.rooted import matching, resolve
@@ -15,7 +15,7 @@ from hipship.rocm.rooted import matching, resolve
 _LEVELS_ABOVE_KERNELS = 4
 
 
-def check_variables(machine: Machine) -> Iterator[Finding]:
+def check_variables(machine: MachineInfo) -> Iterator[Finding]:
     yield from _check_prefixes(machine)
     yield from _check_library_path(machine)
     for stem in WITH_KERNEL_FILES:
@@ -32,7 +32,7 @@ def check_variables(machine: Machine) -> Iterator[Finding]:
             yield finding("gfx-override", "warning", message)
 
 
-def _check_prefixes(machine: Machine) -> Iterator[Finding]:
+def _check_prefixes(machine: MachineInfo) -> Iterator[Finding]:
     named: dict[str, Installation] = {}
     for name in filter(machine.environ.get, NAMING_VARIABLES):
         found = find_installations({name: machine.environ[name]}, machine.root)
@@ -47,12 +47,12 @@ def _check_prefixes(machine: Machine) -> Iterator[Finding]:
                 message = f"{first} names {describe(meant)}, but {name} names {describe(other)}"
                 yield finding("rocm-path-mismatch", "warning", message)
         taken = _taken_instead_of(meant, machine)
-        if taken and not set(taken.library_folders) & set(_library_path(machine)):
+        if taken and not set(taken.library_directories) & set(_library_path(machine)):
             message = f"{first} names {describe(meant)}, but the loader takes {describe(taken)}"
             yield finding("rocm-path-mismatch", "warning", message)
 
 
-def _taken_instead_of(meant: Installation, machine: Machine) -> Installation | None:
+def _taken_instead_of(meant: Installation, machine: MachineInfo) -> Installation | None:
     """One with another soname is in nobody's way."""
     runtime = meant.libraries().get("amdhip64")
     file = machine.runtimes.get(runtime.soname) if runtime else None
@@ -60,54 +60,59 @@ def _taken_instead_of(meant: Installation, machine: Machine) -> Installation | N
     return taken if taken and taken.release() != meant.release() else None
 
 
-def _library_path(machine: Machine) -> list[Path]:
+def _library_path(machine: MachineInfo) -> list[Path]:
     return list(dict.fromkeys(resolve(each, machine.root) for each in machine.loader.library_path))
 
 
-def _check_library_path(machine: Machine) -> Iterator[Finding]:
+def _check_library_path(machine: MachineInfo) -> Iterator[Finding]:
     """Against the ROCm that is meant: the first that anything else names, else its own first."""
     if not machine.installations:
         return
     meant = machine.installations[0]
     whose = "the system" if meant.source in ("system", "loader") else meant.source
-    for folder in _library_path(machine):
-        for other in machine.installations_around(folder)[:1]:
+    for directory in _library_path(machine):
+        for other in machine.installations_around(directory)[:1]:
             if other.release() != meant.installation.release():
                 message = (
-                    f"LD_LIBRARY_PATH has {folder}, of ROCm {other.release()}, "
+                    f"LD_LIBRARY_PATH has {directory}, of ROCm {other.release()}, "
                     f"but {whose} has {describe(meant.installation)}"
                 )
                 yield finding("library-path-mismatch", "warning", message)
-            elif bundled := _bundled_elsewhere(machine, folder):
+            elif bundled := _bundled_elsewhere(machine, directory):
                 message = (
-                    f"LD_LIBRARY_PATH has {folder}, whose libraries may displace those of {bundled}"
+                    f"LD_LIBRARY_PATH has {directory}, "
+                    f"whose libraries may displace those of {bundled}"
                 )
                 yield finding("library-path-mismatch", "warning", message)
 
 
-def _bundled_elsewhere(machine: Machine, folder: Path) -> Path | None:
+def _bundled_elsewhere(machine: MachineInfo, directory: Path) -> Path | None:
     homes = [runtime.parent for runtime in machine.python_runtimes]
     owners = [machine.owner_of(runtime) for runtime in machine.python_runtimes]
-    is_theirs = folder in homes or any(each and folder in each.library_folders for each in owners)
+    is_theirs = directory in homes or any(
+        each and directory in each.library_directories for each in owners
+    )
     return None if is_theirs else next(iter(homes), None)
 
 
-def _check_kernel_path(machine: Machine, stem: str, named: str) -> Iterator[Finding]:
-    folder = resolve(machine.loader.place(named), machine.root)
+def _check_kernel_path(machine: MachineInfo, stem: str, named: str) -> Iterator[Finding]:
+    directory = resolve(machine.loader.place(named), machine.root)
     setting = f"{kernel_variable(stem)}={named}"
-    if not matching([folder], ("Tensile*", "Kernels*", "*/Tensile*", "*/Kernels*"), machine.root):
-        lack = "holds no kernel files" if os.path.isdir(folder) else "is no folder"
+    if not matching(
+        [directory], ("Tensile*", "Kernels*", "*/Tensile*", "*/Kernels*"), machine.root
+    ):
+        lack = "holds no kernel files" if os.path.isdir(directory) else "is no folder"
         yield finding("tensile-path-mismatch", "warning", f"{setting} {lack}")
         return
-    above = list(folder.parents)[:_LEVELS_ABOVE_KERNELS]
+    above = list(directory.parents)[:_LEVELS_ABOVE_KERNELS]
     home = next((each for each in above if matching([each], [f"{stem}*.so*"], machine.root)), None)
     theirs = machine.installations_around(home) if home else []
     for user in _users_of(machine, stem):
         owner = next(iter(machine.installations_around(user)), None)
         is_same_release = owner and theirs and theirs[0].release() == owner.release()
         # Debian keeps the folders of several versions beside one library.
-        own = owner.kernel_folders(stem) if owner else [user]
-        if not any(map(folder.is_relative_to, own)) and (user == home or not is_same_release):
+        own = owner.kernel_directories(stem) if owner else [user]
+        if not any(map(directory.is_relative_to, own)) and (user == home or not is_same_release):
             origin = (
                 f"belongs to {describe(theirs[0])}" if theirs and user != home else "is not its own"
             )
@@ -117,7 +122,7 @@ def _check_kernel_path(machine: Machine, stem: str, named: str) -> Iterator[Find
             yield finding("tensile-path-mismatch", "warning", message)
 
 
-def _users_of(machine: Machine, stem: str) -> list[Path]:
+def _users_of(machine: MachineInfo, stem: str) -> list[Path]:
     """The folders of the copies of that library that programs would get."""
     installations = [*machine.taken, *(each.installation for each in machine.installations[:1])]
     files = [installation.library_file(stem) for installation in installations]

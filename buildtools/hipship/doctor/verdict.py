@@ -8,13 +8,13 @@ from packaging.version import Version
 
 from hipship.audit.arch_checks import check_readable, may_hold_code
 from hipship.audit.model import Binary
-from hipship.audit.products import Build, Product
+from hipship.audit.products import Product, RocmBuild
 from hipship.audit.units import units_of
 from hipship.base.findings import Finding, Severity
-from hipship.doctor.examination import Examination
+from hipship.doctor.examination import Inspection
 from hipship.doctor.findings import finding
-from hipship.doctor.parts import Obstacle, Part
-from hipship.doctor.targets import Target
+from hipship.doctor.parts import Component, Obstacle
+from hipship.doctor.targets import RocmTarget
 from hipship.rocm.libraries import is_rocm_library
 
 Answer = Literal["runs", "runs-without", "unknown", "fails"]
@@ -24,7 +24,7 @@ _OF_CODE = ("arch-missing", "arch-needs-xnack", "code-too-new")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     path: str
     arch: str | None
     rocm: str
@@ -36,9 +36,9 @@ class Verdict:
     without: dict[str, str] = field(default_factory=dict)
 
 
-def judge(product: Product, target: Target, gpu: str | None) -> tuple[Verdict, list[Finding]]:
+def judge(product: Product, target: RocmTarget, gpu: str | None) -> tuple[Diagnosis, list[Finding]]:
     """With no GPU named, only its libraries are judged."""
-    examined = [(each, Examination(product, each, target, gpu)) for each in product.builds]
+    examined = [(each, Inspection(product, each, target, gpu)) for each in product.builds]
     build, examination, parts = min(
         ((build, examination, examination.parts()) for build, examination in examined),
         key=lambda each: _rank(each[0], each[2], product, target),
@@ -46,12 +46,12 @@ def judge(product: Product, target: Target, gpu: str | None) -> tuple[Verdict, l
     label = build.label if len(product.builds) > 1 else None
     doubts = _findings("warning", (doubt for part in parts for doubt in part.doubts))
 
-    def ending(answer: Answer, causes: list[Obstacle]) -> tuple[Verdict, list[Finding]]:
+    def ending(answer: Answer, causes: list[Obstacle]) -> tuple[Diagnosis, list[Finding]]:
         found = _findings("error", causes)
         reason = found[0].message + (f", and {len(found) - 1} more" if found[1:] else "")
         if parts and examination.works_on_the_host and answer == "fails":
             reason += "; what it does without a GPU is not affected"
-        return Verdict(product.name, gpu, target.name, label, answer, reason), found
+        return Diagnosis(product.name, gpu, target.name, label, answer, reason), found
 
     own = [each for each in build.binaries if not is_rocm_library(each.name)] or build.binaries
     units = units_of(own)
@@ -79,7 +79,7 @@ def judge(product: Product, target: Target, gpu: str | None) -> tuple[Verdict, l
     lost = [(each.loses or part.name, each) for part in parts for each in _worst(part)]
     without = {name: obstacle.text for name, obstacle in reversed(lost)}
     answer: Answer = "runs-without" if without else "runs"
-    verdict = Verdict(
+    verdict = Diagnosis(
         product.name, gpu, target.name, label, answer, None, dict(sorted(without.items()))
     )
     warnings = _findings("warning", (obstacle for _, obstacle in lost))
@@ -99,13 +99,13 @@ def _unseen(own: list[Binary], product: Product, gpu: str | None) -> Iterator[Ob
     return (Obstacle("gpu-code-unreadable", text) for text in texts)
 
 
-def _fatal(part: Part) -> list[Obstacle]:
+def _fatal(part: Component) -> list[Obstacle]:
     """What keeps it from loading comes before what keeps it from computing."""
     fatal = (obstacle for obstacle in part.obstacles if not obstacle.loses)
     return sorted(fatal, key=lambda obstacle: not obstacle.code.startswith("library-"))
 
 
-def _worst(part: Part) -> list[Obstacle]:
+def _worst(part: Component) -> list[Obstacle]:
     return _fatal(part) or part.obstacles
 
 
@@ -113,7 +113,9 @@ def _findings(severity: Severity, obstacles: Iterable[Obstacle]) -> list[Finding
     return list(dict.fromkeys(finding(each.code, severity, each.text) for each in obstacles))
 
 
-def _rank(build: Build, parts: list[Part], product: Product, target: Target) -> tuple[object, ...]:
+def _rank(
+    build: RocmBuild, parts: list[Component], product: Product, target: RocmTarget
+) -> tuple[object, ...]:
     """As a loader of plugins chooses: one that loads, and the newest that is no newer than ROCm."""
     shared = set.intersection(*({each.path for each in other.binaries} for other in product.builds))
     own = [part for part in parts if part.root.path not in shared]
@@ -126,7 +128,7 @@ def _rank(build: Build, parts: list[Part], product: Product, target: Target) -> 
     return not loading, not is_found, failing, is_newer, age
 
 
-def _check_age(built_for: str | None, target: Target) -> Iterator[Finding]:
+def _check_age(built_for: str | None, target: RocmTarget) -> Iterator[Finding]:
     if built_for and target.version and Version(built_for) > Version(target.version):
         message = f"it was built for ROCm {built_for}, which is newer than {target.version}"
         yield finding("built-for-newer-rocm", "warning", message)

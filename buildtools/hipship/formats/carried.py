@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from hipship.base.errors import BadInputError
 from hipship.formats.environment import architecture_environment, rocm_environment
-from hipship.formats.interface import SOURCE, Build
+from hipship.formats.interface import SOURCE, BuildContext
 from hipship.sdk.sandbox import Sandbox
 
 TOOLCHAIN = "hipship.cmake"
@@ -21,7 +21,7 @@ _OF_THIS_RUN = re.compile(
 
 
 @dataclass(frozen=True)
-class Carried:
+class EmbeddedSettings:
     # With semicolons between them.
     archs: str
     # Those that must list the same as GPU_TARGETS, each with its separator.
@@ -31,7 +31,7 @@ class Carried:
     toolchain: str
 
 
-def carried(build: Build) -> Carried:
+def carried(build: BuildContext) -> EmbeddedSettings:
     archs = ";".join(build.archs)
     # No distro's tools have flags for HIP, which would leave kernels at -O0.
     wanted = {"HIPFLAGS": "-O2", **build.sandbox.env}
@@ -50,7 +50,7 @@ def carried(build: Build) -> Carried:
         if value == separators.get(name, ";").join(build.archs)
     }
     fixed = {name: value for name, value in variables.items() if name not in following}
-    return Carried(archs, following, fixed, _toolchain(build, archs))
+    return EmbeddedSettings(archs, following, fixed, _toolchain(build, archs))
 
 
 def without_settings(sandbox: Sandbox) -> Sandbox:
@@ -68,7 +68,7 @@ def feature_variable(feature: str) -> str:
     return f"HIPSHIP_FEATURE_{identifier(feature).upper()}"
 
 
-def _toolchain(build: Build, archs: str) -> str:
+def _toolchain(build: BuildContext, archs: str) -> str:
     features = {build.recipe.config.features[name].option: name for name in build.features}
     lines = ["# Written by hipship: defaults for CMake. The packaging's own -D flags go first."]
     for name, value in build.definitions.items():

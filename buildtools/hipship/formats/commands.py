@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from hipship.base.errors import StepFailedError
 from hipship.base.network import is_offline
-from hipship.formats.interface import Build
+from hipship.formats.interface import BuildContext
 from hipship.sdk.shell import Shell
 
 # From the resolver, the kernel, curl, wget, git, CMake, pip and cargo.
@@ -27,7 +27,7 @@ def run_commands(shell: Shell, key: str, commands: Sequence[str]) -> None:
 
 
 @contextmanager
-def explaining_network(build: Build) -> Iterator[None]:
+def explaining_network(build: BuildContext) -> Iterator[None]:
     try:
         yield
     except StepFailedError as error:

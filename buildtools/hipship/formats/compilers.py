@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from hipship.formats.environment import CCACHE_LAUNCHER, cmake_script, rocm_environment
-from hipship.formats.interface import WORKSPACE, Build
-from hipship.formats.manylinux import Flags, manylinux_flags, with_manylinux
+from hipship.formats.interface import WORKSPACE, BuildContext
+from hipship.formats.manylinux import CompilerFlags, manylinux_flags, with_manylinux
 from hipship.sdk.installed import Sdk
 from hipship.sdk.sandbox import SYSTEM_PATH, Mount, Sandbox
 
@@ -33,7 +33,7 @@ add_link_options("$<$<LINK_LANGUAGE:C,CXX,HIP>:{link}>")
 """
 
 
-def with_compilers(sandbox: Sandbox, build: Build) -> Sandbox:
+def with_compilers(sandbox: Sandbox, build: BuildContext) -> Sandbox:
     sdk, flags = build.toolbox.sdk, manylinux_flags(build)
     sandbox = with_manylinux(sandbox, build)
     _write_wrappers(sandbox, build, flags)
@@ -69,9 +69,9 @@ def with_compilers(sandbox: Sandbox, build: Build) -> Sandbox:
     return sandbox.extended(Mount(_amd_layout(build.workspace, sdk), "/opt/rocm"), env=own)
 
 
-def _write_wrappers(sandbox: Sandbox, build: Build, flags: Flags) -> None:
-    sdk, folder = build.toolbox.sdk, build.workspace / Path(_WRAPPERS).name
-    folder.mkdir(exist_ok=True)
+def _write_wrappers(sandbox: Sandbox, build: BuildContext, flags: CompilerFlags) -> None:
+    sdk, directory = build.toolbox.sdk, build.workspace / Path(_WRAPPERS).name
+    directory.mkdir(exist_ok=True)
     sysroot = flags.compile[0].removeprefix("--sysroot=")
     link = [f"-L{sysroot}/usr/lib64", *flags.link, f"-L{_external_libraries(build)}"]
     launcher = [CCACHE_LAUNCHER] if "CCACHE_DIR" in sandbox.env else []
@@ -83,19 +83,19 @@ def _write_wrappers(sandbox: Sandbox, build: Build, flags: Flags) -> None:
         cached = command if name == "hipcc" else [*launcher, *command]
         lines = {"compile": cached, "link": [*command, *link]}
         spelled = {key: shlex.join(map(sandbox.spell, words)) for key, words in lines.items()}
-        (folder / name).write_text(_WRAPPER.format(**spelled))
-        (folder / name).chmod(0o755)
+        (directory / name).write_text(_WRAPPER.format(**spelled))
+        (directory / name).chmod(0o755)
 
 
-def _external_libraries(build: Build) -> str:
+def _external_libraries(build: BuildContext) -> str:
     """A folder in which `-l` finds those that the recipe leaves to the user's machine."""
-    sdk, folder = build.toolbox.sdk, build.workspace / "external-libraries"
-    folder.mkdir(exist_ok=True)
+    sdk, directory = build.toolbox.sdk, build.workspace / "external-libraries"
+    directory.mkdir(exist_ok=True)
     for name in build.settings.external_libraries:
         for file in sdk.installation.named(f"{name.partition('.so')[0]}.so"):
-            if not (folder / file.name).is_symlink():
-                (folder / file.name).symlink_to(sdk.inside(file))
-    return f"{WORKSPACE}/{folder.name}"
+            if not (directory / file.name).is_symlink():
+                (directory / file.name).symlink_to(sdk.inside(file))
+    return f"{WORKSPACE}/{directory.name}"
 
 
 def _amd_layout(workspace: Path, sdk: Sdk) -> Path:

@@ -1,12 +1,12 @@
 """Compressing GPU code, where the SDK's compiler can."""
 
-from hipship.formats.interface import Build
+from hipship.formats.interface import BuildContext
 from hipship.sdk.probe import why_no_option
 
 _OPTION = "--offload-compress"
 
 
-def compression_flags(build: Build) -> list[str]:
+def compression_flags(build: BuildContext) -> list[str]:
     toolbox, is_wanted = build.toolbox, build.recipe.config.wheel.compress
     if not is_wanted or why_no_option(toolbox.cache, toolbox.sdk, build.archs[0], _OPTION):
         return []

@@ -9,7 +9,7 @@ from hipship.base.errors import BadInputError
 from hipship.base.files import read_user_text, remove_tree
 from hipship.formats import conan_install
 from hipship.formats.carried import TOOLCHAIN, carried, without_settings
-from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.interface import WORKSPACE, BuildContext, FormatNeeds
 from hipship.formats.kinds import CONAN_ARCHIVE
 from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
@@ -18,36 +18,36 @@ from hipship.sdk.sandbox import Sandbox
 from hipship.sdk.wheelhouse import with_wheels
 
 if TYPE_CHECKING:
-    from hipship.formats.staging import Staged
+    from hipship.formats.staging import StagedPatches
 
 _FILE, _PROFILE = "conanfile.py", "hipship.profile"
 # In the throw-away view.
-_TEST_FOLDER = "/var/lib/hipship-conan"
+_TEST_DIRECTORY = "/var/lib/hipship-conan"
 
 
 class Conan:
-    def needs(self, recipe: Recipe) -> Needs:
+    def needs(self, recipe: Recipe) -> FormatNeeds:
         from hipship.formats import conan_recipe, staging
 
-        for folder in staging.packaging_folders(recipe):
-            if (folder / _FILE).is_file():
-                data = folder / conan_recipe.DATA
+        for directory in staging.packaging_directories(recipe):
+            if (directory / _FILE).is_file():
+                data = directory / conan_recipe.DATA
                 staging.require_one_series(data, conan_recipe.patch_names(data), recipe)
-                packaging = staging.packaging_files(folder, (_FILE, data.name, "test_package"))
-                return Needs(packaging=packaging, python=conan_install.REQUIRES)
+                packaging = staging.packaging_files(directory, (_FILE, data.name, "test_package"))
+                return FormatNeeds(packaging=packaging, python=conan_install.REQUIRES)
         raise BadInputError(
-            f"the conan format needs {recipe.folder / _FILE}",
+            f"the conan format needs {recipe.directory / _FILE}",
             "Add that file, or build another format.",
         )
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         cache, sdk = build.toolbox.cache, build.toolbox.sdk
         tools = with_wheels(without_settings(build.sandbox), cache, sdk, build.inputs.wheels)
         # Conan's build folders have random names, which ccache must not see.
         env = {"CONAN_HOME": f"{WORKSPACE}/conan-home", "CCACHE_BASEDIR": WORKSPACE}
         return tools.extended(env=env, cwd=WORKSPACE)
 
-    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
         from hipship.formats.staging import files_in
         from hipship.formats.tarballs import write_tarball
 
@@ -56,7 +56,7 @@ class Conan:
         epoch = int(build.sandbox.env["SOURCE_DATE_EPOCH"])
         return [write_tarball(build.workspace / f"{top}.tar.gz", top, files, epoch)]
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         """The archive holds the recipe, the source and the patches too."""
         name, staged = self._stage(build, build.patches)
         sandbox = self.sandbox(build)
@@ -83,33 +83,33 @@ class Conan:
         return [build.workspace / archive]
 
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> Mapping[str, str]:
-        return conan_install.install(view, artifacts, _TEST_FOLDER)
+        return conan_install.install(view, artifacts, _TEST_DIRECTORY)
 
     def installed_path(self, sdk: Sdk, member: str) -> str:
-        return f"{_TEST_FOLDER}/{conan_install.installed_name(member)}"
+        return f"{_TEST_DIRECTORY}/{conan_install.installed_name(member)}"
 
-    def _stage(self, build: Build, patches: Sequence[Patch]) -> tuple[str, "Staged"]:
+    def _stage(self, build: BuildContext, patches: Sequence[Patch]) -> tuple[str, "StagedPatches"]:
         """Lays the recipe over the source in `conan/recipe`, with a profile beside that."""
         from hipship.formats import conan_recipe, staging
         from hipship.patches.author.plain import CONAN
-        from hipship.patches.snapshot import STATE_FOLDERS, Entry, read_entry
+        from hipship.patches.snapshot import STATE_DIRECTORIES, FileEntry, read_entry
         from hipship.patches.transaction import write_changes
 
-        folder, own = build.workspace / "conan", build.workspace / "packaging"
+        directory, own = build.workspace / "conan", build.workspace / "packaging"
         staged = staging.stage(build.workspace / "source", patches, CONAN)
         assert build.inputs.packaging
         staging.copy_packaging(build.inputs.packaging, own)
         files = {
             f"recipe/{name}": read_entry(own / name) for name in build.inputs.packaging.entries
         }
-        folder.mkdir()
-        (build.workspace / "source").rename(folder / "recipe")
-        for state in STATE_FOLDERS:
-            remove_tree(folder / "recipe" / state)
+        directory.mkdir()
+        (build.workspace / "source").rename(directory / "recipe")
+        for state in STATE_DIRECTORIES:
+            remove_tree(directory / "recipe" / state)
         if build.packaging_version:
             text = conan_recipe.with_version(read_user_text(own / _FILE), build.packaging_version)
-            files[f"recipe/{_FILE}"] = Entry(text.encode())
-        write_changes(folder, files)
+            files[f"recipe/{_FILE}"] = FileEntry(text.encode())
+        write_changes(directory, files)
         rocm, settings = build.toolbox.sdk.rocm, carried(build)
         options = conan_recipe.options(rocm, build.features, settings)
         sandbox = self.sandbox(build)
@@ -123,7 +123,7 @@ class Conan:
             _PROFILE: conan_recipe.profile(package, rocm, build.features, settings).encode(),
             TOOLCHAIN: settings.toolchain.encode(),
         }
-        write_changes(folder, {name: Entry(contents) for name, contents in written.items()})
+        write_changes(directory, {name: FileEntry(contents) for name, contents in written.items()})
         return f"{package}-{version}-rocm{rocm}", staged
 
 

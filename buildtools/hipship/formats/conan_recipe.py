@@ -7,7 +7,7 @@ from typing import Any
 
 from hipship.base.errors import BadInputError
 from hipship.base.files import read_user_text
-from hipship.formats.carried import TOOLCHAIN, Carried, feature_variable, identifier
+from hipship.formats.carried import TOOLCHAIN, EmbeddedSettings, feature_variable, identifier
 from hipship.formats.interface import SOURCE
 
 DATA = "conandata.yml"
@@ -60,13 +60,15 @@ def with_version(conanfile: str, version: str) -> str:
     )
 
 
-def options(rocm: str, features: Mapping[str, bool], settings: Carried) -> dict[str, str]:
+def options(rocm: str, features: Mapping[str, bool], settings: EmbeddedSettings) -> dict[str, str]:
     """They are all part of the package id."""
     switches = {identifier(name): str(enabled) for name, enabled in features.items()}
     return {"rocm": rocm, "gpu_targets": settings.archs, **switches}
 
 
-def profile(package: str, rocm: str, features: Mapping[str, bool], settings: Carried) -> str:
+def profile(
+    package: str, rocm: str, features: Mapping[str, bool], settings: EmbeddedSettings
+) -> str:
     variables = {
         "HIPSHIP_SOURCE": SOURCE,
         "GPU_TARGETS": settings.archs,

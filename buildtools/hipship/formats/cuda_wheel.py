@@ -5,7 +5,7 @@ from pathlib import Path
 from hipship.base.network import require_network
 from hipship.formats.commands import run_commands
 from hipship.formats.environment import cmake_script
-from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.interface import WORKSPACE, BuildContext, FormatNeeds
 from hipship.formats.wheel import Wheel
 from hipship.recipe.loader import Recipe
 from hipship.sdk.installed import PIP_ANYWHERE
@@ -14,10 +14,10 @@ from hipship.sdk.wheelhouse import with_wheels
 
 
 class CudaWheel(Wheel):
-    def needs(self, recipe: Recipe) -> Needs:
-        return Needs()
+    def needs(self, recipe: Recipe) -> FormatNeeds:
+        return FormatNeeds()
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         (build.workspace / "cell.cmake").write_text(
             build.sandbox.spell(cmake_script(build.definitions))
         )
@@ -27,7 +27,7 @@ class CudaWheel(Wheel):
         )
         return tools.extended(env=env, cwd=build.project)
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         from hipship.formats.retag import retag  # Slow to import.
 
         require_network("the build tools of a CUDA cell, which pip downloads for every build")

@@ -9,7 +9,7 @@ from hipship.base.errors import BadInputError
 from hipship.base.files import read_user_text
 from hipship.base.tree import scan_tree
 from hipship.formats.carried import without_settings
-from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.interface import WORKSPACE, BuildContext, FormatNeeds
 from hipship.formats.programs import has_linter, require_programs
 from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
@@ -21,24 +21,24 @@ _CHANGELOG_HEAD = re.compile(r"\s*(?P<source>[a-z0-9][a-z0-9.+-]+) \((?P<version
 
 
 class Deb:
-    def needs(self, recipe: Recipe) -> Needs:
-        for folder in (recipe.folder / "debian", recipe.source / "debian"):
-            if folder.is_dir():
-                _read_changelog(folder)
-                _require_one_series(folder, recipe)
+    def needs(self, recipe: Recipe) -> FormatNeeds:
+        for directory in (recipe.directory / "debian", recipe.source / "debian"):
+            if directory.is_dir():
+                _read_changelog(directory)
+                _require_one_series(directory, recipe)
                 # A debian/ that is the source's own comes with it, and patches may change it.
-                is_own = folder.resolve() == recipe.source / "debian"
-                return Needs(packaging=None if is_own else scan_tree(folder))
+                is_own = directory.resolve() == recipe.source / "debian"
+                return FormatNeeds(packaging=None if is_own else scan_tree(directory))
         raise BadInputError(
-            f"the deb format needs Debian packaging in {recipe.folder / 'debian'}",
+            f"the deb format needs Debian packaging in {recipe.directory / 'debian'}",
             "Add that folder, or build another format.",
         )
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         options = f"parallel={build.jobs} noautodbgsym"
         return without_settings(build.sandbox).extended(env={"DEB_BUILD_OPTIONS": options})
 
-    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
         from hipship.formats.deb_settings import write_settings
         from hipship.formats.dsc import make_dsc
         from hipship.formats.staging import copy_packaging, stage
@@ -68,7 +68,7 @@ class Deb:
         write_settings(debian, build, head["source"])
         return make_dsc(self.sandbox(build), build.workspace, staged, head["source"], version)
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         sources, sandbox = self.source_package(build, build.patches), self.sandbox(build)
         sandbox.check(
             "the build", ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]

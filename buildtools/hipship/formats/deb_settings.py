@@ -9,7 +9,7 @@ from debian.deb822 import Deb822
 from hipship.base.errors import BadInputError
 from hipship.base.files import read_user_text
 from hipship.formats.carried import TOOLCHAIN, carried, feature_variable
-from hipship.formats.interface import SOURCE, Build
+from hipship.formats.interface import SOURCE, BuildContext
 
 _INCLUDE = "include debian/hipship.mk\n"
 _MAKEFILE = """\
@@ -32,7 +32,7 @@ _BETWEEN_STANZAS = re.compile(r"(?<=\n)[ \t]*\n")
 _RESTRICTIONS = re.compile(r"(?:\s*<[^<>=()]+>)+\s*$")
 
 
-def write_settings(debian: Path, build: Build, source: str) -> None:
+def write_settings(debian: Path, build: BuildContext, source: str) -> None:
     profiles = {
         name: f"pkg.{source}.no{re.sub('[^a-z0-9]', '-', name.lower())}" for name in build.features
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 from hipship.formats.interface import WORKSPACE
 from hipship.sdk.installed import Sdk
 
-CCACHE_FOLDER = "/opt/hipship/ccache"
+CCACHE_DIRECTORY = "/opt/hipship/ccache"
 CCACHE_STATISTICS = "ccache.log"
 _CCACHE_SCRIPTS = f"{WORKSPACE}/ccache-scripts"
 CCACHE_LAUNCHER = f"{_CCACHE_SCRIPTS}/launch"
@@ -88,12 +88,12 @@ def ccache_environment(sdk: Sdk, workspace: Path) -> dict[str, str]:
 
     They also hold for a project that calls ccache itself, and go before any ccache.conf.
     """
-    folder = workspace / Path(_CCACHE_SCRIPTS).name
-    folder.mkdir(exist_ok=True)
-    shutil.copyfile(_CCACHE_PROGRAM, folder / _CCACHE_PROGRAM.name)
+    directory = workspace / Path(_CCACHE_SCRIPTS).name
+    directory.mkdir(exist_ok=True)
+    shutil.copyfile(_CCACHE_PROGRAM, directory / _CCACHE_PROGRAM.name)
     for name, text in {"launch": _LAUNCHER, "preprocess": _STEP, "compile": _STEP}.items():
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o755)
+        (directory / name).write_text(text)
+        (directory / name).chmod(0o755)
     return {
         **{f"CMAKE_{name}_COMPILER_LAUNCHER": CCACHE_LAUNCHER for name in ("C", "CXX", "HIP")},
         **{f"CCACHE_NO{mode}": "1" for mode in _UNSAFE_MODES},
@@ -102,7 +102,7 @@ def ccache_environment(sdk: Sdk, workspace: Path) -> dict[str, str]:
         "CCACHE_COMPILERCHECK": "mtime",
         "CCACHE_PREFIX_CPP": f"{_CCACHE_SCRIPTS}/preprocess",
         "CCACHE_PREFIX": f"{_CCACHE_SCRIPTS}/compile",
-        "CCACHE_DIR": CCACHE_FOLDER,
+        "CCACHE_DIR": CCACHE_DIRECTORY,
         "CCACHE_TEMPDIR": "/tmp",
         # Our program hashes the directory, without the random parts of its name.
         "CCACHE_NOHASHDIR": "1",

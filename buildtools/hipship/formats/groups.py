@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from hipship.base.errors import StepFailedError
-from hipship.formats.repack import WHEEL, Contents, Member
+from hipship.formats.repack import WHEEL, WheelContents, WheelMember
 from hipship.formats.side_by_side import (
     Relink,
     cannot_move,
@@ -21,7 +21,7 @@ from hipship.recipe.wheels import ALL_GROUPS
 _INHERITED = ("Metadata-Version", "Version", "Requires-Python", "License", "Author", "Project-URL")
 
 
-def split(builds: Mapping[str, Contents], rocm: str, relink: Relink) -> list[Contents]:
+def split(builds: Mapping[str, WheelContents], rocm: str, relink: Relink) -> list[WheelContents]:
     """The main wheel, with what is the same in every build, and then each group's."""
     first = next(iter(builds.values()))
     own = _not_shared(builds)
@@ -48,7 +48,7 @@ def wheel_name(main: str, group: str) -> str:
     return f"{main}_{group.replace('-', '_')}"
 
 
-def with_extras(main: Contents, groups: Collection[str]) -> Contents:
+def with_extras(main: WheelContents, groups: Collection[str]) -> WheelContents:
     fields = main.fields
     for extra in [*sorted(groups), ALL_GROUPS] if groups else ():
         fields.append(f"Provides-Extra: {extra}")
@@ -60,7 +60,7 @@ def with_extras(main: Contents, groups: Collection[str]) -> Contents:
     return main.with_fields(dict.fromkeys(fields))
 
 
-def without_extras(main: Contents, groups: Collection[str]) -> Contents:
+def without_extras(main: WheelContents, groups: Collection[str]) -> WheelContents:
     pins = {_pin(wheel_name(main.name, group), main.version) for group in groups}
     extras = {f"Provides-Extra: {extra}" for extra in (*groups, ALL_GROUPS) if groups}
     return main.with_fields(f for f in main.fields if f.partition(";")[0] not in pins | extras)
@@ -70,7 +70,7 @@ def _pin(name: str, version: str) -> str:
     return f"Requires-Dist: {canonicalize_name(name)}=={version}"
 
 
-def _not_shared(builds: Mapping[str, Contents]) -> set[str]:
+def _not_shared(builds: Mapping[str, WheelContents]) -> set[str]:
     """Files with GPU code, files that differ, and the binaries that link any of those."""
     own = set()
     for name in {name for build in builds.values() for name in build.members}:
@@ -90,7 +90,9 @@ def _not_shared(builds: Mapping[str, Contents]) -> set[str]:
     return own
 
 
-def _group_wheel(main: Contents, group: str, members: Mapping[str, Member]) -> Contents:
+def _group_wheel(
+    main: WheelContents, group: str, members: Mapping[str, WheelMember]
+) -> WheelContents:
     name, project = wheel_name(main.name, group), canonicalize_name(main.name)
     records = {
         path: member

@@ -10,7 +10,7 @@ from hipship.base.store import PinnedFile
 from hipship.base.tree import Tree
 from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
-from hipship.recipe.settings import Settings
+from hipship.recipe.settings import BuildSettings
 from hipship.recipe.version import is_read_by_build
 from hipship.sdk.installed import Sdk
 from hipship.sdk.lock import WheelSet
@@ -23,7 +23,7 @@ SOURCE = f"{WORKSPACE}/source"
 
 
 @dataclass(frozen=True)
-class Needs:
+class FormatNeeds:
     """What a format takes beside the source and the SDK."""
 
     packaging: Tree | None = None
@@ -32,7 +32,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class BuildInputs:
     """Needs, with each download pinned."""
 
     packaging: Tree | None
@@ -41,9 +41,9 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Build:
+class BuildContext:
     toolbox: Toolbox
-    inputs: Inputs
+    inputs: BuildInputs
     features: Mapping[str, bool]
     definitions: Mapping[str, str]
     jobs: int
@@ -51,7 +51,7 @@ class Build:
     workspace: Path
     sandbox: Sandbox
     recipe: Recipe
-    settings: Settings
+    settings: BuildSettings
     archs: Sequence[str]
     patches: Sequence[Patch]
     # The project's, where hipship has read it.
@@ -84,16 +84,16 @@ class Build:
 
 
 class Format(Protocol):
-    def needs(self, recipe: Recipe) -> Needs:
+    def needs(self, recipe: Recipe) -> FormatNeeds:
         """Raises BadInputError if the recipe lacks this format's files."""
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         """The build's sandbox, with this format's tools and variables."""
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         """The artifacts, somewhere in the workspace. Source packages may be among them."""
 
-    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
         """The files of one that has these patches by name. Here `source` is not patched yet."""
 
     def install(self, view: Sandbox, artifacts: Sequence[str]) -> Mapping[str, str] | None:

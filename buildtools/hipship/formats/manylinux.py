@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipship.formats.compression import compression_flags
-from hipship.formats.interface import WORKSPACE, Build
+from hipship.formats.interface import WORKSPACE, BuildContext
 from hipship.rocm.layout import MULTIARCH
 from hipship.sdk.installed import Sdk
 from hipship.sdk.sandbox import Mount, Sandbox
@@ -32,7 +32,7 @@ endforeach()
 
 
 @dataclass(frozen=True)
-class Flags:
+class CompilerFlags:
     """They hold in the sandbox that `with_manylinux` returns."""
 
     cc: str
@@ -43,11 +43,11 @@ class Flags:
     link: list[str]
 
 
-def manylinux_flags(build: Build) -> Flags:
+def manylinux_flags(build: BuildContext) -> CompilerFlags:
     sdk, sysroot = build.toolbox.sdk, ensure_sysroot(build.toolbox.cache, build.inputs.sysroot)
     gcc = next(sysroot.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot)
     own = (f"{sdk.inside(prefix)}/include" for prefix in sdk.installation.prefixes)
-    return Flags(
+    return CompilerFlags(
         cc=f"{sdk.llvm}/bin/clang",
         cxx=sdk.clang,
         compile=[
@@ -55,7 +55,7 @@ def manylinux_flags(build: Build) -> Flags:
             f"--gcc-install-dir={_SYSROOT}/{gcc}",
             # The SDK's headers come last, so that the sysroot's glibc hides the SDK's. CMake then
             # counts them as implicit, and imported targets can't bring them to the front.
-            *(f"-idirafter{folder}" for folder in dict.fromkeys([*own, "/usr/include"])),
+            *(f"-idirafter{directory}" for directory in dict.fromkeys([*own, "/usr/include"])),
         ],
         hip=[
             *(f"--rocm-path={sdk.prefix}", f"--rocm-device-lib-path={sdk.device_libraries}"),
@@ -69,7 +69,7 @@ def manylinux_flags(build: Build) -> Flags:
     )
 
 
-def with_manylinux(sandbox: Sandbox, build: Build) -> Sandbox:
+def with_manylinux(sandbox: Sandbox, build: BuildContext) -> Sandbox:
     sdk, flags = build.toolbox.sdk, manylinux_flags(build)
     _link_rocm_libraries(build.workspace / _ROCM_LIBRARIES, sdk)
     sandbox = sandbox.extended(
@@ -84,7 +84,7 @@ def with_manylinux(sandbox: Sandbox, build: Build) -> Sandbox:
         flags=flags,
         multiarch=MULTIARCH,
         prefix=sdk.prefix,
-        libraries=sdk.inside(sdk.installation.library_folder),
+        libraries=sdk.inside(sdk.installation.library_directory),
         compile=joined(flags.compile),
         hip=joined(flags.hip),
         link=joined(flags.link),

@@ -10,9 +10,9 @@ from wheel.wheelfile import WheelFile
 
 from hipship.audit.artifacts import read_artifact
 from hipship.base.errors import BadInputError, StepFailedError
-from hipship.formats.cmake import BUILD_FOLDER, built_targets, cache_entry, configure_and_build
+from hipship.formats.cmake import BUILD_DIRECTORY, built_targets, cache_entry, configure_and_build
 from hipship.formats.commands import run_commands
-from hipship.formats.interface import WORKSPACE, Build
+from hipship.formats.interface import WORKSPACE, BuildContext
 from hipship.sdk.sandbox import Sandbox
 
 _TAG = "py3-none-linux_x86_64"
@@ -50,13 +50,13 @@ def _run():
 '''
 
 
-def build_plain_wheel(build: Build, sandbox: Sandbox, folder: Path) -> None:
+def build_plain_wheel(build: BuildContext, sandbox: Sandbox, directory: Path) -> None:
     prefix = build.workspace / Path(_PREFIX).name
     prefix.mkdir()
     has_cmake = (build.project_on_host / "CMakeLists.txt").exists()
     if has_cmake:
         configure_and_build(build, sandbox, _DEFAULTS)
-        sandbox.check("the install", ["cmake", "--install", BUILD_FOLDER, "--prefix", _PREFIX])
+        sandbox.check("the install", ["cmake", "--install", BUILD_DIRECTORY, "--prefix", _PREFIX])
     run_commands(
         sandbox.extended(env={"HIPSHIP_PREFIX": _PREFIX}),
         "before-wheel",
@@ -67,7 +67,7 @@ def build_plain_wheel(build: Build, sandbox: Sandbox, folder: Path) -> None:
             (prefix / target).mkdir(exist_ok=True)
             shutil.copy(file, prefix / target)
     _make_movable(sandbox, prefix)
-    _pack(build, prefix, folder)
+    _pack(build, prefix, directory)
 
 
 def _files(prefix: Path) -> list[Path]:
@@ -103,7 +103,7 @@ def _make_movable(sandbox: Sandbox, prefix: Path) -> None:
             sandbox.check("patchelf", command)
 
 
-def _version(build: Build) -> str:
+def _version(build: BuildContext) -> str:
     own = cache_entry(build, "CMAKE_PROJECT_VERSION")
     if own and build.recipe.config.package.version_from == "CMakeLists.txt":
         stated = own
@@ -116,7 +116,7 @@ def _version(build: Build) -> str:
         raise BadInputError(message, "Tag a commit, or set package.version.") from None
 
 
-def _pack(build: Build, prefix: Path, folder: Path) -> None:
+def _pack(build: BuildContext, prefix: Path, directory: Path) -> None:
     package, version = build.recipe.config.package, _version(build)
     name = re.sub(r"[\W_]+", "_", package.name.replace("+", "p").lower()).strip("_")
     module = f"_{name}" if name[0].isdigit() or keyword.iskeyword(name) else name
@@ -137,8 +137,8 @@ def _pack(build: Build, prefix: Path, folder: Path) -> None:
         for file in sorted(place.iterdir())
         if re.match(r"(?i)licen[cs]e|copying|notice", file.name) and file.is_file()
     }
-    folder.mkdir()
-    with WheelFile(folder / f"{name}-{version}-{_TAG}.whl", "w") as wheel:
+    directory.mkdir()
+    with WheelFile(directory / f"{name}-{version}-{_TAG}.whl", "w") as wheel:
         wheel.writestr(f"{module}/__init__.py", _MODULE)
         for file in _files(prefix):
             wheel.write(str(file), f"{module}/{file.relative_to(prefix)}")

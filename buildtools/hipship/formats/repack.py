@@ -18,11 +18,11 @@ from hipship.recipe.building import EARLIEST_EPOCH
 
 # The wheel's own folders go without their name and version here.
 METADATA, WHEEL, _RECORD = ".dist-info/METADATA", ".dist-info/WHEEL", ".dist-info/RECORD"
-_OWN_FOLDERS = (".dist-info/", ".data/")
+_OWN_DIRECTORIES = (".dist-info/", ".data/")
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class WheelMember:
     # Called at need: the wheels of one merge may not fit in memory together.
     read: Callable[[], bytes]
     is_executable: bool = False
@@ -30,7 +30,7 @@ class Member:
     binaries: tuple[Binary, ...] = ()
 
     @classmethod
-    def of(cls, data: bytes) -> "Member":
+    def of(cls, data: bytes) -> "WheelMember":
         return cls(lambda: data)
 
     @property
@@ -50,25 +50,27 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Contents:
+class WheelContents:
     # As they stand in the file's name.
     name: str
     version: str
     tags: str
-    members: Mapping[str, Member]
+    members: Mapping[str, WheelMember]
 
     def stored_name(self, member: str) -> str:
-        return f"{self.name}-{self.version}{member}" if member.startswith(_OWN_FOLDERS) else member
+        return (
+            f"{self.name}-{self.version}{member}" if member.startswith(_OWN_DIRECTORIES) else member
+        )
 
     @property
     def fields(self) -> list[str]:
         """Those of METADATA, each with its name and its further lines."""
         return re.split(r"\n(?![ \t])", self._metadata()[0].rstrip("\n"))
 
-    def with_fields(self, fields: Iterable[str], description: str | None = None) -> "Contents":
+    def with_fields(self, fields: Iterable[str], description: str | None = None) -> "WheelContents":
         body = self._metadata()[1] if description is None else description
         text = "".join(f"{field}\n" for field in fields) + (f"\n{body}" if body else "")
-        return replace(self, members={**self.members, METADATA: Member.of(text.encode())})
+        return replace(self, members={**self.members, METADATA: WheelMember.of(text.encode())})
 
     def _metadata(self) -> tuple[str, str]:
         text = self.members[METADATA].read().decode(errors="replace").replace("\r\n", "\n")
@@ -76,7 +78,7 @@ class Contents:
         return header, body
 
 
-def open_wheel(wheel: zipfile.ZipFile) -> Contents:
+def open_wheel(wheel: zipfile.ZipFile) -> WheelContents:
     """Its members can be read for as long as the archive is open."""
     file, members = Path(str(wheel.filename)), {}
     binaries: dict[str, tuple[Binary, ...]] = {}
@@ -87,12 +89,12 @@ def open_wheel(wheel: zipfile.ZipFile) -> Contents:
         member = re.sub(r"^[^/-]+-[^/-]+(?=\.(dist-info|data)/)", "", each.filename)
         if not each.is_dir() and member != _RECORD:
             is_executable = bool(each.external_attr >> 16 & 0o100)
-            members[member] = Member(
+            members[member] = WheelMember(
                 functools.partial(wheel.read, each), is_executable, binaries.get(each.filename, ())
             )
     name, version, tags = file.stem.split("-", 2)
     # Older back ends keep a name's capitals and dots, which the wheel format no longer allows.
-    return Contents(canonicalize_name(name).replace("-", "_"), version, tags, members)
+    return WheelContents(canonicalize_name(name).replace("-", "_"), version, tags, members)
 
 
 def member_of(binary: Binary) -> str:
@@ -100,10 +102,10 @@ def member_of(binary: Binary) -> str:
     return re.sub(r"\([^/]*\)$", "", binary.path)
 
 
-def write_wheel(contents: Contents, folder: Path, epoch: int) -> Path:
+def write_wheel(contents: WheelContents, directory: Path, epoch: int) -> Path:
     """Its bytes depend on the contents and the date alone."""
-    target = folder / f"{contents.name}-{contents.version}-{contents.tags}.whl"
-    folder.mkdir(exist_ok=True)
+    target = directory / f"{contents.name}-{contents.version}-{contents.tags}.whl"
+    directory.mkdir(exist_ok=True)
     with _DatedWheel(target, "w") as wheel:
         wheel.epoch = max(epoch, EARLIEST_EPOCH)  # A zip file has no earlier date.
         for name in sorted(contents.members, key=lambda name: (name.startswith(".dist-"), name)):

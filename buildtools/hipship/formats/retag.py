@@ -16,7 +16,7 @@ def local_version(needs: list[str], rocm: str, provider: str) -> str:
     return f"rocm{rocm}.{provider}" if differs else f"rocm{rocm}"
 
 
-def retag(wheel: Path, local: str, folder: Path, version: str | None = None) -> Path:
+def retag(wheel: Path, local: str, directory: Path, version: str | None = None) -> Path:
     """Copy a wheel with this local version, and with `version` in place of its own.
 
     The copy is not compressed: auditwheel, which comes next, packs it again anyway.
@@ -24,9 +24,9 @@ def retag(wheel: Path, local: str, folder: Path, version: str | None = None) -> 
     name, old, tags = wheel.name.split("-", 2)
     base = version if version and version != Version(old).public else old
     new = f"{base}.{local}" if Version(base).local else f"{base}+{local}"
-    own_folders = re.compile(rf"^([^/-]+)-{re.escape(old)}(?=\.(dist-info|data)/)")
-    folder.mkdir()
-    target = folder / f"{name}-{new}-{tags}"
+    own_directories = re.compile(rf"^([^/-]+)-{re.escape(old)}(?=\.(dist-info|data)/)")
+    directory.mkdir()
+    target = directory / f"{name}-{new}-{tags}"
     with zipfile.ZipFile(wheel) as original, WheelFile(target, "w") as copy:
         for member in original.infolist():
             if re.fullmatch(r"[^/]+\.dist-info/RECORD", member.filename):
@@ -36,6 +36,6 @@ def retag(wheel: Path, local: str, folder: Path, version: str | None = None) -> 
                 contents = re.sub(
                     rb"(?m)^Version: \S+", f"Version: {new}".encode(), contents, count=1
                 )
-            member.filename = own_folders.sub(rf"\1-{new}", member.filename)
+            member.filename = own_directories.sub(rf"\1-{new}", member.filename)
             copy.writestr(member, contents, zipfile.ZIP_STORED)
     return target

@@ -8,7 +8,7 @@ from hipship.base.diagnose import failure
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.files import read_user_text
 from hipship.formats.carried import TOOLCHAIN, carried, without_settings
-from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.interface import WORKSPACE, BuildContext, FormatNeeds
 from hipship.formats.programs import has_linter, require_programs
 from hipship.patches.patch import Patch
 from hipship.recipe.loader import Recipe
@@ -58,10 +58,10 @@ _NO_CHANGELOG = "Filters = [' no-changelogname-tag']\n"
 
 
 class Rpm:
-    def needs(self, recipe: Recipe) -> Needs:
+    def needs(self, recipe: Recipe) -> FormatNeeds:
         from hipship.formats import rpm_spec, staging
 
-        file = _find_spec(staging.packaging_folders(recipe), recipe.config.package.name)
+        file = _find_spec(staging.packaging_directories(recipe), recipe.config.package.name)
         spec = read_user_text(file) + "\n"
         if part := rpm_spec.lacking(spec):
             raise BadInputError(f"{file} lacks {part}")
@@ -69,14 +69,14 @@ class Rpm:
         patterns = ["*rpmlintrc", "*rpmlint.toml", *rpm_spec.other_sources(spec)]
         others = [each for pattern in patterns for each in file.parent.glob(pattern)]
         names = [each.name for each in others if each.is_file() and each.suffix != ".spec"]
-        return Needs(packaging=staging.packaging_files(file.parent, [file.name, *names]))
+        return FormatNeeds(packaging=staging.packaging_files(file.parent, [file.name, *names]))
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         return without_settings(build.sandbox).extended(
             env={"RPM_BUILD_NCPUS": str(build.jobs)}, cwd=WORKSPACE
         )
 
-    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
         from hipship.formats import rpm_spec, staging
         from hipship.formats.tarballs import write_tarball
 
@@ -107,11 +107,11 @@ class Rpm:
         if staged.expected:
             _rpmbuild(sandbox, "%prep", "-bp", inside)
             unpacked = sources.with_name("BUILD")
-            folder = next(unpacked.glob(f"*-build/{top}"), unpacked / top)
-            staged.require_applied(folder, file.name, "Use %autosetup -p1.", sandbox.log)
+            directory = next(unpacked.glob(f"*-build/{top}"), unpacked / top)
+            staged.require_applied(directory, file.name, "Use %autosetup -p1.", sandbox.log)
         return list(build.workspace.glob("rpm/SRPMS/*.rpm"))
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         sandbox, top = self.sandbox(build), build.workspace / "rpm"
         (source,) = self.source_package(build, build.patches)
         _rpmbuild(sandbox, "the build", "--rebuild", f"{_TOP}/SRPMS/{source.name}")
@@ -133,15 +133,15 @@ class Rpm:
         return f"/{member}"
 
 
-def _find_spec(folders: Sequence[Path], package: str) -> Path:
-    for folder in folders:
-        specs = [each for each in sorted(folder.glob("*.spec")) if each.name[:2] != "._"]
-        if folder / f"{package}.spec" in specs:
-            return folder / f"{package}.spec"
+def _find_spec(directories: Sequence[Path], package: str) -> Path:
+    for directory in directories:
+        specs = [each for each in sorted(directory.glob("*.spec")) if each.name[:2] != "._"]
+        if directory / f"{package}.spec" in specs:
+            return directory / f"{package}.spec"
         if len(specs) == 1:
             return specs[0]
     raise BadInputError(
-        f"the rpm format needs {folders[0] / f'{package}.spec'}",
+        f"the rpm format needs {directories[0] / f'{package}.spec'}",
         "Add that file, or build another format.",
     )
 
@@ -177,14 +177,14 @@ def _lint(sandbox: Sandbox, arguments: Sequence[str]) -> None:
         raise failure("rpmlint", result.output, sandbox.log)
 
 
-def _rpmlint_options(build: Build) -> list[str]:
+def _rpmlint_options(build: BuildContext) -> list[str]:
     assert build.inputs.packaging
-    folder = build.workspace / "rpmlint"
-    build.inputs.packaging.copy_to(folder)
-    (folder / "hipship-rpmlint.toml").write_text(_RPMLINT)
-    if any("autochangelog" in read_user_text(spec) for spec in folder.glob("*.spec")):
-        (folder / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG)
+    directory = build.workspace / "rpmlint"
+    build.inputs.packaging.copy_to(directory)
+    (directory / "hipship-rpmlint.toml").write_text(_RPMLINT)
+    if any("autochangelog" in read_user_text(spec) for spec in directory.glob("*.spec")):
+        (directory / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG)
     # Of several --config, rpmlint reads the last alone. Of a folder it reads every file.
     inside = f"{WORKSPACE}/rpmlint"
-    own = (f"--rpmlintrc={inside}/{file.name}" for file in sorted(folder.glob("*rpmlintrc")))
+    own = (f"--rpmlintrc={inside}/{file.name}" for file in sorted(directory.glob("*rpmlintrc")))
     return [f"--config={inside}", *own]

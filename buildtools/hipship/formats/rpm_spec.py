@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from hipship.formats.carried import TOOLCHAIN, Carried, feature_variable, identifier
+from hipship.formats.carried import TOOLCHAIN, EmbeddedSettings, feature_variable, identifier
 from hipship.formats.interface import SOURCE
 from hipship.recipe.version import is_of_release, to_distro
 
@@ -116,7 +116,11 @@ def with_version(spec: str, version: str) -> str:
 
 
 def for_cell(
-    spec: str, rocm: str, patches: Sequence[str], features: Mapping[str, bool], settings: Carried
+    spec: str,
+    rocm: str,
+    patches: Sequence[str],
+    features: Mapping[str, bool],
+    settings: EmbeddedSettings,
 ) -> str:
     spec = _PATCH.sub("", _PATCH_LIST.sub(_conditions_alone, spec))
     spec = _RELEASE.sub(lambda tag: tag[1] + release_for(tag[2], rocm), spec)
@@ -164,7 +168,7 @@ def release_for(release: str, rocm: str) -> str:
     return f"{release[:end]}.rocm{rocm}{release[end:]}"
 
 
-def _exports(features: Mapping[str, bool], settings: Carried) -> str:
+def _exports(features: Mapping[str, bool], settings: EmbeddedSettings) -> str:
     values = {
         "CMAKE_TOOLCHAIN_FILE": f'"%{{SOURCE{_TOOLCHAIN_SOURCE}}}"',
         "HIPSHIP_SOURCE": '"$PWD"',

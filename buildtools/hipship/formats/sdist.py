@@ -5,18 +5,18 @@ from pathlib import Path
 
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.files import remove_tree
-from hipship.formats.interface import Build, Needs
+from hipship.formats.interface import BuildContext, FormatNeeds
 from hipship.formats.wheel import Wheel
 from hipship.recipe.loader import Recipe
 
 
 class Sdist(Wheel):
-    def needs(self, recipe: Recipe) -> Needs:
+    def needs(self, recipe: Recipe) -> FormatNeeds:
         if not any((recipe.project / name).exists() for name in ("pyproject.toml", "setup.py")):
             raise BadInputError(f"an sdist needs a pyproject.toml or setup.py in {recipe.project}")
         return super().needs(recipe)
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         # Slow to import, and a cached run needs none.
         from hipship.formats.sources import pack_sdist
 

@@ -12,12 +12,12 @@ from hipship.base.tree import Tree
 from hipship.patches.findings import listed
 from hipship.patches.patch import Patch
 from hipship.patches.series import patches_of
-from hipship.patches.snapshot import STATE_FOLDERS, Changes, Snapshot, same
+from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, same
 from hipship.recipe.loader import Recipe
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedPatches:
     # The unpatched files, where they lie. They can be too large for memory.
     original: dict[str, Path]
     # In the form that every tool takes.
@@ -37,9 +37,9 @@ class Staged:
             named[name] = patch
         return named
 
-    def require_applied(self, folder: Path, who: str, remedy: str, log: Path | None) -> None:
+    def require_applied(self, directory: Path, who: str, remedy: str, log: Path | None) -> None:
         """The packaging may edit a patched file further, but must not leave it as it was."""
-        tree = Snapshot(folder)
+        tree = Snapshot(directory)
         if missed := [
             name
             for name, entry in self.expected.items()
@@ -48,7 +48,9 @@ class Staged:
             raise StepFailedError(f"{who} left {listed(missed)} unpatched", remedy, log)
 
 
-def stage(tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None = None) -> Staged:
+def stage(
+    tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None = None
+) -> StagedPatches:
     """Nothing is written. Changes to names that start with `leave_out` are only `expected`."""
     # Slow to import, and a cached run needs neither.
     from hipship.patches.apply import apply_patches, push_all
@@ -67,38 +69,38 @@ def stage(tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None
     }
     plain = (plain_patch(each, tool, leave_out) for each in pushes)
     unpatched = {name: Snapshot(tree).get(name) for name in expected}
-    return Staged(original, [patch for patch in plain if patch], expected, unpatched)
+    return StagedPatches(original, [patch for patch in plain if patch], expected, unpatched)
 
 
-def files_in(folder: Path) -> dict[str, Path]:
+def files_in(directory: Path) -> dict[str, Path]:
     """All of a build's own copy, from which what is no source has been left out already."""
     files = {}
-    for parent, folders, names in os.walk(folder):
-        if parent == str(folder):
-            folders[:] = set(folders).difference(STATE_FOLDERS)
-        for path in (Path(parent, name) for name in (*folders, *names)):
+    for parent, directories, names in os.walk(directory):
+        if parent == str(directory):
+            directories[:] = set(directories).difference(STATE_DIRECTORIES)
+        for path in (Path(parent, name) for name in (*directories, *names)):
             if path.is_symlink() or path.is_file():
-                files[str(path.relative_to(folder))] = path
+                files[str(path.relative_to(directory))] = path
     return files
 
 
-def packaging_folders(recipe: Recipe) -> list[Path]:
+def packaging_directories(recipe: Recipe) -> list[Path]:
     """Where to look for a format's files, in order."""
-    return [recipe.folder, recipe.source]
+    return [recipe.directory, recipe.source]
 
 
-def packaging_files(folder: Path, names: Iterable[str]) -> Tree:
+def packaging_files(directory: Path, names: Iterable[str]) -> Tree:
     """Those of some files and folders that exist, as a tree."""
-    tree = Tree(folder, {})
+    tree = Tree(directory, {})
     for name in sorted(set(names)):
-        if (folder / name).exists():
-            tree = tree.plus(name, folder / name)
+        if (directory / name).exists():
+            tree = tree.plus(name, directory / name)
     return tree
 
 
 def copy_packaging(packaging: Tree, target: Path) -> None:
     if packaging.copy_to(target).digest != packaging.digest:
-        raise StepFailedError(f"{packaging.folder} was edited during the run", "Run again.")
+        raise StepFailedError(f"{packaging.directory} was edited during the run", "Run again.")
 
 
 def require_one_series(file: Path, names: Collection[str], recipe: Recipe) -> None:

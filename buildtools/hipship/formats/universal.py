@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from hipship.base.errors import ProofError
 from hipship.base.findings import Finding
 from hipship.formats import groups, side_by_side
-from hipship.formats.repack import Contents, Member
+from hipship.formats.repack import WheelContents, WheelMember
 from hipship.formats.universal_checks import (
     BuiltFrom,
     check_links,
@@ -23,27 +23,27 @@ _ALWAYS_PER_SDK = ".dist-info/sboms"
 
 
 @dataclass
-class Share:
+class SdkWheels:
     """What one SDK's wheel cell brings."""
 
     sdk: str
     rocm: str
     # The main wheel, and then those of `groups`.
-    wheels: Sequence[Contents]
+    wheels: Sequence[WheelContents]
     groups: Sequence[str]
     # By member, for the binaries of which the build recorded it.
     host_inputs: Mapping[str, BuiltFrom]
     relink: side_by_side.Relink
     # Filled by the merge: by wheel, the members that are for this SDK alone.
-    own: dict[str, dict[str, Member]] = field(default_factory=dict)
+    own: dict[str, dict[str, WheelMember]] = field(default_factory=dict)
 
 
-def merge(shares: Sequence[Share], rules: Wheels) -> list[Contents]:
+def merge(shares: Sequence[SdkWheels], rules: Wheels) -> list[WheelContents]:
     """`shares` has the newest SDK last. Raises ProofError, with every difference that matters."""
     findings = list(_check_names(shares)) or list(_check_patterns(shares, rules))
     if findings:
         raise ProofError(findings, None)
-    by_name: dict[str, list[tuple[Share, Contents]]] = {}
+    by_name: dict[str, list[tuple[SdkWheels, WheelContents]]] = {}
     choosers: set[str] = set()
     for share in shares:
         main, *others = share.wheels
@@ -71,7 +71,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
 
 
-def _check_names(shares: Sequence[Share]) -> Iterator[Finding]:
+def _check_names(shares: Sequence[SdkWheels]) -> Iterator[Finding]:
     mains = {share.sdk: _without_local(share.wheels[0]) for share in shares}
     names = {sdk: f"{each.name}-{each.version}-{each.tags}" for sdk, each in mains.items()}
     if len(set(names.values())) > 1:
@@ -80,7 +80,7 @@ def _check_names(shares: Sequence[Share]) -> Iterator[Finding]:
         yield Finding("wheel-names-differ", "error", listed, remedy)
 
 
-def _check_patterns(shares: Sequence[Share], rules: Wheels) -> Iterator[Finding]:
+def _check_patterns(shares: Sequence[SdkWheels], rules: Wheels) -> Iterator[Finding]:
     """One that is idle may be for a feature that is off, so only a list that is idle is wrong."""
     names = [_as_built(n, share, w) for share in shares for w in share.wheels for n in w.members]
     if rules.per_sdk and not any(_matches(name, rules.per_sdk) for name in names):
@@ -89,16 +89,18 @@ def _check_patterns(shares: Sequence[Share], rules: Wheels) -> Iterator[Finding]
         yield Finding("pattern-unused", "error", message, remedy)
 
 
-def _without_local(wheel: Contents) -> Contents:
+def _without_local(wheel: WheelContents) -> WheelContents:
     public = wheel.version.partition("+")[0]
     own_version = re.compile(rf"(?<=[ =]){re.escape(wheel.version)}$")
     fields = (own_version.sub(public, each) for each in wheel.fields)
     return replace(wheel, version=public).with_fields(fields)
 
 
-def _set_apart(share: Share, wheel: Contents, rules: Wheels, choosers: set[str]) -> Contents:
+def _set_apart(
+    share: SdkWheels, wheel: WheelContents, rules: Wheels, choosers: set[str]
+) -> WheelContents:
     """Takes the SDK's own files out. Those whose path lacks the ROCm version get a folder."""
-    own, shared, folder = share.own.setdefault(wheel.name, {}), {}, f"rocm{share.rocm}"
+    own, shared, directory = share.own.setdefault(wheel.name, {}), {}, f"rocm{share.rocm}"
     # Never the digits alone: x86_64 and lib64 don't mean ROCm 6.4.
     marked, exact = share.rocm.replace(".", "[._-]?"), re.escape(share.rocm)
     version = re.compile(rf"(?i)rocm[._-]?{marked}(?!\d)|/{exact}/")
@@ -114,28 +116,28 @@ def _set_apart(share: Share, wheel: Contents, rules: Wheels, choosers: set[str])
         elif side_by_side.cannot_move(name):
             shared[name] = member
         else:
-            moved = side_by_side.relinked(member, folder, share.relink)
-            own[side_by_side.path_within(name, folder)] = moved
+            moved = side_by_side.relinked(member, directory, share.relink)
+            own[side_by_side.path_within(name, directory)] = moved
             if not is_group and (chooser := side_by_side.chooser_for(name, member)):
                 choosers.add(chooser)
     linking = dict(side_by_side.dependants(staying, own))
     for name, member in staying.items():
         if name in linking:
-            member = side_by_side.relinked(member, folder, share.relink, moves=False)
+            member = side_by_side.relinked(member, directory, share.relink, moves=False)
         own[name] = member
     return replace(wheel, members=shared)
 
 
-def _as_built(name: str, share: Share, wheel: Contents) -> str:
+def _as_built(name: str, share: SdkWheels, wheel: WheelContents) -> str:
     """A pattern names a file where the build put it, whichever group's folder it is in now."""
-    *folders, file = name.split("/")
-    is_moved = wheel.name != share.wheels[0].name and "".join(folders[-1:]) in share.groups
-    return "/".join([*folders[:-1], file]) if is_moved else name
+    *directories, file = name.split("/")
+    is_moved = wheel.name != share.wheels[0].name and "".join(directories[-1:]) in share.groups
+    return "/".join([*directories[:-1], file]) if is_moved else name
 
 
 def _merge_one(
-    copies: Sequence[tuple[Share, Contents]], rules: Wheels, findings: list[Finding]
-) -> Contents:
+    copies: Sequence[tuple[SdkWheels, WheelContents]], rules: Wheels, findings: list[Finding]
+) -> WheelContents:
     newest = copies[-1][1]
     members = {name: member for _, wheel in copies for name, member in wheel.members.items()}
     for name in sorted(members):

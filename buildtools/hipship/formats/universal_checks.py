@@ -7,7 +7,7 @@ from itertools import zip_longest
 from packaging.requirements import InvalidRequirement, Requirement
 
 from hipship.base.findings import Finding
-from hipship.formats.repack import WHEEL, Contents, Member
+from hipship.formats.repack import WHEEL, WheelContents, WheelMember
 from hipship.formats.side_by_side import cannot_move, dependants
 from hipship.rocm.libraries import is_rocm_library
 
@@ -27,12 +27,12 @@ _OTHER_INPUTS = {
 BuiltFrom = Mapping[str, str]
 
 
-def is_host_code(member: Member) -> bool:
+def is_host_code(member: WheelMember) -> bool:
     return any(binary.kind in ("library", "executable", "object") for binary in member.binaries)
 
 
 def difference(
-    name: str, copies: Mapping[str, Member | None], inputs: Mapping[str, BuiltFrom | None]
+    name: str, copies: Mapping[str, WheelMember | None], inputs: Mapping[str, BuiltFrom | None]
 ) -> Iterator[Finding]:
     """Both tables are by SDK, with the newest last."""
     if not (why := _why(name, copies, inputs)):
@@ -47,7 +47,7 @@ def difference(
     yield Finding("wheels-differ", "error", f"{name} {why}", remedy)
 
 
-def check_links(wheels: Sequence[Contents], per_sdk: Collection[str]) -> Iterator[Finding]:
+def check_links(wheels: Sequence[WheelContents], per_sdk: Collection[str]) -> Iterator[Finding]:
     members = {name: member for wheel in wheels for name, member in wheel.members.items()}
     for name, needed in dependants(members, per_sdk):
         message = f"{name} is for every SDK, but links {needed.rpartition('/')[2]}, which is not"
@@ -55,7 +55,7 @@ def check_links(wheels: Sequence[Contents], per_sdk: Collection[str]) -> Iterato
 
 
 def _why(
-    name: str, copies: Mapping[str, Member | None], inputs: Mapping[str, BuiltFrom | None]
+    name: str, copies: Mapping[str, WheelMember | None], inputs: Mapping[str, BuiltFrom | None]
 ) -> str:
     """Why the last SDK's copy can't stand for the others. Empty if it can."""
     present = {sdk: member for sdk, member in copies.items() if member}
@@ -80,7 +80,7 @@ def _other_inputs(old: BuiltFrom | None, new: BuiltFrom | None) -> str:
     return next((text for kind, text in _OTHER_INPUTS.items() if old[kind] != new[kind]), "")
 
 
-def _how(name: str, left: Member, right: Member) -> str:
+def _how(name: str, left: WheelMember, right: WheelMember) -> str:
     """The first difference that shows in the files themselves. For host code, to the loader."""
     if left.is_executable != right.is_executable:
         return "only one is executable"
@@ -115,7 +115,7 @@ def _first_other_line(name: str, left: bytes, right: bytes) -> str:
     return ""
 
 
-def unfit_for_pypi(wheel: Contents) -> Iterator[Finding]:
+def unfit_for_pypi(wheel: WheelContents) -> Iterator[Finding]:
     if re.search(r"[-.]linux_", wheel.tags):
         remedy = "Build it in SDKs whose wheels are manylinux."
         yield Finding("not-for-pypi", "error", f"PyPI takes no wheel for {wheel.tags}", remedy)

@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from hipship.base.diagnose import failure
 from hipship.base.errors import BadInputError, StepFailedError
-from hipship.formats.cmake import BUILD_FOLDER
+from hipship.formats.cmake import BUILD_DIRECTORY
 from hipship.formats.commands import run_commands
 from hipship.formats.compilers import with_compilers
-from hipship.formats.interface import WORKSPACE, Build, Needs
+from hipship.formats.interface import WORKSPACE, BuildContext, FormatNeeds
 from hipship.formats.manylinux import PLATFORM
 from hipship.formats.pyproject import requirements_of
 from hipship.patches.patch import Patch
@@ -41,10 +41,10 @@ _REMEDIES = {
 
 
 class Wheel:
-    def needs(self, recipe: Recipe) -> Needs:
+    def needs(self, recipe: Recipe) -> FormatNeeds:
         if has_python(recipe.project):
             declared = requirements_of(recipe, "build-system", "requires") or _DEFAULT_BACK_END
-            return Needs(python=[*declared, *_TOOLS], sysroot=True)
+            return FormatNeeds(python=[*declared, *_TOOLS], sysroot=True)
         layers = (recipe.config.build, *recipe.config.overrides)
         if not (recipe.project / "CMakeLists.txt").exists() and not any(
             e.before_wheel for e in layers
@@ -53,19 +53,19 @@ class Wheel:
                 f"a wheel needs a pyproject.toml, setup.py or CMakeLists.txt in {recipe.project}",
                 "Set package.subdirectory, or have build.before-wheel fill $HIPSHIP_PREFIX.",
             )
-        return Needs(python=_TOOLS, sysroot=True)
+        return FormatNeeds(python=_TOOLS, sysroot=True)
 
-    def sandbox(self, build: Build) -> Sandbox:
+    def sandbox(self, build: BuildContext) -> Sandbox:
         toolbox = build.toolbox
         tools = with_wheels(build.sandbox, toolbox.cache, toolbox.sdk, build.inputs.wheels)
         # The CMake packages of PyTorch and pybind11 lie among the build's requirements.
         prefixes = ":".join(filter(None, [tools.env.get("CMAKE_PREFIX_PATH"), INSIDE]))
-        env = dict.fromkeys(("SKBUILD_BUILD_DIR", "HIPSHIP_BUILD_DIR"), BUILD_FOLDER)
+        env = dict.fromkeys(("SKBUILD_BUILD_DIR", "HIPSHIP_BUILD_DIR"), BUILD_DIRECTORY)
         env["CMAKE_PREFIX_PATH"] = prefixes
         cwd = build.project if build.project_on_host.is_dir() else None
         return with_compilers(tools, build).extended(env=env, cwd=cwd)
 
-    def build(self, build: Build) -> list[Path]:
+    def build(self, build: BuildContext) -> list[Path]:
         # The readers are slow to import, and a cached run needs none.
         from hipship.audit.artifacts import read_artifact
         from hipship.formats.plain_wheel import build_plain_wheel
@@ -105,7 +105,7 @@ class Wheel:
         )
         return list((build.workspace / "repaired").iterdir())
 
-    def source_package(self, build: Build, patches: Sequence[Patch]) -> list[Path]:
+    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
         from hipship.formats.sources import make_sdist
 
         return make_sdist(build, self.sandbox(build), patches)
@@ -118,10 +118,10 @@ class Wheel:
         )
 
     def installed_path(self, sdk: Sdk, member: str) -> str:
-        packages = sdk.python_folders["platlib"]
+        packages = sdk.python_directories["platlib"]
         if placed := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member):
-            folder = sdk.python_folders.get(placed[1], packages)
-            return f"{folder}/{placed[2]}"
+            directory = sdk.python_directories.get(placed[1], packages)
+            return f"{directory}/{placed[2]}"
         return f"{packages}/{member}"
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hipship.base.files import sha256_of
-from hipship.formats.interface import Build
+from hipship.formats.interface import BuildContext
 from hipship.formats.staging import files_in
 from hipship.patches.apply import apply_patches, push_all
 from hipship.patches.author.history import rewritten
@@ -19,7 +19,7 @@ _NAME = "hipship-before-build.patch"
 _HEADER = b"Description: What the recipe's before-build commands change\nForwarded: not-needed\n"
 
 
-def with_commands_as_patch(build: Build, run: Callable[[], None]) -> Build:
+def with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> BuildContext:
     """They see the patched source, as for a wheel, and the source package gets what they did."""
     source, unpatched = build.workspace / "source", build.workspace / "unpatched"
     shutil.copytree(source, unpatched, symlinks=True)
@@ -52,11 +52,11 @@ def with_commands_as_patch(build: Build, run: Callable[[], None]) -> Build:
     return replace(build, patches=[*build.patches, patch])
 
 
-def _hashes(folder: Path) -> dict[str, tuple[int, str]]:
+def _hashes(directory: Path) -> dict[str, tuple[int, str]]:
     """Describe each file and link by its mode and hash, since all of them may not fit in memory."""
     return {
         name: (0, os.readlink(path))
         if path.is_symlink()
         else (path.stat().st_mode & 0o100, sha256_of(path))
-        for name, path in files_in(folder).items()
+        for name, path in files_in(directory).items()
     }

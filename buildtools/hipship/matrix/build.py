@@ -12,11 +12,11 @@ from hipship.base.cache import Cache
 from hipship.base.errors import HipshipError, explaining_os_errors
 from hipship.base.parallel import JobShares, default_jobs, in_parallel
 from hipship.base.tree import Tree
-from hipship.formats.interface import Inputs, Needs
+from hipship.formats.interface import BuildInputs, FormatNeeds
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.matrix import universal
 from hipship.matrix.cell import BuildCell, Cell
-from hipship.matrix.delivery import Delivery
+from hipship.matrix.delivery import OutputDirectory
 from hipship.matrix.executor import Cluster
 from hipship.matrix.install import fetch_tools
 from hipship.matrix.outcome import BuildResult
@@ -44,7 +44,7 @@ class Builder:
         recipe = selection.recipe
         self._cache = cache
         self._selection = selection
-        self._delivery = Delivery(cache, output)
+        self._delivery = OutputDirectory(cache, output)
         self._jobs = jobs
         self._cluster = cluster
         self._needs = {
@@ -139,7 +139,7 @@ class Builder:
                 if use_cache:
                     if entry.exists():
                         self._cache.discard(entry)
-                    made = made.rename(self._cache.folder("builds") / entry.name)
+                    made = made.rename(self._cache.directory("builds") / entry.name)
                 self._delivery.deliver(result, cell, intact_artifacts(cell, made), "built")
 
     def _cell(self, result: BuildResult, source: Tree) -> Cell:
@@ -162,28 +162,28 @@ class Builder:
             self._epoch,
         )
         assert target.toolbox
-        needs = Needs() if target.toolbox.sdk.cuda else self._needs[name]
+        needs = FormatNeeds() if target.toolbox.sdk.cuda else self._needs[name]
         wheels = target.toolbox.wheels(build_requirements(recipe, needs, target.facts(name)))
         sysroot = target.toolbox.sysroot() if needs.sysroot else []
-        inputs = Inputs(needs.packaging, wheels, sysroot)
+        inputs = BuildInputs(needs.packaging, wheels, sysroot)
         return BuildCell(*common, target.toolbox, inputs, version=self._versions[name])
 
     def _entry(self, cell: Cell) -> Path:
         return self._cache.root / "builds" / cell.key
 
 
-def _produce(cell: Cell, folder: Path, jobs: int | None, ccache: bool) -> list[str]:
+def _produce(cell: Cell, directory: Path, jobs: int | None, ccache: bool) -> list[str]:
     # Slow to import; a cached run needs none.
     from hipship.matrix.produce import produce
     from hipship.matrix.produce_groups import produce_groups
     from hipship.matrix.produce_universal import produce_universal
 
     if isinstance(cell, universal.UniversalCell):
-        return produce_universal(cell, folder)
+        return produce_universal(cell, directory)
     assert isinstance(cell, BuildCell)
     is_split = cell.format_name == "wheel" and cell.recipe.config.wheel.groups_of(cell.archs)
     return (produce_groups if is_split else produce)(
-        cell, folder, jobs=jobs or default_jobs(), ccache=ccache
+        cell, directory, jobs=jobs or default_jobs(), ccache=ccache
     )
 
 

@@ -9,12 +9,12 @@ import hipship
 from hipship.base.files import digest_of, sha256_of
 from hipship.base.tree import Tree
 from hipship.formats.cuda_wheel import CudaWheel
-from hipship.formats.interface import Format, Inputs
+from hipship.formats.interface import BuildInputs, Format
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.patches.patch import Patch
 from hipship.recipe.axes import Variant
 from hipship.recipe.loader import Recipe
-from hipship.recipe.settings import Facts, Settings, settings_for
+from hipship.recipe.settings import BuildSettings, CellFacts, settings_for
 from hipship.sdk.installed import Sdk
 from hipship.sdk.toolbox import Toolbox
 
@@ -41,12 +41,12 @@ class Cell(ABC):
         return Variant.of_cell(self.id)
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> BuildSettings:
         return settings_for(self.recipe.config, self.facts)
 
     @property
     @abstractmethod
-    def facts(self) -> Facts: ...
+    def facts(self) -> CellFacts: ...
 
     @functools.cached_property
     def key(self) -> str:
@@ -80,7 +80,7 @@ class Cell(ABC):
 @dataclass(frozen=True)
 class BuildCell(Cell):
     toolbox: Toolbox
-    inputs: Inputs
+    inputs: BuildInputs
 
     @property
     def sdk(self) -> Sdk:
@@ -91,9 +91,11 @@ class BuildCell(Cell):
         return CudaWheel() if self.sdk.cuda else FORMAT_BY_NAME[self.format_name]
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> CellFacts:
         sdk = self.sdk
-        return Facts(sdk.name, sdk.rocm, self.format_name, self.archs, self.variant, self.version)
+        return CellFacts(
+            sdk.name, sdk.rocm, self.format_name, self.archs, self.variant, self.version
+        )
 
     @property
     def untracked(self) -> list[str]:

@@ -13,7 +13,7 @@ from hipship.matrix.outcome import BuildResult
 from hipship.matrix.publish import for_output, publish
 
 
-class Delivery:
+class OutputDirectory:
     # A scratch folder, for the wheels that are built only to be merged.
     unasked: Path
 
@@ -30,10 +30,10 @@ class Delivery:
         status: Literal["built", "cached"],
     ) -> None:
         output = self.unasked if universal.is_share_only(result) else self._output
-        folder = output / result.folder
-        with self._cache.lock(f"output-{digest_of(str(folder.resolve()))}"):
-            self._refuse_twins(result, for_output(cell, artifacts), folder)
-            result.artifacts = publish(cell, for_output(cell, artifacts), folder, output)
+        directory = output / result.directory
+        with self._cache.lock(f"output-{digest_of(str(directory.resolve()))}"):
+            self._refuse_twins(result, for_output(cell, artifacts), directory)
+            result.artifacts = publish(cell, for_output(cell, artifacts), directory, output)
         result.status, result.originals = status, artifacts
 
     def widened(self, cell: Cell, result: BuildResult) -> Cell:
@@ -45,9 +45,9 @@ class Delivery:
                 return wider
         return cell
 
-    def _refuse_twins(self, result: BuildResult, artifacts: list[Path], folder: Path) -> None:
+    def _refuse_twins(self, result: BuildResult, artifacts: list[Path], directory: Path) -> None:
         for name in (artifact.name for artifact in artifacts):
-            if (other := self._makers.setdefault(folder / name, result.id)) != result.id:
+            if (other := self._makers.setdefault(directory / name, result.id)) != result.id:
                 raise BadInputError(
                     f"{other} also makes {name}",
                     "Drop the axis in which they differ, or name it in build.local-version.",

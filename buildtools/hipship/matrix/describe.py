@@ -17,10 +17,10 @@ from hipship.rocm.architectures import sort_archs
 from hipship.rocm.libraries import differences_from_amd
 
 
-def record(cell: Cell, artifact: Artifact, folder: Path) -> None:
+def record(cell: Cell, artifact: Artifact, directory: Path) -> None:
     """Moves a proven artifact into `folder`, and writes its records beside it."""
     described = describe(cell, artifact)
-    write_records(artifact.path.rename(folder / artifact.path.name), described)
+    write_records(artifact.path.rename(directory / artifact.path.name), described)
 
 
 def write_records(artifact: Path, described: manifest.Manifest) -> None:
@@ -57,7 +57,7 @@ def describe_merged(
     """`shares` are the SDKs' cells, each with the members that are for it alone."""
     described = [(describe(share, artifact), files) for share, files in shares]
     parts = [
-        manifest.Part.model_validate(dict(each, files=sorted(set(artifact.files) & set(files))))
+        manifest.SdkBuild.model_validate(dict(each, files=sorted(set(artifact.files) & set(files))))
         for each, files in described
     ]
     newest = described[-1][0]

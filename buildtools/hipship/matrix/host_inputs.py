@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import Field
 
 from hipship.base.documents import read_document, write_document
-from hipship.formats.cmake import BUILD_FOLDER
-from hipship.formats.interface import WORKSPACE, Build
+from hipship.formats.cmake import BUILD_DIRECTORY
+from hipship.formats.interface import WORKSPACE, BuildContext
 from hipship.matrix.cell import BuildCell
 from hipship.matrix.manifest import Manifest, manifest_of, read_manifest
 
@@ -22,15 +22,15 @@ class _WheelManifest(Manifest):
     host_inputs: HostInputs = Field(default_factory=dict)
 
 
-def trace_host_inputs(cell: BuildCell, build: Build, wheel: Path) -> HostInputs:
+def trace_host_inputs(cell: BuildCell, build: BuildContext, wheel: Path) -> HostInputs:
     """Ask the build directory about each binary that CMake built with Ninja."""
-    has_ninja = (build.workspace / Path(BUILD_FOLDER).name / "build.ninja").exists()
+    has_ninja = (build.workspace / Path(BUILD_DIRECTORY).name / "build.ninja").exists()
     if cell.format_name != "wheel" or not has_ninja:
         return {}
     shutil.copyfile(_PROGRAM, build.workspace / _PROGRAM.name)
     program = ["python3", "-IS", f"{WORKSPACE}/{_PROGRAM.name}"]
     inside = f"{WORKSPACE}/{wheel.relative_to(build.workspace)}"
-    result = cell.format.sandbox(build).capture([*program, inside, BUILD_FOLDER, WORKSPACE])
+    result = cell.format.sandbox(build).capture([*program, inside, BUILD_DIRECTORY, WORKSPACE])
     # Only a universal wheel needs the answer, and it refuses a binary that has none.
     return dict(json.loads(result.stdout)) if result.ok else {}
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from hipship.base.store import PinnedFile
 from hipship.formats import conan_install
-from hipship.formats.interface import Needs
+from hipship.formats.interface import FormatNeeds
 from hipship.formats.registry import FORMAT_BY_NAME
 from hipship.formats.unpacked import path_in, with_artifacts
 from hipship.matrix.requirements import build_requirements, runtime_requirements
 from hipship.recipe.loader import Recipe
-from hipship.recipe.settings import Facts
+from hipship.recipe.settings import CellFacts
 from hipship.sdk.installed import Sdk
 from hipship.sdk.lock import WheelRequest, WheelSet
 from hipship.sdk.machine import Machine
@@ -35,7 +35,7 @@ def fetch_tools(toolbox: Toolbox, wheels: WheelSet, sysroot: Sequence[PinnedFile
 
 @contextmanager
 def installed(
-    toolbox: Toolbox, recipe: Recipe, facts: Facts, artifacts: Sequence[Path], log: Path
+    toolbox: Toolbox, recipe: Recipe, facts: CellFacts, artifacts: Sequence[Path], log: Path
 ) -> Iterator[Sandbox]:
     if isinstance(machine := toolbox.sdk.root, Machine):
         with toolbox.cache.scratch() as scratch:
@@ -63,7 +63,7 @@ def _unpacked(
     machine: Machine,
     toolbox: Toolbox,
     recipe: Recipe,
-    facts: Facts,
+    facts: CellFacts,
     artifacts: Sequence[Path],
     site: Path,
     log: Path,
@@ -82,15 +82,15 @@ def _unpacked(
     return Sandbox(replace(machine, native=native), (Mount(site, _SITE),), log=log)
 
 
-def _conan_requirements(recipe: Recipe, facts: Facts) -> WheelRequest:
-    return build_requirements(recipe, Needs(python=conan_install.REQUIRES), facts)
+def _conan_requirements(recipe: Recipe, facts: CellFacts) -> WheelRequest:
+    return build_requirements(recipe, FormatNeeds(python=conan_install.REQUIRES), facts)
 
 
-def installed_path(sdk: Sdk, facts: Facts, member: str) -> str:
+def installed_path(sdk: Sdk, facts: CellFacts, member: str) -> str:
     if sdk.provider == "local":
         return path_in(Path(_SITE), facts.format_name, member)
     path = FORMAT_BY_NAME[facts.format_name].installed_path(sdk, member)
     if python := facts.variant.axes.get("python"):
         own = f"/usr/local/lib/python{python}/site-packages"
-        return path.replace(sdk.python_folders["platlib"], own, 1)
+        return path.replace(sdk.python_directories["platlib"], own, 1)
     return path

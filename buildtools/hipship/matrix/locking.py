@@ -26,13 +26,13 @@ def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
 
     source = recipe.config.package.source
     with cache.lock("lock-file"):
-        lock, pin = read_lock(recipe.folder), None
+        lock, pin = read_lock(recipe.directory), None
         if isinstance(source, GitSource):
             is_kept = lock.source and lock.source.serves(source) and not update
-            pin = lock.source if is_kept else pin_revision(cache, source, recipe.folder)
+            pin = lock.source if is_kept else pin_revision(cache, source, recipe.directory)
         # Also with the same pin, which drops any credentials that the file has.
         if pin or lock.source:
-            write_document(recipe.folder / LOCK_NAME, LockFile(source=pin, sdks=lock.sdks))
+            write_document(recipe.directory / LOCK_NAME, LockFile(source=pin, sdks=lock.sdks))
     if pin:
         progress.note(f"locked {pin.rev} as {pin.commit}")
 
@@ -71,7 +71,7 @@ def lock_sdk(
     sysroot = sysroot if any(each.sysroot for each in needs.values()) else []
     fetch_sysroot(cache, sysroot)
     with cache.lock("lock-file"):
-        lock = read_lock(recipe.folder)
+        lock = read_lock(recipe.directory)
         pins = SdkLock(
             root=sdk.lock if isinstance(sdk, DebianSdk) and not is_free else None,
             image=sdk.image,
@@ -80,5 +80,5 @@ def lock_sdk(
             wheels=wheels,
         )
         sdks = dict(sorted((lock.sdks | {name: pins}).items()))
-        write_document(recipe.folder / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
+        write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
     return sdk

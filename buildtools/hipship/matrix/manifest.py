@@ -42,7 +42,7 @@ class SdkSummary(Stored):
     packages: list[DebianPackage]
 
 
-class Part(Stored):
+class SdkBuild(Stored):
     """One SDK's share of a universal wheel."""
 
     cell: str
@@ -74,7 +74,7 @@ class Manifest(Stored):
     sdk: SdkSummary
     sysroot: list[PinnedFile]
     python_packages: list[PinnedFile]
-    parts: list[Part] = Field(default_factory=list)
+    parts: list[SdkBuild] = Field(default_factory=list)
     # The files of the source that git does not track. Empty for a wheel.
     untracked: list[str] = Field(default_factory=list)
 
@@ -119,10 +119,10 @@ def checked_manifest(artifact: Path) -> Manifest | None:
     return manifest
 
 
-def manifests_in(folder: Path, package: str, cell_id: str) -> dict[Path, Manifest]:
+def manifests_in(directory: Path, package: str, cell_id: str) -> dict[Path, Manifest]:
     """One cell's artifacts in a folder. Files of others, and unreadable ones, don't count."""
     found = {}
-    for file in sorted(folder.glob(f"*{SUFFIX}")):
+    for file in sorted(directory.glob(f"*{SUFFIX}")):
         try:
             manifest = read_manifest(file)
         except BadInputError:

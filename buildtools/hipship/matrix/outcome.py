@@ -42,10 +42,10 @@ class BuildResult:
         return self.target.cell_id(self.format_name)
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         """In the output. Only a wheel's name tells variants apart."""
         variant = "" if self.format_name == "wheel" else self.target.variant.suffix
-        return Path(self.target.folder_name, variant.removeprefix("-"))
+        return Path(self.target.directory_name, variant.removeprefix("-"))
 
     @property
     def targets(self) -> list[Target]:

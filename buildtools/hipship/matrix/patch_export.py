@@ -9,7 +9,7 @@ from hipship.matrix.cell import BuildCell
 from hipship.matrix.produce import before_build, copy_unpatched, prepare_build
 
 
-def export_source(cell: BuildCell, folder: Path) -> list[Path]:
+def export_source(cell: BuildCell, directory: Path) -> list[Path]:
     """Nothing is compiled. The files go to `folder` together, or not at all."""
     cache = cell.toolbox.cache
     with (
@@ -23,11 +23,11 @@ def export_source(cell: BuildCell, folder: Path) -> list[Path]:
         if cell.format_name in APPLY_THEIR_PATCHES:
             build = before_build(cell, build)
         targets = {
-            file: folder / file.name for file in cell.format.source_package(build, build.patches)
+            file: directory / file.name for file in cell.format.source_package(build, build.patches)
         }
-        folder.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(parents=True, exist_ok=True)
         # If the output lies in the source, these keep it out of the next build.
-        (folder / "CACHEDIR.TAG").touch()
-        (folder / ".gitignore").write_text("*\n")
+        (directory / "CACHEDIR.TAG").touch()
+        (directory / ".gitignore").write_text("*\n")
         with copying(targets):
             return list(targets.values())

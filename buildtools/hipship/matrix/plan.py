@@ -11,7 +11,7 @@ from hipship.matrix.selection import Selection
 from hipship.matrix.variants import Slice, slices_of
 from hipship.recipe import cells
 from hipship.recipe.axes import PLAIN, Variant
-from hipship.recipe.settings import Facts
+from hipship.recipe.settings import CellFacts
 from hipship.rocm.architectures import is_expected_in
 from hipship.rocm.libraries import rocm_libraries
 from hipship.sdk import probe
@@ -41,14 +41,14 @@ class Target:
         return bool(self.toolbox)
 
     @property
-    def folder_name(self) -> str:
-        return cells.folder_name(self.name)
+    def directory_name(self) -> str:
+        return cells.directory_name(self.name)
 
     def cell_id(self, format_or_arch: str) -> str:
         return cells.cell_id(self.name, format_or_arch, self.variant)
 
-    def facts(self, format_name: str) -> Facts:
-        return Facts(self.name, self.rocm, format_name, self.archs, self.variant)
+    def facts(self, format_name: str) -> CellFacts:
+        return CellFacts(self.name, self.rocm, format_name, self.archs, self.variant)
 
 
 def make_plan(cache: Cache, selection: Selection, *, install: bool, jobs: int) -> list[Target]:

@@ -15,7 +15,7 @@ from hipship.base.network import is_offline
 from hipship.formats import environment
 from hipship.formats.commands import explaining_network, run_commands
 from hipship.formats.contents import read_installable
-from hipship.formats.interface import SOURCE, WORKSPACE, Build
+from hipship.formats.interface import SOURCE, WORKSPACE, BuildContext
 from hipship.formats.kinds import APPLY_THEIR_PATCHES, format_of
 from hipship.matrix.before_build import with_commands_as_patch
 from hipship.matrix.cell import BuildCell
@@ -28,12 +28,12 @@ from hipship.rocm.architectures import sort_archs
 from hipship.sdk.sandbox import Mount, Sandbox
 
 # As ccache names it: ours, that of rpmbuild, or either of them or Conan's by a relative path.
-_SOURCE_FOLDER = re.compile(
+_SOURCE_DIRECTORY = re.compile(
     rf"^({SOURCE}/|{WORKSPACE}/rpm/BUILD/([^/]+-build/)?[^/]+/|(\.\./)+(source/)?)"
 )
 
 
-def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[str]:
+def produce(cell: BuildCell, directory: Path, *, jobs: int, ccache: bool) -> list[str]:
     """Fills `folder`, or raises. Returns the files that were compiled rather than cached."""
     cache = cell.toolbox.cache
     log = cache.new_log(cell.log_name)
@@ -52,14 +52,14 @@ def produce(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[s
         prove_cell(cell, artifacts, log)
         for artifact in artifacts:
             inputs = trace_host_inputs(cell, build, artifact.path)
-            record(cell, artifact, folder)
-            write_host_inputs(folder / artifact.path.name, inputs)
+            record(cell, artifact, directory)
+            write_host_inputs(directory / artifact.path.name, inputs)
         statistics = workspace / environment.CCACHE_STATISTICS
         text = statistics.read_text(errors="replace") if statistics.exists() else ""
-    return [_SOURCE_FOLDER.sub("", file) for file in environment.compiled_files(text)]
+    return [_SOURCE_DIRECTORY.sub("", file) for file in environment.compiled_files(text)]
 
 
-def before_build(cell: BuildCell, build: Build) -> Build:
+def before_build(cell: BuildCell, build: BuildContext) -> BuildContext:
     if not (commands := cell.settings.before_build):
         return build
     is_recorded = cell.format_name in APPLY_THEIR_PATCHES
@@ -73,13 +73,15 @@ def before_build(cell: BuildCell, build: Build) -> Build:
 
 def copy_unpatched(cell: BuildCell, workspace: Path) -> None:
     """The source may have come from `dpkg-source -x`, with the series applied."""
-    tree, folder = cell.source.copy_to(workspace / "source").folder, cell.recipe.patches
-    apply_series(open_series(folder) if folder else Series(cell.recipe.folder, []), [], tree)
+    tree, directory = cell.source.copy_to(workspace / "source").directory, cell.recipe.patches
+    apply_series(
+        open_series(directory) if directory else Series(cell.recipe.directory, []), [], tree
+    )
 
 
 def prepare_build(
     cell: BuildCell, workspace: Path, log: Path | None, *, jobs: int, ccache: bool
-) -> Build:
+) -> BuildContext:
     features = cell.recipe.config.features
     options = {features[name].option: enabled for name, enabled in cell.features.items()}
     archs, settings = sort_archs(cell.archs), cell.settings
@@ -96,13 +98,13 @@ def prepare_build(
     )
     if ccache and cell.sdk.has("ccache") and cell.sdk.has("python3"):
         shared = Mount(
-            cell.toolbox.cache.folder("ccache"), environment.CCACHE_FOLDER, writable=True
+            cell.toolbox.cache.directory("ccache"), environment.CCACHE_DIRECTORY, writable=True
         )
         sandbox = sandbox.extended(shared, env=environment.ccache_environment(cell.sdk, workspace))
     else:
         # For a project that finds ccache by itself.
         sandbox = sandbox.extended(env={"CCACHE_DISABLE": "1"})
-    return Build(
+    return BuildContext(
         cell.toolbox,
         cell.inputs,
         cell.features,

@@ -14,7 +14,7 @@ from hipship.matrix.produce import produce
 from hipship.matrix.repacking import opened, prove_each_group, relinker
 
 
-def produce_groups(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) -> list[str]:
+def produce_groups(cell: BuildCell, directory: Path, *, jobs: int, ccache: bool) -> list[str]:
     """One build for each group. With ccache, all but the first compile only GPU code."""
     cache, compiled, builds = cell.toolbox.cache, set(), {}
     inputs: HostInputs = {}
@@ -34,7 +34,7 @@ def produce_groups(cell: BuildCell, folder: Path, *, jobs: int, ccache: bool) ->
         }
         prove_each_group(cell, wheels, log)
         for wheel in wheels.values():
-            record(cell, wheel, folder)
+            record(cell, wheel, directory)
             own = {name: inputs[name] for name in wheel.files if name in inputs}
-            write_host_inputs(folder / wheel.path.name, own)
+            write_host_inputs(directory / wheel.path.name, own)
     return sorted(compiled)

@@ -7,7 +7,7 @@ from pathlib import Path
 from hipship.audit.artifacts import read_artifact
 from hipship.base import progress
 from hipship.formats.repack import write_wheel
-from hipship.formats.universal import Share, merge
+from hipship.formats.universal import SdkWheels, merge
 from hipship.matrix.cell import BuildCell
 from hipship.matrix.describe import describe_merged, write_records
 from hipship.matrix.host_inputs import read_host_inputs
@@ -17,7 +17,7 @@ from hipship.matrix.universal import UniversalCell
 _PYPI_LIMIT = 100 << 20
 
 
-def produce_universal(cell: UniversalCell, folder: Path) -> list[str]:
+def produce_universal(cell: UniversalCell, directory: Path) -> list[str]:
     """The merged wheel is proven again in each SDK, with the files that it uses there."""
     cells, rules = [each for each, _ in cell.shares], cell.recipe.config.wheel
     log = cells[0].toolbox.cache.new_log(cell.log_name)
@@ -25,7 +25,7 @@ def produce_universal(cell: UniversalCell, folder: Path) -> list[str]:
         shares = [_share(each, files, log, stack) for each, files in cell.shares]
         merged = merge(shares, rules)
         wheels = {
-            each.name: read_artifact(write_wheel(each, folder, cell.epoch)) for each in merged
+            each.name: read_artifact(write_wheel(each, directory, cell.epoch)) for each in merged
         }
     own = [
         {wheel.stored_name(name) for wheel in merged for name in share.own.get(wheel.name, ())}
@@ -40,7 +40,7 @@ def produce_universal(cell: UniversalCell, folder: Path) -> list[str]:
     return []
 
 
-def _share(cell: BuildCell, files: Sequence[Path], log: Path, stack: ExitStack) -> Share:
+def _share(cell: BuildCell, files: Sequence[Path], log: Path, stack: ExitStack) -> SdkWheels:
     wheels, host_inputs = [], {}
     for file in files:
         wheel, recorded = opened(file, stack), read_host_inputs(file)
@@ -51,4 +51,4 @@ def _share(cell: BuildCell, files: Sequence[Path], log: Path, stack: ExitStack) 
     # A group's name is the main wheel's and more.
     wheels.sort(key=lambda wheel: wheel.name)
     groups = list(cell.recipe.config.wheel.groups_of(cell.archs))
-    return Share(cell.sdk.name, cell.sdk.rocm, wheels, groups, host_inputs, relinker(cell, log))
+    return SdkWheels(cell.sdk.name, cell.sdk.rocm, wheels, groups, host_inputs, relinker(cell, log))

@@ -24,19 +24,19 @@ def for_output(cell: Cell, artifacts: list[Path]) -> list[Path]:
     return [each for each in artifacts if cell.format_name != "sdist" or each.suffix != ".whl"]
 
 
-def publish(cell: Cell, artifacts: list[Path], folder: Path, output: Path) -> list[Path]:
+def publish(cell: Cell, artifacts: list[Path], directory: Path, output: Path) -> list[Path]:
     """Copy a cell's artifacts to `folder` in `output`, and set aside those it no longer makes.
 
     A full disk changes nothing in `folder`, and a kill leaves no manifest beside other bytes.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    targets = [folder / artifact.name for artifact in artifacts]
+    directory.mkdir(parents=True, exist_ok=True)
+    targets = [directory / artifact.name for artifact in artifacts]
     copies: dict[Path, Path] = {}
     for artifact, target in zip(artifacts, targets, strict=True):
         files = dict(zip(with_records(artifact), with_records(target), strict=True))
         if not all(_same(original, copy) for original, copy in files.items()):
             copies |= files
-    earlier = manifests_in(folder, cell.recipe.config.package.name, cell.id)
+    earlier = manifests_in(directory, cell.recipe.config.package.name, cell.id)
     # Those of another version, or the package of a feature that is now off.
     outdated = [artifact for artifact in earlier if artifact not in targets]
     with copying(copies):
@@ -55,12 +55,12 @@ def _set_aside(artifacts: list[Path], previous: Path, cell_id: str) -> None:
     """Copy artifacts and their records to a directory that is named after their contents."""
     hashes = {artifact: sha256_of(artifact) for artifact in artifacts if artifact.exists()}
     contents = digest_of({artifact.name: sha256 for artifact, sha256 in hashes.items()})
-    folder = previous / f"{cell_id}-{contents[:12]}"
-    folder.mkdir(parents=True, exist_ok=True)
+    directory = previous / f"{cell_id}-{contents[:12]}"
+    directory.mkdir(parents=True, exist_ok=True)
     files = [file for artifact in hashes for file in with_records(artifact) if file.exists()]
-    with copying({file: folder / file.name for file in files}):
+    with copying({file: directory / file.name for file in files}):
         pass
-    progress.note(f"{cell_id} now makes files of other names: its earlier ones are in {folder}")
+    progress.note(f"{cell_id} now makes files of other names: its earlier ones are in {directory}")
 
 
 def _same(original: Path, copy: Path) -> bool:

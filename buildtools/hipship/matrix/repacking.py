@@ -9,13 +9,13 @@ from pathlib import Path
 from hipship.audit.model import Artifact
 from hipship.formats.groups import wheel_name
 from hipship.formats.interface import WORKSPACE
-from hipship.formats.repack import Contents, member_of, open_wheel
+from hipship.formats.repack import WheelContents, member_of, open_wheel
 from hipship.formats.side_by_side import Relink
 from hipship.matrix.cell import BuildCell
 from hipship.matrix.produce import prepare_build, prove_cell
 
 
-def opened(wheel: Path, stack: ExitStack) -> Contents:
+def opened(wheel: Path, stack: ExitStack) -> WheelContents:
     return open_wheel(stack.enter_context(zipfile.ZipFile(wheel)))
 
 

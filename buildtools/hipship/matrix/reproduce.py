@@ -12,7 +12,7 @@ from hipship.matrix.build import Builder
 from hipship.matrix.differences import differences
 from hipship.matrix.outcome import BuildResult
 from hipship.matrix.selection import Selection
-from hipship.matrix.variants import Part, join_variants
+from hipship.matrix.variants import SdkSelection, join_variants
 
 # Conan builds in a folder of a random name, and dates its archives.
 _UNCHECKED = "conan"
@@ -39,10 +39,10 @@ def check_reproducible(
 
 
 def _checked(selection: Selection) -> Selection:
-    parts: dict[str, Part] = {}
+    parts: dict[str, SdkSelection] = {}
     for name, part in selection.parts.items():
         variants = {
-            variant: Part(own.archs, formats)
+            variant: SdkSelection(own.archs, formats)
             for variant, own in part.by_variant.items()
             if (formats := [each for each in own.formats if each != _UNCHECKED])
         }
@@ -63,7 +63,7 @@ def _compare(cache: Cache, first: BuildResult, again: BuildResult) -> None:
     first.differences = differences(first.artifacts, again.artifacts)
     if not first.differences:
         return
-    kept = cache.folder("logs", f"{first.cell.log_name}-again")
+    kept = cache.directory("logs", f"{first.cell.log_name}-again")
     for file in again.artifacts:
         shutil.copyfile(file, kept / file.name)
     lines = [f"  {each}" for each in first.differences[:_MOST_SHOWN]]

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from packaging.utils import canonicalize_name
 
 from hipship.base.store import PinnedFile
-from hipship.matrix.manifest import Manifest, Part
+from hipship.matrix.manifest import Manifest, SdkBuild
 
 Component = dict[str, Any]
 
@@ -29,7 +29,7 @@ _SDIST_NAME = ("pypi", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
 def make_sbom(manifest: Manifest) -> dict[str, Any]:
     """The same manifest gives the same document: its date and number come from the artifact."""
     components: dict[str, Component] = {}
-    parts: list[Manifest | Part] = [*manifest.parts] or [manifest]
+    parts: list[Manifest | SdkBuild] = [*manifest.parts] or [manifest]
     for part in parts:
         for component in _inputs(part):
             listed = components.setdefault(component["bom-ref"], component)
@@ -81,7 +81,7 @@ def _artifact(manifest: Manifest) -> Component:
     }
 
 
-def _inputs(part: Manifest | Part) -> Iterator[Component]:
+def _inputs(part: Manifest | SdkBuild) -> Iterator[Component]:
     for patch in part.patches:
         yield _input("patch", patch.sha256, {"type": "file", "name": patch.name})
     for package in part.sdk.packages:

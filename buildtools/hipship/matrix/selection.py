@@ -7,7 +7,7 @@ from functools import partial
 from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.base.suggest import unknown
-from hipship.matrix.variants import Part, join_variants, make_part
+from hipship.matrix.variants import SdkSelection, join_variants, make_part
 from hipship.recipe.axes import PLAIN, Variant, replace_axes, variants_of
 from hipship.recipe.cells import cell_id, is_cuda, matches, parse_cuda_names, split_cell_id
 from hipship.recipe.loader import Recipe, parse_sdk_names
@@ -21,7 +21,7 @@ from hipship.rocm.architectures import is_nvidia, parse_archs, split_list
 class Selection:
     recipe: Recipe
     # By the name of a ROCm SDK or a CUDA toolkit.
-    parts: dict[str, Part]
+    parts: dict[str, SdkSelection]
     # An SDK leaves out a recipe's architecture that it lacks, but not one that a flag asks for.
     archs_are_required: bool
     modes: dict[str, str]
@@ -112,11 +112,11 @@ def _parts(
     tier: Tier,
     variants: list[Variant],
     newest_only: list[str],
-) -> dict[str, Part]:
+) -> dict[str, SdkSelection]:
     # A cell that flags name by SDK and architecture is wanted, whatever the rules say.
     excluded = [] if sdks and archs else recipe.config.matrix.exclude
 
-    def part_for(name: str, listed: list[str], variant: Variant) -> Part:
+    def part_for(name: str, listed: list[str], variant: Variant) -> SdkSelection:
         kept = [
             arch
             for arch in listed
@@ -130,7 +130,7 @@ def _parts(
             if each not in newest_only or _is_newest(recipe, name)
             if each == "wheel" or not is_cuda(name)
         ]
-        return Part(kept, built)
+        return SdkSelection(kept, built)
 
     parts = {}
     for name, listed in _archs_by_sdk(recipe, sdks, archs).items():

@@ -54,22 +54,22 @@ def _matching(names: Collection[str], patterns: list[str]) -> set[str]:
 
 def _written_by_hipship(tree: Tree) -> set[str]:
     """Return the artifacts, saved results and published sites that git does not track."""
-    files, folders = set(), []
+    files, directories = set(), []
     for name in tree.entries:
         artifact, (_, _, last) = name.removesuffix(SUFFIX), name.rpartition("/")
-        folder = name.removesuffix(last)
+        directory = name.removesuffix(last)
         if name.endswith(_MANIFEST_ENDINGS) or (
             name.endswith(SUFFIX) and artifact + SBOM_SUFFIX in tree.entries
         ):
             files |= {artifact, name, artifact + SBOM_SUFFIX}
-        elif last == JOURNAL_NAME and folder:
-            folders.append(folder)
+        elif last == JOURNAL_NAME and directory:
+            directories.append(directory)
         elif last == LEDGER_NAME:
-            files |= {name, f"{folder}index.html"}
+            files |= {name, f"{directory}index.html"}
             # A site may share its folder, as docs/ on GitHub Pages. `index` reports a damaged one.
             with suppress(OSError, ValueError, LookupError, TypeError):
-                published = json.loads((tree.folder / name).read_bytes())["files"]
-                folders += {f"{folder}{entry['index']}/" for entry in published}
-    inside = tuple(folders)
+                published = json.loads((tree.directory / name).read_bytes())["files"]
+                directories += {f"{directory}{entry['index']}/" for entry in published}
+    inside = tuple(directories)
     files.update(name for name in tree.entries if name.startswith(inside))
     return files - tree.listing.tracked

@@ -14,7 +14,7 @@ from hipship.matrix.selection import Selection
 from hipship.matrix.variants import join_variants
 from hipship.recipe.axes import Variant
 from hipship.recipe.cells import cell_id
-from hipship.recipe.settings import Facts
+from hipship.recipe.settings import CellFacts
 from hipship.recipe.wheels import UNIVERSAL, as_wheel
 from hipship.rocm.architectures import sort_archs
 
@@ -25,7 +25,7 @@ class UniversalCell(Cell):
     shares: list[tuple[BuildCell, list[Path]]]
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> CellFacts:
         return self.shares[-1][0].facts
 
     def _tools(self) -> dict[str, object]:
@@ -38,15 +38,15 @@ class UniversalResult(BuildResult):
     shares: list[BuildResult] = field(default_factory=list)
 
     @property
-    def folder(self) -> Path:
-        return _folder(self.target.variant)
+    def directory(self) -> Path:
+        return _directory(self.target.variant)
 
     @property
     def targets(self) -> list[Target]:
         return [share.target for share in self.shares]
 
 
-def _folder(variant: Variant) -> Path:
+def _directory(variant: Variant) -> Path:
     """With no local version, a wheel's name tells only Pythons apart."""
     others = Variant(tuple(each for each in variant.values if each[0] != "python"))
     return Path(UNIVERSAL, others.suffix.removeprefix("-"))
@@ -63,9 +63,12 @@ def is_share_only(result: BuildResult) -> bool:
 
 def earlier_builds(result: BuildResult, output: Path, package: str) -> list[Manifest]:
     """What the output has of this cell: in the universal wheel, or in files of its own."""
-    variant, own = result.target.variant, manifests_in(output / result.folder, package, result.id)
+    variant, own = (
+        result.target.variant,
+        manifests_in(output / result.directory, package, result.id),
+    )
     merged = manifests_in(
-        output / _folder(variant), package, cell_id(UNIVERSAL, UNIVERSAL, variant)
+        output / _directory(variant), package, cell_id(UNIVERSAL, UNIVERSAL, variant)
     )
     shares = (each for manifest in merged.values() for each in manifest.by_sdk().values())
     return [

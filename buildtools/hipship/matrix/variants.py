@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 
 from hipship.recipe.axes import PLAIN, Variant
 from hipship.recipe.model import RecipeFile
-from hipship.recipe.settings import Facts, modes_for
+from hipship.recipe.settings import CellFacts, modes_for
 
 
 @dataclass(frozen=True)
-class Part:
+class SdkSelection:
     """What is asked of one SDK."""
 
     archs: list[str]
     formats: list[str]
     # What rules leave of each variant. Empty if there are no axes.
-    variants: Mapping[Variant, "Part"] = field(default_factory=dict)
+    variants: Mapping[Variant, "SdkSelection"] = field(default_factory=dict)
 
     @property
-    def by_variant(self) -> Mapping[Variant, "Part"]:
+    def by_variant(self) -> Mapping[Variant, "SdkSelection"]:
         """The test cells: each variant with its architectures."""
         return self.variants or {PLAIN: self}
 
@@ -34,8 +34,10 @@ class Slice:
     modes: dict[str, str]
 
 
-def make_part(variants: Iterable[Variant], part_for: Callable[[Variant], Part]) -> Part | None:
-    parts: dict[Variant, Part] = {}
+def make_part(
+    variants: Iterable[Variant], part_for: Callable[[Variant], SdkSelection]
+) -> SdkSelection | None:
+    parts: dict[Variant, SdkSelection] = {}
     for variant in variants:
         part = part_for(variant)
         if part.archs and part.formats:
@@ -52,20 +54,20 @@ def make_part(variants: Iterable[Variant], part_for: Callable[[Variant], Part]) 
     return join_variants(needed) if needed else None
 
 
-def join_variants(parts: Mapping[Variant, Part]) -> Part:
+def join_variants(parts: Mapping[Variant, SdkSelection]) -> SdkSelection:
     whole = _union(list(parts.values()))
-    return whole if list(parts) == [PLAIN] else Part(whole.archs, whole.formats, parts)
+    return whole if list(parts) == [PLAIN] else SdkSelection(whole.archs, whole.formats, parts)
 
 
-def slices_of(part: Part, config: RecipeFile, sdk: str, rocm: str) -> list[Slice]:
-    shares: dict[tuple[Variant, str], list[Part]] = {}
+def slices_of(part: SdkSelection, config: RecipeFile, sdk: str, rocm: str) -> list[Slice]:
+    shares: dict[tuple[Variant, str], list[SdkSelection]] = {}
     for variant, own in part.by_variant.items():
         for name in own.formats:
             shares.setdefault((variant.for_format(name), name), []).append(own)
     slices: list[Slice] = []
     for (variant, name), users in shares.items():
         archs = _union(users).archs
-        modes = modes_for(config, Facts(sdk, rocm, name, archs, variant))
+        modes = modes_for(config, CellFacts(sdk, rocm, name, archs, variant))
         alike = (s for s in slices if (s.variant, s.archs, s.modes) == (variant, archs, modes))
         if found := next(alike, None):
             found.formats.append(name)
@@ -74,8 +76,8 @@ def slices_of(part: Part, config: RecipeFile, sdk: str, rocm: str) -> list[Slice
     return sorted(slices, key=lambda each: part.formats.index(each.formats[0]))
 
 
-def _union(parts: list[Part]) -> Part:
-    return Part(
+def _union(parts: list[SdkSelection]) -> SdkSelection:
+    return SdkSelection(
         list(dict.fromkeys(arch for part in parts for arch in part.archs)),
         list(dict.fromkeys(name for part in parts for name in part.formats)),
     )

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipship.base.errors import BadInputError, StepFailedError
-from hipship.patches.check import Report, explain_failure
+from hipship.patches.check import PatchReport, explain_failure
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.mismatch import side_by_side
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push, push, taken_off
-from hipship.patches.rehearsal import Rehearsal
+from hipship.patches.rehearsal import DryRun
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
-from hipship.patches.state import State, read_state, state_files
+from hipship.patches.state import QuiltState, read_state, state_files
 from hipship.patches.transaction import write_changes
 
 _POP = (
@@ -23,7 +23,7 @@ _POP = (
 def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Push]:
     """Up to and including the first that fails."""
     pushes: list[Push] = []
-    ahead = Rehearsal.of(patches, tree, fuzz)
+    ahead = DryRun.of(patches, tree, fuzz)
     for patch in patches:
         pushes.append(push(patch, pushes[-1].after if pushes else tree, fuzz, run=ahead.run_patch))
         if not pushes[-1].ok:
@@ -32,14 +32,14 @@ def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Pu
 
 
 def apply_series(
-    series: Series, patches: Sequence[Patch], folder: Path, fuzz: int = 0, *, record: bool = True
-) -> Report:
+    series: Series, patches: Sequence[Patch], directory: Path, fuzz: int = 0, *, record: bool = True
+) -> PatchReport:
     """Bring the tree to just these patches of the series. An error leaves it untouched.
 
     The caller holds the folder's lock, unless the folder is its own.
     """
-    state = read_state(folder, series.names)
-    report = Report(dict.fromkeys((patch.name for patch in patches), "not-applied"))
+    state = read_state(directory, series.names)
+    report = PatchReport(dict.fromkeys((patch.name for patch in patches), "not-applied"))
     # What is applied stays so, even if that took a fuzz which this run does not allow.
     on_top = state.is_as_we_left_it and state.starts(patches)
     on_top = on_top or _must_keep_edits(state, series, patches, fuzz, report)
@@ -64,12 +64,12 @@ def apply_series(
     if is_news and (record or state.applied):
         edited = state.edited if on_top else ()
         changes |= state_files(state, series, pushes, on_top=on_top, edited=edited)
-    write_changes(folder, changes)
+    write_changes(directory, changes)
     return report
 
 
 def _must_keep_edits(
-    state: State, series: Series, patches: Sequence[Patch], fuzz: int, report: Report
+    state: QuiltState, series: Series, patches: Sequence[Patch], fuzz: int, report: PatchReport
 ) -> bool:
     """Otherwise the applied patches can be taken off with nothing lost, and we start afresh."""
     edited = _edited(state, series, fuzz)
@@ -82,14 +82,14 @@ def _must_keep_edits(
         )
     if not state.starts(patches):
         raise BadInputError(
-            f"taking the applied patches off {state.tree.folder} would lose "
+            f"taking the applied patches off {state.tree.directory} would lose "
             f"edits to {listed(edited)}",
             "Nothing was touched. Save the changes with `hipship patch new`, or take a fresh tree.",
         )
     for patch in patches[: len(state.applied)]:
         if not push(patch, state.tree, undo=True).ok and push(patch, state.tree).ok:
             raise BadInputError(
-                f"{state.tree.folder}/.pc says that {patch.name} is applied, and it is not",
+                f"{state.tree.directory}/.pc says that {patch.name} is applied, and it is not",
                 "If the source was replaced, remove .pc and apply again.",
             )
     if by_quilt and not taken_off(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
@@ -102,7 +102,7 @@ def _must_keep_edits(
     return True
 
 
-def _edited(state: State, series: Series, fuzz: int = 0) -> list[str]:
+def _edited(state: QuiltState, series: Series, fuzz: int = 0) -> list[str]:
     edited = state.edited
     by_name = {patch.name: patch for patch in series.patches}
     if edited and all(name in by_name for name in state.applied):
@@ -118,9 +118,9 @@ def _edit_finding(edited: Sequence[str], fate: str) -> PatchFinding:
     return PatchFinding("tree-edited", "warning", message, remedy, file=edited[0])
 
 
-def edits_in_no_patch(series: Series, folder: Path) -> list[PatchFinding]:
+def edits_in_no_patch(series: Series, directory: Path) -> list[PatchFinding]:
     """For commands that read patched files from .pc. `quilt refresh` would take the edits in."""
-    edited = _edited(read_state(folder, series.names), series)
+    edited = _edited(read_state(directory, series.names), series)
     return [_edit_finding(edited, "the changes were left out")] if edited else []
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push, push
-from hipship.patches.rehearsal import Rehearsal
+from hipship.patches.rehearsal import DryRun
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.spec.sed import Sed, run_sed
 
@@ -17,17 +17,17 @@ _DROP = "If upstream has taken it, `hipship patch refresh` removes it from the s
 
 
 @dataclass
-class Report:
+class PatchReport:
     """A status for each patch by name, in order."""
 
     statuses: dict[str, str] = field(default_factory=dict)
     findings: list[PatchFinding] = field(default_factory=list)
 
 
-def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) -> Report:
+def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) -> PatchReport:
     """A patch that does not apply is left out, and those after it are still tried."""
     outcomes: list[Push | list[PatchFinding]] = []
-    ahead = Rehearsal.of([step for step in steps if isinstance(step, Patch)], tree, fuzz)
+    ahead = DryRun.of([step for step in steps if isinstance(step, Patch)], tree, fuzz)
     for step in steps:
         if isinstance(step, Sed):
             tree, findings = run_sed(step, tree)
@@ -37,7 +37,7 @@ def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) ->
             tree = outcome.after if outcome.ok else tree
     failures = [each for each in outcomes if isinstance(each, Push) and not each.ok]
     upstream = already_there(failures)
-    report = Report()
+    report = PatchReport()
     broken: dict[str, str] = {}
     for each in outcomes:
         if isinstance(each, list):
@@ -129,7 +129,7 @@ def explain_failure(
     return report.statuses[name], [each for each in report.findings if each.patch == name]
 
 
-def worst_of(names: Sequence[str], reports: Sequence[Report]) -> Report:
+def worst_of(names: Sequence[str], reports: Sequence[PatchReport]) -> PatchReport:
     """Each patch with its worst status in any selection, and each finding once."""
     statuses = {
         name: max(
@@ -140,4 +140,4 @@ def worst_of(names: Sequence[str], reports: Sequence[Report]) -> Report:
         for name in names
     }
     findings = dict.fromkeys(finding for report in reports for finding in report.findings)
-    return Report(statuses, list(findings))
+    return PatchReport(statuses, list(findings))

@@ -12,7 +12,7 @@ from hipship.patches.transaction import recover
 
 
 @contextmanager
-def locked(folders: Collection[Path], *, create: Path | None = None) -> Iterator[None]:
+def locked(directories: Collection[Path], *, create: Path | None = None) -> Iterator[None]:
     """Wait until no other run has these folders, and complete what a killed run began there.
 
     The lock is on the folder itself, so it holds whichever cache or path a run uses. `create` is
@@ -23,53 +23,55 @@ def locked(folders: Collection[Path], *, create: Path | None = None) -> Iterator
         with ExitStack() as stack:
             if create:
                 create.mkdir(parents=True, exist_ok=True)
-            held = _lock_all(folders, stack)
+            held = _lock_all(directories, stack)
             # The run before this one may have removed a folder that it had created.
-            if all(folder.exists() and _identity(folder) in held for folder in folders):
+            if all(
+                directory.exists() and _identity(directory) in held for directory in directories
+            ):
                 stack.callback(_remove_empty, missing)
-                for folder in folders:
-                    recover(folder)
+                for directory in directories:
+                    recover(directory)
                 yield
                 return
 
 
 @contextmanager
 def locked_series(
-    read: Callable[[], Series], folders: Collection[Path], *, create: Path | None = None
+    read: Callable[[], Series], directories: Collection[Path], *, create: Path | None = None
 ) -> Iterator[Series]:
     """Read a series while holding `folders` and every folder that its links lead to."""
-    wanted = {folder.resolve() for folder in folders}
+    wanted = {directory.resolve() for directory in directories}
     while True:
         with locked(wanted, create=create):
             series = read()
-            if series.real_folders <= wanted:
+            if series.real_directories <= wanted:
                 yield series
                 return
-        wanted |= series.real_folders
+        wanted |= series.real_directories
 
 
-def _lock_all(folders: Collection[Path], stack: ExitStack) -> Collection[tuple[int, int]]:
+def _lock_all(directories: Collection[Path], stack: ExitStack) -> Collection[tuple[int, int]]:
     """Lock each folder once, and in the order of every other run, so that none waits for ever."""
     opened = {}
-    for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
+    for directory in directories:
+        descriptor = os.open(directory, os.O_RDONLY)
         stack.callback(os.close, descriptor)
-        opened[_identity(descriptor)] = (descriptor, folder)
-    for _, (descriptor, folder) in sorted(opened.items()):
+        opened[_identity(descriptor)] = (descriptor, directory)
+    for _, (descriptor, directory) in sorted(opened.items()):
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            progress.note(f"waiting for another run to finish in {folder}")
+            progress.note(f"waiting for another run to finish in {directory}")
             fcntl.flock(descriptor, fcntl.LOCK_EX)
     return opened.keys()
 
 
-def _identity(folder: Path | int) -> tuple[int, int]:
-    status = os.stat(folder)
+def _identity(directory: Path | int) -> tuple[int, int]:
+    status = os.stat(directory)
     return status.st_ino, status.st_dev
 
 
-def _remove_empty(folders: Collection[Path]) -> None:
+def _remove_empty(directories: Collection[Path]) -> None:
     with suppress(OSError):
-        for folder in folders:
-            folder.rmdir()
+        for directory in directories:
+            directory.rmdir()

@@ -10,7 +10,7 @@ from pathlib import Path
 from hipship.base import process
 from hipship.base.diagnose import failure
 from hipship.base.git import Git
-from hipship.patches.diff.model import Binary, Hunk
+from hipship.patches.diff.model import BinaryDiff, Hunk
 
 _PATCH = ("patch", "--force", "--binary", "--unified", "--strip=0", "--get=0")
 _OUTPUT = ("--reject-file=-", "--quoting-style=literal")
@@ -79,7 +79,7 @@ def _read_report(output: str, results: list[Patched], merge: bool) -> None:
             current.fuzz[int(line["hunk"])] = int(line["fuzz"])
 
 
-def run_binary(data: bytes, binary: Binary) -> bytes | None:
+def run_binary(data: bytes, binary: BinaryDiff) -> bytes | None:
     """None if the file is not the one that the patch was made for."""
     # To git, zeros mean no file; here both sides exist, and may be empty.
     empty = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"

@@ -9,8 +9,14 @@ from hipship.patches.diff.model import FileDiff, Hunk
 from hipship.patches.findings import PatchFinding, has_error
 from hipship.patches.patch import REMOVE_EMPTY, Patch, undoing
 from hipship.patches.programs import Patched, Runner, run_binary, run_patch
-from hipship.patches.snapshot import LINK, Entry, Snapshot, same
-from hipship.patches.targets import RefusalError, check_no_folder, check_way_to, locate, plain_name
+from hipship.patches.snapshot import LINK, FileEntry, Snapshot, same
+from hipship.patches.targets import (
+    RefusalError,
+    check_no_directory,
+    check_way_to,
+    locate,
+    plain_name,
+)
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,7 @@ class _Job:
     file: FileDiff
     source: str
     target: str
-    entry: Entry | None
+    entry: FileEntry | None
     hunks: list[Hunk]
 
 
@@ -42,7 +48,7 @@ class Push:
         return any(finding.code == code for finding in self.findings)
 
     @property
-    def changes(self) -> dict[str, Entry | None]:
+    def changes(self) -> dict[str, FileEntry | None]:
         return self.after.differences(self.before, self.touched)
 
     def report(
@@ -137,7 +143,7 @@ def _lost_its_crlf(hunks: Sequence[Hunk], data: bytes) -> bool:
 def _finish(results: Sequence[tuple[_Job, Patched]], outcome: Push) -> None:
     start = outcome.after
     leaving = [job.source for job, _ in results if job.file.move == "rename" or job.file.deletes]
-    changes: dict[str, Entry | None] = dict.fromkeys(leaving)
+    changes: dict[str, FileEntry | None] = dict.fromkeys(leaving)
     for job, patched in results:
         _report_hunks(job, patched, outcome)
         try:
@@ -152,7 +158,7 @@ def _finish(results: Sequence[tuple[_Job, Patched]], outcome: Push) -> None:
             changes[job.target] = entry or (changes.get(job.target) if job.file.deletes else None)
     outcome.after = start.changed(changes)
     outcome.touched |= dict.fromkeys(changes)
-    for check in (check_way_to, check_no_folder):
+    for check in (check_way_to, check_no_directory):
         for job, _ in results:
             try:
                 if outcome.after.get(job.target) and not start.get(job.target):
@@ -162,7 +168,7 @@ def _finish(results: Sequence[tuple[_Job, Patched]], outcome: Push) -> None:
                 outcome.after = outcome.after.changed({job.target: None})
 
 
-def _result(job: _Job, patched: Patched, patch: Patch) -> Entry | None:
+def _result(job: _Job, patched: Patched, patch: Patch) -> FileEntry | None:
     file = job.file
     data = run_binary(patched.data, file.binary) if file.binary else patched.data
     if data is None:
@@ -177,7 +183,7 @@ def _result(job: _Job, patched: Patched, patch: Patch) -> Entry | None:
         mode = LINK if file.new_mode == LINK else file.new_mode & 0o777
     if file.new_mode == 0o160000 or (mode == LINK and (not data or b"\0" in data)):
         raise RefusalError("unsupported", job.target, "is a submodule, or a link to nothing")
-    return Entry(data, mode)
+    return FileEntry(data, mode)
 
 
 def _report_hunks(job: _Job, patched: Patched, outcome: Push) -> None:

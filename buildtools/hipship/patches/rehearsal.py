@@ -13,14 +13,14 @@ from hipship.patches.targets import plain_name, why_unsafe
 
 
 @dataclass
-class Rehearsal:
+class DryRun:
     """A result is used only for the very contents, hunks and fuzz that it was made from."""
 
     # By the identity of the list of hunks, which each entry keeps alive.
     results: dict[int, tuple[bytes, Sequence[Hunk], int, Patched]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, patches: Sequence[Patch], tree: Snapshot, fuzz: int) -> "Rehearsal":
+    def of(cls, patches: Sequence[Patch], tree: Snapshot, fuzz: int) -> "DryRun":
         """One run for the first change to every file, one for the second, and so on."""
         changes = defaultdict(list)
         for patch in patches:

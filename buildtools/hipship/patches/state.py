@@ -12,7 +12,7 @@ from hipship.base.files import digest_of
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
 from hipship.patches.series import Series, names_listed_in
-from hipship.patches.snapshot import Changes, Entry, Snapshot, fingerprint, parents_of
+from hipship.patches.snapshot import Changes, FileEntry, Snapshot, fingerprint, parents_of
 from hipship.patches.targets import why_unsafe
 
 _APPLIED = ".pc/applied-patches"
@@ -21,7 +21,7 @@ _VERSION = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class AppliedPatch:
     """What quilt's files don't say."""
 
     patches: dict[str, str] = field(default_factory=dict)
@@ -34,12 +34,12 @@ class Record:
 
 
 @dataclass(frozen=True)
-class State:
+class QuiltState:
     tree: Snapshot
     # Patches of another series, which lie below ours and count as part of the source.
     foreign: list[str]
     applied: list[str]
-    record: Record
+    record: AppliedPatch
     # Our files in .pc.
     backups: list[str]
     # The tree without our patches.
@@ -76,86 +76,99 @@ def identity(patch: Patch) -> str:
     return digest_of([patch.contents[len(patch.diff.header) :].hex(), patch.options])
 
 
-def read_state(folder: Path, known: Collection[str]) -> State:
+def read_state(directory: Path, known: Collection[str]) -> QuiltState:
     """`known` names the patches of our series."""
-    tree = Snapshot(folder)
+    tree = Snapshot(directory)
     listing = tree.get(_APPLIED)
     names = [line for line in os.fsdecode(listing.data).splitlines() if line] if listing else []
     names = list(map(os.path.normpath, names))
     if bad := next((name for name in names if why_unsafe(name)), None):
-        raise BadInputError(f"{folder / _APPLIED}: {bad!r} is no name of a patch")
+        raise BadInputError(f"{directory / _APPLIED}: {bad!r} is no name of a patch")
     record = _read_record(tree)
     ours = (index for index, name in enumerate(names) if name in known or name in record.patches)
     first = next(ours, len(names))
     if first and _is_quilts_series(tree, known):
         first = 0
     backups: list[str] = []
-    originals: dict[str, Entry | None] = {}
+    originals: dict[str, FileEntry | None] = {}
     for patch in reversed(names[first:]):
         originals |= {name: None for name in record.unsaved.get(patch, ()) if not why_unsafe(name)}
-        for path in (folder / ".pc" / patch).rglob("*"):
-            backup, name = (str(path.relative_to(top)) for top in (folder, folder / ".pc" / patch))
+        for path in (directory / ".pc" / patch).rglob("*"):
+            backup, name = (
+                str(path.relative_to(top)) for top in (directory, directory / ".pc" / patch)
+            )
             if entry := tree.get(backup):
                 backups.append(backup)
                 if name != ".timestamp" and not why_unsafe(name):
                     originals[name] = entry if entry.data or backup in record.empty else None
-    return State(tree, names[:first], names[first:], record, backups, tree.changed(originals))
+    return QuiltState(tree, names[:first], names[first:], record, backups, tree.changed(originals))
 
 
 def _is_quilts_series(tree: Snapshot, known: Collection[str]) -> bool:
     """Then an applied patch that it does not name was taken out of it, and is no one else's."""
     settings = (tree.get(f".pc/.quilt_{name}") for name in ("patches", "series"))
-    listing = tree.folder.joinpath(*(os.fsdecode(each.data).strip() for each in settings if each))
+    listing = tree.directory.joinpath(
+        *(os.fsdecode(each.data).strip() for each in settings if each)
+    )
     return os.path.isfile(listing) and names_listed_in(listing) == set(known)
 
 
-def _read_record(tree: Snapshot) -> Record:
-    entry, file = tree.get(_RECORD), tree.folder / _RECORD
+def _read_record(tree: Snapshot) -> AppliedPatch:
+    entry, file = tree.get(_RECORD), tree.directory / _RECORD
     if entry is None:
-        return Record()
+        return AppliedPatch()
     try:
         stored = json.loads(entry.data)
         if stored["version"] > _VERSION:
             raise BadInputError(f"{file} is newer than this hipship reads", "Upgrade hipship.")
-        return Record(**{key: type(value)(stored[key]) for key, value in vars(Record()).items()})
+        return AppliedPatch(
+            **{key: type(value)(stored[key]) for key, value in vars(AppliedPatch()).items()}
+        )
     except (ValueError, KeyError, TypeError) as error:
         raise BadInputError(f"{file} is damaged", "Remove it: .pc does without.") from error
 
 
 def state_files(
-    state: State, series: Series, pushes: Sequence[Push], *, on_top: bool, edited: Collection[str]
+    state: QuiltState,
+    series: Series,
+    pushes: Sequence[Push],
+    *,
+    on_top: bool,
+    edited: Collection[str],
 ) -> Changes:
     """The changes to .pc that put `pushes` on top of the applied patches, or in their place.
 
     Files that are `edited` get no new fingerprint, so their edits are never taken for ours.
     """
-    record = copy.deepcopy(state.record) if on_top else Record()
-    files: dict[str, Entry | None] = {} if on_top else dict.fromkeys(state.backups)
+    record = copy.deepcopy(state.record) if on_top else AppliedPatch()
+    files: dict[str, FileEntry | None] = {} if on_top else dict.fromkeys(state.backups)
     for each in pushes:
         record.patches[each.patch.name] = identity(each.patch)
-        folders = {parent for name in each.touched for parent in parents_of(name)}
+        directories = {parent for name in each.touched for parent in parents_of(name)}
         for name in each.touched:
             backup, original = f".pc/{each.patch.name}/{name}", each.before.get(name)
-            if not original and (name in folders or each.touched.keys() & parents_of(name)):
+            if not original and (name in directories or each.touched.keys() & parents_of(name)):
                 record.unsaved.setdefault(each.patch.name, []).append(name)
             else:
-                files[backup] = original or Entry(b"")
+                files[backup] = original or FileEntry(b"")
             record.empty.extend([backup] if original and not original.data else [])
             if name not in edited:
                 record.files[name] = fingerprint(each.after.get(name))
     names = [*state.foreign, *(state.applied if on_top else []), *(p.patch.name for p in pushes)]
     stored = json.dumps({"version": _VERSION, **vars(record)}, indent=1) + "\n"
-    files[_RECORD] = Entry(stored.encode()) if record.patches else None
+    files[_RECORD] = FileEntry(stored.encode()) if record.patches else None
     if not state.foreign:
-        for name, text in _quilt_settings(state.tree.folder, series).items():
-            files[name] = Entry(os.fsencode(f"{text}\n")) if names else None
-    files[_APPLIED] = Entry(os.fsencode("".join(f"{name}\n" for name in names))) if names else None
+        for name, text in _quilt_settings(state.tree.directory, series).items():
+            files[name] = FileEntry(os.fsencode(f"{text}\n")) if names else None
+    files[_APPLIED] = (
+        FileEntry(os.fsencode("".join(f"{name}\n" for name in names))) if names else None
+    )
     return files
 
 
 def _quilt_settings(tree: Path, series: Series) -> dict[str, str]:
-    folder = series.folder.resolve()
-    if folder.is_relative_to(tree.resolve()):
-        folder = folder.relative_to(tree.resolve())
+    directory = series.directory.resolve()
+    if directory.is_relative_to(tree.resolve()):
+        directory = directory.relative_to(tree.resolve())
     listing = series.listing.name if series.listing and not series.is_spec else "series"
-    return {".pc/.version": "2", ".pc/.quilt_patches": str(folder), ".pc/.quilt_series": listing}
+    return {".pc/.version": "2", ".pc/.quilt_patches": str(directory), ".pc/.quilt_series": listing}

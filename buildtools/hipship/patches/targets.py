@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from hipship.patches.diff.model import FileDiff
 from hipship.patches.patch import Patch
-from hipship.patches.snapshot import LINK, STATE_FOLDERS, Snapshot, parents_of
+from hipship.patches.snapshot import LINK, STATE_DIRECTORIES, Snapshot, parents_of
 
-_FORBIDDEN = {".git", *STATE_FOLDERS}
+_FORBIDDEN = {".git", *STATE_DIRECTORIES}
 _STAY_INSIDE = "A patch may only write inside the tree."
 _MOST_LINKS = 40
 
@@ -62,7 +62,9 @@ def locate(file: FileDiff, patch: Patch, tree: Snapshot) -> tuple[str, str]:
         source, target = names
     else:
         present = [name for name in names if tree.get(name)]
-        fewest = sorted(names, key=lambda name: (_missing_folders(name, tree), _shortness(name)))
+        fewest = sorted(
+            names, key=lambda name: (_missing_directories(name, tree), _shortness(name))
+        )
         source = target = min(present, key=_shortness, default=fewest[0] if names else "")
     entry = tree.get(source) if source else None
     if not source or (entry is None and not file.creates):
@@ -92,8 +94,8 @@ def check_way_to(name: str, tree: Snapshot) -> None:
         raise RefusalError("file-exists", name, f"needs a folder where the file {above} is")
 
 
-def check_no_folder(name: str, tree: Snapshot) -> None:
-    if tree.is_folder(name):
+def check_no_directory(name: str, tree: Snapshot) -> None:
+    if tree.is_directory(name):
         raise RefusalError("file-exists", name, "is a folder")
 
 
@@ -117,8 +119,8 @@ def _through_inner_links(name: str, tree: Snapshot) -> str:
         link = tree.get(above) if above else None
         if not above or not link or link.mode != LINK:
             break
-        folder = posixpath.join(posixpath.dirname(above), os.fsdecode(link.data))
-        followed = posixpath.normpath(folder + name.removeprefix(above))
+        directory = posixpath.join(posixpath.dirname(above), os.fsdecode(link.data))
+        followed = posixpath.normpath(directory + name.removeprefix(above))
         if why_unsafe(followed):
             break
         name = followed
@@ -129,8 +131,8 @@ def _shortness(name: str) -> tuple[int, int, int]:
     return name.count("/"), len(posixpath.basename(name)), len(name)
 
 
-def _missing_folders(name: str, tree: Snapshot) -> int:
-    return sum(not (tree.folder / parent).is_dir() for parent in parents_of(name))
+def _missing_directories(name: str, tree: Snapshot) -> int:
+    return sum(not (tree.directory / parent).is_dir() for parent in parents_of(name))
 
 
 def _other_strip(file: FileDiff, patch: Patch, tree: Snapshot) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hipship.base.errors import BadInputError
 from hipship.base.files import write_text
-from hipship.patches.snapshot import LINK, Changes, Entry, Snapshot, parents_of, read_entry
+from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot, parents_of, read_entry
 from hipship.patches.targets import why_unsafe
 
 _Undo = list[Callable[[], object]]
@@ -19,23 +19,23 @@ _Undo = list[Callable[[], object]]
 _PLAN = "plan-1.json"
 
 
-def write_changes(folder: Path, changes: Changes) -> None:
+def write_changes(directory: Path, changes: Changes) -> None:
     """Files are written aside, then renamed into place. A failure undoes all."""
-    on_disk = Snapshot(folder)
+    on_disk = Snapshot(directory)
     steps = [(name, entry) for name, entry in changes.items() if entry != on_disk.get(name)]
     # Removals first: one may clear the way for a folder.
     steps.sort(key=lambda step: step[1] is not None)
     if not steps:
         return
     undo: _Undo = []
-    scratch = _make_scratch(folder)
+    scratch = _make_scratch(directory)
     try:
         for number, (_, entry) in enumerate(steps):
             if entry:
                 _write(scratch / f"new-{number}", entry)
         plan = [(name, entry is not None) for name, entry in steps]
         write_text(scratch / _PLAN, json.dumps(plan))
-        _carry_out(plan, folder, scratch, undo)
+        _carry_out(plan, directory, scratch, undo)
     except BaseException:
         (scratch / _PLAN).unlink(missing_ok=True)
         for step in reversed(undo):
@@ -46,10 +46,10 @@ def write_changes(folder: Path, changes: Changes) -> None:
     _remove_scratch(scratch)
 
 
-def recover(folder: Path) -> None:
+def recover(directory: Path) -> None:
     """Complete what a killed run began. The caller holds the folder's lock."""
-    for scratch in folder.glob(".hipship/write-*"):
-        if scratch.resolve() != folder.resolve() / ".hipship" / scratch.name:
+    for scratch in directory.glob(".hipship/write-*"):
+        if scratch.resolve() != directory.resolve() / ".hipship" / scratch.name:
             continue
         if (scratch / _PLAN).exists():
             try:
@@ -61,23 +61,25 @@ def recover(folder: Path) -> None:
                     raise ValueError("a name lies outside the tree")
             except (ValueError, TypeError) as error:
                 raise BadInputError(f"{scratch} is damaged: {error}", "Remove it.") from error
-            _carry_out(plan, folder, scratch, [])
+            _carry_out(plan, directory, scratch, [])
         _remove_scratch(scratch)
 
 
-def _carry_out(plan: Sequence[tuple[str, bool]], folder: Path, scratch: Path, undo: _Undo) -> None:
+def _carry_out(
+    plan: Sequence[tuple[str, bool]], directory: Path, scratch: Path, undo: _Undo
+) -> None:
     """Passes over the steps that are done."""
     for number, (name, is_new) in enumerate(plan):
         new = scratch / f"new-{number}"
-        if os.path.lexists(new) if is_new else Snapshot(folder).get(name):
-            _replace(folder, name, new if is_new else None, scratch / f"old-{number}", undo)
+        if os.path.lexists(new) if is_new else Snapshot(directory).get(name):
+            _replace(directory, name, new if is_new else None, scratch / f"old-{number}", undo)
 
 
-def _make_scratch(folder: Path) -> Path:
-    if (folder / ".hipship").is_symlink():
-        raise BadInputError(f"{folder / '.hipship'} is a symbolic link", "Remove it.")
-    (folder / ".hipship").mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix="write-", dir=folder / ".hipship"))
+def _make_scratch(directory: Path) -> Path:
+    if (directory / ".hipship").is_symlink():
+        raise BadInputError(f"{directory / '.hipship'} is a symbolic link", "Remove it.")
+    (directory / ".hipship").mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix="write-", dir=directory / ".hipship"))
 
 
 def _remove_scratch(scratch: Path) -> None:
@@ -87,7 +89,7 @@ def _remove_scratch(scratch: Path) -> None:
         scratch.parent.rmdir()
 
 
-def _write(path: Path, entry: Entry) -> None:
+def _write(path: Path, entry: FileEntry) -> None:
     if entry.mode == LINK:
         path.symlink_to(os.fsdecode(entry.data))
     else:
@@ -95,8 +97,8 @@ def _write(path: Path, entry: Entry) -> None:
         path.chmod(entry.mode)
 
 
-def _replace(folder: Path, name: str, new: Path | None, kept: Path, undo: _Undo) -> None:
-    path, parents = folder / name, [folder / parent for parent in parents_of(name)]
+def _replace(directory: Path, name: str, new: Path | None, kept: Path, undo: _Undo) -> None:
+    path, parents = directory / name, [directory / parent for parent in parents_of(name)]
     for parent in parents:
         if parent.is_symlink():
             raise BadInputError(f"{path} lies behind the symbolic link {parent}")

@@ -13,16 +13,16 @@ from hipship.base.archives import is_zip, untar
 from hipship.base.errors import BadInputError
 from hipship.base.files import remove_tree
 from hipship.base.git import Git
-from hipship.patches.snapshot import LINK, Entry, Snapshot
+from hipship.patches.snapshot import LINK, FileEntry, Snapshot
 from hipship.patches.state import read_state
 from hipship.patches.targets import why_unsafe
 
 
-def unpatched(folder: Path, series: Collection[str]) -> Snapshot:
+def unpatched(directory: Path, series: Collection[str]) -> Snapshot:
     """The folder without those of the series' patches that its .pc lists."""
-    state = read_state(folder, series)
+    state = read_state(directory, series)
     if state.edited:
-        progress.note(f"{folder}: patched files are read from their backups in .pc")
+        progress.note(f"{directory}: patched files are read from their backups in .pc")
     return state.base
 
 
@@ -35,15 +35,15 @@ def open_upstream(version: str, tree: Path, series: Collection[str] = ()) -> Ite
         return
     scratch = Path(tempfile.mkdtemp(prefix="hipship-"))
     try:
-        folder = scratch / "source"
-        folder.mkdir()
+        directory = scratch / "source"
+        directory.mkdir()
         if is_zip(path):
-            yield _unzip(path, folder)
+            yield _unzip(path, directory)
         elif path.is_file():
-            yield Snapshot(untar(path, folder), is_unpacked=True)
+            yield Snapshot(untar(path, directory), is_unpacked=True)
         else:
-            _check_out(tree, version, folder, scratch / "index")
-            yield Snapshot(folder, is_unpacked=True)
+            _check_out(tree, version, directory, scratch / "index")
+            yield Snapshot(directory, is_unpacked=True)
     finally:
         remove_tree(scratch)
 
@@ -56,7 +56,7 @@ def _unzip(archive: Path, empty: Path) -> Snapshot:
                 name, mode = os.path.normpath(member.filename), member.external_attr >> 16
                 if not (member.is_dir() or why_unsafe(name) or name.startswith("__MACOSX/")):
                     kind = LINK if mode & 0o170000 == LINK else 0o755 if mode & 0o100 else 0o644
-                    entries[name] = Entry(members.read(member), kind)
+                    entries[name] = FileEntry(members.read(member), kind)
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise BadInputError(f"{archive}: not a whole zip archive: {error}") from error
     tops = {name.partition("/")[0] for name in entries}
@@ -65,7 +65,7 @@ def _unzip(archive: Path, empty: Path) -> Snapshot:
     return Snapshot(empty, files, is_unpacked=True)
 
 
-def _check_out(tree: Path, revision: str, folder: Path, index: Path) -> None:
+def _check_out(tree: Path, revision: str, directory: Path, index: Path) -> None:
     """As a checkout would write it, with an index of our own, so the repository is untouched."""
     git = Git(tree)
     commit = revision and git.resolve(f"{revision}^{{tree}}")
@@ -78,7 +78,7 @@ def _check_out(tree: Path, revision: str, folder: Path, index: Path) -> None:
         raise BadInputError(f"revision {revision} has no folder {tree.resolve().name}")
     top, own = Git(Path(git("rev-parse", "--show-toplevel")[:-1])), {"GIT_INDEX_FILE": str(index)}
     top("read-tree", "--no-sparse-checkout", subtree, env=own)
-    top("checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={folder}/", env=own)
+    top("checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={directory}/", env=own)
     for entry in top.names("ls-tree", "-r", "-d", "-z", subtree):
         facts, _, name = entry.partition("\t")
         _, kind, inner = facts.split()
@@ -88,4 +88,4 @@ def _check_out(tree: Path, revision: str, folder: Path, index: Path) -> None:
             and Git(tree / name).resolve(f"{inner}^{{tree}}")
         ):
             index.unlink()
-            _check_out(tree / name, inner, folder / name, index)
+            _check_out(tree / name, inner, directory / name, index)

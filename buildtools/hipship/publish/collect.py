@@ -20,7 +20,7 @@ from hipship.base.errors import BadInputError
 from hipship.base.files import TEXT_LIMIT, sha256_of
 from hipship.formats.kinds import UNPUBLISHED
 from hipship.matrix.manifest import Manifest, checked_manifest, sbom_of
-from hipship.publish.ledger import Entry
+from hipship.publish.ledger import LedgerEntry
 from hipship.recipe.wheels import ALL_GROUPS, UNIVERSAL
 
 _INDEX = re.compile(rf"(rocm|cuda)\d[\w.+-]*|{UNIVERSAL}(-[\w.+-]+)?", re.ASCII)
@@ -37,9 +37,9 @@ _UNREADABLE = (
 
 
 @dataclass(frozen=True)
-class Found:
+class Distribution:
     file: Path
-    entry: Entry
+    entry: LedgerEntry
     metadata: bytes
     # The files of an sdist's source that git did not track.
     untracked: Sequence[str]
@@ -49,14 +49,14 @@ def files_under(place: Path) -> Iterator[Path]:
     """Possible distributions. Hidden folders, such as .previous or a .venv, are passed over."""
     if place.is_file():
         yield place
-    for parent, folders, names in os.walk(place):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    for parent, directories, names in os.walk(place):
+        directories[:] = sorted(name for name in directories if not name.startswith("."))
         for name in sorted(names):
             if name.endswith((".whl", ".tar.gz")) and not name.startswith("."):
                 yield Path(parent, name)
 
 
-def read_distribution(file: Path, place: Path) -> Found | None:
+def read_distribution(file: Path, place: Path) -> Distribution | None:
     """None for a file that is no Python package, such as a .deb's source."""
     manifest, is_wheel = checked_manifest(file), file.suffix == ".whl"
     if not is_wheel and (not file.name.endswith(".tar.gz") or _is_for_another_format(manifest)):
@@ -68,14 +68,14 @@ def read_distribution(file: Path, place: Path) -> Found | None:
         untracked = manifest.untracked if manifest and not is_wheel else []
         if not (is_wheel or untracked) and UNPUBLISHED.encode() in metadata:
             untracked = ["see `git status`"]  # `patch export` writes no manifest.
-        return Found(file, _entry(file, place, metadata, manifest), metadata, untracked)
+        return Distribution(file, _entry(file, place, metadata, manifest), metadata, untracked)
     except _UNREADABLE as error:
         reason = str(error).partition("\n")[0] or "it is cut short"
         kind = "wheel" if is_wheel else "sdist"
         raise BadInputError(f"{file} is no valid {kind}: {reason}") from error
 
 
-def read_published(file: Path, site: Path) -> Found | None:
+def read_published(file: Path, site: Path) -> Distribution | None:
     """None unless it lies where a run would have put it. Its index is the folder that it is in."""
     parts = file.relative_to(site).parts
     if len(parts) != 3 or not _INDEX.fullmatch(parts[0]):
@@ -116,7 +116,7 @@ def _limited(stream: IO[bytes]) -> bytes:
     return data
 
 
-def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) -> Entry:
+def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) -> LedgerEntry:
     is_wheel, fields = file.suffix == ".whl", parse_email(metadata)[0]
     project, version, *_ = (parse_wheel_filename if is_wheel else parse_sdist_filename)(file.name)
     stated = canonicalize_name(fields.get("name", "")), Version(fields.get("version", ""))
@@ -128,7 +128,7 @@ def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) 
     groups = _groups(project, version, fields.get("provides_extra", []), requires)
     # The front page's command asks for no extra, or for that of all groups.
     wanted = (each for each in requires if _extras_of(each) in ([], [ALL_GROUPS] * bool(groups)))
-    return Entry(
+    return LedgerEntry(
         index=_index_of(file, place, project, version, manifest),
         project=project,
         version=str(version),
@@ -174,8 +174,8 @@ def _index_of(
         sdk = manifest.sdk
         return sdk.name if sdk.cuda else f"rocm{sdk.name if sdk.name[0].isdigit() else sdk.rocm}"
     top = Path(os.path.abspath(place if place.is_dir() else place.parent))
-    folders = [top.name, *Path(os.path.abspath(file)).relative_to(top).parent.parts]
+    directories = [top.name, *Path(os.path.abspath(file)).relative_to(top).parent.parts]
     # In a site, the last folder is the project's, which may be named like an index.
-    folders = folders[:-1] if folders[-1] == project else folders
+    directories = directories[:-1] if directories[-1] == project else directories
     in_version = re.findall(r"rocm\d+\.\d+|cuda\d+", version.local or "")
-    return next(filter(_INDEX.fullmatch, [*reversed(folders), *in_version, UNIVERSAL]))
+    return next(filter(_INDEX.fullmatch, [*reversed(directories), *in_version, UNIVERSAL]))

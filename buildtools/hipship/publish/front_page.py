@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hipship.matrix.manifest import SBOM_SUFFIX
-from hipship.publish.ledger import Entry
+from hipship.publish.ledger import LedgerEntry
 from hipship.publish.offers import Offer
 from hipship.publish.simple import GENERATOR
 from hipship.recipe.wheels import ALL_GROUPS, UNIVERSAL
@@ -80,7 +80,7 @@ def _offer(offer: Offer, url: str) -> str:
     return f"<pre>{command}</pre>\n<dl>{rows}</dl>"
 
 
-def _file(file: Entry) -> str:
+def _file(file: LedgerEntry) -> str:
     size = f"{file.size / 1e6:.1f} MB" if file.size >= 1e5 else f"{file.size / 1e3:.0f} kB"
     sbom = f', <a href="{quote(file.path + SBOM_SUFFIX)}">SBOM</a>' if file.has_sbom else ""
     return f'<a href="{quote(file.path)}">{escape(file.filename)}</a> ({size}{sbom})'

@@ -20,7 +20,7 @@ def _as_distribution(filename: str) -> str:
     return filename
 
 
-class Entry(Stored):
+class LedgerEntry(Stored):
     index: str = Field(pattern=_NAME)
     project: str = Field(pattern=_NAME)
     version: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
@@ -63,7 +63,7 @@ class Ledger(Stored):
     version: Literal[1] = 1
     # Where the site is served, if it was ever told.
     url: str | None = None
-    files: list[Entry] = Field(default_factory=list)
+    files: list[LedgerEntry] = Field(default_factory=list)
 
 
 def read_ledger(site: Path) -> Ledger:

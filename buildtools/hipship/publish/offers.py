@@ -7,7 +7,7 @@ from itertools import groupby
 
 from packaging.version import Version
 
-from hipship.publish.ledger import Entry
+from hipship.publish.ledger import LedgerEntry
 from hipship.recipe.wheels import ALL_GROUPS
 
 
@@ -16,13 +16,13 @@ class Offer:
     """One version of a project in one index."""
 
     # Wheels first.
-    files: Sequence[Entry]
+    files: Sequence[LedgerEntry]
     is_self_contained: bool
     # The other projects of its index that it requires, directly or not.
     siblings: Sequence[str] = ()
 
     @property
-    def first(self) -> Entry:
+    def first(self) -> LedgerEntry:
         return self.files[0]
 
     def command(self, site_url: str) -> str:
@@ -45,7 +45,7 @@ class Offer:
         return " && ".join(shlex.join(["pip", "install", *step]) for step in steps)
 
 
-def offers_in(entries: Sequence[Entry]) -> Iterator[Offer]:
+def offers_in(entries: Sequence[LedgerEntry]) -> Iterator[Offer]:
     """The newest release of each project of each index, once for each of its local versions."""
     for _, of_index in groupby(entries, lambda entry: entry.index):
         projects = {name: list(each) for name, each in groupby(of_index, lambda e: e.project)}
@@ -67,7 +67,7 @@ def offers_in(entries: Sequence[Entry]) -> Iterator[Offer]:
                 yield Offer(sdists, is_self_contained=False)
 
 
-def _required(wheel: Entry, index: Sequence[Entry]) -> set[str]:
+def _required(wheel: LedgerEntry, index: Sequence[LedgerEntry]) -> set[str]:
     """Name the other projects with wheels in the index that a wheel requires, directly or not."""
     wheels = [file for file in index if file.metadata_sha256]
     found, wanted = {wheel.project}, set(wheel.requires)
@@ -79,7 +79,7 @@ def _required(wheel: Entry, index: Sequence[Entry]) -> set[str]:
     return found - {wheel.project}
 
 
-def _newest(files: Sequence[Entry]) -> list[Entry]:
+def _newest(files: Sequence[LedgerEntry]) -> list[LedgerEntry]:
     """As installers see it: a pre-release only if there is nothing else."""
     releases = {file: Version(Version(file).public) for file in (each.version for each in files)}
     newest = max(releases.values(), key=lambda version: (not version.is_prerelease, version))

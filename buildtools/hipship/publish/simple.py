@@ -6,7 +6,7 @@ from html import escape
 from itertools import groupby
 from urllib.parse import quote
 
-from hipship.publish.ledger import Entry
+from hipship.publish.ledger import LedgerEntry
 
 # With PEP 700's sizes and versions.
 _API_VERSION = "1.1"
@@ -14,7 +14,7 @@ GENERATOR = '<meta name="generator" content="hipship">'
 _JSON_OPENING = b'{\n "meta": {\n  "api-version": '
 
 
-def index_pages(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+def index_pages(entries: Sequence[LedgerEntry]) -> Iterator[tuple[str, str]]:
     """Each path and its text, a page before any that links to it. `entries` are in order."""
     for index, of_index in groupby(entries, lambda entry: entry.index):
         projects = {name: list(each) for name, each in groupby(of_index, lambda e: e.project)}
@@ -32,7 +32,7 @@ def is_own_page(data: bytes) -> bool:
     return GENERATOR.encode() in data or data.startswith(_JSON_OPENING)
 
 
-def _as_link(file: Entry) -> str:
+def _as_link(file: LedgerEntry) -> str:
     metadata = file.metadata_sha256 and f"sha256={file.metadata_sha256}"
     attributes = {
         "href": f"{quote(file.filename)}#sha256={file.sha256}",
@@ -44,7 +44,7 @@ def _as_link(file: Entry) -> str:
     return _link(file.filename, attributes)
 
 
-def _as_json(file: Entry) -> dict[str, object]:
+def _as_json(file: LedgerEntry) -> dict[str, object]:
     # No dist-info-metadata here: as a table, it crashes pip from 22.3 to 23.1.
     return {
         "filename": file.filename,

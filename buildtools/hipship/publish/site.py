@@ -16,9 +16,9 @@ from hipship.base.files import copying, replacing, sha256_of
 from hipship.matrix.manifest import SBOM_SUFFIX, sbom_of
 from hipship.matrix.source import LEDGER_NAME
 from hipship.patches.findings import listed
-from hipship.publish.collect import Found, files_under, read_distribution, read_published
+from hipship.publish.collect import Distribution, files_under, read_distribution, read_published
 from hipship.publish.front_page import front_page
-from hipship.publish.ledger import Entry, Ledger, read_ledger
+from hipship.publish.ledger import Ledger, LedgerEntry, read_ledger
 from hipship.publish.offers import Offer, offers_in
 from hipship.publish.simple import index_pages, is_own_page
 
@@ -34,7 +34,7 @@ _PARTIAL = re.compile(
 @dataclass(frozen=True)
 class Published:
     ledger: Ledger
-    added: list[Entry]
+    added: list[LedgerEntry]
     offers: list[Offer]
 
 
@@ -78,7 +78,7 @@ def _checked_url(text: str) -> str:
     return url.removesuffix("index.html").rstrip("/") + "/"
 
 
-def _distributions_in(place: Path) -> list[Found]:
+def _distributions_in(place: Path) -> list[Distribution]:
     found = list(filter(None, (read_distribution(file, place) for file in files_under(place))))
     if not found:
         raise BadInputError(
@@ -90,21 +90,23 @@ def _distributions_in(place: Path) -> list[Found]:
     return found
 
 
-def _unrecorded(site: Path, known: set[str]) -> Iterator[Found]:
+def _unrecorded(site: Path, known: set[str]) -> Iterator[Distribution]:
     """What a run that was killed left, or all if the ledger is lost. It may have been served."""
     for file in files_under(site):
         if str(file.relative_to(site)) not in known and (found := read_published(file, site)):
             yield found
 
 
-def _better(old: Entry, new: Entry) -> Entry:
+def _better(old: LedgerEntry, new: LedgerEntry) -> LedgerEntry:
     """Of two entries for the same bytes, all that either knows."""
     return new.model_copy(update={name: value for name, value in old if value})
 
 
-def _refuse_other_bytes(given: Sequence[Found], published: Sequence[Entry], site: Path) -> None:
+def _refuse_other_bytes(
+    given: Sequence[Distribution], published: Sequence[LedgerEntry], site: Path
+) -> None:
     earlier = {entry.identity: entry for entry in published}
-    firsts: dict[object, Found] = {}
+    firsts: dict[object, Distribution] = {}
     for found in given:
         entry = found.entry
         if (other := earlier.get(entry.identity, entry)).sha256 != entry.sha256:
@@ -120,7 +122,7 @@ def _refuse_other_bytes(given: Sequence[Found], published: Sequence[Entry], site
             )
 
 
-def _refuse_untracked(given: Sequence[Found]) -> None:
+def _refuse_untracked(given: Sequence[Distribution]) -> None:
     for found in given:
         if found.untracked:
             names = listed(found.untracked, _MOST_NAMED)
@@ -130,7 +132,7 @@ def _refuse_untracked(given: Sequence[Found]) -> None:
             )
 
 
-def _refuse_others_files(site: Path, pages: Sequence[str], new: Sequence[Found]) -> None:
+def _refuse_others_files(site: Path, pages: Sequence[str], new: Sequence[Distribution]) -> None:
     """The site may share its directory, as with docs/. `new` are the files not in the ledger."""
     for file in (site / page for page in pages):
         if os.path.lexists(file) and not (file.is_file() and is_own_page(file.read_bytes())):
@@ -152,7 +154,7 @@ def _remove_partial_files(site: Path) -> None:
                 file.unlink()
 
 
-def _add(found: Found, target: Path) -> None:
+def _add(found: Distribution, target: Path) -> None:
     """Also brings back a copy that was deleted or damaged."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if not target.exists() or sha256_of(target) != found.entry.sha256:

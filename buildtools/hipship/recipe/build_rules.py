@@ -14,7 +14,7 @@ from hipship.recipe.fields import check_requirement
 from hipship.recipe.mistakes import Location
 from hipship.recipe.model import RecipeFile, parse_formats
 from hipship.recipe.placeholders import fill, placeholders_in
-from hipship.recipe.settings import Facts, is_range
+from hipship.recipe.settings import CellFacts, is_range
 
 Checks = Iterator[tuple[Location, Callable[[], object]]]
 
@@ -34,7 +34,7 @@ def build_checks(config: RecipeFile, sdks: Collection[str]) -> Checks:
 
 def _option_checks(at: Location, options: BuildOptions, config: RecipeFile) -> Checks:
     version = "1.0" if config.package.version or config.package.version_from else None
-    values = Facts("7.2", "7.2", "wheel", ["gfx90a"], version=version).placeholders
+    values = CellFacts("7.2", "7.2", "wheel", ["gfx90a"], version=version).placeholders
     values |= {name: listed[0] for name, listed in config.matrix.all_axes.items()}
 
     def filled(template: str) -> str:

@@ -29,14 +29,14 @@ def parse_cuda_names(values: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def folder_name(sdk: str) -> str:
+def directory_name(sdk: str) -> str:
     return sdk if is_cuda(sdk) else f"rocm{sdk}"
 
 
 def cell_id(sdk: str, format_or_arch: str, variant: Variant = PLAIN) -> str:
     if sdk == UNIVERSAL:
         return UNIVERSAL + variant.suffix
-    return f"{folder_name(sdk)}-{format_or_arch}{variant.suffix}"
+    return f"{directory_name(sdk)}-{format_or_arch}{variant.suffix}"
 
 
 def split_cell_id(cell: str, sdks: Collection[str]) -> tuple[str, str]:
@@ -44,7 +44,7 @@ def split_cell_id(cell: str, sdks: Collection[str]) -> tuple[str, str]:
     names = [*sdks, *re.findall(f"^{_CUDA}", cell.lower())]
     fitting = [name for name in names if cell.lower().startswith(cell_id(name, "").lower())]
     if not fitting:
-        raise ValueError(unknown("SDK", re.sub("-(gfx|sm).*", "", cell), map(folder_name, sdks)))
+        raise ValueError(unknown("SDK", re.sub("-(gfx|sm).*", "", cell), map(directory_name, sdks)))
     sdk = max(fitting, key=len)
     archs = parse_archs([cell[len(cell_id(sdk, "")) :]])
     if len(archs) != 1 or archs[0].startswith("sm") != is_cuda(sdk):

@@ -27,7 +27,7 @@ class Call:
     arguments: list[str]
     # The arguments of each `if` that it stands in. An `else` has them with NOT before.
     conditions: tuple[tuple[str, ...], ...]
-    folder: Path
+    directory: Path
 
     def after(self, keyword: str) -> str:
         words = self.arguments
@@ -54,7 +54,7 @@ def read_calls(project: Path) -> Iterator[Call]:
 
 def _walk(
     file: Path,
-    folder: Path,
+    directory: Path,
     outer: tuple[tuple[str, ...], ...],
     values: dict[str, str],
     seen: set[Path],
@@ -65,7 +65,7 @@ def _walk(
     conditions = list(outer)
     for name, words in _commands(read_user_text(file)):
         values |= {
-            "CMAKE_CURRENT_SOURCE_DIR": str(folder),
+            "CMAKE_CURRENT_SOURCE_DIR": str(directory),
             "CMAKE_CURRENT_LIST_DIR": str(file.parent),
         }
         if name in ("elseif", "else", "endif") and len(conditions) > len(outer):
@@ -74,7 +74,7 @@ def _walk(
         if name in ("if", "elseif"):
             conditions.append(tuple(_REFERENCE.sub(r"\1", word) for word in words))
         arguments = [_expand(word, values) for word in words]
-        call = Call(name, arguments, tuple(conditions), folder)
+        call = Call(name, arguments, tuple(conditions), directory)
         yield call
         first = arguments[0] if arguments else ""
         if name == "set" and len(arguments) > 1 and call.may_run({}):
@@ -82,12 +82,12 @@ def _walk(
         elif name == "project":
             values |= {"PROJECT_NAME": first, "PROJECT_VERSION": call.after("VERSION")}
         elif name == "add_subdirectory":
-            inner = folder / first
+            inner = directory / first
             yield from _walk(inner / "CMakeLists.txt", inner, call.conditions, values, seen)
         elif name == "include":
-            modules = (folder / place / f"{first}.cmake" for place in ("cmake", "cmake/Modules"))
-            for each in (folder / first, *modules):
-                yield from _walk(each, folder, call.conditions, values, seen)
+            modules = (directory / place / f"{first}.cmake" for place in ("cmake", "cmake/Modules"))
+            for each in (directory / first, *modules):
+                yield from _walk(each, directory, call.conditions, values, seen)
 
 
 def _expand(word: str, values: Mapping[str, str]) -> str:

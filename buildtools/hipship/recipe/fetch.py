@@ -33,34 +33,34 @@ class _Revision:
     tags_digest: str = ""
 
 
-def fetch_source(source: ArchiveSource | GitSource, folder: Path) -> Path:
+def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
     """Return the source's folder in the cache. Paths in `source` are relative to `folder`.
 
     Beside a git revision's folder, the file `describe` has what `git describe --long` says of it.
     """
-    cache = Cache(settings.cache_folder())
+    cache = Cache(settings.cache_directory())
     if isinstance(source, ArchiveSource):
-        entry = _archive(cache, source, folder)
+        entry = _archive(cache, source, directory)
     else:
-        entry = _revision(cache, source, folder)
+        entry = _revision(cache, source, directory)
     # In a cache that lies in a work tree, git must not choose among the files.
     if not (entry / ".gitignore").exists():
         write_text(entry / ".gitignore", "*\n")
     return (entry / "source").resolve()
 
 
-def pin_revision(cache: Cache, source: GitSource, folder: Path) -> SourceLock | None:
+def pin_revision(cache: Cache, source: GitSource, directory: Path) -> SourceLock | None:
     """What a tag or branch names now. A commit needs no pin."""
     if _is_full_hash(source.rev):
         return None
-    commit = _look_up(cache, _url(source, folder), source.rev).commit
+    commit = _look_up(cache, _url(source, directory), source.rev).commit
     return SourceLock(git=source.git, rev=source.rev, commit=commit)
 
 
-def _archive(cache: Cache, source: ArchiveSource, folder: Path) -> Path:
+def _archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path:
     def fill(entry: Path) -> None:
         with progress.step("fetch the source"), cache.scratch() as scratch:
-            archive = folder / os.path.expanduser(source.url)
+            archive = directory / os.path.expanduser(source.url)
             if "://" in source.url:
                 _require_network(source.url)
                 archive = scratch / "download"
@@ -93,18 +93,18 @@ def _too_large(source: ArchiveSource) -> BadInputError:
     )
 
 
-def _revision(cache: Cache, source: GitSource, folder: Path) -> Path:
-    url = _url(source, folder)
+def _revision(cache: Cache, source: GitSource, directory: Path) -> Path:
+    url = _url(source, directory)
     # A repository on this machine may have its submodules here too. One from elsewhere may not.
     allowed = ["-c", "protocol.file.allow=always"] if _is_local(url) else []
-    locked = None if _is_full_hash(source.rev) else locked_commit(source, folder)
+    locked = None if _is_full_hash(source.rev) else locked_commit(source, directory)
     revision = _Revision(locked) if locked else _look_up(cache, url, source.rev)
     commit = revision.commit
 
     def fill(entry: Path) -> None:
         _require_network(url)
         git = Git(entry / "source")
-        git.folder.mkdir()
+        git.directory.mkdir()
 
         def run(*arguments: str) -> str:
             options = [*allowed, "-c", "core.autocrlf=false"]
@@ -118,7 +118,7 @@ def _revision(cache: Cache, source: GitSource, folder: Path) -> Path:
             tag = source.rev.removeprefix("refs/tags/")
             if fnmatchcase(tag, _VERSION_TAGS) and run("ls-remote", "origin", f"refs/tags/{tag}"):
                 return f"{tag}-0-g{commit[:7]}\n"
-            if (git.folder / ".git/shallow").exists():
+            if (git.directory / ".git/shallow").exists():
                 commits_only = ["--filter=tree:0", "--no-recurse-submodules"]
                 run("fetch", "--unshallow", "--tags", *commits_only, "origin", commit)
             command = ["describe", "--tags", "--long", "--abbrev=7", "--exclude=debian/*"]
@@ -138,17 +138,19 @@ def _revision(cache: Cache, source: GitSource, folder: Path) -> Path:
             if source.submodules:
                 run("submodule", "update", "--init", "--recursive")
             write_text(entry / "describe", describe())
-            remove_tree(git.folder / ".git")
-            _drop_outward_links(git.folder)
+            remove_tree(git.directory / ".git")
+            _drop_outward_links(git.directory)
 
     key = [without_credentials(url), source.rev, commit, revision.tags_digest, source.submodules]
     return cache.entry("sources", digest_of(key), fill)
 
 
-def _drop_outward_links(folder: Path) -> None:
+def _drop_outward_links(directory: Path) -> None:
     """A build gets what a link points to, and no checksum covers this machine's files."""
-    top = folder.resolve()
-    paths = (Path(at, name) for at, folders, files in os.walk(top) for name in (*folders, *files))
+    top = directory.resolve()
+    paths = (
+        Path(at, name) for at, directories, files in os.walk(top) for name in (*directories, *files)
+    )
     links = filter(Path.is_symlink, paths)
     for link in [each for each in links if not Path(os.path.realpath(each)).is_relative_to(top)]:
         progress.note(f"left out {link.relative_to(top)}, a link that leads out of the source")
@@ -159,7 +161,7 @@ def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
     """Ask what a tag or branch names now. Offline, the server's last answer stands."""
     if _is_full_hash(revision):
         return _Revision(revision)
-    file = cache.folder("sources", "names") / digest_of([without_credentials(url), revision])
+    file = cache.directory("sources", "names") / digest_of([without_credentials(url), revision])
     last = _Revision(*file.read_text().split()) if file.exists() else None
     is_short_hash = re.fullmatch(r"[0-9a-f]{7,39}", revision)
     # A name such as 20251201 only looks like a hash.
@@ -196,9 +198,9 @@ def _lost_commit(source: GitSource, commit: str) -> BadInputError:
     )
 
 
-def _url(source: GitSource, folder: Path) -> str:
+def _url(source: GitSource, directory: Path) -> str:
     is_path = not re.match(r"[^/]+:", source.git)
-    return str((folder / os.path.expanduser(source.git)).resolve()) if is_path else source.git
+    return str((directory / os.path.expanduser(source.git)).resolve()) if is_path else source.git
 
 
 def _is_full_hash(revision: str) -> bool:

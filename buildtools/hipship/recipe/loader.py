@@ -27,7 +27,7 @@ class Recipe:
     config: RecipeFile
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         return self.file.parent
 
     @property
@@ -43,22 +43,22 @@ class Recipe:
             return self._path(source)
         from hipship.recipe.fetch import fetch_source  # Slow to import.
 
-        return fetch_source(source, self.folder)
+        return fetch_source(source, self.directory)
 
     @property
     def project(self) -> Path:
         """The folder of the project's pyproject.toml or CMakeLists.txt."""
-        folder = self.source / self.config.package.subdirectory
-        if why := _why_no_folder(folder):
+        directory = self.source / self.config.package.subdirectory
+        if why := _why_no_directory(directory):
             raise BadInputError(f"{self.file}: package.subdirectory: {why}")
-        return folder
+        return directory
 
     @property
     def additions(self) -> dict[str, Path]:
         """By their names in the source."""
         return {
-            os.path.normpath(f"{folder}/{Path(written).name}"): self._path(written)
-            for folder, listed in self.config.package.add.items()
+            os.path.normpath(f"{directory}/{Path(written).name}"): self._path(written)
+            for directory, listed in self.config.package.add.items()
             for written in listed
         }
 
@@ -75,7 +75,7 @@ class Recipe:
         return parse_sdk_names(self.config.matrix.rocm, self.sdks)
 
     def _path(self, written: str) -> Path:
-        return (self.folder / os.path.expanduser(written)).resolve()
+        return (self.directory / os.path.expanduser(written)).resolve()
 
 
 def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:
@@ -96,13 +96,13 @@ def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def find_default_recipe(folder: Path) -> Path | None:
+def find_default_recipe(directory: Path) -> Path | None:
     """The folder's own recipe, else the only one under its recipes/."""
-    if own := recipe_in(folder):
+    if own := recipe_in(directory):
         return own
-    found = list(filter(None, map(recipe_in, sorted(folder.glob("recipes/*/")))))
+    found = list(filter(None, map(recipe_in, sorted(directory.glob("recipes/*/")))))
     if len(found) > 1:
-        names = ", ".join(str(file.parent.relative_to(folder)) for file in found)
+        names = ", ".join(str(file.parent.relative_to(directory)) for file in found)
         raise BadInputError(f"there are several recipes: {names}", "Name the one that you mean.")
     return found[0] if found else None
 
@@ -115,7 +115,7 @@ def find_recipe(argument: Path | None) -> Path:
     else:
         found = recipe_in(argument) or recipe_in(Path("recipes") / argument)
     if found is None:
-        others = [str(folder) for folder in Path("recipes").glob("*/")]
+        others = [str(directory) for directory in Path("recipes").glob("*/")]
         hint = (
             f"; {did_you_mean(f'recipes/{argument.name}', others)}" if argument and others else ""
         )
@@ -126,8 +126,8 @@ def find_recipe(argument: Path | None) -> Path:
     return found
 
 
-def recipe_in(folder: Path) -> Path | None:
-    own, shared = folder / "hipship.toml", folder / "pyproject.toml"
+def recipe_in(directory: Path) -> Path | None:
+    own, shared = directory / "hipship.toml", directory / "pyproject.toml"
     if own.is_file():
         return own
     return shared if shared.is_file() and _tool_table(read_toml(shared)) is not None else None
@@ -187,8 +187,8 @@ def _check_references(recipe: Recipe) -> list[tuple[mistakes.Location, str]]:
     except ValueError as error:
         problems.append((("matrix", "rocm"), str(error)))
     source = None if recipe.is_fetched else recipe.source
-    for key, folder in (("source", source), ("patches", recipe.patches)):
-        if folder and (why := _why_no_folder(folder)):
+    for key, directory in (("source", source), ("patches", recipe.patches)):
+        if directory and (why := _why_no_directory(directory)):
             problems.append((("package", key), why))
     for path in recipe.additions.values():
         if not path.exists():
@@ -196,9 +196,9 @@ def _check_references(recipe: Recipe) -> list[tuple[mistakes.Location, str]]:
     return problems
 
 
-def _why_no_folder(folder: Path) -> str:
-    if folder.is_dir():
+def _why_no_directory(directory: Path) -> str:
+    if directory.is_dir():
         return ""
-    siblings = [path.name for path in folder.parent.glob("[!.]*/")]
-    hint = f"; {did_you_mean(folder.name, siblings)}" if siblings else ""
-    return f"{folder} is not a folder{hint}"
+    siblings = [path.name for path in directory.parent.glob("[!.]*/")]
+    hint = f"; {did_you_mean(directory.name, siblings)}" if siblings else ""
+    return f"{directory} is not a folder{hint}"

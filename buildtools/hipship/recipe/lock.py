@@ -37,19 +37,19 @@ class RecipeLock(Stored):
 Lock = TypeVar("Lock", bound=RecipeLock)
 
 
-def find_lock(folder: Path, model: type[Lock]) -> Lock | None:
-    if not (folder / LOCK_NAME).exists():
+def find_lock(directory: Path, model: type[Lock]) -> Lock | None:
+    if not (directory / LOCK_NAME).exists():
         return None
     remedy = "Restore it, or delete it and run `hipship sdk lock`."
-    return read_document(folder / LOCK_NAME, model, remedy)
+    return read_document(directory / LOCK_NAME, model, remedy)
 
 
 def out_of_date(why: str) -> BadInputError:
     return BadInputError(f"{LOCK_NAME} is out of date: {why}", "Run `hipship sdk lock`.")
 
 
-def locked_commit(source: GitSource, folder: Path) -> str | None:
-    lock = find_lock(folder, RecipeLock)
+def locked_commit(source: GitSource, directory: Path) -> str | None:
+    lock = find_lock(directory, RecipeLock)
     if not (lock and lock.source):
         return None
     if not lock.source.serves(source):

@@ -26,11 +26,11 @@ def _archive_place(text: str) -> str:
     return check_url(text) if "://" in text else text
 
 
-def _inner_folder(text: str) -> str:
-    folder = os.path.normpath(text.replace("\\", "/"))
-    if os.path.isabs(folder) or folder.split("/")[0] == "..":
+def _inner_directory(text: str) -> str:
+    directory = os.path.normpath(text.replace("\\", "/"))
+    if os.path.isabs(directory) or directory.split("/")[0] == "..":
         raise ValueError(f"{text!r} is not a folder inside the source")
-    return folder
+    return directory
 
 
 def _checksum(value: object) -> object:
@@ -79,16 +79,16 @@ class Package(Section):
         ".",
         description="The source: a folder relative to the recipe, { url, sha256 } or { git, rev }.",
     )
-    subdirectory: Annotated[Text, AfterValidator(_inner_folder)] = Field(
+    subdirectory: Annotated[Text, AfterValidator(_inner_directory)] = Field(
         ".", description="The project's folder in the source. The build still sees all the source."
     )
-    add: dict[Annotated[Text, AfterValidator(_inner_folder)], Annotated[list[Text], AS_LIST]] = (
+    add: dict[Annotated[Text, AfterValidator(_inner_directory)], Annotated[list[Text], AS_LIST]] = (
         Field(
             {},
             description="By a folder of the source, files and folders to lay into it.",
         )
     )
-    omit: Annotated[list[Annotated[Text, AfterValidator(_inner_folder)]], AS_LIST] = Field(
+    omit: Annotated[list[Annotated[Text, AfterValidator(_inner_directory)]], AS_LIST] = Field(
         [],
         description="Files and folders of the source to leave out, such as an unused submodule.",
     )
@@ -97,7 +97,7 @@ class Package(Section):
         None,
         description="A fixed version for wheels. With version-from, the one before the first tag.",
     )
-    version_from: Annotated[Text, AfterValidator(_inner_folder)] | None = Field(
+    version_from: Annotated[Text, AfterValidator(_inner_directory)] | None = Field(
         None,
         description="Where every format takes its version from: git, or a file of the project's.",
     )

@@ -21,7 +21,7 @@ _COMPILERS = {"CC": "CMAKE_C_COMPILER", "CXX": "CMAKE_CXX_COMPILER"}
 
 
 @dataclass(frozen=True)
-class Facts:
+class CellFacts:
     """What a cell is, as far as conditions and placeholders ask."""
 
     sdk: str
@@ -55,7 +55,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildSettings:
     """The keys of [build], with the placeholders filled in."""
 
     requires: list[str] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Settings:
     pins: list[str] = field(default_factory=list)
 
 
-def settings_for(config: RecipeFile, facts: Facts) -> Settings:
+def settings_for(config: RecipeFile, facts: CellFacts) -> BuildSettings:
     layers: list[BuildOptions] = [config.build, *filter(facts.meet, config.overrides)]
     values, axes = facts.placeholders, facts.variant.axes
 
@@ -87,7 +87,7 @@ def settings_for(config: RecipeFile, facts: Facts) -> Settings:
     if facts.version:
         environment |= dict.fromkeys(_VERSION_VARIABLES, facts.version)
     environment |= facts.variant.environment | table(each.environment for each in layers)
-    settings = Settings(
+    settings = BuildSettings(
         indexes={
             canonicalize_name(name): url
             for name, url in table(each.indexes for each in layers).items()
@@ -120,7 +120,7 @@ def settings_for(config: RecipeFile, facts: Facts) -> Settings:
     )
 
 
-def modes_for(config: RecipeFile, facts: Facts) -> dict[str, str]:
+def modes_for(config: RecipeFile, facts: CellFacts) -> dict[str, str]:
     """The modes of features that overrides change."""
     holding = filter(facts.meet, config.overrides)
     return {name: mode for override in holding for name, mode in override.features.items()}

@@ -178,7 +178,7 @@ def _required(recipe: Recipe, origin: str) -> str:
 
 
 def _packaging(recipe: Recipe) -> Path:
-    return recipe.folder if (recipe.folder / CHANGELOG).is_file() else recipe.source
+    return recipe.directory if (recipe.directory / CHANGELOG).is_file() else recipe.source
 
 
 def _from_git(recipe: Recipe) -> str | None:
@@ -279,12 +279,12 @@ def _version_at(described: _Described, project: Path) -> str | None:
     from setuptools_scm import get_version  # Slow to import.
 
     scheme = settings.get("version_scheme", "guess-next-dev")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         # As `git archive` hands a version on, so that none of the project's commands runs.
         archival = f"node: {'0' * 40}\ndescribe-name: {tagged}-{described.distance}-g0000000\n"
-        Path(folder, ".git_archival.txt").write_text(archival)
+        Path(directory, ".git_archival.txt").write_text(archival)
         try:
-            return _public(get_version(folder, version_scheme=scheme))
+            return _public(get_version(directory, version_scheme=scheme))
         except (AssertionError, ImportError, LookupError, ValueError) as error:
             raise BadInputError(
                 f"setuptools-scm has no version for {described.distance} commits after "
@@ -333,7 +333,7 @@ def _cmake_asks_git(project: Path) -> bool:
     ):
         return False
     for call in _active_calls(project):
-        if call.folder != project:
+        if call.directory != project:
             continue
         if call.name in ("project", "rocm_setup_version") and call.after("VERSION"):
             break

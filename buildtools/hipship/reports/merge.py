@@ -16,7 +16,7 @@ _STALE = "its shard has not run since the source changed, though another has"
 
 
 @dataclass
-class Matrix:
+class ResultMatrix:
     package: str = ""
     cells: dict[Key, CellRecord] = field(default_factory=dict)
     builds: dict[str, BuildRecord] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Matrix:
         return "failed" not in (*statuses, *(each.status for each in self.builds.values()))
 
 
-def merge(runs: Sequence[Run]) -> tuple[Matrix, Matrix]:
+def merge(runs: Sequence[Run]) -> tuple[ResultMatrix, ResultMatrix]:
     """The newest of everything, and what each of those took the place of."""
     packages = sorted({run.header.package for run in runs})
     if len(packages) > 1:
@@ -37,7 +37,7 @@ def merge(runs: Sequence[Run]) -> tuple[Matrix, Matrix]:
             f"these are the results of several packages: {', '.join(packages)}",
             "Give each recipe its own --results or --output folder.",
         )
-    latest, earlier = Matrix("".join(packages)), Matrix()
+    latest, earlier = ResultMatrix("".join(packages)), ResultMatrix()
     for run, outdated in zip(runs, _outdated_by_each(runs), strict=True):
         _add(run, outdated, latest, earlier)
     _add_absent(runs, latest)
@@ -59,7 +59,9 @@ def _outdated_by_each(runs: Sequence[Run]) -> Iterator[list[CellName]]:
             of_cell |= {cell.key: source for cell in run.all(CellRecord)}
 
 
-def _add(run: Run, outdated: Iterable[CellName], latest: Matrix, earlier: Matrix) -> None:
+def _add(
+    run: Run, outdated: Iterable[CellName], latest: ResultMatrix, earlier: ResultMatrix
+) -> None:
     left_out = {cell for sdk in run.all(SdkRecord) for cell in sdk.left_out}
     cells = {
         cell.key: _missing(cell, _UNFINISHED, run.header.started)
@@ -87,7 +89,7 @@ def _add(run: Run, outdated: Iterable[CellName], latest: Matrix, earlier: Matrix
         latest.sdks[name] = packages
 
 
-def _add_absent(runs: Sequence[Run], matrix: Matrix) -> None:
+def _add_absent(runs: Sequence[Run], matrix: ResultMatrix) -> None:
     """What some run said that others would do."""
     left_out = {cell for run in runs for sdk in run.all(SdkRecord) for cell in sdk.left_out}
     for header in (run.header for run in runs):

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from hipship.recipe.cells import folder_name
+from hipship.recipe.cells import directory_name
 from hipship.recipe.fields import LEVELS
-from hipship.reports.changes import Change, changes_between
-from hipship.reports.merge import Matrix, merge
+from hipship.reports.changes import RunChange, changes_between
+from hipship.reports.merge import ResultMatrix, merge
 from hipship.rocm.architectures import is_nvidia, sort_archs
 from hipship.runner.journal import Run
 from hipship.runner.records import BuildRecord, CellRecord
@@ -24,8 +24,8 @@ _NO_TEXT = re.compile(
 
 @dataclass(frozen=True)
 class Report:
-    matrix: Matrix
-    changes: Sequence[Change]
+    matrix: ResultMatrix
+    changes: Sequence[RunChange]
     # Whether there was anything to compare with.
     has_earlier: bool
 
@@ -39,7 +39,9 @@ class Report:
         rows: dict[str, dict[str, CellRecord]] = {}
         for cell in sorted(self.matrix.cells.values(), key=_by_version):
             name = (
-                folder_name(cell.rocm) + cell.variant.suffix + (f" on {cell.on}" if cell.on else "")
+                directory_name(cell.rocm)
+                + cell.variant.suffix
+                + (f" on {cell.on}" if cell.on else "")
             )
             rows.setdefault(name, {})[cell.arch] = cell
         return {name: list(map(row.get, self.archs)) for name, row in rows.items()}

@@ -20,7 +20,7 @@ _IN_SPACK = ("hip-[0-9]*", "*/hip-[0-9]*", "*/*/hip-[0-9]*")
 
 
 @dataclass(frozen=True)
-class Found:
+class DetectedRocm:
     installation: Installation
     # The variable that led to it, or `Python` or `system`.
     source: str
@@ -28,12 +28,12 @@ class Found:
 
 def find_installations(
     environ: Mapping[str, str] = os.environ, root: Path = Path("/")
-) -> list[Found]:
+) -> list[DetectedRocm]:
     """Each once, and first the one that the user most likely means."""
-    found: dict[frozenset[Path], Found] = {}
+    found: dict[frozenset[Path], DetectedRocm] = {}
     for source, place in _places(environ, root):
         for installation in _under(place, root):
-            found.setdefault(frozenset(installation.prefixes), Found(installation, source))
+            found.setdefault(frozenset(installation.prefixes), DetectedRocm(installation, source))
     return list(found.values())
 
 
@@ -54,10 +54,10 @@ def _places(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]
         for place in listed(variable):
             # Before ROCm 6, HIP_PATH was /opt/rocm/hip.
             yield variable, place.parent if place.name == "hip" else place
-    for folder in listed("PATH"):
-        for program in matching([folder], ["hipcc", "hipconfig", "rocm-sdk"], root)[:1]:
+    for directory in listed("PATH"):
+        for program in matching([directory], ["hipcc", "hipconfig", "rocm-sdk"], root)[:1]:
             yield "PATH", resolve(program, root).parents[1]
-            yield "PATH", folder.parent
+            yield "PATH", directory.parent
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"):
         yield from ((variable, place) for place in listed(variable))
     if environ and root == Path("/"):
@@ -65,9 +65,9 @@ def _places(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]
         yield from (("Python", home / ".local") for home in listed("HOME"))
     yield from (("system", place) for place in matching([root], _SYSTEM_PREFIXES, root))
     yield from (("CMAKE_PREFIX_PATH", place) for place in listed("CMAKE_PREFIX_PATH"))
-    for folder in listed("LD_LIBRARY_PATH"):
-        above = folder.parent
-        yield "LD_LIBRARY_PATH", above.parent if folder.name.endswith("-linux-gnu") else above
+    for directory in listed("LD_LIBRARY_PATH"):
+        above = directory.parent
+        yield "LD_LIBRARY_PATH", above.parent if directory.name.endswith("-linux-gnu") else above
     yield from (("SPACK_ENV", place / ".spack-env/view") for place in listed("SPACK_ENV"))
     yield from (("SPACK_ROOT", place) for place in listed("SPACK_ROOT"))
 
@@ -104,5 +104,5 @@ def _is_spacks(tree: Path) -> bool:
 
 def _has_version_and_more(installation: Installation) -> bool:
     """A broken ROCm counts, but not the version file that an uninstalled one left."""
-    has_parts = installation.library_folders or installation.matching("include/hip")
+    has_parts = installation.library_directories or installation.matching("include/hip")
     return bool(has_parts and installation.version())

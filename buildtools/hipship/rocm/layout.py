@@ -9,13 +9,13 @@ from pathlib import Path
 
 from hipship.rocm import rooted
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.libraries import is_rocm_library, kernel_folder_of, rocm_libraries, stem_of
+from hipship.rocm.libraries import is_rocm_library, kernel_directory_of, rocm_libraries, stem_of
 from hipship.rocm.prefixes import MULTIARCH as MULTIARCH
 from hipship.rocm.prefixes import layout_of, prefixes_of, release_of
 from hipship.rocm.sonames import soname_of
 
 RUNTIME = "libamdhip64"
-_LIBRARY_FOLDERS = (f"lib/{MULTIARCH}", "lib64", "lib")
+_LIBRARY_DIRECTORIES = (f"lib/{MULTIARCH}", "lib64", "lib")
 _LLVMS = ("lib/llvm", "llvm", "lib64/rocm/llvm", "lib/llvm-*", "lib64/llvm*", ".")
 _BITCODE = ("lib/clang/*/amdgcn", "lib/clang/*/lib/amdgcn", "amdgcn", "lib*/amdgcn", "lib/*/amdgcn")
 
@@ -48,12 +48,12 @@ class Installation:
         return prefixes_of(self.prefix, self.layout, self.root)
 
     @cached_property
-    def library_folders(self) -> list[Path]:
+    def library_directories(self) -> list[Path]:
         """Those that hold any of ROCm's libraries."""
         return list(dict.fromkeys(file.parent for file in self._library_names))
 
     @property
-    def library_folder(self) -> Path:
+    def library_directory(self) -> Path:
         """The HIP runtime's."""
         runtime = self._names_of(RUNTIME)
         return runtime[0].parent if runtime else self.prefix / "lib"
@@ -104,36 +104,38 @@ class Installation:
         for depth in range(4):
             yield from rooted.matching(prefixes, [f"lib*/{'*/' * depth}{library}"], self.root)
 
-    def cmake_folders(self) -> list[Path]:
-        return self.matching(*(f"{folder}/cmake/*" for folder in (*_LIBRARY_FOLDERS, "share")))
+    def cmake_directories(self) -> list[Path]:
+        return self.matching(
+            *(f"{directory}/cmake/*" for directory in (*_LIBRARY_DIRECTORIES, "share"))
+        )
 
     def cmake_packages(self) -> list[str]:
-        return [folder.name for folder in self.cmake_folders()]
+        return [directory.name for directory in self.cmake_directories()]
 
-    def kernel_folders(self, stem: str) -> list[Path]:
+    def kernel_directories(self, stem: str) -> list[Path]:
         """Debian has one for each version of the library, of which only this version's counts."""
-        name, files = kernel_folder_of(stem), self._names_of(stem)
+        name, files = kernel_directory_of(stem), self._names_of(stem)
         if not (name and files):
             return []
         top = files[0].parent / name
         own = rooted.matching([top], [f"{self._library_version(stem)}*/library"], self.root)
         found = own or rooted.matching([top], ["library", "*/library"], self.root)
         # Each of the wheels for a family of GPUs has a folder of its own.
-        others = [folder for folder in self.library_folders if folder != top.parent]
+        others = [directory for directory in self.library_directories if directory != top.parent]
         found += rooted.matching(others, [f"{name}/library"], self.root)
-        return [rooted.resolve(folder, self.root) for folder in found or [top]]
+        return [rooted.resolve(directory, self.root) for directory in found or [top]]
 
     def kernel_archs(self, stem: str) -> list[str]:
         """Those for which a library ships kernel files: plain, compressed, or a folder for each."""
         patterns = ("Kernels.so-000-*", "*/Kernels.so-000-*")
-        files = rooted.matching(self.kernel_folders(stem), patterns, self.root)
+        files = rooted.matching(self.kernel_directories(stem), patterns, self.root)
         names = (re.search(r"gfx[0-9a-f]+((-\d+)?-generic)?", file.name) for file in files)
         return sort_archs(name.group() for name in names if name)
 
     @cached_property
     def llvm(self) -> Path | None:
         """The prefix of ROCm's clang: of several, the one that has the device libraries."""
-        clangs = self.matching(*(f"{folder}/bin/clang++" for folder in _LLVMS))
+        clangs = self.matching(*(f"{directory}/bin/clang++" for directory in _LLVMS))
         found = [clang.parents[1] for clang in clangs]
         return next((llvm for llvm in found if self._bitcode([llvm])), next(iter(found), None))
 
@@ -162,11 +164,15 @@ class Installation:
 
     @cached_property
     def _library_names(self) -> list[Path]:
-        folders = [rooted.resolve(each, self.root) for each in self.matching(*_LIBRARY_FOLDERS)]
+        directories = [
+            rooted.resolve(each, self.root) for each in self.matching(*_LIBRARY_DIRECTORIES)
+        ]
         files = [
-            folder / name
-            for folder in dict.fromkeys(folders)
-            for name in (os.listdir(folder) if os.access(f"{folder}/", os.R_OK | os.X_OK) else ())
+            directory / name
+            for directory in dict.fromkeys(directories)
+            for name in (
+                os.listdir(directory) if os.access(f"{directory}/", os.R_OK | os.X_OK) else ()
+            )
             if is_rocm_library(name) and re.search(r"\.so(\.\d[\w.-]*)?$", name)
         ]
         return [file for file in files if os.path.isfile(rooted.resolve(file, self.root))]
@@ -187,6 +193,8 @@ class Installation:
                 return version[1]
         return rooted.resolve(link, self.root).name.partition(".so.")[2]
 
-    def _bitcode(self, folders: Iterable[Path]) -> Path | None:
-        patterns = [f"{folder}/bitcode/ocml.bc" for folder in _BITCODE]
-        return next((file.parent for file in rooted.matching(folders, patterns, self.root)), None)
+    def _bitcode(self, directories: Iterable[Path]) -> Path | None:
+        patterns = [f"{directory}/bitcode/ocml.bc" for directory in _BITCODE]
+        return next(
+            (file.parent for file in rooted.matching(directories, patterns, self.root)), None
+        )

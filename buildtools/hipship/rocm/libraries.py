@@ -28,9 +28,9 @@ def is_rocm_library(filename: str) -> bool:
     return ".so" in filename and stem_of(filename) in _table()
 
 
-def kernel_folder_of(stem: str) -> str | None:
-    folder: str | None = _table()[stem].get("kernels")
-    return folder
+def kernel_directory_of(stem: str) -> str | None:
+    directory: str | None = _table()[stem].get("kernels")
+    return directory
 
 
 def amd_soname(soname: str, rocm: str) -> str | None:

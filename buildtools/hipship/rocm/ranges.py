@@ -56,7 +56,7 @@ def first_with_code_object(version: int) -> str | None:
 
 
 @dataclass(frozen=True)
-class Needs:
+class RocmNeeds:
     """ROCm's sonames, and the least release that has all the symbols and loads all the code."""
 
     sonames: frozenset[str]
@@ -67,11 +67,11 @@ class Needs:
         sonames: Iterable[str],
         versions: Iterable[tuple[str, str]] = (),
         code_objects: Iterable[int] = (),
-    ) -> "Needs":
+    ) -> "RocmNeeds":
         firsts = [first_with_version(*each) for each in versions]
         firsts += map(first_with_code_object, code_objects)
         since = max(map(Version, filter(None, firsts)), default=Version("0"))
-        return Needs(frozenset(filter(is_rocm_library, sonames)), since)
+        return RocmNeeds(frozenset(filter(is_rocm_library, sonames)), since)
 
     @property
     def is_any(self) -> bool:

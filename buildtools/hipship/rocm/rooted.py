@@ -29,22 +29,22 @@ def resolve(path: Path, root: Path) -> Path:
     return Path(os.devnull, "circle") if ahead else here
 
 
-def matching(folders: Iterable[Path], patterns: Iterable[str], root: Path) -> list[Path]:
+def matching(directories: Iterable[Path], patterns: Iterable[str], root: Path) -> list[Path]:
     """What exists, by pattern, then by folder, then the highest version first."""
-    folders = list(folders)
+    directories = list(directories)
     return [
         path
         for pattern in patterns
-        for folder in folders
-        for path in sorted(_glob(folder, pattern), key=by_version, reverse=True)
+        for directory in directories
+        for path in sorted(_glob(directory, pattern), key=by_version, reverse=True)
         if os.path.exists(resolve(path, root))
     ]
 
 
-def _glob(folder: Path, pattern: str) -> list[Path]:
+def _glob(directory: Path, pattern: str) -> list[Path]:
     """A folder that we may not read holds nothing for us."""
     try:
-        return list(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
+        return list(directory.glob(pattern)) if "*" in pattern else [directory / pattern]
     except OSError:
         return []
 

@@ -9,7 +9,7 @@ from hipship.rocm.kfd import AmdGpu, find_amd_gpus, visible_gpus
 
 
 @dataclass(frozen=True)
-class Sighting:
+class DetectedGpu:
     """A GPU that the kernel shows, whether or not it is ours."""
 
     arch: str
@@ -31,7 +31,7 @@ def amd_gpus(environment: Mapping[str, str], system: Path = Path("/")) -> list[A
     return visible_gpus(found, environment)
 
 
-def all_gpus(environment: Mapping[str, str], system: Path = Path("/")) -> list[Sighting]:
+def all_gpus(environment: Mapping[str, str], system: Path = Path("/")) -> list[DetectedGpu]:
     found = find_amd_gpus(system)
     usable = visible_gpus(found, environment)
-    return [Sighting(gpu.arch, gpu.refusal, gpu in usable) for gpu in found]
+    return [DetectedGpu(gpu.arch, gpu.refusal, gpu in usable) for gpu in found]

@@ -11,12 +11,12 @@ from hipship.base import progress
 from hipship.base.errors import HipshipError, explaining_os_errors
 from hipship.base.parallel import in_parallel
 from hipship.runner.devices import NO_GPU, Device
-from hipship.runner.orders import Group, Orders
+from hipship.runner.orders import CellGroup, TestContext
 from hipship.runner.probe import run_probe
 from hipship.runner.secrets import masking
-from hipship.runner.subjects import Subject
-from hipship.runner.trial import Setting, Trial, run_trial
-from hipship.runner.views import Installed, install
+from hipship.runner.subjects import ArtifactSet
+from hipship.runner.trial import Attempt, AttemptSettings, run_trial
+from hipship.runner.views import InstalledSet, install
 
 Value = TypeVar("Value")
 
@@ -36,13 +36,13 @@ class _Once(Generic[Value]):
             return self._values[0]
 
 
-class Bench:
-    def __init__(self, orders: Orders, group: Group, cpus: threading.Semaphore) -> None:
+class InstalledArtifacts:
+    def __init__(self, orders: TestContext, group: CellGroup, cpus: threading.Semaphore) -> None:
         self.group = group
         self._orders = orders
         self._cpus = cpus
         self._stack = ExitStack()
-        self._installed: dict[Subject, Installed] = {}
+        self._installed: dict[ArtifactSet, InstalledSet] = {}
         # A trial for each format that could not be installed.
         self.install = _Once(
             lambda: list(filter(None, self._for_each(group.subjects, self._install)))
@@ -50,7 +50,7 @@ class Bench:
         self.on_host = _Once(lambda: self._for_each(self.installed, self._on_host))
 
     @property
-    def installed(self) -> list[Subject]:
+    def installed(self) -> list[ArtifactSet]:
         return [subject for subject in self.group.subjects if subject in self._installed]
 
     def close(self) -> None:
@@ -60,7 +60,7 @@ class Bench:
         # CI systems refuse to upload a name with a colon.
         return self._orders.logs / f"{name.replace(':', '_')}.log"
 
-    def _name_of(self, subject: Subject) -> str:
+    def _name_of(self, subject: ArtifactSet) -> str:
         """Several variants may test the same distro package."""
         return self.group.cell_id(subject.format_name)
 
@@ -68,7 +68,7 @@ class Bench:
         """Names the GPU that ran the kernel, or raises."""
         orders, toolbox = self._orders, self.group.runtime.toolbox
         cell = self.group.cell_id(arch)
-        setting = Setting(orders.policy, device, {arch: cell}, self.log_of(f"{cell}-probe"))
+        setting = AttemptSettings(orders.policy, device, {arch: cell}, self.log_of(f"{cell}-probe"))
         installed = self._installed[self.installed[0]]
         with (
             explaining_os_errors(),
@@ -79,13 +79,13 @@ class Bench:
             sdk = toolbox.sdk if toolbox and toolbox.sdk.provider != "local" else None
             return run_probe(orders.cache, sdk, view, arch)
 
-    def on_gpu(self, device: Device, arch: str) -> list[Trial]:
+    def on_gpu(self, device: Device, arch: str) -> list[Attempt]:
         """The formats take turns, and share the cell's time. A known failure takes none of it."""
         policy, cell = self._orders.policy, self.group.cell_id(arch)
         trials, left, has_failed = [], float(policy.timeout), False
         for subject in self.installed:
             log = self.log_of(f"{cell}-{subject.format_name}")
-            setting = Setting(policy, device, {arch: cell}, log)
+            setting = AttemptSettings(policy, device, {arch: cell}, log)
             if left <= 0 and has_failed:
                 break
             trial = run_trial(subject.id, self._installed[subject], setting, left)
@@ -96,15 +96,15 @@ class Bench:
         return trials
 
     def _for_each(
-        self, subjects: Sequence[Subject], work: Callable[[Subject], Value]
+        self, subjects: Sequence[ArtifactSet], work: Callable[[ArtifactSet], Value]
     ) -> Sequence[Value]:
-        def on_a_cpu(subject: Subject) -> Value:
+        def on_a_cpu(subject: ArtifactSet) -> Value:
             with self._cpus:
                 return work(subject)
 
         return in_parallel(on_a_cpu, subjects, len(subjects))
 
-    def _install(self, subject: Subject) -> Trial | None:
+    def _install(self, subject: ArtifactSet) -> Attempt | None:
         orders, log, started = (
             self._orders,
             self.log_of(f"{self._name_of(subject)}-install"),
@@ -123,13 +123,15 @@ class Bench:
             with explaining_os_errors(), masking(log), progress.step(f"install {subject.id}"):
                 self._installed[subject] = self._stack.enter_context(place)
         except HipshipError as error:
-            return Trial(subject.id, log, error=error, seconds=time.monotonic() - started)
+            return Attempt(subject.id, log, error=error, seconds=time.monotonic() - started)
         return None
 
-    def _on_host(self, subject: Subject) -> Trial:
+    def _on_host(self, subject: ArtifactSet) -> Attempt:
         policy = self._orders.policy
         cells = {arch: self.group.cell_id(arch) for arch in self.group.archs}
-        setting = Setting(policy, NO_GPU, cells, self.log_of(f"{self._name_of(subject)}-host"))
+        setting = AttemptSettings(
+            policy, NO_GPU, cells, self.log_of(f"{self._name_of(subject)}-host")
+        )
         with progress.step(f"test {subject.id} on the host") as step:
             trial = run_trial(subject.id, self._installed[subject], setting, policy.timeout)
             step.failed = trial.has_failed

@@ -13,7 +13,7 @@ from hipship.runner.records import CellName
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenCells:
     cells: list[CellName]
     # Those that are expected to exist: of this shard, and of the others.
     planned: list[CellName]
@@ -28,7 +28,7 @@ def choose(
     skip: Sequence[str] = (),
     shard: str | None = None,
     only: Collection[str] | None = None,
-) -> Choice:
+) -> ChosenCells:
     """Needs no SDK, so that shards on different machines agree."""
     cells, doubtful = [], set()
     for sdk, part in selection.parts.items():
@@ -50,7 +50,7 @@ def choose(
         raise BadInputError("--skip leaves no cell")
     mine = _shard(cells, doubtful, *_parse_shard("1/1" if shard is None else shard))
     chosen = [cell for cell in cells if cell.id in mine and (only is None or cell.id in only)]
-    return Choice(
+    return ChosenCells(
         cells=chosen,
         planned=[cell for cell in chosen if cell.id not in doubtful],
         elsewhere=[cell for cell in cells if cell.id not in mine and cell.id not in doubtful],

@@ -17,7 +17,7 @@ from hipship.recipe.loader import parse_sdk_names, read_toml
 from hipship.rocm.architectures import processor_of
 from hipship.runner.devices import Device
 
-_SYSTEM_FOLDER = re.compile(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/[^/]*-gnu)?))?")
+_SYSTEM_DIRECTORY = re.compile(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/[^/]*-gnu)?))?")
 _Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of a variable")]
 _Value = Annotated[
     str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(lambda v: str(v) if type(v) is int else v)
@@ -47,7 +47,7 @@ class _File(Section):
 
 @dataclass(frozen=True)
 class Emulators:
-    folder: Path = Path()
+    directory: Path = Path()
     entries: Sequence[tuple[Emulator, list[str]]] = ()
 
     def find(self, sdk: str, arch: str) -> Device | None:
@@ -59,7 +59,7 @@ class Emulators:
 
     def _device(self, emulator: Emulator, arch: str) -> Device:
         def filled(text: str) -> str:
-            text = text.replace("{arch}", arch).replace("{here}", str(self.folder))
+            text = text.replace("{arch}", arch).replace("{here}", str(self.directory))
             return os.path.expanduser(text)
 
         return Device(
@@ -68,7 +68,7 @@ class Emulators:
             arch,
             env={name: filled(value) for name, value in emulator.env.items()},
             wrapper=list(map(filled, shlex.split(emulator.command))),
-            files=[Path(os.path.abspath(self.folder / filled(file))) for file in emulator.files],
+            files=[Path(os.path.abspath(self.directory / filled(file))) for file in emulator.files],
         )
 
     def check_files(self) -> None:
@@ -77,7 +77,7 @@ class Emulators:
                 for file in self._device(emulator, processor_of(arch)).files:
                     if not file.exists():
                         raise ValueError(f"files: {file} does not exist")
-                    if _SYSTEM_FOLDER.fullmatch(str(file)):
+                    if _SYSTEM_DIRECTORY.fullmatch(str(file)):
                         raise ValueError(f"files: {file} would hide the SDK's; list what is in it")
 
 

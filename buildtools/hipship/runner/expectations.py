@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hipship.base.errors import StepFailedError
 from hipship.recipe.testing import Expectation
 from hipship.runner.known_failures import Failure
-from hipship.runner.subjects import Subject
+from hipship.runner.subjects import ArtifactSet
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Checked:
 
 
 def check_expectations(
-    expectations: Sequence[Expectation], cell: str, subject: Subject, line: str
+    expectations: Sequence[Expectation], cell: str, subject: ArtifactSet, line: str
 ) -> Checked:
     """Hold the line that describes one format against the expectations for its cell."""
     checked = Checked()
@@ -36,7 +36,7 @@ def check_expectations(
     return checked
 
 
-def _flag_that_voids(expectation: Expectation, subject: Subject, line: str) -> str:
+def _flag_that_voids(expectation: Expectation, subject: ArtifactSet, line: str) -> str:
     for name, is_on in subject.switched.items():
         if is_on and _shows(line.lower(), name.lower()):
             return f"--with {name}"

@@ -9,12 +9,18 @@ from hipship.base import progress
 from hipship.base.errors import BadInputError
 from hipship.matrix.plan import forecast
 from hipship.matrix.selection import Selection
-from hipship.matrix.variants import Part, make_part
+from hipship.matrix.variants import SdkSelection, make_part
 from hipship.patches.series import patches_of
 from hipship.recipe.axes import Variant
-from hipship.recipe.cells import folder_name, is_cuda
+from hipship.recipe.cells import directory_name, is_cuda
 from hipship.rocm.architectures import is_nvidia, runs_on
-from hipship.runner.subjects import Found, Subject, find_artifacts, given_subject, switched_features
+from hipship.runner.subjects import (
+    ArtifactSet,
+    FoundFiles,
+    find_artifacts,
+    given_subject,
+    switched_features,
+)
 
 
 def read_given(
@@ -25,11 +31,11 @@ def read_given(
     named_formats: bool,
     named_cells: bool,
     on: str | None,
-) -> tuple[Selection, list[Subject]]:
+) -> tuple[Selection, list[ArtifactSet]]:
     """What flags name must be there. Otherwise the folder decides SDKs and formats."""
     recipe = selection.recipe
     series = patches_of(recipe)
-    subjects: dict[str, list[Subject]] = {}
+    subjects: dict[str, list[ArtifactSet]] = {}
     for (stated, format_name, variant), found in find_artifacts(place).items():
         if named_formats and format_name not in selection.formats:
             continue
@@ -51,7 +57,7 @@ def read_given(
         lacking = [name for name in selection.parts[sdk].formats if name not in formats]
         if not formats or (named_formats and lacking):
             raise BadInputError(
-                f"--artifacts: {place} has no {lacking[0]} for {folder_name(sdk)}",
+                f"--artifacts: {place} has no {lacking[0]} for {directory_name(sdk)}",
                 "To test artifacts in another SDK than their own, name it with --on.",
             )
     order = [sdk for sdk in dict.fromkeys([*selection.parts, *subjects]) if sdk in subjects]
@@ -65,7 +71,7 @@ def read_given(
     return replace(selection, parts=kept), [each for sdk in kept for each in subjects[sdk]]
 
 
-def _switched(subject: Subject, found: Found, selection: Selection) -> dict[str, bool]:
+def _switched(subject: ArtifactSet, found: FoundFiles, selection: Selection) -> dict[str, bool]:
     """Here --with and --without say how the artifacts were built, so the manifests must agree."""
     for name in selection.flagged:
         built = {manifest.features.get(name, False) for manifest in found.manifests}
@@ -80,7 +86,7 @@ def _switched(subject: Subject, found: Found, selection: Selection) -> dict[str,
     return switched_features(selection, facts, None)
 
 
-def _is_wanted(variant: Variant, part: Part | None) -> bool:
+def _is_wanted(variant: Variant, part: SdkSelection | None) -> bool:
     return not part or not part.variants or any(each.covers(variant) for each in part.variants)
 
 
@@ -93,8 +99,12 @@ def _assumed_sdk(file: Path, selection: Selection, on: str | None) -> str:
 
 
 def _part(
-    sdk: str, subjects: Sequence[Subject], selection: Selection, named_cells: bool, variant: Variant
-) -> Part:
+    sdk: str,
+    subjects: Sequence[ArtifactSet],
+    selection: Selection,
+    named_cells: bool,
+    variant: Variant,
+) -> SdkSelection:
     """Others' artifacts must have the recipe's architectures. Ours may be narrower on purpose."""
     subjects = [subject for subject in subjects if variant.covers(subject.variant)]
     formats = [subject.format_name for subject in subjects]
@@ -107,9 +117,9 @@ def _part(
         asked, doubtful = list(dict.fromkeys(a for a in others if is_nvidia(a) == is_cuda(sdk))), []
         asked = asked if asked or selection.archs_are_required else held
     if selection.archs_are_required or named_cells:
-        return Part(asked, formats)
+        return SdkSelection(asked, formats)
     is_ours = all(subject.has_manifest for subject in subjects)
     absent = [arch for arch in asked if not any(runs_on(code, arch) for code in held)]
     if left_out := [arch for arch in absent if is_ours or arch in doubtful]:
-        progress.note(f"{folder_name(sdk)} was not built for {', '.join(left_out)}: left out")
-    return Part([arch for arch in asked if arch not in left_out] or held, formats)
+        progress.note(f"{directory_name(sdk)} was not built for {', '.join(left_out)}: left out")
+    return SdkSelection([arch for arch in asked if arch not in left_out] or held, formats)

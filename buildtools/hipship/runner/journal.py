@@ -43,14 +43,14 @@ class Journal:
     def __init__(self, results: Path, header: RunRecord) -> None:
         stamp = header.started[:19].replace("-", "").replace(":", "")
         # Shards on different machines must not take the same name.
-        self.folder = results.absolute() / f"{stamp}Z-{secrets.token_hex(4)}"
-        self.folder.mkdir(parents=True)
+        self.directory = results.absolute() / f"{stamp}Z-{secrets.token_hex(4)}"
+        self.directory.mkdir(parents=True)
         self._mutex = threading.Lock()
         self.add(header)
 
     def add(self, record: Record) -> None:
         line = json.dumps(record.model_dump()) + "\n"
-        with self._mutex, (self.folder / JOURNAL_NAME).open("a") as stream:
+        with self._mutex, (self.directory / JOURNAL_NAME).open("a") as stream:
             stream.write(line)
             stream.flush()
             os.fdatasync(stream.fileno())

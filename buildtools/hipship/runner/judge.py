@@ -12,10 +12,10 @@ from hipship.recipe.testing import KnownFailure
 from hipship.runner.counts import total
 from hipship.runner.expectations import check_expectations
 from hipship.runner.journal import tail_of
-from hipship.runner.known_failures import Sorted, sort_failures
-from hipship.runner.orders import Group, Orders, Policy
+from hipship.runner.known_failures import ClassifiedFailures, sort_failures
+from hipship.runner.orders import CellGroup, TestContext, TestPolicy
 from hipship.runner.records import CellRecord, Mark, Status
-from hipship.runner.trial import Trial
+from hipship.runner.trial import Attempt
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Evidence:
 
     # None if nothing was run.
     level: Level | None = None
-    trials: Sequence[Trial] = ()
+    trials: Sequence[Attempt] = ()
     device: str = ""
     # Why it reached no better level, and the logs that say more.
     obstacles: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TestResult:
     record: CellRecord
     # By the cell that they come from: the build cell, if they are not this one's alone.
     errors: dict[str, HipshipError]
@@ -41,7 +41,7 @@ class Verdict:
     notes: Sequence[str] = ()
 
 
-def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdict:
+def judge(orders: TestContext, group: CellGroup, arch: str, evidence: Evidence) -> TestResult:
     cell, policy = group.cell_id(arch), orders.policy
     level, trials = evidence.level, evidence.trials
     lines = {
@@ -103,14 +103,14 @@ def judge(orders: Orders, group: Group, arch: str, evidence: Evidence) -> Verdic
     for at, error in errors.items():
         is_shared = level in (None, "host") and error in shared
         named[at if is_shared or at == cell else f"{cell} ({at})"] = error
-    return Verdict(record, named if status == "failed" else {}, notes)
+    return TestResult(record, named if status == "failed" else {}, notes)
 
 
 def _outcome(
-    policy: Policy,
+    policy: TestPolicy,
     evidence: Evidence,
     known: Sequence[KnownFailure],
-    found: Sorted,
+    found: ClassifiedFailures,
     *,
     is_flaky: bool,
 ) -> tuple[Status, str, list[Mark]]:

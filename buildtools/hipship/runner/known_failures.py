@@ -22,7 +22,7 @@ class Failure:
 
 
 @dataclass
-class Sorted:
+class ClassifiedFailures:
     """A cell's failures by their subjects, such as rocm7.2-wheel."""
 
     new: dict[str, list[HipshipError]] = field(default_factory=dict)
@@ -33,9 +33,9 @@ class Sorted:
 
 def sort_failures(
     entries: Sequence[KnownFailure], failures: Mapping[str, Sequence[Failure]]
-) -> Sorted:
+) -> ClassifiedFailures:
     """Sort a cell's failures into new and known ones. `entries` are those for the cell."""
-    result = Sorted()
+    result = ClassifiedFailures()
     endings = (failure.ending for own in failures.values() for failure in own)
     first_ending = next(filter(None, endings), "")
     for subject, own in failures.items():

@@ -10,40 +10,40 @@ from hipship.base import process, progress
 from hipship.base.errors import HipshipError, StepFailedError
 from hipship.base.parallel import in_parallel
 from hipship.rocm.architectures import runs_on
-from hipship.runner.bench import Bench
+from hipship.runner.bench import InstalledArtifacts
 from hipship.runner.devices import Device, GpuPool
-from hipship.runner.judge import Evidence, Verdict, judge
-from hipship.runner.orders import Group, Orders
-from hipship.runner.trial import Trial
+from hipship.runner.judge import Evidence, TestResult, judge
+from hipship.runner.orders import CellGroup, TestContext
+from hipship.runner.trial import Attempt
 from hipship.sdk.overlay import can_overlay
 
 
 def run_here(
-    orders: Orders,
-    groups: Sequence[Group],
+    orders: TestContext,
+    groups: Sequence[CellGroup],
     gpus: Sequence[Device],
     jobs: int,
-    ended: Callable[[Verdict], None],
-) -> list[Verdict]:
+    ended: Callable[[TestResult], None],
+) -> list[TestResult]:
     """`jobs` bounds the cells that take CPUs. Each GPU runs one more."""
     machine = _Machine(orders, gpus, jobs)
 
-    def run_cell(bench: Bench, arch: str) -> Verdict:
+    def run_cell(bench: InstalledArtifacts, arch: str) -> TestResult:
         process.check_cancelled()
         verdict = judge(orders, bench.group, arch, machine.gather(bench, arch))
         ended(verdict)
         return verdict
 
-    def run_group(group: Group) -> list[Verdict]:
+    def run_group(group: CellGroup) -> list[TestResult]:
         # A cell waits for its turn in a thread of its own.
-        with closing(Bench(orders, group, machine.cpus)) as bench:
+        with closing(InstalledArtifacts(orders, group, machine.cpus)) as bench:
             return in_parallel(partial(run_cell, bench), group.archs, len(group.archs))
 
     at_once = _groups_at_once(groups, jobs + len(gpus))
     return [verdict for each in in_parallel(run_group, groups, at_once) for verdict in each]
 
 
-def _groups_at_once(groups: Sequence[Group], workers: int) -> int:
+def _groups_at_once(groups: Sequence[CellGroup], workers: int) -> int:
     """All of them, unless each format of each takes a copy of its SDK, which has gigabytes."""
     toolboxes = filter(None, (group.runtime.toolbox for group in groups))
     toolbox = next((each for each in toolboxes if each.sdk.provider == "debian"), None)
@@ -52,11 +52,11 @@ def _groups_at_once(groups: Sequence[Group], workers: int) -> int:
     return len(groups)
 
 
-def why_not_to_run(group: Group, arch: str) -> list[Trial]:
+def why_not_to_run(group: CellGroup, arch: str) -> list[Attempt]:
     """Builds that failed, and artifacts that lack the architecture."""
-    failed = [Trial(each.id, error=each.error) for each in group.subjects if each.error]
+    failed = [Attempt(each.id, error=each.error) for each in group.subjects if each.error]
     return failed or [
-        Trial(
+        Attempt(
             group.cell_id(arch),
             error=StepFailedError(
                 f"{subject.id} has no code for {arch}, only for {', '.join(subject.archs)}",
@@ -69,13 +69,13 @@ def why_not_to_run(group: Group, arch: str) -> list[Trial]:
 
 
 class _Machine:
-    def __init__(self, orders: Orders, gpus: Sequence[Device], jobs: int) -> None:
+    def __init__(self, orders: TestContext, gpus: Sequence[Device], jobs: int) -> None:
         self.cpus = threading.Semaphore(jobs)
         self._orders = orders
         self._gpus = gpus if orders.policy.allows("hardware") else ()
         self._pool = GpuPool()
 
-    def gather(self, bench: Bench, arch: str) -> Evidence:
+    def gather(self, bench: InstalledArtifacts, arch: str) -> Evidence:
         if trials := why_not_to_run(bench.group, arch):
             return Evidence(trials=trials)
         not_installed = bench.install()
@@ -84,7 +84,7 @@ class _Machine:
         evidence.seconds += sum(trial.seconds for trial in not_installed)
         return evidence
 
-    def _test(self, bench: Bench, arch: str) -> Evidence:
+    def _test(self, bench: InstalledArtifacts, arch: str) -> Evidence:
         """Test the formats that were installed, at the best level that the cell can reach."""
         evidence = Evidence()
         untried = [gpu for gpu in self._gpus if runs_on(arch, gpu.arch)]
@@ -102,7 +102,9 @@ class _Machine:
         evidence.seconds = sum(trial.seconds for trial in evidence.trials)
         return evidence
 
-    def _run_on(self, device: Device, bench: Bench, arch: str, evidence: Evidence) -> bool:
+    def _run_on(
+        self, device: Device, bench: InstalledArtifacts, arch: str, evidence: Evidence
+    ) -> bool:
         """Says whether the probe kernel ran there, and with it the tests."""
         cell, started = bench.group.cell_id(arch), time.monotonic()
         with progress.step(f"test {cell} on {device.name}") as step:

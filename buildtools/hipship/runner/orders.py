@@ -12,12 +12,12 @@ from hipship.recipe.fields import LEVELS, Level
 from hipship.recipe.loader import Recipe
 from hipship.recipe.testing import Expectation, KnownFailure, Test
 from hipship.runner.emulators import Emulators
-from hipship.runner.subjects import Subject
-from hipship.runner.views import Runtime
+from hipship.runner.subjects import ArtifactSet
+from hipship.runner.views import TestSdk
 
 
 @dataclass(frozen=True)
-class Policy:
+class TestPolicy:
     test: Test
     timeout: int
     retries: int
@@ -54,13 +54,13 @@ def _is_for(entry: KnownFailure | Expectation, cell: str, level: Level | None) -
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class CellGroup:
     """The test cells of one SDK and variant. They share artifacts, and one run on the host."""
 
     sdk: str
     archs: Sequence[str]
-    subjects: Sequence[Subject]
-    runtime: Runtime
+    subjects: Sequence[ArtifactSet]
+    runtime: TestSdk
     variant: Variant = PLAIN
 
     def cell_id(self, arch: str) -> str:
@@ -72,11 +72,11 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Orders:
+class TestContext:
     cache: Cache
     recipe: Recipe
     source: Tree
-    policy: Policy
+    policy: TestPolicy
     emulators: Emulators
     logs: Path
     # With `--cell ID` it runs one cell again.

@@ -10,7 +10,7 @@ from hipship.base.errors import StepFailedError
 from hipship.base.files import digest_of
 from hipship.rocm.architectures import known_archs, processor_of, runs_on
 from hipship.runner import probe_program
-from hipship.runner.views import View
+from hipship.runner.views import TestEnvironment
 from hipship.sdk.installed import Sdk
 from hipship.sdk.sandbox import Mount, Sandbox
 
@@ -18,7 +18,7 @@ from hipship.sdk.sandbox import Mount, Sandbox
 _SECONDS = 120
 
 
-def run_probe(cache: Cache, sdk: Sdk | None, view: View, arch: str) -> str:
+def run_probe(cache: Cache, sdk: Sdk | None, view: TestEnvironment, arch: str) -> str:
     """Names the GPU that ran the kernel, or raises StepFailedError."""
     shutil.copyfile(probe_program.__file__, view.exchange / "probe.py")
     command = ["python3", "-I", "-S", view.inside("probe.py"), arch, _fitting_gpus(arch)]

@@ -10,7 +10,7 @@ from hipship.patches.series import patches_of
 from hipship.recipe.loader import Recipe
 from hipship.runner.journal import Journal, tail_of
 from hipship.runner.records import BuildRecord, RunRecord, SdkRecord, SourceRecord
-from hipship.runner.subjects import Subject, records_of
+from hipship.runner.subjects import ArtifactSet, records_of
 from hipship.sdk.toolbox import Toolbox
 
 
@@ -19,7 +19,7 @@ def source_record(recipe: Recipe, source: Tree) -> SourceRecord:
     return SourceRecord(digest=digest_of([source.digest, [patch.sha256 for patch in series]]))
 
 
-def given_record(subject: Subject) -> BuildRecord:
+def given_record(subject: ArtifactSet) -> BuildRecord:
     return BuildRecord(
         id=subject.id,
         rocm=subject.sdk,

@@ -9,7 +9,7 @@ from hipship.base.documents import Stored
 from hipship.matrix.manifest import PatchRecord
 from hipship.recipe.axes import Variant
 from hipship.recipe.fields import Level
-from hipship.runner.counts import Counts
+from hipship.runner.counts import TestCounts
 from hipship.runner.secrets import masked
 
 Status = Literal["passed", "failed", "skipped"]
@@ -96,7 +96,7 @@ class CellRecord(CellName):
     describe: Masked = ""
     backend: Masked = ""
     device: str = ""
-    tests: Counts | None = None
+    tests: TestCounts | None = None
     attempts: int = 0
     seconds: float = 0.0
     finished: str = Field(default_factory=now)

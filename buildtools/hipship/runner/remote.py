@@ -11,22 +11,25 @@ from hipship.matrix.executor import Cluster
 from hipship.matrix.install import fetch_tools
 from hipship.matrix.requirements import runtime_requirements
 from hipship.runner.devices import find_gpus
-from hipship.runner.judge import Evidence, Verdict, judge
+from hipship.runner.judge import Evidence, TestResult, judge
 from hipship.runner.local import run_here, why_not_to_run
-from hipship.runner.orders import Group, Orders
-from hipship.runner.trial import Trial
+from hipship.runner.orders import CellGroup, TestContext
+from hipship.runner.trial import Attempt
 
 
 def run_on_cluster(
-    orders: Orders, groups: Sequence[Group], cluster: Cluster, ended: Callable[[Verdict], None]
-) -> list[Verdict]:
-    def run(job: tuple[str, Group, str | None]) -> list[Verdict]:
+    orders: TestContext,
+    groups: Sequence[CellGroup],
+    cluster: Cluster,
+    ended: Callable[[TestResult], None],
+) -> list[TestResult]:
+    def run(job: tuple[str, CellGroup, str | None]) -> list[TestResult]:
         name, group, gpu = job
         trials = why_not_to_run(group, group.archs[0])
         try:
             verdicts = [] if trials else _submit(orders, cluster, name, group, gpu)
         except HipshipError as error:
-            trials = [Trial(name, error=error)]
+            trials = [Attempt(name, error=error)]
         if trials:
             verdicts = [judge(orders, group, arch, Evidence(trials=trials)) for arch in group.archs]
         for verdict in verdicts:
@@ -39,8 +42,8 @@ def run_on_cluster(
 
 
 def _jobs(
-    orders: Orders, group: Group, cluster: Cluster
-) -> Iterator[tuple[str, Group, str | None]]:
+    orders: TestContext, group: CellGroup, cluster: Cluster
+) -> Iterator[tuple[str, CellGroup, str | None]]:
     """One for each cell that gets a GPU or an emulator, and one for all the others."""
     policy, on_host = orders.policy, []
     for arch in group.archs:
@@ -55,8 +58,8 @@ def _jobs(
 
 
 def _submit(
-    orders: Orders, cluster: Cluster, name: str, group: Group, gpu: str | None
-) -> list[Verdict]:
+    orders: TestContext, cluster: Cluster, name: str, group: CellGroup, gpu: str | None
+) -> list[TestResult]:
     with explaining_os_errors(), progress.step(f"test {name}"):
         # What a node's own Python lacks, only the node knows.
         if (toolbox := group.runtime.toolbox) and toolbox.sdk.provider != "local":
@@ -68,7 +71,7 @@ def _submit(
         return cluster.call(name, gpu, partial(_work, own, group, has_gpu=bool(gpu)))
 
 
-def _work(orders: Orders, group: Group, *, has_gpu: bool) -> list[Verdict]:
+def _work(orders: TestContext, group: CellGroup, *, has_gpu: bool) -> list[TestResult]:
     """A job that asked for no GPU leaves alone any that its node has."""
     gpus = find_gpus(group.archs) if has_gpu else []
     return run_here(orders, [group], gpus, default_jobs(), lambda _: None)

@@ -20,17 +20,17 @@ from hipship.matrix.source import scan_source
 from hipship.matrix.universal import with_every_share
 from hipship.recipe.axes import Variant
 from hipship.runner import recording
-from hipship.runner.choice import Choice
+from hipship.runner.choice import ChosenCells
 from hipship.runner.devices import find_gpus
 from hipship.runner.emulators import Emulators
 from hipship.runner.journal import Journal
-from hipship.runner.judge import Verdict
+from hipship.runner.judge import TestResult
 from hipship.runner.local import run_here
-from hipship.runner.orders import Group, Orders, Policy
+from hipship.runner.orders import CellGroup, TestContext, TestPolicy
 from hipship.runner.records import RunRecord, SdkRecord
 from hipship.runner.remote import run_on_cluster
-from hipship.runner.subjects import Subject, subjects_of
-from hipship.runner.views import Runtime
+from hipship.runner.subjects import ArtifactSet, subjects_of
+from hipship.runner.views import TestSdk
 from hipship.sdk.toolbox import SdkRequest
 
 
@@ -38,8 +38,8 @@ from hipship.sdk.toolbox import SdkRequest
 class Session:
     cache: Cache
     selection: Selection
-    choice: Choice
-    policy: Policy
+    choice: ChosenCells
+    policy: TestPolicy
     emulators: Emulators
     output: Path
     results: Path
@@ -47,10 +47,10 @@ class Session:
     command_line: Sequence[str]
     on: str | None = None
     # In place of builds.
-    given: Sequence[Subject] | None = None
+    given: Sequence[ArtifactSet] | None = None
     cluster: Cluster | None = None
 
-    def run(self) -> tuple[list[BuildResult], list[Verdict]]:
+    def run(self) -> tuple[list[BuildResult], list[TestResult]]:
         recipe, choice = self.selection.recipe, self.choice
         selection = self.selection.only_variants({(c.rocm, c.variant) for c in choice.cells})
         to_build = with_every_share(selection, self.selection)
@@ -64,19 +64,19 @@ class Session:
             package=recipe.config.package.name, planned=choice.planned, elsewhere=choice.elsewhere
         )
         journal = Journal(self.results, header)
-        progress.note(f"results: {journal.folder}")
+        progress.note(f"results: {journal.directory}")
         if not choice.cells:
             return [], []
         try:
             return self._run(selection, builder, journal)
         except BadInputError:
             # No cell has begun, and their earlier results must not give way to `missing`.
-            remove_tree(journal.folder)
+            remove_tree(journal.directory)
             raise
 
     def _run(
         self, selection: Selection, builder: Builder | None, journal: Journal
-    ) -> tuple[list[BuildResult], list[Verdict]]:
+    ) -> tuple[list[BuildResult], list[TestResult]]:
         recipe = selection.recipe
         with self._artifacts(builder) as (builds, source):
             subjects = self.given or [
@@ -95,13 +95,13 @@ class Session:
                 [(sdk, each) for sdk, part in selection.parts.items() for each in part.by_variant],
                 self.jobs,
             )
-            orders = Orders(
+            orders = TestContext(
                 self.cache,
                 recipe,
                 source,
                 self.policy,
                 self.emulators,
-                journal.folder,
+                journal.directory,
                 self.command_line,
             )
             return builds, self._test(orders, groups, journal)
@@ -120,40 +120,42 @@ class Session:
         self,
         sdk: str,
         variant: Variant,
-        subjects: Sequence[Subject],
+        subjects: Sequence[ArtifactSet],
         builds: list[BuildResult],
         journal: Journal,
-    ) -> Group:
+    ) -> CellGroup:
         subjects = [each for each in subjects if each.sdk == sdk and variant.covers(each.variant)]
         archs = [c.arch for c in self.choice.cells if (c.rocm, c.variant) == (sdk, variant)]
         targets = [each for build in builds for each in build.targets if each.name == sdk]
         left_out = list(dict.fromkeys(a for each in targets if each.archs for a in each.left_out))
-        runtime = Runtime(self.on or sdk)
+        runtime = TestSdk(self.on or sdk)
         try:
             if not any(subject.error for subject in subjects):
                 runtime = self._runtime(sdk)
         except (SdkUnavailableError, StepFailedError) as error:
             subjects = [replace(subject, error=error) for subject in subjects]
-        group = Group(
+        group = CellGroup(
             sdk, [arch for arch in archs if arch not in left_out], subjects, runtime, variant
         )
         journal.add(SdkRecord(name=sdk, left_out=list(map(group.cell_id, left_out))))
         journal.add(recording.sdk_record(runtime.name, runtime.toolbox))
         return group
 
-    def _runtime(self, sdk: str) -> Runtime:
+    def _runtime(self, sdk: str) -> TestSdk:
         name = self.on or sdk
         request = SdkRequest.of(self.selection.recipe, name)
-        return Runtime(name, request.install(self.cache, builds=False))
+        return TestSdk(name, request.install(self.cache, builds=False))
 
-    def _test(self, orders: Orders, groups: list[Group], journal: Journal) -> list[Verdict]:
+    def _test(
+        self, orders: TestContext, groups: list[CellGroup], journal: Journal
+    ) -> list[TestResult]:
         archs, done, mutex = (
             [arch for group in groups for arch in group.archs],
             [],
             threading.Lock(),
         )
 
-        def ended(verdict: Verdict) -> None:
+        def ended(verdict: TestResult) -> None:
             cell = verdict.record
             journal.add(cell)
             with mutex:

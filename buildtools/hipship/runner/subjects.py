@@ -23,17 +23,17 @@ from hipship.matrix.universal import UniversalResult
 from hipship.patches.patch import Patch
 from hipship.recipe.axes import PLAIN, Variant
 from hipship.recipe.cells import cell_id
-from hipship.recipe.settings import Facts, modes_for
+from hipship.recipe.settings import CellFacts, modes_for
 from hipship.rocm.architectures import sort_archs
 from hipship.sdk.probe import why_no_package
 from hipship.sdk.toolbox import Toolbox
 
-_SDK_IN_FOLDER = re.compile(r"^(?:rocm(\d.*)|(cuda\d[\d.]*))$")
+_SDK_IN_DIRECTORY = re.compile(r"^(?:rocm(\d.*)|(cuda\d[\d.]*))$")
 _SDK_IN_VERSION = re.compile(r"[+~.-](?:rocm(\d+\.\d+)|(cuda\d+))")
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ArtifactSet:
     sdk: str
     format_name: str
     files: Sequence[Path] = ()
@@ -54,10 +54,10 @@ class Subject:
     def id(self) -> str:
         return cell_id(self.sdk, self.format_name, self.variant)
 
-    def facts(self, toolbox: Toolbox | None) -> Facts:
+    def facts(self, toolbox: Toolbox | None) -> CellFacts:
         """In the SDK where it is tested, if there is one."""
         name, rocm = (toolbox.sdk.name, toolbox.sdk.rocm) if toolbox else (self.sdk, "")
-        return Facts(name, rocm, self.format_name, self.archs, self.variant)
+        return CellFacts(name, rocm, self.format_name, self.archs, self.variant)
 
 
 def records_of(patches: Sequence[Patch]) -> list[PatchRecord]:
@@ -65,7 +65,7 @@ def records_of(patches: Sequence[Patch]) -> list[PatchRecord]:
 
 
 def switched_features(
-    selection: Selection, facts: Facts, toolbox: Toolbox | None
+    selection: Selection, facts: CellFacts, toolbox: Toolbox | None
 ) -> dict[str, bool]:
     """Return the features that a flag turned on or off, and that would be the other way without it.
 
@@ -83,7 +83,7 @@ def switched_features(
     return switched
 
 
-def subjects_of(build: BuildResult, selection: Selection) -> list[Subject]:
+def subjects_of(build: BuildResult, selection: Selection) -> list[ArtifactSet]:
     """The universal wheel is tested in each of its SDKs."""
     if not isinstance(build, UniversalResult):
         return [_subject_of(build, selection)]
@@ -93,9 +93,9 @@ def subjects_of(build: BuildResult, selection: Selection) -> list[Subject]:
     ]
 
 
-def _subject_of(build: BuildResult, selection: Selection) -> Subject:
+def _subject_of(build: BuildResult, selection: Selection) -> ArtifactSet:
     if build.error or not build.cell:
-        return Subject(
+        return ArtifactSet(
             build.target.name, build.format_name, error=build.error, variant=build.target.variant
         )
     files = [file for file in build.originals if format_of(file)]
@@ -104,7 +104,7 @@ def _subject_of(build: BuildResult, selection: Selection) -> Subject:
     libraries = _outermost_libraries(
         _binaries(files, [read_manifest(manifest_of(f)).by_sdk()[build.target.name] for f in files])
     )
-    return Subject(
+    return ArtifactSet(
         build.target.name,
         build.format_name,
         files,
@@ -118,16 +118,16 @@ def _subject_of(build: BuildResult, selection: Selection) -> Subject:
 
 
 @dataclass
-class Found:
+class FoundFiles:
     files: list[Path] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
 
 
-def find_artifacts(place: Path) -> dict[tuple[str | None, str, Variant], Found]:
+def find_artifacts(place: Path) -> dict[tuple[str | None, str, Variant], FoundFiles]:
     """By SDK, format and variant. The SDK is the manifest's, folder's or version's."""
     if not place.exists():
         raise BadInputError(f"--artifacts: {place} does not exist")
-    found: dict[tuple[str | None, str, Variant], Found] = {}
+    found: dict[tuple[str | None, str, Variant], FoundFiles] = {}
     for file in sorted(place.absolute().rglob("*")) if place.is_dir() else [place.absolute()]:
         if place.is_dir() and PREVIOUS_BUILDS in file.relative_to(place.absolute()).parts:
             continue
@@ -137,7 +137,7 @@ def find_artifacts(place: Path) -> dict[tuple[str | None, str, Variant], Found]:
             for manifest in whole.by_sdk().values() if whole else [None]:
                 sdk = manifest.sdk.name if manifest else next(_hints(file), None)
                 variant = Variant.of_cell(manifest.cell) if manifest else PLAIN
-                entry = found.setdefault((sdk, format_name, variant), Found())
+                entry = found.setdefault((sdk, format_name, variant), FoundFiles())
                 entry.files.append(file)
                 entry.manifests += [manifest] if manifest else []
     if not found:
@@ -148,12 +148,14 @@ def find_artifacts(place: Path) -> dict[tuple[str | None, str, Variant], Found]:
 
 
 def _hints(file: Path) -> Iterator[str]:
-    for match in (_SDK_IN_FOLDER.search(file.parent.name), _SDK_IN_VERSION.search(file.name)):
+    for match in (_SDK_IN_DIRECTORY.search(file.parent.name), _SDK_IN_VERSION.search(file.name)):
         if match:
             yield match[1] or match[2]
 
 
-def given_subject(sdk: str, format_name: str, found: Found, series: Sequence[Patch]) -> Subject:
+def given_subject(
+    sdk: str, format_name: str, found: FoundFiles, series: Sequence[Patch]
+) -> ArtifactSet:
     _refuse_twins(found.files)
     records = list(dict.fromkeys(patch for each in found.manifests for patch in each.patches))
     by_hash = {patch.sha256: patch for patch in series}
@@ -165,7 +167,7 @@ def given_subject(sdk: str, format_name: str, found: Found, series: Sequence[Pat
     binaries = _binaries(found.files, found.manifests)
     archs = sort_archs(arch for binary in binaries for arch in binary.archs)
     libraries = _outermost_libraries(binaries)
-    return Subject(sdk, format_name, found.files, archs, records, patches, libraries, is_ours)
+    return ArtifactSet(sdk, format_name, found.files, archs, records, patches, libraries, is_ours)
 
 
 def _refuse_twins(files: Sequence[Path]) -> None:

@@ -12,13 +12,13 @@ from hipship.base import process
 from hipship.base.diagnose import failure
 from hipship.base.errors import HipshipError, StepFailedError, explaining_os_errors
 from hipship.recipe.testing import KnownFailure
-from hipship.runner.counts import Counts, counts_in_junit, counts_in_output
+from hipship.runner.counts import TestCounts, counts_in_junit, counts_in_output
 from hipship.runner.devices import Device
 from hipship.runner.failed_tests import FailedTests, find_failed_tests
 from hipship.runner.known_failures import Failure, sort_failures
-from hipship.runner.orders import Policy
+from hipship.runner.orders import TestPolicy
 from hipship.runner.secrets import masked, masking
-from hipship.runner.views import JUNIT, Installed, View
+from hipship.runner.views import JUNIT, InstalledSet, TestEnvironment
 
 # As in Automake, Meson and autopkgtest.
 _ALL_SKIPPED = 77
@@ -30,21 +30,21 @@ _CRASHES = {128 + each: each.name for each in signal.Signals if each.name != "SI
 
 
 @dataclass
-class Trial:
+class Attempt:
     subject: str
     log: Path | None = None
     # The line that `describe` printed for each architecture.
     descriptions: dict[str, str] = field(default_factory=dict)
     # Where it failed, which is no fault of the other cells that share this run.
     undescribed: dict[str, Failure] = field(default_factory=dict)
-    counts: Counts | None = None
+    counts: TestCounts | None = None
     # What kept the tests from running.
     error: HipshipError | None = None
     # Of the test command.
     failures: list[Failure] = field(default_factory=list)
     attempts: int = 0
     # The first attempt, if this is a later one.
-    first: "Trial | None" = None
+    first: "Attempt | None" = None
     # Of the last attempt.
     seconds: float = 0.0
 
@@ -63,14 +63,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Setting:
-    policy: Policy
+class AttemptSettings:
+    policy: TestPolicy
     device: Device
     # The cells by their architectures: one on a GPU, and all of an SDK's on the host.
     cells: Mapping[str, str]
     log: Path
 
-    def new_errors(self, trial: Trial) -> list[HipshipError]:
+    def new_errors(self, trial: Attempt) -> list[HipshipError]:
         """Return the errors that no known failure excuses, for all of the cells."""
         errors = []
         for arch, cell in self.cells.items():
@@ -89,11 +89,13 @@ class Setting:
         return {"HIPSHIP_LEVEL": self.device.level, "HIPSHIP_ARCH": self.gpu_arch, **xnack}
 
 
-def run_trial(subject: str, installed: Installed, setting: Setting, seconds: float) -> Trial:
+def run_trial(
+    subject: str, installed: InstalledSet, setting: AttemptSettings, seconds: float
+) -> Attempt:
     first = None
     for attempt in range(1, setting.policy.retries + 2):
         trial, started = (
-            Trial(subject, setting.log, attempts=attempt, first=first),
+            Attempt(subject, setting.log, attempts=attempt, first=first),
             time.monotonic(),
         )
         try:
@@ -103,7 +105,7 @@ def run_trial(subject: str, installed: Installed, setting: Setting, seconds: flo
                 installed.view(setting.device, setting.env, setting.log) as view,
             ):
                 view.shell.write_log(f"\n# {subject} on {setting.device.name}, attempt {attempt}\n")
-                _Attempt(view, setting, time.monotonic() + seconds).fill(trial)
+                _CommandRun(view, setting, time.monotonic() + seconds).fill(trial)
         except HipshipError as error:
             trial.error = error
         trial.seconds = time.monotonic() - started
@@ -114,12 +116,12 @@ def run_trial(subject: str, installed: Installed, setting: Setting, seconds: flo
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    view: View
-    setting: Setting
+class _CommandRun:
+    view: TestEnvironment
+    setting: AttemptSettings
     deadline: float
 
-    def fill(self, trial: Trial) -> None:
+    def fill(self, trial: Attempt) -> None:
         setting = self.setting
         command, describe = setting.policy.commands_at(setting.device.level)
         if describe:
@@ -128,7 +130,7 @@ class _Attempt:
         if command and (trial.descriptions or not setting.new_errors(trial)):
             self._test(command, trial)
 
-    def _describe(self, command: str, trial: Trial) -> None:
+    def _describe(self, command: str, trial: Attempt) -> None:
         for arch in self.setting.cells:
             result = self.view.shell.capture(self._shell(command, arch), self._left())
             if result.ok and not result.timed_out:
@@ -137,7 +139,7 @@ class _Attempt:
             else:
                 trial.undescribed[arch] = Failure(self._error(f"describing {arch}", result))
 
-    def _test(self, command: str, trial: Trial) -> None:
+    def _test(self, command: str, trial: Attempt) -> None:
         view, junit = self.view, self.view.exchange / JUNIT
         result = view.shell.run(self._shell(command, self.setting.gpu_arch), self._left())
         in_file, printed = counts_in_junit(junit), counts_in_output(result.stdout)
@@ -147,9 +149,9 @@ class _Attempt:
         if result.timed_out or result.status not in (0, _ALL_SKIPPED) or failed.is_final:
             trial.failures = list(self._failures(result, failed))
         elif result.status == _ALL_SKIPPED:
-            trial.counts = Counts(ran=0, skipped=trial.counts.skipped if trial.counts else 0)
+            trial.counts = TestCounts(ran=0, skipped=trial.counts.skipped if trial.counts else 0)
 
-    def _failures(self, result: process.Result, failed: FailedTests) -> Iterator[Failure]:
+    def _failures(self, result: process.CommandResult, failed: FailedTests) -> Iterator[Failure]:
         """Tell the failures of a command apart, so that a known one can't hide another."""
         error, log = self._error("the tests", result), self.setting.log
         if result.timed_out or _crash_of(result) or not (failed.names or failed.unnamed):
@@ -177,7 +179,7 @@ class _Attempt:
         }
         return [*self.view.wrapper, "sh", "-c", _filled(template, values)]
 
-    def _error(self, what: str, result: process.Result) -> HipshipError:
+    def _error(self, what: str, result: process.CommandResult) -> HipshipError:
         log = self.setting.log
         if result.timed_out:
             message = f"{what} reached the time limit of {self.setting.policy.timeout} s"
@@ -187,7 +189,7 @@ class _Attempt:
         return failure(f"{what}, ended by {crash}," if crash else what, masked(result.output), log)
 
 
-def _crash_of(result: process.Result) -> str | None:
+def _crash_of(result: process.CommandResult) -> str | None:
     return _CRASHES.get(result.status if result.status > 0 else 128 - result.status)
 
 

@@ -18,7 +18,7 @@ from hipship.matrix.install import installed, installed_path
 from hipship.patches.apply import apply_patches
 from hipship.recipe.loader import Recipe
 from hipship.runner.devices import NO_GPU, Device
-from hipship.runner.subjects import Subject
+from hipship.runner.subjects import ArtifactSet
 from hipship.sdk.machine import Machine
 from hipship.sdk.overlay import layer_over
 from hipship.sdk.sandbox import Mount, Sandbox
@@ -40,7 +40,7 @@ except OSError as error:
 
 
 @dataclass(frozen=True)
-class Runtime:
+class TestSdk:
     """Where tests run. It has no toolbox if that SDK can't be had."""
 
     name: str
@@ -59,7 +59,7 @@ class _Reaped(Shell):
 
 
 @dataclass(frozen=True)
-class View:
+class TestEnvironment:
     shell: Shell
     wrapper: Sequence[str]
     source: str
@@ -72,13 +72,15 @@ class View:
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledSet:
     cache: Cache
     shell: Sandbox
     source: Path
 
     @contextmanager
-    def view(self, device: Device, variables: Mapping[str, str], log: Path) -> Iterator[View]:
+    def view(
+        self, device: Device, variables: Mapping[str, str], log: Path
+    ) -> Iterator[TestEnvironment]:
         env = {**variables, **device.env}
         with self.cache.scratch() as scratch:
             source = shutil.copytree(self.source, scratch / "source", symlinks=True)
@@ -89,14 +91,14 @@ class Installed:
                 env |= _reporting_to(str(exchange), os.environ.get("PYTEST_ADDOPTS", ""))
                 native = machine.native_for(self.shell.extended(env={**env, **device.hiding}))
                 shell = _Reaped(replace(native, cwd=empty), log)
-                yield View(shell, device.wrapper, str(source), exchange, str(exchange))
+                yield TestEnvironment(shell, device.wrapper, str(source), exchange, str(exchange))
                 return
             own = Mount(source, _SOURCE, writable=True), Mount(exchange, _EXCHANGE, writable=True)
             with layer_over(self.cache, replace(self.shell, log=log)) as layer:
                 sandbox = layer.extended(
                     *_mounts_of(device), *own, env=env | _reporting_to(_EXCHANGE)
                 )
-                yield View(sandbox, device.wrapper, _SOURCE, exchange, _EXCHANGE)
+                yield TestEnvironment(sandbox, device.wrapper, _SOURCE, exchange, _EXCHANGE)
 
 
 def _reporting_to(exchange: str, own_options: str = "") -> dict[str, str]:
@@ -116,14 +118,14 @@ def install(
     cache: Cache,
     recipe: Recipe,
     source: Tree,
-    subject: Subject,
-    runtime: Runtime,
+    subject: ArtifactSet,
+    runtime: TestSdk,
     log: Path,
     seconds: int,
-) -> Iterator[Installed]:
+) -> Iterator[InstalledSet]:
     """Raises unless the artifacts install, and each of their libraries loads in that time."""
     with cache.scratch() as scratch:
-        patched = source.copy_to(scratch / "source").folder
+        patched = source.copy_to(scratch / "source").directory
         apply_patches(subject.patches, patched)
         toolbox = runtime.toolbox
         assert toolbox
@@ -134,11 +136,11 @@ def install(
             sandbox = view.extended(env=subject.variant.environment)
             hidden = sandbox.extended(env=NO_GPU.hiding)
             _load_libraries(hidden, seconds, subject, partial(installed_path, toolbox.sdk, facts))
-            yield Installed(cache, sandbox, patched)
+            yield InstalledSet(cache, sandbox, patched)
 
 
 def _load_libraries(
-    shell: Shell, seconds: int, subject: Subject, path_of: Callable[[str], str]
+    shell: Shell, seconds: int, subject: ArtifactSet, path_of: Callable[[str], str]
 ) -> None:
     """Each in a process of its own, so that none can lend another a symbol."""
     for library in subject.libraries:

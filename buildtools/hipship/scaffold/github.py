@@ -8,7 +8,14 @@ from hipship.base.errors import BadInputError
 from hipship.recipe.ci import Check, Ci
 from hipship.recipe.testing import EVENT_TIERS
 from hipship.scaffold.jobs import Job, Jobs
-from hipship.scaffold.scripts import ARTIFACTS, CACHED_FOLDERS, EARLIER, REPORT, RESULTS, Scripts
+from hipship.scaffold.scripts import (
+    ARTIFACTS,
+    CACHED_DIRECTORIES,
+    EARLIER,
+    REPORT,
+    RESULTS,
+    Scripts,
+)
 
 DEFAULT_FILE = ".github/workflows/hipship.yml"
 Table = dict[str, object]
@@ -87,7 +94,7 @@ def outputs(jobs: Jobs, config: Ci) -> str:
     def entry(job: Job) -> Table:
         return {
             "name": job.name,
-            "folder": job.folder,
+            "folder": job.directory,
             "flags": " ".join(job.flags),
             "labels": list(job.labels or config.github_runner),
             "container": json.dumps(
@@ -203,7 +210,7 @@ def _plan(scripts: Scripts, file: str) -> Table:
 
 
 def _in_matrix(scripts: Scripts, verb: str, needs: list[str], steps: list[object]) -> Table:
-    folders = "".join(f"~/.cache/hipship/{name}\n" for name in CACHED_FOLDERS)
+    directories = "".join(f"~/.cache/hipship/{name}\n" for name in CACHED_DIRECTORIES)
     # One SDK's failed build must not keep the others from their tests.
     is_planned = f"needs.plan.result == 'success' && needs.plan.outputs.{verb}s != '[]'"
     return {
@@ -220,7 +227,7 @@ def _in_matrix(scripts: Scripts, verb: str, needs: list[str], steps: list[object
         "steps": [
             *_start(scripts, scripts.install_for_job),
             _SAFE_DIRECTORY,
-            {"if": "matrix.cache", **_cache(folders, "${{ matrix.cache }}")},
+            {"if": "matrix.cache", **_cache(directories, "${{ matrix.cache }}")},
             *steps,
             _upload(f"results-{verb}-${{{{ matrix.name }}}}", RESULTS),
         ],

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hipship.scaffold.jobs import Job, Jobs
-from hipship.scaffold.scripts import ARTIFACTS, CACHED_FOLDERS, EARLIER, REPORT, RESULTS, Scripts
+from hipship.scaffold.scripts import (
+    ARTIFACTS,
+    CACHED_DIRECTORIES,
+    EARLIER,
+    REPORT,
+    RESULTS,
+    Scripts,
+)
 
 DEFAULT_FILE = ".gitlab-ci.yml"
 Table = dict[str, object]
@@ -111,8 +118,8 @@ def _job(scripts: Scripts, script: Sequence[str], job: Job | None = None) -> Tab
     if job and job.is_sandboxed:
         # A container keeps nothing from job to job, whoever owns the runner.
         variables["HIPSHIP_CACHE"] = f"$CI_PROJECT_DIR/{_CACHE}"
-        folders = [f"{_CACHE}/{name}" for name in (*CACHED_FOLDERS, "ccache")]
-        table["cache"] = {"key": job.cache_key, "paths": folders, "when": "always"}
+        directories = [f"{_CACHE}/{name}" for name in (*CACHED_DIRECTORIES, "ccache")]
+        table["cache"] = {"key": job.cache_key, "paths": directories, "when": "always"}
     return table | {"script": list(script)}
 
 
@@ -127,7 +134,7 @@ def _build(scripts: Scripts, job: Job) -> Table:
 
 def _test(scripts: Scripts, job: Job) -> Table:
     table = _job(scripts, [scripts.install_for_job, scripts.test], job)
-    needs = [f"build {job.folder}"]
+    needs = [f"build {job.directory}"]
     return table | {"stage": "test", "needs": needs, "artifacts": _artifacts(RESULTS)}
 
 

@@ -22,7 +22,7 @@ _NOT_FOR_FORKS = "it did not run: a fork gets none of the project's own runners"
 class Job:
     name: str
     # The build job, and the folder, that its artifacts come from.
-    folder: str
+    directory: str
     # For `hipship build` or `hipship test`. No word has a space or needs quotes.
     flags: Sequence[str]
     # None for a job that needs no SDK.
@@ -39,7 +39,7 @@ class Job:
         # Devices and --privileged each give it every GPU, so it must learn which are the runner's.
         # With no value, Docker leaves an unset variable unset. An empty one would hide them all.
         options = [f"--env {name}" for name in VISIBILITY_VARIABLES]
-        if self.is_on_gpu and is_cuda(self.folder):
+        if self.is_on_gpu and is_cuda(self.directory):
             options.append("--gpus all")
         elif self.is_on_gpu:
             options.append("--device /dev/kfd --device /dev/dri")
@@ -72,17 +72,19 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
     for target in (forecast(name, selection) for name in selection.parts):
         # --rocm would add every architecture to an SDK that only matrix.include names.
         flags = [f"--only={target.name}", *([f"--tier={tier}"] if tier else [])]
-        shares, folder = _shares(selection, target), target.folder_name
+        shares, directory = _shares(selection, target), target.directory_name
         if _is_sandboxed(selection, target.name) and target.archs:
-            build = Job(folder, folder, flags, _cache_key(selection, target.name))
+            build = Job(directory, directory, flags, _cache_key(selection, target.name))
         elif shares:
             # A CPU runner has no ROCm or CUDA of its own, so the GPU's own builds.
             runner = shares[0][0]
             build = Job(
-                folder, folder, flags, None, runner.labels, runner.image, is_sandboxed=False
+                directory, directory, flags, None, runner.labels, runner.image, is_sandboxed=False
             )
         else:
-            progress.note(f"{folder} is left out: it has no architecture, or no runner to build it")
+            progress.note(
+                f"{directory} is left out: it has no architecture, or no runner to build it"
+            )
             continue
         if is_fork and build.needs_own_runner:
             jobs.skipped.extend(map(_skipped, _names(selection, target)))
@@ -134,7 +136,7 @@ def _test_job(selection: Selection, build: Job, runner: Runner, cells: list[Cell
     is_sandboxed = _is_sandboxed(selection, runtime)
     return Job(
         name=first.id.replace(":", "_") + (f"-and-{len(others)}-more" if others else ""),
-        folder=build.folder,
+        directory=build.directory,
         flags=[*flags, *([f"--on={first.on}"] if first.on else [])],
         cache_key=_cache_key(selection, runtime) if is_sandboxed else None,
         labels=runner.labels,

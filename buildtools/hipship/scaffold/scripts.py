@@ -8,7 +8,7 @@ from hipship.recipe.ci import Ci
 RESULTS, EARLIER, REPORT = "hipship-ci/results", "hipship-ci/earlier", "hipship-ci/report"
 ARTIFACTS = "hipship-ci/dist"
 # The parts of hipship's cache that hold SDKs. Builds and logs are each run's own.
-CACHED_FOLDERS = ("sdks", "probes", "sysroots", "python", "wheel-sets")
+CACHED_DIRECTORIES = ("sdks", "probes", "sysroots", "python", "wheel-sets")
 
 _AS_ROOT = """\
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
@@ -100,8 +100,8 @@ class Scripts:
         return self._in_matrix("test", "--artifacts")
 
     def _in_matrix(self, command: str, flag_for_artifacts: str) -> str:
-        folders = f"{flag_for_artifacts} {ARTIFACTS} --results {RESULTS}"
-        return f"{_SPLIT}{self._hipship(command)} $HIPSHIP_FLAGS {folders}\n"
+        directories = f"{flag_for_artifacts} {ARTIFACTS} --results {RESULTS}"
+        return f"{_SPLIT}{self._hipship(command)} $HIPSHIP_FLAGS {directories}\n"
 
     def report(self, markdown: str) -> str:
         """The plan is made again, so that it counts even if no job left anything."""

@@ -28,7 +28,7 @@ _CARRIED_OVER = re.compile(
 _updated: dict[Path, list[str]] = {}
 
 
-class Archive:
+class AptArchive:
     def __init__(self, url: str, state: Path, is_snapshot: bool) -> None:
         self._url = url
         self._state = state
@@ -71,8 +71,8 @@ class Archive:
         _updated[self._state] = sorted(problems, key=lambda line: "not have a Release" in line)
 
     def _configure(self) -> None:
-        for folder in ("lists/partial", "cache/archives/partial", "keys"):
-            (self._state / folder).mkdir(parents=True, exist_ok=True)
+        for directory in ("lists/partial", "cache/archives/partial", "keys"):
+            (self._state / directory).mkdir(parents=True, exist_ok=True)
         keyring = settings.debian_keyring()
         armoured = read_user_bytes(keyring).startswith(b"-----BEGIN")
         shutil.copyfile(keyring, self._state / "keys" / f"archive.{'asc' if armoured else 'gpg'}")
@@ -91,7 +91,7 @@ class Archive:
         file.chmod(0o600)
         file.write_text(text)
 
-    def _apt(self, program: str, *arguments: str) -> process.Result:
+    def _apt(self, program: str, *arguments: str) -> process.CommandResult:
         options = {
             "Dir::Etc::sourcelist": self._state / "sources.list",
             "Dir::Etc::sourceparts": os.devnull,
@@ -115,7 +115,7 @@ class Archive:
 
 
 @contextmanager
-def open_archive(cache: Cache, url: str, *, is_snapshot: bool = False) -> Iterator[Archive]:
+def open_archive(cache: Cache, url: str, *, is_snapshot: bool = False) -> Iterator[AptArchive]:
     keyring = settings.debian_keyring()
     if not keyring.is_file():
         raise MachineError(
@@ -125,9 +125,9 @@ def open_archive(cache: Cache, url: str, *, is_snapshot: bool = False) -> Iterat
     # An index that one keyring accepted is not another keyring's.
     key = digest_of([url, is_snapshot, sha256_of(keyring)])[:16]
     with cache.lock(f"apt-{key}"):
-        state = cache.folder("apt", key)
+        state = cache.directory("apt", key)
         state.chmod(0o700)  # The host's settings can hold a proxy's password.
-        archive = Archive(url, state, is_snapshot)
+        archive = AptArchive(url, state, is_snapshot)
         archive.update()
         yield archive
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hipship.base import namespaces, process
 from hipship.base.diagnose import failure
-from hipship.base.store import Store
+from hipship.base.store import DownloadStore
 from hipship.sdk.lock import RootLock
 
 # The folder is mounted on /tmp, so that neither spaces nor a private home trouble apt and dpkg.
@@ -28,27 +28,27 @@ def require_tools() -> None:
     namespaces.with_all_ids()
 
 
-def make_root(folder: Path, lock: RootLock, store: Store, log: Path) -> None:
+def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) -> None:
     """Writes `folder`/root. The repository is trusted because the store checked each hash."""
-    _write_repository(folder / "packages", lock, store)
+    _write_repository(directory / "packages", lock, store)
     clean = ["env", "--ignore-environment", "--chdir=/", f"PATH={os.environ['PATH']}:/usr/sbin"]
     names = ",".join(package.name for package in lock.packages)
     command: process.Command = [
         *namespaces.with_all_ids(),
         *clean,
-        *("sh", "-euc", _SCRIPT, "sh", folder, names),
+        *("sh", "-euc", _SCRIPT, "sh", directory, names),
     ]
     result = process.run(command, log=log)
     if not result.ok:
         raise failure("mmdebstrap", result.output, log)
-    shutil.rmtree(folder / "packages")
+    shutil.rmtree(directory / "packages")
 
 
-def _write_repository(folder: Path, lock: RootLock, store: Store) -> None:
-    folder.mkdir()
+def _write_repository(directory: Path, lock: RootLock, store: DownloadStore) -> None:
+    directory.mkdir()
     stanzas = []
     for package in lock.packages:
-        file = folder / f"{package.sha256}.deb"
+        file = directory / f"{package.sha256}.deb"
         try:
             file.hardlink_to(store.path_of(package))
         except OSError:
@@ -60,4 +60,4 @@ def _write_repository(folder: Path, lock: RootLock, store: Store) -> None:
             f"{control.stdout.strip()}\nFilename: ./{file.name}\n"
             f"Size: {package.size}\nSHA256: {package.sha256}\n"
         )
-    (folder / "Packages").write_bytes(os.fsencode("\n".join(stanzas)))
+    (directory / "Packages").write_bytes(os.fsencode("\n".join(stanzas)))

@@ -79,12 +79,14 @@ def variables_of(
     is_own = prefix not in SYSTEM_PREFIXES
     wanted = {
         "PATH": installation.matching("bin") if is_own else [],
-        "LD_LIBRARY_PATH": [] if is_alone and prefix == "/usr" else installation.library_folders,
+        "LD_LIBRARY_PATH": []
+        if is_alone and prefix == "/usr"
+        else installation.library_directories,
         "CMAKE_PREFIX_PATH": installation.prefixes if is_own else [],
     }
-    for variable, folders in wanted.items():
+    for variable, directories in wanted.items():
         present = list(filter(None, environ.get(variable, "").split(":")))
-        added = [inside(installation, folder) for folder in folders]
+        added = [inside(installation, directory) for directory in directories]
         added = [each for each in added if each not in present]
         if path := [*added, *present] if is_own else [*present, *added]:
             env[variable] = ":".join(path)

@@ -86,9 +86,9 @@ class Container(Root):
             yield "--read-only"
         # The last of one name wins, as with bubblewrap.
         mounts = {mount.inside: mount for mount in sandbox.mounts}
-        for folder in ("/tmp", "/var/tmp"):
-            if folder not in mounts:
-                yield f"--tmpfs={folder}:rw,exec,mode=1777"
+        for directory in ("/tmp", "/var/tmp"):
+            if directory not in mounts:
+                yield f"--tmpfs={directory}:rw,exec,mode=1777"
         yield from self._devices([mount for mount in sandbox.mounts if mount.is_device])
         # The engine brings a /sys of its own.
         for mount in mounts.values():

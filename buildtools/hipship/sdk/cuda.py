@@ -11,7 +11,7 @@ from pathlib import Path
 from hipship.base import process
 from hipship.base.errors import SdkUnavailableError
 from hipship.rocm.layout import Installation
-from hipship.sdk.fence import Fence
+from hipship.sdk.fence import RocmIsolation
 from hipship.sdk.local import LocalSdk
 from hipship.sdk.native import Native
 
@@ -28,8 +28,8 @@ class CudaSdk(LocalSdk):
     toolkit: CudaToolkit
 
     @cached_property
-    def _fence(self) -> Fence:
-        return Fence(Installation(self.toolkit.nvcc.parents[1], Path("/")), [])
+    def _fence(self) -> RocmIsolation:
+        return RocmIsolation(Installation(self.toolkit.nvcc.parents[1], Path("/")), [])
 
     @cached_property
     def rocm(self) -> str:

@@ -8,11 +8,11 @@ from hipship.base import progress
 from hipship.base.cache import Cache, hold
 from hipship.base.documents import write_document
 from hipship.base.errors import StepFailedError
-from hipship.base.store import Store
+from hipship.base.store import DownloadStore
 from hipship.recipe.sdks import SdkSpec
 from hipship.sdk import bootstrap
-from hipship.sdk.debian_root import RECORD_NAME, DebianSdk, SdkRecord
-from hipship.sdk.inventory import cached_folders
+from hipship.sdk.debian_root import RECORD_NAME, DebianSdk, RootRecord
+from hipship.sdk.inventory import cached_directories
 from hipship.sdk.lock import RootLock
 from hipship.sdk.mirror import download_debs
 from hipship.sdk.search import TOOLS, find_root
@@ -21,8 +21,10 @@ from hipship.sdk.sharing import share_files
 
 def installed_sdks(cache: Cache, name: str | None = None) -> list[DebianSdk]:
     """The newest first. One name has a root for each lock that was installed."""
-    folders = cached_folders(cache, name)
-    return [DebianSdk.open(folder) for folder in folders if folder.parent.name == "sdks"]
+    directories = cached_directories(cache, name)
+    return [
+        DebianSdk.open(directory) for directory in directories if directory.parent.name == "sdks"
+    ]
 
 
 def find_installed(
@@ -30,8 +32,8 @@ def find_installed(
 ) -> DebianSdk | None:
     """The locked root. With no lock, the root with the fewest packages of other recipes."""
     if locked:
-        folder = cache.root / "sdks" / _folder_name(name, locked)
-        return DebianSdk(folder, name, locked) if folder.exists() else None
+        directory = cache.root / "sdks" / _directory_name(name, locked)
+        return DebianSdk(directory, name, locked) if directory.exists() else None
     fitting = [
         sdk
         for sdk in installed_sdks(cache, name)
@@ -52,27 +54,27 @@ def ensure_sdk(
                 cache, name, locked or find_root(cache, name, spec, extras)
             )
     # Never closed: it keeps `sdk remove` away for as long as this process lives.
-    hold(sdk.folder, fcntl.LOCK_SH)
+    hold(sdk.directory, fcntl.LOCK_SH)
     return sdk
 
 
-def _folder_name(name: str, lock: RootLock) -> str:
+def _directory_name(name: str, lock: RootLock) -> str:
     return f"{name}-{lock.digest[:16]}"
 
 
 def _install(cache: Cache, name: str, lock: RootLock) -> DebianSdk:
-    store = Store(cache)
+    store = DownloadStore(cache)
 
-    def fill(folder: Path) -> None:
+    def fill(directory: Path) -> None:
         store.fetch(f"download SDK {name}", lock.packages, partial(download_debs, lock.spec.rocm))
         with progress.step(f"install SDK {name} from {' + '.join(lock.suites)}"):
-            bootstrap.make_root(folder, lock, store, cache.new_log(f"sdk-{name}"))
-            found = DebianSdk(folder, name, lock).rocm
+            bootstrap.make_root(directory, lock, store, cache.new_log(f"sdk-{name}"))
+            found = DebianSdk(directory, name, lock).rocm
             if found != lock.spec.rocm:
                 raise StepFailedError(
                     f"SDK {name} should be ROCm {lock.spec.rocm}, but its packages hold {found}"
                 )
-            share_files(folder / "root", [each / "root" for each in cached_folders(cache)])
-        write_document(folder / RECORD_NAME, SdkRecord(name=name, lock=lock))
+            share_files(directory / "root", [each / "root" for each in cached_directories(cache)])
+        write_document(directory / RECORD_NAME, RootRecord(name=name, lock=lock))
 
-    return DebianSdk(cache.entry("sdks", _folder_name(name, lock), fill), name, lock)
+    return DebianSdk(cache.entry("sdks", _directory_name(name, lock), fill), name, lock)

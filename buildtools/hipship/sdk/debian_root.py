@@ -17,7 +17,7 @@ from hipship.sdk.sandbox import SYSTEM_PATH
 RECORD_NAME = "sdk.json"
 
 
-class SdkRecord(Stored):
+class RootRecord(Stored):
     version: Literal[1] = 1
     name: str
     lock: RootLock
@@ -27,18 +27,18 @@ class SdkRecord(Stored):
 class DebianSdk(Sdk):
     provider = "debian"
 
-    folder: Path
+    directory: Path
     name: str
     lock: RootLock
 
     @classmethod
-    def open(cls, folder: Path) -> "DebianSdk":
-        record = read_document(folder / RECORD_NAME, SdkRecord, f"Delete {folder}.")
-        return cls(folder, record.name, record.lock)
+    def open(cls, directory: Path) -> "DebianSdk":
+        record = read_document(directory / RECORD_NAME, RootRecord, f"Delete {directory}.")
+        return cls(directory, record.name, record.lock)
 
     @property
     def root(self) -> Path:
-        return self.folder / "root"
+        return self.directory / "root"
 
     @cached_property
     def installation(self) -> Installation:
@@ -69,16 +69,18 @@ class DebianSdk(Sdk):
         return (self.root / "usr/bin/python3").readlink().name.removeprefix("python")
 
     def has(self, program: str) -> bool:
-        folders = SYSTEM_PATH.split(":")
-        return any(os.path.lexists(f"{self.root}{folder}/{program}") for folder in folders)
+        directories = SYSTEM_PATH.split(":")
+        return any(
+            os.path.lexists(f"{self.root}{directory}/{program}") for directory in directories
+        )
 
     def pip_download(
-        self, folder: Path, arguments: Sequence[str], env: Mapping[str, str]
-    ) -> process.Result:
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
         """Outside the sandbox. The host's pip with --python-version would judge markers wrongly."""
         libraries = self.root / "usr/lib" / MULTIARCH
         loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", ".")
         pip = (self.root / "usr/bin/python3", "-I", "-B", "-m", "pip", "download")
         # From the library folder, since a search path can't hold a name with a colon.
-        command: process.Command = [*loader, *pip, "--dest", folder, *arguments]
+        command: process.Command = [*loader, *pip, "--dest", directory, *arguments]
         return process.run(command, cwd=libraries, env=env)

@@ -30,7 +30,7 @@ class Engine:
     def name(self) -> str:
         return Path(self.command[0]).name
 
-    def run(self, *arguments: str) -> process.Result:
+    def run(self, *arguments: str) -> process.CommandResult:
         return process.run([*self.command, *arguments])
 
     def read(self, *arguments: str) -> str:
@@ -98,7 +98,7 @@ class Engine:
         """Also under docker's name."""
         return "buildahVersion" in _information(self)
 
-    def _broken(self, what: str, result: process.Result) -> MachineError:
+    def _broken(self, what: str, result: process.CommandResult) -> MachineError:
         return NotOnMachineError(
             f"`{self.name} {what}` failed: {first_error(result.output)}",
             f"Make `{self.name} info` work, or name another engine in HIPSHIP_CONTAINER_ENGINE.",

@@ -7,7 +7,7 @@ from pathlib import Path
 from hipship.base import process, progress
 from hipship.base.diagnose import failure
 from hipship.base.errors import BadInputError
-from hipship.rocm.libraries import kernel_folder_of, rocm_libraries
+from hipship.rocm.libraries import kernel_directory_of, rocm_libraries
 from hipship.sdk.debian_root import DebianSdk
 from hipship.sdk.engine import find_engine
 from hipship.sdk.installed import Sdk
@@ -59,9 +59,9 @@ def _to_file(sdk: DebianSdk, file: Path, *, kernels: bool) -> None:
 
 
 def _tar(sdk: DebianSdk, file: str, kernels: bool) -> list[str]:
-    libraries = sdk.installation.library_folder.relative_to(sdk.root)
-    folders = filter(None, map(kernel_folder_of, rocm_libraries()))
-    left_out = [*_OF_THE_HOST, *(f"{libraries}/{name}/*" for name in folders if not kernels)]
+    libraries = sdk.installation.library_directory.relative_to(sdk.root)
+    directories = filter(None, map(kernel_directory_of, rocm_libraries()))
+    left_out = [*_OF_THE_HOST, *(f"{libraries}/{name}/*" for name in directories if not kernels)]
     return [
         *("tar", "--create", "--auto-compress", "--force-local", f"--file={file}", "--sort=name"),
         *("--owner=0", "--group=0", "--numeric-owner", "--anchored"),

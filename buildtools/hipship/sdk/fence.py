@@ -27,7 +27,7 @@ _NOT_SEARCHED = ("HOME", "PWD", "OLDPWD", "TMPDIR", "HIPSHIP_CACHE", "_")
 
 
 @dataclass(frozen=True)
-class Fence:
+class RocmIsolation:
     own: Installation
     others: Sequence[Installation]
 
@@ -69,8 +69,8 @@ class Fence:
 
     def is_foreign_header(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
-        folders = (prefix / "include" for other in self.others for prefix in other.prefixes)
-        return any(map(real.is_relative_to, folders)) and self._is_foreign(real)
+        directories = (prefix / "include" for other in self.others for prefix in other.prefixes)
+        return any(map(real.is_relative_to, directories)) and self._is_foreign(real)
 
     @property
     def definitions(self) -> dict[str, str]:
@@ -81,8 +81,8 @@ class Fence:
             spelling
             for other in self.others
             if _is_shared(other)
-            for folder in packages_of(other)
-            for spelling in (str(folder), str(folder).removeprefix("/usr"))
+            for directory in packages_of(other)
+            for spelling in (str(directory), str(directory).removeprefix("/usr"))
         ]
         lists = {"CMAKE_IGNORE_PREFIX_PATH": list(map(str, whole)), "CMAKE_IGNORE_PATH": packages}
         return {name: ";".join(dict.fromkeys(paths)) for name, paths in lists.items() if paths}
@@ -98,8 +98,8 @@ class Fence:
         own, foreign = list(headers_of(self.own)), {each: list(headers_of(each)) for each in rivals}
 
         def fill(entry: Path) -> None:
-            for folder in ("own", "foreign", "lib"):
-                (entry / folder).mkdir()
+            for directory in ("own", "foreign", "lib"):
+                (entry / directory).mkdir()
             for name, file in {header.name: header for header in reversed(own)}.items():
                 (entry / "own" / name).symlink_to(file)
             for name, file in self.own.link_names().items():
@@ -128,14 +128,14 @@ def headers_of(installation: Installation) -> Iterator[Path]:
 
 
 def packages_of(installation: Installation) -> Iterator[Path]:
-    return (each for each in installation.cmake_folders() if _ROCMS.match(each.name))
+    return (each for each in installation.cmake_directories() if _ROCMS.match(each.name))
 
 
-def _write_refusals(folder: Path, other: Installation, headers: Sequence[Path]) -> None:
+def _write_refusals(directory: Path, other: Installation, headers: Sequence[Path]) -> None:
     for header in headers:
         below = [Path(top, name) for top, _, names in os.walk(header) for name in names]
         for file in below or [header]:
-            refusal = folder / file.relative_to(header.parent)
+            refusal = directory / file.relative_to(header.parent)
             refusal.parent.mkdir(parents=True, exist_ok=True)
             refusal.write_text(
                 f'#error "{refusal.name} is only in another ROCm, that of {other.prefix}"\n'

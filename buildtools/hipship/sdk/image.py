@@ -39,13 +39,13 @@ def find_image(
     base = _present(engine, spec, locked)
     if base is None:
         return None
-    folder = cache.root / KIND / _folder_name(name, spec, extras, base)
-    if not folder.exists():
+    directory = cache.root / KIND / _directory_name(name, spec, extras, base)
+    if not directory.exists():
         return None
-    sdk = ImageSdk.open(cache, folder)
+    sdk = ImageSdk.open(cache, directory)
     if spec.setup and not engine.inspect(sdk.record.id):
         # The engine's store was pruned, or the cache comes from another machine.
-        cache.discard(sdk.folder)
+        cache.discard(sdk.directory)
         return None
     # The same image may have been pushed or pulled since, and have a digest that it had not.
     return replace(sdk, record=sdk.record.model_copy(update={"base": base}))
@@ -58,14 +58,14 @@ def ensure_image(
     if sdk is None:
         engine = find_engine()
         base = _present(engine, spec, locked) or _pull(engine, spec, locked)
-        folder = cache.entry(
+        directory = cache.entry(
             KIND,
-            _folder_name(name, spec, extras, base),
+            _directory_name(name, spec, extras, base),
             lambda entry: _fill(entry, cache, name, spec, extras, base),
         )
-        sdk = ImageSdk.open(cache, folder)
+        sdk = ImageSdk.open(cache, directory)
     # Never closed: it keeps `sdk remove` away for as long as this process lives.
-    hold(sdk.folder, fcntl.LOCK_SH)
+    hold(sdk.directory, fcntl.LOCK_SH)
     return sdk
 
 
@@ -79,7 +79,7 @@ def remove_setup(sdk: ImageSdk) -> None:
     if sdk.record.spec.setup:
         # The engine may be gone, and its images with it.
         with suppress(NotOnMachineError):
-            find_engine().run("rmi", _tag_of(sdk.folder.name))
+            find_engine().run("rmi", _tag_of(sdk.directory.name))
 
 
 def _present(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock | None:
@@ -105,12 +105,12 @@ def _by_digest(locked: ImageLock) -> str:
     return f"{repository_of(locked.reference)}@{locked.digest}" if locked.digest else locked.id
 
 
-def _folder_name(name: str, spec: SdkSpec, extras: list[str], base: ImageLock) -> str:
+def _directory_name(name: str, spec: SdkSpec, extras: list[str], base: ImageLock) -> str:
     return f"{name}-{digest_of([name, base.id, spec.model_dump(), spec.setup and extras])[:16]}"
 
 
-def _tag_of(folder_name: str) -> str:
-    return f"localhost/hipship-sdk:{folder_name[-16:]}"
+def _tag_of(directory_name: str) -> str:
+    return f"localhost/hipship-sdk:{directory_name[-16:]}"
 
 
 def _fill(
@@ -120,7 +120,7 @@ def _fill(
     container.require_start(spec.image)
     own_path = container.engine.path_in(base.id) or _ENGINES_PATH
     if spec.setup:
-        tag = _tag_of(_folder_name(name, spec, extras, base))
+        tag = _tag_of(_directory_name(name, spec, extras, base))
         with progress.step(f"set up SDK {name}"):
             container = replace(container, env={"PATH": own_path})
             container = _set_up(container, spec, extras, tag, cache.new_log(f"sdk-{name}"))

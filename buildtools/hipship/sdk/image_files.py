@@ -14,17 +14,17 @@ from hipship.sdk.sandbox import Mount, Sandbox
 
 
 @dataclass(frozen=True)
-class Survey:
+class ImageScan:
     files: Mapping[str, str]
     links: Mapping[str, str]
     programs: list[str]
     env: Mapping[str, str]
 
-    def write_to(self, folder: Path) -> None:
+    def write_to(self, directory: Path) -> None:
         """Links come last, so that nothing is written through one."""
 
         def place(path: str) -> Path:
-            return folder / os.path.normpath(f"/{path}").lstrip("/")
+            return directory / os.path.normpath(f"/{path}").lstrip("/")
 
         for path in (*self.files, *self.links):
             place(path).parent.mkdir(parents=True, exist_ok=True)
@@ -39,9 +39,9 @@ def _program(*arguments: str) -> list[str]:
     return ["python3", "-I", "-c", source, *arguments]
 
 
-def survey(container: Container, folders: list[str]) -> Survey:
-    printed = Sandbox(container).read("reading the image", _program("survey", *folders))
-    return Survey(**json.loads(printed))
+def survey(container: Container, directories: list[str]) -> ImageScan:
+    printed = Sandbox(container).read("reading the image", _program("survey", *directories))
+    return ImageScan(**json.loads(printed))
 
 
 @dataclass(frozen=True, kw_only=True)

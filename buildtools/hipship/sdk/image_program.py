@@ -26,8 +26,8 @@ def survey(*more: str) -> None:
     tops = ["/usr", "/opt", "/etc/alternatives", *more, *map(os.environ.get, _PLACES)]
     paths = [f"/{name}" for name in os.listdir("/")]
     for top in {os.path.realpath(top) for top in tops if top} - {"/"}:
-        for folder, folders, names in os.walk(top):
-            paths += [f"{folder}/{name}" for name in folders + names]
+        for directory, directories, names in os.walk(top):
+            paths += [f"{directory}/{name}" for name in directories + names]
     files: dict[str, str] = {}
     links: dict[str, str] = {}
     for path in paths:
@@ -39,8 +39,13 @@ def survey(*more: str) -> None:
                     files.setdefault(links[path], _text(path))
         elif is_wanted and os.path.isfile(path):
             files[path] = _text(path)
-    folders = os.environ.get("PATH", "").split(":")
-    programs = [name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)]
+    directories = os.environ.get("PATH", "").split(":")
+    programs = [
+        name
+        for directory in directories
+        if os.path.isdir(directory)
+        for name in os.listdir(directory)
+    ]
     found = {"files": files, "links": links, "programs": programs, "env": dict(os.environ)}
     json.dump(found, sys.stdout)
 

@@ -49,14 +49,14 @@ class ImageSdk(Sdk):
     provider = "image"
 
     cache: Cache
-    folder: Path
+    directory: Path
     name: str
     record: ImageRecord
 
     @classmethod
-    def open(cls, cache: Cache, folder: Path) -> "ImageSdk":
-        record = read_document(folder / RECORD_NAME, ImageRecord, f"Delete {folder}.")
-        return cls(cache, folder, record.name, record)
+    def open(cls, cache: Cache, directory: Path) -> "ImageSdk":
+        record = read_document(directory / RECORD_NAME, ImageRecord, f"Delete {directory}.")
+        return cls(cache, directory, record.name, record)
 
     @property
     def root(self) -> Container:
@@ -64,7 +64,7 @@ class ImageSdk(Sdk):
 
     @cached_property
     def installation(self) -> Installation:
-        files = self.folder.resolve() / "files"
+        files = self.directory.resolve() / "files"
         return ImageInstallation(
             files / self.record.prefix.lstrip("/"), files, cache=self.cache, enter=lambda: self.root
         )
@@ -98,7 +98,7 @@ class ImageSdk(Sdk):
         return self.record.python.build
 
     @property
-    def python_folders(self) -> dict[str, str]:
+    def python_directories(self) -> dict[str, str]:
         return self.record.python.folders
 
     def libraries(self) -> dict[str, Library]:
@@ -109,16 +109,24 @@ class ImageSdk(Sdk):
         return program in self.record.programs
 
     def pip_download(
-        self, folder: Path, arguments: Sequence[str], env: Mapping[str, str]
-    ) -> process.Result:
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
         names = [name for name in os.environ if _PIP_VARIABLES.match(name)]
         # By name alone, since an index's address may hold a password.
         root = replace(self.root, options=[f"--env={name}" for name in names])
         settings = _pip_settings()
         texts = [*arguments, *map(os.environ.__getitem__, names)]
         texts += [mount.host.read_text(errors="replace") for mount in settings]
-        mounts = (*_named_files(texts), *settings, Mount(folder, str(folder), writable=True))
-        pip = ["python3", "-m", "pip", "download", "--no-cache-dir", f"--dest={folder}", *arguments]
+        mounts = (*_named_files(texts), *settings, Mount(directory, str(directory), writable=True))
+        pip = [
+            "python3",
+            "-m",
+            "pip",
+            "download",
+            "--no-cache-dir",
+            f"--dest={directory}",
+            *arguments,
+        ]
         return Sandbox(root, mounts, {"HOME": _HOME, **env}, network=True).capture(pip)
 
 

@@ -53,8 +53,8 @@ class Sdk(ABC):
 
     @abstractmethod
     def pip_download(
-        self, folder: Path, arguments: Sequence[str], env: Mapping[str, str]
-    ) -> process.Result:
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
         """By the SDK's own Python, with this machine's network and settings of pip."""
 
     @property
@@ -85,7 +85,7 @@ class Sdk(ABC):
         return self.python_version
 
     @property
-    def python_folders(self) -> dict[str, str]:
+    def python_directories(self) -> dict[str, str]:
         """Where pip installs, by the names that wheels use."""
         packages = f"/usr/local/lib/python{self.python_version}/dist-packages"
         return {"platlib": packages, "data": "/usr/local", "scripts": "/usr/local/bin"}

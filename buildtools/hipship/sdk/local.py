@@ -17,7 +17,7 @@ from hipship.base.network import is_offline
 from hipship.recipe.sdks import SdkSpec
 from hipship.rocm.layout import Installation
 from hipship.sdk.choice import choose_rocm, variables_of
-from hipship.sdk.fence import Fence, headers_of, packages_of
+from hipship.sdk.fence import RocmIsolation, headers_of, packages_of
 from hipship.sdk.installed import Sdk
 from hipship.sdk.interpreter import Interpreter, ask_python
 from hipship.sdk.machine import Machine
@@ -62,14 +62,16 @@ class LocalSdk(Sdk):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _fence(self) -> Fence:
+    def _fence(self) -> RocmIsolation:
         root, place = Path("/"), "the usual places of this machine"
         try:
-            return Fence(*choose_rocm(self.name, self.spec, os.environ, root, place, self.builds))
+            return RocmIsolation(
+                *choose_rocm(self.name, self.spec, os.environ, root, place, self.builds)
+            )
         except NotOnMachineError:
             if self.builds or self.spec.path or self.spec.rocm:
                 raise
-            return Fence(Installation(Path("/usr")), [])
+            return RocmIsolation(Installation(Path("/usr")), [])
 
     @property
     def installation(self) -> Installation:
@@ -94,7 +96,7 @@ class LocalSdk(Sdk):
         return environ
 
     def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        if not self.installation.library_folders:
+        if not self.installation.library_directories:
             return {}
         own = variables_of(self.installation, inherited, is_alone=not self._fence.others)
         return own | self._fence.compiler_variables(self.cache, inherited)
@@ -161,14 +163,14 @@ class LocalSdk(Sdk):
         includes = entries("CPATH|C(PLUS)?_INCLUDE_PATH", "-I|-isystem")
         seen: set[str] = set()
         for tree in (*includes, *(f"{prefix}/include" for prefix in prefixes)):
-            for top, folders, names in os.walk(tree, followlinks=True):
+            for top, directories, names in os.walk(tree, followlinks=True):
                 # Links may form a loop.
-                folders[:] = [] if os.path.realpath(top) in seen else sorted(folders)
+                directories[:] = [] if os.path.realpath(top) in seen else sorted(directories)
                 seen.add(os.path.realpath(top))
                 yield from (f"{top}/{name}" for name in names)
         libraries = (f"{prefix}/{lib}" for prefix in prefixes for lib in ("lib", "lib64"))
-        for folder in (*entries("LIBRARY_PATH", "-L"), *libraries):
-            yield from map(str, Path(folder).glob("lib*"))
+        for directory in (*entries("LIBRARY_PATH", "-L"), *libraries):
+            yield from map(str, Path(directory).glob("lib*"))
 
     def _own_files(self) -> Sequence[str | Path]:
         """File by file, since a header that is patched in place leaves its folder's date alone."""
@@ -176,7 +178,7 @@ class LocalSdk(Sdk):
         trees = [*headers_of(own), *packages_of(own), Path(self.device_libraries)]
         return [
             *own.link_names().values(),
-            *own.cmake_folders(),
+            *own.cmake_directories(),
             *own.matching("include", "conda-meta", "bin/hipcc*"),
             self.clang,
             *trees,
@@ -197,8 +199,8 @@ class LocalSdk(Sdk):
         return digest_of([self._python.build, self._python.packages])
 
     def pip_download(
-        self, folder: Path, arguments: Sequence[str], env: Mapping[str, str]
-    ) -> process.Result:
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
         """Only what this Python lacks, so that its own PyTorch and tools stay in use."""
         own = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **({"PIP_NO_INDEX": "1"} if is_offline() else {})}
         machine, pip = self.root.native.extended(env={**env, **own}), ("python3", "-m", "pip")
@@ -208,4 +210,4 @@ class LocalSdk(Sdk):
             if not lacking:
                 return trial
             arguments = ["--no-deps", *(each["download_info"]["url"] for each in lacking)]
-        return machine.capture([*pip, "download", "--dest", folder, *arguments])
+        return machine.capture([*pip, "download", "--dest", directory, *arguments])

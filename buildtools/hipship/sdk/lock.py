@@ -116,8 +116,8 @@ class LockFile(RecipeLock):
         return [sdk for sdk in self.sdks.values() if sdk.leaves_debian_free]
 
 
-def read_lock(folder: Path) -> LockFile:
-    return find_lock(folder, LockFile) or LockFile(sdks={})
+def read_lock(directory: Path) -> LockFile:
+    return find_lock(directory, LockFile) or LockFile(sdks={})
 
 
 def stale_lock(sdk: str, what: str) -> BadInputError:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipship.base.files import digest_of
-from hipship.base.process import Command, Result, with_reaper
+from hipship.base.process import Command, CommandResult, with_reaper
 from hipship.sdk.native import Native
 from hipship.sdk.sandbox import Root, Sandbox, over_own
 
 # Where a path can start in a word, a list or a script. `$dir/build` is no mount point.
 _START = r"""(?:^|[\s=:,;(<>]|(?<!\S)-[ILB]|file://)(?:\\?["'])?"""
 _IN_SANDBOX = 'umask 022 && exec "$@"'
-_IN_EMPTY_FOLDER = """
+_IN_EMPTY_DIRECTORY = """
 umask 022 && folder=$(mktemp -d) && cd "$folder" || exit
 trap 'rm -rf "$folder"' EXIT
 "$@"
@@ -34,7 +34,7 @@ class Machine(Root):
     # Where the machine has other ROCms: whether a header is one of theirs.
     is_foreign_header: Callable[[Path], bool] | None = None
 
-    def run(self, sandbox: Sandbox, command: Command, timeout: float | None) -> Result:
+    def run(self, sandbox: Sandbox, command: Command, timeout: float | None) -> CommandResult:
         """Run a command, and fail it if clang read a header of another ROCm.
 
         No setting of ours comes before a project's own -I/opt/rocm/include.
@@ -64,7 +64,7 @@ class Machine(Root):
     def wrap(self, sandbox: Sandbox, command: Command) -> list[str | Path]:
         # A sandbox's /tmp is empty and its own.
         is_temporary = sandbox.cwd == "/tmp" and all(m.inside != "/tmp" for m in sandbox.mounts)
-        script = _IN_EMPTY_FOLDER if is_temporary else _IN_SANDBOX
+        script = _IN_EMPTY_DIRECTORY if is_temporary else _IN_SANDBOX
         cwd = Path("/" if is_temporary else self.spell(sandbox, sandbox.cwd))
         words = [self.spell(sandbox, word) if isinstance(word, str) else word for word in command]
         native = replace(self.native_for(sandbox), cwd=cwd)
@@ -100,6 +100,6 @@ def plain_name(path: Path, name: str) -> str:
 
 @functools.cache
 def _links() -> Path:
-    folder = tempfile.mkdtemp(prefix="hipship-", dir="/tmp")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+    directory = tempfile.mkdtemp(prefix="hipship-", dir="/tmp")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return Path(directory)

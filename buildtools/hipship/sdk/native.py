@@ -31,10 +31,10 @@ class Native(Shell):
     def extended(self, *, env: Mapping[str, str]) -> "Native":
         return replace(self, env={**self.env, **env})
 
-    def searching(self, variable: str, *folders: Path) -> "Native":
+    def searching(self, variable: str, *directories: Path) -> "Native":
         """With those of the folders that exist at the front of a search path."""
         earlier = self.environ.get(variable, "")
-        path = [*(str(folder) for folder in folders if folder.is_dir()), earlier]
+        path = [*(str(directory) for directory in directories if directory.is_dir()), earlier]
         return self.extended(env={variable: ":".join(filter(None, path))})
 
     def wrap(self, command: Command) -> list[str | Path]:
@@ -46,25 +46,25 @@ class Native(Shell):
         return ["env", f"--chdir={self.cwd}", *unset, *variables, *enter, *command]
 
 
-def with_wheels_installed(machine: Native, wheels: Sequence[Path], folder: Path) -> Native:
-    arguments: Command = ["--no-index", "--no-deps", "--target", folder, *wheels]
+def with_wheels_installed(machine: Native, wheels: Sequence[Path], directory: Path) -> Native:
+    arguments: Command = ["--no-index", "--no-deps", "--target", directory, *wheels]
     machine.extended(env=PIP_ANYWHERE).check("pip install", [*_PIP_INSTALL, *arguments])
-    return _importing(machine, folder)
+    return _importing(machine, directory)
 
 
-def with_debs_unpacked(machine: Native, debs: Sequence[Path], folder: Path) -> Native:
+def with_debs_unpacked(machine: Native, debs: Sequence[Path], directory: Path) -> Native:
     """Unpacked, not installed: a test must leave the machine as it found it."""
     for deb in debs:
-        machine.check("dpkg-deb --extract", ["dpkg-deb", "--extract", deb, folder])
-    return _using(machine, folder / "usr")
+        machine.check("dpkg-deb --extract", ["dpkg-deb", "--extract", deb, directory])
+    return _using(machine, directory / "usr")
 
 
-def with_rpms_unpacked(machine: Native, rpms: Sequence[Path], folder: Path) -> Native:
-    folder.mkdir(exist_ok=True)
+def with_rpms_unpacked(machine: Native, rpms: Sequence[Path], directory: Path) -> Native:
+    directory.mkdir(exist_ok=True)
     script = '"$0" - <"$1" | tar --extract --gzip --no-same-owner --directory="$2"'
     for rpm in rpms:
-        machine.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, folder])
-    return _using(machine, folder / "usr")
+        machine.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, directory])
+    return _using(machine, directory / "usr")
 
 
 def _using(machine: Native, usr: Path) -> Native:
@@ -73,10 +73,10 @@ def _using(machine: Native, usr: Path) -> Native:
         machine.searching("PATH", usr / "bin")
         .searching("PYTHONPATH", *sorted(usr.glob("lib*/python3*/*-packages")))
         .searching("LD_LIBRARY_PATH", *libraries)
-        .searching("PKG_CONFIG_PATH", *(folder / "pkgconfig" for folder in libraries))
+        .searching("PKG_CONFIG_PATH", *(directory / "pkgconfig" for directory in libraries))
         .searching("CMAKE_PREFIX_PATH", usr)
     )
 
 
-def _importing(machine: Native, folder: Path) -> Native:
-    return machine.searching("PYTHONPATH", folder).searching("PATH", folder / "bin")
+def _importing(machine: Native, directory: Path) -> Native:
+    return machine.searching("PYTHONPATH", directory).searching("PATH", directory / "bin")

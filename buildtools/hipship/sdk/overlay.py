@@ -58,8 +58,8 @@ def _overlay(scratch: Path, **layers: Path) -> list[str]:
     """The prefix that mounts the layers, the topmost first, on `view` in the scratch folder."""
     for name in ("upper", "work", "view"):
         (scratch / name).mkdir()
-    for name, folder in layers.items():
-        (scratch / name).symlink_to(folder)
+    for name, directory in layers.items():
+        (scratch / name).symlink_to(directory)
     as_root = [] if namespaces.is_root() else ["--map-root-user"]
     mount = _MOUNT.format(":".join(layers))
     return ["unshare", *as_root, "--mount", "sh", "-c", mount, str(scratch)]

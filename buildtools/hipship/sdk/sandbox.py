@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hipship.base import namespaces
-from hipship.base.process import Command, Result
+from hipship.base.process import Command, CommandResult
 from hipship.sdk.shell import Shell
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
-_SYSTEM_FOLDERS = ("usr", "etc", "var")
+_SYSTEM_DIRECTORIES = ("usr", "etc", "var")
 _NETWORK_FILES = ("etc/resolv.conf", "etc/hosts", "etc/ssl/certs/ca-certificates.crt")
 _PROXY = re.compile(r"(https?|ftp|all|no)_proxy", re.IGNORECASE)
 ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
@@ -33,7 +33,7 @@ class Root(ABC):
     @abstractmethod
     def wrap(self, sandbox: "Sandbox", command: Command) -> list[str | Path]: ...
 
-    def run(self, sandbox: "Sandbox", command: Command, timeout: float | None) -> Result:
+    def run(self, sandbox: "Sandbox", command: Command, timeout: float | None) -> CommandResult:
         return Shell.run(sandbox, command, timeout)
 
     def spell(self, sandbox: "Sandbox", text: str) -> str:
@@ -79,7 +79,7 @@ class Sandbox(Shell):
         """For text that goes into a file: with each mount point as commands will find it."""
         return self.root.spell(self, text) if isinstance(self.root, Root) else text
 
-    def run(self, command: Command, timeout: float | None = None) -> Result:
+    def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         if isinstance(self.root, Root):
             return self.root.run(self, command, timeout)
         return super().run(command, timeout)
@@ -108,7 +108,7 @@ class Sandbox(Shell):
     def _file_system(self, root: Path) -> Sequence[str | Path]:
         # Folder by folder on an empty root, which leaves room for mount points of any name.
         options: list[str | Path] = []
-        for name in _SYSTEM_FOLDERS:
+        for name in _SYSTEM_DIRECTORIES:
             options += ["--bind" if self.writable else "--ro-bind", root / name, f"/{name}"]
         for name in ("bin", "sbin", "lib", "lib64"):
             options += ["--symlink", f"usr/{name}", f"/{name}"]
@@ -137,8 +137,8 @@ def over_own(env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     return joined
 
 
-def place_for(folder: Path) -> str:
+def place_for(directory: Path) -> str:
     """A host folder keeps its path in the sandbox, unless the SDK has files there."""
-    taken = (*_SYSTEM_FOLDERS, "bin", "sbin", "lib", "lib64", "dev", "proc", "")
-    is_free = "".join(folder.parts[1:2]) not in taken or folder.is_relative_to("/var/tmp")
-    return str(folder) if is_free and folder != Path("/opt") else "/mnt"
+    taken = (*_SYSTEM_DIRECTORIES, "bin", "sbin", "lib", "lib64", "dev", "proc", "")
+    is_free = "".join(directory.parts[1:2]) not in taken or directory.is_relative_to("/var/tmp")
+    return str(directory) if is_free and directory != Path("/opt") else "/mnt"

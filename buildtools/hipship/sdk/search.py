@@ -8,7 +8,7 @@ from hipship.base.cache import Cache
 from hipship.base.errors import SdkUnavailableError, StepFailedError
 from hipship.base.network import require_network
 from hipship.recipe.sdks import SdkSpec
-from hipship.sdk.apt import Archive, open_archive
+from hipship.sdk.apt import AptArchive, open_archive
 from hipship.sdk.lock import DebianPackage, RootLock
 from hipship.sdk.mirror import debian_mirror, debian_snapshot
 
@@ -80,7 +80,7 @@ def _candidates(offered: dict[str, str], rocm: str) -> Iterator[list[str]]:
 
 
 def _solve(
-    archive: Archive, suites: list[str], spec: SdkSpec, extras: list[str]
+    archive: AptArchive, suites: list[str], spec: SdkSpec, extras: list[str]
 ) -> list[DebianPackage]:
     pins = [("*", f"release a={suites[0]}", 500)]
     if "experimental" in suites:

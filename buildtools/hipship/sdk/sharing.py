@@ -15,9 +15,9 @@ _SMALLEST = 16 << 10
 
 def share_files(root: Path, others: Sequence[Path]) -> None:
     """Nothing writes to a root: a view's overlay copies a file before it changes it."""
-    for folder, _, names in os.walk(root / "usr") if others else ():
+    for directory, _, names in os.walk(root / "usr") if others else ():
         process.check_cancelled()
-        for file in (Path(folder, name) for name in names):
+        for file in (Path(directory, name) for name in names):
             own = file.lstat()
             if stat.S_ISREG(own.st_mode) and own.st_size >= _SMALLEST:
                 _link_to_twin(file, own, [other / file.relative_to(root) for other in others])

@@ -16,14 +16,14 @@ class Shell(ABC):
     def wrap(self, command: Command) -> list[str | Path]:
         """The command that this machine runs in its place."""
 
-    def run(self, command: Command, timeout: float | None = None) -> process.Result:
+    def run(self, command: Command, timeout: float | None = None) -> process.CommandResult:
         self.write_log(f"\n$ {process.render(command)}\n")
         result = process.run(self.wrap(command), log=self.log, timeout=timeout)
         if self.log:
             redact_log(self.log, result.stdout)
         return result
 
-    def capture(self, command: Command, timeout: float | None = None) -> process.Result:
+    def capture(self, command: Command, timeout: float | None = None) -> process.CommandResult:
         """With standard output alone, which the log does not keep apart from warnings."""
         result = process.run(self.wrap(command), timeout=timeout)
         self.write_log(f"\n$ {process.render(command)}\n{result.output}\n")

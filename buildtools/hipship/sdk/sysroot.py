@@ -8,7 +8,7 @@ from hipship.base.cache import Cache
 from hipship.base.diagnose import failure
 from hipship.base.download import download
 from hipship.base.files import digest_of, read_table
-from hipship.base.store import PinnedFile, Store
+from hipship.base.store import DownloadStore, PinnedFile
 
 
 def default_sysroot() -> list[PinnedFile]:
@@ -35,18 +35,18 @@ def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
 
 
 def fetch_conda(cache: Cache, label: str, files: list[PinnedFile]) -> None:
-    Store(cache).fetch(label, files, _download)
+    DownloadStore(cache).fetch(label, files, _download)
 
 
-def unpack_conda(cache: Cache, file: PinnedFile, folder: Path) -> None:
+def unpack_conda(cache: Cache, file: PinnedFile, directory: Path) -> None:
     from rattler.exceptions import ExtractError
     from rattler.package_streaming import extract
 
     # The extractor goes by the name's ending.
-    named = folder / file.filename
-    named.symlink_to(Store(cache).path_of(file))
+    named = directory / file.filename
+    named.symlink_to(DownloadStore(cache).path_of(file))
     try:
-        extract(named, folder)
+        extract(named, directory)
     except (ExtractError, OSError) as error:
         raise failure(f"unpacking {file.filename}", str(error)) from error
     named.unlink()

@@ -76,10 +76,10 @@ class SdkRequest:
             return cls(name, builtin_sdks()["local"], [])
         if recipe is None:
             return cls(name, builtin_sdks()[name], [])
-        lock = read_lock(recipe.folder)
+        lock = read_lock(recipe.directory)
         spec = recipe.sdks[name]
         if spec.provider == "local" and spec.path:
-            path = recipe.folder / os.path.expanduser(spec.path)
+            path = recipe.directory / os.path.expanduser(spec.path)
             spec = spec.model_copy(update={"path": str(path)})
         wanted = packages_for(recipe.config, name, spec.rocm)
         extras = [package for package in wanted if package not in spec.packages]

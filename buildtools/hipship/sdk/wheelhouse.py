@@ -15,7 +15,7 @@ from hipship.base.documents import read_document, write_document
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.files import digest_of, sha256_of
 from hipship.base.network import is_offline, require_network
-from hipship.base.store import PinnedFile, Store
+from hipship.base.store import DownloadStore, PinnedFile
 from hipship.base.urls import without_credentials
 from hipship.sdk import pythons
 from hipship.sdk.installed import PIP_ANYWHERE, Sdk
@@ -46,12 +46,12 @@ def resolve_wheels(
             require_network(f"the Python packages {', '.join(request.requires)}")
         with (
             progress.step(f"download Python packages for SDK {sdk.name}"),
-            cache.scratch() as folder,
+            cache.scratch() as directory,
         ):
-            _download_pinned(cache, sdk, empty, pins, folder)
-            others = (wheel.name for wheel in folder.glob("*.whl") if "+rocm" not in wheel.name)
+            _download_pinned(cache, sdk, empty, pins, directory)
+            others = (wheel.name for wheel in directory.glob("*.whl") if "+rocm" not in wheel.name)
             _refuse_other_torch(sdk, request, (name.partition("-")[0] for name in others))
-            files = [Store(cache).adopt(wheel) for wheel in sorted(folder.glob("*.whl"))]
+            files = [DownloadStore(cache).adopt(wheel) for wheel in sorted(directory.glob("*.whl"))]
         write_document(entry / "wheels.json", empty.model_copy(update={"files": files}))
 
     # A machine's own Python stays if it is of that version, and with it the packages that it has.
@@ -89,16 +89,16 @@ def _pin_of(wheel: PinnedFile) -> str:
 
 
 def _download_pinned(
-    cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], folder: Path
+    cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path
 ) -> None:
     """Download a request at the pinned versions, but for those that this Python has no wheel of."""
     try:
-        _download_all(cache, sdk, wheels, pins, folder)
+        _download_all(cache, sdk, wheels, pins, directory)
     except StepFailedError:
         fitting = [pin for pin in pins if _has_wheel(cache, sdk, wheels, pin)]
         if fitting in ([], pins):
             raise
-        _download_all(cache, sdk, wheels, fitting, folder)
+        _download_all(cache, sdk, wheels, fitting, directory)
         lacking = ", ".join(pin for pin in pins if pin not in fitting)
         progress.note(
             f"SDK {sdk.name} has Python {wheels.python or sdk.python_version}, for which pip finds "
@@ -106,14 +106,18 @@ def _download_pinned(
         )
 
 
-def _download_all(cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], folder: Path) -> None:
+def _download_all(
+    cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path
+) -> None:
     """Download a request, and again by name if it brought a package that has its own index."""
     named: set[str] = set()
     while True:
-        for wheel in folder.glob("*.whl"):
+        for wheel in directory.glob("*.whl"):
             wheel.unlink()
-        _download(cache, sdk, wheels, [*wheels.requires, *sorted(named)], folder, constraints=pins)
-        brought = {_name_in(wheel.name.partition("-")[0]) for wheel in folder.glob("*.whl")}
+        _download(
+            cache, sdk, wheels, [*wheels.requires, *sorted(named)], directory, constraints=pins
+        )
+        brought = {_name_in(wheel.name.partition("-")[0]) for wheel in directory.glob("*.whl")}
         strays = (brought & wheels.indexes_of_others.keys()) - named
         if not strays:
             return
@@ -121,9 +125,9 @@ def _download_all(cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], fol
 
 
 def _has_wheel(cache: Cache, sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
-    with cache.scratch() as folder:
+    with cache.scratch() as directory:
         try:
-            _download(cache, sdk, wheels, [pin], folder, with_dependencies=False)
+            _download(cache, sdk, wheels, [pin], directory, with_dependencies=False)
         except StepFailedError:
             return False
     return True
@@ -144,7 +148,7 @@ def _name_in(requirement: str) -> str:
 
 def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> Sandbox:
     """The sandbox with these packages importable, and their commands and their Python on PATH."""
-    store = Store(cache)
+    store = DownloadStore(cache)
     mounts, path = [], SYSTEM_PATH
     if wheels.interpreter:
         mounts = [Mount(pythons.ensure_python(cache, wheels.interpreter), pythons.PREFIX)]
@@ -153,10 +157,10 @@ def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> S
 
     def download(targets: Mapping[PinnedFile, Path]) -> None:
         pins = [f"{_pin_of(file)} --hash=sha256:{file.sha256}" for file in targets]
-        with cache.scratch() as folder:
-            _download(cache, sdk, wheels, pins, folder, with_dependencies=False)
+        with cache.scratch() as directory:
+            _download(cache, sdk, wheels, pins, directory, with_dependencies=False)
             for file, target in targets.items():
-                (folder / file.filename).replace(target)
+                (directory / file.filename).replace(target)
 
     def fill(entry: Path) -> None:
         store.fetch("download locked Python packages", wheels.files, download)
@@ -182,7 +186,7 @@ def _download(
     sdk: Sdk,
     wheels: WheelSet,
     requires: Sequence[str],
-    folder: Path,
+    directory: Path,
     *,
     with_dependencies: bool = True,
     constraints: Sequence[str] = (),
@@ -191,13 +195,13 @@ def _download(
     python = pythons.ensure_python(cache, wheels.interpreter) if wheels.interpreter else None
 
     def pip(lines: Sequence[str], *options: str, env: Mapping[str, str] = PIP_ANYWHERE) -> None:
-        (folder / "wanted.txt").write_text("".join(f"{line}\n" for line in lines))
-        arguments = ["--no-input", "--only-binary=:all:", *options, "-r", f"{folder}/wanted.txt"]
+        (directory / "wanted.txt").write_text("".join(f"{line}\n" for line in lines))
+        arguments = ["--no-input", "--only-binary=:all:", *options, "-r", f"{directory}/wanted.txt"]
         if any("--hash=" in line for line in lines):
             arguments.append("--require-hashes")
         if constraints:
-            (folder / "pins.txt").write_text("".join(f"{line}\n" for line in constraints))
-            arguments += ["-c", f"{folder}/pins.txt"]
+            (directory / "pins.txt").write_text("".join(f"{line}\n" for line in constraints))
+            arguments += ["-c", f"{directory}/pins.txt"]
         if python:
             start: process.Command = [
                 python / "bin/python3",
@@ -207,11 +211,11 @@ def _download(
                 "pip",
                 "download",
                 "--dest",
-                folder,
+                directory,
             ]
             result = process.run([*start, *arguments], env=env)
         else:
-            result = sdk.pip_download(folder, arguments, env)
+            result = sdk.pip_download(directory, arguments, env)
         if not result.ok:
             version = wheels.python or sdk.python_version
             raise failure(f"downloading wheels for Python {version}", result.stderr)
@@ -231,6 +235,6 @@ def _download(
     used = dict.fromkeys([*wheels.indexes.values(), *by_index])
     extra = [f"--extra-index-url={url}" for url in used]
     if with_dependencies:
-        pip([*(wheel.as_uri() for wheel in sorted(folder.glob("*.whl"))), *requires], *extra)
+        pip([*(wheel.as_uri() for wheel in sorted(directory.glob("*.whl"))), *requires], *extra)
     elif others:
         pip(others, "--no-deps", *extra)

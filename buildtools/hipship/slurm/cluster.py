@@ -25,7 +25,7 @@ _LAG_SECONDS = 60
 _GLANCE_SECONDS = 0.2
 
 
-class Slurm:
+class SlurmCluster:
     def __init__(self, cache: Cache, recipe: Recipe) -> None:
         process.tool("sbatch")
         self._cache = cache
@@ -44,11 +44,11 @@ class Slurm:
         ends = []
         while True:
             # A folder for each submission, since a node that was given up may still write.
-            with self._cache.scratch() as folder:
-                (folder / WORK).write_bytes(pickle.dumps(work))
-                job, end = self._run(name, self._resources(arch), folder)
-                if (folder / OUTCOME).exists():
-                    outcome: Outcome = pickle.loads((folder / OUTCOME).read_bytes())
+            with self._cache.scratch() as directory:
+                (directory / WORK).write_bytes(pickle.dumps(work))
+                job, end = self._run(name, self._resources(arch), directory)
+                if (directory / OUTCOME).exists():
+                    outcome: Outcome = pickle.loads((directory / OUTCOME).read_bytes())
                     if isinstance(outcome, HipshipError):
                         raise outcome
                     return outcome
@@ -67,12 +67,12 @@ class Slurm:
         flags = [f"--{flag}={value}" for flag, value in named.items() if value]
         return [*self._config.options, *flags, *wanted.options]
 
-    def _run(self, name: str, resources: list[str], folder: Path) -> tuple[str, str]:
+    def _run(self, name: str, resources: list[str], directory: Path) -> tuple[str, str]:
         """The job's number, and how it ended. It has left the queue, whatever happens."""
-        worker = process.render([sys.executable, "-P", "-m", "hipship.slurm.worker", folder])
+        worker = process.render([sys.executable, "-P", "-m", "hipship.slurm.worker", directory])
         arguments = [
             f"--job-name={self._package}-{name}",
-            f"--chdir={self._cache.folder('logs')}",
+            f"--chdir={self._cache.directory('logs')}",
             "--output=slurm-%j.log",
             # We submit it again ourselves, with no wait.
             "--no-requeue",
@@ -81,15 +81,15 @@ class Slurm:
         job = queue.submit(arguments, f"#!/bin/sh\nexec {worker}\n", resources)
         try:
             with process.if_we_are_killed(["scancel", job]):
-                return job, self._follow(name, job, resources, folder)
+                return job, self._follow(name, job, resources, directory)
         except BaseException:
             queue.cancel(job)
             raise
 
-    def _follow(self, name: str, job: str, resources: list[str], folder: Path) -> str:
+    def _follow(self, name: str, job: str, resources: list[str], directory: Path) -> str:
         submitted, told, ended = time.monotonic(), {"None", ""}, None
         # Listing the folder makes a network file system look again.
-        while OUTCOME not in os.listdir(folder):
+        while OUTCOME not in os.listdir(directory):
             process.check_cancelled()
             state = self._queue.state_of(job, submitted)
             if state is None or state.has_ended:

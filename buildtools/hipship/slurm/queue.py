@@ -29,7 +29,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 
 
 @dataclass(frozen=True)
-class State:
+class JobState:
     name: str
     reason: str = ""
 
@@ -78,17 +78,17 @@ class Queue:
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._states: dict[str, State] = {}
+        self._states: dict[str, JobState] = {}
         self._asked = self._answered = self._changed = time.monotonic()
 
-    def state_of(self, job: str, submitted: float) -> State | None:
+    def state_of(self, job: str, submitted: float) -> JobState | None:
         """None if Slurm has forgotten the job."""
         with self._mutex:
             now = time.monotonic()
             quiet = now - max(self._changed, submitted)
             if now - self._asked >= min(_LONGEST_PAUSE, max(_FIRST_PAUSE, quiet / 10)):
                 self._ask(now)
-            return self._states.get(job) if self._answered > submitted else State("SUBMITTED")
+            return self._states.get(job) if self._answered > submitted else JobState("SUBMITTED")
 
     def _ask(self, now: float) -> None:
         arguments = ["--all", "--noheader", f"--user={os.getuid()}", "--states=all"]
@@ -101,6 +101,6 @@ class Queue:
             progress.note(f"Slurm does not answer, and is asked again: {result.output}")
             return
         rows = (line.split("|", 2) for line in result.stdout.splitlines() if line.count("|") > 1)
-        states = {job: State(name, reason) for job, name, reason in rows}
+        states = {job: JobState(name, reason) for job, name, reason in rows}
         self._changed = self._changed if states == self._states else now
         self._states, self._answered = states, now

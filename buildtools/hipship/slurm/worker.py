@@ -16,16 +16,16 @@ class _ToJobLog(progress.Listener):
         sys.stderr.write(f"{message}\n")
 
 
-def main(folder: Path) -> None:
+def main(directory: Path) -> None:
     """The folder is private to the user who submitted the job, so its pickle is theirs."""
     progress.listen(_ToJobLog())
-    work = pickle.loads((folder / WORK).read_bytes())
+    work = pickle.loads((directory / WORK).read_bytes())
     try:
         with explaining_os_errors():
             outcome = work()
     except HipshipError as error:
         outcome = error
-    with replacing(folder / OUTCOME) as stream:
+    with replacing(directory / OUTCOME) as stream:
         pickle.dump(outcome, stream)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hipship.audit.model import Package
+from hipship.audit.model import PackageInfo
 from hipship.audit.regions import Region
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """A file or a link. Read it before asking for the next: the archive may be a stream."""
 
     name: str
@@ -17,9 +17,9 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Archive:
-    package: Package
-    members: Iterator[Member]
+class OpenArchive:
+    package: PackageInfo
+    members: Iterator[ArchiveMember]
     # The size of all members, where the archive states it beforehand.
     unpacked_size: int = 0
 

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from hipship.audit import limits
-from hipship.audit.archives.members import Archive, Member, relative
+from hipship.audit.archives.members import ArchiveMember, OpenArchive, relative
 from hipship.audit.limits import FormatError
-from hipship.audit.model import Package
+from hipship.audit.model import PackageInfo
 from hipship.audit.regions import Region, text_of
-from hipship.audit.unpacking import Forward, Spool, decompressed
+from hipship.audit.unpacking import ForwardReader, Spool, decompressed
 
 MAGIC = b"\xed\xab\xee\xdb"
 _LEAD_SIZE = 96
 _HEADER_MAGIC = b"\x8e\xad\xe8\x01"
 _NAME, _VERSION, _RELEASE, _SIZE, _LONG_SIZE, _SOURCE_RPM = 1000, 1001, 1002, 1009, 5009, 1044
 _SIZES, _LONG_SIZES, _MODES, _INODES = 1028, 5008, 1030, 1096
-_FOLDER_NUMBERS, _BASENAMES, _FOLDERS = 1116, 1117, 1118
+_DIRECTORY_NUMBERS, _BASENAMES, _DIRECTORIES = 1116, 1117, 1118
 _INTEGERS = {3: "H", 4: "I", 5: "Q"}
 
 
@@ -43,20 +43,20 @@ class _Header:
         return "".join(map(str, self.values(tag)[:1]))
 
 
-def open_rpm(data: Region) -> Archive:
+def open_rpm(data: Region) -> OpenArchive:
     signature = _Header(data.part(_LEAD_SIZE))
     start = _LEAD_SIZE + signature.size + -signature.size % 8
     header = _Header(data.part(start))
     name, source = header.text(_NAME), header.text(_SOURCE_RPM)
     version = f"{header.text(_VERSION)}-{header.text(_RELEASE)}"
     is_source = data.unpack(">H", 6) == (1,) or not source
-    package = Package("rpm", name, version, source.rsplit("-", 2)[0] or name, is_source)
+    package = PackageInfo("rpm", name, version, source.rsplit("-", 2)[0] or name, is_source)
     size = header.text(_LONG_SIZE) or header.text(_SIZE)
-    members = _members(Forward(decompressed(data.part(start + header.size))), header)
-    return Archive(package, members, int(size) if size.isdecimal() else 0)
+    members = _members(ForwardReader(decompressed(data.part(start + header.size))), header)
+    return OpenArchive(package, members, int(size) if size.isdecimal() else 0)
 
 
-def _members(stream: Forward, header: _Header) -> Iterator[Member]:
+def _members(stream: ForwardReader, header: _Header) -> Iterator[ArchiveMember]:
     listed: list[tuple[str, int, int]] = []
     for _ in limits.counted():
         magic = stream.read(6)
@@ -79,9 +79,9 @@ def _members(stream: Forward, header: _Header) -> Iterator[Member]:
         stream.read(-stream.tell() % 4)
         end = stream.tell() + size
         if stat.S_ISREG(mode) and size:
-            yield Member(relative(name), Spool(stream.next_bytes(size)).region(size))
+            yield ArchiveMember(relative(name), Spool(stream.next_bytes(size)).region(size))
         elif not stat.S_ISDIR(mode):
-            yield Member(relative(name))
+            yield ArchiveMember(relative(name))
         stream.seek(end + -end % 4)
 
 
@@ -95,17 +95,19 @@ def _numbers(text: bytes) -> tuple[int, ...]:
 def _listed_files(header: _Header) -> list[tuple[str, int, int]]:
     """Name, mode and size in the payload, where only the last of several hard links has data."""
     sizes = header.values(_LONG_SIZES) or header.values(_SIZES)
-    folders, inodes = header.values(_FOLDERS), header.values(_INODES)
+    directories, inodes = header.values(_DIRECTORIES), header.values(_INODES)
     last = {inode: number for number, inode in enumerate(inodes)}
-    columns = (*map(header.values, (_FOLDER_NUMBERS, _BASENAMES, _MODES)), sizes, inodes)
+    columns = (*map(header.values, (_DIRECTORY_NUMBERS, _BASENAMES, _MODES)), sizes, inodes)
     try:
         return [
             (
-                f"{folders[folder]}{name}",
+                f"{directories[directory]}{name}",
                 int(mode),
                 int(size) if last[inode] == number and not stat.S_ISDIR(mode) else 0,
             )
-            for number, (folder, name, mode, size, inode) in enumerate(zip(*columns, strict=True))
+            for number, (directory, name, mode, size, inode) in enumerate(
+                zip(*columns, strict=True)
+            )
         ]
     except (IndexError, TypeError, ValueError, OverflowError) as error:
         raise FormatError("the package's list of files is corrupt") from error

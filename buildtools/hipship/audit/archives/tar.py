@@ -7,11 +7,11 @@ from typing import IO, cast
 
 from hipship.audit import limits
 from hipship.audit.archives import ar
-from hipship.audit.archives.members import Archive, Member, relative
+from hipship.audit.archives.members import ArchiveMember, OpenArchive, relative
 from hipship.audit.limits import FormatError
-from hipship.audit.model import Package
+from hipship.audit.model import PackageInfo
 from hipship.audit.regions import Region, text_of
-from hipship.audit.unpacking import COMPRESSED, Forward, Spool, decompressed
+from hipship.audit.unpacking import COMPRESSED, ForwardReader, Spool, decompressed
 
 DEB_MAGIC = ar.MAGIC + b"debian-binary"
 
@@ -20,8 +20,8 @@ def is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar"
 
 
-def members(data: Region) -> Iterator[Member]:
-    stream = Forward(decompressed(data))
+def members(data: Region) -> Iterator[ArchiveMember]:
+    stream = ForwardReader(decompressed(data))
     is_plain = not data.peek(8).startswith(COMPRESSED) or is_tar(data.peek(512))
     source = cast(IO[bytes], data.stream() if is_plain else stream)
     try:
@@ -30,11 +30,15 @@ def members(data: Region) -> Iterator[Member]:
                 if entry.size < 0:
                     raise FormatError("an entry's header is corrupt")
                 if entry.isfile() and is_plain and not entry.issparse():
-                    yield Member(relative(entry.name), data.part(entry.offset_data, entry.size))
+                    yield ArchiveMember(
+                        relative(entry.name), data.part(entry.offset_data, entry.size)
+                    )
                 elif entry.isfile() and (contents := archive.extractfile(entry)):
-                    yield Member(relative(entry.name), Spool(contents.read).region(entry.size))
+                    yield ArchiveMember(
+                        relative(entry.name), Spool(contents.read).region(entry.size)
+                    )
                 elif not entry.isdir():
-                    yield Member(relative(entry.name))
+                    yield ArchiveMember(relative(entry.name))
             last = data.peek(512, archive.offset) if is_plain else stream.last_read
     except FormatError:
         raise
@@ -47,7 +51,7 @@ def members(data: Region) -> Iterator[Member]:
         stream.finish()
 
 
-def open_deb(data: Region) -> Archive:
+def open_deb(data: Region) -> OpenArchive:
     parts = {name.partition(".")[0]: contents for name, contents in ar.entries(data)}
     if not {"control", "data"} <= parts.keys():
         raise FormatError("the package is cut short")
@@ -56,5 +60,5 @@ def open_deb(data: Region) -> Archive:
         if member.name == "control" and member.data:
             fields = dict(re.findall(r"(?m)^(\w+): *(\S+)", text_of(bytes(member.data))))
     name = fields.get("Package", "")
-    package = Package("deb", name, fields.get("Version", ""), fields.get("Source", name))
-    return Archive(package, members(parts["data"]))
+    package = PackageInfo("deb", name, fields.get("Version", ""), fields.get("Source", name))
+    return OpenArchive(package, members(parts["data"]))

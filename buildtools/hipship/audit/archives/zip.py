@@ -10,9 +10,9 @@ from typing import IO
 from packaging.utils import canonicalize_name
 
 from hipship.audit import limits
-from hipship.audit.archives.members import Archive, Member, relative
+from hipship.audit.archives.members import ArchiveMember, OpenArchive, relative
 from hipship.audit.limits import FormatError
-from hipship.audit.model import Package
+from hipship.audit.model import PackageInfo
 from hipship.audit.regions import CHUNK, Region, RegionStream, text_of
 from hipship.audit.unpacking import Spool
 
@@ -22,7 +22,7 @@ _DIST_INFO = re.compile(r"([^/-]+)-([^/]+)\.dist-info/")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-class _Counting(RegionStream):
+class _CountingReader(RegionStream):
     """zipfile makes an object of every entry in the directory before we could count them."""
 
     is_opening = True
@@ -33,13 +33,13 @@ class _Counting(RegionStream):
         return data
 
 
-def open_zip(data: Region, name: str) -> Archive:
+def open_zip(data: Region, name: str) -> OpenArchive:
     with _explained():
-        archive = zipfile.ZipFile(source := _Counting(data))
+        archive = zipfile.ZipFile(source := _CountingReader(data))
     source.is_opening = False
     entries = archive.infolist()
     named = next(filter(None, (_DIST_INFO.match(each.filename) for each in entries)), None)
-    package = Package("zip")
+    package = PackageInfo("zip")
     if named or name.endswith(".whl"):
         project, version = named.groups() if named else [*name.split("-"), ""][:2]
         metadata = b""
@@ -47,10 +47,10 @@ def open_zip(data: Region, name: str) -> Archive:
             with _opened(archive, entry) as stream:
                 metadata = _read(stream, CHUNK)
         package = _wheel(canonicalize_name(project), version, text_of(metadata))
-    return Archive(package, _members(archive), sum(entry.file_size for entry in entries))
+    return OpenArchive(package, _members(archive), sum(entry.file_size for entry in entries))
 
 
-def _wheel(name: str, version: str, metadata: str) -> Package:
+def _wheel(name: str, version: str, metadata: str) -> PackageInfo:
     """A wheel that was split pins its parts, NAME-GROUP, and each of them pins it."""
     pins = re.findall(
         rf"(?m)^Requires-Dist: *([\w.-]+) *\(?== *{re.escape(version)}(?![\w.+])", metadata
@@ -58,14 +58,14 @@ def _wheel(name: str, version: str, metadata: str) -> Package:
     pinned = sorted(set(map(canonicalize_name, pins)))
     source = next((other for other in pinned if name.startswith(f"{other}-")), name)
     parts = tuple(other for other in pinned if other.startswith(f"{name}-"))
-    return Package("wheel", name, version, source, parts=parts)
+    return PackageInfo("wheel", name, version, source, parts=parts)
 
 
-def _members(archive: zipfile.ZipFile) -> Iterator[Member]:
+def _members(archive: zipfile.ZipFile) -> Iterator[ArchiveMember]:
     for entry in (each for each in archive.infolist() if not each.filename.endswith("/")):
         with _opened(archive, entry) as stream:
             spool = Spool(partial(_read, stream))
-            yield Member(relative(entry.filename), spool.region(entry.file_size))
+            yield ArchiveMember(relative(entry.filename), spool.region(entry.file_size))
 
 
 def _opened(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hipship.patches.author.history import read_files
-from hipship.patches.author.workspace import Progress, Workspace
-from hipship.patches.check import Report
+from hipship.patches.author.workspace import RefreshState, RefreshWorkspace
+from hipship.patches.check import PatchReport
 from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
-from hipship.patches.snapshot import Changes, Entry, Snapshot
+from hipship.patches.snapshot import Changes, FileEntry, Snapshot
 from hipship.patches.targets import plain_name
 
 _MARKER = re.compile(rb"(?:<{7}|>{7})(?: .*)?\r?")
@@ -17,15 +17,15 @@ _CHANGED_UPSTREAM = "the patch removes it, and upstream has changed it; what is 
 _BINARY = "both have changed this binary file; what is there is upstream's"
 
 
-def _marker_lines(entry: Entry | None) -> list[int]:
+def _marker_lines(entry: FileEntry | None) -> list[int]:
     lines = enumerate(entry.data.split(b"\n") if entry else (), start=1)
     return [number for number, line in lines if _MARKER.fullmatch(line)]
 
 
-def marked_files(work: Workspace, progress: Progress) -> list[str]:
+def marked_files(work: RefreshWorkspace, progress: RefreshState) -> list[str]:
     """Those with more conflict markers than upstream's own."""
     names = list(progress.conflicts or ())
-    before, tree = read_files(work.git, progress.head, names), Snapshot(work.folder)
+    before, tree = read_files(work.git, progress.head, names), Snapshot(work.directory)
     return [
         name
         for name in names
@@ -33,7 +33,7 @@ def marked_files(work: Workspace, progress: Progress) -> list[str]:
     ]
 
 
-def unmerged_files(work: Workspace, output: str) -> dict[str, str]:
+def unmerged_files(work: RefreshWorkspace, output: str) -> dict[str, str]:
     """Each with what is wrong, for when it holds no markers. `output` is the merge's."""
     sides: dict[str, str] = {}
     for line in work.git.names("ls-files", "-z", "--unmerged"):
@@ -61,7 +61,7 @@ def doubts_about(
             yield patch.name, name, "as resolved, the patch creates this file, which upstream lacks"
 
 
-def doubt_findings(progress: Progress) -> list[PatchFinding]:
+def doubt_findings(progress: RefreshState) -> list[PatchFinding]:
     remedy = "If that was not meant, take the earlier patch back and refresh again."
     return [
         PatchFinding(
@@ -71,12 +71,16 @@ def doubt_findings(progress: Progress) -> list[PatchFinding]:
     ]
 
 
-def stop_report(work: Workspace, progress: Progress, files: Sequence[str]) -> Report:
+def stop_report(
+    work: RefreshWorkspace, progress: RefreshState, files: Sequence[str]
+) -> PatchReport:
     patch, *later = progress.pending
-    report = Report({**progress.statuses, patch: "conflict", **dict.fromkeys(later, "pending")})
+    report = PatchReport(
+        {**progress.statuses, patch: "conflict", **dict.fromkeys(later, "pending")}
+    )
     for name in files:
-        file, why = str(work.folder / name), (progress.conflicts or {})[name]
-        line = min(_marker_lines(Snapshot(work.folder).get(name)), default=None)
+        file, why = str(work.directory / name), (progress.conflicts or {})[name]
+        line = min(_marker_lines(Snapshot(work.directory).get(name)), default=None)
         message = f"{patch}: conflict in {file}" + (f":{line}" if line else why and f": {why}")
         report.findings.append(
             PatchFinding("conflict", "error", message, work.how_to_go_on, patch, None, file, line)

@@ -14,7 +14,7 @@ from hipship.patches.diff.model import FileDiff, Hunk
 from hipship.patches.findings import listed
 from hipship.patches.programs import run_binary
 from hipship.patches.push import Push, taken_off
-from hipship.patches.snapshot import Entry, Snapshot, parents_of
+from hipship.patches.snapshot import FileEntry, Snapshot, parents_of
 from hipship.patches.targets import plain_name, why_unsafe
 from hipship.patches.upstream import open_upstream
 
@@ -30,7 +30,7 @@ def require_evidence(pushes: Sequence[Push], old: Snapshot, *, is_named: bool) -
     if not files:
         return
     new = pushes[0].before
-    in_git = bool(Git(new.folder).resolve("HEAD:./"))
+    in_git = bool(Git(new.directory).resolve("HEAD:./"))
     if is_named:
         doubtful = _uncommitted(new, files) if in_git else set()
     elif in_git and not taken_off([each.patch for each in pushes], new):
@@ -42,20 +42,21 @@ def require_evidence(pushes: Sequence[Push], old: Snapshot, *, is_named: bool) -
         return
     patches = listed(name for name, names in found.items() if names & doubtful)
     if not in_git:
-        word = f"If upstream released it so: --against {shlex.quote(str(new.folder))}"
+        word = f"If upstream released it so: --against {shlex.quote(str(new.directory))}"
     elif is_named:
         word = "If upstream released it so, commit it."
     else:
         word = "If upstream has taken them, name its revision, such as --against HEAD."
     raise BadInputError(
-        f"{new.folder} seems to have changes of {patches} already, in {listed(sorted(doubtful))}. "
+        f"{new.directory} seems to have changes of {patches} already, "
+        f"in {listed(sorted(doubtful))}. "
         "A refresh would drop them, and they may only have been applied by hand",
         f"Nothing was written. Name the unpatched release with --against. {word}",
     )
 
 
 def _uncommitted(tree: Snapshot, files: Collection[str]) -> set[str]:
-    with open_upstream("HEAD", tree.folder) as head:
+    with open_upstream("HEAD", tree.directory) as head:
         return set(tree.differences(head, files))
 
 
@@ -63,7 +64,7 @@ def _unpublished(tree: Snapshot, files: Collection[str]) -> set[str]:
     """Return the files that are changed by commits which no tag or remote branch has."""
     form = ["-z", "--format=", "--name-only", "--no-renames", "--no-show-signature", "--root"]
     commits = ["HEAD", "--not", "--remotes", "--tags"]
-    changed = set(Git(tree.folder).names("log", *form, "--relative", *commits, "--"))
+    changed = set(Git(tree.directory).names("log", *form, "--relative", *commits, "--"))
     # A submodule is listed by its directory.
     return {name for name in files if changed.intersection([name, *parents_of(name)])}
 
@@ -102,7 +103,7 @@ def _empties(file: FileDiff) -> bool:
     return not any(hunk.new for hunk in file.hunks)
 
 
-def _has_form(entry: Entry, file: FileDiff, *, is_refused: bool) -> bool:
+def _has_form(entry: FileEntry, file: FileDiff, *, is_refused: bool) -> bool:
     """Return whether the file has a change that is no hunk: its mode, name or binary contents."""
     if file.changes_mode and entry.git_mode == file.new_mode:
         return True
@@ -113,7 +114,7 @@ def _has_form(entry: Entry, file: FileDiff, *, is_refused: bool) -> bool:
     return file.creates and not file.hunks and not entry.data
 
 
-def _has_lines(entry: Entry, failed: Sequence[Hunk], moved: Sequence[Hunk]) -> bool:
+def _has_lines(entry: FileEntry, failed: Sequence[Hunk], moved: Sequence[Hunk]) -> bool:
     """Return whether the file has a part of a hunk that failed, or all of one that moved.
 
     A hunk that applies with an offset may have hit other code that looks the same.

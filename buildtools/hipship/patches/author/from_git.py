@@ -10,11 +10,11 @@ from pathlib import Path
 from hipship.base.errors import BadInputError, StepFailedError
 from hipship.base.git import Git
 from hipship.patches.author import history
-from hipship.patches.author.message import Message, message_of
+from hipship.patches.author.message import CommitMessage, message_of
 from hipship.patches.author.save import name_for, save_series
 from hipship.patches.author.seen import note_written, refuse_to_lose
 from hipship.patches.author.to_git import SAVED, SAVED_VERSION
-from hipship.patches.check import Report
+from hipship.patches.check import PatchReport
 from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch, packed
 from hipship.patches.push import push
 from hipship.patches.series import Series
@@ -36,7 +36,7 @@ def _restored(git: Git) -> tuple[list[Patch], set[str], bytes | None] | None:
     return patches, left_out, files["series"].data if "series" in files else None
 
 
-def read_commits(series: Series, repository: Path, base: str) -> Report:
+def read_commits(series: Series, repository: Path, base: str) -> PatchReport:
     """A patch whose commit says and does what it did keeps its bytes."""
     git = Git(repository)
     commits = _commits(git, base)
@@ -57,7 +57,7 @@ def read_commits(series: Series, repository: Path, base: str) -> Report:
     statuses |= {name: "dropped" for name in known if name not in statuses}
     if originals and patches != originals:
         note_written(git, patches)
-    return Report(statuses, save_series(series, patches, None if series.listing else listing))
+    return PatchReport(statuses, save_series(series, patches, None if series.listing else listing))
 
 
 def _status(patch: Patch, original: Patch | None) -> str:
@@ -80,15 +80,15 @@ def _commits(git: Git, base: str) -> list[str]:
     start = git.resolve(f"{base}^{{commit}}")
     if not start:
         raise BadInputError(
-            f"{git.folder} is no git repository with a revision {base!r}",
+            f"{git.directory} is no git repository with a revision {base!r}",
             "Name the commit below the first patch with --base.",
         )
     if git("status", "--porcelain", "--untracked-files=no"):
         raise BadInputError(
-            f"{git.folder} has changes that are not committed", "Commit them first."
+            f"{git.directory} has changes that are not committed", "Commit them first."
         )
     if _is_rebasing(git):
-        raise BadInputError(f"{git.folder} is in the middle of a rebase", "Finish it first.")
+        raise BadInputError(f"{git.directory} is in the middle of a rebase", "Finish it first.")
     if git("rev-list", "--merges", f"{start}..HEAD"):
         raise StepFailedError(f"there is a merge after {base}", f"Run `git rebase {base}` first.")
     return git("rev-list", "--reverse", f"{start}..HEAD").split()
@@ -96,11 +96,11 @@ def _commits(git: Git, base: str) -> list[str]:
 
 def _is_rebasing(git: Git) -> bool:
     paths = git("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply")
-    return any((git.folder / path).exists() for path in paths.splitlines())
+    return any((git.directory / path).exists() for path in paths.splitlines())
 
 
 def _name_after(
-    message: Message, result: Collection[str], originals: Collection[str], is_listed: bool
+    message: CommitMessage, result: Collection[str], originals: Collection[str], is_listed: bool
 ) -> str:
     """The same commits get the same names on every run."""
     slug = re.sub(r"\W+", "-", message.subject.lower(), flags=re.ASCII)[:52].strip("-") or "change"
@@ -109,7 +109,7 @@ def _name_after(
     return next(name for each in slugs if (name := name_for(each, taken, is_listed)) not in taken)
 
 
-def _patch_of(git: Git, commit: str, message: Message, like: Patch) -> Patch | None:
+def _patch_of(git: Git, commit: str, message: CommitMessage, like: Patch) -> Patch | None:
     changed = history.changed_names(git, f"{commit}^", commit)
     named = [plain_name(side, like) for file in like.files for side in (file, file.reversed())]
     before, after = (

@@ -9,10 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from hipship.base.git import COMMITTER, Git
-from hipship.patches.author.message import Message, plain_message
+from hipship.patches.author.message import CommitMessage, plain_message
 from hipship.patches.diff.parser import parse_diff
 from hipship.patches.patch import Patch, make_patch, packed
-from hipship.patches.snapshot import LINK, Changes, Entry, Snapshot
+from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot
 
 # Every choice that a user's git settings could make otherwise.
 _DIFF = (
@@ -25,7 +25,11 @@ _GIT_ONLY = re.compile(
 
 
 def commit_all(
-    git: Git, ref: str, steps: Sequence[tuple[Message, Changes]], parent: str = "", prefix: str = ""
+    git: Git,
+    ref: str,
+    steps: Sequence[tuple[CommitMessage, Changes]],
+    parent: str = "",
+    prefix: str = "",
 ) -> list[str]:
     """One commit for each step, with no work tree or index involved. Returns their ids."""
     stream = []
@@ -60,7 +64,7 @@ def whole(tree: Snapshot, also: Sequence[str] = ()) -> Changes:
     return {name: entry for name in {*tree.names, *also} if (entry := tree.get(name))}
 
 
-def read_files(git: Git, revision: str, names: Sequence[str] | None = None) -> dict[str, Entry]:
+def read_files(git: Git, revision: str, names: Sequence[str] | None = None) -> dict[str, FileEntry]:
     """Those of `names` that a commit or tree has, or all its files."""
     wanted = None if names is None else set(names)
     blobs = []
@@ -75,7 +79,7 @@ def read_files(git: Git, revision: str, names: Sequence[str] | None = None) -> d
     for name, bits, _ in blobs:
         start = output.index(b"\n", position) + 1
         end = start + int(output[position:start])
-        files[name] = Entry(output[start:end], LINK if bits == LINK else bits & 0o777)
+        files[name] = FileEntry(output[start:end], LINK if bits == LINK else bits & 0o777)
         position = end + 1
     return files
 
@@ -84,16 +88,16 @@ def changed_names(git: Git, old: str, new: str) -> list[str]:
     return git.names("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules", old, new)
 
 
-def read_message(git: Git, commit: str) -> Message:
+def read_message(git: Git, commit: str) -> CommitMessage:
     form = ["--no-show-signature", "--encoding=UTF-8", "--format=%an%n%ae%n%aI%n%B"]
     author, address, date, text = git("log", "-1", *form, commit, "--").split("\n", 3)
-    return Message(author, address, datetime.fromisoformat(date), text)
+    return CommitMessage(author, address, datetime.fromisoformat(date), text)
 
 
 @contextmanager
 def scratch_repository() -> Iterator[Git]:
-    with tempfile.TemporaryDirectory(prefix="hipship-") as folder:
-        yield Git.create(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="hipship-") as directory:
+        yield Git.create(Path(directory))
 
 
 def rewritten(

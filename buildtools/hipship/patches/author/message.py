@@ -23,7 +23,7 @@ _NO_DATE = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
-class Message:
+class CommitMessage:
     author: str
     address: str
     date: datetime
@@ -38,7 +38,7 @@ class Message:
         """Several, if commits were squashed."""
         return _TRAILER.findall(self.text)
 
-    def says_the_same(self, other: "Message") -> bool:
+    def says_the_same(self, other: "CommitMessage") -> bool:
         """git tidies white space when it rewrites a commit."""
         one, two = (
             (each.author, each.address, _TRAILER.sub("", each.text).split())
@@ -58,7 +58,7 @@ class Message:
         return "\n".join([*fields, f"Subject: {self.subject}", "", *filter(None, [body]), "---\n"])
 
 
-def message_of(patch: Patch) -> Message:
+def message_of(patch: Patch) -> CommitMessage:
     # git would take a line with `#` for a comment.
     text = re.sub(r"(?m)^#+ ?", "", _ENVELOPE.sub("", patch.header))
     text = _SUMMARY.sub("", _DIFFSTAT.sub("", text)).replace("\0", "")
@@ -86,7 +86,7 @@ def message_of(patch: Patch) -> Message:
     ]
     parts = [part.strip("\n") for part in paragraphs if part.strip()]
     body = re.sub(r"\n{3,}", "\n\n", "\n\n".join([*parts, f"{TRAILER}: {patch.name}\n"]))
-    return Message(author, address, date, body)
+    return CommitMessage(author, address, date, body)
 
 
 def _decoded(lines: list[str]) -> str:
@@ -112,5 +112,5 @@ def _date(written: str) -> datetime:
     return _NO_DATE
 
 
-def plain_message(text: str) -> Message:
-    return Message(*COMMITTER, _NO_DATE, text)
+def plain_message(text: str) -> CommitMessage:
+    return CommitMessage(*COMMITTER, _NO_DATE, text)

@@ -14,13 +14,13 @@ from hipship.base.listing import is_hidden, list_source
 from hipship.patches.apply import push_all
 from hipship.patches.author.history import rewritten
 from hipship.patches.author.save import name_for, save_series
-from hipship.patches.check import Report
+from hipship.patches.check import PatchReport
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch
 from hipship.patches.push import push, taken_off
 from hipship.patches.series import Series
-from hipship.patches.snapshot import STATE_FOLDERS, Changes, Snapshot, parents_of
-from hipship.patches.state import State, read_state, state_files
+from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, parents_of
+from hipship.patches.state import QuiltState, read_state, state_files
 from hipship.patches.targets import why_unsafe
 from hipship.patches.transaction import write_changes
 
@@ -49,11 +49,11 @@ def original_of(tree: Path, recipe_source: Path | None) -> str:
     )
 
 
-def new_patch(draft: Draft, series: Series, tree: Path, original: Snapshot) -> Report:
+def new_patch(draft: Draft, series: Series, tree: Path, original: Snapshot) -> PatchReport:
     """`original` is the tree before the edits, with or without the patches that .pc lists."""
     name = name_for(draft.name, series.names, bool(series.listing))
-    if os.path.lexists(series.folder / name):
-        raise BadInputError(f"{series.folder / name} exists", "Take another name.")
+    if os.path.lexists(series.directory / name):
+        raise BadInputError(f"{series.directory / name} exists", "Take another name.")
     state = read_state(tree, series.names)
     applied = _applied(state, series, original)
     before = _with(applied, original)
@@ -71,16 +71,16 @@ def new_patch(draft: Draft, series: Series, tree: Path, original: Snapshot) -> R
     if [each.name for each in applied] == state.applied:
         notes = state_files(state, series, [push(patch, before)], on_top=True, edited=())
         write_changes(tree, notes)
-    message = f"{series.folder / name} changes {listed(edits, 20)}"
+    message = f"{series.directory / name} changes {listed(edits, 20)}"
     remedy = "The edits stay in the tree; `hipship patch unapply` takes all patches off."
     findings.append(PatchFinding("new-patch", "note", message, remedy, name))
     if withheld:
         message = f"{name} leaves out {listed(withheld, 20)}"
         findings.append(PatchFinding("left-out", "note", message, _NAME_IT, name))
-    return Report({name: "new"}, findings)
+    return PatchReport({name: "new"}, findings)
 
 
-def _applied(state: State, series: Series, original: Snapshot) -> list[Patch]:
+def _applied(state: QuiltState, series: Series, original: Snapshot) -> list[Patch]:
     by_name = {patch.name: patch for patch in series.patches}
     if lost := [name for name in state.applied if name not in by_name]:
         raise BadInputError(f"{listed(lost)}: applied in the tree, and no longer in the series")
@@ -108,8 +108,8 @@ def _edits(
 ) -> tuple[Changes, list[str]]:
     """Return the edits in these paths, and the files that were left out as possibly private."""
     wanted = [os.path.normpath(path) for path in paths] or ["."]
-    own = os.path.relpath(series.folder.resolve(), tree.folder.resolve())
-    listing = list_source(tree.folder.resolve())
+    own = os.path.relpath(series.directory.resolve(), tree.directory.resolve())
+    listing = list_source(tree.directory.resolve())
     # What the source is known to have, unlike a file that only lies in a copy of the tree too.
     members = {*listing.tracked, *(before.names if before.is_unpacked else before.changes)}
     new_hidden = set(filter(is_hidden, listing.loose)).difference(before.names)
@@ -133,11 +133,11 @@ def _edits(
     return tree.differences(before, names), withheld
 
 
-def _is_packaging(name: str, series_folder: str, series: Series) -> bool:
-    folders = [*STATE_FOLDERS, series_folder, *(["debian"] if series.is_debian else [])]
-    if series_folder == "." and name in ("series", *series.names):
+def _is_packaging(name: str, series_directory: str, series: Series) -> bool:
+    directories = [*STATE_DIRECTORIES, series_directory, *(["debian"] if series.is_debian else [])]
+    if series_directory == "." and name in ("series", *series.names):
         return True
-    return any(folder in (name, *parents_of(name)) for folder in folders)
+    return any(directory in (name, *parents_of(name)) for directory in directories)
 
 
 def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> None:

@@ -9,7 +9,7 @@ from hipship.patches.author.history import rewritten
 from hipship.patches.diff.model import FileDiff
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
-from hipship.patches.snapshot import LINK, Changes, Entry
+from hipship.patches.snapshot import LINK, Changes, FileEntry
 from hipship.patches.targets import plain_name
 
 # Its own patch program knows no offsets and no prefixes but a/ and b/, and loses a rename's edits.
@@ -62,7 +62,7 @@ def _require_conan_takes(patch: Patch, before: Changes, after: Changes) -> None:
             )
 
 
-def _line_ending_lost_by_conan(file: FileDiff, old: Entry | None) -> str | None:
+def _line_ending_lost_by_conan(file: FileDiff, old: FileEntry | None) -> str | None:
     """Describe an added line that Conan would give another ending.
 
     It ends every line that it adds, and if all lines above have one ending, it takes that.
@@ -87,7 +87,7 @@ def _ending(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
 
 
-def _beyond_conan(name: str, old: Entry | None, new: Entry | None) -> str | None:
+def _beyond_conan(name: str, old: FileEntry | None, new: FileEntry | None) -> str | None:
     if not name.isascii():
         return "changes a file whose name is not ASCII"
     if new and LINK in (new.mode, old and old.mode):

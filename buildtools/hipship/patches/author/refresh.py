@@ -9,8 +9,8 @@ from hipship.patches.author import conflicts, history
 from hipship.patches.author.message import message_of, plain_message
 from hipship.patches.author.save import save_series
 from hipship.patches.author.to_git import require_one_selection
-from hipship.patches.author.workspace import Progress, Workspace
-from hipship.patches.check import Report, already_there
+from hipship.patches.author.workspace import RefreshState, RefreshWorkspace
+from hipship.patches.check import PatchReport, already_there
 from hipship.patches.patch import Patch
 from hipship.patches.programs import run_patch
 from hipship.patches.push import Push, push
@@ -24,14 +24,14 @@ _NOT_ADDED = ("*~", "*.orig", "*.rej", "*.swp", ".*", ".*/**")
 
 
 def start(
-    work: Workspace,
+    work: RefreshWorkspace,
     series: Series,
     patches: Sequence[Patch],
     old: Snapshot,
     new: Snapshot,
     *,
     keep_offsets: bool,
-) -> Report:
+) -> PatchReport:
     """For a patch that does not fit `old`, each hunk's own lines are the common ancestor."""
     require_one_selection(patches)
     on_old, on_new = try_each(patches, old), try_each(patches, new)
@@ -54,7 +54,7 @@ def start(
             for each in on_old
             if each.ok and each.patch.name in there and push(each.patch, each.before, undo=True).ok
         }
-        progress = Progress.of(series, patches, commits, sorted(there), head, keep_offsets)
+        progress = RefreshState.of(series, patches, commits, sorted(there), head, keep_offsets)
         work.save(progress)
     return _go_on(work, progress, series)
 
@@ -68,7 +68,7 @@ def try_each(patches: Sequence[Patch], tree: Snapshot) -> list[Push]:
     return pushes
 
 
-def resume(work: Workspace, series: Series, *, skip: bool) -> Report:
+def resume(work: RefreshWorkspace, series: Series, *, skip: bool) -> PatchReport:
     progress = work.load()
     if progress.conflicts is None:
         # The run was interrupted between two stops.
@@ -84,7 +84,7 @@ def resume(work: Workspace, series: Series, *, skip: bool) -> Report:
     return _go_on(work, progress, series)
 
 
-def _go_on(work: Workspace, progress: Progress, series: Series) -> Report:
+def _go_on(work: RefreshWorkspace, progress: RefreshState, series: Series) -> PatchReport:
     by_name = {patch.name: patch for patch in series.patches}
     while progress.pending:
         work.save(progress)
@@ -107,17 +107,21 @@ def _go_on(work: Workspace, progress: Progress, series: Series) -> Report:
     findings = save_series(series, [work.result_for(patch) for patch in kept])
     findings += conflicts.doubt_findings(progress)
     work.remove()
-    return Report({name: progress.statuses.get(name, "skipped") for name in series.names}, findings)
+    return PatchReport(
+        {name: progress.statuses.get(name, "skipped") for name in series.names}, findings
+    )
 
 
-def _merge(work: Workspace, patch: Patch, commit: str | None) -> tuple[list[str], dict[str, str]]:
+def _merge(
+    work: RefreshWorkspace, patch: Patch, commit: str | None
+) -> tuple[list[str], dict[str, str]]:
     """Puts the patch in the work tree. Returns its files, and what is wrong with each conflict."""
-    tree = Snapshot(work.folder)
+    tree = Snapshot(work.directory)
     outcome = push(patch, tree)
     # With an offset, a hunk may have hit other code that looks the same; a merge can tell.
     if commit is None or (outcome.ok and not outcome.has("offset")):
         outcome = outcome if outcome.ok else push(patch, tree, run=partial(run_patch, merge=True))
-        write_changes(work.folder, outcome.changes)
+        write_changes(work.directory, outcome.changes)
         errors = [each for each in outcome.findings if each.severity == "error"]
         problems = {each.file or "": "" if each.hunk else each.message for each in errors}
         return list(outcome.touched), problems
@@ -130,15 +134,15 @@ def _merge(work: Workspace, patch: Patch, commit: str | None) -> tuple[list[str]
 
 
 def _record(
-    work: Workspace,
-    progress: Progress,
+    work: RefreshWorkspace,
+    progress: RefreshState,
     series: Series,
     touched: Iterable[str],
     status: str,
 ) -> None:
     """Takes what the work tree holds as the first pending patch."""
     git, patch = work.git, series.patches[series.names.index(progress.pending[0])]
-    present = [name for name in {*touched, *progress.touched} if Snapshot(work.folder).get(name)]
+    present = [name for name in {*touched, *progress.touched} if Snapshot(work.directory).get(name)]
     git("add", "--all", "--", ".", *(f":(exclude,glob)**/{each}" for each in _NOT_ADDED))
     git("add", "--update")
     git("update-index", "--add", "--", *present)
@@ -152,7 +156,7 @@ def _record(
     )
     if not names and not all(file.lacks_data for file in patch.files):
         status = "upstream" if status == "refreshed" else "dropped"
-    elif _still_says(patch, Snapshot(work.folder).changed(before), after, progress.keep_offsets):
+    elif _still_says(patch, Snapshot(work.directory).changed(before), after, progress.keep_offsets):
         status = "unchanged"
     else:
         work.keep_result(history.rewritten(patch, before, after))

@@ -14,7 +14,7 @@ from hipship.base.files import read_user_bytes
 from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
 from hipship.patches.series import PATCH_NAME, Series, by_number, relisted
-from hipship.patches.snapshot import LINK, Changes, Entry, read_entry, same
+from hipship.patches.snapshot import LINK, Changes, FileEntry, read_entry, same
 from hipship.patches.targets import why_unsafe
 from hipship.patches.transaction import write_changes
 
@@ -37,13 +37,13 @@ def save_series(
     """Make the folder hold these patches. `listing` is the series file to start from."""
     names = [patch.name for patch in patches]
     gone = [name for name in series.names if name not in names]
-    files: dict[str, Entry | None] = {patch.name: Entry(patch.saved) for patch in patches}
+    files: dict[str, FileEntry | None] = {patch.name: FileEntry(patch.saved) for patch in patches}
     findings = []
     if series.is_lone:
         if set(names) - set(series.names):
             raise BadInputError(
-                f"{series.folder / series.names[0]} is one patch, and no series to add to",
-                f"Name its folder: --series {series.folder}",
+                f"{series.directory / series.names[0]} is one patch, and no series to add to",
+                f"Name its folder: --series {series.directory}",
             )
         findings += [_left_in_place(name) for name in gone]
     elif series.is_spec:
@@ -61,16 +61,16 @@ def save_series(
             if listing is None:
                 listing = read_user_bytes(series.listing) if series.listing else b""
             name = series.listing.name if series.listing else "series"
-            files[name] = Entry(relisted(listing, series.folder, patches))
+            files[name] = FileEntry(relisted(listing, series.directory, patches))
     _write(series, files)
     return findings
 
 
 def _write(series: Series, files: Changes) -> None:
     """Write the files that differ, through any links and with the modes that they have."""
-    own = series.folder.resolve()
+    own = series.directory.resolve()
     listing = series.listing.resolve() if series.listing and not series.is_spec else own / "series"
-    changes: dict[Path, Entry | None] = {}
+    changes: dict[Path, FileEntry | None] = {}
     replaced = {}
     for name, new in files.items():
         path = (own / name).parent.resolve() / Path(name).name
@@ -80,50 +80,55 @@ def _write(series: Series, files: Changes) -> None:
         if old and name != "series":
             replaced[name] = old
         if new and old:
-            changes[path.resolve()] = Entry(new.data, old.mode)
+            changes[path.resolve()] = FileEntry(new.data, old.mode)
         elif new:
             changes |= _new_file(series, path, new, listing.parent)
         elif path.is_relative_to(own):
             # Only the link goes: other series may need the original, or a shared folder's file.
             changes[path] = None
     _keep_copies(replaced)
-    _write_in_each_folder(series, changes, series.real_folder_of(listing))
+    _write_in_each_directory(series, changes, series.real_directory_of(listing))
 
 
-def _new_file(series: Series, path: Path, entry: Entry, listing_folder: Path) -> dict[Path, Entry]:
+def _new_file(
+    series: Series, path: Path, entry: FileEntry, listing_directory: Path
+) -> dict[Path, FileEntry]:
     """Return what to write for a new patch.
 
     If a linked series file lies with all its patches, the new one goes there too, and is linked.
     """
-    own = series.folder.resolve()
-    is_shared = all((listing_folder / name).is_file() for name in series.names)
-    if listing_folder == own or not is_shared or not path.is_relative_to(own):
+    own = series.directory.resolve()
+    is_shared = all((listing_directory / name).is_file() for name in series.names)
+    if listing_directory == own or not is_shared or not path.is_relative_to(own):
         return {path: entry}
-    original = listing_folder / path.relative_to(own)
+    original = listing_directory / path.relative_to(own)
     if os.path.lexists(original) and not same(read_entry(original), entry):
         raise BadInputError(f"{original} exists", "Nothing was written. Take another name.")
-    return {original: entry, path: Entry(os.fsencode(os.path.relpath(original, path.parent)), LINK)}
+    return {
+        original: entry,
+        path: FileEntry(os.fsencode(os.path.relpath(original, path.parent)), LINK),
+    }
 
 
-def _write_in_each_folder(
-    series: Series, changes: Mapping[Path, Entry | None], listing_folder: Path
+def _write_in_each_directory(
+    series: Series, changes: Mapping[Path, FileEntry | None], listing_directory: Path
 ) -> None:
     """Write all or nothing, in an order in which the series never lists a missing patch."""
-    steps: dict[tuple[int, Path], dict[str, Entry | None]] = defaultdict(dict)
+    steps: dict[tuple[int, Path], dict[str, FileEntry | None]] = defaultdict(dict)
     for path, entry in changes.items():
-        folder = series.real_folder_of(path)
-        if folder == listing_folder:
+        directory = series.real_directory_of(path)
+        if directory == listing_directory:
             turn = 1
         elif entry:
             turn = 0
         else:
             turn = 2
-        steps[turn, folder][str(path.relative_to(folder))] = entry
+        steps[turn, directory][str(path.relative_to(directory))] = entry
     with ExitStack() as undo:
-        for (_, folder), step in sorted(steps.items()):
-            earlier = {name: read_entry(folder / name) for name in step}
-            write_changes(folder, step)
-            undo.callback(write_changes, folder, earlier)
+        for (_, directory), step in sorted(steps.items()):
+            earlier = {name: read_entry(directory / name) for name in step}
+            write_changes(directory, step)
+            undo.callback(write_changes, directory, earlier)
         undo.pop_all()
 
 
@@ -140,6 +145,6 @@ def _left_in_place(name: str) -> PatchFinding:
 def _keep_copies(files: Changes) -> None:
     if files:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-        folder = settings.cache_folder() / "replaced-patches" / stamp
-        write_changes(folder, files)
-        progress.note(f"the earlier patch files are kept in {folder}")
+        directory = settings.cache_directory() / "replaced-patches" / stamp
+        write_changes(directory, files)
+        progress.note(f"the earlier patch files are kept in {directory}")

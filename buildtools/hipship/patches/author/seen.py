@@ -10,7 +10,7 @@ from hipship.patches.author.message import plain_message
 from hipship.patches.findings import listed
 from hipship.patches.patch import Patch
 from hipship.patches.series import Series, listing_line
-from hipship.patches.snapshot import Entry
+from hipship.patches.snapshot import FileEntry
 
 # An empty file for each mark of what from-git has written. The name holds the format's version.
 _WRITTEN = "refs/hipship/written-1"
@@ -33,7 +33,7 @@ def _written(git: Git) -> set[str]:
 
 
 def note_written(git: Git, patches: Sequence[Patch]) -> None:
-    files = dict.fromkeys(_written(git) | _marks(patches), Entry(b""))
+    files = dict.fromkeys(_written(git) | _marks(patches), FileEntry(b""))
     history.commit_all(git, _WRITTEN, [(plain_message("What from-git has written"), files)])
 
 
@@ -45,7 +45,7 @@ def refuse_to_lose(
     coming = [patch.name for patch in patches]
     # With no originals, a commit is the new version of the series' patch of its name.
     replaceable = set() if originals else set(coming) & set(series.names)
-    files = {name: series.folder / name for name in [*series.names, *coming]}
+    files = {name: series.directory / name for name in [*series.names, *coming]}
     unseen = [
         name
         for name, file in files.items()
@@ -53,14 +53,14 @@ def refuse_to_lose(
         if _file_mark(name, file.read_bytes()) not in seen
     ]
     if unseen:
-        problem = f"{listed(unseen)}: changed or added in {series.folder}"
+        problem = f"{listed(unseen)}: changed or added in {series.directory}"
     elif originals and series.patches and not series.is_spec:
         if _order_mark(series.patches) in seen:
             return
-        problem = f"patches were removed, reordered or given options in {series.folder}"
+        problem = f"patches were removed, reordered or given options in {series.directory}"
     else:
         return
     raise BadInputError(
-        f"{problem}, and {git.folder} does not know of it",
+        f"{problem}, and {git.directory} does not know of it",
         "Nothing was written. Name a new folder with --series, and compare the two.",
     )

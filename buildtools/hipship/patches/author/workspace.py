@@ -19,7 +19,7 @@ _PLACE = ".hipship/refresh"
 
 
 @dataclass
-class Progress:
+class RefreshState:
     folder: str
     listing: str | None
     is_spec: bool
@@ -50,10 +50,10 @@ class Progress:
         upstream: list[str],
         head: str,
         keep_offsets: bool,
-    ) -> "Progress":
+    ) -> "RefreshState":
         listing = str(series.listing.absolute()) if series.listing else None
         patches = [(patch.name, list[str](patch.options)) for patch in series.patches]
-        place = (str(series.folder.absolute()), listing, series.is_spec)
+        place = (str(series.directory.absolute()), listing, series.is_spec)
         pending = [patch.name for patch in selected]
         progress = cls(
             *place, [*patches], _digest(series), pending, commits, upstream, head, keep_offsets
@@ -62,13 +62,15 @@ class Progress:
         return progress
 
     def series(self) -> Series:
-        folder = Path(self.folder)
-        patches = [read_patch(folder / name, name, options, None) for name, options in self.patches]
+        directory = Path(self.folder)
+        patches = [
+            read_patch(directory / name, name, options, None) for name, options in self.patches
+        ]
         listing = Path(self.listing) if self.listing else None
-        series = Series(folder, patches, listing, self.is_spec, self.is_lone)
+        series = Series(directory, patches, listing, self.is_spec, self.is_lone)
         if _digest(series) != self.digest:
             raise BadInputError(
-                f"{folder} has changed since the refresh began",
+                f"{directory} has changed since the refresh began",
                 "Undo that change, or give the refresh up with --abort and start again.",
             )
         return series
@@ -84,22 +86,22 @@ def _digest(series: Series) -> str:
 
 
 @dataclass(frozen=True)
-class Workspace:
+class RefreshWorkspace:
     tree: Path
 
     @classmethod
-    def around(cls, folder: Path) -> "Workspace | None":
+    def around(cls, directory: Path) -> "RefreshWorkspace | None":
         """The refresh of this folder, or of one above it."""
-        trees = (folder, *folder.resolve().parents)
+        trees = (directory, *directory.resolve().parents)
         return next((cls(tree) for tree in trees if (tree / _PLACE).is_dir()), None)
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         return self.tree / _PLACE
 
     @property
     def git(self) -> Git:
-        return Git(self.folder, is_ours=True)
+        return Git(self.directory, is_ours=True)
 
     @property
     def how_to_go_on(self) -> str:
@@ -111,47 +113,50 @@ class Workspace:
 
     @property
     def _own(self) -> Path:
-        return self.folder / ".git/hipship"
+        return self.directory / ".git/hipship"
 
     @contextmanager
     def creating(self) -> Iterator[Git]:
-        if self.folder.exists() or self.folder.parent.is_symlink():
+        if self.directory.exists() or self.directory.parent.is_symlink():
             raise BadInputError(
-                f"a refresh is under way in {self.folder}", "Go on with --continue, or --abort it."
+                f"a refresh is under way in {self.directory}",
+                "Go on with --continue, or --abort it.",
             )
         try:
-            git = Git.create(self.folder)
+            git = Git.create(self.directory)
             self._own.mkdir()
             # Keeps the work tree out of the user's repository, and out of builds.
-            (self.folder.parent / ".gitignore").write_text("*\n")
-            (self.folder.parent / "CACHEDIR.TAG").touch()
+            (self.directory.parent / ".gitignore").write_text("*\n")
+            (self.directory.parent / "CACHEDIR.TAG").touch()
             yield git
         except BaseException:
             self.remove()
             raise
 
     def remove(self) -> None:
-        remove_tree(self.folder)
+        remove_tree(self.directory)
         for name in (".gitignore", "CACHEDIR.TAG"):
-            (self.folder.parent / name).unlink(missing_ok=True)
+            (self.directory.parent / name).unlink(missing_ok=True)
         with suppress(OSError):
-            self.folder.parent.rmdir()
+            self.directory.parent.rmdir()
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: RefreshState) -> None:
         write_text(
             self._own / "progress.json", json.dumps({"version": _VERSION, **asdict(progress)})
         )
 
-    def load(self) -> Progress:
-        if not self.folder.is_dir():
+    def load(self) -> RefreshState:
+        if not self.directory.is_dir():
             raise BadInputError(f"another run has ended the refresh in {self.tree}")
         try:
             stored: dict[str, Any] = json.loads((self._own / "progress.json").read_bytes())
             if stored.pop("version") > _VERSION:
-                raise BadInputError(f"a newer hipship began {self.folder}", "Upgrade hipship.")
-            return Progress(**stored)
+                raise BadInputError(f"a newer hipship began {self.directory}", "Upgrade hipship.")
+            return RefreshState(**stored)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BadInputError(f"{self.folder} is damaged", "Give it up with --abort.") from error
+            raise BadInputError(
+                f"{self.directory} is damaged", "Give it up with --abort."
+            ) from error
 
     def read_series(self) -> Series:
         return self.load().series()

@@ -51,7 +51,7 @@ class Hunk:
 
 
 @dataclass(frozen=True)
-class Binary:
+class BinaryDiff:
     """A `GIT binary patch`, with the hashes of both sides."""
 
     hashes: bytes
@@ -72,7 +72,7 @@ class FileDiff:
     old_mode: int | None = None
     new_mode: int | None = None
     hunks: list[Hunk] = field(default_factory=list)
-    binary: Binary | None = None
+    binary: BinaryDiff | None = None
     # "Binary files differ", and no more.
     lacks_data: bool = False
     # One file can hold several mails, each of which builds on the one before.

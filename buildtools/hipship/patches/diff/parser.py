@@ -3,7 +3,7 @@
 import re
 
 from hipship.patches.diff.hunks import CONTEXT, UNIFIED, Cursor, read_context, read_unified
-from hipship.patches.diff.model import Binary, CorruptDiffError, Diff, FileDiff
+from hipship.patches.diff.model import BinaryDiff, CorruptDiffError, Diff, FileDiff
 from hipship.patches.diff.names import read_label, split_git_names, unquote
 
 _GIT_FIELD = re.compile(
@@ -115,7 +115,7 @@ def _read_git(cursor: Cursor) -> FileDiff | None:
         cursor.position += 1
     file.old, file.new = split_git_names(pair, source)
     if cursor.peek() == b"GIT binary patch":
-        file.binary = Binary(hashes, _read_binary(cursor))
+        file.binary = BinaryDiff(hashes, _read_binary(cursor))
     else:
         _read_plain(cursor, file)
     says_something = file.hunks or file.binary or file.lacks_data or file.changes_mode

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.lint.subject import Excerpt, Place, Subject
+from hipship.patches.lint.subject import Excerpt, LintContext, Place
 
 # `__gfx90a__` is the compiler's answer to a question, and no list.
 _ARCH = re.compile(r"(?<![\w/])(?:gfx(?:\d{2,3}[\da-fX]|\d+(?:-\d)?-generic)|sm_\d{2,3}[af]?)\b")
@@ -18,7 +18,7 @@ _TARGETS = re.compile(
 _REMEDY = "Take the architectures from the build (GPU_TARGETS), or ask the library at run time."
 
 
-def check(subject: Subject) -> Iterator[PatchFinding]:
+def check(subject: LintContext) -> Iterator[PatchFinding]:
     for change in subject.of("c", "cmake", "other"):
         for new, old in zip(change.new, change.old, strict=True):
             was_listed = len(_archs_in(old.code)) > 1

@@ -23,16 +23,16 @@ _TEMPLATE = re.compile(r"#[ \t]*cmakedefine(?:01)?[ \t]+([A-Za-z]\w*)_(FOUND)\b"
 
 
 @dataclass(frozen=True)
-class Command:
+class CMakeCommand:
     name: str
     arguments: list[str]
     start: int
     end: int
 
 
-def commands(code: str) -> Iterator[Command]:
+def commands(code: str) -> Iterator[CMakeCommand]:
     for call in _COMMAND.finditer(code):
-        yield Command(call[1].lower(), re.findall(r'[^\s()"]+', call[2]), *call.span())
+        yield CMakeCommand(call[1].lower(), re.findall(r'[^\s()"]+', call[2]), *call.span())
 
 
 def tests(code: str) -> Iterator[re.Match[str]]:
@@ -56,7 +56,7 @@ def tests_in_template(code: str) -> Iterator[re.Match[str]]:
 
 
 @dataclass
-class Facts:
+class CMakeFacts:
     searched: set[str] = field(default_factory=set)
     # NAME, for each NAME_FOUND that code or a find module sets.
     provided: set[str] = field(default_factory=set)
@@ -66,9 +66,9 @@ class Facts:
     words: set[str] = field(default_factory=set)
 
 
-def gather(sources: Iterable[tuple[str, str]]) -> Facts:
+def gather(sources: Iterable[tuple[str, str]]) -> CMakeFacts:
     """From the names and code of files."""
-    facts, calls = Facts(), []
+    facts, calls = CMakeFacts(), []
     for name, code in sources:
         if module := re.search(r"(?:^|/)Find([\w.+-]+)\.cmake$", name):
             facts.provided.add(module[1].upper())
@@ -88,7 +88,7 @@ def gather(sources: Iterable[tuple[str, str]]) -> Facts:
     return facts
 
 
-def _unrolled(calls: Iterable[Command]) -> Iterator[Command]:
+def _unrolled(calls: Iterable[CMakeCommand]) -> Iterator[CMakeCommand]:
     """A call whose first argument is a loop's variable also stands for one on each item."""
     items: dict[str, list[str]] = {}
     for call in calls:
@@ -101,7 +101,7 @@ def _unrolled(calls: Iterable[Command]) -> Iterator[Command]:
         yield from (replace(call, arguments=[item, *rest]) for item in items.get(first, ()))
 
 
-def _wrappers(files: list[list[Command]]) -> dict[str, int]:
+def _wrappers(files: list[list[CMakeCommand]]) -> dict[str, int]:
     """The commands that search, each with the position of the package among its arguments."""
     wrappers = dict.fromkeys(_SEARCHES, 0)
     while True:
@@ -111,7 +111,7 @@ def _wrappers(files: list[list[Command]]) -> dict[str, int]:
         wrappers = found | wrappers
 
 
-def _passing_on(calls: list[Command], wrappers: dict[str, int]) -> Iterator[tuple[str, int]]:
+def _passing_on(calls: list[CMakeCommand], wrappers: dict[str, int]) -> Iterator[tuple[str, int]]:
     name, parameters = "", list[str]()
     for call in calls:
         if call.name in ("macro", "function") and call.arguments:

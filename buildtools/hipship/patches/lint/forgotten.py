@@ -14,8 +14,8 @@ def check_forgotten(series: Series) -> Iterator[PatchFinding]:
     text = _all_listings(series)
     active = re.sub(r"(?m)(^|\s)#.*", "", text)
     where = series.listing.name if series.listing else "the series, by its name"
-    for file in sorted(series.folder.glob("*" if series.is_spec else "**/*")):
-        name = str(file.relative_to(series.folder))
+    for file in sorted(series.directory.glob("*" if series.is_spec else "**/*")):
+        name = str(file.relative_to(series.directory))
         if name in series.names or LEFTOVER.search(name):
             continue
         if not looks_like_a_patch(file) or _is_named(name, active, series.is_spec):
@@ -35,7 +35,7 @@ def _all_listings(series: Series) -> str:
         name = re.search(r"(?im)^name\s*:\s*(\S+)", text)
         code = re.split(r"(?m)^%changelog\b", text)[0]
         return code.replace("%{name}", name[1]) if name else code
-    others = [*series.folder.glob("*.series"), *series.folder.glob("series.*")]
+    others = [*series.directory.glob("*.series"), *series.directory.glob("series.*")]
     kept = [file for file in others if file.is_file() and not LEFTOVER.search(file.name)]
     return "\n".join([text, *map(read_user_text, kept)])
 

@@ -8,12 +8,12 @@ from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import cmake
 from hipship.patches.lint.spelling import known_packages, near, near_short, slips
-from hipship.patches.lint.subject import Excerpt, Place, Subject
+from hipship.patches.lint.subject import Excerpt, LintContext, Place
 
 _CODE = "found-never-set"
 
 
-def check(subject: Subject) -> Iterator[PatchFinding]:
+def check(subject: LintContext) -> Iterator[PatchFinding]:
     uses: dict[tuple[str, str, str], tuple[Place, re.Match[str]]] = {}
     searches: dict[str, Place] = {}
     removed: dict[str, Place] = {}
@@ -56,7 +56,7 @@ def _is_real(name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Judge:
-    facts: cmake.Facts
+    facts: cmake.CMakeFacts
     # Those on lines that the patches add.
     searches: dict[str, Place]
     has_tree: bool
@@ -124,7 +124,7 @@ class _Judge:
             return False
         return slips(name, meant) < 2 or (self.has_tree and meant in self.facts.searched)
 
-    def searches_for(self, name: str, before: cmake.Facts) -> Iterator[PatchFinding]:
+    def searches_for(self, name: str, before: cmake.CMakeFacts) -> Iterator[PatchFinding]:
         """The slip can be in a search that a patch writes, and not in the test."""
         new = self.searches.keys() - before.searched
         for search in () if self.is_set(name) else near(name, new):

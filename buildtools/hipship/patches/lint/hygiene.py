@@ -86,7 +86,7 @@ def check_order(series: Series) -> Iterator[PatchFinding]:
     numbers = [re.sub(r"^0+|\D.*", "", name) for name in series.names]
     unclear = [name for name, n in zip(series.names, numbers, strict=True) if numbers.count(n) > 1]
     if unclear and not series.listing:
-        spec = next(series.folder.glob("*.spec"), None)
-        message = f"{series.folder}: no number orders {listed(unclear)}, so their names do"
+        spec = next(series.directory.glob("*.spec"), None)
+        message = f"{series.directory}: no number orders {listed(unclear)}, so their names do"
         remedy = f"Take the order from the spec: --spec {spec}" if spec else "Add a series file."
         yield PatchFinding("unclear-order", "warning", message, remedy)

@@ -10,10 +10,10 @@ from hipship.patches.lint import preprocessor
 from hipship.patches.lint.languages import language_of
 from hipship.patches.lint.preprocessor import Macros, on_changed_lines
 from hipship.patches.lint.spelling import known_packages, near, slips
-from hipship.patches.lint.subject import Place, Subject
+from hipship.patches.lint.subject import LintContext, Place
 
 
-def check(subject: Subject) -> Iterator[PatchFinding]:
+def check(subject: LintContext) -> Iterator[PatchFinding]:
     sources, builds = subject.of("c"), subject.of("cmake", "other")
     guards = on_changed_lines((e for each in sources for e in each.new), preprocessor.tested)
     was_tested = {

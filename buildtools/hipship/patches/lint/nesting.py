@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint.languages import without_comments
-from hipship.patches.lint.subject import Change, Excerpt, Place, Subject
+from hipship.patches.lint.subject import ChangedFile, Excerpt, LintContext, Place
 from hipship.patches.snapshot import Snapshot
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(?:n?def)?\b", re.MULTILINE)
@@ -15,7 +15,7 @@ _DEPTH = {"if": 1, "endif": -1}
 _REMEDY = "Give every #if its #endif."
 
 
-def check(subject: Subject) -> Iterator[PatchFinding]:
+def check(subject: LintContext) -> Iterator[PatchFinding]:
     # A later patch may close what an earlier one opens.
     by_file = defaultdict(list)
     for change in subject.of("c"):
@@ -39,7 +39,7 @@ def check(subject: Subject) -> Iterator[PatchFinding]:
             yield from _by_counting(changes)
 
 
-def _directives(change: Change) -> Iterator[tuple[Place, int]]:
+def _directives(change: ChangedFile) -> Iterator[tuple[Place, int]]:
     """Each that the patch adds or removes, and what that does to the depth."""
     for new, old in zip(change.new, change.old, strict=True):
         found = [
@@ -51,7 +51,7 @@ def _directives(change: Change) -> Iterator[tuple[Place, int]]:
         yield from sorted(found, key=lambda each: each[0].patch_line)
 
 
-def _culprit(changes: Sequence[Change]) -> Place | None:
+def _culprit(changes: Sequence[ChangedFile]) -> Place | None:
     """The first changed directive that no other one makes up for."""
     waiting: list[tuple[Place, int]] = []
     for place, step in (each for change in changes for each in _directives(change)):
@@ -67,7 +67,7 @@ def _culprit(changes: Sequence[Change]) -> Place | None:
     return next((place for place, step in waiting if step * surplus > 0), None)
 
 
-def _by_counting(changes: Sequence[Change]) -> Iterator[PatchFinding]:
+def _by_counting(changes: Sequence[ChangedFile]) -> Iterator[PatchFinding]:
     steps = [step for change in changes for _, step in _directives(change)]
     place, surplus = _culprit(changes), sum(steps)
     if place is None:
@@ -85,7 +85,7 @@ def _by_counting(changes: Sequence[Change]) -> Iterator[PatchFinding]:
     yield place.finding("unbalanced-if", severity, problem, _REMEDY)
 
 
-def _is_cut(changes: Sequence[Change]) -> bool:
+def _is_cut(changes: Sequence[ChangedFile]) -> bool:
     """A comment runs past a hunk, so we can't tell which directives count."""
     sides = (
         b"".join(side) for c in changes for hunk in c.diff.hunks for side in (hunk.old, hunk.new)
@@ -93,7 +93,7 @@ def _is_cut(changes: Sequence[Change]) -> bool:
     return any(side.count(b"/*") != side.count(b"*/") for side in sides)
 
 
-def _new_file(change: Change) -> Excerpt | None:
+def _new_file(change: ChangedFile) -> Excerpt | None:
     return change.new[0] if change.diff.creates and len(change.new) == 1 else None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from hipship.patches.lint.subject import Excerpt, Place, Subject
+from hipship.patches.lint.subject import Excerpt, LintContext, Place
 
 _GUARD = re.compile(r"#[ \t]*(?:el)?if(?:n?def)?\b((?:.*\\\n)*.*)")
 _NAME = re.compile(r"(?<![\w<./\"'])(?!defined\b)[A-Za-z_]\w*(?![\w./]|\s*\()")
@@ -65,7 +65,7 @@ def on_changed_lines(excerpts: Iterable[Excerpt], read: Reader) -> dict[str, lis
 class Macros:
     """Of the tree, or else of the hunks."""
 
-    subject: Subject
+    subject: LintContext
 
     @cached_property
     def defined(self) -> set[str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from hipship.patches.check import Report
+from hipship.patches.check import PatchReport
 from hipship.patches.findings import PatchFinding
 from hipship.patches.lint import architectures, found, hygiene, macros, nesting
-from hipship.patches.lint.subject import Change, Subject
+from hipship.patches.lint.subject import ChangedFile, LintContext
 from hipship.patches.patch import REMOVE_EMPTY, Patch
 from hipship.patches.push import push, taken_off
 from hipship.patches.snapshot import Snapshot
@@ -28,22 +28,24 @@ def lint_patches(
     return findings
 
 
-def _subject(patches: Sequence[Patch], tree: Snapshot | None) -> tuple[Subject, list[PatchFinding]]:
+def _subject(
+    patches: Sequence[Patch], tree: Snapshot | None
+) -> tuple[LintContext, list[PatchFinding]]:
     changes, findings = [], []
     tree = tree and _without(patches, tree)
     for patch in patches:
         outcome = tree and push(patch, tree, fuzz=2)
         if outcome and outcome.ok:
             fitted = [(file, outcome.places.get(file.patch_line)) for file in patch.files]
-            changes += [Change(patch, file, *place, tree) for file, place in fitted if place]
+            changes += [ChangedFile(patch, file, *place, tree) for file, place in fitted if place]
             tree = outcome.after
             continue
-        changes += [Change(patch, file, plain_name(file, patch), {}) for file in patch.files]
+        changes += [ChangedFile(patch, file, plain_name(file, patch), {}) for file in patch.files]
         if outcome:
             message = f"{patch.name}: does not apply to the tree, so only its own lines were read"
             remedy = "`hipship patch check` says why."
             findings.append(PatchFinding("does-not-apply", "warning", message, remedy, patch.name))
-    return Subject(changes, tree), findings
+    return LintContext(changes, tree), findings
 
 
 def _without(patches: Sequence[Patch], tree: Snapshot) -> Snapshot:
@@ -53,7 +55,7 @@ def _without(patches: Sequence[Patch], tree: Snapshot) -> Snapshot:
     return taken_off(patches, tree) or tree
 
 
-def summarise(names: Sequence[str], findings: Iterable[PatchFinding]) -> Report:
+def summarise(names: Sequence[str], findings: Iterable[PatchFinding]) -> PatchReport:
     """Each finding once, in the order of the series, and each patch with its worst."""
     order = {name: index for index, name in enumerate(names)}
     unique = sorted(
@@ -64,4 +66,4 @@ def summarise(names: Sequence[str], findings: Iterable[PatchFinding]) -> Report:
     for severity in ("warning", "error"):
         worst = (each.patch for each in unique if each.severity == severity)
         statuses |= {name: severity for name in worst if name and name in statuses}
-    return Report(statuses, unique)
+    return PatchReport(statuses, unique)

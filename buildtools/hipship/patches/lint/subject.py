@@ -50,7 +50,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedFile:
     """What one patch does to one file."""
 
     patch: Patch
@@ -84,13 +84,13 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Subject:
-    changes: Sequence[Change]
+class LintContext:
+    changes: Sequence[ChangedFile]
     # The tree with the patches that fit it.
     tree: Snapshot | None = None
     _code: dict[str, str] = field(default_factory=dict)
 
-    def of(self, *languages: Language) -> list[Change]:
+    def of(self, *languages: Language) -> list[ChangedFile]:
         return [change for change in self.changes if change.language in languages]
 
     @cached_property

@@ -45,7 +45,7 @@ def read_spec(
     defines: Sequence[str] = (),
 ) -> Spec:
     """The patches lie in `sources`, by default beside the spec."""
-    text, folder = read_user_text(file), sources or file.parent
+    text, directory = read_user_text(file), sources or file.parent
     known = declared_conditions(text)
     flags = [f"--define={define}" for define in defines]
     for flag, names in (("--with", enable), ("--without", disable)):
@@ -53,10 +53,10 @@ def read_spec(
             if name not in known and "%include" not in text:
                 raise BadInputError(f"{flag}: {unknown('condition', name, known)} ({file})")
             flags += [flag, name]
-    sections = _sections(expand(file, text, folder, flags))
-    steps = list(_Prep(file, folder).steps("\n".join(sections.get("prep", []))))
+    sections = _sections(expand(file, text, directory, flags))
+    steps = list(_Prep(file, directory).steps("\n".join(sections.get("prep", []))))
     patches = [step for step in steps if isinstance(step, Patch)]
-    series = Series(folder, patches, file, is_spec=True)
+    series = Series(directory, patches, file, is_spec=True)
     if twice := next((name for name in series.names if series.names.count(name) > 1), None):
         raise BadInputError(f"{file}: %prep applies {twice} twice")
     preamble = "\n".join([*sections[""], *sections.get("package", [])])
@@ -84,7 +84,7 @@ class _Prep:
     spec: Path
     sources: Path
     root: str = BUILD
-    folders: list[str] = field(default_factory=lambda: [BUILD])
+    directories: list[str] = field(default_factory=lambda: [BUILD])
     removed: str = ""
     brought: set[str] = field(default_factory=set)
 
@@ -94,12 +94,12 @@ class _Prep:
         for words in statements(script):
             while words and words[0].text in _KEYWORDS:
                 if words.pop(0).text == "(":
-                    self.folders.append(self.folders[-1])
+                    self.directories.append(self.directories[-1])
             if words and (step := self._follow(words)):
                 yield step
             texts = [word.text for word in words]
-            if texts[-1:] == [")"] and "(" not in texts and len(self.folders) > 1:
-                self.folders.pop()
+            if texts[-1:] == [")"] and "(" not in texts and len(self.directories) > 1:
+                self.directories.pop()
 
     def _follow(self, words: list[Word]) -> Patch | Sed | None:
         program, *arguments = texts = [word.text for word in words]
@@ -107,7 +107,7 @@ class _Prep:
         if program == "echo" and (lost := re.match("Cannot read (.*)", " ".join(arguments))):
             self._patch_file(lost[1])
         if program in ("cd", "pushd", "popd"):
-            self._change_folder(
+            self._change_directory(
                 program, next((a for a in arguments if a[:1] != "-" or a == "-"), "")
             )
         elif program == "rm" and self.root == BUILD:
@@ -125,18 +125,18 @@ class _Prep:
             self.brought.update(() if is_message else map(posixpath.basename, arguments))
         return None
 
-    def _change_folder(self, program: str, target: str) -> None:
+    def _change_directory(self, program: str, target: str) -> None:
         if program == "popd" or target == "-":
-            self.folders = self.folders[:-1] or self.folders
+            self.directories = self.directories[:-1] or self.directories
             return
-        folder = posixpath.normpath(posixpath.join(self.folders[-1], target))
-        self.folders.append(folder)
+        directory = posixpath.normpath(posixpath.join(self.directories[-1], target))
+        self.directories.append(directory)
         if self.root == BUILD and target == self.removed:
-            self.root = folder
+            self.root = directory
 
     @property
     def _inside(self) -> str | None:
-        relative = posixpath.relpath(self.folders[-1], self.root)
+        relative = posixpath.relpath(self.directories[-1], self.root)
         return None if relative.startswith("..") or "$" in relative else relative
 
     def _patch_file(self, path: str) -> Path:

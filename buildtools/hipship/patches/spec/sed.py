@@ -11,7 +11,7 @@ from pathlib import Path
 from hipship.base import process
 from hipship.base.findings import Severity
 from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.snapshot import Entry, Snapshot
+from hipship.patches.snapshot import FileEntry, Snapshot
 from hipship.patches.spec.shell import Word
 from hipship.patches.targets import why_unsafe
 
@@ -72,7 +72,7 @@ def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
     return tree.changed(after), [finding("sed-no-effect", "warning", each) for each in problems]
 
 
-def _entries(word: Word, tree: Snapshot) -> Iterator[tuple[str, Entry]]:
+def _entries(word: Word, tree: Snapshot) -> Iterator[tuple[str, FileEntry]]:
     names = [word.text]
     if word.is_glob:
         patterns = [pattern.split("/") for pattern in _without_braces(word.text)]
@@ -98,7 +98,9 @@ def _fits(parts: list[str], pattern: list[str]) -> bool:
     return fnmatch.fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
 
 
-def _edited(sed: Sed, scripts: Sequence[str], files: dict[str, Entry]) -> dict[str, Entry] | str:
+def _edited(
+    sed: Sed, scripts: Sequence[str], files: dict[str, FileEntry]
+) -> dict[str, FileEntry] | str:
     """The files afterwards, or sed's complaint. Its sandbox refuses to run, read or write."""
     with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
         copies = {name: Path(scratch, str(number)) for number, name in enumerate(files)}
@@ -111,4 +113,6 @@ def _edited(sed: Sed, scripts: Sequence[str], files: dict[str, Entry]) -> dict[s
         )
         if not result.ok:
             return result.output.partition("\n")[0] or f"it ran for over {_SECONDS} seconds"
-        return {name: Entry(copy.read_bytes(), files[name].mode) for name, copy in copies.items()}
+        return {
+            name: FileEntry(copy.read_bytes(), files[name].mode) for name, copy in copies.items()
+        }

@@ -16,7 +16,7 @@ _FIND_TESTS = {"-type": 1, "-name": 1, "-print0": 0, "-print": 0, "-exec": 0, "-
 
 
 def read_sed(
-    words: list[Word], spec: str, folder: str | None, overwritten: Collection[str]
+    words: list[Word], spec: str, directory: str | None, overwritten: Collection[str]
 ) -> Sed | None:
     """None unless the statement edits in place. `folder` is where it runs, within the tree."""
     texts = [word.text for word in words]
@@ -44,17 +44,17 @@ def read_sed(
     found = _found_by(words[:at]) if at else []
     if any(word.is_dynamic for word in words) or {"-f", "--file"} & dict(options).keys():
         return replace(sed, doubt="it depends on a variable, a command or a script file")
-    if found is None or not (files or found) or folder is None:
+    if found is None or not (files or found) or directory is None:
         return replace(sed, doubt="its files come from another command, or lie outside the tree")
-    files = [_within(folder, word) for word in files + found]
+    files = [_within(directory, word) for word in files + found]
     if any(posixpath.basename(word.text) in overwritten for word in files):
         return replace(sed, doubt="an earlier command replaces its file")
     flags = [flag for flag, value in options if not value]
     return replace(sed, flags=flags, scripts=scripts, files=files)
 
 
-def _within(folder: str, word: Word) -> Word:
-    return replace(word, text=posixpath.normpath(posixpath.join(folder, word.text)))
+def _within(directory: str, word: Word) -> Word:
+    return replace(word, text=posixpath.normpath(posixpath.join(directory, word.text)))
 
 
 def _until(words: Sequence[Word], end: str) -> list[Word]:
@@ -66,8 +66,8 @@ def _found_by(words: list[Word]) -> list[Word] | None:
     """Globs for `find FOLDER… [-type f] [-name PATTERN]` before `-exec` or `| xargs`."""
     if words[0].text != "find":
         return None
-    folders = [word.text for word in _until(words[1:], r"[-!(|].*")]
-    tests = [word.text for word in words[1 + len(folders) :] if word.text not in ("|", "xargs")]
+    directories = [word.text for word in _until(words[1:], r"[-!(|].*")]
+    tests = [word.text for word in words[1 + len(directories) :] if word.text not in ("|", "xargs")]
     pattern = "*"
     while tests:
         test, *tests = tests
@@ -75,5 +75,7 @@ def _found_by(words: list[Word]) -> list[Word] | None:
             return None
         pattern = tests[0] if test == "-name" else pattern
         tests = tests[_FIND_TESTS[test] :]
-    choices = "{" + ",".join(folders) + "}" if len(folders) > 1 else (folders or ["."])[0]
+    choices = (
+        "{" + ",".join(directories) + "}" if len(directories) > 1 else (directories or ["."])[0]
+    )
     return [Word(f"{choices}/**/{pattern}", is_glob=True)]

@@ -10,7 +10,7 @@ from hipship.scaffold.init.project import Project
 from hipship.scaffold.init.templating import cmake_values, render
 
 
-def conan_files(project: Project, archs: Sequence[str], folder: Path) -> dict[str, str]:
+def conan_files(project: Project, archs: Sequence[str], directory: Path) -> dict[str, str]:
     names = {identifier(feature.name): feature for feature in project.features}
     values = cmake_values(project, "{archs}")
     own = [
@@ -41,13 +41,13 @@ def conan_files(project: Project, archs: Sequence[str], folder: Path) -> dict[st
         archs=";".join(archs),
         defaults=[f'        "{name}": {each.is_default},' for name, each in names.items()],
         top_file=_text(os.path.normpath(f"{inner}/CMakeLists.txt")),
-        source=_text(os.path.relpath(project.source, folder)),
+        source=_text(os.path.relpath(project.source, directory)),
         switches=[
             f"        toolchain.cache_variables[{_text(each.option)}] = bool(self.options.{name})"
             for name, each in names.items()
         ],
         definitions=own,
-        folder="" if inner == "." else f"build_script_folder={_text(inner)}",
+        directory="" if inner == "." else f"build_script_folder={_text(inner)}",
         install=render(install).splitlines(),
     )
     return {"conanfile.py": text}

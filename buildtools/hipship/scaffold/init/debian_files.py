@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from hipship.base.files import read_user_text
 from hipship.recipe.version import to_distro
-from hipship.scaffold.init.project import Feature, Project, package_name
+from hipship.scaffold.init.project import DetectedFeature, Project, package_name
 from hipship.scaffold.init.templating import (
     DEVELOPMENT_FILES,
     cmake_values,
@@ -94,7 +94,7 @@ def _development_package(project: Project) -> str | None:
     return f"lib{project.name.removeprefix('lib')}-dev" if is_split else None
 
 
-def _profile(project: Project, feature: Feature) -> str:
+def _profile(project: Project, feature: DetectedFeature) -> str:
     return f"pkg.{project.name}.no{re.sub('[^a-z0-9]', '-', feature.name.lower())}"
 
 

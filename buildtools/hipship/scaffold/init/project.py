@@ -10,7 +10,7 @@ from hipship.base.files import read_table
 
 
 @dataclass(frozen=True)
-class Library:
+class KnownLibrary:
     # As the project spells it.
     name: str
     is_rocm: bool
@@ -22,27 +22,27 @@ class Library:
 
 
 @functools.cache
-def known_libraries() -> dict[str, Library]:
+def known_libraries() -> dict[str, KnownLibrary]:
     table = read_table(__file__, "packages.toml")
     return {
-        name: Library(name, group == "rocm", **row)
+        name: KnownLibrary(name, group == "rocm", **row)
         for group, rows in table.items()
         for name, row in rows.items()
     }
 
 
 @dataclass(frozen=True)
-class Feature:
+class DetectedFeature:
     name: str
     option: str
     # None for one of an existing recipe's that needs no package we know.
-    library: Library | None
+    library: KnownLibrary | None
     is_default: bool
 
 
 @dataclass
 class Project:
-    folder: Path
+    directory: Path
     # Above `folder` if the build reaches out of that.
     source: Path
     name: str = ""
@@ -71,8 +71,8 @@ class Project:
     soname: tuple[str, str] | None = None
     cmake_package: str = ""
 
-    libraries: list[Library] = field(default_factory=list)
-    features: list[Feature] = field(default_factory=list)
+    libraries: list[KnownLibrary] = field(default_factory=list)
+    features: list[DetectedFeature] = field(default_factory=list)
     # Options that look like features, for which no proof is known.
     other_options: list[str] = field(default_factory=list)
     # Each with the reason for it.
@@ -87,7 +87,7 @@ class Project:
 
     @property
     def subdirectory(self) -> str:
-        return str(self.folder.relative_to(self.source))
+        return str(self.directory.relative_to(self.source))
 
     @property
     def description(self) -> str:

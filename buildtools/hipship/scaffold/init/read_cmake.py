@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hipship.recipe.cmake_code import Call, is_true, read_calls
 from hipship.rocm.layout import MULTIARCH
-from hipship.scaffold.init.project import Feature, Library, Project, known_libraries
+from hipship.scaffold.init.project import DetectedFeature, KnownLibrary, Project, known_libraries
 
 _SWITCH = r"(?:\w+_)?(?:USE|WITH|ENABLE|BUILD|HAVE)_(?:{0})|[A-Z0-9]+_(?:{0})(?:_SUPPORT|_BACKEND)?"
 _FOR_HIP = re.compile(_SWITCH.format("HIP|ROCM"), re.IGNORECASE)
@@ -25,7 +25,7 @@ _VERSION = re.compile(r"\d+(\.\d+)*")
 
 
 def read_cmake(project: Project) -> None:
-    calls = [call for call in read_calls(project.folder) if call.arguments and call.may_run({})]
+    calls = [call for call in read_calls(project.directory) if call.arguments and call.may_run({})]
     options = _options(calls)
     _choose_hip(project, calls, options)
     switches = options | {name: bool(value) for name, (value, _) in project.definitions.items()}
@@ -43,7 +43,7 @@ def read_cmake(project: Project) -> None:
         project.definitions["CMAKE_CXX_COMPILER"] = "hipcc", "the kernels are in C++ files"
     if calls_hipcc:
         project.definitions["CMAKE_MODULE_PATH"] = _FIND_HIP, "where Debian has FindHIP.cmake"
-    project.source = _outermost(project.folder, active)
+    project.source = _outermost(project.directory, active)
 
 
 def _options(calls: list[Call]) -> dict[str, bool]:
@@ -82,7 +82,7 @@ def _choose_hip(project: Project, calls: list[Call], options: dict[str, bool]) -
             project.definitions[name] = archs, "the project's own name for them"
 
 
-def _library(call: Call) -> Library | None:
+def _library(call: Call) -> KnownLibrary | None:
     """Also through a macro of the project's, such as find_package_and_print_version."""
     is_search = re.search(r"find.*(package|dependency)", call.name) and "handle" not in call.name
     name = call.after("PACKAGE") if call.name == "hipship_feature" else call.arguments[0]
@@ -94,7 +94,7 @@ def _library(call: Call) -> Library | None:
     )
 
 
-def _needed(call: Call) -> Library | None:
+def _needed(call: Call) -> KnownLibrary | None:
     library = None if call.name == "hipship_feature" else _library(call)
     return library if library and (library.is_rocm or "REQUIRED" in call.arguments) else None
 
@@ -120,7 +120,9 @@ def _find_features(
         library = next((each for each in provable if each.links not in taken), None)
         if library and not _UNPACKAGED.search(option):
             taken.add(library.links)
-            project.features.append(Feature(library.name.lower(), option, library, is_default))
+            project.features.append(
+                DetectedFeature(library.name.lower(), option, library, is_default)
+            )
         elif _OPTIONAL.search(option) and not re.search("(?i)cuda|nccl", option):
             project.other_options.append(option)
 
@@ -166,14 +168,14 @@ def _read_products(project: Project, calls: list[Call]) -> None:
     project.stands_alone = not project.has_python or (project.installs and not is_for_python)
 
 
-def _outermost(folder: Path, calls: list[Call]) -> Path:
+def _outermost(directory: Path, calls: list[Call]) -> Path:
     """The folder that holds all which the build names by a path with .. in it."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    places = [folder]
+    top = next((each for each in (directory, *directory.parents) if (each / ".git").exists()), None)
+    places = [directory]
     for call in calls:
         for word in call.arguments if call.name not in ("install", "set_target_properties") else ():
-            path = Path(os.path.normpath(call.folder / word))
-            is_named = ".." in word.split("/") and not folder.is_relative_to(path)
+            path = Path(os.path.normpath(call.directory / word))
+            is_named = ".." in word.split("/") and not directory.is_relative_to(path)
             if is_named and "$" not in word and os.path.exists(path):
-                places += [path] if path.is_relative_to(top or folder.parents[:2][-1]) else []
+                places += [path] if path.is_relative_to(top or directory.parents[:2][-1]) else []
     return Path(os.path.commonpath(places))

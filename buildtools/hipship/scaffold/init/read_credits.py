@@ -34,8 +34,8 @@ _HOLDER = re.compile(r"(?im)^[\W_]*copyright\s+(?:\(c\)\s*|©\s*)?(\d{4}.*)")
 
 def read_credits(project: Project) -> None:
     places = [
-        project.folder,
-        *(p for p in project.folder.parents if p.is_relative_to(project.source)),
+        project.directory,
+        *(p for p in project.directory.parents if p.is_relative_to(project.source)),
     ]
     files = (file for place in places for file in sorted(place.iterdir()) if file.is_file())
     project.license_file = next(
@@ -50,15 +50,15 @@ def read_credits(project: Project) -> None:
     # The GPL's own text is the Free Software Foundation's.
     holders = (each.strip() for each in _HOLDER.findall(text) if "Free Software F" not in each)
     project.holders = list(dict.fromkeys(holders))[:10]
-    name = os.environ.get("DEBFULLNAME") or ask_git(project.folder, "config", "user.name")
-    email = os.environ.get("DEBEMAIL") or ask_git(project.folder, "config", "user.email")
+    name = os.environ.get("DEBFULLNAME") or ask_git(project.directory, "config", "user.name")
+    email = os.environ.get("DEBEMAIL") or ask_git(project.directory, "config", "user.email")
     if address := re.search(r"[\w.+-]+@[\w-]+(\.[\w-]+)+", email):
         name = " ".join(re.sub(r"[<>,%\"\\]", " ", name or email.partition("<")[0]).split())
         project.maintainer = f"{name or 'Maintainer'} <{address[0]}>"
 
 
-def ask_git(folder: Path, *arguments: str) -> str:
-    return Git(folder).attempt(*arguments).stdout.strip() if shutil.which("git") else ""
+def ask_git(directory: Path, *arguments: str) -> str:
+    return Git(directory).attempt(*arguments).stdout.strip() if shutil.which("git") else ""
 
 
 def _spdx(text: str) -> str:

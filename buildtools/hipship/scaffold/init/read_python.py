@@ -18,9 +18,9 @@ _BUILD_MODULES = {
 
 
 def read_python(project: Project) -> None:
-    file, script = project.folder / "pyproject.toml", project.folder / "setup.py"
+    file, script = project.directory / "pyproject.toml", project.directory / "setup.py"
     tables = read_toml(file) if file.is_file() else {}
-    project.has_python = has_python(project.folder)
+    project.has_python = has_python(project.directory)
     if not project.has_python:
         return
     stated, (arguments, imports) = _table(tables.get("project")), read_setup(script)

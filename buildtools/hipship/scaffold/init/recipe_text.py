@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipship.recipe.sdks import builtin_sdks
-from hipship.scaffold.init.project import Feature, Project, names_torch
+from hipship.scaffold.init.project import DetectedFeature, Project, names_torch
 from hipship.scaffold.init.read_credits import UNKNOWN_LICENCE
 
 
 @dataclass
-class Choices:
-    folder: Path
+class RecipeChoices:
+    directory: Path
     rocm: list[str]
     archs: list[str]
     formats: list[str]
@@ -25,7 +25,7 @@ class Choices:
     patches: Path | None = None
 
 
-def recipe_text(project: Project, choices: Choices) -> str:
+def recipe_text(project: Project, choices: RecipeChoices) -> str:
     parts = [
         [
             "# `hipship matrix` lists the cells, and `hipship build` makes and proves them.",
@@ -57,14 +57,14 @@ def _line(key: str, value: str | bool | Sequence[str] | Mapping[str, str]) -> st
     return f"{key} = {text}"
 
 
-def _package(project: Project, choices: Choices) -> Iterator[str]:
+def _package(project: Project, choices: RecipeChoices) -> Iterator[str]:
     yield _line("name", project.name)
-    if project.source != choices.folder:
-        yield _line("source", os.path.relpath(project.source, choices.folder))
-    if project.source != project.folder:
+    if project.source != choices.directory:
+        yield _line("source", os.path.relpath(project.source, choices.directory))
+    if project.source != project.directory:
         yield f"{_line('subdirectory', project.subdirectory)}  # the build uses files beside it"
     if choices.patches:
-        yield _line("patches", os.path.relpath(choices.patches, choices.folder))
+        yield _line("patches", os.path.relpath(choices.patches, choices.directory))
     if project.version_from:
         yield f"{_line('version-from', project.version_from)}  # for every format"
     if project.version_from and not project.has_version:
@@ -75,7 +75,7 @@ def _package(project: Project, choices: Choices) -> Iterator[str]:
         yield _line("license", project.license)
 
 
-def _matrix(project: Project, choices: Choices) -> Iterator[str]:
+def _matrix(project: Project, choices: RecipeChoices) -> Iterator[str]:
     yield _line("rocm", choices.rocm)
     yield f"{_line('archs', choices.archs)}  # an SDK leaves out those that it lacks"
     yield _line("formats", choices.formats)
@@ -87,7 +87,7 @@ def _matrix(project: Project, choices: Choices) -> Iterator[str]:
         yield """# python = ["3.12", "3.13"]  # a wheel for each; without this, for the SDK's"""
 
 
-def _build(project: Project, choices: Choices) -> Iterator[str]:
+def _build(project: Project, choices: RecipeChoices) -> Iterator[str]:
     optional = (each.library for each in project.features if _gets_its_packages(each))
     libraries = [*project.libraries, *filter(None, optional)]
     wanted = [*(name for each in libraries for name in each.debian), *choices.debian_packages]
@@ -117,7 +117,7 @@ def _build(project: Project, choices: Choices) -> Iterator[str]:
         yield _line("before-wheel", commands)
 
 
-def _gets_its_packages(feature: Feature) -> bool:
+def _gets_its_packages(feature: DetectedFeature) -> bool:
     """Not if that would cost the matrix an SDK."""
     return feature.is_default and not (feature.library and feature.library.sdks)
 

@@ -19,16 +19,16 @@ _INCLUDE = re.compile(rb'#\s*include\s*[<"](\w+)[/.]')
 _MOST_BYTES = 1 << 16
 
 
-def survey(folder: Path, name: str | None) -> Project:
-    project = Project(folder, folder, has_cmake=(folder / "CMakeLists.txt").is_file())
+def survey(directory: Path, name: str | None) -> Project:
+    project = Project(directory, directory, has_cmake=(directory / "CMakeLists.txt").is_file())
     read_python(project)
     if project.has_cmake:
         read_cmake(project)
-    elif not (project.has_python or any(folder.glob("*[Mm]akefile"))):
-        raise _no_project(folder)
+    elif not (project.has_python or any(directory.glob("*[Mm]akefile"))):
+        raise _no_project(directory)
     _read_sources(project)
     read_credits(project)
-    project.name = package_name(name or project.name or folder.name)
+    project.name = package_name(name or project.name or directory.name)
     project.summary = " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", project.summary).split())
     if not any(map(str.isalnum, project.summary)):
         project.summary = ""
@@ -44,9 +44,9 @@ def survey(folder: Path, name: str | None) -> Project:
 
 def _read_version(project: Project) -> None:
     def read(origin: str) -> str | None:
-        return read_version(origin, project.folder, project.source)
+        return read_version(origin, project.directory, project.source)
 
-    origin = find_origin(project.folder, project.source)
+    origin = find_origin(project.directory, project.source)
     if origin == GIT and not read(GIT) and read(CHANGELOG):
         origin = CHANGELOG  # As in a distro's source package, which has no tags.
     version = read(origin) if origin else None
@@ -61,17 +61,17 @@ def _read_version(project: Project) -> None:
         progress.note(f"found no version, so the files say {project.version}")
 
 
-def _no_project(folder: Path) -> BadInputError:
+def _no_project(directory: Path) -> BadInputError:
     names = (
-        name for name in list_names(folder) if Path(name).name in ("CMakeLists.txt", "setup.py")
+        name for name in list_names(directory) if Path(name).name in ("CMakeLists.txt", "setup.py")
     )
     inner = [
-        os.path.relpath((folder / name).parent)
+        os.path.relpath((directory / name).parent)
         for name in sorted(names, key=lambda name: (name.count("/"), name))[:200]
-        if re.search(rb"(?i)\bhip|rocm", _start_of(folder / name))
+        if re.search(rb"(?i)\bhip|rocm", _start_of(directory / name))
     ]
     return BadInputError(
-        f"{folder} has no CMakeLists.txt, pyproject.toml, setup.py or Makefile",
+        f"{directory} has no CMakeLists.txt, pyproject.toml, setup.py or Makefile",
         f"Name the project's folder: hipship init {inner[0]}"
         if inner
         else "Name the project's folder, or an empty one for a new project.",
@@ -89,9 +89,9 @@ def _start_of(file: Path) -> bytes:
 def _read_sources(project: Project) -> None:
     """CMake names the libraries that it links. Those of headers alone show only in the sources."""
     included: set[bytes] = set()
-    for name in list_names(project.folder):
+    for name in list_names(project.directory):
         if _SOURCES.match(name) and not _NOT_THE_PRODUCT.search(name):
-            own = set(_INCLUDE.findall(_start_of(project.folder / name)))
+            own = set(_INCLUDE.findall(_start_of(project.directory / name)))
             # Thrust in a file for CUDA alone is NVIDIA's.
             included |= own if name.endswith(".hip") or b"hip" in own else own - {b"thrust"}
             included |= {b"hip"} if name.endswith(".hip") else set()

@@ -13,8 +13,8 @@ from hipship.base.files import read_user_text, write_text
 from hipship.recipe.loader import load_recipe, recipe_in
 from hipship.scaffold.init.conan_files import conan_files
 from hipship.scaffold.init.debian_files import build_dependencies, debian_files, python_packages
-from hipship.scaffold.init.project import Feature, Project, known_libraries, package_name
-from hipship.scaffold.init.recipe_text import Choices, recipe_text
+from hipship.scaffold.init.project import DetectedFeature, Project, known_libraries, package_name
+from hipship.scaffold.init.recipe_text import RecipeChoices, recipe_text
 from hipship.scaffold.init.rpm_files import rpm_files
 from hipship.scaffold.init.survey import survey
 from hipship.scaffold.init.templating import TEMPLATES, render
@@ -25,14 +25,14 @@ _NO_PROJECT_YET = re.compile(r"(?i)\.|readme|licen[cs]e|copying")
 
 
 @dataclass
-class Outcome:
+class InitResult:
     written: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
     project: Project | None = None
 
-    def add(self, folder: Path, files: Mapping[str, str]) -> None:
+    def add(self, directory: Path, files: Mapping[str, str]) -> None:
         for name, text in files.items():
-            file = folder / name
+            file = directory / name
             if os.path.lexists(file):
                 self.kept.append(file)
                 continue
@@ -43,33 +43,35 @@ class Outcome:
             self.written.append(file)
 
 
-def add_cmake_module(folder: Path) -> Outcome:
-    outcome = Outcome()
-    outcome.add(folder, {MODULE: (TEMPLATES / "HipshipFeature.cmake").read_text(encoding="utf-8")})
+def add_cmake_module(directory: Path) -> InitResult:
+    outcome = InitResult()
+    outcome.add(
+        directory, {MODULE: (TEMPLATES / "HipshipFeature.cmake").read_text(encoding="utf-8")}
+    )
     return outcome
 
 
 def initialise(
-    folder: Path,
+    directory: Path,
     output: Path,
     *,
     name: str | None,
     rocm: Sequence[str],
     archs: Sequence[str],
     formats: Sequence[str],
-) -> Outcome:
-    for each in (folder, output):
+) -> InitResult:
+    for each in (directory, output):
         if each.exists() and not each.is_dir():
             raise BadInputError(f"{each} is not a folder")
-    outcome, tests = Outcome(), {}
-    if all(_NO_PROJECT_YET.match(each.name) for each in folder.glob("*")):
-        name = package_name(name or folder.name)
-        outcome = _start_project(folder, name)
+    outcome, tests = InitResult(), {}
+    if all(_NO_PROJECT_YET.match(each.name) for each in directory.glob("*")):
+        name = package_name(name or directory.name)
+        outcome = _start_project(directory, name)
         about = f"{name} --about"
         tests = {"command": f"{about} | grep rocBLAS", "describe": about, "gpu-command": name}
-    outcome.project = project = survey(folder, name)
+    outcome.project = project = survey(directory, name)
     project.tests = tests
-    choices = Choices(output, list(rocm or _sdks(project)), list(archs), ["wheel"])
+    choices = RecipeChoices(output, list(rocm or _sdks(project)), list(archs), ["wheel"])
     if recipe := recipe_in(output):
         _follow(recipe, project, choices)
     epoch = settings.source_date_epoch()
@@ -87,7 +89,7 @@ def initialise(
     return outcome
 
 
-def _start_project(folder: Path, name: str) -> Outcome:
+def _start_project(directory: Path, name: str) -> InitResult:
     symbol = re.sub(r"^(?=\d)", "gpu_", name.replace("-", "_"))
     values = {"name": name, "symbol": symbol, "macro": symbol.upper()}
     templates = {
@@ -98,9 +100,9 @@ def _start_project(folder: Path, name: str) -> Outcome:
         "cmake/rocblas_probe.cpp": "rocblas_probe.cpp",
         ".gitignore": "gitignore",
     }
-    outcome = add_cmake_module(folder)
+    outcome = add_cmake_module(directory)
     outcome.add(
-        folder, {name: render(f"starter/{each}", **values) for name, each in templates.items()}
+        directory, {name: render(f"starter/{each}", **values) for name, each in templates.items()}
     )
     return outcome
 
@@ -116,12 +118,12 @@ def _sdks(project: Project) -> list[str]:
     return [name for name in names if name not in unwanted]
 
 
-def _follow(file: Path, project: Project, choices: Choices) -> None:
+def _follow(file: Path, project: Project, choices: RecipeChoices) -> None:
     """Packaging that is added to a recipe must have that recipe's switches."""
     config = load_recipe(file).config
     project.name, choices.archs = package_name(config.package.name), config.matrix.archs
     project.features = [
-        Feature(
+        DetectedFeature(
             name, each.option, known_libraries().get(str(each.needs).lower()), each.mode != "off"
         )
         for name, each in config.features.items()
@@ -129,13 +131,13 @@ def _follow(file: Path, project: Project, choices: Choices) -> None:
 
 
 def _packaging(
-    project: Project, choices: Choices, now: datetime, outcome: Outcome
+    project: Project, choices: RecipeChoices, now: datetime, outcome: InitResult
 ) -> dict[str, str]:
     """Packaging that exists is kept whole. Fills in the formats that will build as they are."""
     files: dict[str, str] = {}
 
     def existing(pattern: str) -> Path | None:
-        places = (choices.folder, project.source)
+        places = (choices.directory, project.source)
         found = next((each for place in places for each in sorted(place.glob(pattern))), None)
         outcome.kept += [found] if found else []
         return found
@@ -168,6 +170,6 @@ def _packaging(
     if existing("conanfile.*"):
         offer("conan", "add it once conanfile.py has the options rocm and gpu_targets")
     elif project.has_cmake:
-        files |= conan_files(project, choices.archs, choices.folder)
+        files |= conan_files(project, choices.archs, choices.directory)
         offer("conan", untried)
     return files
