@@ -61,8 +61,8 @@ def compare_speed(sdk: str, rounds: int, scratch: Path) -> None:
 
 def make_large(library: Path, large: Path) -> None:
     """The library with its GPU code repeated, in a section that is moved to the end."""
-    from hipship.audit.elf_tables import Elf
-    from hipship.audit.regions import Region
+    from hipship.binary.elf import Elf
+    from hipship.binary.streams import Region
 
     original = library.read_bytes()
     sections = Elf(Region.of_bytes(original)).sections

@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hipship.base import process, settings
-from hipship.base.cache import Cache
-from hipship.base.parallel import default_jobs
-from hipship.base.tree import scan_tree
-from hipship.matrix.build import Builder
-from hipship.matrix.cell import BuildCell
-from hipship.matrix.locking import lock_sdk
-from hipship.matrix.produce import prepare_build
-from hipship.matrix.selection import select
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.lock import LOCK_NAME
+from hipship.build.builder import Builder
+from hipship.build.cell import BuildCell
+from hipship.build.locking import lock_sdk
+from hipship.build.steps import prepare_build
+from hipship.config.loader import load_recipe
+from hipship.config.lock import LOCK_NAME
+from hipship.plan.selection import select
+from hipship.util import process, settings
+from hipship.util.cache import Cache
+from hipship.util.parallel import default_jobs
+from hipship.util.source_tree import scan_tree
 
 REPOSITORY = Path(__file__).parents[1]
 # Those that the loop knows how to build.

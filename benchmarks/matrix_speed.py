@@ -10,13 +10,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipship.base import process, settings
-from hipship.base.cache import Cache
-from hipship.base.documents import write_document
 from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
-from hipship.sdk.debian_root import RECORD_NAME, DebianSdk, RootRecord
-from hipship.sdk.sandbox import Sandbox
-from hipship.sdk.toolbox import SdkRequest
+from hipship.runtime.base import Sandbox
+from hipship.sdk.providers.debian.root import RECORD_NAME, DebianSdk, RootRecord
+from hipship.sdk.request import SdkRequest
+from hipship.util import process, settings
+from hipship.util.cache import Cache
+from hipship.util.documents import write_document
 
 TESTS = Path(__file__).parents[1] / "tests"
 HIPSHIP = (sys.executable, "-m", "hipship")

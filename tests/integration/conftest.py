@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base import settings
-from hipship.base.cache import Cache
+from hipship.util import settings
+from hipship.util.cache import Cache
 from support.command import REPOSITORY, Hipship
 from support.gpus import make_stand_in_deb
 from support.trials import Trials

@@ -10,11 +10,11 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from hipship.audit.artifacts import read_artifact
-from hipship.audit.model import Depth
-from hipship.base.files import sha256_of
+from hipship.binary.model import Depth
+from hipship.binary.reader import read_artifact
 from hipship.rocm.architectures import known_archs, processor_of
-from hipship.sdk.debian import installed_sdks
+from hipship.sdk.providers.debian.provider import installed_sdks
+from hipship.util.files import sha256_of
 from support.command import Hipship
 from support.in_process import by_code
 

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base import settings
-from hipship.base.cache import Cache
-from hipship.base.errors import MachineError
-from hipship.sdk.container import Container
-from hipship.sdk.engine import find_engine
-from hipship.sdk.sandbox import Mount, Sandbox
+from hipship.runtime.base import Mount, Sandbox
+from hipship.runtime.container import Container, find_engine
+from hipship.util import settings
+from hipship.util.cache import Cache
+from hipship.util.errors import MachineError
 from support.command import processes_naming, wait_until
 from support.podman import private_podman
 

@@ -15,10 +15,10 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from wheel.wheelfile import WheelFile
 
-from hipship.base.errors import BadInputError
-from hipship.base.files import sha256_of
-from hipship.recipe.loader import load_recipe
-from hipship.sdk.native import Native
+from hipship.config.loader import load_recipe
+from hipship.runtime.host import Native
+from hipship.util.errors import BadInputError
+from hipship.util.files import sha256_of
 from support.command import REPOSITORY, Hipship, replace_in
 from support.serving import Quiet
 

@@ -6,13 +6,13 @@ from functools import partial
 
 import pytest
 
-from hipship.base import store
-from hipship.base.cache import Cache
-from hipship.base.errors import SdkUnavailableError, StepFailedError
-from hipship.base.store import DownloadStore
-from hipship.recipe.sdks import SdkSpec, builtin_sdks, snapshot_time
-from hipship.sdk import mirror
-from hipship.sdk.search import find_root
+from hipship.config.sdks import SdkSpec, builtin_sdks, snapshot_time
+from hipship.sdk.providers.debian import apt
+from hipship.sdk.providers.debian.apt import find_root
+from hipship.util import downloads
+from hipship.util.cache import Cache
+from hipship.util.downloads import DownloadStore
+from hipship.util.errors import SdkUnavailableError, StepFailedError
 from support.archive import Server, Signer, base_packages, rocm_packages, write_suite
 
 
@@ -42,7 +42,7 @@ class Debian:
         return find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
 
     def download(self, lock):
-        transport = partial(mirror.download_debs, lock.spec.rocm)
+        transport = partial(apt.download_debs, lock.spec.rocm)
         DownloadStore(self.cache).fetch("download", lock.packages, transport)
         return {file.name for file in self.cache.root.glob("downloads/*") if file.is_file()}
 
@@ -54,10 +54,10 @@ def debian(tmp_path, signer, monkeypatch):
         monkeypatch.setenv("HIPSHIP_DEBIAN_KEYRING", str(signer.keyring))
         monkeypatch.delenv("HIPSHIP_DEBIAN_SNAPSHOT", raising=False)
         monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT_SERVICE", f"{server.url}/service")
-        monkeypatch.setattr(store, "_PAUSES", (0.0, 0.001))
-        mirror.debian_mirror.cache_clear()
+        monkeypatch.setattr(downloads, "_PAUSES", (0.0, 0.001))
+        apt.debian_mirror.cache_clear()
         yield Debian(tmp_path / "served", server, signer)
-        mirror.debian_mirror.cache_clear()
+        apt.debian_mirror.cache_clear()
 
 
 def versions(lock):
@@ -153,7 +153,7 @@ def test_root_finds_a_mirror_on_a_host_with_no_debian_source(host_apt, tmp_path,
     (tmp_path / "mmdebstrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("HIPSHIP_DEBIAN_MIRROR", raising=False)
-    assert mirror.debian_mirror.__wrapped__().endswith("/debian")
+    assert apt.debian_mirror.__wrapped__().endswith("/debian")
 
 
 def test_an_index_with_a_strangers_signature_is_refused(debian, new_signer):

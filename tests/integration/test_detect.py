@@ -6,8 +6,8 @@ import shutil
 import pytest
 import rattler
 
-from hipship.base.store import DownloadStore, PinnedFile
-from hipship.sdk.sysroot import fetch_conda
+from hipship.python_env.sysroot import fetch_conda
+from hipship.util.downloads import DownloadStore, PinnedFile
 
 FOR_BUILDING = ["the HIP headers", "a clang", "the device libraries"]
 CONDA_RUNTIME = [

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from hipship.audit.artifacts import read_artifact
-from hipship.base.files import sha256_of
-from hipship.formats.carried import EmbeddedSettings
-from hipship.formats.rpm_spec import for_cell, release_for
+from hipship.binary.reader import read_artifact
+from hipship.formats.rpm.spec import for_cell, release_for
+from hipship.formats.source_package import EmbeddedSettings
+from hipship.util.files import sha256_of
 from support.command import REPOSITORY, Hipship, replace_in
 from support.packagers import Packager, one_artifact, rpm_files
 from support.patching import diff, numbered, write_series

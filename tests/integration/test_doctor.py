@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from hipship.sdk.debian import installed_sdks
+from hipship.sdk.providers.debian.provider import installed_sdks
 from support import binaries as make
 from support.command import Hipship
 from support.gpus import on_machine_with

@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from hipship.base.cache import Cache
-from hipship.base.errors import BadInputError, MachineError, StepFailedError
-from hipship.base.files import sha256_of
-from hipship.matrix.locking import lock_source
-from hipship.matrix.source import scan_source
-from hipship.recipe.loader import load_recipe
+from hipship.build.locking import lock_source
+from hipship.build.source import scan_source
+from hipship.config.loader import load_recipe
+from hipship.util.cache import Cache
+from hipship.util.errors import BadInputError, MachineError, StepFailedError
+from hipship.util.files import sha256_of
 from support.command import Hipship
 from support.serving import serving
 

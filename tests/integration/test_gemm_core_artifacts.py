@@ -15,7 +15,7 @@ from debian.debfile import DebFile
 from elftools.elf.elffile import ELFFile
 from wheel.wheelfile import WheelFile
 
-from hipship.base.tree import scan_tree
+from hipship.util.source_tree import scan_tree
 from support.bundles import code_in
 from support.command import REPOSITORY, Hipship, replace_in
 from support.packagers import Packager, one_artifact, rpm_files, rpm_query

@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from hipship.base.tree import scan_tree
+from hipship.util.source_tree import scan_tree
 from support.command import REPOSITORY, Hipship
 from support.repository import committed_copy
 

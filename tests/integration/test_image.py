@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.cache import Cache
-from hipship.sdk.toolbox import SdkRequest
+from hipship.sdk.request import SdkRequest
+from hipship.util.cache import Cache
 from support.command import Hipship, replace_in
 from support.podman import private_podman
 

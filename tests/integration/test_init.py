@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from debian.deb822 import Deb822
 
-from hipship.base.errors import BadInputError
-from hipship.recipe.loader import load_recipe
-from hipship.scaffold.init.write import MODULE, add_cmake_module, initialise
+from hipship.config.loader import load_recipe
+from hipship.init.write import MODULE, add_cmake_module, initialise
+from hipship.util.errors import BadInputError
 from support.command import HIPSHIP, REPOSITORY, Hipship
 from support.packagers import one_artifact
 from support.patching import write

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.cache import Cache
-from hipship.base.store import DownloadStore
-from hipship.formats.registry import FORMAT_BY_NAME
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.sdks import SdkSpec
-from hipship.sdk.local import LocalSdk
+from hipship.config.loader import load_recipe
+from hipship.config.sdks import SdkSpec
+from hipship.formats.rest import FORMAT_BY_NAME
+from hipship.python_env.packages import with_wheels
+from hipship.python_env.sysroot import ensure_sysroot
+from hipship.runtime.base import Mount, Sandbox
+from hipship.runtime.bubblewrap import throwaway_view
+from hipship.runtime.host import with_wheels_installed
 from hipship.sdk.lock import WheelRequest
-from hipship.sdk.native import with_wheels_installed
-from hipship.sdk.overlay import throwaway_view
-from hipship.sdk.sandbox import Mount, Sandbox
-from hipship.sdk.sysroot import ensure_sysroot
-from hipship.sdk.toolbox import SdkRequest, Toolbox
-from hipship.sdk.wheelhouse import with_wheels
+from hipship.sdk.providers.local import LocalSdk
+from hipship.sdk.request import SdkRequest, Toolbox
+from hipship.util.cache import Cache
+from hipship.util.downloads import DownloadStore
 from support.command import REPOSITORY, Outcome, replace_in
 from support.layouts import make_amd
 

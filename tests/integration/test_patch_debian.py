@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from hipship.base import settings
-from hipship.sdk.mirror import KEEP_USER, debian_mirror
+from hipship.sdk.providers.debian.apt import KEEP_USER, debian_mirror
+from hipship.util import settings
 from support.patching import (
     commit,
     contents,

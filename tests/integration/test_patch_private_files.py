@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.files import sha256_of
+from hipship.util.files import sha256_of
 from support.patching import commit, diff, patch_command, run, write, write_series
 from support.serving import serving
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hipship.base.store import PinnedFile
-from hipship.sdk.sysroot import ensure_sysroot
+from hipship.python_env.sysroot import ensure_sysroot
+from hipship.util.downloads import PinnedFile
 from support.command import ON_THE_HOST, REPOSITORY, Hipship, replace_in
 
 ACTIONLINT = PinnedFile(

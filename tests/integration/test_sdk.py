@@ -9,13 +9,13 @@ import tarfile
 
 import pytest
 
-from hipship.audit.artifacts import read_artifact
-from hipship.base.cache import Cache
-from hipship.base.documents import write_document
-from hipship.recipe.sdks import builtin_sdks
-from hipship.sdk.debian_root import RECORD_NAME, RootRecord
-from hipship.sdk.search import find_root
-from hipship.sdk.toolbox import SdkRequest
+from hipship.binary.reader import read_artifact
+from hipship.config.sdks import builtin_sdks
+from hipship.sdk.providers.debian.apt import find_root
+from hipship.sdk.providers.debian.root import RECORD_NAME, RootRecord
+from hipship.sdk.request import SdkRequest
+from hipship.util.cache import Cache
+from hipship.util.documents import write_document
 from support.archive import Server
 from support.command import REPOSITORY, Hipship, finish, processes_naming, replace_in, wait_until
 from support.layouts import make_tree

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hipship.recipe.model import RecipeFile
-from hipship.recipe.rules import check_rules
+from hipship.config.model import RecipeFile
+from hipship.config.validation import check_rules
 from support.command import ON_THE_HOST, REPOSITORY
 from support.console import follow
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hipship.audit.artifacts import read_artifact
+from hipship.binary.reader import read_artifact
 from support.command import Hipship, replace_in
 from support.sbom import components, valid_sbom
 

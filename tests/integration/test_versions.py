@@ -10,8 +10,8 @@ import pytest
 from debian.debian_support import Version as DebianVersion
 from packaging.version import Version
 
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.version import from_distro, to_distro, versions_of
+from hipship.config.loader import load_recipe
+from hipship.project.version import from_distro, to_distro, versions_of
 from support.checkouts import commit, git, put
 from support.command import Hipship, replace_in
 from support.wheels import members_of

@@ -6,7 +6,7 @@ import subprocess
 import threading
 from email.utils import formatdate
 
-from hipship.sdk.search import HIP_PACKAGE, TOOLS
+from hipship.sdk.providers.debian.apt import HIP_PACKAGE, TOOLS
 
 
 class Server:

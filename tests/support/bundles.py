@@ -6,8 +6,8 @@ import zlib
 
 import zstandard
 
-from hipship.audit.bundles import read_bundles
-from hipship.audit.regions import Region
+from hipship.binary.bundles import read_bundles
+from hipship.binary.streams import Region
 
 
 def code_in(section, verify=True):

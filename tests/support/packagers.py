@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from hipship.base import namespaces
-from hipship.base.cache import Cache
-from hipship.formats import conan_install
-from hipship.formats.environment import CCACHE_DIRECTORY, ccache_environment
-from hipship.recipe.loader import find_recipe, load_recipe
+from hipship.compiler.environment import CCACHE_DIRECTORY, ccache_environment
+from hipship.config.loader import find_recipe, load_recipe
+from hipship.formats.conan import build as conan_install
+from hipship.python_env.packages import with_wheels
+from hipship.runtime.base import Mount, Sandbox
+from hipship.runtime.bubblewrap import throwaway_view
 from hipship.sdk.lock import WheelRequest
-from hipship.sdk.overlay import throwaway_view
-from hipship.sdk.sandbox import Mount, Sandbox
-from hipship.sdk.toolbox import SdkRequest
-from hipship.sdk.wheelhouse import with_wheels
+from hipship.sdk.request import SdkRequest
+from hipship.util import namespaces
+from hipship.util.cache import Cache
 
 
 class Packager:

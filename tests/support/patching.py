@@ -10,9 +10,9 @@ from pathlib import Path
 
 import typer
 
-from hipship.base.errors import HipshipError, explaining_os_errors
 from hipship.cli import output
 from hipship.cli.main import make_app
+from hipship.util.errors import HipshipError, explaining_os_errors
 from support.command import Outcome
 
 GIT_ENVIRONMENT = {

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from hipship.base.tree import scan_tree
+from hipship.util.source_tree import scan_tree
 from support.command import REPOSITORY
 
 

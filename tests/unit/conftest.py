@@ -1,6 +1,6 @@
 import pytest
 
-from hipship.base.cache import Cache
+from hipship.util.cache import Cache
 from support.command import Hipship
 
 RECIPE = """\

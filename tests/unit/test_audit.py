@@ -1,12 +1,12 @@
 import pytest
 
-from hipship.audit.binaries import NO_LIBRARY
 from hipship.audit.findings import REMEDIES
 from hipship.audit.products import rocm_named_in
-from hipship.base.errors import BadInputError
+from hipship.binary.reader import NO_LIBRARY
 from hipship.cli.audit import command
-from hipship.recipe.waivers import WAIVABLE
-from hipship.rocm.ranges import RocmNeeds, in_words
+from hipship.config.model import WAIVABLE
+from hipship.rocm.libraries import RocmNeeds, in_words
+from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.binaries import code_object, library
 from support.in_process import by_code, run

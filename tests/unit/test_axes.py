@@ -1,12 +1,12 @@
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.matrix.plan import forecasts
-from hipship.matrix.selection import select
-from hipship.recipe.axes import Variant
-from hipship.recipe.loader import load_recipe
-from hipship.runner.choice import choose
-from hipship.scaffold.jobs import plan_jobs
+from hipship.ci.jobs import plan_jobs
+from hipship.config.cells import Variant
+from hipship.config.loader import load_recipe
+from hipship.plan.plan import forecasts
+from hipship.plan.selection import select
+from hipship.testing.selection import choose
+from hipship.util.errors import BadInputError
 
 RECIPE = """\
 package.name = "demo"

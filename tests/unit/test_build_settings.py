@@ -1,12 +1,12 @@
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.formats.interface import FormatNeeds
-from hipship.matrix.requirements import build_requirements, runtime_requirements
-from hipship.matrix.source import scan_source
-from hipship.recipe.axes import Variant
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.settings import CellFacts, modes_for, packages_for, settings_for
+from hipship.build.install import build_requirements, runtime_requirements
+from hipship.build.source import scan_source
+from hipship.config.cells import Variant
+from hipship.config.loader import load_recipe
+from hipship.config.overrides import CellFacts, modes_for, packages_for, settings_for
+from hipship.formats.base import FormatNeeds
+from hipship.util.errors import BadInputError
 
 RECIPE = """\
 [package]

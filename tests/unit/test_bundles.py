@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.audit.limits import FormatError
+from hipship.binary.model import FormatError
 from support.bundles import code_in, compressed_bundle, plain_bundle
 
 CODE = st.dictionaries(

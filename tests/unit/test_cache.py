@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hipship.base import store
-from hipship.base.errors import MachineError, StepFailedError, explaining_os_errors
-from hipship.base.files import replacing
-from hipship.base.store import DownloadStore, PinnedFile
+from hipship.util import downloads as store
+from hipship.util.downloads import DownloadStore, PinnedFile
+from hipship.util.errors import MachineError, StepFailedError, explaining_os_errors
+from hipship.util.files import replacing
 
 CONTENTS = b"a package"
 PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())

@@ -3,18 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.store import PinnedFile
-from hipship.base.tree import Tree
-from hipship.formats.interface import BuildInputs
-from hipship.matrix import cell as cell_module
-from hipship.matrix.cell import BuildCell
-from hipship.patches.conditions import Conditions
-from hipship.patches.patch import Patch
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.sdks import SdkSpec
-from hipship.sdk.debian_root import DebianSdk
+from hipship.build import cell as cell_module
+from hipship.build.cell import BuildCell
+from hipship.config.loader import load_recipe
+from hipship.config.sdks import SdkSpec
+from hipship.formats.base import BuildInputs
+from hipship.patches.patch import Conditions, Patch
 from hipship.sdk.lock import DebianPackage, RootLock, WheelSet
-from hipship.sdk.toolbox import Toolbox
+from hipship.sdk.providers.debian.root import DebianSdk
+from hipship.sdk.request import Toolbox
+from hipship.util.downloads import PinnedFile
+from hipship.util.source_tree import Tree
 from support.command import replace_in
 
 FILE = PinnedFile(path="a", size=1, sha256="a" * 64)

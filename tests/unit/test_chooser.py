@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from hipship.formats.groups import split
-from hipship.formats.repack import open_wheel
+from hipship.formats.wheel.groups import split
+from hipship.formats.wheel.wheel_file import open_wheel
 from support.binaries import library
 from support.gpus import on_machine_with
 from support.wheels import make_wheel

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.base.errors import BadInputError
-from hipship.matrix.selection import select
-from hipship.recipe.loader import Recipe, load_recipe
-from hipship.recipe.model import RecipeFile
-from hipship.runner.choice import choose
-from hipship.scaffold.jobs import plan_jobs
+from hipship.ci.jobs import plan_jobs
+from hipship.config.loader import Recipe, load_recipe
+from hipship.config.model import RecipeFile
+from hipship.plan.selection import select
+from hipship.testing.selection import choose
+from hipship.util.errors import BadInputError
 from support.command import replace_in
 
 RULES = """formats = "wheel deb"

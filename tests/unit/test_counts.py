@@ -1,7 +1,6 @@
 import pytest
 
-from hipship.runner.counts import counts_in_junit, counts_in_output
-from hipship.runner.failed_tests import find_failed_tests
+from hipship.testing.test_output import counts_in_junit, counts_in_output, find_failed_tests
 
 GTEST = "[==========] 3 tests from 1 test suite ran. (0 ms total)\n[  PASSED  ] {} tests.\n"
 CTEST = "100% tests passed, 0 tests failed out of 2\n\nThe following tests did not run:\n"

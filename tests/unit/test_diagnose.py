@@ -1,8 +1,7 @@
 import pytest
 
-from hipship.base.diagnose import failure, first_error
-from hipship.base.errors import MachineError
-from hipship.base.namespaces import remedy
+from hipship.util.errors import MachineError, failure, first_error
+from hipship.util.namespaces import remedy
 
 NOISE = "[1/9] g++ -Werror=format-security -c error.cpp\nFAILED: [code=1] a.o\n"
 AFTERMATH = "\nninja: build stopped: subcommand failed.\nERROR Backend subprocess exited\n"

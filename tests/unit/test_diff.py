@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from hipship.audit.model import Binary
 from hipship.audit.products import RocmBuild
-from hipship.base.errors import BadInputError
-from hipship.base.files import sha256_of
+from hipship.binary.model import Binary
 from hipship.cli.diff import command
-from hipship.diff.binaries import compare_builds
+from hipship.diff import compare_builds
+from hipship.util.errors import BadInputError
+from hipship.util.files import sha256_of
 from support import binaries as make
 from support.binaries import library
 from support.in_process import by_code, run

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.cache import Cache
-from hipship.base.errors import BadInputError
 from hipship.doctor import machine as machines
-from hipship.doctor.consultation import consult, target_named
-from hipship.doctor.machine import MachineInfo
-from hipship.doctor.trial import LoadResult
-from hipship.doctor.variables import check_variables
+from hipship.doctor.diagnose import consult, target_named
+from hipship.doctor.environment import check_variables
+from hipship.doctor.machine import LoadResult, MachineInfo
+from hipship.util.cache import Cache
+from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.binaries import library
 from support.gpus import make_system

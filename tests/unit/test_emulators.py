@@ -1,7 +1,7 @@
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.runner.emulators import read_emulators
+from hipship.testing.emulators import read_emulators
+from hipship.util.errors import BadInputError
 
 FILE = """
 [[emulator]]

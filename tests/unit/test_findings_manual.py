@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from hipship import diff
 from hipship.audit import findings as of_audit
-from hipship.diff import changes
 from hipship.doctor import findings as of_doctor
 from support.command import REPOSITORY
 
@@ -13,7 +13,7 @@ from support.command import REPOSITORY
     [
         ("audit", of_audit.REMEDIES),
         ("doctor", of_doctor.REMEDIES),
-        ("diff", [*changes.LOSSES, *changes.OTHERS]),
+        ("diff", [*diff.LOSSES, *diff.OTHERS]),
     ],
 )
 def test_the_manual_has_a_line_for_each_code_and_no_other(page, codes):

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from hipship.base.errors import BadInputError
 from hipship.publish import site as publishing
 from hipship.publish.site import publish_to
+from hipship.util.errors import BadInputError
 from support.killing import is_killed_at_change
 from support.manifests import write_records
 from support.wheels import make_wheel, members_of

@@ -2,10 +2,10 @@
 
 import pytest
 
-from hipship.recipe.sdks import SdkSpec
-from hipship.rocm.layout import Installation
-from hipship.sdk.fence import RocmIsolation
-from hipship.sdk.local import LocalSdk
+from hipship.config.sdks import SdkSpec
+from hipship.rocm.installation import Installation
+from hipship.sdk.providers.local import LocalSdk
+from hipship.sdk.providers.rocm_isolation import RocmIsolation
 from support.layouts import make_amd, make_tree
 
 

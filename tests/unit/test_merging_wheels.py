@@ -7,11 +7,11 @@ import pytest
 from pydantic import ValidationError
 from wheel.wheelfile import WheelFile
 
-from hipship.base.errors import ProofError, StepFailedError
-from hipship.formats.groups import split
-from hipship.formats.repack import open_wheel, write_wheel
-from hipship.formats.universal import SdkWheels, merge
-from hipship.recipe.wheels import Wheels
+from hipship.config.wheels import Wheels
+from hipship.formats.wheel.groups import split
+from hipship.formats.wheel.universal import SdkWheels, merge
+from hipship.formats.wheel.wheel_file import open_wheel, write_wheel
+from hipship.util.errors import ProofError, StepFailedError
 from support.binaries import library
 from support.wheels import make_wheel, members_of
 

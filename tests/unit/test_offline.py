@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from hipship.base.errors import BadInputError, MachineError
-from hipship.base.network import is_offline
-from hipship.base.store import DownloadStore, PinnedFile
+from hipship.util.downloads import DownloadStore, PinnedFile
+from hipship.util.errors import BadInputError, MachineError
+from hipship.util.settings import is_offline
 
 
 @pytest.fixture(autouse=True)

@@ -7,20 +7,17 @@ from pathlib import Path
 import pytest
 from debian.debian_support import Version
 
-from hipship.base.errors import BadInputError
-from hipship.formats import rpm_spec
-from hipship.formats.carried import EmbeddedSettings
-from hipship.formats.conan_recipe import read_conandata
-from hipship.formats.contents import read_installable
-from hipship.formats.deb import version_for
-from hipship.formats.deb_settings import with_profiles_set, without_tests_of
-from hipship.formats.kinds import format_of, package_of
-from hipship.formats.registry import FORMAT_BY_NAME
-from hipship.formats.staging import stage
-from hipship.matrix.differences import differences
+from hipship.build.reproducibility import differences
+from hipship.config.loader import load_recipe
+from hipship.formats.base import format_of, package_of
+from hipship.formats.conan.build import read_conandata
+from hipship.formats.deb.build import version_for, with_profiles_set, without_tests_of
+from hipship.formats.rest import FORMAT_BY_NAME, read_installable
+from hipship.formats.rpm import spec as rpm_spec
+from hipship.formats.source_package import EmbeddedSettings, stage
 from hipship.patches.patch import make_patch
 from hipship.patches.series import patches_of
-from hipship.recipe.loader import load_recipe
+from hipship.util.errors import BadInputError
 from support import binaries
 from support.command import REPOSITORY
 from support.patching import diff

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.base.parallel import JobShares, default_jobs
+from hipship.util.parallel import JobShares, default_jobs
 
 GIB = 1 << 30
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.formats.staging import stage
+from hipship.formats.source_package import stage
 from hipship.patches.patch import make_patch
+from hipship.util.errors import BadInputError
 from support.patching import commit, numbered, run, write
 
 LF, CRLF = numbered(), numbered().replace("\n", "\r\n")

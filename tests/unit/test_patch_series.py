@@ -4,10 +4,10 @@ import textwrap
 
 import pytest
 
-from hipship.base.errors import BadInputError, StepFailedError
 from hipship.patches.apply import apply_patches
 from hipship.patches.patch import make_patch
 from hipship.patches.series import read_series, relisted
+from hipship.util.errors import BadInputError, StepFailedError
 from support.patching import write
 
 DIFF = """\

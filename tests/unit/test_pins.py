@@ -6,8 +6,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hipship.formats.registry import FORMAT_BY_NAME
-from hipship.recipe.loader import load_recipe
+from hipship.config.loader import load_recipe
+from hipship.formats.rest import FORMAT_BY_NAME
 from support.command import REPOSITORY
 
 CONSTRAINTS = REPOSITORY / "ci/constraints.txt"

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hipship.base.errors import BadInputError
 from hipship.cli import ci, report
+from hipship.util.errors import BadInputError
 from support.command import replace_in
 from support.in_process import run
 

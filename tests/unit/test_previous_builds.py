@@ -6,7 +6,7 @@ from types import SimpleNamespace as Stub
 
 import pytest
 
-from hipship.matrix.publish import publish
+from hipship.build.output import publish
 from support.killing import is_killed_at_change
 from support.manifests import write_records
 

@@ -3,13 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from hipship.audit.artifacts import Artifact, read_artifact
-from hipship.audit.elf import Binary
 from hipship.audit.proof import Claim, prove
-from hipship.base.errors import BadInputError
-from hipship.recipe.model import Feature
-from hipship.recipe.waivers import Waiver
-from hipship.rocm.layout import Installation
+from hipship.binary.model import Artifact, Binary
+from hipship.binary.reader import read_artifact
+from hipship.config.model import Feature, Waiver
+from hipship.rocm.installation import Installation
+from hipship.util.errors import BadInputError
 from support.bundles import plain_bundle
 
 BOTH = frozenset({"gfx90a", "gfx942"})

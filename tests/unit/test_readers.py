@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hipship.audit import limits
-from hipship.audit.artifacts import read_artifact, read_artifacts, read_data
-from hipship.audit.model import Depth
-from hipship.audit.regions import Region
-from hipship.base.errors import BadInputError
+from hipship.binary import model as limits
+from hipship.binary.model import Depth
+from hipship.binary.reader import read_artifact, read_artifacts, read_data
+from hipship.binary.streams import Region
+from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.bundles import compressed_bundle, plain_bundle
 

@@ -4,10 +4,10 @@ import tomllib
 import jsonschema
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.recipe.loader import find_recipe, load_recipe
-from hipship.recipe.model import json_schema
-from hipship.recipe.reference import reference
+from hipship.config.loader import find_recipe, load_recipe
+from hipship.config.model import json_schema
+from hipship.config.reference import reference
+from hipship.util.errors import BadInputError
 from support.command import REPOSITORY, replace_in
 
 

@@ -7,21 +7,23 @@ from hypothesis import strategies as st
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
-from hipship.base.errors import BadInputError
-from hipship.matrix.manifest import PatchRecord
+from hipship.artifacts.manifest import PatchRecord
+from hipship.reports.html import render_html
 from hipship.reports.junit import render_junit
 from hipship.reports.markdown import render_markdown
-from hipship.reports.page import render_html
 from hipship.reports.report import make_report
-from hipship.runner.journal import Journal, Run, read_runs
-from hipship.runner.records import (
+from hipship.testing.journal import (
     BuildRecord,
     CellName,
     CellRecord,
+    Journal,
+    Run,
     RunRecord,
     SdkRecord,
     SourceRecord,
+    read_runs,
 )
+from hipship.util.errors import BadInputError
 
 HOSTILE = "</pre><script>alert(1)</script>\n```\n![a](b) | `` ]]> \x1b[31m\x00\n::error::x \ud800"
 

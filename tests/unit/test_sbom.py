@@ -1,8 +1,8 @@
 import pytest
 from packageurl import PackageURL
 
-from hipship.matrix.describe import write_records
-from hipship.matrix.manifest import Manifest
+from hipship.artifacts.manifest import Manifest
+from hipship.build.describe import write_records
 from support.sbom import components, valid_sbom
 
 

@@ -7,24 +7,22 @@ from pathlib import Path
 
 import pytest
 
-from hipship.base.documents import write_document
-from hipship.base.errors import BadInputError, MachineError, SdkUnavailableError
-from hipship.recipe.loader import load_recipe
-from hipship.recipe.sdks import SdkSpec, builtin_sdks
-from hipship.rocm.layout import Installation
-from hipship.sdk import image
-from hipship.sdk.choice import choose_rocm
-from hipship.sdk.engine import Engine, repository_of
-from hipship.sdk.fence import RocmIsolation
-from hipship.sdk.image_files import ImageScan
-from hipship.sdk.image_sdk import RECORD_NAME, ImageRecord, _named_files
-from hipship.sdk.interpreter import Interpreter
+from hipship.config.loader import load_recipe
+from hipship.config.sdks import SdkSpec, builtin_sdks
+from hipship.rocm.installation import Installation
+from hipship.runtime.base import Mount, Sandbox, place_for
+from hipship.runtime.container import Engine, repository_of
+from hipship.runtime.host import Machine, Native
+from hipship.sdk.base import Interpreter
 from hipship.sdk.inventory import remove_cached
-from hipship.sdk.machine import Machine
-from hipship.sdk.native import Native
-from hipship.sdk.sandbox import Mount, Sandbox, place_for
-from hipship.sdk.sharing import share_files
-from hipship.sdk.toolbox import SdkRequest
+from hipship.sdk.providers import image
+from hipship.sdk.providers.debian.bootstrap import share_files
+from hipship.sdk.providers.image import RECORD_NAME, ImageRecord, ImageScan, _named_files
+from hipship.sdk.providers.installations import choose_rocm
+from hipship.sdk.providers.rocm_isolation import RocmIsolation
+from hipship.sdk.request import SdkRequest
+from hipship.util.documents import write_document
+from hipship.util.errors import BadInputError, MachineError, SdkUnavailableError
 from support.layouts import RUNTIME, make_amd, make_tree
 
 

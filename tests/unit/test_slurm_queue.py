@@ -1,6 +1,6 @@
 import pytest
 
-from hipship.slurm.queue import JobState
+from hipship.executors.slurm import JobState
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from hipship.rocm.architectures import runs_on
-from hipship.rocm.topology import amd_gpus
+from hipship.rocm.gpus import amd_gpus
 from support.gpus import make_system
 
 GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from hipship.base.errors import BadInputError
-from hipship.base.tree import scan_tree
+from hipship.util.errors import BadInputError
+from hipship.util.source_tree import scan_tree
 
 
 @pytest.fixture

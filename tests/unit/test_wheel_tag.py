@@ -1,7 +1,7 @@
 import pytest
 from wheel.wheelfile import WheelFile
 
-from hipship.formats.retag import local_version, retag
+from hipship.formats.wheel.wheel_file import local_version, retag
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from hipship.base.findings import Finding, Severity
+from hipship.util.findings import Finding, Severity
 
 if TYPE_CHECKING:
-    from hipship.recipe.waivers import Waiver
+    from hipship.config.model import Waiver
 
 _FOLLOW_THE_LIST = (
     "Make every HIP target follow CMAKE_HIP_ARCHITECTURES or GPU_TARGETS, "

@@ -1,19 +1,22 @@
-"""Artifacts that are installed together, and the builds for several ROCm versions in them."""
+"""Groups artifacts into the products that users install, and their GPU code into units."""
 
 import glob
+import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
-from hipship.audit import kpack
-from hipship.audit.artifacts import read_artifact, read_artifacts
-from hipship.audit.model import Artifact, Binary, Depth, PackageInfo
-from hipship.rocm.architectures import sort_archs
-from hipship.rocm.ranges import RocmNeeds, bounds
+from hipship.binary import kpack
+from hipship.binary.model import Artifact, Binary, Depth, PackageInfo
+from hipship.binary.reader import read_artifact, read_artifacts
+from hipship.rocm.architectures import processor_of, runs_on, sort_archs
+from hipship.rocm.libraries import RocmNeeds, bounds, is_rocm_library, kernel_directory_of, stem_of
+
+# Artifacts that are installed together, and the builds for several ROCm versions in them.
 
 ROCM_LABEL = re.compile(r"(?ai)rocm[-_]?(\d{1,3})(?:[._](\d{1,2}))?(?!\d)(?:\.\d+)*")
 _WHEEL_DATA = re.compile(r"^[^/]+\.data/")
@@ -175,3 +178,130 @@ def _with_kpacks(artifacts: list[Artifact], depth: Depth) -> tuple[Artifact, ...
         replace(each, binaries=tuple(kpack.resolved(binary, archives) for binary in each.binaries))
         for each in artifacts
     )
+
+
+# The sets of GPU code that should each serve every architecture.
+
+_ARCH_IN_NAME = re.compile(
+    r"gfx\d[0-9a-fxX]*((-\d)?-generic|-(all|d?c?gpu|igpu))?([-:_.](xnack|sramecc)[+-]?)*"
+)
+
+
+@dataclass(frozen=True)
+class CodeUnit:
+    """One binary, or files that stand in for each other, such as k_gfx90a.co and k_gfx942.co."""
+
+    # A binary's path, or a pattern.
+    path: str
+    binaries: tuple[Binary, ...]
+    bundles: tuple[frozenset[str], ...]
+    is_pooled: bool = False
+
+    @property
+    def archs(self) -> list[str]:
+        return sort_archs(arch for bundle in self.bundles for arch in bundle)
+
+    @property
+    def subject(self) -> str:
+        return self.binaries[0].path if len(self.binaries) == 1 else self.path
+
+    @property
+    def names(self) -> str:
+        return " ".join(binary.path for binary in self.binaries)
+
+    def lacking(self, gpu: str) -> int:
+        """How many bundles have nothing that the GPU can run."""
+        return sum(not any(runs_on(code, gpu) for code in bundle) for bundle in self.bundles)
+
+    def needs_xnack(self, gpu: str) -> bool:
+        """GPUs start with it off."""
+        return "xnack" not in gpu and not self.lacking(gpu) and bool(self.lacking(f"{gpu}:xnack-"))
+
+    def describe(self, count: int) -> str:
+        if self.is_pooled:
+            return f"the files {self.path}" if len(self.binaries) > 1 else self.binaries[0].path
+        return f"{count} of {len(self.bundles)} offload bundles in {self.path}"
+
+
+def units_of(binaries: Iterable[Binary]) -> list[CodeUnit]:
+    holders = [each for each in binaries if each.bundles and not is_kernel_file(each.path)]
+    groups = group_directories(holders)
+    units: list[CodeUnit] = []
+    pools: dict[str, list[Binary]] = {}
+    for binary in holders:
+        if pattern := pool_of(binary, groups):
+            pools.setdefault(pattern, []).append(binary)
+        else:
+            units.append(CodeUnit(binary.path, (binary,), binary.bundles))
+    for pattern, members in pools.items():
+        # What only some of a file's bundles have, it can't run.
+        whole = (frozenset.intersection(*member.bundles) for member in members)
+        units.append(CodeUnit(pattern, tuple(members), (frozenset[str]().union(*whole),), True))
+    return units
+
+
+def group_directories(binaries: Iterable[Binary]) -> set[str]:
+    """Sister folders with copies of one file, each for other GPUs: cdna/k.so and rdna/k.so."""
+    copies: dict[tuple[str, str], list[Binary]] = {}
+    for binary in (each for each in binaries if each.bundles and "/" in each.path):
+        directory, rest = _split(binary.path)
+        copies.setdefault((posixpath.dirname(directory), rest), []).append(binary)
+    directories: set[str] = set()
+    for group in (each for each in copies.values() if len(each) > 1):
+        processors = [name for each in group for name in {*map(processor_of, each.archs)}]
+        if len(processors) == len(set(processors)):
+            directories.update(_split(each.path)[0] for each in group)
+    return directories
+
+
+def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
+    directory, rest = _split(binary.path)
+    if directory in groups:
+        return posixpath.join(posixpath.dirname(directory), "*", rest)
+    if _ARCH_IN_NAME.search(binary.path):
+        return _ARCH_IN_NAME.sub("*", binary.path)
+    is_for_one_gpu = len(set(map(processor_of, binary.archs))) == 1
+    if binary.kind in ("code-object", "kpack") and is_for_one_gpu:
+        return posixpath.join(posixpath.dirname(binary.path), "*")
+    return None
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The folder that could be a group's, and what follows: cdna and rocm7.2/k.so."""
+    directory, name = posixpath.split(path)
+    above, last = posixpath.split(directory)
+    return (above, f"{last}/{name}") if above and last.startswith("rocm") else (directory, name)
+
+
+# The kernel files that rocBLAS and hipBLASLt load at run time, known by their names.
+
+_IN_KERNEL_DIRECTORY = re.compile(
+    r"(^|/)((roc|hip)(blas|sparse)(lt)?/([^/]+/)?library/|Tensile[^/]*$)"
+)
+_MAIN_FILE = re.compile(
+    r"(?:Kernels\.so-000-|TensileLibrary_(?:lazy_)?)(gfx[0-9a-f]+(?:(?:-\d+)?-generic)?)[^/]*$"
+)
+
+
+def is_kernel_file(path: str) -> bool:
+    """Such a library has other kernels for each GPU, so that its files can't be compared."""
+    return bool(_IN_KERNEL_DIRECTORY.search(path) or _MAIN_FILE.search(path))
+
+
+def loads_kernel_files(library: str) -> bool:
+    return is_rocm_library(library) and bool(kernel_directory_of(stem_of(library)))
+
+
+def archs_named(files: Iterable[str]) -> list[str]:
+    return sort_archs(found[1] for file in files if (found := _MAIN_FILE.search(file)))
+
+
+def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
+    """Those that an artifact has this library's kernel files for."""
+    directory = f"/{kernel_directory_of(stem_of(library))}/"
+    return archs_named(file for file in files if directory in f"/{file}")
+
+
+def consequence(library: str) -> str:
+    is_fatal = stem_of(library) == "librocblas"
+    return "it aborts the process at the first GEMM" if is_fatal else "its calls fail"

@@ -4,20 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from hipship.audit import kpack
-from hipship.audit.arch_checks import check_readable, may_hold_code
-from hipship.audit.artifacts import Artifact
-from hipship.audit.elf import Binary, own_symbols, soname_of
+from hipship.audit.checks import check_kernel_files, check_readable, leaked_run_paths, may_hold_code
 from hipship.audit.findings import AuditFinding, finding, with_waivers
-from hipship.audit.link_checks import check_kernel_files, leaked_run_paths
-from hipship.audit.units import units_of
-from hipship.base import progress, settings
-from hipship.base.findings import Finding
-from hipship.recipe.model import Feature, Proof
-from hipship.recipe.waivers import Waiver
+from hipship.audit.products import units_of
+from hipship.binary import kpack
+from hipship.binary.model import Artifact, Binary
+from hipship.binary.reader import own_symbols, soname_of
+from hipship.config.model import Feature, Proof, Waiver
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.layout import Installation
+from hipship.rocm.installation import Installation
 from hipship.rocm.libraries import is_rocm_library, stem_of
+from hipship.util import progress, settings
+from hipship.util.findings import Finding
 
 
 @dataclass(frozen=True)

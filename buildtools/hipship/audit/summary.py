@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from hipship.audit.model import Artifact, Binary, Kernel
 from hipship.audit.products import Product, needs_of
+from hipship.binary.model import Artifact, Binary, Kernel
 from hipship.rocm.architectures import sort_archs
-from hipship.rocm.ranges import RocmNeeds, bounds
+from hipship.rocm.libraries import RocmNeeds, bounds
 
 _KERNEL_KEYS = [field.name for field in fields(Kernel)]
 

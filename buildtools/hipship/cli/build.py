@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from hipship.base.parallel import default_jobs
+from hipship.build.builder import Builder
 from hipship.cli import options, output, tables
-from hipship.matrix.build import Builder
+from hipship.util.parallel import default_jobs
 
 
 def command(
@@ -53,11 +53,11 @@ def command(
     builder_for = partial(Builder, cache, jobs=jobs or default_jobs(), cluster=cluster)
     builds = builder_for(selection, directory).build(use_cache=not no_cache)
     if check_reproducible:
-        from hipship.matrix import reproduce  # Slow to import.
+        from hipship.build import reproducibility  # Slow to import.
 
-        reproduce.check_reproducible(cache, selection, builds, builder_for)
+        reproducibility.check_reproducible(cache, selection, builds, builder_for)
     if results:
-        from hipship.runner.recording import save_builds  # Slow to import.
+        from hipship.testing.recording import save_builds  # Slow to import.
 
         save_builds(results, selection.recipe.config.package.name, builds)
     if as_json:

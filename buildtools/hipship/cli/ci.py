@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hipship.base import progress
-from hipship.base.errors import BadInputError
 from hipship.cli import options, output
-from hipship.recipe.loader import Recipe, find_recipe, load_recipe
+from hipship.config.loader import Recipe, find_recipe, load_recipe
+from hipship.util import progress
+from hipship.util.errors import BadInputError
 
 if TYPE_CHECKING:
-    from hipship.scaffold.scripts import Scripts
+    from hipship.ci.pipeline import Scripts
 
 # The scaffold is slow to import, and a cached build needs none of it.
 app = typer.Typer(
@@ -73,10 +73,10 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Show the jobs of a tier. This is what a pipeline's set-up job runs."""
-    from hipship.runner.journal import Journal
-    from hipship.scaffold import github, gitlab
-    from hipship.scaffold.jobs import plan_jobs
-    from hipship.scaffold.pipeline import as_yaml, write_pipeline
+    from hipship.ci import github, gitlab
+    from hipship.ci.jobs import plan_jobs
+    from hipship.ci.pipeline import as_yaml, write_pipeline
+    from hipship.testing.journal import Journal
 
     selection = options.read_selection(recipe, tier=tier)
     jobs = plan_jobs(selection, tier, is_fork)
@@ -124,8 +124,8 @@ def _from_top(path: Path) -> str:
 
 
 def _scripts(recipe: Recipe) -> "Scripts":
-    from hipship.scaffold.requirement import hipship_requirement
-    from hipship.scaffold.scripts import Scripts
+    from hipship.ci.pipeline import Scripts
+    from hipship.ci.requirement import hipship_requirement
 
     path = _from_top(recipe.file)
     if path.split("/")[0] == ".." or "${{" in path:
@@ -137,8 +137,8 @@ def _scripts(recipe: Recipe) -> "Scripts":
 
 
 def _write(system: str, recipe: Recipe, file: Path | None, check: bool, as_json: bool) -> None:
-    from hipship.scaffold import github, gitlab
-    from hipship.scaffold.pipeline import as_yaml, check_pipeline, write_pipeline
+    from hipship.ci import github, gitlab
+    from hipship.ci.pipeline import as_yaml, check_pipeline, write_pipeline
 
     scripts, default = (
         _scripts(recipe),

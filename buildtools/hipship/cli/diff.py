@@ -7,12 +7,10 @@ from typing import Annotated
 
 import typer
 
-from hipship.base.errors import BadInputError
-from hipship.base.suggest import unknown
 from hipship.cli import findings, options
-from hipship.diff.changes import LOSSES
-from hipship.diff.pairs import compare
+from hipship.diff import LOSSES, compare
 from hipship.rocm.architectures import split_list
+from hipship.util.errors import BadInputError, unknown
 
 
 def command(

@@ -9,14 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from hipship.base.errors import BadInputError
 from hipship.cli import findings, options
 from hipship.cli.audit import read_archs
-from hipship.doctor.consultation import consult, sdk_named, target_named
+from hipship.doctor.diagnose import ANSWERS, Diagnosis, consult, sdk_named, target_named
+from hipship.doctor.environment import examine
 from hipship.doctor.machine import MachineInfo
-from hipship.doctor.summary import examine
-from hipship.doctor.verdict import ANSWERS, Diagnosis
 from hipship.rocm.architectures import is_nvidia
+from hipship.util.errors import BadInputError
 
 
 def command(

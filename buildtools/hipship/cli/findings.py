@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import typer
 
-from hipship.base.findings import Finding, Severity
 from hipship.cli import output
+from hipship.util.findings import Finding, Severity
 
 _ORDER: tuple[Severity, ...] = ("error", "warning", "note")
 _MOST_OF_A_KIND = 12

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hipship.base import progress
 from hipship.cli import options, output
-from hipship.matrix.selection import parse_flag
-from hipship.recipe.loader import parse_sdk_names, recipe_in
-from hipship.recipe.model import parse_formats
-from hipship.recipe.sdks import builtin_sdks
+from hipship.config.loader import parse_sdk_names, recipe_in
+from hipship.config.model import parse_formats
+from hipship.config.sdks import builtin_sdks
+from hipship.plan.selection import parse_flag
 from hipship.rocm.architectures import parse_archs
+from hipship.util import progress
 
 if TYPE_CHECKING:
-    from hipship.scaffold.init.project import Project
+    from hipship.init.project import Project
 
 _USUAL_ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
 
@@ -48,7 +48,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write a recipe and packaging for a HIP project, or start a new one. Overwrites nothing."""
-    from hipship.scaffold.init.write import add_cmake_module, initialise  # Slow to import.
+    from hipship.init.write import add_cmake_module, initialise  # Slow to import.
 
     directory = (directory or Path()).resolve()
     target = target.resolve() if target else directory

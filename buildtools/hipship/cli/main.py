@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import hipship
-from hipship.base import process, progress
-from hipship.base.errors import HipshipError, explaining_os_errors
 from hipship.cli import output
-from hipship.cli.progress import make_listener
+from hipship.cli.output import make_listener
+from hipship.util import process, progress
+from hipship.util.errors import HipshipError, explaining_os_errors
 
 # Each is a module here, with a `command`, or an `app` of several.
 _COMMANDS = (

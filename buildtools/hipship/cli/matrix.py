@@ -1,11 +1,10 @@
-from hipship.base.parallel import default_jobs
+from hipship.build.universal import merged_targets
 from hipship.cli import options, output
-from hipship.matrix.plan import Target, make_plan
-from hipship.matrix.selection import Selection
-from hipship.matrix.universal import merged_targets
-from hipship.recipe.axes import Variant
-from hipship.recipe.cells import cell_id
-from hipship.recipe.wheels import UNIVERSAL
+from hipship.config.cells import Variant, cell_id
+from hipship.config.wheels import UNIVERSAL
+from hipship.plan.plan import Target, make_plan
+from hipship.plan.selection import Selection
+from hipship.util.parallel import default_jobs
 
 
 def command(

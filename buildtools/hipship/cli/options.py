@@ -1,19 +1,73 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, and their shell completion."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hipship.base import network, settings
-from hipship.base.cache import Cache
-from hipship.base.errors import BadInputError
-from hipship.base.suggest import unknown
-from hipship.cli import completion
+from hipship.util import settings
+from hipship.util import settings as network
+from hipship.util.cache import Cache
+from hipship.util.errors import BadInputError, HipshipError, unknown
+
+# The values that a shell offers for flags. Every command loads this, so its imports are late.
 
 if TYPE_CHECKING:
-    from hipship.matrix.executor import Cluster
-    from hipship.matrix.selection import Selection
+    from hipship.config.model import RecipeFile
+
+
+def _recipe(context: typer.Context) -> "RecipeFile | None":
+    """One that can't be read offers nothing of its own."""
+    from hipship.config.loader import find_recipe, load_recipe
+
+    # While a flag lacks its value, the words before it may be left unparsed.
+    named = context.params.get("recipe") or next(iter(context.args), None)
+    try:
+        return load_recipe(find_recipe(Path(named) if named else None)).config
+    except (HipshipError, OSError):
+        return None
+
+
+def sdks(context: typer.Context) -> list[str]:
+    from hipship.config.sdks import builtin_sdks
+
+    recipe = _recipe(context)
+    return list(builtin_sdks() | (recipe.sdk if recipe else {}))
+
+
+def features(context: typer.Context) -> list[str]:
+    recipe = _recipe(context)
+    return list(recipe.features) if recipe else []
+
+
+def tiers(context: typer.Context) -> list[str]:
+    from hipship.config.model import EVENT_TIERS
+
+    recipe = _recipe(context)
+    return list(dict.fromkeys([*EVENT_TIERS, *(recipe.tiers if recipe else ())]))
+
+
+def archs() -> list[str]:
+    from hipship.rocm.architectures import known_archs
+
+    return list(known_archs())
+
+
+def formats() -> list[str]:
+    from hipship.config.model import FORMATS
+
+    return list(FORMATS)
+
+
+def executors() -> list[str]:
+    return ["local", "slurm"]
+
+
+# The arguments that several commands share.
+
+if TYPE_CHECKING:
+    from hipship.executors.base import Cluster
+    from hipship.plan.selection import Selection
 
 
 def path(text: str | Path) -> Path:
@@ -33,7 +87,7 @@ RecipeArgument = Annotated[
 ]
 Rocm = Annotated[
     list[str] | None,
-    typer.Option("--rocm", metavar="V", autocompletion=completion.sdks, help="An SDK. Repeats."),
+    typer.Option("--rocm", metavar="V", autocompletion=sdks, help="An SDK. Repeats."),
 ]
 Cuda = Annotated[
     list[str] | None,
@@ -46,7 +100,7 @@ Only = Annotated[
     typer.Option(
         "--only",
         metavar="SDK",
-        autocompletion=completion.sdks,
+        autocompletion=sdks,
         help="Keep this SDK's cells, and add none. Repeats.",
     ),
 ]
@@ -58,16 +112,14 @@ Axes = Annotated[
 ]
 Tier = Annotated[
     str | None,
-    typer.Option(
-        "--tier", metavar="NAME", autocompletion=completion.tiers, help="One of the recipe's tiers."
-    ),
+    typer.Option("--tier", metavar="NAME", autocompletion=tiers, help="One of the recipe's tiers."),
 ]
 Executor = Annotated[
     str,
     typer.Option(
         "--executor",
         metavar="local|slurm",
-        autocompletion=completion.executors,
+        autocompletion=executors,
         help="Where cells run.",
     ),
 ]
@@ -76,7 +128,7 @@ Arch = Annotated[
     typer.Option(
         "--arch",
         metavar="A",
-        autocompletion=completion.archs,
+        autocompletion=archs,
         help="An architecture, family or list of them. Repeats.",
     ),
 ]
@@ -85,21 +137,17 @@ Formats = Annotated[
     typer.Option(
         "--format",
         metavar="F",
-        autocompletion=completion.formats,
+        autocompletion=formats,
         help="A package format. Repeats.",
     ),
 ]
 With = Annotated[
     list[str] | None,
-    typer.Option(
-        "--with", metavar="F", autocompletion=completion.features, help="A feature that must be on."
-    ),
+    typer.Option("--with", metavar="F", autocompletion=features, help="A feature that must be on."),
 ]
 Without = Annotated[
     list[str] | None,
-    typer.Option(
-        "--without", metavar="F", autocompletion=completion.features, help="A feature to turn off."
-    ),
+    typer.Option("--without", metavar="F", autocompletion=features, help="A feature to turn off."),
 ]
 Output = Annotated[
     Path, typer.Option("--output", metavar="DIR", parser=path, help="Where artifacts go.")
@@ -136,7 +184,7 @@ def open_cluster(executor: str, selection: "Selection") -> "Cluster | None":
         return None
     if executor.lower() != "slurm":
         raise BadInputError(f"--executor: {unknown('executor', executor, ['local', 'slurm'])}")
-    from hipship.slurm.cluster import SlurmCluster
+    from hipship.executors.slurm import SlurmCluster
 
     return SlurmCluster(open_cache(), selection.recipe)
 
@@ -154,8 +202,8 @@ def read_selection(
     axes: list[str] | None = None,
 ) -> "Selection":
     # The recipe's model is slow to import, and some commands read no recipe.
-    from hipship.matrix.selection import select
-    from hipship.recipe.loader import find_recipe, load_recipe
+    from hipship.config.loader import find_recipe, load_recipe
+    from hipship.plan.selection import select
 
     return select(
         load_recipe(find_recipe(recipe)),

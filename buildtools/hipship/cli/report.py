@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hipship.base import progress
-from hipship.base.errors import BadInputError
 from hipship.cli import options, output
+from hipship.util import progress
+from hipship.util.errors import BadInputError
 
 if TYPE_CHECKING:
     from hipship.reports.report import Report
@@ -41,11 +41,11 @@ def command(
 ) -> None:
     """Merge runs and shards into one matrix. Fails if a cell failed or has no result."""
     # Slow to import, and a cached build needs none of it.
+    from hipship.reports.html import render_html
     from hipship.reports.junit import render_junit
     from hipship.reports.markdown import render_markdown
-    from hipship.reports.page import render_html
     from hipship.reports.report import make_report
-    from hipship.runner.journal import has_no_journal, read_runs
+    from hipship.testing.journal import has_no_journal, read_runs
 
     places = results or [options.DEFAULT_OUTPUT / "results"]
     report = make_report(read_runs(places), read_runs(against) if against else None)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from hipship.cli import output
-from hipship.recipe.model import json_schema
+from hipship.config.model import json_schema
 
 
 def command(
@@ -13,7 +13,7 @@ def command(
 ) -> None:
     """Print the JSON schema of hipship.toml."""
     if markdown:
-        from hipship.recipe.reference import reference
+        from hipship.config.reference import reference
 
         print(reference(), end="")
     else:

@@ -1,40 +1,209 @@
+"""`hipship sdk`."""
+
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hipship.base import process, progress
-from hipship.base.errors import BadInputError, HipshipError, SdkUnavailableError, StepFailedError
-from hipship.base.parallel import default_jobs, in_parallel
-from hipship.cli import options, output, sdk_detect
-from hipship.cli.sdk_inputs import Name, Names, RecipeOption, one_sdk, recipe_of, sdk_names
-from hipship.cli.sdk_output import Listed, print_sdks
-from hipship.matrix.locking import lock_sdk, lock_source
-from hipship.matrix.selection import parse_flag
-from hipship.recipe.loader import (
+from hipship.build.locking import lock_sdk, lock_source
+from hipship.cli import options, output
+from hipship.cli import options as completion
+from hipship.config.loader import (
+    Recipe,
+    find_default_recipe,
     find_recipe,
     load_recipe,
     parse_sdk_names,
 )
-from hipship.recipe.lock import LOCK_NAME
-from hipship.recipe.sdks import builtin_sdks
-from hipship.sdk.installed import Sdk
+from hipship.config.lock import LOCK_NAME
+from hipship.config.sdks import SdkSpec, builtin_sdks
+from hipship.plan.selection import parse_flag
+from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
+from hipship.runtime.base import Mount, Sandbox, place_for
+from hipship.sdk.base import Sdk
 from hipship.sdk.inventory import (
     cached_directories,
+    id_of,
     names_of,
     open_cached,
     remove_cached,
+    use_cached,
 )
 from hipship.sdk.lock import read_lock
-from hipship.sdk.sandbox import Mount, Sandbox, place_for
-from hipship.sdk.toolbox import SdkRequest
+from hipship.sdk.providers.debian.root import DebianSdk
+from hipship.sdk.request import SdkRequest
+from hipship.util import process, progress
+from hipship.util.errors import BadInputError, HipshipError, SdkUnavailableError, StepFailedError
+from hipship.util.parallel import default_jobs, in_parallel
+
+# The arguments of the `sdk` commands, and the SDKs that they name.
+
+Names = Annotated[
+    list[str], typer.Argument(metavar="V", help="Names of SDKs.", autocompletion=completion.sdks)
+]
+Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="V", help="An SDK's name, or its id from `list`.", autocompletion=completion.sdks
+    ),
+]
+RecipeOption = Annotated[
+    Path | None,
+    typer.Option("--recipe", help="The recipe whose SDKs, packages and lock apply, if any."),
+]
+
+
+def one_sdk(word: str, recipe: Recipe | None, provider: str = "") -> Sdk:
+    cache = options.open_cache()
+    cached = {name for directory in cached_directories(cache) for name in names_of(directory)}
+    specs = recipe.sdks if recipe else builtin_sdks()
+    name, *others = parse_flag(
+        "SDK", [word], lambda names: parse_sdk_names(names, {*specs, *cached})
+    )
+    if others:
+        raise BadInputError(f"this command takes one SDK, not {word!r}")
+    directories = cached_directories(cache, name)
+    sdk = None if name in specs else use_cached(cache, directories[0])
+    if provider not in ("", actual := (sdk or specs[name]).provider):
+        raise BadInputError(f"SDK {name} is of the {actual} provider, and this takes {provider}'s")
+    sdk = sdk or SdkRequest.of(recipe, name).install(cache).sdk
+    if not (recipe and name in specs) and len(ids := cached_directories(cache, name)) > 1:
+        rest = ", ".join(names_of(each)[1] for each in ids if names_of(each)[1] != id_of(sdk))
+        progress.note(f"taking SDK {id_of(sdk)}; to take another, name its id or a recipe: {rest}")
+    return sdk
+
+
+def recipe_of(argument: Path | None, *, may_be_ambiguous: bool = False) -> Recipe | None:
+    if argument:
+        return load_recipe(find_recipe(argument))
+    try:
+        default = find_default_recipe(Path.cwd())
+    except BadInputError:
+        if may_be_ambiguous:
+            return None
+        raise
+    return load_recipe(default) if default else None
+
+
+def sdk_names(values: list[str], recipe: Recipe | None) -> list[str]:
+    known = recipe.sdks if recipe else builtin_sdks()
+    return parse_flag("SDK", values, lambda names: parse_sdk_names(names, known))
+
+
+# SDKs as a table, or as JSON.
+
+# A name with its SDK, or with what is known of one that is not installed.
+Listed = tuple[str, Sdk | SdkSpec | None]
+
+
+def print_sdks(sdks: Sequence[Listed], as_json: bool) -> None:
+    if as_json:
+        output.print_json({"sdks": [_as_json_sdk_output(*each) for each in sdks]})
+        return
+    names = [name for name, _ in sdks]
+    rows = [_as_row(name, sdk, has_twin=names.count(name) > 1) for name, sdk in sdks]
+    output.print_table(["SDK", "ROCm", "from", "libraries, and their kernels"], [rows])
+
+
+def _as_json_sdk_output(name: str, known: Sdk | SdkSpec | None) -> dict[str, object]:
+    sdk = known if isinstance(known, Sdk) else None
+    path = sdk.root if isinstance(sdk, DebianSdk) else sdk and sdk.prefix
+    return {
+        "name": name,
+        "id": sdk and id_of(sdk),
+        "provider": known and known.provider,
+        "installed": sdk is not None,
+        "rocm": sdk and sdk.rocm,
+        "suites": sdk.suites if sdk else [],
+        "extras": sdk.extras if sdk else [],
+        "image": sdk.image.model_dump() if sdk and sdk.image else None,
+        "path": path and str(path),
+        "libraries": {key: asdict(each) for key, each in sdk.libraries().items()} if sdk else {},
+    }
+
+
+def _as_row(name: str, sdk: Sdk | SdkSpec | None, *, has_twin: bool) -> list[str]:
+    if not isinstance(sdk, Sdk):
+        if sdk and sdk.provider == "local":
+            return [name, "", "this machine", "no ROCm that can build: see `hipship sdk detect`"]
+        return [name, "", sdk.image if sdk else "", "not installed"]
+    libraries = [
+        f"{key} {library.version}: {' '.join(library.archs)}"
+        for key, library in sdk.libraries().items()
+        if library.archs
+    ]
+    origin = "\n".join([sdk.origin, *(f"with {package}" for package in sdk.extras)])
+    return [id_of(sdk) if has_twin else name, sdk.rocm, origin, "\n".join(libraries)]
+
+
+Prefix = Annotated[
+    Path | None,
+    typer.Argument(
+        help="A prefix, a Python environment or a system's root. Default: all of this machine.",
+        metavar="PREFIX",
+        parser=options.path,
+        show_default=False,
+    ),
+]
+
+
+def command(prefix: Prefix = None, as_json: options.Json = False) -> None:
+    """Find each ROCm that is installed, and show what it holds and what it lacks for building."""
+    found = find_installations() if prefix is None else _in_directory(prefix.expanduser())
+    if as_json:
+        output.print_json({"sdks": list(map(_as_json, found))})
+    elif found:
+        header = ["library", "version", "soname", "kernels"]
+        for number, each in enumerate(found):
+            print("\n" * bool(number) + output.as_text(_heading(each)))
+            libraries = each.installation.libraries().items()
+            rows = [[key, it.version, it.soname, " ".join(it.archs)] for key, it in libraries]
+            output.print_table(header, [rows])
+    if not found:
+        progress.note("no ROCm was found; if there is one, name its folder, or set ROCM_PATH")
+
+
+def _in_directory(prefix: Path) -> list[DetectedRocm]:
+    if not prefix.is_dir():
+        raise BadInputError(f"{prefix} is not a folder")
+    if installations := installations_at(prefix):
+        return [DetectedRocm(installation, "argument") for installation in installations]
+    raise BadInputError(
+        f"there is no ROCm in {prefix}", "Name the folder that holds lib/libamdhip64.so*."
+    )
+
+
+def _heading(found: DetectedRocm) -> str:
+    installation = found.installation
+    lacks = installation.lacks()
+    return (
+        f"ROCm {installation.release() or 'of an unknown version'} in {installation.prefix} "
+        f"(layout: {installation.layout}, found by: {found.source})\n"
+        + (f"For building it lacks {', '.join(lacks)}." if lacks else "It can build.")
+    )
+
+
+def _as_json(found: DetectedRocm) -> dict[str, object]:
+    installation = found.installation
+    return {
+        "name": installation.prefix.name,
+        "rocm": installation.version(),
+        "release": installation.release(),
+        "path": str(installation.prefix),
+        "layout": installation.layout,
+        "source": found.source,
+        "compiler": installation.llvm and str(installation.llvm / "bin/clang++"),
+        "lacks": installation.lacks(),
+        "libraries": {key: asdict(each) for key, each in installation.libraries().items()},
+    }
+
 
 app = typer.Typer(no_args_is_help=True, help="Find, install, lock, enter and export ROCm SDKs.")
-app.command("detect")(sdk_detect.command)
+app.command("detect")(command)
 
 
 @app.command("list")
@@ -147,7 +316,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Make a container image of a Debian SDK, in podman or docker."""
-    from hipship.sdk.export import export_sdk
+    from hipship.sdk.providers.debian.export import export_sdk
 
     if file and tag is not None:
         raise BadInputError("--tag names an image, and --output makes none")

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hipship.build.cell import BuildResult
 from hipship.cli import output
-from hipship.formats.kinds import format_of
-from hipship.matrix.outcome import BuildResult
+from hipship.formats.base import format_of
 
 if TYPE_CHECKING:
-    from hipship.runner.judge import TestResult
-    from hipship.runner.records import CellRecord
+    from hipship.testing.evaluate import TestResult
+    from hipship.testing.journal import CellRecord
 
 
 def build_as_json(build: BuildResult) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """The findings of `hipship doctor`, and their remedies."""
 
-from hipship.base.findings import Finding, Severity
+from hipship.util.findings import Finding, Severity
 
 REMEDIES = {
     "no-gpu": "Load the amdgpu driver. A container needs --device /dev/kfd --device /dev/dri.",

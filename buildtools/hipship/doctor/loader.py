@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hipship.base import process
-from hipship.rocm.layout import MULTIARCH
-from hipship.rocm.rooted import resolve
+from hipship.rocm.installation import MULTIARCH, resolve
+from hipship.util import process
 
 _DEFAULT_DIRECTORIES = (
     f"lib/{MULTIARCH}",

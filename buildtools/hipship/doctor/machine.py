@@ -1,23 +1,115 @@
 """This machine's GPUs, its ROCm installations, and which of them programs would get."""
 
+import json
+import os
 import re
+import signal
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hipship.audit.kernel_files import archs_named, consequence
-from hipship.base.findings import Finding
-from hipship.doctor.environments import environment_of, runtimes_in
+from hipship.audit.products import archs_named, consequence
 from hipship.doctor.findings import finding
 from hipship.doctor.loader import Loader
-from hipship.doctor.trial import LoadResult, try_loading
-from hipship.rocm import kfd, topology
+from hipship.rocm import gpus, kfd
 from hipship.rocm.architectures import runs_on
 from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
-from hipship.rocm.layout import RUNTIME, Installation
+from hipship.rocm.installation import RUNTIME, Installation, matching, resolve
 from hipship.rocm.libraries import kernel_directory_of, stem_of
-from hipship.rocm.rooted import matching, resolve
+from hipship.util import process
+from hipship.util.findings import Finding
+
+# The copies of the HIP runtime in a Python environment.
+
+_RUNTIME = re.compile(r"libamdhip64(-[0-9a-f]{8})?\.so[.\d-]*\w*")
+_SITE_PACKAGES = ("lib*/python3*/site-packages", "lib*/python3*/dist-packages")
+# As deep as triton/backends/amd/lib.
+_DEEPEST = 4
+
+
+def environment_of(environ: Mapping[str, str], root: Path) -> Path | None:
+    """The active one, else the one that hipship runs in."""
+    named = environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX")
+    if named:
+        return root / os.path.abspath(named).lstrip("/")
+    return Path(sys.prefix) if root == Path("/") and sys.prefix != sys.base_prefix else None
+
+
+def runtimes_in(environment: Path, root: Path) -> list[Path]:
+    """One file for each package that has a copy of its own."""
+    sites = dict.fromkeys(
+        resolve(each, root) for each in matching([environment], _SITE_PACKAGES, root)
+    )
+    owned = [("", file) for file in matching([environment], ["lib/libamdhip64.so*"], root)]
+    owned += [(_owner(file, site), file) for site in sites for file in _search(site, _DEEPEST)]
+    by_owner: dict[str, Path] = {}
+    for owner, file in owned:
+        real = resolve(file, root)
+        if os.path.isfile(real) and not any(map(real.samefile, by_owner.values())):
+            by_owner.setdefault(owner, real)
+    return list(by_owner.values())
+
+
+def _owner(file: Path, site: Path) -> str:
+    """The rocm-sdk wheels are one installation."""
+    return re.sub(r"^(_rocm_sdk)_.*", r"\1", file.relative_to(site).parts[0])
+
+
+def _search(directory: Path, depth: int) -> Iterator[Path]:
+    try:
+        entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
+    except OSError:
+        return
+    for entry in entries:
+        if _RUNTIME.fullmatch(entry.name):
+            yield Path(entry.path)
+        elif depth and entry.name not in ("__pycache__", "include") and os.path.isdir(entry):
+            yield from _search(Path(entry.path), depth - 1)
+
+
+# Loading a vendor's library in a child process, since it may abort, exit or hang.
+
+SECONDS = 30
+_MARK = "hipship-trial:"
+# It creates no handle of rocBLAS or hipBLASLt: without a GPU, that ends the process.
+_PROGRAM = f"""
+import ctypes, json, os, sys
+facts = {{}}
+try:
+    library = ctypes.CDLL(sys.argv[1])
+except OSError as error:
+    facts["error"] = str(error)
+else:
+    if "libamdhip64" in os.path.basename(sys.argv[1]) and hasattr(library, "hipGetDeviceCount"):
+        count = ctypes.c_int()
+        facts["devices"] = 0 if library.hipGetDeviceCount(ctypes.byref(count)) else count.value
+print("\\n{_MARK}" + json.dumps(facts), flush=True)
+os._exit(0)
+"""
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    error: str | None = None
+    # The GPUs that a HIP runtime counts.
+    devices: int | None = None
+
+
+def try_loading(library: Path, environ: Mapping[str, str]) -> LoadResult:
+    command: process.Command = [sys.executable, "-I", "-S", "-c", _PROGRAM, library]
+    result = process.run(command, env=environ, timeout=SECONDS)
+    if _MARK in result.stdout:
+        return LoadResult(**json.loads(result.stdout.rpartition(_MARK)[2].partition("\n")[0]))
+    if result.timed_out:
+        return LoadResult(f"it hangs for more than {SECONDS} s")
+    how = signal.strsignal(-result.status) if result.status < 0 else f"status {result.status}"
+    last_words = result.stderr.strip().rpartition("\n")[2]
+    return LoadResult(f"it ends the process ({how})" + (f": {last_words}" if last_words else ""))
+
+
+# This machine's GPUs, its ROCm installations, and which of them programs would get.
 
 WITH_KERNEL_FILES = ("librocblas", "libhipblaslt")
 # Every ROCm so far, and room for those to come.
@@ -39,8 +131,8 @@ class MachineInfo:
         return Loader(self.environ, self.root)
 
     @cached_property
-    def gpus(self) -> list[topology.DetectedGpu]:
-        return topology.all_gpus(self.environ, self.root)
+    def gpus(self) -> list[gpus.DetectedGpu]:
+        return gpus.all_gpus(self.environ, self.root)
 
     @cached_property
     def kfd(self) -> str:

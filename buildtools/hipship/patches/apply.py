@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipship.base.errors import BadInputError, StepFailedError
 from hipship.patches.check import PatchReport, explain_failure
-from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.mismatch import side_by_side
+from hipship.patches.findings import PatchFinding, listed, side_by_side
 from hipship.patches.patch import Patch
-from hipship.patches.push import Push, push, taken_off
-from hipship.patches.rehearsal import DryRun
+from hipship.patches.push import DryRun, Push, push, taken_off
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.state import QuiltState, read_state, state_files
 from hipship.patches.transaction import write_changes
+from hipship.util.errors import BadInputError, StepFailedError
 
 _POP = (
     "Nothing was touched. `quilt pop -af` restores the patched files, and drops any edits to them."

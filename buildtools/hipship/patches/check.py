@@ -6,8 +6,7 @@ from typing import Literal
 
 from hipship.patches.findings import PatchFinding, listed
 from hipship.patches.patch import Patch
-from hipship.patches.push import Push, push
-from hipship.patches.rehearsal import DryRun
+from hipship.patches.push import DryRun, Push, push
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.spec.sed import Sed, run_sed
 

@@ -1,14 +1,18 @@
-"""One patch onto a snapshot: the one place where builds and every patch command apply."""
+"""Applies one patch to a snapshot, with GNU patch or git. Every command uses this."""
 
-from collections.abc import Sequence
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
 
-from hipship.base.findings import Severity
-from hipship.patches import mismatch
-from hipship.patches.diff.model import FileDiff, Hunk
+from hipship.patches import findings as mismatch
+from hipship.patches.diff import BinaryDiff, FileDiff, Hunk
 from hipship.patches.findings import PatchFinding, has_error
 from hipship.patches.patch import REMOVE_EMPTY, Patch, undoing
-from hipship.patches.programs import Patched, Runner, run_binary, run_patch
 from hipship.patches.snapshot import LINK, FileEntry, Snapshot, same
 from hipship.patches.targets import (
     RefusalError,
@@ -16,7 +20,97 @@ from hipship.patches.targets import (
     check_way_to,
     locate,
     plain_name,
+    why_unsafe,
 )
+from hipship.util import process
+from hipship.util.errors import failure
+from hipship.util.findings import Severity
+from hipship.util.git import Git
+
+# Handing contents to GNU patch and git. They see numbered scratch files, never a patch's names.
+
+_PATCH = ("patch", "--force", "--binary", "--unified", "--strip=0", "--get=0")
+_OUTPUT = ("--reject-file=-", "--quoting-style=literal")
+# With a backup patch renames onto a free name. Onto a taken one, ext4 would flush each file.
+_BACKUP = ("--backup", "--version-control=simple", "--suffix=.old")
+_REPORT = re.compile(
+    r"^patching file (?P<file>\d+)$|^Hunk #(?P<hunk>\d+) (?P<verdict>succeeded|FAILED|NOT MERGED)"
+    r"(?: at \d+(?: with fuzz (?P<fuzz>\d+))?(?: \(offset (?P<offset>-?\d+))?)?",
+    re.MULTILINE,
+)
+
+
+@dataclass
+class Patched:
+    """Hunks are counted from 1."""
+
+    data: bytes = b""
+    failed: list[int] = field(default_factory=list)
+    offsets: dict[int, int] = field(default_factory=dict)
+    fuzz: dict[int, int] = field(default_factory=dict)
+
+
+# Takes the contents and hunks of some files, and the fuzz.
+Runner = Callable[[Sequence[tuple[bytes, Sequence[Hunk]]], int], list[Patched]]
+
+
+def run_patch(
+    jobs: Sequence[tuple[bytes, Sequence[Hunk]]], fuzz: int, *, merge: bool = False
+) -> list[Patched]:
+    """One run for all files. With `merge`, a hunk that fails is left between conflict markers."""
+    results = [Patched(data) for data, _ in jobs]
+    numbers = [number for number, (_, hunks) in enumerate(jobs) if hunks]
+    if not numbers:
+        return results
+    with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
+        text = []
+        for number in numbers:
+            data, hunks = jobs[number]
+            Path(scratch, str(number)).write_bytes(data)
+            text += [b"--- %d\n+++ %d\n" % (number, number), *map(Hunk.unified, hunks)]
+        manner = "--merge=diff3" if merge else f"--fuzz={fuzz}"
+        unset = ["env", "-u", "POSIXLY_CORRECT"] if "POSIXLY_CORRECT" in os.environ else []
+        command = [*unset, *_PATCH, *_OUTPUT, *_BACKUP, manner]
+        result = process.run(command, cwd=Path(scratch), stdin=b"".join(text))
+        _read_report(result.stdout, results, merge)
+        if not result.ok and (result.status != 1 or not any(each.failed for each in results)):
+            raise failure("patch", result.output)
+        for number in numbers:
+            results[number].data = Path(scratch, str(number)).read_bytes()
+    return results
+
+
+def _read_report(output: str, results: list[Patched], merge: bool) -> None:
+    if merge:
+        # One line can say "merged at 3, NOT MERGED at 7-12".
+        output = re.sub(r"(?m)^(Hunk #\d+ ).*(NOT MERGED)", r"\1\2", output)
+    current = results[0]
+    for line in _REPORT.finditer(output):
+        if line["file"]:
+            current = results[int(line["file"])]
+        elif line["verdict"] != "succeeded":
+            current.failed.append(int(line["hunk"]))
+        if line["offset"]:
+            current.offsets[int(line["hunk"])] = int(line["offset"])
+        if line["fuzz"]:
+            current.fuzz[int(line["hunk"])] = int(line["fuzz"])
+
+
+def run_binary(data: bytes, binary: BinaryDiff) -> bytes | None:
+    """None if the file is not the one that the patch was made for."""
+    # To git, zeros mean no file; here both sides exist, and may be empty.
+    empty = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+    hashes = b"..".join(side if side.strip(b"0") else empty for side in binary.hashes.split(b".."))
+    text = b"diff --git a/0 b/0\nindex %s 100644\nGIT binary patch\n%s" % (hashes, binary.payload)
+    with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
+        file = Path(scratch, "0")
+        file.write_bytes(data)
+        arguments = ["apply", *(["--reverse"] if binary.backwards else [])]
+        result = Git(Path(scratch), is_ours=True).attempt(*arguments, stdin=text)
+        return file.read_bytes() if result.ok else None
+
+
+# One patch onto a snapshot: the one place where builds and every patch command apply.
 
 
 @dataclass(frozen=True)
@@ -200,3 +294,37 @@ def _report_hunks(job: _Job, patched: Patched, outcome: Push) -> None:
     for number, offset in patched.offsets.items():
         problem = f"hunk #{number} applies with offset {offset:+}"
         outcome.report("note", job.file, RefusalError("offset", job.source, problem), number)
+
+
+# Running patch ahead, on many patches at once: starting it costs more than its work.
+
+
+@dataclass
+class DryRun:
+    """A result is used only for the very contents, hunks and fuzz that it was made from."""
+
+    # By the identity of the list of hunks, which each entry keeps alive.
+    results: dict[int, tuple[bytes, Sequence[Hunk], int, Patched]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, patches: Sequence[Patch], tree: Snapshot, fuzz: int) -> "DryRun":
+        """One run for the first change to every file, one for the second, and so on."""
+        changes = defaultdict(list)
+        for patch in patches:
+            for file in patch.files:
+                if file.hunks and not why_unsafe(name := plain_name(file, patch)):
+                    changes[name].append((name, file.hunks))
+        contents = {name: entry.data if (entry := tree.get(name)) else b"" for name in changes}
+        rehearsal = cls()
+        for wave in zip_longest(*changes.values()):
+            jobs = {name: (contents[name], hunks) for name, hunks in filter(None, wave)}
+            for name, result in zip(jobs, run_patch(list(jobs.values()), fuzz), strict=True):
+                rehearsal.results[id(jobs[name][1])] = (*jobs[name], fuzz, result)
+                contents[name] = contents[name] if result.failed else result.data
+        return rehearsal
+
+    def run_patch(self, jobs: Sequence[tuple[bytes, Sequence[Hunk]]], fuzz: int) -> list[Patched]:
+        known = [self.results.get(id(hunks)) for _, hunks in jobs]
+        pairs = zip(jobs, known, strict=True)
+        found = [each[3] for job, each in pairs if each and each[:3] == (*job, fuzz)]
+        return found if len(found) == len(jobs) else run_patch(jobs, fuzz)

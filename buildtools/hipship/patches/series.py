@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipship.base.errors import BadInputError
-from hipship.base.files import decode_text, read_user_text
-from hipship.base.suggest import did_you_mean
+from hipship.config.loader import Recipe
 from hipship.patches.patch import REMOVE_EMPTY, Patch, read_patch
-from hipship.recipe.loader import Recipe
+from hipship.util.errors import BadInputError, did_you_mean
+from hipship.util.files import decode_text, read_user_text
 
 PATCH_NAME = re.compile(r"[^.].*\.(patch|diff)(\.gz|\.xz|\.bz2)?", re.IGNORECASE)
 # Files that look like patches, and are meant to be none.

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from hipship.base.listing import list_all
-from hipship.base.tree import list_names
+from hipship.util.source_tree import list_all, list_names
 
 LINK = 0o120000
 STATE_DIRECTORIES = (".pc", ".hipship")

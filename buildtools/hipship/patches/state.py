@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipship.base.errors import BadInputError
-from hipship.base.files import digest_of
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
 from hipship.patches.series import Series, names_listed_in
 from hipship.patches.snapshot import Changes, FileEntry, Snapshot, fingerprint, parents_of
 from hipship.patches.targets import why_unsafe
+from hipship.util.errors import BadInputError
+from hipship.util.files import digest_of
 
 _APPLIED = ".pc/applied-patches"
 _RECORD = ".pc/.hipship.json"

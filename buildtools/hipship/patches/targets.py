@@ -5,7 +5,7 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
-from hipship.patches.diff.model import FileDiff
+from hipship.patches.diff import FileDiff
 from hipship.patches.patch import Patch
 from hipship.patches.snapshot import LINK, STATE_DIRECTORIES, Snapshot, parents_of
 

@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hipship.base import progress
-from hipship.base.archives import is_zip, untar
-from hipship.base.errors import BadInputError
-from hipship.base.files import remove_tree
-from hipship.base.git import Git
 from hipship.patches.snapshot import LINK, FileEntry, Snapshot
 from hipship.patches.state import read_state
 from hipship.patches.targets import why_unsafe
+from hipship.util import progress
+from hipship.util.archives import is_zip, untar
+from hipship.util.errors import BadInputError
+from hipship.util.files import remove_tree
+from hipship.util.git import Git
 
 
 def unpatched(directory: Path, series: Collection[str]) -> Snapshot:

@@ -16,12 +16,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from hipship.base.errors import BadInputError
-from hipship.base.files import TEXT_LIMIT, sha256_of
-from hipship.formats.kinds import UNPUBLISHED
-from hipship.matrix.manifest import Manifest, checked_manifest, sbom_of
+from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
+from hipship.config.wheels import ALL_GROUPS, UNIVERSAL
+from hipship.formats.base import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
-from hipship.recipe.wheels import ALL_GROUPS, UNIVERSAL
+from hipship.util.errors import BadInputError
+from hipship.util.files import TEXT_LIMIT, sha256_of
 
 _INDEX = re.compile(rf"(rocm|cuda)\d[\w.+-]*|{UNIVERSAL}(-[\w.+-]+)?", re.ASCII)
 # zipfile raises a RuntimeError for a password or an unknown compression.

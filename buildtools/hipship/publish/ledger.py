@@ -8,8 +8,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 from pydantic import AfterValidator, Field
 
-from hipship.base.documents import Stored, read_document
-from hipship.matrix.source import LEDGER_NAME
+from hipship.build.source import LEDGER_NAME
+from hipship.util.documents import Stored, read_document
 
 # Each is one part of a path in the site.
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9_.+!-]*$"

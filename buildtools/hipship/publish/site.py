@@ -9,18 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipship.base import progress
-from hipship.base.documents import write_document
-from hipship.base.errors import BadInputError
-from hipship.base.files import copying, replacing, sha256_of
-from hipship.matrix.manifest import SBOM_SUFFIX, sbom_of
-from hipship.matrix.source import LEDGER_NAME
+from hipship.artifacts.manifest import SBOM_SUFFIX, sbom_of
+from hipship.build.source import LEDGER_NAME
 from hipship.patches.findings import listed
 from hipship.publish.collect import Distribution, files_under, read_distribution, read_published
-from hipship.publish.front_page import front_page
+from hipship.publish.front_page import Offer, front_page, offers_in
 from hipship.publish.ledger import Ledger, LedgerEntry, read_ledger
-from hipship.publish.offers import Offer, offers_in
-from hipship.publish.simple import index_pages, is_own_page
+from hipship.publish.simple_index import index_pages, is_own_page
+from hipship.util import progress
+from hipship.util.documents import write_document
+from hipship.util.errors import BadInputError
+from hipship.util.files import copying, replacing, sha256_of
 
 _MOST_NAMED = 10
 _OTHER_OUTPUT = "Choose another --output, such as a new directory within this one."

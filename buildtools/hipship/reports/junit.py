@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from hipship.reports.report import Report, plain
-from hipship.runner.records import CellRecord
+from hipship.testing.journal import CellRecord
 
 
 def render_junit(report: Report) -> str:

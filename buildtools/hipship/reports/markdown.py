@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hipship.reports.report import CHANGE_HEADER, Report, lines_of, plain, verdict_of
-from hipship.runner.records import CellRecord
+from hipship.testing.journal import CellRecord
 
 _SIGNS = {"passed": "✅", "failed": "❌", "skipped": "⚪"}
 _LOG_LINES = 40

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from hipship.recipe.cells import directory_name
-from hipship.recipe.fields import LEVELS
-from hipship.reports.changes import RunChange, changes_between
-from hipship.reports.merge import ResultMatrix, merge
+from hipship.config.cells import directory_name
+from hipship.config.fields import LEVELS
+from hipship.reports.merge import ResultMatrix, RunChange, changes_between, merge
 from hipship.rocm.architectures import is_nvidia, sort_archs
-from hipship.runner.journal import Run
-from hipship.runner.records import BuildRecord, CellRecord
+from hipship.testing.journal import BuildRecord, CellRecord, Run
 
 CHANGE_HEADER = ("changed", "where", "before", "now")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from hipship.base.files import read_table
-from hipship.base.suggest import unknown
+from hipship.util.errors import unknown
+from hipship.util.files import read_table
 
 # Code that the runtime compiles for whichever GPU it finds.
 SPIRV = "amdgcnspirv"

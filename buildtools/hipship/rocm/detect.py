@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipship.rocm.layout import RUNTIME, Installation
-from hipship.rocm.prefixes import WHEEL_PARTS
-from hipship.rocm.rooted import matching, resolve
+from hipship.rocm.installation import RUNTIME, WHEEL_PARTS, Installation, matching, resolve
 
 # By these a user names one ROCm, and means no other.
 NAMING_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")

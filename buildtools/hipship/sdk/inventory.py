@@ -4,12 +4,12 @@ import fcntl
 import os
 from pathlib import Path
 
-from hipship.base.cache import Cache, hold
-from hipship.base.errors import StepFailedError
-from hipship.sdk import image
-from hipship.sdk.debian_root import DebianSdk
-from hipship.sdk.image_sdk import ImageSdk
-from hipship.sdk.installed import Sdk
+from hipship.sdk.base import Sdk
+from hipship.sdk.providers import image
+from hipship.sdk.providers.debian.root import DebianSdk
+from hipship.sdk.providers.image import ImageSdk
+from hipship.util.cache import Cache, hold
+from hipship.util.errors import StepFailedError
 
 
 def cached_directories(cache: Cache, name_or_id: str | None = None) -> list[Path]:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydantic import Field, field_serializer
 
-from hipship.base.documents import Stored
-from hipship.base.errors import BadInputError
-from hipship.base.files import digest_of
-from hipship.base.store import PinnedFile
-from hipship.base.urls import without_credentials
-from hipship.recipe.fields import DebianName
-from hipship.recipe.lock import RecipeLock, find_lock, out_of_date
-from hipship.recipe.sdks import SdkSpec
+from hipship.config.fields import DebianName
+from hipship.config.lock import RecipeLock, find_lock, out_of_date
+from hipship.config.sdks import SdkSpec
+from hipship.util.documents import Stored
+from hipship.util.downloads import PinnedFile
+from hipship.util.errors import BadInputError
+from hipship.util.files import digest_of
+from hipship.util.secrets import without_credentials
 
 _DIGEST = "^sha256:[0-9a-f]{64}$"
 

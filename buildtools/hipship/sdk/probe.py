@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 
-from hipship.base.cache import Cache
-from hipship.base.diagnose import failure, first_error
-from hipship.base.errors import MachineError
-from hipship.base.files import digest_of
-from hipship.sdk.cuda import CudaSdk
-from hipship.sdk.installed import Sdk
-from hipship.sdk.sandbox import Sandbox
+from hipship.runtime.base import Sandbox
+from hipship.sdk.base import Sdk
+from hipship.sdk.providers.cuda import CudaSdk
+from hipship.util.cache import Cache
+from hipship.util.errors import MachineError, failure, first_error
+from hipship.util.files import digest_of
 
 _KERNEL = """
 echo '__attribute__((global)) void probe(float* x) { *x = 1; }' > probe.hip

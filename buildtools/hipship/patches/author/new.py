@@ -8,11 +8,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from hipship.base.errors import BadInputError, StepFailedError
-from hipship.base.git import Git
-from hipship.base.listing import is_hidden, list_source
 from hipship.patches.apply import push_all
-from hipship.patches.author.history import rewritten
+from hipship.patches.author.commits import rewritten
 from hipship.patches.author.save import name_for, save_series
 from hipship.patches.check import PatchReport
 from hipship.patches.findings import PatchFinding, listed
@@ -23,6 +20,9 @@ from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, paren
 from hipship.patches.state import QuiltState, read_state, state_files
 from hipship.patches.targets import why_unsafe
 from hipship.patches.transaction import write_changes
+from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.git import Git
+from hipship.util.source_tree import is_hidden, list_source
 
 _LEFTOVER = re.compile(r".*(~|\.orig|\.rej|\.sw[op])")
 _NAME_IT = "A new hidden file, or a link out of a checkout, needs `git add` or --only PATH."

@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from hipship.base import progress, settings
-from hipship.base.errors import BadInputError
-from hipship.base.files import read_user_bytes
 from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
 from hipship.patches.series import PATCH_NAME, Series, by_number, relisted
 from hipship.patches.snapshot import LINK, Changes, FileEntry, read_entry, same
 from hipship.patches.targets import why_unsafe
 from hipship.patches.transaction import write_changes
+from hipship.util import progress, settings
+from hipship.util.errors import BadInputError
+from hipship.util.files import read_user_bytes
 
 
 def name_for(wanted: str, taken: Sequence[str], is_listed: bool) -> str:

@@ -1,0 +1,1 @@
+"""The records that lie beside each artifact."""

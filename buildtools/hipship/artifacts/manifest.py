@@ -1,0 +1,132 @@
+"""The record that lies beside each artifact."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from hipship.sdk.lock import DebianPackage, ImageLock
+from hipship.util.documents import Stored, read_document
+from hipship.util.downloads import PinnedFile
+from hipship.util.errors import BadInputError
+from hipship.util.files import sha256_of
+
+SUFFIX = ".manifest.json"
+SBOM_SUFFIX = ".cdx.json"
+
+
+class BinaryRecord(Stored):
+    path: str
+    archs: list[str]
+    needs: list[str]
+    # None in the manifests of earlier versions.
+    is_library: bool | None = None
+    # By sonames: whether AMD's release of this ROCm has all that it needs. None if unknown.
+    loads_on_amd_rocm: bool | None
+    # Each needed soname that is not AMD's, and what AMD has instead.
+    amd_sonames: dict[str, str | None]
+
+
+class PatchRecord(Stored):
+    name: str
+    sha256: str
+
+
+class SdkSummary(Stored):
+    name: str
+    provider: str
+    rocm: str
+    cuda: str | None = None
+    image: ImageLock | None = None
+    suites: list[str]
+    packages: list[DebianPackage]
+
+
+class SdkBuild(Stored):
+    """One SDK's share of a universal wheel."""
+
+    cell: str
+    key: str
+    patches: list[PatchRecord]
+    features: dict[str, bool]
+    archs: list[str]
+    sdk: SdkSummary
+    sysroot: list[PinnedFile]
+    python_packages: list[PinnedFile]
+    # The members that are for this SDK alone.
+    files: list[str]
+
+
+class Manifest(Stored):
+    version: Literal[1] = 1
+    hipship: str
+    package: str
+    cell: str
+    key: str
+    format: str
+    artifact: PinnedFile
+    source_sha256: str
+    source_date_epoch: int
+    patches: list[PatchRecord]
+    features: dict[str, bool]
+    archs: list[str]
+    binaries: list[BinaryRecord]
+    sdk: SdkSummary
+    sysroot: list[PinnedFile]
+    python_packages: list[PinnedFile]
+    parts: list[SdkBuild] = Field(default_factory=list)
+    # The files of the source that git does not track. Empty for a wheel.
+    untracked: list[str] = Field(default_factory=list)
+
+    def by_sdk(self) -> dict[str, "Manifest"]:
+        """A universal wheel as each of its SDKs sees it, or any other artifact as it is."""
+        every, seen = {file for part in self.parts for file in part.files}, {}
+        for part in self.parts:
+            others = every - set(part.files)
+            own = [each for each in self.binaries if each.path.partition("(")[0] not in others]
+            facts = {name: value for name, value in part if name != "files"}
+            seen[part.sdk.name] = self.model_copy(update={**facts, "binaries": own})
+        return seen or {self.sdk.name: self}
+
+
+def manifest_of(artifact: Path) -> Path:
+    return artifact.with_name(artifact.name + SUFFIX)
+
+
+def sbom_of(artifact: Path) -> Path:
+    return artifact.with_name(artifact.name + SBOM_SUFFIX)
+
+
+def with_records(artifact: Path) -> list[Path]:
+    """The manifest comes last: where it is, the others are complete."""
+    return [artifact, sbom_of(artifact), manifest_of(artifact)]
+
+
+def read_manifest(file: Path) -> Manifest:
+    return read_document(file, Manifest, "Delete it, and build again.")
+
+
+def checked_manifest(artifact: Path) -> Manifest | None:
+    """Its manifest, if it has one. Raises if that describes other bytes."""
+    if not manifest_of(artifact).exists():
+        return None
+    manifest = read_manifest(manifest_of(artifact))
+    if manifest.artifact.sha256 != sha256_of(artifact):
+        raise BadInputError(
+            f"{artifact} is not the file that its manifest describes",
+            "Copy it again. If it was changed on purpose, delete the manifest.",
+        )
+    return manifest
+
+
+def manifests_in(directory: Path, package: str, cell_id: str) -> dict[Path, Manifest]:
+    """One cell's artifacts in a folder. Files of others, and unreadable ones, don't count."""
+    found = {}
+    for file in sorted(directory.glob(f"*{SUFFIX}")):
+        try:
+            manifest = read_manifest(file)
+        except BadInputError:
+            continue
+        if (manifest.package, manifest.cell) == (package, cell_id):
+            found[file.with_name(file.name.removesuffix(SUFFIX))] = manifest
+    return found

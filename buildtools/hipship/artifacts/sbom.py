@@ -1,0 +1,132 @@
+"""An artifact's CycloneDX bill of materials: its manifest, in the terms that scanners read."""
+
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from packaging.utils import canonicalize_name
+
+from hipship.artifacts.manifest import Manifest, SdkBuild
+from hipship.util.downloads import PinnedFile
+
+Component = dict[str, Any]
+
+# The name and version in a file's name, by the type of its package URL.
+_FILE_NAMES = (
+    ("pypi", r"(?P<name>[^-]+)-(?P<version>[^-]+)-.+\.whl"),
+    ("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)_(?P<arch>[^_]+)\.[du]?deb"),
+    ("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc"),
+    ("rpm", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm"),
+    ("conan", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz"),
+    ("conda", r"(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?:conda|tar\.bz2)"),
+)
+_SDIST_NAME = ("pypi", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
+
+
+def make_sbom(manifest: Manifest) -> dict[str, Any]:
+    """The same manifest gives the same document: its date and number come from the artifact."""
+    components: dict[str, Component] = {}
+    parts: list[Manifest | SdkBuild] = [*manifest.parts] or [manifest]
+    for part in parts:
+        for component in _inputs(part):
+            listed = components.setdefault(component["bom-ref"], component)
+            listed["properties"] += _properties({"sdk": part.sdk.name})
+    artifact = _artifact(manifest)
+    date = datetime.fromtimestamp(manifest.source_date_epoch, UTC)
+    identity = f"{manifest.artifact.sha256} {manifest.key}"
+    return {
+        "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_OID, identity).urn,
+        "version": 1,
+        "metadata": {
+            "timestamp": f"{date:%Y-%m-%dT%H:%M:%SZ}",
+            "lifecycles": [{"phase": "build"}],
+            "tools": {
+                "components": [
+                    {"type": "application", "name": "hipship", "version": manifest.hipship}
+                ]
+            },
+            "component": artifact,
+        },
+        "components": list(components.values()),
+        "dependencies": [{"ref": artifact["bom-ref"], "dependsOn": list(components)}],
+    }
+
+
+def _artifact(manifest: Manifest) -> Component:
+    file = manifest.artifact
+    needs = sorted({soname for binary in manifest.binaries for soname in binary.needs})
+    facts = {
+        "file": file.filename,
+        "cell": manifest.cell,
+        "source-sha256": manifest.source_sha256,
+        "archs": " ".join(manifest.archs),
+        "features": " ".join(name for name, is_on in manifest.features.items() if is_on),
+        "needs": " ".join(needs),
+    }
+    patches = [{"type": "unofficial", "diff": {"url": quote(p.name)}} for p in manifest.patches]
+    return {
+        "type": "library",
+        "name": manifest.package,
+        **_identity(file, is_sdist=manifest.format == "sdist"),
+        "bom-ref": "artifact",
+        "hashes": _hashes(file.sha256),
+        **({"pedigree": {"patches": patches}} if patches else {}),
+        "properties": _properties(facts),
+    }
+
+
+def _inputs(part: Manifest | SdkBuild) -> Iterator[Component]:
+    for patch in part.patches:
+        yield _input("patch", patch.sha256, {"type": "file", "name": patch.name})
+    for package in part.sdk.packages:
+        # The version in a .deb's own name lacks the epoch.
+        found = _identity(package, version=package.version)
+        yield _input("sdk", package.sha256, found | {"name": package.name})
+    if image := part.sdk.image:
+        digest = (image.digest or image.id).removeprefix("sha256:")
+        yield _input("sdk", digest, {"type": "container", "name": image.reference})
+    if not part.sdk.packages:
+        name, version = ("cuda", part.sdk.cuda) if part.sdk.cuda else ("rocm", part.sdk.rocm)
+        yield _input("sdk", None, {"type": "platform", "name": name, "version": version})
+    for role, files in (("sysroot", part.sysroot), ("python", part.python_packages)):
+        for file in files:
+            yield _input(role, file.sha256, {"name": file.filename} | _identity(file))
+
+
+def _input(role: str, sha256: str | None, facts: Mapping[str, str]) -> Component:
+    return {
+        "type": "library",
+        "bom-ref": f"{role}:{facts['name']}:{sha256[:16] if sha256 else facts['version']}",
+        **facts,
+        **({"hashes": _hashes(sha256)} if sha256 else {}),
+        "properties": _properties({"role": role}),
+    }
+
+
+def _identity(file: PinnedFile, *, version: str = "", is_sdist: bool = False) -> dict[str, str]:
+    """Its name, version and package URL, as far as the file's name tells them."""
+    for kind, pattern in (*_FILE_NAMES, *[_SDIST_NAME] * is_sdist):
+        if match := re.fullmatch(pattern, file.filename):
+            fields = match.groupdict()
+            name, stated = fields.pop("name"), fields.pop("version")
+            name, version = canonicalize_name(name) if kind == "pypi" else name, version or stated
+            fields |= {"arch": "source"} if file.filename.endswith(".dsc") else {}
+            vendor = "debian/" if kind == "deb" else ""
+            url = f"pkg:{kind}/{vendor}{quote(name)}@{quote(version, safe=':')}"
+            url += f"?{urlencode(fields)}" if fields else ""
+            return {"name": name, "version": version, "purl": url}
+    return {"version": version} if version else {}
+
+
+def _hashes(sha256: str) -> list[dict[str, str]]:
+    return [{"alg": "SHA-256", "content": sha256}]
+
+
+def _properties(facts: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": f"hipship:{name}", "value": value} for name, value in facts.items() if value]

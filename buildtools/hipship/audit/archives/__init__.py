@@ -1,1 +1,0 @@
-"""Archives and packages as streams of members."""

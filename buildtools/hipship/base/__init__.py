@@ -1,1 +1,0 @@
-"""Errors, findings, subprocesses, the cache and progress events."""

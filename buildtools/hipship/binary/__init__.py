@@ -1,0 +1,1 @@
+"""Readers of ELF files, GPU code and the archives that hold them. Nothing is run."""

@@ -1,0 +1,195 @@
+"""The tables of an ELF file.
+
+pyelftools parses field by field, which takes seconds on a large library, and follows the sizes
+that a damaged file states. Here a table is one bounded read.
+"""
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from hipship.binary.model import FormatError
+from hipship.binary.streams import Region, text_of
+
+MAGIC = b"\x7fELF"
+SYMTAB, NOTE, NOBITS, DYNSYM = 2, 7, 8, 11
+_DYNAMIC, _VERDEF, _VERNEED, _VERSYM = 6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_DT_STRTAB, _DT_STRSZ = 5, 10
+_ELSEWHERE = 0xFFFF
+_MOST_VERSIONS = 1 << 15
+
+# For 32 and 64 bits, reduced to the same fields.
+_HEADER = {1: "16xHH8xIII2xHHHHH", 2: "16xHH12xQQI2xHHHHH"}
+_SECTION = {1: "II8xIIII8x", 2: "II16xQQII16x"}
+_SEGMENT = {1: "III4xI12x", 2: "I4xQQ8xQ16x"}
+_TAG = {1: "II", 2: "QQ"}
+_SYMBOL = {1: "I8xBBH", 2: "IBBH16x"}
+
+
+class ElfSection(NamedTuple):
+    name: str
+    type: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    binding: int
+    is_hidden: bool
+    # 0 if it is undefined.
+    section: int
+
+
+class Elf:
+    def __init__(self, data: Region) -> None:
+        self._data = data
+        self._bits, order, self.abi_version = data.unpack("4xBB2xB")
+        if self._bits not in (1, 2) or order not in (1, 2):
+            raise FormatError("the ELF header is corrupt")
+        self._order = "<" if order == 1 else ">"
+        header = data.unpack(self._order + _HEADER[self._bits])
+        self.type, self.machine, self._segments_at, self._sections_at, self.flags = header[:5]
+        _, self._segment_count, _, self._section_count, self._names_index = header[5:]
+
+    def _rows(self, layout: dict[int, str], data: Region, count: int = -1) -> Iterator[Any]:
+        row = struct.Struct(self._order + layout[self._bits])
+        count = data.size // row.size if count < 0 else count
+        return row.iter_unpack(data.read(0, count * row.size))
+
+    @cached_property
+    def sections(self) -> list[ElfSection]:
+        if not self._sections_at:
+            return []
+        table = self._data.part(self._sections_at, name="the ELF file")
+        ((_, _, _, true_count, true_index, _),) = self._rows(_SECTION, table, 1)
+        rows = list(self._rows(_SECTION, table, self._section_count or true_count))
+        index = true_index if self._names_index == _ELSEWHERE else self._names_index
+        if index >= len(rows):
+            raise FormatError("the ELF file's section table is corrupt")
+        offset, size = rows[index][2:4]
+        names = bytes(self._data.part(offset, size, "the table of section names"))
+        return [ElfSection(_string(names, name), *rest) for name, *rest in rows]
+
+    @cached_property
+    def _segments(self) -> list[tuple[int, int, int, int]]:
+        """Type, offset, address and size in the file."""
+        table = self._data.part(self._segments_at, name="the ELF file")
+        return list(self._rows(_SEGMENT, table, self._segment_count))
+
+    def check_whole(self) -> None:
+        """The table of sections need not be last, or there at all."""
+        for section in (each for each in self.sections if each.type not in (0, NOBITS)):
+            self.contents(section)
+        for kind, offset, _, size in () if self.sections else self._segments:
+            if kind == _PT_LOAD:
+                self._data.part(offset, size, "the ELF file")
+
+    @property
+    def has_interpreter(self) -> bool:
+        return any(kind == _PT_INTERP for kind, *_ in self._segments)
+
+    def contents(self, section: ElfSection) -> Region:
+        return self._data.part(section.offset, section.size, f"the section {section.name}")
+
+    def first(self, kind: int) -> ElfSection | None:
+        return next((section for section in self.sections if section.type == kind), None)
+
+    def strings_of(self, section: ElfSection) -> bytes:
+        if section.link >= len(self.sections):
+            raise FormatError(f"the section {section.name} is corrupt")
+        return bytes(self.contents(self.sections[section.link]))
+
+    @cached_property
+    def _dynamic(self) -> tuple[list[tuple[int, int]], bytes]:
+        if section := self.first(_DYNAMIC):
+            return self._tags_in(self.contents(section)), self.strings_of(section)
+        # A file of debugging data has sections, and segments that lead nowhere.
+        for kind, offset, _, size in () if self.sections else self._segments:
+            if kind == _PT_DYNAMIC:
+                tags = self._tags_in(self._data.part(offset, size))
+                values = dict(tags)
+                return tags, self._at_address(values.get(_DT_STRTAB, 0), values.get(_DT_STRSZ, 0))
+        return [], b""
+
+    def _tags_in(self, data: Region) -> list[tuple[int, int]]:
+        tags = []
+        for tag, value in self._rows(_TAG, data):
+            if not tag:
+                break
+            tags.append((tag, value))
+        return tags
+
+    def _at_address(self, address: int, size: int) -> bytes:
+        for kind, offset, start, length in self._segments:
+            if kind == _PT_LOAD and start <= address < start + length:
+                return self._data.read(offset + address - start, size)
+        raise FormatError("the ELF file's dynamic segment is corrupt")
+
+    def dynamic_values(self, wanted: int) -> list[int]:
+        return [value for tag, value in self._dynamic[0] if tag == wanted]
+
+    def dynamic_texts(self, wanted: int) -> list[str]:
+        return [_string(self._dynamic[1], offset) for offset in self.dynamic_values(wanted)]
+
+    def mentions(self, start: bytes) -> bool:
+        """Whether a dynamic symbol's name starts so."""
+        return b"\0" + start in self._dynamic[1]
+
+    def symbols(self, table: ElfSection) -> Iterator[Symbol]:
+        names = self.strings_of(table)
+        for name, info, other, section in self._rows(_SYMBOL, self.contents(table)):
+            yield Symbol(_string(names, name), info >> 4, other & 3 in (1, 2), section)
+
+    def version_numbers(self) -> list[int]:
+        """One for each dynamic symbol."""
+        section = self.first(_VERSYM)
+        rows = self._rows({self._bits: "H"}, self.contents(section)) if section else ()
+        return [number & 0x7FFF for (number,) in rows]
+
+    def needed_versions(self) -> dict[int, tuple[str, str]]:
+        """The library and the name of each version, by its number."""
+        found: dict[int, tuple[str, str]] = {}
+        if section := self.first(_VERNEED):
+            data, names = self.contents(section), self._dynamic[1]
+            budget = iter(range(_MOST_VERSIONS))
+            for at, (file, first) in self._chain(data, 0, "4xIII", budget):
+                for _, (number, name) in self._chain(data, at + first, "6xHII", budget):
+                    found[number & 0x7FFF] = _string(names, file), _string(names, name)
+        return found
+
+    def defined_versions(self) -> Iterator[str]:
+        if section := self.first(_VERDEF):
+            data, budget = self.contents(section), iter(range(_MOST_VERSIONS))
+            for at, (first,) in self._chain(data, 0, "12xII", budget):
+                yield _string(self._dynamic[1], data.unpack(self._order + "I", at + first)[0])
+
+    def _chain(
+        self, data: Region, at: int, layout: str, budget: Iterator[int]
+    ) -> Iterator[tuple[int, list[int]]]:
+        """Records whose last field leads to the next."""
+        for _ in budget:
+            *fields, step = data.unpack(self._order + layout, at)
+            yield at, fields
+            if not step:
+                return
+            at += step
+        raise FormatError(f"{data.name} is corrupt")
+
+    def notes(self) -> Iterator[tuple[str, int, Region]]:
+        """Owner, type and contents."""
+        for data in (self.contents(each) for each in self.sections if each.type == NOTE):
+            at = 0
+            while at + 12 <= data.size and any(sizes := data.unpack(self._order + "III", at)):
+                start = at + 12 + -(-sizes[0] // 4) * 4
+                yield data.text_at(at + 12), sizes[2], data.part(start, sizes[1])
+                at = start + -(-sizes[1] // 4) * 4
+
+
+def _string(table: bytes, offset: int) -> str:
+    end = table.find(b"\0", offset, offset + (1 << 16))
+    return text_of(table[offset : end if end >= 0 else offset + 256])

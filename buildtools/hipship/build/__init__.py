@@ -1,0 +1,1 @@
+"""Builds and proves the cells of a plan."""

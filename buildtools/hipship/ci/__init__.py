@@ -1,0 +1,1 @@
+"""Generates the pipelines of `hipship ci`."""

@@ -1,0 +1,1 @@
+"""Sets up the compilers of a build: variables, CMake definitions, manylinux and ccache."""

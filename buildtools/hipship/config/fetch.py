@@ -1,0 +1,215 @@
+"""Bringing the source of an archive or a git revision into the cache."""
+
+import os
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from hipship.config.lock import LOCK_NAME, SourceLock, locked_commit
+from hipship.config.model import ArchiveSource, GitSource
+from hipship.util import progress, settings
+from hipship.util.archives import is_zip, untar, unzip
+from hipship.util.cache import Cache
+from hipship.util.downloads import download
+from hipship.util.errors import BadInputError, failure
+from hipship.util.files import digest_of, remove_tree, sha256_of, write_text
+from hipship.util.git import Git
+from hipship.util.secrets import without_credentials
+from hipship.util.settings import is_offline, require_network
+
+_MOST_BYTES = 8 << 30
+_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
+_GIT_REMEDY = "Check package.source.git, the network and your access to the repository."
+# The tags that can name a version, as `git describe --match` takes them.
+_VERSION_TAGS = "*[0-9]*"
+
+
+@dataclass(frozen=True)
+class _Revision:
+    commit: str
+    # Changes with the repository's tags, where they decide the commit's version.
+    tags_digest: str = ""
+
+
+def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
+    """Return the source's folder in the cache. Paths in `source` are relative to `folder`.
+
+    Beside a git revision's folder, the file `describe` has what `git describe --long` says of it.
+    """
+    cache = Cache(settings.cache_directory())
+    if isinstance(source, ArchiveSource):
+        entry = _archive(cache, source, directory)
+    else:
+        entry = _revision(cache, source, directory)
+    # In a cache that lies in a work tree, git must not choose among the files.
+    if not (entry / ".gitignore").exists():
+        write_text(entry / ".gitignore", "*\n")
+    return (entry / "source").resolve()
+
+
+def pin_revision(cache: Cache, source: GitSource, directory: Path) -> SourceLock | None:
+    """What a tag or branch names now. A commit needs no pin."""
+    if _is_full_hash(source.rev):
+        return None
+    commit = _look_up(cache, _url(source, directory), source.rev).commit
+    return SourceLock(git=source.git, rev=source.rev, commit=commit)
+
+
+def _archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path:
+    def fill(entry: Path) -> None:
+        with progress.step("fetch the source"), cache.scratch() as scratch:
+            archive = directory / os.path.expanduser(source.url)
+            if "://" in source.url:
+                _require_network(source.url)
+                archive = scratch / "download"
+                if not download(source.url, archive, _MOST_BYTES, "Check package.source.url."):
+                    raise _too_large(source)
+            elif not archive.is_file():
+                raise BadInputError(f"package.source.url: {archive} is not a file")
+            elif archive.stat().st_size > _MOST_BYTES:
+                raise _too_large(source)
+            if (found := sha256_of(archive)) != source.sha256:
+                raise BadInputError(
+                    f"{source.url} has the SHA-256 hash {found}, not {source.sha256}",
+                    "If this is the archive that you mean, put its hash in package.source.sha256.",
+                )
+            (scratch / "files").mkdir()
+            unpack = unzip if is_zip(archive) else untar
+            try:
+                unpack(archive, scratch / "files").rename(entry / "source")
+            except BadInputError as error:
+                raise BadInputError(error.message.replace(str(archive), source.url)) from error
+            _drop_outward_links(entry / "source")
+
+    return cache.entry("sources", source.sha256, fill)
+
+
+def _too_large(source: ArchiveSource) -> BadInputError:
+    return BadInputError(
+        f"package.source.url: {source.url} is larger than the limit of {_MOST_BYTES >> 30} GiB",
+        "Unpack it, and name its folder in package.source.",
+    )
+
+
+def _revision(cache: Cache, source: GitSource, directory: Path) -> Path:
+    url = _url(source, directory)
+    # A repository on this machine may have its submodules here too. One from elsewhere may not.
+    allowed = ["-c", "protocol.file.allow=always"] if _is_local(url) else []
+    locked = None if _is_full_hash(source.rev) else locked_commit(source, directory)
+    revision = _Revision(locked) if locked else _look_up(cache, url, source.rev)
+    commit = revision.commit
+
+    def fill(entry: Path) -> None:
+        _require_network(url)
+        git = Git(entry / "source")
+        git.directory.mkdir()
+
+        def run(*arguments: str) -> str:
+            options = [*allowed, "-c", "core.autocrlf=false"]
+            if not (result := git.attempt(*options, *arguments, env=_NO_PROMPT)).ok:
+                raise failure(
+                    f"git {arguments[0]} of {source.git}", result.output, None, _GIT_REMEDY
+                )
+            return result.stdout
+
+        def describe() -> str:
+            tag = source.rev.removeprefix("refs/tags/")
+            if fnmatchcase(tag, _VERSION_TAGS) and run("ls-remote", "origin", f"refs/tags/{tag}"):
+                return f"{tag}-0-g{commit[:7]}\n"
+            if (git.directory / ".git/shallow").exists():
+                commits_only = ["--filter=tree:0", "--no-recurse-submodules"]
+                run("fetch", "--unshallow", "--tags", *commits_only, "origin", commit)
+            command = ["describe", "--tags", "--long", "--abbrev=7", "--exclude=debian/*"]
+            # Beside a release's tag, one such as nightly-20250101 is a bookmark.
+            release = git.attempt(*command, "--match=*[0-9].[0-9]*", commit).stdout
+            return release or git.attempt(*command, f"--match={_VERSION_TAGS}", commit).stdout
+
+        with progress.step("fetch the source"):
+            run("init", "--quiet", "--template=")
+            run("remote", "add", "origin", url)
+            # Not every server gives out a single commit.
+            if not git.attempt("fetch", "--depth=1", "origin", commit, env=_NO_PROMPT).ok:
+                run("fetch", "--tags", "origin")
+            if not git.resolve(f"{commit}^{{commit}}"):
+                raise _lost_commit(source, commit) if locked else _no_revision(url, source.rev)
+            run("checkout", "--quiet", "--detach", commit)
+            if source.submodules:
+                run("submodule", "update", "--init", "--recursive")
+            write_text(entry / "describe", describe())
+            remove_tree(git.directory / ".git")
+            _drop_outward_links(git.directory)
+
+    key = [without_credentials(url), source.rev, commit, revision.tags_digest, source.submodules]
+    return cache.entry("sources", digest_of(key), fill)
+
+
+def _drop_outward_links(directory: Path) -> None:
+    """A build gets what a link points to, and no checksum covers this machine's files."""
+    top = directory.resolve()
+    paths = (
+        Path(at, name) for at, directories, files in os.walk(top) for name in (*directories, *files)
+    )
+    links = filter(Path.is_symlink, paths)
+    for link in [each for each in links if not Path(os.path.realpath(each)).is_relative_to(top)]:
+        progress.note(f"left out {link.relative_to(top)}, a link that leads out of the source")
+        link.unlink()
+
+
+def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
+    """Ask what a tag or branch names now. Offline, the server's last answer stands."""
+    if _is_full_hash(revision):
+        return _Revision(revision)
+    file = cache.directory("sources", "names") / digest_of([without_credentials(url), revision])
+    last = _Revision(*file.read_text().split()) if file.exists() else None
+    is_short_hash = re.fullmatch(r"[0-9a-f]{7,39}", revision)
+    # A name such as 20251201 only looks like a hash.
+    if last and (is_offline() or (is_short_hash and last.commit == revision)):
+        return last
+    _require_network(url)
+    patterns = revision, f"{revision}^{{}}"
+    result = Git(file.parent).attempt("ls-remote", url, *patterns, "refs/tags/*", env=_NO_PROMPT)
+    if not result.ok:
+        remedy = _GIT_REMEDY
+        if last:
+            remedy += f" With --offline, {revision} is taken as it was last seen."
+        raise failure(f"asking {url} for {revision}", result.stderr.split("\n")[0], None, remedy)
+    commits = {name: commit for commit, name in map(str.split, result.stdout.splitlines())}
+    names = (start + end for start in ("", "refs/tags/", "refs/heads/") for end in patterns[::-1])
+    commit = next((commits[name] for name in names if name in commits), None)
+    if not (commit or is_short_hash):
+        raise _no_revision(url, revision)
+    tags = {name: commits[name] for name in commits if name.startswith("refs/tags/")}
+    is_version = f"refs/tags/{revision}" in tags and fnmatchcase(revision, _VERSION_TAGS)
+    found = _Revision(commit or revision, "" if is_version else digest_of(tags))
+    write_text(file, f"{found.commit} {found.tags_digest}")
+    return found
+
+
+def _no_revision(url: str, revision: str) -> BadInputError:
+    return BadInputError(f"package.source.rev: {url} has no commit, tag or branch {revision!r}")
+
+
+def _lost_commit(source: GitSource, commit: str) -> BadInputError:
+    return BadInputError(
+        f"{LOCK_NAME} pins {source.rev} as {commit}, which {source.git} no longer has",
+        f"To take what {source.rev} names now, run `hipship sdk lock --update`.",
+    )
+
+
+def _url(source: GitSource, directory: Path) -> str:
+    is_path = not re.match(r"[^/]+:", source.git)
+    return str((directory / os.path.expanduser(source.git)).resolve()) if is_path else source.git
+
+
+def _is_full_hash(revision: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision))
+
+
+def _is_local(url: str) -> bool:
+    return url.startswith(("/", "file:"))
+
+
+def _require_network(url: str) -> None:
+    if not _is_local(url):
+        require_network(f"the source {url}")

@@ -1,0 +1,119 @@
+"""The value types that a recipe's keys share, and placeholders such as {rocm}."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from hipship.rocm.architectures import parse_archs, split_list
+
+# The types that a recipe's keys share.
+
+Level = Literal["host", "emulated", "hardware"]
+# From the weakest evidence to the strongest.
+LEVELS: tuple[Level, ...] = ("host", "emulated", "hardware")
+
+_LONGEST_SECONDS = 30 * 24 * 3600
+_DURATION = re.compile(r"(?:(\d{1,9})h)?(?:(\d{1,9})m(?:in)?)?(?:(\d{1,9})s?)?", re.ASCII)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+    )
+
+
+def as_text(value: object) -> object:
+    """A whole number that was typed without quotes."""
+    return str(value) if type(value) is int else value
+
+
+def _mode(value: object) -> object:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return value.lower() if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    values = list(map(as_text, value)) if isinstance(value, list) else [value]
+    is_text = all(isinstance(item, str) for item in values)
+    return split_list(values) if is_text else value  # type: ignore[arg-type]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def check_requirement(text: str) -> str:
+    Requirement(text)
+    return text
+
+
+def check_test_command(text: str) -> str:
+    # With a suffix, it overrides one GPU.
+    if re.search(r"HSA_OVERRIDE_GFX_VERSION\w*=", text):
+        raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
+    return text
+
+
+def parse_seconds(value: object) -> int:
+    """Raises ValueError."""
+    parts = _DURATION.fullmatch("".join(str(value).lower().split()))
+    hours, minutes, seconds = (int(part or 0) for part in parts.groups()) if parts else (0, 0, 0)
+    total = hours * 3600 + minutes * 60 + seconds
+    if not 0 < total <= _LONGEST_SECONDS:
+        raise ValueError(f"{value!r} is no time from 1 s to 30 days, such as 90, 45m or 1h30m")
+    return total
+
+
+def shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
+    """A pattern for the schema, and a message in words for the user."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {description}")
+        return text
+
+    return AfterValidator(check), Field(json_schema_extra={"pattern": f"^{pattern}$"})
+
+
+AS_WORDS = BeforeValidator(_words, json_schema_input_type=str | list[str])
+AS_LIST = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+Name = Annotated[str, *shaped(r"[A-Za-z0-9][\w.+-]*", "a name of letters, digits and . _ + -")]
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+TestCommand = Annotated[Text, AfterValidator(check_test_command)]
+Requirements = list[Annotated[str, AfterValidator(check_requirement)]]
+Words = Annotated[list[str], AS_WORDS]
+SomeWords = Annotated[list[str], Field(min_length=1), AS_WORDS]
+Archs = Annotated[SomeWords, AfterValidator(parse_archs)]
+Seconds = Annotated[int, BeforeValidator(parse_seconds, json_schema_input_type=int | str)]
+CMakeName = Annotated[str, *shaped(r"[A-Za-z_][\w.+-]*", "a CMake name")]
+DebianName = Annotated[str, *shaped(r"[a-z0-9][a-z0-9.+-]*[a-z0-9+]", "a Debian package name")]
+Mode = Annotated[
+    Literal["auto", "on", "off"],
+    BeforeValidator(_mode, json_schema_input_type=Literal["auto", "on", "off"] | bool),
+]
+
+
+# Placeholders such as {rocm} in a recipe's values.
+
+# Not the ${NAME} of a shell or of CMake. Doubled braces stand for single ones.
+_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z]\w*)(?::([,; ]))?\}", re.ASCII)
+
+
+def placeholders_in(template: str) -> list[str]:
+    return [found[2] for found in _PLACEHOLDER.finditer(template) if found[2]]
+
+
+def fill(template: str, values: Mapping[str, str]) -> str | None:
+    """None if it names a value that this cell lacks. `{archs:,}` joins with a comma."""
+    if not values.keys() >= set(placeholders_in(template)):
+        return None
+    return _PLACEHOLDER.sub(
+        lambda found: found[1] or values[found[2]].replace(";", found[3] or ";"), template
+    )

@@ -1,0 +1,542 @@
+"""The recipe's typed model: the one source of the parser, the JSON schema and the reference."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from packaging.version import Version
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from hipship.config.cells import RESERVED_NAMES, check_values, parse_cuda_names
+from hipship.config.fields import (
+    AS_LIST,
+    AS_WORDS,
+    Archs,
+    CMakeName,
+    DebianName,
+    Level,
+    Mode,
+    Name,
+    Requirements,
+    Seconds,
+    Section,
+    SomeWords,
+    TestCommand,
+    Text,
+    Words,
+    as_text,
+    shaped,
+)
+from hipship.config.sdks import SdkSpec
+from hipship.config.wheels import Wheels
+from hipship.rocm.architectures import split_list
+from hipship.util.errors import unknown
+
+# The recipe's keys for the project itself, and for where its source is.
+
+Line = Annotated[str, *shaped(r"[^\x00-\x1f]+", "one line of text")]
+# git would take a word that starts with a hyphen for an option.
+GitWord = Annotated[str, *shaped(r"[^\x00-\x20-][^\x00-\x1f]*", "a name that git takes")]
+
+
+def check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https", "file") or re.search(r"\s", url):
+        raise ValueError(f"{url!r} is no http://, https:// or file:// URL")
+    return url
+
+
+def _archive_place(text: str) -> str:
+    return check_url(text) if "://" in text else text
+
+
+def _inner_directory(text: str) -> str:
+    directory = os.path.normpath(text.replace("\\", "/"))
+    if os.path.isabs(directory) or directory.split("/")[0] == "..":
+        raise ValueError(f"{text!r} is not a folder inside the source")
+    return directory
+
+
+def _checksum(value: object) -> object:
+    return value.strip().lower().removeprefix("sha256:") if isinstance(value, str) else value
+
+
+def _version(text: str) -> str:
+    return str(Version(text))
+
+
+class ArchiveSource(Section):
+    url: Annotated[Text, AfterValidator(_archive_place)] = Field(
+        description="A tar or zip archive: its URL, or its path relative to the recipe."
+    )
+    sha256: Annotated[
+        str,
+        *shaped("[0-9a-fA-F]{64}", "a SHA-256 hash of 64 hex digits"),
+        BeforeValidator(_checksum),
+    ] = Field(description="The archive's SHA-256 hash, as sha256sum prints it.")
+
+
+class GitSource(Section):
+    git: GitWord = Field(description="A repository: its URL, or its path relative to the recipe.")
+    rev: Annotated[GitWord, BeforeValidator(as_text)] = Field(
+        description="A commit, tag or branch. Without a lock, it is looked up on every run."
+    )
+    submodules: bool = Field(True, description="Whether to fetch the submodules too.")
+
+
+def _kind_of_source(value: object) -> str:
+    if isinstance(value, dict):
+        return "[git]" if value.keys() & GitSource.model_fields else "[archive]"
+    if isinstance(value, GitSource):
+        return "[git]"
+    return "[archive]" if isinstance(value, ArchiveSource) else "[folder]"
+
+
+class Package(Section):
+    name: Name = Field(description="The project's name in manifests and logs.")
+    source: Annotated[
+        Annotated[Text, Tag("[folder]")]
+        | Annotated[ArchiveSource, Tag("[archive]")]
+        | Annotated[GitSource, Tag("[git]")],
+        Discriminator(_kind_of_source),
+    ] = Field(
+        ".",
+        description="The source: a folder relative to the recipe, { url, sha256 } or { git, rev }.",
+    )
+    subdirectory: Annotated[Text, AfterValidator(_inner_directory)] = Field(
+        ".", description="The project's folder in the source. The build still sees all the source."
+    )
+    add: dict[Annotated[Text, AfterValidator(_inner_directory)], Annotated[list[Text], AS_LIST]] = (
+        Field(
+            {},
+            description="By a folder of the source, files and folders to lay into it.",
+        )
+    )
+    omit: Annotated[list[Annotated[Text, AfterValidator(_inner_directory)]], AS_LIST] = Field(
+        [],
+        description="Files and folders of the source to leave out, such as an unused submodule.",
+    )
+    patches: Text | None = Field(None, description="The folder that holds a quilt `series` file.")
+    version: Annotated[str, BeforeValidator(as_text), AfterValidator(_version)] | None = Field(
+        None,
+        description="A fixed version for wheels. With version-from, the one before the first tag.",
+    )
+    version_from: Annotated[Text, AfterValidator(_inner_directory)] | None = Field(
+        None,
+        description="Where every format takes its version from: git, or a file of the project's.",
+    )
+    summary: Line | None = Field(
+        None, description="One line about a project with no Python, for its wheel."
+    )
+    license: Line | None = Field(
+        None, description="The SPDX expression of a project with no Python, for its wheel."
+    )
+
+
+# The recipe's keys for builds, and the overrides that change them for some cells.
+
+# The earliest date that a zip file can hold.
+EARLIEST_EPOCH = 315532800
+
+
+def _cmake_value(value: object) -> object:
+    if isinstance(value, list):
+        return ";".join(str(_cmake_value(item)) for item in value)
+    return ("ON" if value else "OFF") if isinstance(value, bool) else as_text(value)
+
+
+def _variable_value(value: object) -> object:
+    return str(int(value)) if isinstance(value, int) else value
+
+
+def _index(url: str) -> str:
+    if urlsplit(check_url(url)).password:
+        raise ValueError("pip would show this password to other users: put it in ~/.netrc")
+    return url
+
+
+def _library(name: str) -> str:
+    return name if re.search(r"\.so|\*$", name) else f"{name}.so"
+
+
+Value = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Definition = Annotated[
+    Value, BeforeValidator(_cmake_value, json_schema_input_type=str | bool | float | list[str])
+]
+Setting = Annotated[
+    Value, BeforeValidator(_variable_value, json_schema_input_type=str | bool | float)
+]
+Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Commands = Annotated[list[Text], AS_LIST]
+
+
+class BuildOptions(Section):
+    """What [build] sets for every cell, and an override for some."""
+
+    packages: Annotated[list[DebianName], AS_WORDS] = Field(
+        [], description="Debian packages to add to the SDK, such as librocfft-dev."
+    )
+    requires: list[Text] = Field(
+        [],
+        description="Python packages for wheel builds, beside those of pyproject.toml. "
+        "Takes placeholders.",
+    )
+    indexes: dict[Name, Annotated[str, AfterValidator(_index)]] = Field(
+        {}, description="By Python package, the one index that it comes from. Takes placeholders."
+    )
+    definitions: dict[CMakeName, Definition] = Field(
+        {}, description="CMake's cache variables, as for -D. The values take placeholders."
+    )
+    environment: dict[Variable, Setting] = Field(
+        {}, description="Environment variables of the build. The values take placeholders."
+    )
+    config_settings: dict[Text, Value] = Field(
+        {}, description="Settings for the wheel's back end, as for pip's -C. Takes placeholders."
+    )
+    before_build: Commands = Field(
+        [], description="Shell commands that run in the project's folder before any format's build."
+    )
+    before_wheel: Commands = Field(
+        [],
+        description="Shell commands that run before the wheel's back end does, "
+        "or after `cmake --install` in a project with no Python.",
+    )
+    external_libraries: Annotated[list[Annotated[Text, AfterValidator(_library)]], AS_WORDS] = (
+        Field(
+            [],
+            description="Libraries that a wheel leaves to the user's machine, such as libmpi.so. "
+            "ROCm's and PyTorch's are always left.",
+        )
+    )
+    local_version: Text | None = Field(
+        None,
+        description="What follows the + in a wheel's version. Takes placeholders. "
+        "Default: rocm{rocm}, then each axis but Python.",
+    )
+    network: bool = Field(False, description="Whether the build may use the network.")
+
+
+class Build(BuildOptions):
+    source_date_epoch: int = Field(
+        EARLIEST_EPOCH,
+        ge=EARLIEST_EPOCH,
+        lt=1 << 32,
+        description="The date of all files, in seconds, unless SOURCE_DATE_EPOCH is set.",
+    )
+
+
+class Override(BuildOptions):
+    """Holds for the cells that meet all of its conditions. Tables merge, and lists grow."""
+
+    rocm: Annotated[list[Text], AS_LIST] = Field(
+        [], description="Condition: names of SDKs, or ranges of versions such as >=6.2,<7."
+    )
+    format: Words = Field([], description="Condition: package formats.")
+    arch: Words = Field(
+        [], description="Condition: the cell builds one of these architectures or families."
+    )
+    axes: dict[Name, Words] = Field({}, description="Condition: values, by the name of an axis.")
+    features: dict[Name, Mode] = Field({}, description="Replaces the modes of these features.")
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not (self.rocm or self.format or self.arch or self.axes):
+            raise ValueError("give a condition: rocm, format, arch or axes")
+        return self
+
+
+# The recipe's keys for tests: what to run, what to expect, and on which machines.
+
+# The tiers that generated pipelines choose by event. They need no table in the recipe.
+EVENT_TIERS = ("pull-request", "merge", "nightly")
+MOST_RETRIES = 20
+
+Labels = Annotated[list[Text], AS_LIST]
+
+
+class Expectation(Section):
+    cells: SomeWords = Field(description="Patterns of test cells.")
+    shows: Text = Field(description="The words that the `describe` line must start with.")
+    needs: Words = Field(
+        [],
+        description="Features without which cells can't show this, beside one that `shows` names. "
+        "`--without` one of them lifts the expectation.",
+    )
+    levels: Annotated[list[Level], AS_LIST] = Field([], description="Only at these levels.")
+
+
+class KnownFailure(Section):
+    cells: SomeWords = Field(description="Patterns of test cells.")
+    reason: Text = Field(description="Why they fail.")
+    tests: Annotated[list[Text], AS_LIST] = Field(
+        [], description="The tests that may fail: names or their last parts, with * as a wildcard."
+    )
+    message: Text | None = Field(
+        None, description="Part of the error message, for a failure that is no named test's."
+    )
+    levels: Annotated[list[Level], AS_LIST] = Field([], description="Only at these levels.")
+
+
+class Test(Section):
+    requires: Requirements = Field([], description="Python packages that the tests need.")
+    command: TestCommand | None = Field(
+        None, description="The shell command that runs the tests; {source} is the patched source."
+    )
+    describe: TestCommand | None = Field(
+        None, description="A shell command that prints one line about {arch} for the report."
+    )
+    gpu_command: TestCommand | None = Field(
+        None, description="Replaces `command` on a GPU, real or emulated."
+    )
+    gpu_describe: TestCommand | None = Field(
+        None, description="Replaces `describe` on a GPU, real or emulated."
+    )
+    timeout: Seconds = Field(3600, description="A cell's time limit: seconds, or such as 1h30m.")
+    retries: int = Field(0, ge=0, le=MOST_RETRIES, description="Further attempts after a failure.")
+    expect: list[Expectation] = Field([], description="What cells must show.")
+    known_failures: list[KnownFailure] = Field(
+        [], description="What may fail in which cells, and why."
+    )
+
+
+class Tier(Section):
+    cells: Words = Field([], description="Patterns of the test cells to keep. Default: all.")
+    formats: Words = Field([], description="Replaces matrix.formats.")
+    command: TestCommand | None = Field(None, description="Replaces the test commands.")
+    timeout: Seconds | None = Field(None, description="Replaces test.timeout.")
+
+
+class Resources(Section):
+    partition: Text | None = Field(None, description="sbatch's --partition.")
+    constraint: Text | None = Field(None, description="sbatch's --constraint.")
+    gres: Text | None = Field(None, description="sbatch's --gres.")
+    options: Labels = Field([], description="Further arguments of sbatch.")
+
+
+class Slurm(Section):
+    options: Labels = Field([], description="Arguments of sbatch for every job.")
+    max_jobs: int = Field(64, ge=1, le=1000, description="The most jobs in the queue at once.")
+    cpu: Resources = Field(
+        default_factory=lambda: Resources.model_validate({}),
+        description="For builds, and for tests that get no GPU.",
+    )
+    archs: dict[Text, Resources] = Field(
+        {}, description="For tests on a GPU, by architecture, family or pattern."
+    )
+
+
+# The recipe's keys for generated pipelines.
+
+Cron = Annotated[str, *shaped(r"[\w*/,-]+( [\w*/,-]+){4}", "five cron fields, such as 0 3 * * *")]
+# pip splits the variable that names it at spaces.
+PipFile = Annotated[Text, *shaped(r"\S+", "a path without spaces")]
+
+
+class Runner(Section):
+    labels: Labels = Field([], description="GitHub's labels or GitLab's tags. Default: a CPU's.")
+    require: Level = Field("hardware", description="Cells below this level fail.")
+    on: Name | None = Field(None, description="Test in this SDK, or `local` for no sandbox.")
+    image: Text | None = Field(None, description="The job's container image.")
+
+
+def _as_runner(value: object) -> object:
+    return {"labels": value} if isinstance(value, str | list) else value
+
+
+class Check(Section):
+    command: Text = Field(description="The shell command.")
+    tiers: SomeWords | None = Field(None, description="The tiers that run it. Default: all.")
+
+
+def _as_check(value: object) -> object:
+    return {"command": value} if isinstance(value, str) else value
+
+
+class Ci(Section):
+    hipship: Text | None = Field(
+        None, description="What pip installs. Default: the URL and commit of the running hipship."
+    )
+    constraints: PipFile | None = Field(
+        None, description="pip's constraints file for that, from the repository's root."
+    )
+    trust_forks: bool = Field(
+        False, description="Let pull requests from forks run on the project's own runners."
+    )
+    branch: Text = Field("main", description="The branch whose pushes run the merge tier.")
+    nightly: Cron = Field("17 3 * * *", description="When GitHub runs the nightly tier.")
+    github_runner: Labels = Field(["ubuntu-24.04"], min_length=1, description="For CPU jobs.")
+    gitlab_tags: Labels = Field([], description="For CPU jobs.")
+    gitlab_image: Text = Field("debian:trixie", description="For jobs that name no other.")
+    checks: dict[
+        Name, Annotated[Check, BeforeValidator(_as_check, json_schema_input_type=Check | str)]
+    ] = Field({}, description="Further commands that must pass, by name.")
+    runners: dict[
+        Text,
+        Annotated[
+            Runner, BeforeValidator(_as_runner, json_schema_input_type=Runner | str | list[str])
+        ],
+    ] = Field({}, description="Where tests run, by architecture, family or pattern.")
+
+
+# The recipe's [audit] section: findings that the project accepts, each with its reason.
+
+WAIVABLE = (
+    *("arch-missing", "arch-partial", "arch-unexpected", "arch-needs-xnack", "default-arch-only"),
+    *("no-gpu-code", "gpu-code-unreadable", "kpack-missing", "kernel-files-missing"),
+    *("rocm-bundled", "rocm-mixed", "soname-mismatch", "soname-not-amds"),
+    *("run-path-leak", "version-tag-mismatch"),
+)
+
+
+def _code(text: str) -> str:
+    code = text.strip().lower().replace("_", "-")
+    if code.startswith("feature-"):
+        raise ValueError(f"{code} can't be waived: change the feature's mode or its proof")
+    if code not in WAIVABLE:
+        raise ValueError(unknown("finding", text, WAIVABLE))
+    return code
+
+
+def _reason(text: str) -> str:
+    if not text.strip():
+        raise ValueError("say why the finding does no harm")
+    return " ".join(text.split())
+
+
+def _pattern(text: str) -> str:
+    return text.strip().replace("\\", "/").removeprefix("./").strip("/")
+
+
+class Waiver(Section):
+    code: Annotated[str, AfterValidator(_code)] = Field(
+        description="The finding's code.", json_schema_extra={"enum": [*WAIVABLE]}
+    )
+    reason: Annotated[Text, AfterValidator(_reason)] = Field(description="Why it does no harm.")
+    paths: Annotated[list[Annotated[Text, AfterValidator(_pattern)]], AS_LIST] = Field(
+        [], description="Patterns of the binaries or folders that it is about. Default: any."
+    )
+
+
+class Audit(Section):
+    waive: list[Waiver] = Field([], description="Findings that fail neither a build nor an audit.")
+
+
+# The recipe's typed model: the one source of the parser and the JSON schema.
+
+RECIPE_VERSION = 1
+FORMATS = ("wheel", "deb", "rpm", "conan", "sdist", "universal")
+
+
+def parse_formats(values: Iterable[str]) -> list[str]:
+    formats = split_list(value.lower() for value in values)
+    for name in formats:
+        if name not in FORMATS:
+            raise ValueError(unknown("format", name, FORMATS))
+    return formats
+
+
+AxisName = Annotated[str, *shaped(r"[a-z][a-z0-9]*", "a name of small letters and digits")]
+
+
+class Matrix(Section):
+    rocm: SomeWords = Field(
+        ["5.7", "6.4", "7.2"], description="Names of SDKs, built in or from [sdk.NAME]."
+    )
+    archs: Archs = Field(description="GPU architectures, families or generic targets.")
+    formats: Annotated[SomeWords, AfterValidator(parse_formats)] = Field(
+        ["wheel"], description=f"Package formats: {', '.join(FORMATS)}."
+    )
+    newest_only: Annotated[Words, AfterValidator(parse_formats)] = Field(
+        [], description="Formats that only the newest ROCm gets, unless --format names them."
+    )
+    cuda: Annotated[Words, AfterValidator(parse_cuda_names)] = Field(
+        [], description="Versions of this machine's CUDA toolkits, for architectures such as sm90."
+    )
+    python: Annotated[Words, AfterValidator(functools.partial(check_values, "python"))] = Field(
+        [], description="Python versions, each with a wheel of its own. Default: the SDK's."
+    )
+    torch: Annotated[Words, AfterValidator(functools.partial(check_values, "torch"))] = Field(
+        [], description="PyTorch versions, each with a wheel of its own. Needs build.indexes.torch."
+    )
+    axes: dict[AxisName, SomeWords] = Field(
+        {}, description="Axes of your own: lists of values by name. Each combination is built."
+    )
+    include: Words = Field([], description="Further test cells, such as rocm6.4-lt-gfx1100.")
+    exclude: Words = Field([], description="Patterns of cells that are neither built nor tested.")
+
+    @field_validator("axes")
+    @classmethod
+    def _check_axes(cls, axes: dict[str, list[str]]) -> dict[str, list[str]]:
+        for name in axes.keys() & RESERVED_NAMES:
+            raise ValueError(
+                f"the name {name} is taken; matrix has keys for python, torch and rocm"
+            )
+        return {name: check_values(name, values) for name, values in axes.items()}
+
+    @property
+    def all_axes(self) -> dict[str, list[str]]:
+        axes = {"python": self.python, "torch": self.torch, **self.axes}
+        return {name: values for name, values in axes.items() if values}
+
+
+class Proof(Section):
+    links: Text | None = Field(None, description="A binary imports a symbol from this library.")
+    symbol: Text | None = Field(None, description="A binary defines this symbol.")
+    file: Text | None = Field(None, description="An artifact has a file that fits this pattern.")
+    command: Text | None = Field(
+        None, description="This shell command succeeds once the artifacts are installed."
+    )
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("give at least one of links, symbol, file and command")
+        return self
+
+
+class Feature(Section):
+    mode: Mode = Field(
+        "auto", description="on: fail if the SDK lacks it; auto: on wherever the SDK has it."
+    )
+    option: CMakeName = Field(description="The CMake option that is set to ON or OFF.")
+    needs: CMakeName | None = Field(None, description="The CMake package to probe the SDK for.")
+    proof: Proof = Field(description="What an artifact has with the feature, and lacks without.")
+
+
+class RecipeFile(Section):
+    model_config = ConfigDict(title="hipship recipe")
+
+    version: int = Field(
+        1, ge=1, le=RECIPE_VERSION, description="The version of the recipe format."
+    )
+    package: Package
+    matrix: Matrix
+    build: Build = Field(default_factory=lambda: Build.model_validate({}))
+    overrides: list[Override] = Field(
+        [], description="Changes to [build] for some cells, in order."
+    )
+    features: dict[Name, Feature] = Field({}, description="Optional parts, by name.")
+    wheel: Wheels = Field(default_factory=lambda: Wheels.model_validate({}))
+    audit: Audit = Field(default_factory=lambda: Audit.model_validate({}))
+    test: Test = Field(default_factory=lambda: Test.model_validate({}))
+    tiers: dict[Name, Tier] = Field({}, description="Parts of the matrix, by name.")
+    ci: Ci = Field(default_factory=lambda: Ci.model_validate({}))
+    slurm: Slurm = Field(default_factory=lambda: Slurm.model_validate({}))
+    sdk: dict[Name, SdkSpec] = Field({}, description="SDKs beside the built-in ones, by name.")
+
+
+def json_schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | RecipeFile.model_json_schema()

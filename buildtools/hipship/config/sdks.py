@@ -1,0 +1,84 @@
+"""A recipe's [sdk.NAME] tables, and the SDKs that are built in."""
+
+import functools
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from hipship.config.fields import AS_WORDS, DebianName, Section, Text, shaped
+from hipship.util.files import read_table
+
+RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
+ImageName = Annotated[str, *shaped(r"[A-Za-z0-9][\w./:@-]*", "the name of an image")]
+Interpreter = Annotated[str, *shaped(r"[/~][^:\x00]*/python3", "a path that ends in /python3")]
+
+# For each provider, the keys that it takes. The first of them is required, unless it is `path`.
+_KEYS = {
+    "debian": ("rocm", "packages"),
+    "local": ("path", "rocm", "python"),
+    "image": ("image", "rocm", "path", "python", "setup", "packages"),
+}
+
+
+class SdkSpec(Section):
+    provider: Literal["debian", "local", "image"] = Field(
+        "debian",
+        description="Where the SDK comes from. With `image` it is image, with `path` alone local.",
+    )
+    rocm: RocmVersion = Field(
+        "", description="The ROCm version to look for. Only the debian provider requires it."
+    )
+    packages: Annotated[list[DebianName], AS_WORDS] = Field(
+        [], description="Debian packages beside the compiler and the HIP runtime."
+    )
+    path: Text = Field(
+        "", description="ROCm's prefix, on this machine or in the image. Default: it is detected."
+    )
+    image: ImageName = Field("", description="The OCI image, with its tag or digest.")
+    setup: Text = Field(
+        "",
+        description="A shell script that adds tools to the image, once, as root and with network. "
+        "HIPSHIP_PACKAGES lists `packages` and `build.packages`.",
+    )
+    python: Interpreter = Field(
+        "", description="The python3 of a local or image SDK. Default: the first on its PATH."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_provider(cls, table: object) -> object:
+        if isinstance(table, dict) and "provider" not in table and {"image", "path"} & set(table):
+            return {**table, "provider": "image" if "image" in table else "local"}
+        return table
+
+    @model_validator(mode="after")
+    def _fits_its_provider(self) -> Self:
+        required, *_ = keys = _KEYS[self.provider]
+        for key in type(self).model_fields:
+            if key not in (*keys, "provider") and getattr(self, key):
+                raise ValueError(f"the {self.provider} provider takes no {key}")
+        if required != "path" and not getattr(self, required):
+            raise ValueError(f"the {self.provider} provider requires the key {required}")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unset_text(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A lock holds this table, and an empty text would not be read back."""
+        return {key: value for key, value in serialize(self).items() if value != ""}
+
+
+def snapshot_time(rocm: str) -> str | None:
+    """Return a time at which Debian had this ROCm version, as its snapshot service writes times."""
+    times: dict[str, str] = read_table(__file__, "builtin_sdks.toml")["snapshots"]
+    return times.get(rocm)
+
+
+@functools.cache
+def builtin_sdks() -> dict[str, SdkSpec]:
+    table = read_table(__file__, "builtin_sdks.toml")
+    setup = {"setup": table.pop("setup-of-images")}
+    del table["snapshots"]
+    return {
+        name: SdkSpec.model_validate(spec | setup if "image" in spec else spec)
+        for name, spec in table.items()
+    }

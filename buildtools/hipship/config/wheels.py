@@ -1,0 +1,70 @@
+"""The recipe's [wheel] section: how wheels are merged, split and compressed."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from hipship.config.fields import AS_LIST, Archs, Section, Text, shaped
+from hipship.rocm.architectures import is_nvidia, processor_of
+
+# The format that merges the SDKs' wheels, and the name of its one cell and folder.
+UNIVERSAL = "universal"
+# Formats that take the wheel's patches, overrides and axes, since they are or become one.
+WHEEL_FORMATS = ("wheel", "sdist", UNIVERSAL)
+# The extra that installs every group.
+ALL_GROUPS = "all"
+
+
+def as_wheel(formats: Iterable[str]) -> list[str]:
+    """What one SDK builds of these: its share of the universal wheel is a wheel."""
+    return list(dict.fromkeys("wheel" if name == UNIVERSAL else name for name in formats))
+
+
+def is_among(name: str, listed: Collection[str]) -> bool:
+    """For the conditions of patches and overrides, to which the kinds of wheel are one format."""
+    return any(each in listed for each in (WHEEL_FORMATS if name in WHEEL_FORMATS else [name]))
+
+
+def _as_member(pattern: str) -> str:
+    return pattern.strip().replace("\\", "/").removeprefix("./").strip("/")
+
+
+GroupName = Annotated[str, *shaped(r"[a-z0-9]+(-[a-z0-9]+)*", "a lower-case name such as rdna3")]
+Patterns = Annotated[list[Annotated[Text, AfterValidator(_as_member)]], AS_LIST]
+
+
+class Wheels(Section):
+    per_sdk: Patterns = Field(
+        [], description="Files or folders of which the universal wheel keeps each SDK's copy."
+    )
+    any_sdk: Patterns = Field(
+        [],
+        description="Data files or folders that differ by SDK, though any one copy will do. "
+        "It does not cover host code.",
+    )
+    groups: dict[GroupName, Archs] = Field(
+        {}, description="Architectures whose code goes into a wheel of its own, by name."
+    )
+    compress: bool = Field(True, description="Compress GPU code where the compiler can.")
+
+    @model_validator(mode="after")
+    def _groups_are_apart(self) -> Self:
+        if ALL_GROUPS in self.groups:
+            raise ValueError(f"{ALL_GROUPS!r} stands for every group: give this one another name")
+        owners: dict[str, str] = {}
+        for name, archs in self.groups.items():
+            for arch in archs:
+                if is_nvidia(arch):
+                    raise ValueError(f"group {name} has {arch}, but only ROCm's wheels are split")
+                if (owner := owners.setdefault(processor_of(arch), name)) != name:
+                    raise ValueError(f"{arch} is in two groups, {owner} and {name}")
+        return self
+
+    def groups_of(self, archs: Sequence[str]) -> dict[str, list[str]]:
+        """Empty unless wheels are split. Then a GPU that is in no group is one by itself."""
+        owners = {processor_of(arch): name for name in self.groups for arch in self.groups[name]}
+        found: dict[str, list[str]] = {}
+        for arch in sorted(archs) if owners and not any(map(is_nvidia, archs)) else ():
+            found.setdefault(owners.get(processor_of(arch), processor_of(arch)), []).append(arch)
+        return found

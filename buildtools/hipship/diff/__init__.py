@@ -1,1 +1,0 @@
-"""What a release gained and lost against an earlier one."""

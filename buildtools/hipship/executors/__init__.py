@@ -1,0 +1,1 @@
+"""Runs cells as jobs of a cluster that shares this machine's files."""

@@ -1,0 +1,218 @@
+"""Runs a piece of work as a Slurm job, and submits it again if the job is lost."""
+
+import os
+import pickle
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipship.config.cells import for_arch
+from hipship.config.loader import Recipe
+from hipship.executors.base import Outcome
+from hipship.executors.slurm_worker import OUTCOME, WORK
+from hipship.runtime.host import GPU_VARIABLES
+from hipship.util import process, progress
+from hipship.util.cache import Cache
+from hipship.util.errors import HipshipError, MachineError, StepFailedError, first_error
+
+# Slurm's queue: submitting a job, following it, and saying why one can never start.
+
+_ENDED = {
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
+    *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+}
+# Reasons for which a pending job waits until somebody changes it or the cluster.
+_NEVER = re.compile(
+    r"BadConstraints|Partition(Config|NodeLimit|TimeLimit|Inactive)|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied|.*Max\w*Per(Job|Node)\w*|QOSMin\w+"
+    r"|MaxMemPerLimit|launch failed requeued held"
+)
+# A job can have this one just after it is submitted. The scheduler names the cause in its next
+# round, which is within a minute by default.
+_PROVISIONAL, _ROUND_SECONDS = "PartitionConfig", 90
+_SILENT_SECONDS = 600
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
+
+
+@dataclass(frozen=True)
+class JobState:
+    name: str
+    reason: str = ""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.name in _ENDED
+
+    def is_hopeless(self, seconds_in_queue: float) -> bool:
+        if self.reason == _PROVISIONAL and seconds_in_queue < _ROUND_SECONDS:
+            return False
+        return self.name == "PENDING" and bool(_NEVER.fullmatch(self.reason))
+
+
+def submit(arguments: Sequence[str], script: str, asked: Sequence[str]) -> str:
+    """The job's number. `asked` is the part of the arguments that the recipe chose."""
+    unset = [f"--unset={name}" for name in os.environ if GPU_VARIABLES.fullmatch(name)]
+    command = ["env", *unset, process.tool("sbatch"), "--parsable", *arguments, *asked]
+    # Ctrl-C must not end sbatch before it says which job to cancel.
+    process.check_cancelled()
+    result = process.run(command, stdin=os.fsencode(script), cleans_up=True)
+    if result.ok and (number := re.search(r"^(\d+)(;.*)?$", result.stdout, re.MULTILINE)):
+        return number[1]
+    said = " ".join(
+        line.removeprefix("sbatch: ").removeprefix("error: ") for line in result.output.splitlines()
+    )
+    if re.search(r"contact slurm controller|configuration (source|file)|timed out", said):
+        raise MachineError(f"Slurm can't be reached: {said}", "See whether `sinfo` answers.")
+    raise never_scheduled(said, asked)
+
+
+def never_scheduled(why: str, asked: Sequence[str]) -> StepFailedError:
+    nodes = process.run(["sinfo", "--noheader", "--format=%N (partition %R, features %f, GRES %G)"])
+    offer = "; ".join(nodes.stdout.replace("(null)", "none").splitlines()[:20])
+    return StepFailedError(
+        f"Slurm can never schedule it with {process.render(asked) or 'no options'}: {why}",
+        f"Change the recipe's [slurm] tables. The cluster has: {offer}",
+    )
+
+
+def cancel(job: str) -> None:
+    process.run(["scancel", job], cleans_up=True)
+
+
+class Queue:
+    """One squeue serves all jobs, and ever more rarely, to spare the controller."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._states: dict[str, JobState] = {}
+        self._asked = self._answered = self._changed = time.monotonic()
+
+    def state_of(self, job: str, submitted: float) -> JobState | None:
+        """None if Slurm has forgotten the job."""
+        with self._mutex:
+            now = time.monotonic()
+            quiet = now - max(self._changed, submitted)
+            if now - self._asked >= min(_LONGEST_PAUSE, max(_FIRST_PAUSE, quiet / 10)):
+                self._ask(now)
+            return self._states.get(job) if self._answered > submitted else JobState("SUBMITTED")
+
+    def _ask(self, now: float) -> None:
+        arguments = ["--all", "--noheader", f"--user={os.getuid()}", "--states=all"]
+        unset = [f"--unset={name}" for name in os.environ if name.startswith("SQUEUE_")]
+        result = process.run(["env", *unset, "squeue", *arguments, "--format=%A|%T|%r"])
+        self._asked = time.monotonic()
+        if not result.ok:
+            if self._asked - self._answered > _SILENT_SECONDS:
+                raise MachineError(f"Slurm has stopped answering: {result.output}")
+            progress.note(f"Slurm does not answer, and is asked again: {result.output}")
+            return
+        rows = (line.split("|", 2) for line in result.stdout.splitlines() if line.count("|") > 1)
+        states = {job: JobState(name, reason) for job, name, reason in rows}
+        self._changed = self._changed if states == self._states else now
+        self._states, self._answered = states, now
+
+
+# A piece of work as a Slurm job, submitted again if the job is lost.
+
+_SUBMISSIONS = 3
+# Ends that say nothing about the work.
+_LOST = ("BOOT_FAIL", "CANCELLED", "NODE_FAIL", "PREEMPTED", "FORGOTTEN")
+# A network file system can take this long to show a file that another machine wrote.
+_LAG_SECONDS = 60
+_GLANCE_SECONDS = 0.2
+
+
+class SlurmCluster:
+    def __init__(self, cache: Cache, recipe: Recipe) -> None:
+        process.tool("sbatch")
+        self._cache = cache
+        self._package = recipe.config.package.name
+        self._config = recipe.config.slurm
+        self._queue = Queue()
+
+    @property
+    def max_jobs(self) -> int:
+        return self._config.max_jobs
+
+    def has_gpus_for(self, arch: str) -> bool:
+        return for_arch(self._config.archs, arch) is not None
+
+    def call(self, name: str, arch: str | None, work: Callable[[], Outcome]) -> Outcome:
+        ends = []
+        while True:
+            # A folder for each submission, since a node that was given up may still write.
+            with self._cache.scratch() as directory:
+                (directory / WORK).write_bytes(pickle.dumps(work))
+                job, end = self._run(name, self._resources(arch), directory)
+                if (directory / OUTCOME).exists():
+                    outcome: Outcome = pickle.loads((directory / OUTCOME).read_bytes())
+                    if isinstance(outcome, HipshipError):
+                        raise outcome
+                    return outcome
+            ends.append(f"job {job} ended as {end}")
+            if end not in _LOST or len(ends) == _SUBMISSIONS:
+                raise self._no_outcome(job, ends)
+            progress.note(f"{name}: {ends[-1]}, and is submitted again")
+
+    def _resources(self, arch: str | None) -> list[str]:
+        wanted = (for_arch(self._config.archs, arch) if arch else None) or self._config.cpu
+        named = {
+            "partition": wanted.partition,
+            "constraint": wanted.constraint,
+            "gres": wanted.gres,
+        }
+        flags = [f"--{flag}={value}" for flag, value in named.items() if value]
+        return [*self._config.options, *flags, *wanted.options]
+
+    def _run(self, name: str, resources: list[str], directory: Path) -> tuple[str, str]:
+        """The job's number, and how it ended. It has left the queue, whatever happens."""
+        worker = process.render(
+            [sys.executable, "-P", "-m", "hipship.executors.slurm_worker", directory]
+        )
+        arguments = [
+            f"--job-name={self._package}-{name}",
+            f"--chdir={self._cache.directory('logs')}",
+            "--output=slurm-%j.log",
+            # We submit it again ourselves, with no wait.
+            "--no-requeue",
+            "--export=ALL",
+        ]
+        job = submit(arguments, f"#!/bin/sh\nexec {worker}\n", resources)
+        try:
+            with process.if_we_are_killed(["scancel", job]):
+                return job, self._follow(name, job, resources, directory)
+        except BaseException:
+            cancel(job)
+            raise
+
+    def _follow(self, name: str, job: str, resources: list[str], directory: Path) -> str:
+        submitted, told, ended = time.monotonic(), {"None", ""}, None
+        # Listing the folder makes a network file system look again.
+        while OUTCOME not in os.listdir(directory):
+            process.check_cancelled()
+            state = self._queue.state_of(job, submitted)
+            if state is None or state.has_ended:
+                end, ended = state.name if state else "FORGOTTEN", ended or time.monotonic()
+                if end not in ("COMPLETED", "FORGOTTEN") or time.monotonic() > ended + _LAG_SECONDS:
+                    return end
+            elif state.is_hopeless(time.monotonic() - submitted):
+                raise never_scheduled(f"it is held for {state.reason}", resources)
+            elif state.name == "PENDING" and state.reason not in told:
+                told.add(state.reason)
+                progress.note(f"{name}: job {job} waits: {state.reason}")
+            time.sleep(_GLANCE_SECONDS)
+        return "COMPLETED"
+
+    def _no_outcome(self, job: str, ends: list[str]) -> StepFailedError:
+        log = self._cache.root / "logs" / f"slurm-{job}.log"
+        said = f": {first_error(log.read_text(errors='replace'))}" if log.exists() else ""
+        return StepFailedError(
+            f"Slurm gave no result: {', '.join(ends)}{said}",
+            "Jobs need time and memory enough (slurm.options), and their nodes need the same "
+            "paths to hipship, its cache, the recipe and the results.",
+            log if log.exists() else None,
+        )

@@ -1,1 +1,0 @@
-"""Cells: planning, building and testing them."""

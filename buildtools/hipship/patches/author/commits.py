@@ -1,0 +1,234 @@
+"""Turns snapshots and patches into git commits, and git's diffs into patches."""
+
+import email.errors
+import email.header
+import email.utils
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from hipship.patches.diff import parse_diff
+from hipship.patches.patch import Patch, make_patch, packed
+from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot
+from hipship.util.git import COMMITTER, Git
+
+# A patch's header as a commit message, and back.
+
+TRAILER = "Hipship-Patch"
+_TRAILER = re.compile(rf"^{TRAILER}: (.+)\n?", re.MULTILINE)
+_ENVELOPE = re.compile(r"^From \S+ \w{3} \w{3} .*\n", re.MULTILINE)
+_DIFFSTAT = re.compile(r"^---\s*$|^ \S.* \| +(\d+ ?[-+]*|Bin.*)$|^ \d+ files? changed.*", re.M)
+_SUMMARY = re.compile(
+    r"^ ((create|delete) mode \d+ |mode change \d+ |(rename|copy) .* => ).*", re.M
+)
+_MAIL_ONLY = ("MIME-Version", "Content-Type", "Content-Transfer-Encoding")
+_NO_DATE = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class CommitMessage:
+    author: str
+    address: str
+    date: datetime
+    text: str
+
+    @property
+    def subject(self) -> str:
+        return self.text.strip().partition("\n")[0]
+
+    @property
+    def patch_names(self) -> list[str]:
+        """Several, if commits were squashed."""
+        return _TRAILER.findall(self.text)
+
+    def says_the_same(self, other: "CommitMessage") -> bool:
+        """git tidies white space when it rewrites a commit."""
+        one, two = (
+            (each.author, each.address, _TRAILER.sub("", each.text).split())
+            for each in (self, other)
+        )
+        return one == two
+
+    def as_header(self) -> str:
+        """In the form of a mail, which is valid DEP-3 too."""
+        body = _TRAILER.sub("", self.text).strip().partition("\n")[2].strip("\n")
+        # These would end the header, and start a diff.
+        body = re.sub(r"(?m)^(?=diff -|--- |\+\+\+ |\*\*\* |@@ |Index: )", "> ", body)
+        fields = [f"From: {self.author} <{self.address}>"] * (
+            (self.author, self.address) != COMMITTER
+        )
+        fields += [f"Date: {email.utils.format_datetime(self.date)}"] * (self.date != _NO_DATE)
+        return "\n".join([*fields, f"Subject: {self.subject}", "", *filter(None, [body]), "---\n"])
+
+
+def message_of(patch: Patch) -> CommitMessage:
+    # git would take a line with `#` for a comment.
+    text = re.sub(r"(?m)^#+ ?", "", _ENVELOPE.sub("", patch.header))
+    text = _SUMMARY.sub("", _DIFFSTAT.sub("", text)).replace("\0", "")
+
+    def take(*names: str, keep: bool = False) -> list[str]:
+        """The lines of the first of these fields, which leaves the text."""
+        nonlocal text
+        for name in names:
+            if field := re.search(rf"(?im)^{name}:(.*(?:\n[ \t]+\S.*)*)\n?", text):
+                text = text if keep else text[: field.start()] + text[field.end() :]
+                return [line.strip() for line in field[1].split("\n")]
+        return []
+
+    first, *more = take("Description") or [""]
+    if subject := _decoded(take("Subject")):
+        first, more = re.sub(r"^\[[^]]*PATCH[^]]*\] *", "", subject), [first, *more]
+    author, address = _identity(_decoded(take("From", "Author")))
+    date = _date(" ".join(take("Date") or take("Last-Update", keep=True)))
+    for name in _MAIL_ONLY:
+        take(name)
+    paragraphs = [
+        first or patch.name,
+        "\n".join("" if line == "." else line for line in more),
+        text,
+    ]
+    parts = [part.strip("\n") for part in paragraphs if part.strip()]
+    body = re.sub(r"\n{3,}", "\n\n", "\n\n".join([*parts, f"{TRAILER}: {patch.name}\n"]))
+    return CommitMessage(author, address, date, body)
+
+
+def _decoded(lines: list[str]) -> str:
+    text = " ".join(lines)
+    with suppress(LookupError, ValueError, email.errors.HeaderParseError):
+        return str(email.header.make_header(email.header.decode_header(text)))
+    return text
+
+
+def _identity(written: str) -> tuple[str, str]:
+    parts = re.match(r"([^<]*)(?:<([^<>]*)>)?", " ".join(written.split()))
+    assert parts
+    name = parts[1].replace(">", "").strip(" .,:;\"'\\")
+    return (name or parts[2], parts[2] or "") if name or parts[2] else COMMITTER
+
+
+def _date(written: str) -> datetime:
+    for parse in (email.utils.parsedate_to_datetime, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            date = parse(written)
+            date = date if date.tzinfo else date.replace(tzinfo=UTC)
+            return date if date.year > 1970 else _NO_DATE
+    return _NO_DATE
+
+
+def plain_message(text: str) -> CommitMessage:
+    return CommitMessage(*COMMITTER, _NO_DATE, text)
+
+
+# Snapshots into git commits, and git's diffs into patches.
+
+# Every choice that a user's git settings could make otherwise.
+_DIFF = (
+    *("-c", "core.quotePath=true", "-c", "diff.suppressBlankEmpty=false", "diff-tree", "-r"),
+    *("--patch", "--binary", "--unified=3", "--ignore-submodules"),
+)
+_GIT_ONLY = re.compile(
+    rb"^diff --git .*\n(?:(?:index|new file mode|deleted file mode) .*\n)*", re.M
+)
+
+
+def commit_all(
+    git: Git,
+    ref: str,
+    steps: Sequence[tuple[CommitMessage, Changes]],
+    parent: str = "",
+    prefix: str = "",
+) -> list[str]:
+    """One commit for each step, with no work tree or index involved. Returns their ids."""
+    stream = []
+    for number, (message, changes) in enumerate(steps, start=1):
+        when = f"{int(message.date.timestamp())} {message.date:%z}"
+        head = f"commit {ref}\nmark :{number}\nauthor {message.author} <{message.address}> {when}\n"
+        head += "committer {} <{}> {}\n".format(*COMMITTER, when)
+        stream += [os.fsencode(head), *_data(os.fsencode(message.text))]
+        stream += [f"from {parent}\n".encode()] if parent and number == 1 else []
+        for name, entry in sorted(changes.items(), key=lambda item: bool(item[1])):
+            path = _quoted(prefix + name)
+            if entry:
+                stream += [b"M %o inline %s\n" % (entry.git_mode, path), *_data(entry.data)]
+            else:
+                stream.append(b"D %s\n" % path)
+        stream.append(b"\nget-mark :%d\n" % number)
+    speed = ["-c", "pack.compression=1"]
+    return git(*speed, "fast-import", "--quiet", "--force", stdin=b"".join(stream)).split()
+
+
+def _data(data: bytes) -> list[bytes]:
+    return [b"data %d\n" % len(data), data, b"\n"]
+
+
+def _quoted(name: str) -> bytes:
+    escaped = re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], os.fsencode(name))
+    return b'"' + escaped + b'"'
+
+
+def whole(tree: Snapshot, also: Sequence[str] = ()) -> Changes:
+    """All files. `also` names some that git's ignore rules must not keep out."""
+    return {name: entry for name in {*tree.names, *also} if (entry := tree.get(name))}
+
+
+def read_files(git: Git, revision: str, names: Sequence[str] | None = None) -> dict[str, FileEntry]:
+    """Those of `names` that a commit or tree has, or all its files."""
+    wanted = None if names is None else set(names)
+    blobs = []
+    for line in git.names("ls-tree", "-r", "-z", "--full-tree", revision):
+        facts, _, name = line.partition("\t")
+        mode, kind, blob = facts.split()
+        if kind == "blob" and (wanted is None or name in wanted):
+            blobs.append((name, int(mode, 8), blob))
+    request = "".join(f"{blob}\n" for *_, blob in blobs).encode()
+    output = os.fsencode(git("cat-file", "--batch=%(objectsize)", stdin=request))
+    files, position = {}, 0
+    for name, bits, _ in blobs:
+        start = output.index(b"\n", position) + 1
+        end = start + int(output[position:start])
+        files[name] = FileEntry(output[start:end], LINK if bits == LINK else bits & 0o777)
+        position = end + 1
+    return files
+
+
+def changed_names(git: Git, old: str, new: str) -> list[str]:
+    return git.names("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules", old, new)
+
+
+def read_message(git: Git, commit: str) -> CommitMessage:
+    form = ["--no-show-signature", "--encoding=UTF-8", "--format=%an%n%ae%n%aI%n%B"]
+    author, address, date, text = git("log", "-1", *form, commit, "--").split("\n", 3)
+    return CommitMessage(author, address, datetime.fromisoformat(date), text)
+
+
+@contextmanager
+def scratch_repository() -> Iterator[Git]:
+    with tempfile.TemporaryDirectory(prefix="hipship-") as directory:
+        yield Git.create(Path(directory))
+
+
+def rewritten(
+    like: Patch, before: Changes, after: Changes, header: bytes | None = None, renames: bool = True
+) -> Patch:
+    """A patch for this change, with the name, options, header and dialect of `like`."""
+    steps = [(plain_message("before"), before), (plain_message("after"), after)]
+    with scratch_repository() as git:
+        commits = commit_all(git, "refs/heads/patches", steps)
+        old, new = reversed(commits) if "-R" in like.options else commits
+        depth = 1 if like.strip is None else like.strip
+        a, b = (f"{side}/" * depth for side in "ab")
+        where = [f"--relative={like.directory}/"] if like.directory else []
+        names = [f"--src-prefix={a}", f"--dst-prefix={b}", *where]
+        moves = "--find-renames" if renames else "--no-renames"
+        body = os.fsencode(git(*_DIFF, moves, *names, old, new))
+    was_git = any(file.dialect == "git" for file in like.diff.files)
+    if not was_git and not any(file.needs_git_dialect for file in parse_diff(body).files):
+        body = _GIT_ONLY.sub(b"", body)
+    if header is None:
+        header = like.diff.header + like.diff.remarks
+    return make_patch(like.name, packed(like.name, header + body + like.diff.footer), like.options)

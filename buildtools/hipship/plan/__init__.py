@@ -1,0 +1,1 @@
+"""Turns a recipe and flags into the cells to build and test."""

@@ -1,0 +1,1 @@
+"""The Python interpreters, Python packages and manylinux sysroot that builds and tests use."""

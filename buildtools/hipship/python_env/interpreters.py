@@ -1,0 +1,89 @@
+"""Other Pythons than the SDK's own, from conda-forge. They run in any SDK, and outside it."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from hipship.python_env.sysroot import conda_channel, fetch_conda, unpack_conda
+from hipship.sdk.lock import WheelSet
+from hipship.util import process
+from hipship.util.cache import Cache
+from hipship.util.documents import read_document, write_document
+from hipship.util.downloads import PinnedFile
+from hipship.util.errors import failure
+from hipship.util.files import digest_of
+from hipship.util.settings import require_network
+
+PREFIX = "/opt/hipship/cpython"
+
+# In a process of its own, left by _exit: the solver's threads can crash a Python that is ending.
+_SOLVE = """
+import asyncio, json, os, sys
+import rattler
+
+channel, version, cache = sys.argv[1:]
+oldest = rattler.VirtualPackageOverrides(libc=rattler.Override.string("2.28"))
+try:
+    records = asyncio.run(rattler.solve(
+        [channel],
+        [f"python {version}.*"],
+        gateway=rattler.Gateway(cache_dir=cache),
+        platforms=["linux-64", "noarch"],
+        virtual_packages=rattler.VirtualPackage.detect(oldest),
+        constraints=[f"python_abi {version}.* *_cp{version.replace('.', '')}"],
+    ))
+except Exception as error:
+    print("error:", " ".join(str(error).split()), file=sys.stderr, flush=True)
+    os._exit(1)
+print(json.dumps([
+    {"path": f"{each.subdir}/{each.file_name}", "size": each.size, "sha256": each.sha256.hex()}
+    for each in records
+]), flush=True)
+os._exit(0)
+"""
+
+
+def resolve_python(cache: Cache, version: str, *, update: bool) -> list[PinnedFile]:
+    """The packages of its newest release. The answer is kept until an update is asked for."""
+
+    def fill(entry: Path) -> None:
+        require_network(f"Python {version}")
+        with cache.scratch() as scratch:
+            result = process.run([sys.executable, "-c", _SOLVE, conda_channel(), version, scratch])
+        if not result.ok:
+            remedy = "Check the version, the network and HIPSHIP_CONDA_CHANNEL."
+            raise failure(f"finding Python {version} in conda-forge", result.stderr, None, remedy)
+        files = sorted(json.loads(result.stdout), key=lambda file: file["path"])
+        write_document(entry / "python.json", WheelSet(requires=[], files=files))
+
+    key = f"python-{version}"
+    if update and (cache.root / "wheel-sets" / key).exists():
+        require_network(f"the newest Python {version}")
+        cache.discard(cache.root / "wheel-sets" / key)
+    entry = cache.entry("wheel-sets", key, fill)
+    return read_document(entry / "python.json", WheelSet, f"Delete {entry}.").files
+
+
+def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
+    """Its prefix, with pip. A sandbox has it at PREFIX."""
+
+    def fill(entry: Path) -> None:
+        fetch_conda(cache, "download Python", files)
+        for file in files:
+            unpack_conda(cache, file, entry)
+            _fill_in_prefix(entry)
+        # Its scripts would name this scratch folder, and `python3 -m pip` needs none.
+        result = process.run([entry / "bin/python3", "-I", "-m", "ensurepip", "--altinstall"])
+        if not result.ok:
+            raise failure("installing pip in conda-forge's Python", result.output)
+
+    return cache.entry("python", digest_of([file.sha256 for file in files]), fill)
+
+
+def _fill_in_prefix(prefix: Path) -> None:
+    """In the last package's text files, such as those from which builds learn Python's paths."""
+    for path in json.loads((prefix / "info/paths.json").read_bytes())["paths"]:
+        if path.get("file_mode") == "text" and "prefix_placeholder" in path:
+            file, placeholder = prefix / path["_path"], os.fsencode(path["prefix_placeholder"])
+            file.write_bytes(file.read_bytes().replace(placeholder, os.fsencode(PREFIX)))

@@ -1,0 +1,57 @@
+"""The old C and C++ libraries that wheels are built against."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hipship.util import settings
+from hipship.util.cache import Cache
+from hipship.util.downloads import DownloadStore, PinnedFile, download
+from hipship.util.errors import failure
+from hipship.util.files import digest_of, read_table
+
+
+def default_sysroot() -> list[PinnedFile]:
+    return [PinnedFile(**file) for file in read_table(__file__, "sysroot.toml")["file"]]
+
+
+def conda_channel() -> str:
+    from rattler import Channel
+
+    return settings.conda_channel() or str(Channel("conda-forge").base_url.rstrip("/"))
+
+
+def fetch_sysroot(cache: Cache, files: list[PinnedFile]) -> None:
+    fetch_conda(cache, "download the manylinux sysroot", files)
+
+
+def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
+    def fill(entry: Path) -> None:
+        fetch_sysroot(cache, files)
+        for file in files:
+            unpack_conda(cache, file, entry)
+
+    return cache.entry("sysroots", digest_of([file.sha256 for file in files]), fill)
+
+
+def fetch_conda(cache: Cache, label: str, files: list[PinnedFile]) -> None:
+    DownloadStore(cache).fetch(label, files, _download)
+
+
+def unpack_conda(cache: Cache, file: PinnedFile, directory: Path) -> None:
+    from rattler.exceptions import ExtractError
+    from rattler.package_streaming import extract
+
+    # The extractor goes by the name's ending.
+    named = directory / file.filename
+    named.symlink_to(DownloadStore(cache).path_of(file))
+    try:
+        extract(named, directory)
+    except (ExtractError, OSError) as error:
+        raise failure(f"unpacking {file.filename}", str(error)) from error
+    named.unlink()
+
+
+def _download(targets: Mapping[PinnedFile, Path]) -> None:
+    remedy = "Run again, or set HIPSHIP_CONDA_CHANNEL to a mirror of conda-forge."
+    for file, target in targets.items():
+        download(f"{conda_channel()}/{file.path}", target, file.size, remedy)

@@ -1,0 +1,1 @@
+"""Runs commands in an SDK: with bubblewrap, in a container, or on the host."""

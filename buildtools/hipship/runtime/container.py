@@ -1,0 +1,272 @@
+"""Runs commands in an image, with podman or docker."""
+
+import csv
+import functools
+import io
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hipship.runtime.base import Mount, Root, Sandbox, over_own
+from hipship.sdk.lock import ImageLock
+from hipship.util import process, progress, settings
+from hipship.util.errors import MachineError, NotOnMachineError, SdkUnavailableError, first_error
+from hipship.util.process import Command
+from hipship.util.settings import require_network
+
+# podman or docker: finding it, and what it says about its images.
+
+_NO_SUCH_IMAGE = re.compile(r"no such image|image not known|failed to find image", re.IGNORECASE)
+_SHORT_NAME_REMEDY = (
+    "Tell podman the image's registry, which for AMD's images is Docker Hub: make its host the one "
+    "entry of `unqualified-search-registries` in ~/.config/containers/registries.conf, or put it "
+    "in front of the SDK's `image` in the recipe."
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    command: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return Path(self.command[0]).name
+
+    def run(self, *arguments: str) -> process.CommandResult:
+        return process.run([*self.command, *arguments])
+
+    def read(self, *arguments: str) -> str:
+        result = self.run(*arguments)
+        if not result.ok:
+            raise self._broken(arguments[0], result)
+        return result.stdout.strip()
+
+    def inspect(self, reference: str) -> ImageLock | None:
+        """None if the engine has no such image. It asks no registry."""
+        result = self.run("image", "inspect", reference)
+        if not result.ok and _NO_SUCH_IMAGE.search(result.output):
+            return None
+        if not result.ok:
+            raise self._broken("image inspect", result)
+        image = json.loads(result.stdout)[0]
+        # An image has a digest in each registry that it was pushed to.
+        digests = sorted(
+            (each.partition("@") for each in image.get("RepoDigests") or ()),
+            key=lambda each: _closeness(repository_of(reference), each[0]),
+        )
+        return ImageLock(
+            reference=reference,
+            digest=digests[0][2] if digests else None,
+            id=f"sha256:{image['Id'].removeprefix('sha256:')}",
+        )
+
+    def path_in(self, image: str) -> str | None:
+        variables = json.loads(self.read("image", "inspect", image))[0]["Config"].get("Env") or ()
+        return next((each[5:] for each in variables if each.startswith("PATH=")), None)
+
+    def pull(self, reference: str) -> ImageLock:
+        if reference.startswith("localhost/"):
+            raise SdkUnavailableError(
+                f"{self.name} has no image {reference}, and localhost/ names no registry",
+                "Load or build it first. `hipship sdk export` makes one from a Debian SDK.",
+            )
+        require_network(f"the image {reference}")
+        with progress.step(f"pull {reference}"):
+            result = self.run("pull", "--quiet", reference)
+            if not (image := result.ok and self.inspect(reference)):
+                raise SdkUnavailableError(
+                    f"{self.name} could not pull {reference}: {first_error(result.output)}",
+                    _SHORT_NAME_REMEDY
+                    if "short-name" in result.output
+                    else f"Check its name, the network, and `{self.name} login`.",
+                )
+        return image
+
+    @property
+    def user(self) -> str:
+        """Who, in a container, writes files that are our user's."""
+        return "0:0" if os.geteuid() == 0 or self.is_rootless else f"{os.geteuid()}:{os.getegid()}"
+
+    @property
+    def is_rootless(self) -> bool:
+        if re.search(r'"rootless": ?true|name=rootless', _information(self)):
+            return True
+        # podman 4.3 does not tell docker's client, but then its storage is ours.
+        storage = json.loads(_information(self)).get("DockerRootDir") or ""
+        return os.path.exists(storage) and os.stat(storage).st_uid == os.geteuid() != 0
+
+    @property
+    def is_podman(self) -> bool:
+        """Also under docker's name."""
+        return "buildahVersion" in _information(self)
+
+    def _broken(self, what: str, result: process.CommandResult) -> MachineError:
+        return NotOnMachineError(
+            f"`{self.name} {what}` failed: {first_error(result.output)}",
+            f"Make `{self.name} info` work, or name another engine in HIPSHIP_CONTAINER_ENGINE.",
+        )
+
+
+@functools.cache
+def _information(engine: Engine) -> str:
+    return engine.read("info", "--format={{json .}}")
+
+
+def _closeness(asked: str, stored: str) -> tuple[bool, bool]:
+    """Smallest for the same repository. podman stores full names, and docker short ones."""
+    return asked != stored, not (asked.endswith(f"/{stored}") or stored.endswith(f"/{asked}"))
+
+
+def repository_of(reference: str) -> str:
+    return re.sub(r"(:[\w.-]+)?(@sha256:\w+)?$", "", reference, count=1)
+
+
+def find_engine() -> Engine:
+    chosen = settings.container_engine()
+    for command in [chosen] if chosen else [("podman",), ("docker",)]:
+        if shutil.which(command[0]):
+            return Engine(command)
+    raise NotOnMachineError(
+        f"HIPSHIP_CONTAINER_ENGINE names {chosen[0]}, which is not installed"
+        if chosen
+        else "images need podman or docker, and neither is installed",
+        "On Debian or Ubuntu: sudo apt-get install podman",
+    )
+
+
+# Running a command in an image. Each gets a container of its own, with no network.
+
+# A container outlives its client. If this shell or hipship is killed, a watcher outside their group
+# ends the client, which may still be making the container, and then removes that.
+# No --rm: with that, docker's client on podman's API reports success whatever the command did.
+_WATCHED = """
+setsid sh -c '
+    while kill -0 "$0" && kill -0 "$1"; do sleep 1; done
+    kill -s KILL -- "-$0"; shift; exec "$@"
+' $$ $PPID {remove} >/dev/null 2>&1 &
+watcher=$!
+"$@"
+status=$?
+{after} >/dev/null 2>&1
+kill $watcher 2>/dev/null
+exit $status
+"""
+
+# No exec: as process 1, the command would be deaf to signals, and to its own abort().
+_ENTER = 'umask 022; "$@"; exit'
+
+
+@dataclass(frozen=True)
+class Container(Root):
+    engine: Engine
+    image: str
+    # Over the image's own variables. Its PATH stands in for that of a Debian root.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Further options of `run`.
+    options: Sequence[str] = ()
+    # Of a throw-away root: the image that each of its steps has left.
+    layers: list[str] | None = None
+    # The name of a container that is kept after its command, which runs as root.
+    kept_as: str = ""
+
+    def wrap(self, sandbox: Sandbox, command: Command) -> list[str | Path]:
+        name = self.kept_as or _new_name()
+        env = over_own(sandbox.variables, self.env)
+        # Not by --env, which a commit would keep.
+        variables = [f"{key}={value}" for key, value in {**self.env, **env}.items()]
+        image = self.layers[-1] if self.layers else self.image
+        run = [*self.engine.command, "run", f"--name={name}", *self._options(sandbox), image]
+        remove = process.render(self._removal(name))
+        watched = _WATCHED.format(remove=remove, after=":" if self.kept_as else remove)
+        enter = ["/bin/sh", "-c", _ENTER, "hipship"]
+        return ["sh", "-c", watched, "hipship", *run, *variables, *enter, *command]
+
+    def require_start(self, reference: str) -> None:
+        result = Sandbox(self).capture(["true"])
+        if not result.ok:
+            raise NotOnMachineError(
+                f"{self.engine.name} can't start {reference}: {first_error(result.output)}",
+                f"The image needs env and /bin/sh. Make `{self.engine.name} run` work with it, or "
+                "name another engine, or options for this one, in HIPSHIP_CONTAINER_ENGINE.",
+            )
+
+    def _removal(self, *names: str) -> list[str]:
+        return [*self.engine.command, "rm", "--force", "--volumes", *names]
+
+    def _options(self, sandbox: Sandbox) -> Iterator[str]:
+        yield from ("--pull=never", "--interactive", "--log-driver=none", "--entrypoint=env")
+        yield from ("--security-opt=label=disable", f"--workdir={sandbox.cwd}", *self.options)
+        # Its shell ignores SIGTERM, and podman would leave a hung test on the GPU for 10 s more.
+        yield "--stop-signal=SIGKILL"
+        yield "--network=host" if sandbox.network else "--network=none"
+        yield f"--user={'0:0' if self.kept_as else self.engine.user}"
+        if sandbox.is_attached and os.isatty(0) and os.isatty(1):
+            yield "--tty"
+        if not sandbox.writable:
+            yield "--read-only"
+        # The last of one name wins, as with bubblewrap.
+        mounts = {mount.inside: mount for mount in sandbox.mounts}
+        for directory in ("/tmp", "/var/tmp"):
+            if directory not in mounts:
+                yield f"--tmpfs={directory}:rw,exec,mode=1777"
+        yield from self._devices([mount for mount in sandbox.mounts if mount.is_device])
+        # The engine brings a /sys of its own.
+        for mount in mounts.values():
+            if not mount.is_device and mount.inside != "/sys":
+                yield _bind(mount)
+
+    def _devices(self, nodes: Sequence[Mount]) -> Iterator[str]:
+        yield from (f"--device={node.host}:{node.inside}" for node in nodes)
+        if nodes:
+            # The default profile refuses the calls by which ROCm places memory.
+            yield "--security-opt=seccomp=unconfined"
+            groups = sorted({str(node.host.stat().st_gid) for node in nodes})
+            is_mapped = self.engine.is_podman and self.engine.is_rootless
+            yield from (
+                f"--group-add={each}" for each in (["keep-groups"] if is_mapped else groups)
+            )
+
+    @contextmanager
+    def throwaway(self) -> Iterator["Container"]:
+        layers: list[str] = []
+        try:
+            yield replace(self, layers=layers)
+        finally:
+            if layers:
+                self._remove_images(layers)
+
+    def _remove_images(self, layers: Sequence[str]) -> None:
+        """After Ctrl-C or a time-out, a container that its watcher has yet to see holds them."""
+        listing = ["ps", "--all", "--quiet", *(f"--filter=ancestor={each}" for each in layers)]
+        if left := process.run([*self.engine.command, *listing], cleans_up=True).stdout.split():
+            process.run(self._removal(*left), cleans_up=True)
+        process.run([*self.engine.command, "rmi", *reversed(layers)], cleans_up=True)
+
+    @contextmanager
+    def keeping_changes(self) -> Iterator["Container"]:
+        assert self.layers is not None
+        name = _new_name()
+        try:
+            yield replace(self, kept_as=name)
+            self.engine.read("commit", "--pause=false", name, f"localhost/hipship-view:{name}")
+            self.layers.append(f"localhost/hipship-view:{name}")
+        finally:
+            process.run(self._removal(name), cleans_up=True)
+
+
+def _new_name() -> str:
+    return f"hipship-{uuid.uuid4().hex[:16]}"
+
+
+def _bind(mount: Mount) -> str:
+    """The option is a row of CSV, so any path can be quoted."""
+    fields = ["type=bind", f"source={mount.host.absolute()}", f"target={mount.inside}"]
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow(fields if mount.writable else [*fields, "readonly"])
+    return f"--mount={row.getvalue()}"

@@ -1,1 +1,0 @@
-"""Files that hipship writes for a project."""

@@ -1,0 +1,1 @@
+"""The providers, which find, lock and install SDKs."""

@@ -1,0 +1,88 @@
+"""A `local` SDK for NVIDIA's GPUs: a CUDA toolkit that is installed on this machine."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hipship.rocm.installation import Installation
+from hipship.runtime.host import Native
+from hipship.sdk.providers.local import LocalSdk
+from hipship.sdk.providers.rocm_isolation import RocmIsolation
+from hipship.util import process
+from hipship.util.errors import SdkUnavailableError
+
+
+@dataclass(frozen=True)
+class CudaToolkit:
+    nvcc: Path
+    version: str
+    archs: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaSdk(LocalSdk):
+    toolkit: CudaToolkit
+
+    @cached_property
+    def _fence(self) -> RocmIsolation:
+        return RocmIsolation(Installation(self.toolkit.nvcc.parents[1], Path("/")), [])
+
+    @cached_property
+    def rocm(self) -> str:
+        return ""
+
+    @property
+    def cuda(self) -> str:
+        return self.toolkit.version
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {"nvcc": self.cuda}
+
+    @property
+    def definitions(self) -> dict[str, str]:
+        return {"CMAKE_CUDA_COMPILER": str(self.toolkit.nvcc)}
+
+    def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        machine = Native(Path("/")).searching("LD_LIBRARY_PATH", self.installation.prefix / "lib64")
+        return dict(machine.env)
+
+    def _own_files(self) -> list[Path]:
+        return [self.toolkit.nvcc]
+
+
+def find_toolkit(name: str) -> CudaToolkit:
+    """The first whose compiler has the version that the name states: `cuda13`, `cuda12.8`."""
+    wanted, others = name.removeprefix("cuda"), {}
+    for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
+        stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)
+        if stated and f"{stated[1]}.".startswith(f"{wanted}."):
+            codes = re.findall(r"sm_(\d+)", process.run([nvcc, "--list-gpu-code"]).stdout)
+            return CudaToolkit(_behind_wrapper(nvcc), stated[1], [f"sm{code}" for code in codes])
+        others[stated[1] if stated else "a broken one"] = nvcc
+    found = "".join(f"; {nvcc} is {version}" for version, nvcc in others.items())
+    raise SdkUnavailableError(
+        f"CUDA {wanted} is not installed{found}", "Install its toolkit, or point CUDA_PATH at it."
+    )
+
+
+def _compilers() -> Iterator[Path]:
+    for variable in ("CUDA_PATH", "CUDA_HOME"):
+        if prefix := os.environ.get(variable):
+            yield Path(prefix, "bin/nvcc")
+    if on_path := shutil.which("nvcc"):
+        yield Path(on_path)
+    for parent in ("/usr/local", "/opt"):
+        yield from sorted(Path(parent).glob("cuda*/bin/nvcc"), reverse=True)
+
+
+def _behind_wrapper(nvcc: Path) -> Path:
+    """The nvcc on PATH is often a script, which lies far from the libraries."""
+    plan = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+    here = re.search(r"^#\$ _HERE_=(.+)", plan, re.MULTILINE)
+    real = Path(here[1], "nvcc").resolve() if here else nvcc
+    return real if (real.parents[1] / "lib64").is_dir() else nvcc

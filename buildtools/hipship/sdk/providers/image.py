@@ -1,0 +1,371 @@
+"""The `image` provider: pulls a container image, sets it up, and finds its ROCm."""
+
+import fcntl
+import json
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Literal
+from urllib.parse import unquote
+
+import platformdirs
+
+from hipship.config.lock import LOCK_NAME
+from hipship.config.sdks import SdkSpec
+from hipship.rocm.installation import Installation, Library
+from hipship.runtime.base import Mount, Sandbox, place_for, proxy_variables
+from hipship.runtime.container import Container, Engine, find_engine, repository_of
+from hipship.sdk.base import Interpreter, Sdk, ask_python
+from hipship.sdk.lock import ImageLock
+from hipship.sdk.providers.installations import choose_rocm, require_tools, variables_of
+from hipship.util import process, progress
+from hipship.util.cache import Cache, hold
+from hipship.util.documents import Stored, read_document, write_document
+from hipship.util.errors import NotOnMachineError, SdkUnavailableError
+from hipship.util.files import digest_of
+from hipship.util.secrets import redact
+from hipship.util.settings import require_network
+
+# An image's ROCm, as this machine sees it: the names of its files, and few of their contents.
+
+
+@dataclass(frozen=True)
+class ImageScan:
+    files: Mapping[str, str]
+    links: Mapping[str, str]
+    programs: list[str]
+    env: Mapping[str, str]
+
+    def write_to(self, directory: Path) -> None:
+        """Links come last, so that nothing is written through one."""
+
+        def place(path: str) -> Path:
+            return directory / os.path.normpath(f"/{path}").lstrip("/")
+
+        for path in (*self.files, *self.links):
+            place(path).parent.mkdir(parents=True, exist_ok=True)
+        for path, text in self.files.items():
+            place(path).write_text(text, errors="replace")
+        for path, target in self.links.items():
+            place(path).symlink_to(os.path.relpath(place(target), place(path).parent))
+
+
+def _program(*arguments: str) -> list[str]:
+    source = Path(__file__).with_name("image_program.py").read_text()
+    return ["python3", "-I", "-c", source, *arguments]
+
+
+def survey(container: Container, directories: list[str]) -> ImageScan:
+    printed = Sandbox(container).read("reading the image", _program("survey", *directories))
+    return ImageScan(**json.loads(printed))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageInstallation(Installation):
+    """Fetches a library's tables when the proof wants to read them."""
+
+    cache: Cache
+    # A function, since reading names takes no engine.
+    enter: Callable[[], Container]
+
+    def library_file(self, name: str) -> Path | None:
+        return self._fetched(super().library_file(name))
+
+    def find_soname(self, soname: str) -> Path | None:
+        return self._fetched(super().find_soname(soname))
+
+    def _fetched(self, file: Path | None) -> Path | None:
+        if file is None:
+            return None
+        container, inside = self.enter(), f"/{file.relative_to(self.root)}"
+
+        def fill(entry: Path) -> None:
+            sandbox = Sandbox(container, (Mount(entry, "/hipship", writable=True),))
+            sandbox.check(f"reading {inside}", _program("outline", inside, f"/hipship/{file.name}"))
+
+        key = digest_of([container.image, inside])
+        return self.cache.entry("probes", key, fill) / file.name
+
+
+# An SDK of the `image` provider, and what the cache remembers of it.
+
+RECORD_NAME = "image.json"
+_HOME = "/hipship/home"
+_PIP_VARIABLES = re.compile(r"PIP_\w+|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
+
+
+class ImageRecord(Stored):
+    version: Literal[1] = 1
+    name: str
+    spec: SdkSpec
+    extras: list[str]
+    base: ImageLock
+    # The image that commands run in: the base, or what `setup` made of it.
+    id: str
+    prefix: str
+    env: dict[str, str]
+    programs: list[str]
+    python: Interpreter
+
+
+@dataclass(frozen=True)
+class ImageSdk(Sdk):
+    provider = "image"
+
+    cache: Cache
+    directory: Path
+    name: str
+    record: ImageRecord
+
+    @classmethod
+    def open(cls, cache: Cache, directory: Path) -> "ImageSdk":
+        record = read_document(directory / RECORD_NAME, ImageRecord, f"Delete {directory}.")
+        return cls(cache, directory, record.name, record)
+
+    @property
+    def root(self) -> Container:
+        return Container(find_engine(), self.record.id, self.record.env)
+
+    @cached_property
+    def installation(self) -> Installation:
+        files = self.directory.resolve() / "files"
+        return ImageInstallation(
+            files / self.record.prefix.lstrip("/"), files, cache=self.cache, enter=lambda: self.root
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of([self.record.id, self.record.env])
+
+    @property
+    def origin(self) -> str:
+        return self.record.base.reference
+
+    @property
+    def image(self) -> ImageLock:
+        return self.record.base
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {self.origin: self.record.id}
+
+    @property
+    def extras(self) -> list[str]:
+        return self.record.extras
+
+    @property
+    def python_version(self) -> str:
+        return self.record.python.version
+
+    @property
+    def python_id(self) -> str:
+        return self.record.python.build
+
+    @property
+    def python_directories(self) -> dict[str, str]:
+        return self.record.python.folders
+
+    def libraries(self) -> dict[str, Library]:
+        found = super().libraries().items()
+        return {name: replace(it, path=str(self.inside(Path(it.path)))) for name, it in found}
+
+    def has(self, program: str) -> bool:
+        return program in self.record.programs
+
+    def pip_download(
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
+        names = [name for name in os.environ if _PIP_VARIABLES.match(name)]
+        # By name alone, since an index's address may hold a password.
+        root = replace(self.root, options=[f"--env={name}" for name in names])
+        settings = _pip_settings()
+        texts = [*arguments, *map(os.environ.__getitem__, names)]
+        texts += [mount.host.read_text(errors="replace") for mount in settings]
+        mounts = (*_named_files(texts), *settings, Mount(directory, str(directory), writable=True))
+        pip = [
+            "python3",
+            "-m",
+            "pip",
+            "download",
+            "--no-cache-dir",
+            f"--dest={directory}",
+            *arguments,
+        ]
+        return Sandbox(root, mounts, {"HOME": _HOME, **env}, network=True).capture(pip)
+
+
+def _pip_settings() -> list[Mount]:
+    places = {
+        Path("/etc/pip.conf"): "/etc/pip.conf",
+        Path.home() / ".pip/pip.conf": f"{_HOME}/.pip/pip.conf",
+        platformdirs.user_config_path("pip") / "pip.conf": f"{_HOME}/.config/pip/pip.conf",
+        Path.home() / ".netrc": f"{_HOME}/.netrc",
+    }
+    return [Mount(file, inside) for file, inside in places.items() if os.access(file, os.R_OK)]
+
+
+def _named_files(texts: Sequence[str]) -> list[Mount]:
+    """The certificates and the folders of wheels that pip's settings name."""
+    words = re.findall(r"(?:^|[\s=]|file://)(/[^\s/]\S*)", "\n".join(texts))
+    # An index in a folder has its files beside it.
+    paths = sorted({re.sub(r"/simple/?$", "", unquote(word)) for word in words})
+    return [Mount(Path(path), path) for path in paths if _is_mountable(Path(path))]
+
+
+def _is_mountable(path: Path) -> bool:
+    """Not a whole /usr or /tmp, which would hide the image's."""
+    is_own = len(path.parts) > 2 or (place_for(path) == str(path) and path != Path("/tmp"))
+    return is_own and os.path.exists(path)
+
+
+# The `image` provider: pulls an image, sets it up, and finds its ROCm.
+
+KIND = "images"
+# For an image that states none.
+_ENGINES_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def find_image(
+    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: ImageLock | None
+) -> ImageSdk | None:
+    if not any(cache.root.glob(f"{KIND}/{name}-*")):
+        return None
+    engine = find_engine()
+    base = _present(engine, spec, locked)
+    if base is None:
+        return None
+    directory = cache.root / KIND / _directory_name(name, spec, extras, base)
+    if not directory.exists():
+        return None
+    sdk = ImageSdk.open(cache, directory)
+    if spec.setup and not engine.inspect(sdk.record.id):
+        # The engine's store was pruned, or the cache comes from another machine.
+        cache.discard(sdk.directory)
+        return None
+    # The same image may have been pushed or pulled since, and have a digest that it had not.
+    return replace(sdk, record=sdk.record.model_copy(update={"base": base}))
+
+
+def ensure_image(
+    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: ImageLock | None
+) -> ImageSdk:
+    sdk = find_image(cache, name, spec, extras, locked)
+    if sdk is None:
+        engine = find_engine()
+        base = _present(engine, spec, locked) or _pull(engine, spec, locked)
+        directory = cache.entry(
+            KIND,
+            _directory_name(name, spec, extras, base),
+            lambda entry: _fill(entry, cache, name, spec, extras, base),
+        )
+        sdk = ImageSdk.open(cache, directory)
+    # Never closed: it keeps `sdk remove` away for as long as this process lives.
+    hold(sdk.directory, fcntl.LOCK_SH)
+    return sdk
+
+
+def update_image(spec: SdkSpec) -> None:
+    if not spec.image.startswith("localhost/"):
+        find_engine().pull(spec.image)
+
+
+def remove_setup(sdk: ImageSdk) -> None:
+    """The base image is the user's, and stays."""
+    if sdk.record.spec.setup:
+        # The engine may be gone, and its images with it.
+        with suppress(NotOnMachineError):
+            find_engine().run("rmi", _tag_of(sdk.directory.name))
+
+
+def _present(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock | None:
+    if locked is None:
+        return engine.inspect(spec.image)
+    found = engine.inspect(locked.id) or engine.inspect(_by_digest(locked))
+    return found and locked.model_copy(update={"id": found.id})
+
+
+def _pull(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock:
+    if locked is None:
+        return engine.pull(spec.image)
+    if not locked.digest or locked.reference.startswith("localhost/"):
+        raise SdkUnavailableError(
+            f"{LOCK_NAME} pins {locked.reference} as {locked.id}, which {engine.name} lacks "
+            "and no registry has",
+            "Load that image, or take today's with `hipship sdk lock --update`.",
+        )
+    return locked.model_copy(update={"id": engine.pull(_by_digest(locked)).id})
+
+
+def _by_digest(locked: ImageLock) -> str:
+    return f"{repository_of(locked.reference)}@{locked.digest}" if locked.digest else locked.id
+
+
+def _directory_name(name: str, spec: SdkSpec, extras: list[str], base: ImageLock) -> str:
+    return f"{name}-{digest_of([name, base.id, spec.model_dump(), spec.setup and extras])[:16]}"
+
+
+def _tag_of(directory_name: str) -> str:
+    return f"localhost/hipship-sdk:{directory_name[-16:]}"
+
+
+def _fill(
+    entry: Path, cache: Cache, name: str, spec: SdkSpec, extras: list[str], base: ImageLock
+) -> None:
+    container = Container(find_engine(), base.id)
+    container.require_start(spec.image)
+    own_path = container.engine.path_in(base.id) or _ENGINES_PATH
+    if spec.setup:
+        tag = _tag_of(_directory_name(name, spec, extras, base))
+        with progress.step(f"set up SDK {name}"):
+            container = replace(container, env={"PATH": own_path})
+            container = _set_up(container, spec, extras, tag, cache.new_log(f"sdk-{name}"))
+    python = f"{PurePosixPath(spec.python).parent}:" if spec.python else ""
+    container = replace(container, env={"PATH": python + own_path})
+    with progress.step(f"read the image of SDK {name}"):
+        interpreter = ask_python(Sandbox(container), name)
+        found = survey(container, [spec.path] if spec.path else [])
+        files = entry.resolve() / "files"
+        found.write_to(files)
+        installation, others = choose_rocm(name, spec, found.env, files, f"the image {spec.image}")
+        require_tools(name, found.programs.__contains__, "Add it with the SDK's `setup`.")
+    prefix = f"/{installation.prefix.relative_to(files)}"
+    record = ImageRecord(
+        name=name,
+        spec=spec.model_copy(update={"setup": redact(spec.setup)}),
+        extras=extras if spec.setup else [],
+        base=base,
+        id=container.image,
+        prefix=prefix,
+        env=variables_of(installation, found.env, is_alone=not others),
+        programs=sorted(set(found.programs)),
+        python=interpreter,
+    )
+    write_document(entry / RECORD_NAME, record)
+
+
+def _set_up(base: Container, spec: SdkSpec, extras: list[str], tag: str, log: Path) -> Container:
+    require_network(f"what `setup` adds to {spec.image}")
+    env = {"HIPSHIP_PACKAGES": " ".join([*spec.packages, *extras])}
+    # An image keeps the command and the variables that made it, and a proxy's URL or the script
+    # can hold a password. So they are in a file, and the variables are blank.
+    proxies = proxy_variables()
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in proxies.items()]
+    env |= dict.fromkeys(proxies, "")
+    base = replace(base, options=["--http-proxy=false"] if base.engine.is_podman else [])
+    with base.throwaway() as view, tempfile.NamedTemporaryFile("w") as script:
+        script.write("\n".join([*exports, spec.setup]))
+        script.flush()
+        mount = Mount(Path(script.name), "/tmp/hipship-setup")
+        sandbox = Sandbox(view, (mount,), env, log=log, writable=True, network=True)
+        sandbox.check("the SDK's setup", ["sh", "-e", mount.inside])
+        assert view.layers
+        base.engine.read("tag", view.layers[-1], tag)
+    made = base.engine.inspect(tag)
+    assert made
+    return replace(base, image=made.id)

@@ -1,1 +1,0 @@
-"""Cells as jobs of a Slurm cluster that shares this machine's files."""

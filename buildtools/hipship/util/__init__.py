@@ -1,0 +1,1 @@
+"""Errors, files, the cache, subprocesses and other plumbing that every package uses."""

@@ -1,0 +1,163 @@
+"""Downloads files, and keeps pinned ones by hash so that they outlive the server's copy."""
+
+import base64
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hipship.util import process, progress
+from hipship.util.cache import Cache
+from hipship.util.errors import StepFailedError
+from hipship.util.files import sha256_of
+from hipship.util.secrets import split_user, without_credentials
+from hipship.util.settings import require_network
+
+# Getting one file by its URL.
+
+
+def download(url: str, target: Path, most_bytes: int, remedy: str) -> bool:
+    """Download a file, and return False as soon as it proves larger than `most_bytes`.
+
+    A `user:password@` in the URL goes to that server alone, wherever it redirects.
+    """
+    import http.client
+    import urllib.error
+    import urllib.request
+
+    address, user = split_user(url)
+
+    class Authorize(urllib.request.BaseHandler):
+        def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
+            if user and urlsplit(request.full_url)[:2] == urlsplit(address)[:2]:
+                pair = unquote_to_bytes(user if ":" in user else f"{user}:")
+                header = f"Basic {base64.b64encode(pair).decode()}"
+                request.add_unredirected_header("Authorization", header)
+            return request
+
+        https_request = http_request
+
+    try:
+        with urllib.request.build_opener(Authorize).open(address, timeout=60) as response:
+            announced = response.headers.get("Content-Length", "")
+            if announced.isdecimal() and int(announced) > most_bytes:
+                return False
+            with target.open("wb") as stream:
+                while stream.tell() <= most_bytes and (chunk := response.read(1 << 16)):
+                    process.check_cancelled()
+                    stream.write(chunk)
+                return stream.tell() <= most_bytes
+    except (
+        urllib.error.URLError,
+        http.client.HTTPException,
+        ConnectionError,
+        TimeoutError,
+    ) as error:
+        name = without_credentials(url).rpartition("/")[2]
+        raise StepFailedError(f"the download of {name} failed: {error}", remedy) from error
+
+
+# Downloads, kept by their hash, so that they outlive the server's copy.
+
+_CONNECTIONS = 4
+_PAUSES = (0.0, 0.2, 1.0, 3.0)  # Seconds before each attempt: busy mirrors drop a few requests.
+
+
+class PinnedFile(BaseModel):
+    """A file by its contents. Its path is relative to a mirror, which no lock names."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    path: str = Field(pattern=r"^[\w+~%@:!-][\w.+~^%@:!-]*(/[\w+~%@:!-][\w.+~^%@:!-]*)*$")
+    size: int = Field(ge=0)
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+    @property
+    def filename(self) -> str:
+        return PurePosixPath(self.path).name
+
+
+# Writes each file to its path, going on from what is there if it can, or raises StepFailedError.
+Transport = Callable[[Mapping[PinnedFile, Path]], None]
+
+
+class DownloadStore:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def path_of(self, file: PinnedFile) -> Path:
+        return self._cache.directory("downloads") / file.sha256
+
+    def adopt(self, downloaded: Path) -> PinnedFile:
+        """Move in a file from a scratch folder."""
+        file = PinnedFile(
+            path=downloaded.name, size=downloaded.stat().st_size, sha256=sha256_of(downloaded)
+        )
+        downloaded.replace(self.path_of(file))
+        return file
+
+    def fetch(self, label: str, files: Sequence[PinnedFile], transport: Transport) -> None:
+        """Afterwards each file is in the store, and its hash has just been checked."""
+        missing = [file for file in files if not self._is_intact(file, self.path_of(file))]
+        if not missing:
+            return
+        more = f" and {len(missing) - 1} more" if missing[1:] else ""
+        require_network(missing[0].filename + more)
+        with self._cache.lock("downloads"):
+            missing = [file for file in missing if not self._is_intact(file, self.path_of(file))]
+            missing.sort(key=lambda file: -file.size)
+            # A batch per connection: a connection per file is slow, and resolvers throttle it.
+            batches = [missing[first::_CONNECTIONS] for first in range(_CONNECTIONS)]
+            with (
+                progress.step(label, sum(file.size for file in missing)) as step,
+                ThreadPoolExecutor(_CONNECTIONS) as pool,
+            ):
+                jobs = [pool.submit(self._fetch_batch, each, transport) for each in batches if each]
+                while wait(jobs, timeout=0.5).not_done:
+                    step.advance_to(sum(map(self._bytes_here, missing)))
+                for job in jobs:
+                    job.result()
+
+    def _fetch_batch(self, files: list[PinnedFile], transport: Transport) -> None:
+        for pause in _PAUSES:
+            time.sleep(pause)
+            process.check_cancelled()
+            failure = None
+            try:
+                transport({file: self._partial(file) for file in files})
+            except StepFailedError as error:
+                failure = error
+            files = [file for file in files if not self._accept(file, keep_part=bool(failure))]
+            if not files:
+                return
+        raise failure or StepFailedError(
+            f"{files[0].filename} was cut short or has the wrong SHA-256 hash",
+            "Run again. If it happens again, the server has another file than the pinned one.",
+        )
+
+    def _accept(self, file: PinnedFile, *, keep_part: bool) -> bool:
+        partial = self._partial(file)
+        if self._is_intact(file, partial):
+            partial.replace(self.path_of(file))
+            return True
+        if not (keep_part and self._bytes_here(file) < file.size):
+            partial.unlink(missing_ok=True)
+        return False
+
+    def _partial(self, file: PinnedFile) -> Path:
+        return self._cache.directory("downloads", "partial") / file.sha256
+
+    def _bytes_here(self, file: PinnedFile) -> int:
+        for path in (self._partial(file), self.path_of(file)):
+            try:
+                return path.stat().st_size
+            except FileNotFoundError:
+                continue
+        return 0
+
+    @staticmethod
+    def _is_intact(file: PinnedFile, path: Path) -> bool:
+        return path.exists() and path.stat().st_size == file.size and sha256_of(path) == file.sha256

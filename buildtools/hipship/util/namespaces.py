@@ -1,0 +1,87 @@
+"""User namespaces, which let an ordinary user make and enter a Debian root."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+from hipship.util import files, process
+from hipship.util.errors import MachineError
+
+_ALL_IDS = ["unshare", "--map-auto", "--map-root-user", "--"]
+_CUT_OFF = ["unshare", "--mount", "--net", "--pid", "--kill-child", "--mount-proc", "--"]
+
+_SWITCHES = {
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "user.max_user_namespaces": ("0", "15000"),
+}
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def as_sandbox_root() -> list[str]:
+    """The bwrap options that give root and an ordinary user the same view and the same powers."""
+    if is_root():
+        return ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
+    return ["--unshare-user", "--uid", "0", "--gid", "0"]
+
+
+@functools.cache
+def require_sandbox() -> None:
+    trial = ["bwrap", *as_sandbox_root(), "--ro-bind", "/", "/", "--unshare-net", "--unshare-pid"]
+    result = process.run([*trial, "--proc", "/proc", "true"])
+    if not result.ok:
+        raise MachineError(
+            f"can't make a sandbox, which needs user namespaces: {result.output}", remedy()
+        )
+
+
+def remedy(sysctl: Path = Path("/proc/sys")) -> str:
+    for name, (blocking, allowing) in _SWITCHES.items():
+        switch = sysctl / name.replace(".", "/")
+        if switch.exists() and switch.read_text().strip() == blocking:
+            return f"Allow user namespaces: sudo sysctl -w {name}={allowing}"
+    return (
+        "Allow user namespaces: see `sysctl user.max_user_namespaces`. "
+        "A container needs --privileged, and a chroot can't make them."
+    )
+
+
+def with_all_ids() -> list[str]:
+    """Return the prefix that runs a command, with no network, as a root who can mount and chroot.
+
+    It uses no bwrap, whose children have no capabilities under Ubuntu's AppArmor profile.
+    """
+    require_sandbox()
+    prefix = [*_mapping_ids(), *_CUT_OFF]
+    result = process.run([*prefix, "true"])
+    if not result.ok:
+        raise MachineError(
+            f"can't mount in a user namespace, which installing an SDK needs: {result.output}",
+            remedy(),
+        )
+    return prefix
+
+
+def _mapping_ids() -> list[str]:
+    """The prefix that runs a command as a root who can give files to other users, as dpkg does."""
+    if is_root():
+        return []
+    process.tool("newuidmap")
+    result = process.run([*_ALL_IDS, "true"])
+    if not result.ok:
+        raise MachineError(
+            f"can't map subordinate user ids, which installing an SDK needs: {result.output}",
+            "Give your user a range that is free in /etc/subuid and /etc/subgid: sudo usermod "
+            '--add-subuids 200000-265535 --add-subgids 200000-265535 "$USER"',
+        )
+    return _ALL_IDS
+
+
+def remove_tree(directory: Path) -> None:
+    """Also removes what an interrupted install left to subordinate users."""
+    if not files.remove_tree(directory) and shutil.which("newuidmap"):
+        process.run([*_ALL_IDS, "rm", "-rf", "--", directory], cleans_up=True)

@@ -1,0 +1,104 @@
+"""Settings of the machine, from environment variables, and the offline switch."""
+
+import os
+import shlex
+from pathlib import Path
+
+import platformdirs
+
+from hipship.util.errors import BadInputError, MachineError
+
+# Settings of the machine, as opposed to the recipe. Each is an environment variable.
+
+
+def _value(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+def _url(name: str) -> str | None:
+    url = _value(name)
+    if url and (":/" not in url or any(character.isspace() for character in url)):
+        raise BadInputError(
+            f"{name} is not a URL",
+            "Start it with http://, https:// or file://, and write a space as %20.",
+        )
+    return url.rstrip("/") if url else None
+
+
+def cache_directory() -> Path:
+    directory = _value("HIPSHIP_CACHE") or platformdirs.user_cache_dir("hipship")
+    return Path(os.path.expanduser(directory)).absolute()
+
+
+def debian_mirror() -> str | None:
+    return _url("HIPSHIP_DEBIAN_MIRROR")
+
+
+def debian_snapshot() -> str | None:
+    return _url("HIPSHIP_DEBIAN_SNAPSHOT")
+
+
+def debian_snapshot_service() -> str:
+    return _url("HIPSHIP_DEBIAN_SNAPSHOT_SERVICE") or "https://snapshot.debian.org"
+
+
+def debian_keyring() -> Path:
+    keyring = _value("HIPSHIP_DEBIAN_KEYRING") or "/usr/share/keyrings/debian-archive-keyring.gpg"
+    return Path(os.path.expanduser(keyring)).absolute()
+
+
+def conda_channel() -> str | None:
+    return _url("HIPSHIP_CONDA_CHANNEL")
+
+
+def container_engine() -> tuple[str, ...] | None:
+    """A program, with any options of its own."""
+    command = _value("HIPSHIP_CONTAINER_ENGINE")
+    try:
+        return tuple(shlex.split(command)) if command else None
+    except ValueError as error:
+        raise BadInputError(f"HIPSHIP_CONTAINER_ENGINE is no command: {error}") from error
+
+
+def emulators_file() -> Path | None:
+    file = _value("HIPSHIP_EMULATORS")
+    return Path(os.path.expanduser(file)) if file else None
+
+
+def source_date_epoch() -> int | None:
+    seconds = _value("SOURCE_DATE_EPOCH")
+    if seconds is not None and not (seconds.isdecimal() and len(seconds) <= 10):
+        raise BadInputError(
+            f"SOURCE_DATE_EPOCH is not a number of seconds: {seconds!r}",
+            "Set it to what `date +%s` prints, or unset it.",
+        )
+    return None if seconds is None else int(seconds)
+
+
+# Offline runs. Whatever downloads asks here first; builds and tests have no network anyway.
+
+_VARIABLE = "HIPSHIP_OFFLINE"
+_ANSWERS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("", "0", "false", "no", "off"), False),
+}
+
+
+def go_offline() -> None:
+    """Through the environment, which a cluster's jobs inherit."""
+    os.environ[_VARIABLE] = "1"
+
+
+def is_offline() -> bool:
+    value = os.environ.get(_VARIABLE, "").strip()
+    if value.lower() not in _ANSWERS:
+        raise BadInputError(f"{_VARIABLE} is neither 1 nor 0: {value!r}")
+    return _ANSWERS[value.lower()]
+
+
+def require_network(what: str) -> None:
+    if is_offline():
+        raise MachineError(
+            f"this run is offline, and the cache lacks {what}",
+            f"Fill the cache: run the same command once without --offline and {_VARIABLE}.",
+        )
