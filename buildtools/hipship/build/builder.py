@@ -12,7 +12,6 @@ from hipship.build.cell import BuildCell, BuildResult, Cell
 from hipship.build.install import build_requirements, fetch_tools
 from hipship.build.output import OutputDirectory, intact_artifacts
 from hipship.build.source import scan_source
-from hipship.config.wheels import as_wheel
 from hipship.executors.base import Cluster
 from hipship.formats.base import BuildInputs, FormatNeeds
 from hipship.formats.rest import FORMAT_BY_NAME
@@ -20,6 +19,7 @@ from hipship.patches.series import patches_of
 from hipship.plan.plan import make_plan
 from hipship.plan.selection import Selection
 from hipship.project.version import versions_of
+from hipship.registry import per_sdk_formats
 from hipship.util import progress, settings
 from hipship.util.cache import Cache
 from hipship.util.errors import HipshipError, explaining_os_errors
@@ -45,7 +45,7 @@ class Builder:
         self._jobs = jobs
         self._cluster = cluster
         self._needs = {
-            name: FORMAT_BY_NAME[name].needs(recipe) for name in as_wheel(selection.formats)
+            name: FORMAT_BY_NAME[name].needs(recipe) for name in per_sdk_formats(selection.formats)
         }
         self._versions = versions_of(recipe, self._needs)
         self._series = patches_of(recipe)

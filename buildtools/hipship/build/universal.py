@@ -9,9 +9,9 @@ from hipship.artifacts.manifest import Manifest, manifests_in
 from hipship.build.cell import BuildCell, BuildResult, Cell
 from hipship.config.cells import Variant, cell_id
 from hipship.config.overrides import CellFacts
-from hipship.config.wheels import UNIVERSAL, as_wheel
 from hipship.plan.plan import Target
 from hipship.plan.selection import Selection, join_variants
+from hipship.registry import UNIVERSAL, per_sdk_formats
 from hipship.rocm.architectures import sort_archs
 from hipship.util.errors import BadInputError, HipshipError
 
@@ -50,7 +50,9 @@ def _directory(variant: Variant) -> Path:
 
 
 def results_for(targets: Sequence[Target]) -> list[BuildResult]:
-    return [BuildResult(target, name) for target in targets for name in as_wheel(target.formats)]
+    return [
+        BuildResult(target, name) for target in targets for name in per_sdk_formats(target.formats)
+    ]
 
 
 def is_share_only(result: BuildResult) -> bool:

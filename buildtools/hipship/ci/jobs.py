@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from hipship.config.cells import cell_id, for_arch, is_cuda
 from hipship.config.model import Runner
-from hipship.config.wheels import as_wheel
 from hipship.plan.plan import Target, forecast, forecasts
 from hipship.plan.selection import Selection
+from hipship.registry import per_sdk_formats
 from hipship.rocm.kfd import VISIBILITY_VARIABLES
 from hipship.sdk.request import SdkRequest
 from hipship.testing.journal import CellName, CellRecord, RunRecord
@@ -99,7 +99,7 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
                 jobs.tests.append(test)
                 jobs.expected.elsewhere.extend(cells)
         for each in forecasts(target.name, selection):
-            jobs.expected.builds.extend(map(each.cell_id, as_wheel(each.formats)))
+            jobs.expected.builds.extend(map(each.cell_id, per_sdk_formats(each.formats)))
         jobs.expected.built_only.extend(c for c in _names(selection, target) if c.id not in tested)
     return jobs
 

@@ -8,9 +8,9 @@ import typer
 
 from hipship.cli import options, output
 from hipship.config.loader import parse_sdk_names, recipe_in
-from hipship.config.model import parse_formats
 from hipship.config.sdks import builtin_sdks
 from hipship.plan.selection import parse_flag
+from hipship.registry import parse_formats
 from hipship.rocm.architectures import parse_archs
 from hipship.util import progress
 

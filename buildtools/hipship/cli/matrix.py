@@ -1,9 +1,9 @@
 from hipship.build.universal import merged_targets
 from hipship.cli import options, output
 from hipship.config.cells import Variant, cell_id
-from hipship.config.wheels import UNIVERSAL
 from hipship.plan.plan import Target, make_plan
 from hipship.plan.selection import Selection
+from hipship.registry import UNIVERSAL
 from hipship.util.parallel import default_jobs
 
 

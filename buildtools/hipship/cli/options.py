@@ -54,7 +54,7 @@ def archs() -> list[str]:
 
 
 def formats() -> list[str]:
-    from hipship.config.model import FORMATS
+    from hipship.registry import FORMATS
 
     return list(FORMATS)
 

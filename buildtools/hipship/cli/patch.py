@@ -17,7 +17,6 @@ from hipship.build.builder import Builder
 from hipship.build.cell import BuildCell
 from hipship.cli import options, output
 from hipship.config.loader import Recipe, find_default_recipe, find_recipe, load_recipe
-from hipship.config.model import parse_formats
 from hipship.patches.apply import apply_series, edits_in_no_patch
 from hipship.patches.check import PatchReport, check_series, worst_of
 from hipship.patches.findings import PatchFinding, has_error, listed, side_by_side
@@ -31,6 +30,7 @@ from hipship.patches.transaction import locked, locked_series
 from hipship.patches.upstream import open_upstream, unpatched
 from hipship.plan.patch_sets import PatchSet, patch_sets
 from hipship.plan.selection import parse_flag, select
+from hipship.registry import parse_formats
 from hipship.rocm.architectures import split_list
 from hipship.util import progress
 from hipship.util.errors import BadInputError, HipshipError, unknown

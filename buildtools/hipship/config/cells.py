@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from hipship.config.wheels import UNIVERSAL, WHEEL_FORMATS
+from hipship.registry import FORMATS, UNIVERSAL
 from hipship.rocm.architectures import known_archs, parse_archs, processor_of, split_list
 from hipship.util.errors import unknown
 
@@ -58,7 +58,7 @@ class Variant:
         return {f"HIPSHIP_AXIS_{name.upper()}": value for name, value in self.values}
 
     def for_format(self, name: str) -> "Variant":
-        if name in WHEEL_FORMATS:
+        if FORMATS[name].is_python:
             return self
         return Variant(tuple(each for each in self.values if each[0] not in WHEEL_AXES))
 

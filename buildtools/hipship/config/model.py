@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -41,7 +40,7 @@ from hipship.config.fields import (
 )
 from hipship.config.sdks import SdkSpec
 from hipship.config.wheels import Wheels
-from hipship.rocm.architectures import split_list
+from hipship.registry import DEFAULT_FORMAT, FORMATS, parse_formats
 from hipship.util.errors import unknown
 
 # The recipe's keys for the project itself, and for where its source is.
@@ -436,17 +435,6 @@ class Audit(Section):
 # The recipe's typed model: the one source of the parser and the JSON schema.
 
 RECIPE_VERSION = 1
-FORMATS = ("wheel", "deb", "rpm", "conan", "sdist", "universal")
-
-
-def parse_formats(values: Iterable[str]) -> list[str]:
-    formats = split_list(value.lower() for value in values)
-    for name in formats:
-        if name not in FORMATS:
-            raise ValueError(unknown("format", name, FORMATS))
-    return formats
-
-
 AxisName = Annotated[str, *shaped(r"[a-z][a-z0-9]*", "a name of small letters and digits")]
 
 
@@ -456,7 +444,7 @@ class Matrix(Section):
     )
     archs: Archs = Field(description="GPU architectures, families or generic targets.")
     formats: Annotated[SomeWords, AfterValidator(parse_formats)] = Field(
-        ["wheel"], description=f"Package formats: {', '.join(FORMATS)}."
+        [DEFAULT_FORMAT], description=f"Package formats: {', '.join(FORMATS)}."
     )
     newest_only: Annotated[Words, AfterValidator(parse_formats)] = Field(
         [], description="Formats that only the newest ROCm gets, unless --format names them."

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 
 from hipship.config.cells import PLAIN, Variant, arch_patterns, matches
 from hipship.config.fields import fill
-from hipship.config.model import BuildOptions, Override, RecipeFile, parse_formats
-from hipship.config.wheels import WHEEL_FORMATS, is_among
+from hipship.config.model import BuildOptions, Override, RecipeFile
+from hipship.registry import FORMATS, is_among, parse_formats
 from hipship.rocm.architectures import sort_archs
 
 # Where every build finds the source.
@@ -95,7 +95,7 @@ def settings_for(config: RecipeFile, facts: CellFacts) -> BuildSettings:
         before_build=[command for each in layers for command in each.before_build],
         network=[False, *(e.network for e in layers if "network" in e.model_fields_set)][-1],
     )
-    if facts.format_name not in WHEEL_FORMATS:
+    if not FORMATS[facts.format_name].is_python:
         # debhelper hands these to CMake as flags, which go before any toolchain file.
         given = settings.definitions
         compilers = {name: given[key] for name, key in _COMPILERS.items() if key in given}

@@ -12,16 +12,9 @@ from pydantic_core import ErrorDetails
 from hipship.config import cells
 from hipship.config.cells import arch_patterns, check_values, is_cuda, variants_of
 from hipship.config.fields import check_requirement, fill, placeholders_in
-from hipship.config.model import (
-    EVENT_TIERS,
-    FORMATS,
-    BuildOptions,
-    Override,
-    RecipeFile,
-    parse_formats,
-)
+from hipship.config.model import EVENT_TIERS, BuildOptions, Override, RecipeFile
 from hipship.config.overrides import CellFacts, is_range
-from hipship.config.wheels import UNIVERSAL
+from hipship.registry import FORMATS, UNIVERSAL, parse_formats
 from hipship.rocm.architectures import is_nvidia, known_archs
 from hipship.util.errors import did_you_mean, unknown
 

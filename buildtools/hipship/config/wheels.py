@@ -1,6 +1,6 @@
 """The recipe's [wheel] section: how wheels are merged, split and compressed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -8,22 +8,8 @@ from pydantic import AfterValidator, Field, model_validator
 from hipship.config.fields import AS_LIST, Archs, Section, Text, shaped
 from hipship.rocm.architectures import is_nvidia, processor_of
 
-# The format that merges the SDKs' wheels, and the name of its one cell and folder.
-UNIVERSAL = "universal"
-# Formats that take the wheel's patches, overrides and axes, since they are or become one.
-WHEEL_FORMATS = ("wheel", "sdist", UNIVERSAL)
 # The extra that installs every group.
 ALL_GROUPS = "all"
-
-
-def as_wheel(formats: Iterable[str]) -> list[str]:
-    """What one SDK builds of these: its share of the universal wheel is a wheel."""
-    return list(dict.fromkeys("wheel" if name == UNIVERSAL else name for name in formats))
-
-
-def is_among(name: str, listed: Collection[str]) -> bool:
-    """For the conditions of patches and overrides, to which the kinds of wheel are one format."""
-    return any(each in listed for each in (WHEEL_FORMATS if name in WHEEL_FORMATS else [name]))
 
 
 def _as_member(pattern: str) -> str:

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from hipship.config.model import parse_formats
-from hipship.config.wheels import is_among
 from hipship.patches.diff import CorruptDiffError, Diff, FileDiff, parse_diff
+from hipship.registry import is_among, parse_formats
 from hipship.rocm.architectures import split_list
 from hipship.util.errors import BadInputError, near_miss, unknown
 from hipship.util.files import decode_text, read_user_bytes

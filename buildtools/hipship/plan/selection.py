@@ -16,9 +16,9 @@ from hipship.config.cells import (
     variants_of,
 )
 from hipship.config.loader import Recipe, parse_sdk_names
-from hipship.config.model import EVENT_TIERS, RecipeFile, Tier, parse_formats
+from hipship.config.model import EVENT_TIERS, RecipeFile, Tier
 from hipship.config.overrides import CellFacts, modes_for
-from hipship.config.wheels import UNIVERSAL, as_wheel
+from hipship.registry import UNIVERSAL, parse_formats, per_sdk_formats
 from hipship.rocm.architectures import is_nvidia, parse_archs, split_list
 from hipship.util import progress
 from hipship.util.errors import BadInputError, unknown
@@ -176,7 +176,7 @@ def select(
     # One SDK's part of the matrix, such as a CI job's, has only its share of the universal wheel.
     if only and UNIVERSAL in formats:
         progress.note("--only builds each SDK's own wheel: merge them in a run without it")
-        formats = as_wheel(formats)
+        formats = per_sdk_formats(formats)
     parts = _parts(recipe, sdks, archs, formats, chosen, variants, newest_only)
     modes |= dict.fromkeys(on, "on") | dict.fromkeys(off, "off")
     kept = parse_flag("--only", only, lambda values: parse_sdk_names(values, parts))

@@ -10,9 +10,9 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from hipship.config.loader import Recipe, has_python, read_toml
-from hipship.config.wheels import WHEEL_FORMATS
 from hipship.project.cmake import Call, read_calls
 from hipship.project.python import read_setup
+from hipship.registry import FORMATS
 from hipship.util import progress
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text
@@ -51,7 +51,7 @@ def versions_of(recipe: Recipe, formats: Collection[str]) -> dict[str, str | Non
     package = recipe.config.package
     version = _required(recipe, package.version_from) if package.version_from else package.version
     versions: dict[str, str | None] = dict.fromkeys(formats, version)
-    wheels = [name for name in formats if name in WHEEL_FORMATS]
+    wheels = [name for name in formats if FORMATS[name].is_python]
     if wheels and not version:
         versions |= dict.fromkeys(wheels, _for_wheels(recipe))
     return versions

@@ -17,9 +17,10 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
-from hipship.config.wheels import ALL_GROUPS, UNIVERSAL
+from hipship.config.wheels import ALL_GROUPS
 from hipship.formats.base import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
+from hipship.registry import UNIVERSAL
 from hipship.util.errors import BadInputError
 from hipship.util.files import TEXT_LIMIT, sha256_of
 

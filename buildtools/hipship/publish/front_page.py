@@ -12,9 +12,10 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from hipship.artifacts.manifest import SBOM_SUFFIX
-from hipship.config.wheels import ALL_GROUPS, UNIVERSAL
+from hipship.config.wheels import ALL_GROUPS
 from hipship.publish.ledger import LedgerEntry
 from hipship.publish.simple_index import GENERATOR
+from hipship.registry import UNIVERSAL
 
 # What a visitor of the site can install, and by which command.
 

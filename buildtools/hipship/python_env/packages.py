@@ -94,7 +94,7 @@ def _download_pinned(
     try:
         _download_all(cache, sdk, wheels, pins, directory)
     except StepFailedError:
-        fitting = [pin for pin in pins if _has_wheel(cache, sdk, wheels, pin)]
+        fitting = [pin for pin in pins if _hper_sdk_formats(cache, sdk, wheels, pin)]
         if fitting in ([], pins):
             raise
         _download_all(cache, sdk, wheels, fitting, directory)
@@ -123,7 +123,7 @@ def _download_all(
         named |= strays
 
 
-def _has_wheel(cache: Cache, sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
+def _hper_sdk_formats(cache: Cache, sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
     with cache.scratch() as directory:
         try:
             _download(cache, sdk, wheels, [pin], directory, with_dependencies=False)

@@ -1,0 +1,85 @@
+"""The package formats and SDK providers, by name. A new one is a module, and a row here.
+
+A row holds the few facts that validating a recipe takes. Everything else is asked of the class
+that it names, through `formats.base.get_format` or `sdk.provider.get_provider`.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from hipship.rocm.architectures import split_list
+from hipship.util.errors import unknown
+
+
+@dataclass(frozen=True)
+class FormatEntry:
+    # A subclass of `Format`, as MODULE:CLASS.
+    implementation: str
+    # Whether it is or becomes a wheel. These formats share the `python` and `torch` axes, the
+    # recipe's keys for wheels, and the conditions of patches and overrides.
+    is_python: bool = False
+    # For a format whose one cell merges what each SDK built: the format that the SDKs build.
+    merges: str | None = None
+
+
+@dataclass(frozen=True)
+class ProviderEntry:
+    # A subclass of `Provider`, as MODULE:CLASS.
+    implementation: str
+    # The keys of an [sdk.NAME] table that it takes, and the one of them that it requires.
+    keys: tuple[str, ...] = ()
+    required: str | None = None
+    # The key that selects it in a table that names no provider. The last such provider wins.
+    implied_by: str | None = None
+
+
+FORMATS = {
+    "wheel": FormatEntry("hipship.formats.wheel.build:Wheel", is_python=True),
+    "deb": FormatEntry("hipship.formats.deb.build:Deb"),
+    "rpm": FormatEntry("hipship.formats.rpm.build:Rpm"),
+    "conan": FormatEntry("hipship.formats.conan.build:Conan"),
+    "sdist": FormatEntry("hipship.formats.wheel.sdist:Sdist", is_python=True),
+    "universal": FormatEntry("hipship.formats.wheel.build:Wheel", is_python=True, merges="wheel"),
+}
+DEFAULT_FORMAT = "wheel"
+# The merged format, whose cell and output directory have its name in place of an SDK's.
+UNIVERSAL = "universal"
+
+PROVIDERS = {
+    "debian": ProviderEntry(
+        "hipship.sdk.providers.debian.provider:DebianProvider", ("rocm", "packages"), "rocm"
+    ),
+    "local": ProviderEntry(
+        "hipship.sdk.providers.local:LocalProvider", ("path", "rocm", "python"), implied_by="path"
+    ),
+    "image": ProviderEntry(
+        "hipship.sdk.providers.image:ImageProvider",
+        ("image", "rocm", "path", "python", "setup", "packages"),
+        required="image",
+        implied_by="image",
+    ),
+}
+DEFAULT_PROVIDER = "debian"
+# No table declares a CUDA toolkit: its name, such as cuda13, selects this provider.
+CUDA_PROVIDER = ProviderEntry("hipship.sdk.providers.cuda:CudaProvider")
+
+
+def parse_formats(values: Iterable[str]) -> list[str]:
+    """Return the format names in comma-separated values, or raise ValueError."""
+    formats = split_list(value.lower() for value in values)
+    for name in formats:
+        if name not in FORMATS:
+            raise ValueError(unknown("format", name, FORMATS))
+    return formats
+
+
+def per_sdk_formats(names: Iterable[str]) -> list[str]:
+    """Return what one SDK builds for these formats: its part of a universal wheel is a wheel."""
+    return list(dict.fromkeys(FORMATS[name].merges or name for name in names))
+
+
+def is_among(name: str, listed: Collection[str]) -> bool:
+    """Tell whether a patch or an override that lists these formats applies to the named one."""
+    if FORMATS[name].is_python:
+        return any(FORMATS[other].is_python for other in listed)
+    return name in listed
