@@ -22,10 +22,10 @@ IMAGE = "localhost/tiny:1"
 TOOLS = ("env", "head", "ls", "setsid", "sleep", "touch")
 PROGRAMS = ["/bin/sh", *(f"/usr/bin/{name}" for name in TOOLS)]
 SLEEPER = f"""
-from hipship.base import process
+from hipship.util import process
 from hipship.sdk.container import Container
 from hipship.sdk.engine import find_engine
-from hipship.sdk.sandbox import Sandbox
+from hipship.runtime.base import Sandbox
 process.{{}}(Sandbox(Container(find_engine(), "{IMAGE}")).wrap(["sleep", "600"]))
 """
 

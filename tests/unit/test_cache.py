@@ -37,7 +37,7 @@ def test_a_failed_entry_leaves_nothing(cache):
 
 def test_a_killed_run_leaves_no_entry_and_the_next_one_cleans_up(cache):
     die_in(
-        "from hipship.base.cache import Cache\n"
+        "from hipship.util.cache import Cache\n"
         "Cache(path).entry('things', 'key', lambda entry: os.kill(os.getpid(), 9))",
         cache.root,
     )
@@ -59,7 +59,7 @@ def test_an_entry_is_filled_once(cache):
 def test_a_kill_while_writing_keeps_the_old_file_and_adds_none(tmp_path):
     (tmp_path / "demo.whl").write_text("old")
     die_in(
-        "from hipship.base.files import replacing\n"
+        "from hipship.util.files import replacing\n"
         "with replacing(path) as stream:\n"
         "    stream.write(bytes(1 << 20)); os.kill(os.getpid(), 9)",
         tmp_path / "demo.whl",

@@ -8,9 +8,9 @@ from support.trials import start_daemon
 
 STEP = """
 import pathlib, sys
-from hipship.sdk.machine import Machine
-from hipship.sdk.native import Native
-from hipship.sdk.sandbox import Sandbox
+from hipship.runtime.host import Machine
+from hipship.runtime.host import Native
+from hipship.runtime.base import Sandbox
 here = pathlib.Path.cwd()
 Sandbox(Machine(Native(here)), cwd=str(here)).run(["sh", "-c", sys.argv[1]])
 """
