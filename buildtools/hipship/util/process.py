@@ -76,12 +76,14 @@ def run(
     log: Path | None = None,
     cleans_up: bool = False,
     timeout: float | None = None,
+    shown: Command | None = None,
 ) -> CommandResult:
     """Run to the end. With `log`, output is appended there as it comes, and returned as stdout.
 
     Only a command that `cleans_up` outlasts Ctrl-C. With a `timeout`, nothing of the
     command's process group outlives it, or that many seconds. To end the processes that leave
-    the group too, run it in a sandbox or `with_reaper`.
+    the group too, run it in a sandbox or `with_reaper`. `shown` is what --verbose logs in
+    place of the command, such as the command without its sandbox.
     """
 
     def stop_if_cancelled() -> None:
