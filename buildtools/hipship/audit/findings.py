@@ -48,6 +48,9 @@ class AuditFinding(Finding):
     # The recipe's reason for accepting it.
     waived: str | None = None
 
+    def details(self) -> list[str]:
+        return [f"  Waived: {self.waived}"] if self.waived else []
+
 
 def finding(code: str, severity: Severity, message: str, path: str = "") -> AuditFinding:
     return AuditFinding(code, severity, message, REMEDIES[code], path)

@@ -7,6 +7,7 @@ that a damaged file states. Here a table is one bounded read.
 import struct
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hipship.binary.model import FormatError
@@ -188,6 +189,17 @@ class Elf:
                 start = at + 12 + -(-sizes[0] // 4) * 4
                 yield data.text_at(at + 12), sizes[2], data.part(start, sizes[1])
                 at = start + -(-sizes[1] // 4) * 4
+
+
+def is_x86_64_binary(file: Path) -> bool:
+    """Tell whether the file is a program or shared library for x86-64. Only its header is read."""
+    try:
+        with file.open("rb") as stream:
+            data = Region.of_file(stream)
+            elf = Elf(data) if data.peek(len(MAGIC)) == MAGIC else None
+    except (OSError, FormatError):
+        return False
+    return bool(elf and elf._bits == 2 and elf.machine == 62 and elf.type in (2, 3))
 
 
 def _string(table: bytes, offset: int) -> str:

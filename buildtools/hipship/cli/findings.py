@@ -1,4 +1,4 @@
-"""The findings of audit, doctor and diff, as text or JSON, and the exit status."""
+"""Prints any command's findings as text or JSON, and sets the exit status from them."""
 
 import json
 import re
@@ -7,51 +7,67 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import groupby
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import typer
 
 from hipship.cli import output
-from hipship.util.findings import Finding, Severity
+from hipship.util.findings import Finding, Severity, has_error
 
-_ORDER: tuple[Severity, ...] = ("error", "warning", "note")
-_MOST_OF_A_KIND = 12
+_WORST_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
+_MAX_SIMILAR = 12
 
 
-def print_findings(findings: Sequence[Finding]) -> None:
-    """The worst first, and a remedy once for all that it serves."""
+def print_findings(
+    findings: Sequence[Finding], *, keep_order: bool = False, file: TextIO | None = None
+) -> None:
+    """Print the findings, with one remedy below each run of similar ones.
 
-    def kind_of(finding: Finding) -> tuple[int, str, str]:
-        return _ORDER.index(finding.severity), finding.code, finding.remedy
-
+    The worst come first and long runs are shortened, unless `keep_order` is set.
+    """
+    ordered = findings if keep_order else sorted(findings, key=_similarity)
     lines = []
-    for (_, code, remedy), group in groupby(sorted(findings, key=kind_of), kind_of):
-        alike = list(group)
-        for finding in alike[:_MOST_OF_A_KIND]:
-            lines.append(f"{finding.severity}: {finding.message} [{code}]")
-            lines += [f"  Waived: {why}"] if (why := getattr(finding, "waived", None)) else []
-        if more := len(alike[_MOST_OF_A_KIND:]):
-            lines.append(f"  and {more} more, which --json lists")
-        lines += [f"  {remedy}"] if remedy and alike[0].severity != "note" else []
+    for _, group in groupby(ordered, _similarity):
+        similar = list(group)
+        shown = similar if keep_order else similar[:_MAX_SIMILAR]
+        for finding in shown:
+            lines += [f"{finding.severity}: {finding.message} [{finding.code}]", *finding.details()]
+        if hidden := len(similar) - len(shown):
+            lines.append(f"  and {hidden} more, which --json lists")
+        if shown[0].remedy and shown[0].shows_remedy():
+            lines.append(f"  {shown[0].remedy}")
     for line in lines:
-        print(one_line(line))
+        print(one_line(line), file=file)
+
+
+def _similarity(finding: Finding) -> tuple[int, str, str]:
+    return _WORST_FIRST.index(finding.severity), finding.code, finding.remedy
 
 
 def one_line(text: str) -> str:
-    """A file's name can't pass for a line of ours, or turn the rest of one around."""
+    """Replace line breaks and direction controls, with which a file name could fake our output."""
     return output.as_text(re.sub(r"[\n\u2028-\u202e\u2066-\u2069]", "?", text))
 
 
-def end(findings: Sequence[Finding], document: Mapping[str, object] | None = None) -> NoReturn:
-    """With the document if --json was given, else with a count."""
+def count_line(findings: Sequence[Finding]) -> str:
+    """Return a summary such as `2 errors, 1 note`."""
     counts = Counter(finding.severity for finding in findings)
-    if document is not None:
-        # Written as it is made: --kernels can give hundreds of megabytes.
-        json.dump({**document, "findings": list(map(asdict, findings))}, sys.stdout, indent=2)
-        print()
+    words = []
+    for severity in sorted(counts, key=_WORST_FIRST.index):
+        words.append(f"{counts[severity]} {severity}{'s' if counts[severity] > 1 else ''}")
+    return ", ".join(words) or "no findings"
+
+
+def print_json(findings: Sequence[Finding], document: Mapping[str, object]) -> None:
+    """Print the document and its `findings`, as a stream: `audit --kernels` can be very large."""
+    json.dump({**document, "findings": list(map(asdict, findings))}, sys.stdout, indent=2)
+    print()
+
+
+def end(findings: Sequence[Finding], document: Mapping[str, object] | None = None) -> NoReturn:
+    """Print the JSON document, or without one the counts, and exit with 1 if there is an error."""
+    if document is None:
+        print(count_line(findings))
     else:
-        words = [
-            f"{counts[each]} {each}{'s' * (counts[each] > 1)}" for each in _ORDER if counts[each]
-        ]
-        print(", ".join(words) or "no findings")
-    raise typer.Exit(int(counts["error"] > 0))
+        print_json(findings, document)
+    raise typer.Exit(int(has_error(findings)))
