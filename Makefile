@@ -4,7 +4,7 @@ CONSTRAINTS_URL = $(shell $(BIN)/python -c \
 	'from pathlib import Path; print(Path("ci/constraints.txt").resolve().as_uri())')
 NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
 
-.PHONY: generated dist test unit lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
+.PHONY: generated docs dist test unit lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
 .NOTPARALLEL:
 
 dist: setup
@@ -17,10 +17,14 @@ test: setup-dev
 unit: setup-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 tests/unit $(ARGS)
 
-# After a change to the recipe model.
+# After a change to the recipe model or the command line.
 generated: setup
 	$(BIN)/hipship schema > docs/hipship.schema.json
-	$(BIN)/hipship schema --markdown > docs/recipe-reference.md
+	$(BIN)/hipship schema --markdown > docs/reference/recipe.md
+	$(BIN)/python docs/generate_commands.py > docs/reference/commands.md
+
+docs: setup-dev
+	$(BIN)/mkdocs build --strict
 
 # The locks are resolved under the new constraints, since the tests use both at once.
 update-pins: setup-dev

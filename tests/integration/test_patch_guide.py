@@ -1,4 +1,4 @@
-"""Follows docs/patch-guide.md, command by command."""
+"""Follows docs/guides/patch-series.md, command by command."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ sed -i -e '/^<<<<<<</,/^=======/d' -e '/^>>>>>>>/d' \
 """
 
 
-def test_the_guide(tmp_path):
+def test_the_patch_guide_prints_what_it_shows(tmp_path):
     header = "Description: A change\nAuthor: Packager <packager@example.org>\n"
     series = {
         name: header + diff(file, OLD[file], OLD[file].replace(old, new))
@@ -57,7 +57,7 @@ def test_the_guide(tmp_path):
         "HIPSHIP_CACHE": str(tmp_path / "cache"),
     }
 
-    follow("patch-guide.md", tmp_path, environment)
+    follow("guides/patch-series.md", tmp_path, environment)
 
     tree = tmp_path / "demo-1.1"
     assert (tree / "src/tile.h").read_text() == OLD["src/tile.h"].replace("64", "32")

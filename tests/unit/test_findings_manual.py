@@ -1,3 +1,5 @@
+"""The manual's tables of finding codes."""
+
 import re
 
 import pytest
@@ -17,7 +19,7 @@ from support.command import REPOSITORY
     ],
 )
 def test_the_manual_has_a_line_for_each_code_and_no_other(page, codes):
-    text = (REPOSITORY / f"docs/{page}.md").read_text()
+    text = (REPOSITORY / f"docs/reference/{page}.md").read_text()
     tables = re.findall(r"(?m)^\| code \|.*\n((?:\|.*\n)+)", text)
     cells = (row.split("|")[1] for table in tables for row in table.splitlines())
     assert {code for cell in cells for code in re.findall("`(.+?)`", cell)} == set(codes)

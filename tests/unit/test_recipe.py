@@ -112,7 +112,7 @@ def test_the_published_schema_is_the_models():
 
 
 def test_the_published_reference_is_the_models_and_has_every_key():
-    published = (REPOSITORY / "docs/recipe-reference.md").read_text()
+    published = (REPOSITORY / "docs/reference/recipe.md").read_text()
     assert published == reference(), "run: make generated"
     tables = json_schema()["$defs"].values()
     keys = {key for table in tables for key in table.get("properties", ())}

@@ -15,7 +15,18 @@ _HEAD = """\
 <!-- Made from the recipe model by `make generated`. Don't edit it. -->
 
 Every key of `hipship.toml`. In a `pyproject.toml`, the tables are under `tool.hipship`.
-[Recipes](recipes.md#keys) leads to the page that explains each table, with examples.
+Paths are relative to the recipe. A list of names can also be one string, with `;`, `,` or spaces
+between them. [hipship.schema.json](../hipship.schema.json) gives editors completion and checks.
+
+| table | explained, with examples, in |
+|---|---|
+| `package`, `build`, `overrides`, `features` | [Builds](builds.md), [Patches](patches.md) |
+| `matrix`, `tiers` | [The matrix](matrix.md) |
+| `sdk` | [SDKs](sdks.md) |
+| `wheel` | [Wheels](wheels.md) |
+| `audit` | [Audit](audit.md#waivers) |
+| `test` | [Testing](testing.md) |
+| `ci`, `slurm` | [CI pipelines](ci.md), [Slurm](slurm.md) |
 """
 _TYPES = {"string": "text", "integer": "whole number"}
 
