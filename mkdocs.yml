@@ -28,7 +28,7 @@ nav:
   - Reference:
       - Commands: reference/commands.md
       - Recipe keys: reference/recipe.md
-      - JSON and exit status: reference/json.md
+      - Output and exit status: reference/output.md
       - Environment variables: reference/environment.md
       - hipship init: reference/init.md
       - The matrix: reference/matrix.md
