@@ -1,7 +1,7 @@
-"""How the time to read a log or a list of shapes grows with the length of awkward input.
+"""Measures how the time to read a log or a list of shapes grows on awkward input.
 
-Each input is the start of a record and one piece of text many times over. Run it with the Python
-that has gemm-core installed. The exit status is 1 if one grows faster than its length.
+Each input is the start of a record, followed by one piece of text many times. Run this with the
+Python that has gemm-core installed. The exit status is 1 if a time grows faster than the length.
 """
 
 import contextlib
@@ -34,6 +34,7 @@ def seconds(path: Path, text: str) -> float:
 
 
 def growth(path: Path, rounds: int, start: str, piece: str) -> float:
+    """Return the time for the long input divided by the time for the short one."""
     short, long = (
         min(seconds(path, f"{start}{piece * (size // len(piece))}?\n") for _ in range(rounds))
         for size in (BYTES, BYTES * FACTOR)
@@ -42,10 +43,10 @@ def growth(path: Path, rounds: int, start: str, piece: str) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path, inputs = Path(folder, "input"), list(itertools.product(STARTS, PIECES))
-        suspects = sorted(inputs, key=lambda each: growth(path, 1, *each))[-10:]
-        worst, start, piece = max((growth(path, 5, *each), *each) for each in suspects)
+    with tempfile.TemporaryDirectory() as directory:
+        path, inputs = Path(directory, "input"), list(itertools.product(STARTS, PIECES))
+        suspects = sorted(inputs, key=lambda case: growth(path, 1, *case))[-10:]
+        worst, start, piece = max((growth(path, 5, *case), *case) for case in suspects)
     print(
         f"{len(inputs)} inputs; {FACTOR} times the length takes at most {worst:.1f} times as long"
     )

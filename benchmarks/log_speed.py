@@ -1,6 +1,6 @@
-"""`gemm-core log` beside `grep -c` on the same made-up traces, and its peak memory.
+"""Compares `gemm-core log` with `grep -c` on synthetic traces, and reports its peak memory.
 
-Run it with the Python that has gemm-core installed.
+Run this with the Python that has gemm-core installed.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 
 PROBLEMS = 200
 PROCESSES = 8
-DISTINCT_BYTES = 32 << 20  # of text that is made; a larger log repeats it
+DISTINCT_BYTES = 32 << 20  # a larger log repeats this much generated text
 
 
 class Call:
@@ -46,7 +46,7 @@ def lt_trace(call: Call) -> str:
 def in_docker(call: Call) -> str:
     stamp = f"{call.time.isoformat(timespec='microseconds')}Z [rank{call.process % PROCESSES}]: "
     progress = f"{stamp}step {call.time.microsecond} took {call.process} ms, loss {call.a[-4:]}\n"
-    return stamp + lt_trace(call) + progress * (call.process == 4000)
+    return stamp + lt_trace(call) + (progress if call.process == 4000 else "")
 
 
 def lt_bench(call: Call) -> str:
@@ -93,10 +93,10 @@ def rocblas_bench_and_output(call: Call) -> str:
     return (
         f"./rocblas-bench -f gemm -r f32_r --transposeA T --transposeB N -m {call.m} -n {call.n} "
         f"-k {call.k} --alpha 1 --lda {call.k} --ldb {call.k} --beta 0 --ldc {call.m}\n"
-    ) + "step done\n" * (call.process == 4000)
+    ) + ("step done\n" if call.process == 4000 else "")
 
 
-# These are read line by line, and are made a fiftieth of the size.
+# These are read line by line, so they get a fiftieth of the size.
 SLOW_TRACES = {
     "hipblaslt-trace-wrapped": (wrapped, "rocblaslt_matmul"),
     "cublas-in-torchrun": (cublas_in_torchrun, "cublasSgemm"),
@@ -122,13 +122,13 @@ def blocks(record: Callable[[Call], str], size: int) -> Iterator[bytes]:
 
 
 def timed(command: list[str | Path]) -> tuple[float, str]:
-    """In seconds of the processor, which other work on the machine disturbs least."""
+    """Return a command's CPU seconds, which other processes disturb least, and its output."""
     start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start, output
 
 
-# A child's own peak: what the kernel reports to a parent includes the parent's size at the fork.
+# The child reports its own peak: the kernel's figure includes the parent's size at the fork.
 MEASURED = """
 import re, sys
 from gemm_core.cli import main
@@ -159,14 +159,16 @@ def compare(name: str, path: Path, size: int, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trace", action="append", choices=TRACES, help="by default all")
-    parser.add_argument("--megabytes", type=int, default=500, help="of each log (default: 500)")
+    parser.add_argument(
+        "--trace", action="append", choices=TRACES, help="repeatable (default: all)"
+    )
+    parser.add_argument("--megabytes", type=int, default=500, help="log size (default: 500)")
     parser.add_argument("--rounds", type=int, default=3, help="the fastest counts (default: 3)")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         for name in arguments.trace or TRACES:
-            compare(name, Path(folder, "log"), arguments.megabytes * 10**6, arguments.rounds)
+            compare(name, Path(directory, "log"), arguments.megabytes * 10**6, arguments.rounds)
 
 
 if __name__ == "__main__":

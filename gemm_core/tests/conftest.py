@@ -25,7 +25,7 @@ def pytest_report_header():
 
 @pytest.fixture(scope="session")
 def stand_ins(tmp_path_factory):
-    """The environment in which scripted plugins stand in for ROCm's."""
+    """Return the environment in which scripted plugins replace ROCm's."""
     if not shutil.which("c++"):
         pytest.skip("there is no C++ compiler")
     return build_stand_ins(tmp_path_factory.mktemp("scripted"))
@@ -38,19 +38,19 @@ def rng():
 
 @pytest.fixture(params=AVAILABLE)
 def each_backend(request, rng):
-    """One back end alone, for problems that all of them take."""
+    """Return a harness for each back end, for problems that all of them support."""
     return Harness(AVAILABLE[request.param], request.param, rng)
 
 
 @pytest.fixture(params=OWN_AVAILABLE)
 def own_code(request, rng):
-    """A back end that converts and rounds with our code alone."""
+    """Return a harness for each back end that converts and rounds with gemm-core's own code."""
     return Harness(AVAILABLE[request.param], request.param, rng)
 
 
 @pytest.fixture(params=[*OWN_AVAILABLE, *(f"best-{memory}" for memory in GPU_MEMORIES)])
 def any_problem(request, rng):
-    """The back ends that take every problem, and the planner's own choice on each GPU."""
+    """Return a harness for each back end that supports every problem, and for each GPU's best."""
     if request.param in AVAILABLE:
         return Harness(AVAILABLE[request.param], request.param, rng)
     return Harness(request.param.removeprefix("best-"), None, rng)
@@ -65,7 +65,7 @@ def gpu(rng):
 
 @pytest.fixture
 def gpu_backends(gpu):
-    """The fused library, the plain library and our kernel."""
+    """Return the names of the GPU's Lt library, its plain library and gemm-core's own kernel."""
     names = [backend["name"] for backend in BACKENDS if backend["memory"] == gpu.memory]
     if missing := [name for name in names if name not in AVAILABLE]:
         pytest.skip(f"not available: {', '.join(missing)}")

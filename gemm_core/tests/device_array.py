@@ -62,7 +62,7 @@ class DeviceArray:
         call(memory, "Malloc", ctypes.byref(self.device), ctypes.c_size_t(self.size.value + 1))
         weakref.finalize(self, call, memory, "Free", self.device)
         call(memory, "Memcpy", self.device, self.host, self.size, TO_DEVICE)
-        call(memory, "DeviceSynchronize")  # the copy may still be on its way
+        call(memory, "DeviceSynchronize")  # the copy may not have finished
 
     def copy_back(self):
         call(self.memory, "DeviceSynchronize")

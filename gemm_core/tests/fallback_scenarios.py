@@ -1,4 +1,4 @@
-"""Each of these runs in a process of its own, whose ROCm back ends are scripted_plugin.cpp."""
+"""Fallback scenarios. Each runs in its own process, with scripted_plugin.cpp as ROCm back ends."""
 
 import ctypes
 import os

@@ -30,7 +30,7 @@ def require(backend):
 
 
 def whole_numbers(rng, shape, dtype=np.float32):
-    """Small enough for every type, so that all sums are exact in any order."""
+    """Return integers that are small enough for every type, so that sums are exact in any order."""
     return rng.integers(-3, 4, shape).astype(np.float32).astype(dtype)
 
 
@@ -72,7 +72,7 @@ class Graph:
 
     @contextlib.contextmanager
     def capturing(self, stream):
-        """In the strictest mode, where any allocation in the process ruins the capture."""
+        """Capture in the strictest mode, where any allocation in the process ends the capture."""
         graph = ctypes.c_void_p()
         call(self.memory, "StreamBeginCapture", ctypes.c_void_p(stream), 0)
         try:
@@ -87,7 +87,7 @@ class Graph:
 
 
 def in_fresh_process(function, *arguments, **environment):
-    """Run a function of a test module where no GPU library has started yet."""
+    """Run a test module's function in a new process, where no GPU library has started."""
     name = f"{function.__module__}.{function.__name__}"
     search_path = os.pathsep.join([str(Path(__file__).parent), *filter(None, sys.path)])
     process = subprocess.run(

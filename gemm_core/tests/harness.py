@@ -44,7 +44,7 @@ def wide(value):
 
 
 def reference(a, b, c=None, alpha=1, beta=0, bias=None, activation=None, scale_a=1, scale_b=1):
-    """The value before scale_out, and the sum of the sizes of its terms."""
+    """Return the value before scale_out, and the sum of the magnitudes of its terms."""
     scale_a, scale_b = wide(scale_a), wide(scale_b)
     if scale_a.ndim == 1:
         scale_a = scale_a[:, None]

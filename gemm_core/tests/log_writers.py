@@ -22,7 +22,7 @@ class G(NamedTuple):
 
     @property
     def stored(self):
-        """Rows and columns of A, B, C and D."""
+        """The rows and columns of A, B, C and D."""
         a = (self.m, self.k) if self.ta == "N" else (self.k, self.m)
         b = (self.k, self.n) if self.tb == "N" else (self.n, self.k)
         return dict(zip("abcd", (a, b, (self.m, self.n), (self.m, self.n)), strict=True))
@@ -208,7 +208,7 @@ def summary_of(*lines, end="\n", block=1 << 18):
 
 
 def calls(summary):
-    """Calls by library and G."""
+    """Return the number of calls for each library and G."""
     found = {}
     for gemm in summary.gemms:
         key = gemm.library, G(*gemm.problem[:7])

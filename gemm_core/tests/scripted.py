@@ -1,4 +1,4 @@
-"""Builds scripted_plugin.cpp into stand-ins for ROCm's plugins, beside the real cpu plugin."""
+"""Builds scripted_plugin.cpp into fake ROCm plugins, next to the real cpu plugin."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ BACKENDS = ["hipblaslt", "rocblas", "hip"]
 
 
 def build_stand_ins(root):
-    """Returns the variables that put them in use."""
+    """Build the plugins, and return the environment variables that select them."""
     runtime = root / "site/_rocm_sdk_core/lib/libamdhip64.so.7"
     cpu = next(row["path"] for row in gc.info()["backends"] if row["name"] == "cpu")
     runtime.parent.mkdir(parents=True)

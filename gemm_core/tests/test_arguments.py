@@ -19,7 +19,7 @@ def ones(*shape, dtype=np.float32):
 
 
 class Foreign:
-    """An array of an unknown library that knows only the DLPack of before 1.0."""
+    """An array of an unknown library, which supports only DLPack before 1.0."""
 
     def __init__(self, array):
         self.array = array
@@ -52,7 +52,7 @@ def test_the_result_is_allocated(rng, dtype, out_dtype):
         *((np.float16, {"out_dtype": dtype}, dtype) for dtype in FLOAT8),
     ],
 )
-def test_the_type_of_the_result(dtype, options, expected):
+def test_the_result_has_the_default_or_requested_type(dtype, options, expected):
     a, b = ones(2, 6, dtype=dtype), ones(6, 4, dtype=dtype)
     result = gc.matmul(a, b, **options)
     assert result.dtype == expected
@@ -65,7 +65,7 @@ def test_scales_may_be_numbers():
     assert (result.item(), amax.item()) == (15, 1.5)
 
 
-def test_ml_dtypes_arrays_that_the_quick_way_declines():
+def test_ml_dtypes_arrays_work_off_the_fast_path():
     padded = np.zeros(3, [("value", ml_dtypes.bfloat16), ("padding", np.uint8)])["value"]
     with pytest.raises(ValueError, match=r"a cannot be shared through DLPack: .*multiple"):
         gc.matmul(padded, padded)
@@ -167,7 +167,7 @@ BAD_TYPES = [
     ("error", "changes", "message"),
     [*((ValueError, *case) for case in BAD_VALUES), *((TypeError, *case) for case in BAD_TYPES)],
 )
-def test_bad_arguments(function, error, changes, message):
+def test_bad_arguments_are_refused(function, error, changes, message):
     with pytest.raises(error, match=message):
         function(**{"a": ones(2, 3), "b": ones(3, 4), **changes})
 
@@ -186,7 +186,7 @@ def every_array():
         (lambda array: array.view(Metres), "Metres has arithmetic of its own"),
     ],
 )
-def test_an_array_that_is_more_than_its_numbers_is_refused(name, convert, reason):
+def test_an_array_with_a_mask_or_its_own_arithmetic_is_refused(name, convert, reason):
     arrays = every_array()
     with pytest.raises(ValueError, match=f"^{name} cannot .*{reason}"):
         gc.matmul(**{**arrays, name: convert(arrays[name])})
@@ -194,7 +194,7 @@ def test_an_array_that_is_more_than_its_numbers_is_refused(name, convert, reason
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("kind", [np.ma.MaskedArray, np.recarray, np.memmap])
-def test_subclasses_that_are_only_their_numbers_are_taken(kind, dtype):
+def test_plain_subclasses_are_accepted(kind, dtype):
     a, out = ones(2, 2, dtype=dtype).view(kind), ones(2, 2, dtype=dtype)
     gc.matmul(a, a, out=out.view(kind))
     assert (out == 2).all()
@@ -244,7 +244,7 @@ def test_a_cached_plan_still_checks_addresses():
         (2, {"b": SQUARE}, "multiple values for argument 'b'"),
     ],
 )
-def test_bad_calls(positional, keywords, message):
+def test_bad_calls_are_refused(positional, keywords, message):
     with pytest.raises(TypeError, match=message):
         gc.matmul(*[SQUARE] * positional, **keywords)
 
@@ -283,7 +283,7 @@ def test_the_gil_is_released():
     assert len(calls) < 2000
 
 
-def test_an_unknown_library_must_bring_its_own_result():
+def test_an_unknown_array_library_needs_out():
     with pytest.raises(TypeError, match="out is required when a is a Foreign"):
         gc.matmul(Foreign(ones(2, 3)), ones(3, 4))
 
@@ -333,7 +333,7 @@ def test_scalars_and_arrays_without_axes_give_their_value(name, kind):
 
 @pytest.mark.parametrize("name", ["a", "b", "c", "bias", "amax", "out"])
 @pytest.mark.parametrize("kind", SCALARS)
-def test_a_scalar_is_no_array(name, kind):
+def test_a_scalar_is_not_an_array(name, kind):
     with pytest.raises(TypeError, match=f"{name} must be an array"):
         gc.matmul(**{"a": ones(2), "b": ones(2), name: kind(3)})
 

@@ -59,5 +59,5 @@ def test_the_gpu_sections_run_or_say_why_not(run):
         ({"most_extra_us": 1}, "MISSES +1 us"),
     ],
 )
-def test_verdicts(target, verdict):
+def test_a_comparison_says_whether_it_meets_its_target(target, verdict):
     assert str(Comparison("case", "ours", 10.0, "peer", 8.0, **target)).endswith(verdict)

@@ -76,7 +76,7 @@ def assert_rejected(args, message):
     assert message in library.gemm_core_last_error().decode()
 
 
-def test_matmul(args, arrays):
+def test_matmul_computes_the_product(args, arrays):
     backend = c_char_p()
     assert library.gemm_core_matmul(ctypes.byref(args), ctypes.byref(backend)) == OK
     assert backend.value == b"cpu"
@@ -100,7 +100,7 @@ def test_a_plan_is_made_without_data_and_run_with_it(args, arrays):
     assert library.gemm_core_plan_run(None, ctypes.byref(args), None) == INVALID_ARGUMENT
 
 
-def test_a_later_callers_struct_is_taken_unless_it_uses_what_we_lack(args):
+def test_a_newer_struct_is_accepted_unless_it_uses_unknown_members(args):
     args.struct_size = ctypes.sizeof(LaterArgs)
     assert library.gemm_core_matmul(ctypes.byref(args), None) == OK
     args.new_member = 1
@@ -117,7 +117,7 @@ def test_a_later_callers_struct_is_taken_unless_it_uses_what_we_lack(args):
         ("stream", 8, "stream applies only"),
     ],
 )
-def test_bad_args(args, member, value, message):
+def test_bad_args_are_refused(args, member, value, message):
     setattr(args, member, value)
     assert_rejected(args, message)
 
@@ -137,7 +137,7 @@ def test_bad_args(args, member, value, message):
         ("strides", int64s(-(2**63), 1), "b has strides beyond"),
     ],
 )
-def test_bad_tensors(args, member, value, message):
+def test_bad_tensors_are_refused(args, member, value, message):
     setattr(args.b.contents, member, value)
     assert_rejected(args, message)
 
@@ -150,7 +150,9 @@ def test_a_missing_gpu_is_a_reason_for_each_back_end(args, memory, names):
         tensor.contents.memory, tensor.contents.device = memory, 999
     reasons = {}
     visitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Choice))
-    visit = visitor(lambda _, each: reasons.update({each[0].backend.decode(): each[0].reason}))
+    visit = visitor(
+        lambda _, choice: reasons.update({choice[0].backend.decode(): choice[0].reason})
+    )
     assert library.gemm_core_explain(ctypes.byref(args), visit, None) == OK
     assert list(reasons) == names.split()
     assert all(reasons.values())
@@ -162,7 +164,7 @@ def compile_c(*arguments):
     subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "-pedantic", *arguments], check=True)
 
 
-def test_the_example(tmp_path):
+def test_the_example_builds_and_runs(tmp_path):
     cpu = next(backend for backend in gc.info()["backends"] if backend["name"] == "cpu")
     folder = Path(cpu["path"]).parents[2]
     example, program = SOURCE / "examples/linear_layer.c", tmp_path / "example"

@@ -149,7 +149,7 @@ def test_the_yaml_reads_back_with_its_config(export, tmp_path):
     assert [stated_config(shape.config) for shape in shapes] == [CONFIG, None, None]
 
 
-def test_a_file_is_for_one_gpu_and_replaces_nothing_unasked(export, tmp_path, capsys):
+def test_an_export_needs_one_gpu_and_replaces_no_file_without_force(export, tmp_path, capsys):
     both = [*ENTRIES, replace(ENTRIES[0], device="Radeon (gfx1100, 48 units)")]
     (path := tmp_path / "mine.csv").write_text("mine")
     for flags, words in [([], "choose one with --device"), (["--device", "GFX1100"], "--force")]:

@@ -41,7 +41,7 @@ def python(stand_ins):
         "a_fork_loses_only_a_gpu_that_was_used",
     ],
 )
-def test_scenario(python, scenario):
+def test_each_fallback_scenario_passes(python, scenario):
     assert python(TESTS / "fallback_scenarios.py", scenario).stdout == ""
 
 
@@ -90,14 +90,14 @@ def test_info_survives_a_hang(python):
     ]
 
 
-def test_the_line_for_an_architecture_survives_too(python):
+def test_brief_info_survives_a_crash(python):
     line = probed(python, "--brief", "--arch=gfx90a", hipblaslt="arch:abort", rocblas="arch:refuse")
     assert line["backend"] == "hip"
     assert line["skipped"]["hipblaslt"].startswith("the probe was killed by signal 6")
     assert line["skipped"]["rocblas"] == "arch refused"
 
 
-def test_the_line_for_an_architecture_follows_pytorchs_preference(python):
+def test_brief_info_follows_pytorchs_preference(python):
     command = ["-m", "gemm_core", "info", "--brief", "--arch=gfx90a"]
     assert python(*command).stdout == "hipblaslt\n"
     assert python(*command, TORCH_BLAS_PREFER_HIPBLASLT="0").stdout == "rocblas\n"

@@ -28,7 +28,7 @@ def linear_layer(rng, dtype):
 
 @pytest.mark.parametrize("dtype", INPUT_DTYPES)
 @pytest.mark.parametrize("quick", [True, False])
-def test_torch_tensors(torch, device, rng, dtype, quick):
+def test_torch_tensors_are_operands(torch, device, rng, dtype, quick):
     class Subclass(torch.Tensor):
         """Goes through __dlpack__, where a plain tensor takes the exchange API."""
 
@@ -83,7 +83,7 @@ def jax_put(request, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", INPUT_DTYPES[1:7])
-def test_jax_arrays(jax_put, rng, dtype):
+def test_jax_arrays_are_operands(jax_put, rng, dtype):
     x, weights, bias = linear_layer(rng, dtype)
     a = jax_put(x)
     with gc.record() as calls:
@@ -100,13 +100,13 @@ def test_jax_results_share_no_memory_and_are_immutable(jax_put):
         gc.matmul(a, a, out=results[0])
 
 
-def test_jax_makes_no_other_type_than_was_asked_for(jax_put):
+def test_a_result_type_that_jax_would_narrow_is_refused(jax_put):
     a = jax_put(np.ones(3, np.float32))
     with pytest.raises(ValueError, match="float64"):
         gc.matmul(a, a, out_dtype="float64")
 
 
-def test_concrete_jax_arrays_inside_jit(jax_put):
+def test_concrete_jax_arrays_work_inside_jit(jax_put):
     a = jax_put(np.ones(3, np.float32))
     assert pytest.importorskip("jax").jit(lambda x: x * gc.matmul(a, a, scale_out=2))(5.0) == 30
 
@@ -129,7 +129,7 @@ def test_work_waits_for_its_inputs_on_torch_streams(torch, device, gpu_backends,
 
 
 @pytest.mark.parametrize("explicit", [False, True])
-def test_cupy_arrays(gpu, explicit):
+def test_cupy_arrays_are_operands(gpu, explicit):
     cupy = pytest.importorskip("cupy")
     a, b = gpu.random((8, 16), np.float16), gpu.random((24, 16), np.float16)
     stream = cupy.cuda.Stream(non_blocking=True)

@@ -1,4 +1,4 @@
-"""What the vendor libraries' back ends take, and the order in which they step aside."""
+"""What the vendor libraries' back ends support, and the order in which they are skipped."""
 
 import ctypes
 import itertools
@@ -42,7 +42,7 @@ def arch_of(gpu):
 
 @pytest.fixture
 def fp8(fused):
-    """E4M3 and E5M2 in the encoding of this GPU."""
+    """Return E4M3 and E5M2 in the encoding of this GPU."""
     arch = arch_of(fused)
     if arch.startswith("gfx94"):
         return FNUZ
@@ -52,7 +52,7 @@ def fp8(fused):
 
 
 def check_exactly(gpu, a, b, out, amax=False, **options):
-    """For whole numbers and powers of two, where the one rounding is that to out's type."""
+    """Check a product of whole numbers and powers of two, which is rounded only to out's type."""
     wide = {
         name: value.astype(np.float64) if isinstance(value, np.ndarray) else value
         for name, value in options.items()
@@ -85,7 +85,7 @@ def filled(shape, dtype, order="C"):
 
 
 def linear_layer(rng, dtype, b_dtype=None, batch=(), m=32, n=48, k=64):
-    """A row-major a and a column-major b: the one order that all types may have."""
+    """Return a row-major a and a column-major b, the one layout that every type supports."""
     weights = whole_numbers(rng, (*batch, n, k), b_dtype or dtype)
     return whole_numbers(rng, (*batch, m, k), dtype), weights.swapaxes(-1, -2)
 
@@ -94,7 +94,7 @@ def powers_of_two(rng, shape):
     return (2.0 ** rng.integers(-2, 2, shape)).astype(np.float32)
 
 
-def test_each_back_end_steps_aside_with_a_reason(gpu, gpu_backends):
+def test_each_skipped_back_end_has_a_reason(gpu, gpu_backends):
     fused, plain, own = gpu_backends
     a, b = gpu.random((16, 32)), gpu.random((32, 24))
     assert gpu.check(a, b, bias=gpu.random(24)) == gc.Explanation(fused, {})
@@ -114,7 +114,7 @@ def test_data_never_moves_between_host_and_device(gpu):
 
 
 @pytest.mark.parametrize("orders", ["".join(three) for three in itertools.product("CF", repeat=3)])
-def test_every_order_of_a_b_and_out(library, rng, orders):
+def test_every_order_of_a_b_and_out_is_correct(library, rng, orders):
     a, b = whole_numbers(rng, (24, 40), np.float16), whole_numbers(rng, (40, 16), np.float16)
     a, b, out = a.copy(orders[0]), b.copy(orders[1]), filled((24, 16), np.float16, orders[2])
     check_exactly(library, a, b, out, c=out, alpha=0.5, beta=2.0)
@@ -122,7 +122,7 @@ def test_every_order_of_a_b_and_out(library, rng, orders):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, BFLOAT16])
-def test_whole_epilogue(library, rng, dtype):
+def test_the_whole_epilogue_is_correct(library, rng, dtype):
     a, b = linear_layer(rng, dtype, batch=(2,))
     out = filled((2, 32, 48), dtype)
     check_exactly(library, a, b, out)
@@ -149,18 +149,18 @@ def test_int8_is_exact(library, rng, alpha):
 
 
 @pytest.mark.parametrize("out_dtype", [np.int32, np.float32])
-def test_a_library_steps_aside_where_its_int32_sum_could_overflow(library, out_dtype):
+def test_a_library_is_skipped_where_its_int32_sum_could_overflow(library, out_dtype):
     a, out = np.zeros((4, 131_072), np.int8), np.zeros((4, 4), out_dtype)
     with pytest.raises(gc.BackendError, match="int32 sum can overflow from k = 131072"):
         library.run(a, a.T, out)
 
 
-def test_int8_with_scales(library, rng):
+def test_int8_with_scales_is_correct(library, rng):
     scales = {"scale_a": powers_of_two(rng, (32, 1)), "scale_b": powers_of_two(rng, (1, 48))}
     check_exactly(library, *linear_layer(rng, np.int8), filled((32, 48), BFLOAT16), **scales)
 
 
-def test_tf32_only_on_request(library, rng):
+def test_tf32_is_off_by_default(library, rng):
     a, b = linear_layer(rng, np.float32, m=64, n=64)
     fine = a * np.float32(1 + 2.0**-13)  # lost in TF32's 10 bits
     check_exactly(library, fine, b, filled((64, 64), np.float32))
@@ -182,7 +182,7 @@ def test_tf32_is_used_on_request(library, rng):
 @pytest.mark.parametrize("shape_a", [None, (1,), (32, 1)])
 @pytest.mark.parametrize("shape_b", [(1,), (1, 48)])
 @pytest.mark.parametrize("out_dtype", [BFLOAT16, np.float32])
-def test_fp8_with_scales(fused, fp8, rng, shape_a, shape_b, out_dtype):
+def test_fp8_with_scales_is_correct(fused, fp8, rng, shape_a, shape_b, out_dtype):
     shapes = {"scale_a": shape_a, "scale_b": shape_b}
     scales = {name: powers_of_two(rng, shape) / 8 for name, shape in shapes.items() if shape}
     operands = *linear_layer(rng, fp8[0]), filled((32, 48), out_dtype)
@@ -190,7 +190,7 @@ def test_fp8_with_scales(fused, fp8, rng, shape_a, shape_b, out_dtype):
     check_exactly(fused, *operands, bias=whole_numbers(rng, 48, BFLOAT16), **scales)
 
 
-def test_mixed_fp8_in_a_batch(fused, fp8, rng):
+def test_mixed_fp8_in_a_batch_is_correct(fused, fp8, rng):
     for pair in (fp8, fp8[::-1]):
         check_exactly(fused, *linear_layer(rng, *pair, batch=(2,)), filled((2, 32, 48), np.float16))
 
@@ -213,7 +213,7 @@ def test_fp8_is_never_read_in_the_other_encoding(gpu, gpu_backends, rng):
         plain: "the library has no FP8",
     }
     assert check_exactly(gpu, a, b, filled((32, 48), np.float32)) == own
-    # Nor is it written so.
+    # It is not written in the other encoding either.
     a, b = linear_layer(rng, np.float16)
     assert check_exactly(gpu, a, b, filled((32, 48), foreign[0])) == fused
 
@@ -232,7 +232,7 @@ def test_a_16_bit_epilogue_rounds_once_at_any_alignment(fused, dtype, shape):
 @pytest.mark.parametrize(
     ("batch_a", "batch_b"), [((3,), ()), ((), (3,)), ((2, 1), (1, 3)), ((3, 1, 2), (2, 1))]
 )
-def test_broadcast_batches(library, rng, batch_a, batch_b):
+def test_broadcast_batches_are_correct(library, rng, batch_a, batch_b):
     a = linear_layer(rng, np.float16, batch=batch_a, m=8, n=16)[0]
     b = linear_layer(rng, np.float16, batch=batch_b, m=8, n=16)[1]
     out = filled((*np.broadcast_shapes(batch_a, batch_b), 8, 16), np.float16)
@@ -249,7 +249,7 @@ def test_a_batch_of_many_small_groups_is_left_to_our_kernel(gpu, gpu_backends, r
 
 @needs_hardware
 @pytest.mark.parametrize("shape", [(2, 4200, 2101), (5, 2100, 1999)])
-def test_results_larger_than_the_scratch_buffer(library, rng, shape):
+def test_results_larger_than_the_scratch_buffer_are_correct(library, rng, shape):
     batch, m, n = shape
     a, b = linear_layer(rng, np.float16, batch=(batch,), m=m, n=n, k=3)
     options = {"c": whole_numbers(rng, (batch, m, 1)), "scale_a": powers_of_two(rng, (batch, m, 1))}
@@ -257,7 +257,7 @@ def test_results_larger_than_the_scratch_buffer(library, rng, shape):
 
 
 @needs_hardware
-def test_a_large_float32_gemm_with_bias(fused, rng):
+def test_a_large_float32_gemm_with_bias_is_correct(fused, rng):
     a, b = linear_layer(rng, np.float32, m=267, n=1024, k=512)
     check_exactly(fused, a, b, filled((267, 1024), np.float32), bias=whole_numbers(rng, 1024))
 

@@ -34,11 +34,11 @@ def capture_with_torch(backends):
         assert torch.equal(result.double(), a.double() @ b.double() + bias), backend
 
 
-def test_torch_graphs(torch, gpu_backends):
+def test_torch_graphs_capture_matmul(torch, gpu_backends):
     in_fresh_process(capture_with_torch, gpu_backends)
 
 
-def test_cupy_graphs(gpu, gpu_backends, rng):
+def test_cupy_graphs_capture_matmul(gpu, gpu_backends, rng):
     cupy = pytest.importorskip("cupy")
     a, b = whole_numbers(rng, (64, 32)), whole_numbers(rng, (32, 48))
     with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -67,7 +67,7 @@ def multiply_with_jax():
         np.testing.assert_array_equal(np.asarray(-result), (-2 * a @ b).astype(result.dtype))
 
 
-def test_jax_arrays(gpu):
+def test_jax_arrays_work_on_the_gpu(gpu):
     pytest.importorskip("jax")
     if (
         "no GPU"
@@ -76,7 +76,7 @@ def test_jax_arrays(gpu):
         pytest.skip("JAX sees no GPU")
 
 
-def test_torch_fp8(torch):
+def test_torch_fp8_tensors_are_operands(torch):
     a, b = (whole_tensor(torch, size, 64).to(torch.float8_e4m3fn) for size in (32, 48))
     scale = torch.tensor(0.25, device="cuda")
     result = gc.matmul(a, b.T, scale_a=scale, out_dtype=torch.float32)
@@ -85,7 +85,7 @@ def test_torch_fp8(torch):
 
 @pytest.mark.parametrize("position", range(3))
 @pytest.mark.parametrize("axis", ["batch", "row"])
-def test_offsets_past_2_to_the_31(torch, gpu_backends, position, axis):
+def test_offsets_past_2_to_the_31_are_correct(torch, gpu_backends, position, axis):
     step = 2**30 + 64
     strides = (step, 16, 1) if axis == "batch" else (16, step, 1)
     storage = torch.empty(2 * step + 256, dtype=torch.float16, device="cuda")
@@ -104,7 +104,7 @@ def test_offsets_past_2_to_the_31(torch, gpu_backends, position, axis):
     ("batch", "m", "n", "k"),
     [(1, 9_000_001, 8, 8), (1, 8, 5_000_000, 8), (1, 8, 8, 3_000_000), (1_000_000, 2, 3, 4)],
 )
-def test_dimensions_in_the_millions(torch, gpu_backends, batch, m, n, k):
+def test_dimensions_in_the_millions_are_correct(torch, gpu_backends, batch, m, n, k):
     a, b = whole_tensor(torch, batch, m, k), whole_tensor(torch, batch, k, n)
     bias, expected = whole_tensor(torch, n), a.double() @ b.double()
     out = torch.empty_like(expected, dtype=torch.float32)
@@ -115,7 +115,7 @@ def test_dimensions_in_the_millions(torch, gpu_backends, batch, m, n, k):
         assert torch.equal(out.double(), expected + bias), backend
 
 
-def test_a_result_of_more_than_2_to_the_31_elements(torch, gpu_backends):
+def test_a_result_of_more_than_2_to_the_31_elements_is_correct(torch, gpu_backends):
     if torch.cuda.mem_get_info()[0] < 12 << 30:
         pytest.skip("needs 12 GiB of GPU memory")
     a, b = whole_tensor(torch, 65544, 16), whole_tensor(torch, 16, 32768)
@@ -126,7 +126,7 @@ def test_a_result_of_more_than_2_to_the_31_elements(torch, gpu_backends):
             assert torch.equal(result.float(), (rows.float() @ b.float()).relu_()), backend
 
 
-def test_every_device_in_turn(torch):
+def test_every_device_can_be_used_in_turn(torch):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     for index in range(torch.cuda.device_count()):

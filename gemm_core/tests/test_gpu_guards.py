@@ -1,4 +1,4 @@
-"""The real libraries in trouble. Each case has a process of its own, which it might well end."""
+"""Failures of the real libraries. Each case runs in its own process, since it may crash."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ import gemm_core as gc
 
 @pytest.fixture
 def faults(gpu, tmp_path):
-    """Builds library_faults.c with some macros, and gives the environment that loads it."""
+    """Return a function that builds library_faults.c with macros, and returns its environment."""
     if not shutil.which("cc"):
         pytest.skip("no C compiler")
     runtime = next(r["path"] for r in gc.info()["runtimes"] if r["memory"] == gpu.memory)
@@ -46,26 +46,26 @@ def expect_fallback(memory, backend, reasons):
             problem.run(backend=skipped)
 
 
-def test_a_heuristic_with_no_answer(gpu, gpu_backends, faults):
+def test_a_heuristic_with_no_answer_falls_back(gpu, gpu_backends, faults):
     fused, plain, _ = gpu_backends
     reasons = {fused: "the heuristic found no kernel: invalid value"}
     in_fresh_process(expect_fallback, gpu.memory, plain, reasons, **faults("NO_ANSWER"))
 
 
-def test_refused_launches(gpu, gpu_backends, faults):
+def test_refused_launches_fall_back(gpu, gpu_backends, faults):
     fused, plain, own = gpu_backends
     reasons = {fused: "LtMatmul: not supported", plain: "(?i:gemm.*ex: .*not.(supp|impl))"}
     environment = faults("REFUSE_FUSED", "REFUSE_PLAIN")
     in_fresh_process(expect_fallback, gpu.memory, own, reasons, **environment)
 
 
-def test_no_memory_for_a_handle(gpu, gpu_backends, faults):
+def test_no_memory_for_a_handle_falls_back(gpu, gpu_backends, faults):
     reasons = dict.fromkeys(gpu_backends[:2], "Malloc: (?i:out ?of ?memory|hipErrorOutOfMemory)")
     in_fresh_process(expect_fallback, gpu.memory, gpu_backends[2], reasons, **faults("NO_MEMORY"))
 
 
 @pytest.mark.parametrize("files", ["missing", "empty", "unnamed"])
-def test_no_kernel_files(gpu, tmp_path, files):
+def test_a_library_without_kernel_files_falls_back(gpu, tmp_path, files):
     if gpu.memory != "rocm":
         pytest.skip("only ROCm's libraries read kernel files")
     require("rocblas")
@@ -122,7 +122,7 @@ def test_memory_stops_growing_with_the_streams(gpu, gpu_backends, faults):
         ({"HIPBLASLT_WORKSPACE_SIZE": "1M"}, None),
     ],
 )
-def test_workspace_size(gpu, gpu_backends, faults, variables, kibibytes):
+def test_the_workspace_size_can_be_set(gpu, gpu_backends, faults, variables, kibibytes):
     arguments = run_on_streams, gpu.memory, gpu_backends[0], 1
     process = in_fresh_process(*arguments, **variables, **faults("COUNT_MEMORY"))
     if kibibytes is None:

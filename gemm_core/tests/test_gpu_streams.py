@@ -25,7 +25,7 @@ LARGE = 1024, 1024, 256  # long enough on the GPU for two streams to overlap
 
 @pytest.fixture(params=["fused", "plain"])
 def library(request, gpu):
-    """The memory and the back end."""
+    """Return the memory and the name of a back end."""
     require(OWN_KERNEL[gpu.memory])
     return gpu.memory, require(LIBRARIES[gpu.memory][request.param == "plain"])
 
@@ -40,7 +40,7 @@ def run_on_many_streams(memory, backend, shape, rounds):
         problem.check()
 
 
-def test_more_streams_than_workspaces(library):
+def test_there_may_be_more_streams_than_workspaces(library):
     run_on_many_streams(*library, shape=(16, 24, 32), rounds=1)
 
 
@@ -158,7 +158,7 @@ def call_from_another_thread_during_a_capture(memory):
     beside.check()
 
 
-def test_a_known_stream_in_another_thread_spares_a_capture(gpu, gpu_backends):
+def test_a_known_stream_in_another_thread_does_not_break_a_capture(gpu, gpu_backends):
     in_fresh_process(call_from_another_thread_during_a_capture, gpu.memory)
 
 
@@ -192,8 +192,8 @@ def call_beside_a_capture(memory, blocking):
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-def test_a_new_stream_beside_a_capture(gpu, gpu_backends, blocking):
-    """hipBLASLt would exit. Finding that out costs a capture that HIP does not let us see."""
+def test_a_call_on_a_new_stream_survives_another_streams_capture(gpu, gpu_backends, blocking):
+    """hipBLASLt would exit. Detecting that loses a capture, which HIP gives no way to see."""
     process = in_fresh_process(call_beside_a_capture, gpu.memory, blocking)
     is_lost = gpu.memory == "rocm" and not blocking
     assert process.stdout == ("hipStreamEndCapture returned 901\n" if is_lost else "")

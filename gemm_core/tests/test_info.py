@@ -54,7 +54,7 @@ def test_the_import_brings_in_no_other_module():
     assert all(getattr(gc, name) for name in gc.__all__)
 
 
-def test_json_from_the_command():
+def test_the_json_lists_every_back_end():
     output = subprocess.check_output([sys.executable, "-m", "gemm_core", "info", "--json"])
     backends = {backend["name"]: backend for backend in json.loads(output)["backends"]}
     assert list(backends) == ["hipblaslt", "rocblas", "hip", "cublaslt", "cublas", "cuda", "cpu"]
@@ -79,20 +79,20 @@ def test_text_has_every_reason(capsys):
         (["--brief", "--arch", ""], "arch must be an AMD target"),
     ],
 )
-def test_bad_flags(capsys, arguments, message):
+def test_bad_flags_are_refused(capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         main(["info", *arguments])
     assert message in capsys.readouterr().err
 
 
-def test_an_architecture_that_nothing_serves(capsys):
+def test_an_unsupported_architecture_gets_every_reason(capsys):
     main(["info", "--brief", "--arch", "gfx600"])
     assert re.fullmatch(r"none \(hip: .+; rocblas: .+; hipblaslt: .+\)\n", capsys.readouterr().out)
 
 
 @pytest.fixture
 def kernel_folders(tmp_path, monkeypatch):
-    """Empty folders in place of the libraries' kernel files."""
+    """Replace the libraries' kernel directories with empty ones."""
     for name, variable in KERNEL_FOLDERS.items():
         (tmp_path / name).mkdir()
         monkeypatch.setenv(variable, str(tmp_path / name))
@@ -124,7 +124,7 @@ def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder
         ("rocblas", "TensileLibrary.dat", "Kernels.so-000-gfx90a.hsaco.bak", False),
     ],
 )
-def test_files_that_the_library_would_not_read(
+def test_files_that_the_library_would_not_read_do_not_count(
     kernel_folders, name, index, kernels, empty_subfolder
 ):
     require_loaded(name)
@@ -145,7 +145,7 @@ def test_a_generic_target_needs_kernels_for_all_its_members(kernel_folders):
 
 
 def unpacked(binary):
-    """The start of its offload bundle if that is compressed, else the binary itself."""
+    """Return the start of the binary's offload bundle if that is compressed, or else the binary."""
     header = re.search(rb"(?s)CCOB[\x01-\x03]\x00\x01\x00.{12,24}?(?=\x28\xb5\x2f\xfd)", binary)
     if not header:
         return binary

@@ -17,7 +17,7 @@ VARIANTS = {("large", 1): 132, ("large", 3): 136, ("thin", 1): 36, ("thin", 3): 
 
 @pytest.fixture(params=VARIANTS, ids="{0[0]}-{0[1]}".format)
 def rows(request, gpu, monkeypatch):
-    """Selects a variant of our kernel, and gives an m that ends inside a later tile."""
+    """Select a variant of the kernel, and return an m that ends inside a later tile."""
     tile, parts = request.param
     gpu.backend = require(OWN_KERNEL[gpu.memory])
     monkeypatch.setenv("GEMM_CORE_KERNEL_TILE", tile)
@@ -26,13 +26,13 @@ def rows(request, gpu, monkeypatch):
 
 
 def ragged_depth(rows, dtype):
-    """Two steps of the tile and a piece that ends inside a chunk."""
+    """Return a k of two of the tile's steps, plus a part that ends inside a chunk."""
     step_bytes = 128 if rows > 128 else 512
     return 2 * step_bytes // (2 if dtype in FLOAT8 else np.dtype(dtype).itemsize) + 3
 
 
 def operand(gpu, lines, depth, dtype, layout):
-    """An array of [lines, depth]. What lies around it would spoil any sum that it entered."""
+    """Return a [lines, depth] array, surrounded by values that would spoil any sum."""
     filler = 127 if dtype == np.int8 else np.nan
     buffer = np.full((-(-max(lines, depth) // 16) * 16 + 16,) * 2, filler, dtype)
     view = {
@@ -50,15 +50,15 @@ def operand(gpu, lines, depth, dtype, layout):
     ("a_layout", "b_layout"),
     [("k-major", "line-major"), ("line-major", "k-major"), ("unaligned", "reversed")],
 )
-def test_loads(gpu, rows, dtype, a_layout, b_layout):
+def test_each_way_of_loading_is_correct(gpu, rows, dtype, a_layout, b_layout):
     k = ragged_depth(rows, dtype)
     gpu.check(operand(gpu, rows, k, dtype, a_layout), operand(gpu, 20, k, dtype, b_layout).T)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16, np.int8])
 @pytest.mark.parametrize(("extra_columns", "order"), [(0, "C"), (1, "C"), (0, "F")])
-def test_whole_epilogue(gpu, rows, dtype, extra_columns, order):
-    """In runs of columns, in single columns, and transposed."""
+def test_the_whole_epilogue_is_correct(gpu, rows, dtype, extra_columns, order):
+    """The result is written in runs of columns, in single columns, and transposed."""
     n, k = rows + extra_columns, ragged_depth(rows, dtype)
     wide = np.float64 if dtype == np.float64 else np.float32
     out = gpu.random((rows, n), np.float64 if dtype == np.float64 else np.float16).copy(order)
@@ -78,7 +78,7 @@ def test_whole_epilogue(gpu, rows, dtype, extra_columns, order):
     )
 
 
-def test_broadcast_batches(gpu, rows):
+def test_broadcast_batches_are_correct(gpu, rows):
     k = ragged_depth(rows, np.float16)
     a, b = gpu.random((2, 1, rows, k), np.float16), gpu.random((2, k, 8), np.float16)
     gpu.check(a, b, c=gpu.random((2, rows, 8)), beta=1, scale_a=gpu.scales((2, 1, rows, 1)))
@@ -90,7 +90,7 @@ def test_each_fp8_operand_has_its_own_encoding(gpu, rows, a_dtype, b_dtype):
     gpu.check(a, b, out_dtype=b_dtype, scale_out=gpu.scales(1))
 
 
-def test_an_empty_k_leaves_the_epilogue(gpu, rows):
+def test_an_empty_k_still_applies_the_epilogue(gpu, rows):
     gpu.check(gpu.random((rows, 0)), gpu.random((0, 8)), bias=gpu.random(8), activation="relu")
 
 

@@ -29,7 +29,7 @@ def memory(gpu):
 
 
 def schedules(function, *arguments, **environment):
-    """How the log describes each plan that the function makes."""
+    """Return the log's description of each plan that the function makes."""
     log = in_fresh_process(function, *arguments, GEMM_CORE_LOG_LEVEL="5", **environment).stderr
     return list(dict.fromkeys(re.findall(r"tiles of \d+ x \d+(?:, k in \d+ parts[ \w]*)?", log)))
 
@@ -56,7 +56,7 @@ def test_a_thin_shape_splits_k(memory):
 
 
 def run_growing_widths(memory):
-    """Some of these pass a whole round of blocks by a little, whatever the size of the GPU."""
+    """Run widths of which some just exceed a whole round of blocks, on a GPU of any size."""
     rng, m, k = np.random.default_rng(0), 384, 2048
     a, b = whole_numbers(rng, (m, k)), whole_numbers(rng, (k, 30_000))
     c, bias, scale_b = (whole_numbers(rng, (rows, 30_000)) for rows in (m, 1, 1))

@@ -14,7 +14,7 @@ pytestmark = needs_hardware
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize(("m", "n", "k"), [(2_100_001, 1, 2), (1, 2_100_001, 2), (2, 2, 1_100_001)])
-def test_dimensions_in_the_millions(any_problem, dtype, m, n, k):
+def test_dimensions_in_the_millions_are_correct(any_problem, dtype, m, n, k):
     a, b = (any_problem.rng.integers(-2, 3, shape).astype(dtype) for shape in [(m, k), (k, n)])
     out = poisoned((m, n), np.float32)
     any_problem.run(a, b, out, activation="relu")
@@ -22,13 +22,13 @@ def test_dimensions_in_the_millions(any_problem, dtype, m, n, k):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8])
-def test_blocks_large_enough_for_threads(own_code, dtype):
+def test_blocks_large_enough_for_threads_are_correct(own_code, dtype):
     for m, n, k in [(800, 800, 8), (66, 600, 1000)]:
         a, b = own_code.random((m, k), dtype), own_code.random((k, n + 1), dtype)[:, 1:]
         own_code.check(a, b, amax=poisoned(1, np.float32), out_dtype=np.float32)
 
 
-def test_a_batch_beyond_the_limit_of_a_grid(any_problem):
+def test_a_batch_beyond_the_limit_of_a_grid_is_correct(any_problem):
     any_problem.check(any_problem.random((70_000, 2, 3)), any_problem.random((70_000, 3, 2)))
 
 
@@ -36,7 +36,7 @@ def test_a_batch_beyond_the_limit_of_a_grid(any_problem):
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(2100, 70, 9), (70, 2100, 9), (66, 67, 1100), (3, 600, 600)]
 )
-def test_ragged_last_blocks(own_code, dtype, m, n, k):
+def test_partial_last_blocks_are_correct(own_code, dtype, m, n, k):
     a, b = own_code.random((m, k), dtype), own_code.random((n, k), dtype).T
     c, amax = own_code.random((m, n)), poisoned(1, np.float32)
     scales = {"scale_a": own_code.scales(m), "scale_b": own_code.scales(n)}
@@ -45,8 +45,8 @@ def test_ragged_last_blocks(own_code, dtype, m, n, k):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
 @pytest.mark.parametrize("far_axis", [0, 1, 2])
-def test_host_offsets_past_32_bits(rng, dtype, far_axis):
-    """Only the pages that are touched take memory. The GPU's tests have their own such case."""
+def test_host_offsets_past_32_bits_are_correct(rng, dtype, far_axis):
+    """Only the touched pages take memory. The GPU tests have a similar case."""
 
     def spread_out(values):
         steps = [64, 8, 1]

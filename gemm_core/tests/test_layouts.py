@@ -22,7 +22,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize(("a_shape", "b_shape"), SHAPES)
-def test_shapes(any_problem, a_shape, b_shape):
+def test_shapes_follow_numpys_rules(any_problem, a_shape, b_shape):
     a, b = any_problem.random(a_shape), any_problem.random(b_shape)
     any_problem.check(a, b)
     shape = (a @ b).shape
@@ -34,7 +34,7 @@ def test_shapes(any_problem, a_shape, b_shape):
 
 @pytest.mark.parametrize("m", [1, 4])
 @pytest.mark.parametrize("step", [1, 2, -1])
-def test_a_batch_that_shares_b(any_problem, m, step):
+def test_a_batch_that_shares_b_is_correct(any_problem, m, step):
     random = any_problem.random
     a, b = random((2, 6, m, 8))[:, ::step], random((8, 5))
     any_problem.check(a, b, bias=random(5), scale_a=any_problem.scales((*a.shape[:-1], 1)))
@@ -42,7 +42,7 @@ def test_a_batch_that_shares_b(any_problem, m, step):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_a_matrix_times_its_own_transpose(any_problem, order):
+def test_a_matrix_times_its_own_transpose_is_correct(any_problem, order):
     a = any_problem.random((131, 9)).copy(order)
     any_problem.check(a, a.T, alpha=2)
 
@@ -53,7 +53,7 @@ def test_c_is_broadcast(any_problem, c_shape):
     any_problem.check(random((3, 4, 5)), random((5, 6)), c=random(c_shape), beta=-1)
 
 
-def test_read_only_inputs_with_zero_strides(any_problem):
+def test_read_only_inputs_with_zero_strides_are_accepted(any_problem):
     a = np.broadcast_to(any_problem.random(5), (4, 5))
     any_problem.check(a, np.broadcast_to(any_problem.random((5, 1)), (5, 6)))
 
@@ -67,7 +67,7 @@ def test_unaligned_16_bit_results_are_rounded_once(any_problem, dtype, m, n, k):
 
 
 def scattered(rng, make, shape, dtype):
-    """A view of the given shape, with its axes in any order and any step along each."""
+    """Return a view of the given shape, with its axes in any order and any step along each."""
     order = rng.permutation(len(shape)) if rng.random() < 0.5 else np.arange(len(shape))
     steps = rng.choice([1, 1, 1, 1, 1, 2, -1], len(shape))
     stored = make([shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)], dtype)
@@ -75,7 +75,7 @@ def scattered(rng, make, shape, dtype):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_problems(any_problem, seed):
+def test_random_problems_are_correct(any_problem, seed):
     rng = np.random.default_rng(seed)
     m, n, k = rng.choice([1, 2, 7, 16, 65], 3)
     batch = rng.integers(1, 4, rng.integers(0, 3))
@@ -128,7 +128,7 @@ def test_random_problems(any_problem, seed):
 
 
 @needs_hardware
-def test_more_problems_than_the_plan_cache_holds(any_problem):
+def test_more_problems_than_the_plan_cache_holds_are_correct(any_problem):
     values = any_problem.random((1100, 2))
     for rows in [*range(1, 1100), 1]:
         any_problem.check(values[:rows], values[:2])

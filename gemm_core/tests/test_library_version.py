@@ -57,7 +57,7 @@ def test_another_patch_release_is_used(backends_with):
         ({"status": 1}, "hipBLASLt does not tell its version: not initialized"),
     ],
 )
-def test_any_other_release_costs_that_back_end_alone(backends_with, change, reason):
+def test_any_other_release_disables_only_that_back_end(backends_with, change, reason):
     backends = backends_with(**change)
     assert not backends["hipblaslt"]["loaded"]
     assert reason in backends["hipblaslt"]["reason"]

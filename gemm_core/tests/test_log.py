@@ -49,11 +49,11 @@ def log_of(*command, **settings):
         ({"mask": 18}, "Trace Api"),
     ],
 )
-def test_levels_and_masks(settings, layers):
+def test_levels_and_masks_select_the_layers(settings, layers):
     assert {PREFIX.match(line)[1] for line in log_of(**settings)} == set(layers.split())
 
 
-def test_a_trace_line_for_each_call_and_an_error_line():
+def test_each_call_and_each_error_gets_a_line():
     *traces, error = log_of(level=2)
     assert len(traces) == 3
     assert "] backend=cpu m=2 n=2 k=2 batch=1 a_type=float32" in traces[0]
@@ -61,7 +61,7 @@ def test_a_trace_line_for_each_call_and_an_error_line():
 
 
 @pytest.mark.parametrize(("mask", "end"), [(64, "device: 0"), (128, 'skipped: ""')])
-def test_the_profile_at_exit(mask, end):
+def test_the_profile_is_written_at_exit(mask, end):
     (line,) = log_of(mask=mask)
     assert line.startswith("- { function: matmul, backend: cpu, m: 2, n: 2, k: 2, batch: 1, ")
     assert line.endswith(f"{end}, call_count: 3 }}")
@@ -97,7 +97,7 @@ gc.matmul(a, np.ones((5, 6), a.dtype).T, c=out, out=out, alpha=-1e-7, beta=0.1, 
     assert set(log_of("-m", "gemm_core", *line.split()[1:], "--iters=1", mask=32)) == {line}
 
 
-def test_replay_on_each_back_end(each_backend, capsys):
+def test_replay_runs_on_each_back_end(each_backend, capsys):
     layouts = [f"--{name}=float32:16x16:16,1:256" for name in ("a", "b", "out")]
     assert main(["replay", "--backend", each_backend.backend, *layouts, "--iters=1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["gflops"] > 0

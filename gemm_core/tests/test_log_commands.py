@@ -18,7 +18,7 @@ from log_writers import G
 import gemm_core as gc
 from gemm_core._constants import HOST
 from gemm_core._device import Device
-from gemm_core._terminal import Progress
+from gemm_core._terminal import ReadProgress
 from gemm_core.cli import main
 from gemm_core.shapes import Shape, operands, read_shapes
 from gemm_core.shapes.spot_check import SpotCheck
@@ -52,7 +52,7 @@ def run(capfd, tmp_path, monkeypatch):
 def test_the_answer_comes_first_and_then_the_table(run):
     lines = run("log", "run.log").out.splitlines()
     assert lines[0] == ANSWER
-    assert "rocblaslt_matmul is hipBLASLt's inner name" in lines[1]
+    assert "rocblaslt_matmul is hipBLASLt's internal name" in lines[1]
     assert " ".join(lines[4].split()) == (
         "100.0% 3 hipBLASLt TN 256 x 17 x 512 f16 [17,512] @ [256,512].T bias relu"
     )
@@ -77,7 +77,7 @@ def test_a_log_with_no_gemm_names_the_variable(run):
     ],
     ids=range(5),
 )
-def test_stored_forms(run, stored):
+def test_compressed_and_utf16_logs_give_the_same_summary(run, stored):
     assert run("log", "run.log", log=stored).out == run("log", "run.log").out
 
 
@@ -86,7 +86,7 @@ ZSTD = b"\x28\xb5\x2f\xfd\x00\x50" + (len(LOG) << 3 | 1).to_bytes(3, "little") +
 
 
 @pytest.mark.parametrize("decoder", ["zstandard", "program", None])
-def test_zstd(run, monkeypatch, decoder):
+def test_zstd_is_read_with_any_available_decoder(run, monkeypatch, decoder):
     monkeypatch.setitem(sys.modules, "compression.zstd", None)
     if decoder == "zstandard":
         pytest.importorskip(decoder)
@@ -103,7 +103,7 @@ def test_zstd(run, monkeypatch, decoder):
     assert "ends early" in printed
 
 
-def test_standard_input_and_a_file_for_each_process(run, monkeypatch, tmp_path):
+def test_standard_input_and_directories_are_read(run, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(LOG))))
     assert run("log").out.startswith(ANSWER)
     for folder in ("rank1", ".hidden"):
@@ -112,19 +112,19 @@ def test_standard_input_and_a_file_for_each_process(run, monkeypatch, tmp_path):
     assert run("log", ".", "run.log").out.startswith("hipBLASLt ran 6 GEMMs and rocBLAS ran 2")
 
 
-def test_bad_arguments(run, tmp_path):
+def test_bad_arguments_are_refused(run, tmp_path):
     assert "absent: No such file" in run("log", "absent", expect=2).err
     assert "would overwrite" in run("log", "run.log", "-o", "./run.log", expect=2).err
     assert (tmp_path / "run.log").read_bytes() == LOG
     assert "give a command" in run("trace", "--", expect=2).err
-    assert "needs an empty folder" in run("trace", "--keep=.", "true", expect=2).err
+    assert "needs an empty directory" in run("trace", "--keep=.", "true", expect=2).err
     assert "No such file" in run("trace", "--", "./absent", expect=127).err
     assert "found no GEMM" in run("bench", "run.log", log=b"hello\n", expect=2).err
     assert "the devices are" in run("bench", "run.log", "--device=tpu", expect=2).err
 
 
 def test_progress_goes_to_standard_error(run, monkeypatch):
-    monkeypatch.setattr(Progress, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(ReadProgress, "FIRST_SECONDS", 0)
     printed = run("log", "--json", "run.log")
     assert "(100%)" in printed.err
     assert json.loads(printed.out)["libraries"] == {"hipblaslt": 3, "rocblas": 1}
@@ -142,7 +142,7 @@ def test_a_rocblas_command_says_what_it_lacks(run):
     assert w.calls(w.summary_of(second)) == {("rocblas", G(8, 4, 16, 2, "N", "T", "float32")): 1}
 
 
-def test_text_from_a_log_stays_text(run):
+def test_text_from_a_log_cannot_control_a_terminal_shell_or_spreadsheet(run):
     log = "\n".join(
         [
             "rocBLAS error: \x1b]0;title\x07 \x9b2J \u202eagain",
@@ -211,7 +211,7 @@ def test_trace_sets_the_variables_and_passes_output_and_status_on(run, monkeypat
     assert json.loads(run("log", "--json", "kept").out)["gemms"] == report["gemms"]
 
 
-def test_trace_sums_up_a_program_that_was_killed(run):
+def test_trace_summarizes_a_program_that_was_killed(run):
     script = f"echo {w.rocblas_trace(G())} > $ROCBLAS_LOG_TRACE_PATH; kill -KILL $$"
     assert run("trace", "sh", "-c", script, expect=137).out.startswith("rocBLAS ran 1 GEMM.")
 
@@ -221,8 +221,8 @@ def test_bench_times_the_problems_of_a_log(run):
     report = json.loads(run("bench", "run.log", "--json", "--rounds=1", log=LOG + huge).out)
     too_large, *timed = report["results"]
     assert (too_large["us"], report["errors"]) == ({}, {})
-    assert [each["case"] for each in timed] == list(map(str, SHAPES))
-    total = sum(each["shape"]["calls"] * each["us"][each["chosen"]] for each in timed)
+    assert [row["case"] for row in timed] == list(map(str, SHAPES))
+    total = sum(row["shape"]["calls"] * row["us"][row["chosen"]] for row in timed)
     assert report["total_us"] == pytest.approx(total)
 
 

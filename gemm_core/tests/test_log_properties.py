@@ -1,4 +1,4 @@
-"""Seeded properties of the log readers: a damaged log says the same, or says why not."""
+"""Seeded property tests of the log reader: a damaged log reads the same, or is reported."""
 
 import random
 import re
@@ -32,7 +32,7 @@ def random_gemm(rng, k):
 
 
 def random_log(rng):
-    """Records of all formats, each problem in one of them, and the calls that they state."""
+    """Return records of all formats, each problem in only one, and the calls in them."""
     records, expected = [], Counter()
     for index, (write, library) in enumerate(WRITERS.items()):
         gemm, count = random_gemm(rng, 1000 + index), rng.randint(1, 2)
@@ -116,7 +116,7 @@ def test_a_cut_record_is_right_or_reported(write):
         if summary.gemms:
             assert calls(summary) == {(WRITERS[write], gemm): 1}, record[:cut]
         else:
-            assert [each.line for each in summary.unreadable] == [2], record[:cut]
+            assert [found.line for found in summary.unreadable] == [2], record[:cut]
 
 
 SIZES = "-m 320 -n 240 -k 160"
@@ -153,13 +153,13 @@ def test_the_flags_of_another_program_change_nothing(command, other):
     assert problems(f"{command} {other}") in (problems(command), ([], 1))
 
 
-def test_a_wrapped_record_before_a_last_line_with_no_break():
+def test_a_wrapped_record_before_a_last_line_with_no_break_is_read():
     wrapped = "hipblaslt-bench -m 1 -n 2 -k 3\n--transA T"
     summary = summary_of(wrapped, hipblaslt_trace(G()), end="")
     assert calls(summary) == {("hipblaslt", G()): 1, ("hipblaslt", G(1, 2, 3)): 1}
 
 
-def test_a_signature_that_is_wrapped_in_its_last_number():
+def test_a_signature_that_is_wrapped_in_its_last_number_is_read():
     record = tunableop_untuned(G())
     assert problems(record[:-1], record[-1]) == problems(record)
     assert problems(record[:6], record[6:]) == ([], 1)
@@ -204,7 +204,7 @@ def test_memory_does_not_grow_with_the_log():
         tracemalloc.start()
         reader = LogReader()
         numbers = (range(block * 50, block * 50 + 50) for block in range(blocks))
-        reader.read("log", ("".join(map(line.format, each)).encode() for each in numbers))
+        reader.read("log", ("".join(map(line.format, batch)).encode() for batch in numbers))
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert calls(reader.summary()) == {("hipblaslt", G()): blocks * 50}

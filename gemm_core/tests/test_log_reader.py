@@ -1,4 +1,4 @@
-"""What `gemm-core log` understands: formats, calls that print twice, errors and advice."""
+"""What `gemm-core log` understands: formats, calls that are logged twice, errors and advice."""
 
 import json
 import os
@@ -28,13 +28,15 @@ def only(*lines):
 
 
 @pytest.mark.parametrize("folder", ["logs", "recorded"])
-def test_real_logs(folder):
+def test_real_logs_give_the_expected_problems(folder):
     if not (SAMPLES / folder).is_dir():
-        pytest.skip("no samples of real logs; GEMM_CORE_SAMPLES names their folder")
+        pytest.skip("no samples of real logs; GEMM_CORE_SAMPLES names their directory")
     for name, answer in json.loads((SAMPLES / folder / "expected.json").read_text()).items():
         summary, found, expected = read_logs([SAMPLES / folder / name]), Counter(), Counter()
         # rocBLAS's internal log prints no batch count, though the program's is known.
-        keys = ["m", "n", "k", "trans_a", "trans_b", *["batch"] * (name != "rocblas-layer8.log")]
+        keys = ["m", "n", "k", "trans_a", "trans_b"]
+        if name != "rocblas-layer8.log":
+            keys.append("batch")
         for gemm in summary.gemms:
             found[gemm.library, *(getattr(gemm.problem, key) for key in keys)] += gemm.calls
         for gemm in answer["gemms"]:
@@ -125,12 +127,12 @@ def test_real_logs(folder):
     ],
     ids=range(29),
 )
-def test_details(line, stated):
+def test_each_detail_of_a_record_is_read(line, stated):
     problem = only(line).problem
     assert {name: getattr(problem, name) for name in stated} == stated
 
 
-def test_a_grouped_gemm_is_its_problems():
+def test_a_grouped_gemm_counts_as_each_of_its_problems():
     summary = summary_of("hipblaslt-bench --grouped_gemm -m 1 -m 4 -n 2 -n 5 -k 3 -k 6 -r f16_r")
     assert [gemm.problem[:3] for gemm in summary.gemms] == [(4, 5, 6), (1, 2, 3)]
 
@@ -141,11 +143,11 @@ def test_the_counts_of_uniq_are_calls():
 
 
 @pytest.mark.parametrize("prefix", ["{:6}  ", "123456{} "], ids=["cat -n", "process"])
-def test_other_numbers_before_a_line_are_no_counts(prefix):
+def test_other_numbers_before_a_line_are_not_counts(prefix):
     assert only(*(prefix.format(number) + BENCH for number in (1, 2, 3))).calls == 3
 
 
-def test_set_up_and_other_functions_are_no_calls():
+def test_setup_and_other_functions_are_not_calls():
     summary = summary_of(
         w.cublaslt_query(G()),
         API,
@@ -174,10 +176,10 @@ def test_a_type_a_bias_or_a_scale_keeps_problems_apart():
 def test_every_scale_and_bias_gradient_keeps_problems_apart():
     flags = ["", "--scaleC", "--scaleD", "--scaleAlpha_vector", "--gradient"]
     flags += [f"--gradient --bias_vector --bias_source {source}" for source in "abd"]
-    gemms = summary_of(*(BENCH.replace("--scaleA", f"{each} --scaleA") for each in flags)).gemms
+    gemms = summary_of(*(BENCH.replace("--scaleA", f"{flag} --scaleA") for flag in flags)).gemms
     problems = [gemm.problem for gemm in gemms]
     assert len(problems) == len(flags)
-    assert [only(hipblaslt_bench(each)[0]).problem for each in problems] == problems
+    assert [only(hipblaslt_bench(problem)[0]).problem for problem in problems] == problems
 
 
 def test_a_bias_gradient_in_two_formats_counts_once():
@@ -231,7 +233,7 @@ def test_a_call_counts_once(each_call, at_exit, answer):
     assert {gemm for _, gemm in calls(summary)} == {G()}
 
 
-def test_a_linear_layer_in_pytorchs_terms(tmp_path):
+def test_a_logged_linear_layer_becomes_a_shape_in_pytorchs_terms(tmp_path):
     line = BENCH.replace("--ldb 512", "--ldb 640").replace("--scaleA 0", "--scaleA 2 --bias_vector")
     (tmp_path / "log").write_text(line + "\n")
     assert read_shapes([tmp_path / "log"]).shapes == [
@@ -244,7 +246,7 @@ def test_what_cannot_be_read_is_shown_with_its_line():
     lines += [ROC.replace(",17,", ",1?,"), HIP[300:], BENCH.partition(" --transA")[0], HIP]
     summary = summary_of(*lines)
     assert calls(summary) == {("hipblaslt", G()): 2}
-    assert [(each.line, each.reason) for each in summary.unreadable] == [
+    assert [(record.line, record.reason) for record in summary.unreadable] == [
         (2, "the sizes do not fit: 256x511 times 512x17 is not 256x17"),
         (3, "the line is longer than 1 MiB"),
         (4, "n is not a number"),
@@ -264,7 +266,7 @@ def test_many_errors_are_all_counted_and_few_kept():
     [
         (["cuBLAS API failed with status 7"], "Status 7 is INVALID_VALUE in cuBLAS"),
         (["hipblasLtMatmul returned status: 7"], "Status 7 is NOT_SUPPORTED in hipBLAS"),
-        (["rocblas_sgemm gave status=7"], "perf_degraded in rocBLAS. This is no failure"),
+        (["rocblas_sgemm gave status=7"], "perf_degraded in rocBLAS. This is not a failure"),
         ([HIP, "cuBLAS API failed with status 7"], "NOT_SUPPORTED in hipBLAS"),
         ([CUDA, "[rank0]: Error: status 7"], "INVALID_VALUE in cuBLAS"),
         (["status 7"], "7 is INVALID_VALUE in cuBLAS, NOT_SUPPORTED in hipBLAS, perf_degraded"),
@@ -324,5 +326,5 @@ STRIDE = (
     ],
     ids=range(19),
 )
-def test_advice_needs_grounds(lines, codes):
+def test_advice_is_given_only_with_evidence(lines, codes):
     assert [advice.code for advice in summary_of(*lines).advice] == codes

@@ -17,7 +17,7 @@ every_activation = pytest.mark.parametrize("activation", ACTIVATIONS)
 
 
 def layer(rng, dtype, m=32, n=48, k=64):
-    """A NaN in one row of `a`, where it meets a 0, and a negative NaN in one column of `b`."""
+    """Return operands with a NaN in one row of `a`, facing a 0, and a negative NaN in `b`."""
     a, b = whole_numbers(rng, (m, k), dtype), whole_numbers(rng, (n, k), dtype).T
     a[m // 2, 7], b[7], b[9, n - 1] = np.nan, 0, -np.nan
     return a, b
@@ -33,7 +33,7 @@ def expected(a, b, dtype, **options):
 
 
 def assert_same(out, value):
-    """NaN and infinity must match. Other tests see to the last bits of the rest."""
+    """Assert that NaN and infinity match. Other tests check the precision of the rest."""
     np.testing.assert_allclose(out.astype(float), value, rtol=0.13, atol=0.01)
 
 

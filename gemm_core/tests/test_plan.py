@@ -62,6 +62,6 @@ def test_a_plan_rejects_another_problem(changes, message):
 
 
 @pytest.mark.parametrize("option", [{"activation": "relu"}, {"backend": "cpu"}])
-def test_none_does_not_stand_for_the_plans_option(option):
+def test_passing_none_does_not_select_the_plans_option(option):
     with pytest.raises(ValueError, match="must be that of the plan"):
         gc.plan(SQUARE, SQUARE, **option)(SQUARE, SQUARE, **dict.fromkeys(option))

@@ -1,4 +1,4 @@
-"""Which HIP runtime is used, and which plugins are refused, in made-up installations."""
+"""Which HIP runtime is used, and which plugins are refused, in fake installations."""
 
 import json
 import subprocess
@@ -122,7 +122,7 @@ def test_pytorchs_unversioned_files_are_matched_by_soname(machine):
     assert OPENED in machine.reasons["rocblas"]
 
 
-def test_the_wheels_are_one_installation_in_several_folders(machine):
+def test_the_wheels_are_one_installation_in_several_directories(machine):
     loaded = machine.library("wheels", HIP)
     rocblas = machine.root / "site/_rocm_sdk_libraries_gfx110X_all/lib/librocblas.so.3"
     write_library(rocblas, [HIP])
@@ -140,7 +140,7 @@ def test_the_wheels_are_one_installation_in_several_folders(machine):
         ("librocblas.so.0", ["libabsent.so.1"], "cannot open libabsent.so.1"),
     ],
 )
-def test_a_wrong_library_costs_one_back_end(machine, name, needs, reason):
+def test_a_wrong_library_disables_one_back_end(machine, name, needs, reason):
     runtime = machine.library("ROCM_PATH", HIP)
     machine.library("ROCM_PATH", name, needs)
     machine.library("system", "libamdhip64.so.6")
@@ -186,7 +186,7 @@ def test_the_plugin_of_each_group_of_architectures_is_opened(machine):
     assert plugins <= machine.mapped
 
 
-def test_of_two_runtimes_in_one_folder_the_plugins_own_is_taken(machine):
+def test_of_two_runtimes_in_one_directory_the_plugins_own_is_used(machine):
     runtime = machine.library("ROCM_PATH", HIP)
     machine.library("ROCM_PATH", "libamdhip64.so.7")
     machine.plugin("hip", [HIP])

@@ -35,7 +35,7 @@ def read(tmp_path):
         ("float8_e5m2fnuz", "tl.float8e5b16 R_8F_E5M2_FNUZ"),
     ],
 )
-def test_spellings_of_a_type(name, spellings):
+def test_every_spelling_of_a_type_is_understood(name, spellings):
     assert {parse_dtype(word) for word in spellings.split()} == {name}
 
 
@@ -84,10 +84,10 @@ def test_block_yaml_needs_pyyaml_and_says_so(read, monkeypatch):
     assert read(text).shapes == TWO
 
 
-def test_default_types_serve_only_where_a_file_states_none(read):
+def test_default_types_apply_only_where_a_file_gives_none(read):
     text = "M,N,K,dtype\n1,2,3,\n1,2,3,int8\n1,2,3,fp8\n"
     shapes = read(text, dtype_a="bf16", dtype_d="fp32").shapes
-    assert [(each.dtype_b, each.dtype_d) for each in shapes] == [
+    assert [(shape.dtype_b, shape.dtype_d) for shape in shapes] == [
         ("bfloat16", "float32"),
         ("int8", "int32"),
         ("float8_e4m3fn", "bfloat16"),
@@ -96,7 +96,7 @@ def test_default_types_serve_only_where_a_file_states_none(read):
 
 def test_equal_shapes_merge_and_what_cannot_run_is_noted(read):
     shapes, notes = read("M,N,K,calls,type\n1,2,3,4,fp16\n1,2,3,5,half\n1,2,3,1,f32_c\n")
-    assert [(each, each.calls) for each in shapes] == [(Shape(1, 2, 3), 9)]
+    assert [(shape, shape.calls) for shape in shapes] == [(Shape(1, 2, 3), 9)]
     assert [note.partition("sizes")[2] for note in notes] == [
         ":4: left out: gemm-core has no complex64"
     ]
@@ -120,7 +120,7 @@ def test_equal_shapes_merge_and_what_cannot_run_is_noted(read):
     ],
     ids=range(12),
 )
-def test_bad_input_names_its_place(read, content, message):
+def test_bad_input_is_reported_with_its_file_and_line(read, content, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read(content)
 
@@ -144,7 +144,7 @@ def test_packed_layouts_and_fp8_encodings_have_one_form():
     assert ocp.for_arch("gfx942").for_arch("sm_90") == ocp
 
 
-def test_operands_state_the_whole_problem():
+def test_operands_have_the_shapes_layout_and_epilogue():
     call = operands(FULL, Device(HOST, 0))
     gc.matmul(**call)
     a, b, c, bias, scale_a, scale_b, out = (

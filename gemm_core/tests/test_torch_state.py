@@ -1,6 +1,6 @@
 """What PyTorch keeps beside a tensor's memory: versions, signs, tangents and modes.
 
-Without PyTorch these run on a stand-in, but for those that take the fixture `real_torch`.
+Without PyTorch these run on a stand-in, except those that take the fixture `real_torch`.
 """
 
 import importlib

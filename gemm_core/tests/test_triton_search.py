@@ -1,4 +1,4 @@
-"""The search through Triton's configs, on a made-up GPU that the model describes badly."""
+"""The search through Triton's configs, on a simulated GPU that the model describes badly."""
 
 import numpy as np
 import pytest
@@ -15,8 +15,8 @@ pytestmark = once_is_enough
 SHAPE, TARGET = Shape(983, 5120, 5120, col_b=True), target_for("sm_90")
 
 
-def made_up_times(table, seed):
-    """The model's, off by up to a fifth for each doubling of a knob."""
+def simulated_times(table, seed):
+    """Return the model's times, off by up to a fifth for each doubling of a parameter."""
     slopes = np.random.default_rng(seed).uniform(-0.2, 0.2, len(Config._fields))
     times = modelled_microseconds(SHAPE, TARGET, table) * np.exp(np.log2(table + 1) @ slopes)
     return {Config(*row): time for row, time in zip(table.tolist(), times, strict=True)}
@@ -38,16 +38,16 @@ def run(search, times):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_it_finds_the_best_with_a_tenth_of_the_kernels(seed):
+def test_the_search_finds_the_best_with_a_tenth_of_the_kernels(seed):
     options = Options(sample=1500, seed=seed)
-    times = made_up_times(searched_space(SHAPE, TARGET, options).configs, seed)
+    times = simulated_times(searched_space(SHAPE, TARGET, options).configs, seed)
     compiled, measured = run(TritonSearch(SHAPE, TARGET, options), times)
     assert min(measured.values()) <= 1.03 * min(times.values())
     assert len(compiled) <= len({config.compiled_part for config in times}) / 10
 
 
-def test_an_exhaustive_one_measures_each_config_once():
+def test_an_exhaustive_search_measures_each_config_once():
     options = Options(sample=200, exhaustive=True)
-    times = made_up_times(searched_space(SHAPE, TARGET, options).configs, 0)
+    times = simulated_times(searched_space(SHAPE, TARGET, options).configs, 0)
     assert run(TritonSearch(SHAPE, TARGET, options), times)[1] == times
     assert len(times) == 200

@@ -20,7 +20,7 @@ def user(tmp_path):
     return User(tmp_path)
 
 
-def test_the_whole_loop(user):
+def test_a_shape_is_tuned_and_matmul_uses_the_result(user):
     flags = (
         "-col_b -dtype_a bf16 -dtype_b bf16 -dtype_c fp32 --o out.yaml --jobs 2 --compare --keep"
     )
@@ -107,7 +107,7 @@ def test_the_output_keeps_call_counts_and_what_a_user_adds_during_a_run(tmp_path
         ("-m 8 -n 8 -k 8 --gpu_ids 0,99", "names GPU"),
         ("-m 8 -n 8 -k 8 --arch gfx942", "only for --dry-run"),
         ("-m 8 -n 8 -k 8 --journal config.yaml", "not a database"),
-        ("-m 8 -n 8 -k 8 --tuning-file config.yaml", "is no tuning file"),
+        ("-m 8 -n 8 -k 8 --tuning-file config.yaml", "is not a tuning file"),
         ("config.yaml --o ./config.yaml", "would replace the input"),
         ("-m 8 -n 8 -k 8 --o config.yaml --tuning-file config.yaml", "a file of its own"),
         ("missing.csv", "missing.csv"),
@@ -125,9 +125,9 @@ def test_bad_input_is_named(user, flags, words):
 def test_a_shape_that_cannot_run_fails_alone(user):
     shapes = [Shape(8, 8, 8, dtype_b="float32"), Shape(1 << 20, 1 << 20, 1 << 20), Shape(8, 8, 8)]
     results = user.tune(shapes, *ON_THE_CPU, status=1)
-    assert [bool(each["entry"]) for each in results] == [False, False, True]
+    assert [bool(result["entry"]) for result in results] == [False, False, True]
     assert "float32" in results[0]["reason"]
-    assert "no operands" in results[1]["reason"]
+    assert "cannot create the operands" in results[1]["reason"]
 
 
 def test_time_is_shared_by_work():
@@ -138,7 +138,7 @@ def test_time_is_shared_by_work():
 
 def test_noise_is_the_spread_of_paired_rounds():
     drifting = [100, 140, 90, 120, 100, 130, 110]
-    assert gain_and_noise(drifting, [each / 1.05 for each in drifting]) == pytest.approx(
+    assert gain_and_noise(drifting, [time / 1.05 for time in drifting]) == pytest.approx(
         (0.05, 0.015)
     )
     gain, noise = gain_and_noise([105] * 7, drifting)

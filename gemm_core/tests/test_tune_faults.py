@@ -1,4 +1,4 @@
-"""The tuner, with stand-in GPUs whose solutions are fast, slow, wrong, or hang, crash or hog."""
+"""The tuner on fake GPUs, whose solutions are fast, slow or wrong, or hang, crash or use memory."""
 
 import signal
 import time
@@ -24,7 +24,7 @@ def user(tmp_path, stand_ins):
 
 
 def runs(user):
-    """m, the solution, the device and the process of whatever has run."""
+    """Return m, the solution, the device and the process of everything that has run."""
     return [tuple(path.name.split("-")) for path in (user.folder / "trace").iterdir()]
 
 
@@ -45,7 +45,7 @@ def has_ended(process):
 def test_faults_are_recorded_and_skipped(user):
     solutions = {"SOLUTIONS_hipblaslt": "slow hang abort wrong close", "SOLUTIONS_rocblas": "fast"}
     (result,) = user.tune([SHAPE], *LIBRARIES, "--timeout", "2", **solutions)
-    faults = {each["name"]: (each["status"], each["detail"]) for each in result["faults"]}
+    faults = {fault["name"]: (fault["status"], fault["detail"]) for fault in result["faults"]}
     assert faults.pop("hang") == ("hung", "no answer in 2 s")
     assert faults.pop("abort") == ("crashed", "Aborted: last words")
     assert faults.pop("wrong")[1].startswith("row 3, column 2 is ")
@@ -63,7 +63,7 @@ def test_faults_are_recorded_and_skipped(user):
 
 def test_a_candidate_that_takes_too_much_memory_is_ended(user):
     (result,) = user.tune([SHAPE], *LIBRARIES, "--memory", "0.3", SOLUTIONS_hipblaslt="hog fast")
-    assert [(each["name"], each["status"]) for each in result["faults"]] == [("hog", "memory")]
+    assert [(fault["name"], fault["status"]) for fault in result["faults"]] == [("hog", "memory")]
     assert result["entry"]["settings"] == "fast"
 
 
@@ -77,12 +77,12 @@ def test_a_gain_within_the_noise_keeps_the_default_and_still_gives_an_entry(user
 @pytest.mark.parametrize("script", ["run:miscount", "run:abort", "list:abort"])
 def test_a_faulty_default_or_library_loses_to_a_sound_one(user, script):
     (result,) = user.tune([SHAPE], *LIBRARIES, SCRIPT_hipblaslt=script, SOLUTIONS_rocblas="fast")
-    assert [each["source"] for each in result["faults"]] == ["hipblaslt"]
+    assert [fault["source"] for fault in result["faults"]] == ["hipblaslt"]
     assert result["entry"]["backend"] == "rocblas"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
-def test_the_same_command_goes_on_after_a_stop(user, stop):
+def test_the_same_command_resumes_after_a_stop(user, stop):
     output, large, small = user.folder / "out.yaml", float32(9, 3, 2), float32(4, 3, 2)
     command = ["-m", "gemm_core", "tune", user.shapes_file(small, large), *LIBRARIES, "--o", output]
     variables = {"SOLUTIONS_hipblaslt": "slow1 slow2 hang fast", "SCRIPT_HANG_AT_M": "4"}
@@ -103,7 +103,7 @@ def test_the_same_command_goes_on_after_a_stop(user, stop):
     assert tuner.returncode == (130 if stop == signal.SIGINT else -signal.SIGKILL)
     assert "Traceback" not in errors
     wait_until(lambda: all(has_ended(process) for *_, process in runs(user)))
-    assert [each["M"] for each in yaml.safe_load(output.read_text())] == [9]
+    assert [line["M"] for line in yaml.safe_load(output.read_text())] == [9]
     assert "hung" not in [status for *_, status in user.trials()]
 
     before = set(runs(user))
@@ -114,7 +114,7 @@ def test_the_same_command_goes_on_after_a_stop(user, stop):
         ("4", "fast"),
     }
     assert "from an earlier run" in process.stdout
-    assert [(each["M"], each["us"]) for each in yaml.safe_load(output.read_text())] == [
+    assert [(line["M"], line["us"]) for line in yaml.safe_load(output.read_text())] == [
         (9, 500),
         (4, 500),
     ]
@@ -133,11 +133,11 @@ def test_the_budget_ends_a_run_whose_default_hangs(user):
     assert (result["status"], result["faults"]) == ("unfinished", [])
 
 
-def test_other_limits_give_a_candidate_that_met_one_another_try(user):
+def test_a_candidate_that_hit_a_limit_is_retried_with_other_limits(user):
     def outcome(timeout, hangs_at):
         flags, variables = ("--timeout", timeout), {"SCRIPT_HANG_AT_M": hangs_at}
         (result,) = user.tune([SHAPE], *LIBRARIES, *flags, SOLUTIONS_hipblaslt="hang", **variables)
-        return [each["status"] for each in result["faults"]]
+        return [fault["status"] for fault in result["faults"]]
 
     assert outcome("2", hangs_at="4") == ["hung"]
     assert outcome("2", hangs_at="0") == ["hung"]
@@ -176,7 +176,7 @@ def test_each_model_of_gpu_gets_its_own_entry(user):
         ["SCRIPT_hipblaslt", "SCRIPT_rocblas", "SCRIPT_hip"], "devices:two devices:unlike"
     )
     results = user.tune([SHAPE], *LIBRARIES, **scripts)
-    assert [each["entry"]["device"].partition(" (")[0] for each in results] == [
+    assert [result["entry"]["device"].partition(" (")[0] for result in results] == [
         "Scripted",
         "Scripted II",
     ]

@@ -88,15 +88,9 @@ def test_a_library_is_tuned_and_matmul_follows(user, gpu_backends):
 
 
 def run_export(user, shape, source, memory):
-    """Builds the export with CMake alone, and checks its launcher's result."""
-    user.command(
-        "export",
-        "kernel",
-        source,
-        "-o",
-        "export",
-        *(["--arch", gc.info()["devices"][0]["arch"]] * (source != user.tuning_file)),
-    )
+    """Build the export with CMake alone, and check its launcher's result."""
+    flags = [] if source == user.tuning_file else ["--arch", gc.info()["devices"][0]["arch"]]
+    user.command("export", "kernel", source, "-o", "export", *flags)
     build, folder = user.folder / "build", user.folder / "export"
     subprocess.run(["cmake", "-S", folder, "-B", build, "-DBUILD_SHARED_LIBS=ON"], check=True)
     subprocess.run(["cmake", "--build", build], check=True)
@@ -106,30 +100,21 @@ def run_export(user, shape, source, memory):
     reference, workspace = Reference(shape, call), Buffer(device, "float32", [1 << 22], [1])
     reference.spoil_result()
     arrays = [
-        ctypes.c_void_p(call[each].address)
-        for each in ("a", "b", "c", "bias", "out")
-        if each in call
+        ctypes.c_void_p(call[operand].address)
+        for operand in ("a", "b", "c", "bias", "out")
+        if operand in call
     ]
     factors = [ctypes.c_float(1)] * (1 + shape.with_c)
     assert library[f"{name}_load"](kernel) == 0
     launch = library[f"{name}_launch"]
-    assert (
-        launch(
-            kernel,
-            ctypes.c_void_p(2),
-            *arrays[1:],
-            *factors,
-            ctypes.c_void_p(workspace.address),
-            None,
-        )
-        != 0
-    )
-    assert launch(kernel, *arrays, *factors, ctypes.c_void_p(workspace.address), None) == 0
+    others = *factors, ctypes.c_void_p(workspace.address), None
+    assert launch(kernel, ctypes.c_void_p(2), *arrays[1:], *others) != 0
+    assert launch(kernel, *arrays, *others) == 0
     device.synchronize()
     assert reference.fault_in_result() is None
 
     call["a"].fill(b"\xff")  # NaN
-    assert launch(kernel, *arrays, *factors, ctypes.c_void_p(workspace.address), None) == 0
+    assert launch(kernel, *arrays, *others) == 0
     assert np.isnan(np.frombuffer(call["out"].read(), shape.dtype_d)).all()
     assert library[f"{name}_unload"](kernel) == 0
 

@@ -1,4 +1,4 @@
-"""The final of a search, from made-up rounds."""
+"""The final rounds of a search, with simulated times."""
 
 from gemm_core.shapes import Shape
 from gemm_core.tune.configs import Config, Kernel, config_called
@@ -12,14 +12,14 @@ DEFAULT = Contender("hip", "")
 SMALL, LARGE = (Contender(TRITON, Config(side, side, 32).name) for side in (32, 128))
 
 
-class MadeUp(Subject):
-    """Also its own rig. A contender with no rounds has turned to crashing."""
+class FakeTask(Subject):
+    """A task that is also its own device group. A candidate without rounds crashes."""
 
     def __init__(self, rounds):
         self.shape, self.rig, self.setup = Shape(8, 8, 8), self, Setup("A GPU", {"hip": "HIP"})
         self.trials = dict.fromkeys(rounds, Trial("ok", 1.0))
         self.record = self.trials.__setitem__
-        self._rounds = {self.candidate(each): times for each, times in rounds.items()}
+        self._rounds = {self.candidate(key): times for key, times in rounds.items()}
 
     def candidate(self, contender):
         if contender.source != TRITON:
@@ -27,10 +27,10 @@ class MadeUp(Subject):
         config = config_called(contender.name)
         return Kernel("ok", code=config.name.encode()).candidate(config, "hip")
 
-    def ask(self, _, function, subject, *__):
+    def ask(self, _, function, argument, *__):
         if function == "describe":
-            return PlanInfo("a problem", "A GPU", "HIP", subject.backend, "a kernel")
-        if not all(rounds := [self._rounds[each] for each in subject]):
+            return PlanInfo("a problem", "A GPU", "HIP", argument.backend, "a kernel")
+        if not all(rounds := [self._rounds[key] for key in argument]):
             raise WorkerError("crashed", "Aborted")
         return rounds
 
@@ -43,11 +43,13 @@ class MadeUp(Subject):
 
 def test_the_stored_code_and_the_exported_config_are_of_one_kernel():
     erratic = [50, 50, 50, 80, 150, 150, 150]
-    entry, code = decide(MadeUp({DEFAULT: [100] * 7, SMALL: erratic, LARGE: [90] * 7}), DEFAULT, 1)
+    entry, code = decide(
+        FakeTask({DEFAULT: [100] * 7, SMALL: erratic, LARGE: [90] * 7}), DEFAULT, 1
+    )
     assert code.decode() == entry.triton_config.name == LARGE.name
 
 
-def test_a_leader_that_crashes_in_the_final_does_not_take_the_shape_with_it():
-    subject = MadeUp({DEFAULT: [100] * 7, SMALL: None, LARGE: [90] * 7})
+def test_a_finalist_that_crashes_does_not_fail_the_shape():
+    subject = FakeTask({DEFAULT: [100] * 7, SMALL: None, LARGE: [90] * 7})
     assert decide(subject, DEFAULT, 1)[0].triton_config.name == LARGE.name
     assert subject.trials[SMALL].status == "crashed"

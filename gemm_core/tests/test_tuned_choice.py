@@ -30,7 +30,7 @@ def entry():
     return an_entry(**measuring.describe(Candidate("cpu", settings))._asdict(), settings=settings)
 
 
-def test_matmul_takes_the_tuned_choice_for_that_very_problem(user, entry):
+def test_matmul_uses_the_tuned_choice(user, entry):
     write_tunings(user.tuning_file, entry)
     found = user.matmul(SHAPE)
     assert (found["text"], found["stderr"]) == (f"cpu (tuned: {KERNEL})", "")
@@ -45,7 +45,7 @@ def test_the_key_tells_problems_apart():
         {"activation": "relu"}, {"activation": "gelu"}, {"with_c": True}, {"scale_a": "scalar"},
         {"scale_a": "vector"}, {"scale_b": "vector"},
     ]  # fmt: skip
-    shapes = [replace(SHAPE, **each) for each in changes]
+    shapes = [replace(SHAPE, **change) for change in changes]
     shapes += [float32(8, 8, 8), float32(8, 8, 8, allow_tf32=True)]
     keys = set()
     for shape in shapes:
@@ -68,7 +68,7 @@ assert ctypes.CDLL("libgemm_core.so.0").gemm_core_matmul(ctypes.byref(arguments)
 """
 
 
-def test_the_c_function_takes_it_too(user, entry):
+def test_the_c_api_uses_the_tuned_choice(user, entry):
     write_tunings(user.tuning_file, entry)
     assert user.python("-c", FROM_C).stdout == KERNEL + "\n"
 
@@ -135,12 +135,13 @@ def test_a_bad_file_breaks_no_gemm_and_is_never_overwritten(user, entry, kind):
 
     good = write_tunings(user.folder / "good.tuning", entry)
     for command in (["tune", "-m", "8", "-n", "8", "-k", "8"], ["merge", good]):
-        assert words in user.command(*command, status=2).stderr
+        refusal = user.command(*command, status=2).stderr
+        assert words.replace("no tuning", "not a tuning") in refusal
     assert path.read_bytes() == data
 
 
 @once_is_enough
-def test_a_pipe_or_a_huge_file_does_not_hold_a_gemm_up(user):
+def test_a_pipe_or_a_huge_file_does_not_block_a_gemm(user):
     os.mkfifo(user.folder / "pipe")
     with open(user.folder / "huge", "wb") as file:
         file.truncate(300 << 20)
@@ -182,7 +183,7 @@ def test_merging_keeps_every_setup_and_lets_the_later_file_win(user, entry):
     assert (merged.entries, merged.code) == ([newer, other_gpu], {"k": b"\0code"})
 
 
-def test_an_entry_without_its_code_replaces_no_whole_one(tmp_path, entry):
+def test_an_entry_without_its_code_does_not_replace_an_intact_one(tmp_path, entry):
     first = write_tunings(tmp_path / "1.tuning", entry)
     second, notes = write_tunings(tmp_path / "2.tuning", replace(entry, code_name="gone")), []
     assert inputs.merged([first, second], notes).entries == [entry]

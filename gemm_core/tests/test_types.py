@@ -12,12 +12,12 @@ FLOAT8_PAIRS = [*itertools.product(OCP, OCP), *itertools.product(FNUZ, FNUZ)]
 
 
 def linear_layer(harness, a_dtype, b_dtype=None, m=32, n=48, k=64):
-    """Aligned, and with k contiguous in both, as the libraries want their 8-bit inputs."""
+    """Return aligned operands with k contiguous, as the libraries need for 8-bit inputs."""
     return harness.random((m, k), a_dtype), harness.random((n, k), b_dtype or a_dtype).T
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_float64(each_backend, activation):
+def test_float64_is_correct(each_backend, activation):
     random, (a, b) = each_backend.random, linear_layer(each_backend, np.float64, m=33, k=45)
     each_backend.check(a, b, alpha=0.1, activation=activation)
     c, bias = random((33, 48), np.float64), random(48, np.float64)
@@ -78,7 +78,7 @@ def test_int8_sums_beyond_int32_get_the_whole_epilogue(any_problem, order):
 
 
 @pytest.mark.parametrize(("a_dtype", "b_dtype"), FLOAT8_PAIRS)
-def test_float8_inputs(each_backend, a_dtype, b_dtype):
+def test_float8_inputs_are_correct(each_backend, a_dtype, b_dtype):
     a, b = linear_layer(each_backend, a_dtype, b_dtype)
     each_backend.check(a, b, out_dtype=np.float32)
     bias = each_backend.random(48, ml_dtypes.bfloat16)
@@ -91,7 +91,7 @@ def test_float8_inputs(each_backend, a_dtype, b_dtype):
 @pytest.mark.parametrize(
     ("a_scales", "b_scales"), [(32, 48), ((32, 1), ()), ((), (1, 48)), ((2, 32, 1), (2, 1, 1))]
 )
-def test_scales_per_row_column_and_batch(each_backend, dtype, a_scales, b_scales):
+def test_scales_apply_per_row_column_and_batch(each_backend, dtype, a_scales, b_scales):
     a, b = each_backend.random((2, 32, 64), dtype), each_backend.random((2, 48, 64), dtype).mT
     scales = each_backend.scales
     each_backend.check(a, b, alpha=0.5, scale_a=scales(a_scales), scale_b=scales(b_scales))
@@ -99,7 +99,7 @@ def test_scales_per_row_column_and_batch(each_backend, dtype, a_scales, b_scales
 
 @pytest.mark.parametrize(
     ("dtype", "out_dtype"),
-    [(np.float64, np.float64), (np.float16, OCP[1]), *((each, each) for each in FLOAT8)],
+    [(np.float64, np.float64), (np.float16, OCP[1]), *((dtype, dtype) for dtype in FLOAT8)],
 )
 def test_amax_is_taken_before_scale_out(each_backend, dtype, out_dtype):
     a, b = linear_layer(each_backend, dtype)
@@ -115,14 +115,14 @@ def test_amax_of_nothing_is_zero(any_problem, m, k):
     assert amax == 0
 
 
-def test_gelu_far_from_zero(own_code):
+def test_gelu_is_correct_far_from_zero(own_code):
     values = np.float32([-1e30, -1e6, -100, -10.5, -10, -5, -1e-30, 0, 5, 100, 1e6, 1e30])
     out = poisoned((values.size, 1), np.float32)
     own_code.run(values[:, None], np.ones((1, 1), np.float32), out, activation="gelu")
     np.testing.assert_allclose(out[:, 0], ACTIVATIONS["gelu"](values.astype(float)), 1e-4, 1e-35)
 
 
-def test_tf32_only_on_request(each_backend):
+def test_tf32_is_off_by_default(each_backend):
     a, b = linear_layer(each_backend, np.float32, m=64, n=64)
     each_backend.check(a, b, allow_tf32=True)
     each_backend.check(a, b)

@@ -1,4 +1,4 @@
-"""The little of PyTorch that gemm-core touches, for machines that don't have it.
+"""A fake of the parts of PyTorch that gemm-core uses, for machines that don't have it.
 
 test_torch_state.py runs the same checks on this and on the real one.
 """

@@ -1,4 +1,4 @@
-"""A user with folders of their own, who runs `gemm-core tune` and then programs."""
+"""Runs `gemm-core tune`, and then programs, as a user with private XDG directories."""
 
 import json
 import os
@@ -111,12 +111,12 @@ class User:
         return "shapes.json"
 
     def tune(self, shapes, *flags, **options):
-        """The JSON results."""
+        """Tune the shapes, and return the JSON results."""
         process = self.command("tune", self.shapes_file(*shapes), "--json", *flags, **options)
         return json.loads(process.stdout)["results"]
 
     def matmul(self, shape, backend=None, **variables):
-        """Runs and checks it in a new process, and returns the explanation and standard error."""
+        """Run and check a shape in a new process. Return the explanation and standard error."""
         arguments = self.shapes_file(shape), self.memory, json.dumps({"backend": backend})
         process = self.python("-c", MATMUL, *arguments, **variables)
         return json.loads(process.stdout) | {"stderr": process.stderr}

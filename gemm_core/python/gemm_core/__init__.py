@@ -3,7 +3,7 @@
 from gemm_core import _native
 from gemm_core._native import BackendError, Plan, explain, matmul, plan
 
-# The rest needs `typing`, which takes far longer to import than we do, so it loads on first use.
+# The other names need `typing`, which is slow to import, so they are loaded on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gemm_core._info import Info, explain_arch, info

@@ -1,4 +1,4 @@
-"""`python -m gemm_core` is the `gemm-core` command."""
+"""Runs the `gemm-core` command as `python -m gemm_core`."""
 
 from gemm_core.cli import main
 

@@ -1,4 +1,4 @@
-"""The values of <gemm_core/types.h>, and the back ends, best first."""
+"""The constants of <gemm_core/types.h>, and the back ends in order of preference."""
 
 DTYPE_SIZES = {
     "float32": 4,

@@ -1,4 +1,4 @@
-"""Memory and streams through the GPU runtime alone, for work that has no array library."""
+"""Device memory, streams and timers through the GPU runtime, without an array library."""
 
 import ctypes
 import functools
@@ -67,11 +67,11 @@ class Device:
             raise BackendError(f"{prefix}{function} failed: {describe(status).decode()}")
 
     def call(self, function: str, *arguments: object) -> None:
-        """Call the runtime with this device current."""
+        """Call a function of the runtime, named without its prefix, with this device current."""
         previous = ctypes.c_int()
         self._call("GetDevice", ctypes.byref(previous))
         if self.memory == CUDA:
-            # Going back with cudaSetDevice would make a context on the previous GPU.
+            # Switching back with cudaSetDevice would create a context on the previous GPU.
             _call_cuda_driver("cuCtxPushCurrent_v2", _primary_context(self.index))
         else:
             self._call("SetDevice", self.index)
@@ -118,7 +118,7 @@ _new_capsule = ctypes.PYFUNCTYPE(
 
 
 class Buffer:
-    """An operand with exactly this layout and alignment. Its capsules only borrow from it."""
+    """An array with an exact layout and alignment. It must outlive its DLPack capsules."""
 
     def __init__(
         self,
@@ -130,9 +130,9 @@ class Buffer:
     ) -> None:
         self.device, self.dtype, self.shape, self.strides = device, dtype, shape, strides
         item = DTYPE_SIZES[dtype]
-        reaches = [max(n - 1, 0) * step * item for n, step in zip(shape, strides, strict=True)]
-        self.size = sum(map(abs, reaches)) + item
-        below = -sum(reach for reach in reaches if reach < 0)
+        extents = [max(n - 1, 0) * step * item for n, step in zip(shape, strides, strict=True)]
+        self.size = sum(map(abs, extents)) + item
+        below = -sum(extent for extent in extents if extent < 0)
         first = self._allocate(self.size + _ALIGNMENT) + below
         first += (alignment - first) % _ALIGNMENT
         self.address, self._start = first, first - below
@@ -157,7 +157,7 @@ class Buffer:
         return address.value or 0
 
     def fill(self, pattern: bytes) -> None:
-        """Repeat the bytes from the lowest element to the highest."""
+        """Fill the memory with the repeated pattern, from the lowest element to the highest."""
         piece = pattern * (min(self.size, 1 << 24) // len(pattern) + 1)
         source = ctypes.create_string_buffer(piece)
         for offset in range(0, self.size, len(piece)):
@@ -176,9 +176,11 @@ class Buffer:
         return target.raw
 
     def duplicate(self) -> "Buffer":
-        twin = Buffer(self.device, self.dtype, self.shape, self.strides, self.address % _ALIGNMENT)
-        self.device.copy(twin._start, self._start, self.size, _ON_DEVICE)
-        return twin
+        copied = Buffer(
+            self.device, self.dtype, self.shape, self.strides, self.address % _ALIGNMENT
+        )
+        self.device.copy(copied._start, self._start, self.size, _ON_DEVICE)
+        return copied
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_DEVICES[self.device.memory], self.device.index

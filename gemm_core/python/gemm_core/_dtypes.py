@@ -1,4 +1,4 @@
-"""The many names of each element type."""
+"""Element types: their names in other tools and libraries, and the FP8 formats."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ _SPELLINGS = {
     "float8_e5m2": "bf8 e5m2 fp8_e5m2 float8e5 bf8_r r_8f_e5m2",
     "float8_e4m3fnuz": "e4m3fnuz fp8_fnuz float8e4b8 f8_fnuz_r r_8f_e4m3_fnuz",
     "float8_e5m2fnuz": "e5m2fnuz bf8_fnuz float8e5b16 bf8_fnuz_r r_8f_e5m2_fnuz",
-    # Logs state these, and gemm-core cannot run them.
+    # Logs have these types too, but gemm-core cannot run them.
     "uint8": "u8 u8_r r_8u",
     "complex32": "f16_c c_16f",
     "complex64": "f32_c c_32f c10::complex<float> cfloat",
@@ -57,14 +57,14 @@ _NAMESPACE = re.compile(r"(?:torch|numpy|np|jnp|tl|ml_dtypes)\.|cuda_|hip_|rocbl
 
 
 def known_type(text: str) -> str | None:
-    """Our name for a type, even for one that gemm-core lacks."""
+    """Return gemm-core's name for a type, even one that it cannot run, or None if it is unknown."""
     word = text.strip().lower()
     namespace = _NAMESPACE.match(word)
     return _NAMES.get(word[namespace.end() :] if namespace else word)
 
 
 def parse_dtype(text: str) -> str:
-    """gemm-core's name for a type as tune_gemm.py, NumPy, PyTorch or a GEMM library spells it."""
+    """Return gemm-core's name for a type of tune_gemm.py, NumPy, PyTorch or a GEMM library."""
     name = known_type(text)
     if name is None or name not in DTYPES:
         problem = f"gemm-core has no {name}" if name else f"{text[:40]!r} is not a type"
@@ -87,7 +87,7 @@ def accumulator_type(dtype: str | None) -> str:
 
 
 def short_type(dtype: str) -> str:
-    """A name for tables."""
+    """Abbreviate a type for tables, such as "bf16" for "bfloat16"."""
     return re.sub(r"float8_|loat|nt(?=\d)|omplex|fn$", "", dtype)
 
 

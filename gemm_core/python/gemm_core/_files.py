@@ -12,13 +12,16 @@ from gemm_core._errors import file_errors
 
 
 def is_stream(path: Path) -> bool:
-    """Such as a pipe, or /dev/stdout even if that leads to a file."""
+    """Tell whether a path is a pipe, a device, or a descriptor such as /dev/stdout."""
     is_descriptor = re.match(r"/dev/(stdout|stderr|fd/)|/proc/", os.path.abspath(path))
     return bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """A link stays a link, and the file keeps its permissions."""
+    """Replace a file so that neither a reader nor a crash finds it half written.
+
+    A symbolic link stays a link, the file keeps its permissions, and a stream is appended to.
+    """
     with file_errors(path):
         if is_stream(path):
             with path.open("ab") as stream:
@@ -26,22 +29,22 @@ def write_whole(path: Path, data: bytes) -> None:
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        temporary = target.with_name(f".{target.name}.{os.getpid()}")
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            draft.replace(target)
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Locks the file's folder, as the file itself gets replaced."""
+    """Hold a lock for updating a file. It is on the directory, because the file gets replaced."""
     folder = path.resolve().parent
     with file_errors(path):
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What the binding leaves to Python. It imports this module on its first call."""
+"""The Python functions that the native module calls by name. It imports them on first use."""
 
 import numbers
 import sys
@@ -16,7 +16,7 @@ _SHARING_ERRORS = (BufferError, RuntimeError, ValueError)
 
 
 def is_number_type(value_type: type) -> bool:
-    """Tell numbers from arrays. From NumPy 2.6 its scalars have `__dlpack__` too."""
+    """Tell numbers from arrays. From NumPy 2.6, its scalars have `__dlpack__` too."""
     numpy = sys.modules.get("numpy")
     if issubclass(value_type, numbers.Number) or (numpy and issubclass(value_type, numpy.generic)):
         return True
@@ -39,10 +39,10 @@ def quick_route(array_type: type) -> QuickRoute:
 
 
 def export(array: Any, name: str, stream: int, writes: int) -> tuple[object, int, bool, object]:
-    """Borrow an array. Its library makes `stream` wait for the work that produces it.
+    """Borrow an array through DLPack, and make `stream` wait for the work that produces it.
 
-    Returns a capsule, the element type if the capsule cannot state it, whether the call must wait
-    for its own work, and None or a function to call with the array once it is written.
+    Returns the capsule, the element type if the capsule cannot express it, whether the call must
+    wait for its own work, and None or a function to call with the array after writing to it.
     """
     memory = _memory_of(array, name)
     library = library_of(array)
@@ -56,6 +56,7 @@ def export(array: Any, name: str, stream: int, writes: int) -> tuple[object, int
 
 
 def stream_handle(stream: Any, a: Any) -> int:
+    """Return the raw handle of the `stream` argument, by default that of `a`'s current stream."""
     memory = _memory_of(a, "a")
     if stream is None:
         return 0 if memory == HOST else library_of(a).current_stream(a)
@@ -68,6 +69,7 @@ def stream_handle(stream: Any, a: Any) -> int:
 
 
 def allocate(like: Any, shape: tuple[int, ...], dtype: int, stream: int | None) -> Any:
+    """Return a new array from the same library, and on the same device, as `like`."""
     return library_of(like).empty(like, shape, DTYPE_NAMES[dtype], stream)
 
 
@@ -82,7 +84,7 @@ def wait(memory: int, device: int, stream: int) -> None:
 
 
 def dtype_code(dtype: object) -> int:
-    """Accept a name, a NumPy or JAX type or dtype, or a PyTorch dtype."""
+    """Return the C API's code for a type name, a NumPy or JAX type, or a PyTorch dtype."""
     name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
     name = name.removeprefix("torch.")
     if name not in DTYPES:
@@ -95,6 +97,7 @@ def numpy_dtype_code(dtype: Any) -> int | None:
 
 
 def real(value: Any, name: str) -> float:
+    """Convert the argument `name` to a float, refusing whatever is not a plain real number."""
     # NumPy's float() would drop an imaginary part, and parse a string.
     is_real = getattr(getattr(value, "dtype", None), "kind", "f") not in "cSU"
     if not (is_real and hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0):

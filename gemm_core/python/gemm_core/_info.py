@@ -11,7 +11,7 @@ from gemm_core._reports import Explanation, to_explanation
 from gemm_core._wheels import announce_wheel_folders
 
 
-class Backend(TypedDict):
+class BackendInfo(TypedDict):
     name: str
     memory: str
     path: str | None
@@ -20,14 +20,14 @@ class Backend(TypedDict):
     reason: str | None
 
 
-class Runtime(TypedDict):
+class RuntimeInfo(TypedDict):
     memory: str
     path: str
     soname: str
     origin: str
 
 
-class Device(TypedDict):
+class DeviceInfo(TypedDict):
     memory: str
     index: int
     name: str
@@ -36,22 +36,22 @@ class Device(TypedDict):
 
 class Info(TypedDict):
     version: str
-    backends: list[Backend]
-    runtimes: list[Runtime]
-    devices: list[Device]
+    backends: list[BackendInfo]
+    runtimes: list[RuntimeInfo]
+    devices: list[DeviceInfo]
 
 
 def info() -> Info:
     """Open every plugin, and describe the back ends, GPU runtimes and devices.
 
-    A back end has a `path` if it was built, is `loaded` if its libraries fit, and is `available`
-    if it also has kernels for a device here. Otherwise `reason` says what is in the way.
+    A back end has a `path` if it was built, is `loaded` if its libraries are compatible, and is
+    `available` if it also has kernels for a device here. Otherwise `reason` says why not.
     """
     announce_wheel_folders()
     return Info(
         version=_native.version(),
         backends=[
-            Backend(
+            BackendInfo(
                 name=name,
                 memory=MEMORY_NAMES[memory],
                 path=path,
@@ -62,18 +62,18 @@ def info() -> Info:
             for name, memory, loaded, path, reason in _native.backends()
         ],
         runtimes=[
-            Runtime(memory=MEMORY_NAMES[memory], path=path, soname=soname, origin=origin)
+            RuntimeInfo(memory=MEMORY_NAMES[memory], path=path, soname=soname, origin=origin)
             for memory, path, soname, origin in _native.runtimes()
         ],
         devices=[
-            Device(memory=MEMORY_NAMES[memory], index=index, name=name, arch=arch)
+            DeviceInfo(memory=MEMORY_NAMES[memory], index=index, name=name, arch=arch)
             for memory, index, name, arch in _native.devices()
         ],
     )
 
 
 def explain_arch(arch: str) -> Explanation:
-    """Name the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
+    """Return the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
     announce_wheel_folders()
     return to_explanation(_native.explain_arch(arch.lower()))
 

@@ -1,4 +1,4 @@
-"""What DLPack leaves to each array library: streams, new arrays, masks and autograd."""
+"""Support for NumPy, PyTorch, CuPy and JAX: streams, allocation, masks and autograd."""
 
 import functools
 import sys
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from gemm_core._constants import DTYPE_SIZES, DTYPES
 
-Export = tuple[object, int]
-"""A DLPack capsule, and the element type if the capsule cannot state it, else 0."""
+Capsule = tuple[object, int]
+"""A DLPack capsule, and the element type if the capsule cannot express it, or else 0."""
 
 
 class TorchRoute(NamedTuple):
-    """What the binding needs to borrow plain tensors by itself. operand.cpp reads it in order."""
+    """What the native module needs to borrow tensors by itself. operand.cpp relies on the order."""
 
     exchange_api: object
     is_neg: Callable[[Any], bool]
@@ -27,7 +27,7 @@ class TorchRoute(NamedTuple):
 
 
 QuickRoute = tuple[bool] | tuple[bool, TorchRoute]
-"""Whether to use the buffer protocol; else maybe PyTorch's exchange API."""
+"""Whether the native module may use the buffer protocol, and optionally PyTorch's exchange API."""
 
 _ML_DTYPES = frozenset(name for name in DTYPES if name.startswith(("bfloat", "float8")))
 
@@ -41,7 +41,7 @@ def _numpy_dtype(name: str) -> object:
 
 
 def _redefines(array_type: type, base: type, *methods: str) -> bool:
-    """Tell whether a subclass has its own arithmetic, but only its base's idea of DLPack."""
+    """Tell whether a subclass overrides one of `methods` but inherits `__dlpack__`."""
 
     def overrides(name: str) -> bool:
         return getattr(array_type, name, None) is not getattr(base, name, None)
@@ -50,27 +50,28 @@ def _redefines(array_type: type, base: type, *methods: str) -> bool:
 
 
 class Library:
-    """Any producer of DLPack arrays. To allocate, a `stream` of None is the current one."""
+    """The default behaviour for any DLPack producer. A `stream` of None means the current one."""
 
     hides_its_stream = False
 
     def quick_route(self, array_type: type) -> QuickRoute:
+        """Return how the native module can borrow arrays of this type without calling Python."""
         return (False,)
 
     def check_value(self, array: Any) -> None:
-        """Raise BufferError if the array is more than its numbers, as with a mask or a gradient."""
+        """Raise BufferError if the array has state beyond its numbers, such as a mask."""
 
     def check_memory(self, array: Any) -> None:
-        """Raise BufferError if the array's memory does not hold its numbers."""
+        """Raise BufferError if the array's memory does not hold its values."""
 
     def prepare_write(self, array: Any, name: str) -> Callable[[Any], None] | None:
-        """Refuse an array that may not change, and return what to call with it once it has."""
+        """Refuse a read-only array. Return a function to call with it after writing, or None."""
         return None
 
     def current_stream(self, array: Any) -> int:
         return 0
 
-    def export(self, array: Any, stream: int | None) -> Export:
+    def export(self, array: Any, stream: int | None) -> Capsule:
         try:
             return array.__dlpack__(stream=stream, max_version=(1, 0)), 0
         except TypeError:  # a producer from before DLPack 1.0
@@ -87,8 +88,8 @@ class Library:
 
 
 class _NumPyLike(Library):
-    def export(self, array: Any, stream: int | None) -> Export:
-        # Not every release exports ml_dtypes arrays, so their bits travel as integers.
+    def export(self, array: Any, stream: int | None) -> Capsule:
+        # Not every release exports ml_dtypes arrays, so they are passed as integers.
         name = array.dtype.type.__name__
         if name in _ML_DTYPES and array.dtype.isnative:
             return super().export(array.view(f"u{DTYPE_SIZES[name]}"), stream)[0], DTYPES[name]
@@ -102,13 +103,17 @@ class _NumPy(_NumPyLike):
 
     def quick_route(self, array_type: type) -> QuickRoute:
         is_array = issubclass(array_type, self._numpy.ndarray)
-        return (is_array and not self._may_mask(array_type) and not self._is_special(array_type),)
+        return (
+            is_array
+            and not self._may_mask(array_type)
+            and not self._overrides_arithmetic(array_type),
+        )
 
     def _may_mask(self, array_type: type) -> bool:
         masked = sys.modules.get("numpy.ma")
         return masked is not None and issubclass(array_type, masked.MaskedArray)
 
-    def _is_special(self, array_type: type) -> bool:
+    def _overrides_arithmetic(self, array_type: type) -> bool:
         methods = "__array_ufunc__", "__array_function__"
         return _redefines(array_type, self._numpy.ndarray, *methods)
 
@@ -116,7 +121,7 @@ class _NumPy(_NumPyLike):
         if self._may_mask(type(array)):
             if self._numpy.ma.is_masked(array):
                 raise BufferError("it has masked elements; use array.filled()")
-        elif self._is_special(type(array)):
+        elif self._overrides_arithmetic(type(array)):
             raise BufferError(
                 f"{type(array).__name__} has arithmetic of its own; use numpy.asarray(array) "
                 "for its bare numbers"
@@ -137,7 +142,7 @@ class _Torch(Library):
     def quick_route(self, array_type: type) -> QuickRoute:
         torch = self._torch
         exchange = getattr(array_type, "__dlpack_c_exchange_api__", None)
-        # Another subclass may keep its data elsewhere, and must get to see the call.
+        # Other subclasses may keep their data elsewhere, so they take the slow path.
         if exchange is None or array_type not in (torch.Tensor, torch.nn.Parameter):
             return (False,)
         forward_ad, is_tracing = torch.autograd.forward_ad, torch._C._is_tracing
@@ -179,22 +184,22 @@ class _Torch(Library):
             raise ValueError(
                 f"{name} must be writable, but is an inference tensor outside its mode"
             )
-        return None  # it has no version
+        return None  # an inference tensor has no version counter
 
     def current_stream(self, array: Any) -> int:
         return int(self._torch.cuda.current_stream(array.device).cuda_stream)
 
-    def export(self, array: Any, stream: int | None) -> Export:
+    def export(self, array: Any, stream: int | None) -> Capsule:
         if array.requires_grad:
             array = array.detach()
         name = str(array.dtype).removeprefix("torch.")
         with self._torch.cuda.device_of(array):
-            # Up to 2.8 PyTorch exports no FP8, so its bits travel as integers.
+            # PyTorch 2.8 and older cannot export FP8, so it is passed as integers.
             if name.startswith("float8") and name in DTYPES:
                 return super().export(array.view(self._torch.uint8), stream)[0], DTYPES[name]
             return super().export(array, stream)
 
-    def _on(self, stream: int | None, like: Any) -> AbstractContextManager[object]:
+    def _using_stream(self, stream: int | None, like: Any) -> AbstractContextManager[object]:
         if stream is None or stream == self.current_stream(like):
             return nullcontext()
         cuda = self._torch.cuda
@@ -207,11 +212,11 @@ class _Torch(Library):
         element = getattr(self._torch, dtype)
         if stream is None and shape:
             return like.new_empty(*shape, dtype=element)
-        with self._on(stream, like):
+        with self._using_stream(stream, like):
             return like.new_empty(shape, dtype=element)
 
     def scalar(self, like: Any, value: float, stream: int | None) -> Any:
-        with self._on(stream, like):
+        with self._using_stream(stream, like):
             return like.new_full((), value, dtype=self._torch.float32)
 
 
@@ -223,20 +228,20 @@ class _CuPy(_NumPyLike):
     def current_stream(self, array: Any) -> int:
         return int(self._cupy.cuda.get_current_stream(array.device.id).ptr)
 
-    def _on(self, stream: int | None, like: Any) -> Any:
+    def _using_stream(self, stream: int | None, like: Any) -> Any:
         if stream is None or stream == self.current_stream(like):
             return nullcontext()
         cuda = self._cupy.cuda
-        if hasattr(cuda.Stream, "from_external"):  # CuPy 14 deprecates the other way
+        if hasattr(cuda.Stream, "from_external"):  # CuPy 14 deprecates ExternalStream
             return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
         return cuda.ExternalStream(stream)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, stream: int | None) -> Any:
-        with like.device, self._on(stream, like):
+        with like.device, self._using_stream(stream, like):
             return self._cupy.empty(shape, _numpy_dtype(dtype))
 
     def scalar(self, like: Any, value: float, stream: int | None) -> Any:
-        with like.device, self._on(stream, like):
+        with like.device, self._using_stream(stream, like):
             return self._cupy.full((), value, "float32")
 
 
@@ -251,7 +256,7 @@ class _Jax(Library):
         if jax.dtypes.canonicalize_dtype(element) != element:
             raise ValueError(f"JAX makes no result of type {dtype} without jax_enable_x64")
         with jax.ensure_compile_time_eval():  # concrete operands may be used inside jit
-            # The copy is a buffer that no other array shares, whatever JAX does with constants.
+            # JAX may share the buffers of constants, so the result is a copy.
             return jax.numpy.zeros(shape, element, device=like.device).copy().block_until_ready()
 
     def scalar(self, like: Any, value: float, stream: int | None) -> Any:

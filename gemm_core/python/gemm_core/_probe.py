@@ -16,19 +16,20 @@ from gemm_core._errors import InputError
 from gemm_core._info import allowed_backends
 
 
-class _Outcome(NamedTuple):
+class _ProbeOutput(NamedTuple):
     reports: list[Any]
-    ending: str  # for when reports are missing
+    ending: str  # how the child ended, to explain a missing report
 
 
-def _run_child(backend: str, timeout: float, *arguments: str) -> _Outcome:
+def _run_child(backend: str, timeout: float, *arguments: str) -> _ProbeOutput:
+    """Probe one back end in a child process, which may crash or hang without harm."""
     command = [sys.executable, "-P", "-m", "gemm_core._probe_child", *arguments]
     environment = {
         **os.environ,
         "GEMM_CORE_BACKENDS": backend,
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    # Files, as a pipe stays open for as long as anything that the child started.
+    # Not pipes: those would stay open as long as any process that the child started.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
@@ -50,12 +51,12 @@ def _run_child(backend: str, timeout: float, *arguments: str) -> _Outcome:
         for line in output:
             with suppress(ValueError):  # such as what a sitecustomize module printed
                 reports.append(json.loads(line))
-        last_words = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    return _Outcome(reports, ": ".join([ending, *last_words]))
+        last_line = errors.read().decode(errors="replace").strip().splitlines()[-1:]
+    return _ProbeOutput(reports, ": ".join([ending, *last_line]))
 
 
-def _survey(timeout: float, *arguments: str) -> Any:
-    """The report of a child that finds the back ends' files, and opens none."""
+def _list_backends(timeout: float, *arguments: str) -> Any:
+    """Return the report of a child that finds the back ends' files without opening them."""
     reports, ending = _run_child("none", max(timeout, 60), *arguments)
     if not reports:
         raise BackendError(ending)
@@ -63,8 +64,9 @@ def _survey(timeout: float, *arguments: str) -> Any:
 
 
 def probe_info(timeout: float) -> Info:
+    """Return what `gemm_core.info` does, with a test GEMM on each available back end."""
     allowed = allowed_backends()
-    info: Info = _survey(timeout)
+    info: Info = _list_backends(timeout)
     built = [row for row in info["backends"] if row["path"] and row["name"] in allowed]
     with ThreadPoolExecutor(len(BACKEND_MEMORIES)) as pool:
         outcomes = list(pool.map(lambda row: _run_child(row["name"], timeout), built))
@@ -72,18 +74,20 @@ def probe_info(timeout: float) -> Info:
         if reports:
             row.update(next(new for new in reports[0]["backends"] if new["name"] == row["name"]))
             info["devices"] += [new for new in reports[0]["devices"] if new not in info["devices"]]
-        if fault := reports[1] if len(reports) > 1 else ending:
-            row["available"], row["reason"] = False, fault
+        failure = reports[1] if len(reports) > 1 else ending
+        if failure:
+            row["available"], row["reason"] = False, failure
     return info
 
 
 def probe_arch(arch: str, timeout: float) -> Explanation:
+    """Return what `gemm_core.explain_arch` does, asking each back end in its own process."""
     allowed = allowed_backends()
-    survey = _survey(timeout, arch)
-    if "error" in survey:
-        raise InputError(survey["error"])
+    listing = _list_backends(timeout, arch)
+    if "error" in listing:
+        raise InputError(listing["error"])
     skipped: dict[str, str] = {}
-    for name in survey["skipped"]:  # all of them, in the planner's order
+    for name in listing["skipped"]:  # all of them, in the planner's order
         reports, ending = _run_child(name if name in allowed else "none", timeout, arch)
         if reports and reports[0]["backend"] == name:
             return Explanation(name, skipped)

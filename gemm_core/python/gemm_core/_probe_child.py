@@ -1,6 +1,6 @@
-"""The child process of `gemm-core info`. GEMM_CORE_BACKENDS names the back end to examine.
+"""The child process of `gemm-core info`. GEMM_CORE_BACKENDS names the back end to probe.
 
-It writes a line of JSON after each step, so that what it learned outlives a crash.
+It writes a line of JSON after each step, so that a crash loses only the later steps.
 """
 
 import json
@@ -16,8 +16,8 @@ from gemm_core._constants import BACKEND_MEMORIES
 _SIZE = 16
 
 
-def _trial(backend: str, index: int) -> str | None:
-    """Multiply once, since a library may load well and still abort. Returns what went wrong."""
+def _test_gemm(backend: str, index: int) -> str | None:
+    """Run one GEMM, and return what went wrong or None. A library can load and still abort."""
     from gemm_core._device import Buffer, Device
 
     device = Device(BACKEND_MEMORIES[backend], index)
@@ -26,12 +26,12 @@ def _trial(backend: str, index: int) -> str | None:
         a.fill(struct.pack("f", 2))
         out.fill(struct.pack("f", -1))
         if gemm_core.explain(a, a, out=out, backend=backend).backend is None:
-            return None  # it has no kernel for this GPU or this problem, and says so safely
+            return None  # it has no kernel for this GPU or problem, which is not a failure
         gemm_core.matmul(a, a, out=out, backend=backend)
-        right = out.read() == struct.pack("f", 4 * _SIZE) * _SIZE**2
+        is_correct = out.read() == struct.pack("f", 4 * _SIZE) * _SIZE**2
     except gemm_core.BackendError as error:
         return f"a trial GEMM failed: {error}"
-    return None if right else "a trial GEMM gave a wrong result"
+    return None if is_correct else "a trial GEMM gave a wrong result"
 
 
 def main(arch: str | None = None) -> None:
@@ -50,14 +50,16 @@ def main(arch: str | None = None) -> None:
         return
     info = gemm_core.info()
     report(info)
-    trials = {
-        device["index"]: _trial(backend["name"], device["index"])
+    failures = {
+        device["index"]: _test_gemm(backend["name"], device["index"])
         for backend in info["backends"]
         for device in info["devices"]
         if backend["available"] and device["memory"] == backend["memory"]
     }
-    place = "on device {}, " if len(trials) > 1 else ""
-    report("; ".join(place.format(index) + fault for index, fault in trials.items() if fault))
+    place = "on device {}, " if len(failures) > 1 else ""
+    report(
+        "; ".join(place.format(index) + failure for index, failure in failures.items() if failure)
+    )
 
 
 if __name__ == "__main__":

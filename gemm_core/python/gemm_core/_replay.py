@@ -1,4 +1,4 @@
-"""`gemm-core replay`: runs the call that a bench line of the log describes, on random data."""
+"""`gemm-core replay`: times the call in a bench line of gemm-core's log, on random data."""
 
 import argparse
 import json

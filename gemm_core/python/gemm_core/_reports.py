@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from gemm_core import _native
 from gemm_core._constants import DTYPE_NAMES
 
-# A back end, the reason against it, its tuned kernel and a note on tuning.
+# A back end, why it was skipped, its tuned kernel, and a note on tuning.
 Choice = tuple[str, str | None, str | None, str | None]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """The chosen back end, or None, and the reason against each better one, best first.
+    """The chosen back end, or None, and why each preferred one was skipped, best first.
 
     `tuned` names the kernel if a tuning file chose it, and `note` says why tuning data was ignored.
     """
@@ -25,11 +25,12 @@ class Explanation:
     note: str | None = None
 
     def __str__(self) -> str:
-        reasons = [f"{name}: {reason}" for name, reason in reversed(self.skipped.items())]
-        remarks = "; ".join(
-            filter(None, [self.tuned and f"tuned: {self.tuned}", *reasons, self.note])
-        )
-        return (self.backend or "none") + (f" ({remarks})" if remarks else "")
+        remarks = [f"tuned: {self.tuned}"] if self.tuned else []
+        remarks += [f"{name}: {reason}" for name, reason in reversed(self.skipped.items())]
+        if self.note:
+            remarks.append(self.note)
+        backend = self.backend or "none"
+        return f"{backend} ({'; '.join(remarks)})" if remarks else backend
 
 
 def to_explanation(choices: Sequence[Choice]) -> Explanation:
@@ -42,7 +43,7 @@ def to_explanation(choices: Sequence[Choice]) -> Explanation:
 
 @dataclass(frozen=True)
 class RecordedCall:
-    """One `matmul` that ran, and the reason against each better back end."""
+    """One `matmul` call that ran, and why each preferred back end was skipped."""
 
     backend: str
     skipped: dict[str, str]
@@ -76,6 +77,7 @@ def note_call(
     a_dtype: int,
     out_dtype: int,
 ) -> None:
+    """Add a finished call to every open `record` block."""
     problem = a_shape, b_shape, DTYPE_NAMES[a_dtype], DTYPE_NAMES[out_dtype]
     for calls in _recorders.get():
         choice = to_explanation(choices)

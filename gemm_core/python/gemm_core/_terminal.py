@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 
 def printable(text: str) -> str:
-    """Control characters, which could drive a terminal or reorder a line, are spelled out."""
+    """Escape control characters, which could control a terminal or reorder a line."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 call" or "2,000 calls"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -27,7 +28,10 @@ def whole_number(text: str) -> int:
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
-    """The first row is the header. A column with nothing below it is left out."""
+    """Yield aligned lines. The first row is the header, and empty columns are left out.
+
+    `right` has the indices of the columns that are aligned to the right.
+    """
     columns = [
         (index, max(len(row[index]) for row in rows))
         for index in range(len(rows[0]))
@@ -38,8 +42,8 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[
         yield "  ".join(cells).rstrip()
 
 
-class Progress:
-    """On standard error, once the reading has taken a second. A log file gets fewer lines."""
+class ReadProgress:
+    """Shows on standard error how much has been read, starting after a second."""
 
     FIRST_SECONDS = 1.0
 

@@ -1,4 +1,4 @@
-"""Finds the GPU libraries that came as Python wheels, without importing them."""
+"""Finds the directories of GPU libraries that were installed as wheels, without importing them."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ import sys
 from gemm_core import _native
 from gemm_core._constants import CUDA, ROCM
 
-_LIBRARY_FOLDERS = (
+_LIBRARY_DIRECTORIES = (
     (ROCM, "_rocm_sdk_core/lib"),
     (ROCM, "_rocm_sdk_libraries*/lib"),
     (CUDA, "nvidia/cu[0-9]*/lib"),
@@ -18,10 +18,10 @@ _LIBRARY_FOLDERS = (
 
 @functools.cache
 def announce_wheel_folders() -> None:
-    """Tell the core where they are. Call this before anything that may open a GPU plugin."""
-    import glob  # it brings in `re`, which would double the time of our import
+    """Give the core library those directories. Call this before a GPU plugin may be opened."""
+    import glob  # it imports `re`, which would double the time of `import gemm_core`
 
     for entry in map(os.path.abspath, sys.path):
-        for memory, pattern in _LIBRARY_FOLDERS:
+        for memory, pattern in _LIBRARY_DIRECTORIES:
             for folder in sorted(glob.glob(f"{glob.escape(entry)}/{pattern}")):
                 _native.add_wheel_folder(memory, os.fsencode(folder))

@@ -1,4 +1,4 @@
-"""`gemm-core bench`: our speed beside that of our peers, in one run, with the results checked."""
+"""`gemm-core bench`: compares gemm-core's speed with other libraries, and checks the results."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from importlib import import_module
 
+import gemm_core
 from gemm_core._errors import InputError
 from gemm_core._info import allowed_backends
 from gemm_core._terminal import whole_number
@@ -25,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="time the problems of a log, a shapes file, CSV or YAML, in place of the sections",
+        help="time the problems of a log, a shapes file, CSV or YAML, instead of the sections",
     )
     parser.add_argument(
-        "--section", action="append", choices=SECTIONS, help="repeatable; by default all"
+        "--section", action="append", choices=SECTIONS, help="repeatable (default: all)"
     )
     parser.add_argument(
-        "--rounds", type=_positive, default=25, help="timings of each call; the median counts"
+        "--rounds", type=_positive, default=25, help="timings of each call, for a median"
     )
     parser.add_argument(
         "--shrink", type=_positive, default=1, help="divide the sizes by this, for a quick check"
@@ -41,26 +42,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--top", type=whole_number, help="problems with the most work; 0 for all (default: 20)"
     )
-    group.add_argument("--device", help="such as host or rocm:1; by default the first GPU")
-    group.add_argument("--dtype", help="for a file that states no types (default: float16)")
+    group.add_argument("--device", help="such as host or rocm:1 (default: the first GPU)")
+    group.add_argument("--dtype", help="for a file that gives no types (default: float16)")
 
 
 def _measure(section: str, settings: Settings) -> Iterator[Comparison]:
     # Imported late: most sections need NumPy or PyTorch, and gemm-core depends on neither.
     try:
-        yield from import_module(f"{__name__}.{section}").measure(settings)
+        module = import_module(f"gemm_core.bench.{section}")
+        yield from getattr(module, f"measure_{section}")(settings)
     except ModuleNotFoundError as error:
         raise UnavailableError(f"needs {error.name}") from error
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Returns 1 if a result was wrong. A missed target is only reported."""
+    """Run the benchmarks. Return 1 if a result was wrong; a missed target is only reported."""
     allowed_backends()  # the library would raise a plain ValueError for a typo in the variable
     settings = Settings(arguments.rounds, arguments.shrink)
     if arguments.files:
         if arguments.section:
             raise InputError("give either files or --section")
-        return int(import_module(f"{__name__}.files").run(arguments, settings))
+        from gemm_core.bench.files import time_files
+
+        return time_files(arguments, settings)
     if (arguments.top, arguments.device, arguments.dtype) != (None, None, None):
         raise InputError("--top, --device and --dtype need a file")
     results, skipped, errors = [], {}, {}
@@ -80,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
             errors[section] = str(error)
             print(f"gemm-core bench: {error}", file=sys.stderr)
     if arguments.json:
-        devices = import_module("gemm_core").info()["devices"]
+        devices = gemm_core.info()["devices"]
         report = {"devices": devices, "results": results, "skipped": skipped, "errors": errors}
         print(json.dumps(report, indent=2))
     return 1 if errors else 0

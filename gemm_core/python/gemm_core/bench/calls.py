@@ -20,7 +20,7 @@ from gemm_core.bench.results import Comparison, Settings, UnavailableError, Wron
 from gemm_core.bench.vendor import DIALECT, VendorCall, loaded_library
 from gemm_core.tune.native import Arguments, Tensor
 
-CALLS = 200  # few enough for the launch queue, which would block when full
+_CALLS = 200  # few enough for the launch queue, which would block when full
 
 
 def _c_arguments(**operands: Any) -> Arguments:
@@ -29,10 +29,10 @@ def _c_arguments(**operands: Any) -> Arguments:
     for name, tensor in operands.items():
         place = ROCM if torch.version.hip else CUDA, tensor.device.index
         layout = (c_int64 * 2)(*tensor.shape), (c_int64 * 2)(*tensor.stride())
-        described = Tensor(
+        c_tensor = Tensor(
             ctypes.sizeof(Tensor), tensor.data_ptr(), DTYPES["float16"], *place, 2, *layout
         )
-        setattr(arguments, name, ctypes.pointer(described))
+        setattr(arguments, name, ctypes.pointer(c_tensor))
     return arguments
 
 
@@ -49,8 +49,10 @@ def _c_loop() -> Any:
 
 
 def _from_c(function: Any, words: Sequence[Any]) -> Callable[[], float]:
+    """Return a timer that calls a C function, with these word-sized arguments, from a C loop."""
+
     def time() -> float:
-        microseconds: float = _c_loop()(function, (c_void_p * 16)(*words), CALLS)
+        microseconds: float = _c_loop()(function, (c_void_p * 16)(*words), _CALLS)
         if microseconds < 0:
             raise WrongResultError(f"{function.__name__} failed")
         return microseconds
@@ -60,10 +62,11 @@ def _from_c(function: Any, words: Sequence[Any]) -> Callable[[], float]:
 
 def _from_python(statement: str, **names: object) -> Callable[[], float]:
     timer = timeit.Timer(statement, globals=names)
-    return lambda: timer.timeit(CALLS) * 1e6 / CALLS
+    return lambda: timer.timeit(_CALLS) * 1e6 / _CALLS
 
 
-def measure(settings: Settings) -> Iterator[Comparison]:
+def measure_calls(settings: Settings) -> Iterator[Comparison]:
+    """Compare the host's time for one small GEMM, from Python and from C."""
     require_gpu()
     settings = replace(settings, rounds=4 * settings.rounds, shrink=1)
     layer = Layer(Shape("float16", 64, 64, 64), settings)
@@ -90,11 +93,11 @@ def measure(settings: Settings) -> Iterator[Comparison]:
             {name: functools.partial(on_idle_gpu, timer) for name, timer in timers.items()}
         )
 
-    def beside(ours: str, peer: str, **target: float) -> Comparison:
+    def versus(ours: str, peer: str, **target: float) -> Comparison:
         return Comparison(
             f"{layer.shape} host time", ours, times[ours], peer, times[peer], **target
         )
 
-    yield beside("Python", "torch.mm(out=)", least_ratio=1.0)
-    yield beside("Python", raw, most_extra_us=2.0)
-    yield beside("C", raw, most_extra_us=2.0)
+    yield versus("Python", "torch.mm(out=)", least_ratio=1.0)
+    yield versus("Python", raw, most_extra_us=2.0)
+    yield versus("C", raw, most_extra_us=2.0)

@@ -1,4 +1,4 @@
-"""The CPU back end beside NumPy, and its narrow types beside its own float32."""
+"""Compares the CPU back end with NumPy, and its narrow types with its own float32."""
 
 import functools
 import time
@@ -13,7 +13,8 @@ np = import_module("numpy")
 
 SHAPES = ((2048, 2048, 2048), (267, 4096, 4096))
 TOLERANCES = {"float64": 1e-13, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2, "int8": 0.0}
-# An idle OpenBLAS thread spins for up to 2^28 cycles, which would slow the other copy's threads.
+# An idle OpenBLAS thread spins for up to 2^28 cycles, which would slow the other OpenBLAS in the
+# process.
 SPIN_SECONDS = 0.15
 
 
@@ -27,6 +28,7 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 
 def _timer(matmul: Any, dtype: str, m: int, n: int, k: int) -> Callable[[], float]:
+    """Check one product's result, and return a function that times it."""
     rng = np.random.default_rng(0)
     if dtype == "int8":
         x, w = (rng.integers(-128, 128, (size, k), np.int8) for size in (m, n))
@@ -43,7 +45,7 @@ def _timer(matmul: Any, dtype: str, m: int, n: int, k: int) -> Callable[[], floa
     return functools.partial(_microseconds, call)
 
 
-def measure(settings: Settings) -> Iterator[Comparison]:
+def measure_cpu(settings: Settings) -> Iterator[Comparison]:
     for shape in SHAPES:
         m, n, k = map(settings.size, shape)
         timers = {dtype: _timer(gc.matmul, dtype, m, n, k) for dtype in TOLERANCES}

@@ -18,12 +18,12 @@ from gemm_core.shapes import read_shapes
 
 
 def _device(info: gc.Info, wanted: str | None) -> dict[str, Any]:
-    """By default the first GPU that a back end serves, or else the host."""
+    """Return the device that --device names: by default the first usable GPU, or else the host."""
     served = {backend["memory"] for backend in info["backends"] if backend["available"]}
     devices = {
-        f"{each['memory']}:{each['index']}": dict(each)
-        for each in sorted(info["devices"], key=lambda each: each["memory"] == "host")
-        if each["memory"] in served
+        f"{found['memory']}:{found['index']}": dict(found)
+        for found in sorted(info["devices"], key=lambda found: found["memory"] == "host")
+        if found["memory"] in served
     }
     for name, device in devices.items():
         if wanted in (None, name, device["memory"]):
@@ -46,24 +46,21 @@ def _row(timing: Timing, backends: Sequence[str], width: int) -> str:
 
 
 def _totals(timings: Sequence[Timing]) -> dict[str, float]:
-    timed = [
-        (each.shape.calls, each.us[each.chosen], each) for each in timings if each.chosen in each.us
-    ]
+    timed = [timing for timing in timings if timing.chosen in timing.us]
     return {
-        "total_us": sum(calls * us for calls, us, _ in timed),
-        "best_total_us": sum(calls * min(each.us.values()) for calls, _, each in timed),
+        "total_us": sum(timing.shape.calls * timing.us[str(timing.chosen)] for timing in timed),
+        "best_total_us": sum(timing.shape.calls * min(timing.us.values()) for timing in timed),
     }
 
 
-def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    """Returns 1 if a result was wrong, or if nothing could be timed."""
+def time_files(arguments: argparse.Namespace, settings: Settings) -> int:
+    """Time the problems in files. Return 1 if a result was wrong, or if nothing could be timed."""
     shapes, notes = read_shapes(arguments.files, dtype_a=arguments.dtype or "float16")
     top = 20 if arguments.top is None else arguments.top or len(shapes)
     if len(shapes) > top:
         shapes.sort(key=lambda shape: -shape.flops * shape.calls)
-        share = sum(s.flops * s.calls for s in shapes[top:]) / sum(
-            s.flops * s.calls for s in shapes
-        )
+        work = [shape.flops * shape.calls for shape in shapes]
+        share = sum(work[top:]) / sum(work)
         rest = counted(len(shapes) - top, "more problem")
         notes.append(f"left out {rest} with {share:.1%} of the work; --top 0 times all")
     info = gc.info()
@@ -92,11 +89,11 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             print(f"gemm-core bench: {backend} is wrong on {shape}: {mismatch}", file=sys.stderr)
     totals = _totals(timings)
     if arguments.json:
-        results = [{"case": str(each.shape), **asdict(each)} for each in timings]
+        results = [{"case": str(timing.shape), **asdict(timing)} for timing in timings]
         report = {"device": described, "results": results, **totals, "notes": notes}
         print(json.dumps(report | {"errors": errors}, indent=2, default=str))
     elif totals["total_us"]:
         total, best = (f"{us / 1000:,.3f} ms" for us in totals.values())
-        gain = f", or {best} with the fastest back end for each" * (best != total)
+        gain = f", or {best} with the fastest back end for each" if best != total else ""
         print(f"\nAll timed calls take {total}{gain}.")
     return 1 if errors or not totals["total_us"] else 0

@@ -8,13 +8,16 @@ from gemm_core.bench.results import Comparison, Settings, UnavailableError
 from gemm_core.bench.vendor import DIALECT, VendorCall
 
 
-def _target(shape: Shape) -> float | None:
+def _kernel_target(shape: Shape) -> float | None:
     if shape.is_fp8:
         return None
-    return 0.8 if shape.dtype == "float32" else 0.7 if shape.m < 32 else 0.4
+    if shape.dtype == "float32":
+        return 0.8
+    return 0.7 if shape.m < 32 else 0.4
 
 
-def measure(settings: Settings) -> Iterator[Comparison]:
+def measure_kernel(settings: Settings) -> Iterator[Comparison]:
+    """Compare gemm-core's own GPU kernel with the vendor's."""
     require_gpu()
     backend, peer = "hip" if torch.version.hip else "cuda", DIALECT.prefix
     for shape in SHAPES:
@@ -26,4 +29,4 @@ def measure(settings: Settings) -> Iterator[Comparison]:
         with VendorCall(layer, fused=False) as vendor:
             times = layer.compare({backend: layer.ours(False, backend), peer: vendor}, fused=False)
         case = str(layer.shape)
-        yield Comparison(case, backend, times[backend], peer, times[peer], _target(shape))
+        yield Comparison(case, backend, times[backend], peer, times[peer], _kernel_target(shape))

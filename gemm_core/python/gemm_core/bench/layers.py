@@ -66,6 +66,8 @@ def gelu(x: Any) -> Any:
 
 
 class Layer:
+    """The tensors of one linear layer, with several copies of the weights to defeat the cache."""
+
     def __init__(self, shape: Shape, settings: Settings) -> None:
         n, k = (math.ceil(settings.size(size) / 16) * 16 for size in (shape.n, shape.k))
         self.shape = shape = replace(shape, m=settings.size(shape.m), n=n, k=k)
@@ -92,7 +94,7 @@ class Layer:
         return functools.partial(gc.matmul, self.x, out=self.out, backend=backend, **options)
 
     def check(self, name: str, result: Any, fused: bool) -> None:
-        """`result` is that for the first weights."""
+        """Raise WrongResultError unless `result` is the product with the first weights."""
         expected = self.x.double() @ self.weights[0].double()
         if fused:
             expected = gelu(expected + self.bias)
@@ -102,7 +104,7 @@ class Layer:
         check_error(f"{name} on {self.shape}", error, TOLERANCES[self.shape.out_dtype])
 
     def time_on_gpu(self, way: Way, calls: int) -> float:
-        """Microseconds per call. The GPU waits until all are queued, so the host does not count."""
+        """Return microseconds per call. The GPU waits until all are queued, to exclude the host."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(calls * 200_000)
         way(self.weights[-1])
@@ -114,7 +116,7 @@ class Layer:
         return float(start.elapsed_time(end)) * 1000 / calls
 
     def compare(self, ways: Mapping[str, Way], fused: bool) -> dict[str, float]:
-        """Check each way, and return its median time."""
+        """Check each implementation's result, and return their median times."""
         for name, way in ways.items():
             self.out.fill_(math.nan)
             self.check(name, way(self.weights[0]), fused)

@@ -43,7 +43,7 @@ def _torch_ways(layer: Layer, fused: bool) -> dict[str, Way]:
     }
 
 
-def _compare(layer: Layer, fused: bool) -> Iterator[Comparison]:
+def _compare_with_torch(layer: Layer, fused: bool) -> Iterator[Comparison]:
     ours, peers = layer.ours(fused), _torch_ways(layer, fused)
     with gc.record() as calls:
         ours(layer.weights[0])
@@ -53,22 +53,23 @@ def _compare(layer: Layer, fused: bool) -> Iterator[Comparison]:
             ways[DIALECT.prefix] = stack.enter_context(VendorCall(layer, fused))
         times = layer.compare(ways, fused)
 
-    def beside(peer: str, least_ratio: float | None = None) -> Comparison:
+    def versus(peer: str, least_ratio: float | None = None) -> Comparison:
         case = f"{layer.shape}{' +bias+gelu' if fused else ''}"
         return Comparison(case, calls[0].backend, times["ours"], peer, times[peer], least_ratio)
 
-    yield beside(min(peers, key=times.__getitem__), 0.98)
+    yield versus(min(peers, key=times.__getitem__), 0.98)
     if fused and layer.shape.dtype == "float32":
-        yield beside(min(LINEAR_LAYER_WAYS, key=times.__getitem__), 1.1)
+        yield versus(min(LINEAR_LAYER_WAYS, key=times.__getitem__), 1.1)
     if DIALECT.prefix in times:
-        yield beside(DIALECT.prefix)
+        yield versus(DIALECT.prefix)
 
 
-def measure(settings: Settings) -> Iterator[Comparison]:
+def measure_libraries(settings: Settings) -> Iterator[Comparison]:
+    """Compare gemm-core's best back end with PyTorch and with the raw vendor call."""
     require_gpu()
     for shape in SHAPES:
         layer = Layer(shape, settings)
         if shape.is_fp8 and gc.explain(layer.x, layer.weights[0]).backend != DIALECT.prefix.lower():
             continue  # the GPU lacks this FP8, so no peer has it
-        yield from _compare(layer, fused=False)
-        yield from _compare(layer, fused=True)
+        yield from _compare_with_torch(layer, fused=False)
+        yield from _compare_with_torch(layer, fused=True)

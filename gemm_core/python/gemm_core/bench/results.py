@@ -1,4 +1,4 @@
-"""What a section of the benchmark is given, and what it reports."""
+"""The settings and results that all benchmark sections share."""
 
 import statistics
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ class UnavailableError(Exception):
 
 
 class WrongResultError(Exception):
-    """A call that was to be timed does not compute the product."""
+    """A call that was to be timed gave a wrong result."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,11 @@ class Settings:
     shrink: int
 
     def size(self, full: int) -> int:
+        """Return a size divided by --shrink."""
         return max(full // self.shrink, 1)
 
     def medians(self, timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-        """The timers take turns in a changing order, so that a drifting clock favours none."""
+        """Return each timer's median. They run in a changing order, so clock drift favours none."""
         names = list(timers)
         samples: dict[str, list[float]] = {name: [] for name in names}
         for turn in range(self.rounds):
@@ -46,7 +47,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        """Above 1, we are faster."""
+        """The peer's time over gemm-core's, so above 1 gemm-core is faster."""
         return self.peer_us / self.ours_us
 
     @property

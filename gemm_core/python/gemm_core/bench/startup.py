@@ -1,4 +1,4 @@
-"""What importing gemm_core adds to Python's start."""
+"""Measures what `import gemm_core` adds to Python's start-up time."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ def _microseconds(program: str) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def measure(settings: Settings) -> Iterator[Comparison]:
+def measure_startup(settings: Settings) -> Iterator[Comparison]:
     programs = {"import": "import gemm_core", "python alone": "pass"}
     times = settings.medians(
         {name: functools.partial(_microseconds, program) for name, program in programs.items()}

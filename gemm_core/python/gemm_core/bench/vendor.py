@@ -16,7 +16,7 @@ MAX_WORKSPACE_BYTES = 1
 
 @dataclass(frozen=True)
 class Dialect:
-    """The constants that differ between the two libraries' headers."""
+    """The constants that differ between the headers of cuBLASLt and hipBLASLt."""
 
     prefix: str
     compute_32f: int
@@ -35,6 +35,7 @@ DIALECT = HIPBLASLT if torch.version.hip else CUBLASLT
 
 
 def loaded_library(name: str) -> ctypes.CDLL:
+    """Return the copy of a shared library that this process has already loaded."""
     for line in Path("/proc/self/maps").read_text().splitlines():
         path = line.split(maxsplit=5)[-1]
         if Path(path).name.lower().startswith(f"{name.lower()}.so"):
@@ -43,7 +44,10 @@ def loaded_library(name: str) -> ctypes.CDLL:
 
 
 class VendorCall:
-    """One layer's GEMM. As column-major matrices, it is out' = w @ x'."""
+    """A layer's GEMM called directly in cuBLASLt or hipBLASLt, with the heuristic's first kernel.
+
+    As column-major matrices, it is out' = w @ x'.
+    """
 
     def __init__(self, layer: Layer, fused: bool) -> None:
         self.layer, shape = layer, layer.shape
@@ -95,7 +99,7 @@ class VendorCall:
         return layout
 
     def arguments(self, weights: Any) -> list[c_void_p]:
-        """Those of `function`, each one machine word."""
+        """Return the arguments for `function`, each as one machine word."""
         x, out = self.layer.x.data_ptr(), self.layer.out.data_ptr()
         words = [
             *(self.handle.value, self.matmul.value, ctypes.addressof(self.alpha)),

@@ -27,7 +27,7 @@ _SHAPE_US = 2e6
 class Timing:
     shape: Shape
     chosen: str | None = None
-    """The back end that `matmul` takes by itself."""
+    """The back end that `matmul` chooses by itself."""
     us: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     wrong: dict[str, str] = field(default_factory=dict)
@@ -50,8 +50,9 @@ def _bytes_of(shape: Shape) -> int:
 
 
 def _copies(shape: Shape, device: Device) -> list[dict[str, Any]]:
+    """Return enough copies of the operands that a GPU's cache cannot hold them."""
     size = _bytes_of(shape)
-    # The result is read back to be checked, so the host needs room even for a GPU's problem.
+    # The result is read back to be checked, so the host needs the memory even for a GPU.
     if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3:
         raise UnavailableError(f"its operands take {size / 2**30:,.0f} GiB")
     count = 1 if device.memory == HOST else min(math.ceil(_ROTATED_BYTES / size), _MOST_COPIES)
@@ -59,7 +60,7 @@ def _copies(shape: Shape, device: Device) -> list[dict[str, Any]]:
 
 
 def _caller(plan: gc.Plan, copies: Sequence[dict[str, Any]]) -> Callable[[], None]:
-    """Runs the plan on the next copy at each call."""
+    """Return a function that runs the plan, each time on the next copy of the operands."""
     arrays: Iterator[dict[str, Any]] = itertools.cycle(
         {name: value for name, value in copy.items() if isinstance(value, Buffer)}
         for copy in copies
@@ -82,7 +83,7 @@ def _medians(
 
 
 def measure(shape: Shape, device: Device, backends: Sequence[str], settings: Settings) -> Timing:
-    """A back end is timed only if its result is right."""
+    """Time a shape on each back end that computes it correctly."""
     timing, callers = Timing(shape), {}
     try:
         copies = _copies(shape, device)

@@ -1,4 +1,4 @@
-"""The `gemm-core` command."""
+"""The `gemm-core` command. Each sub-command is a module of this package."""
 
 import argparse
 import io
@@ -13,15 +13,15 @@ from importlib import import_module
 import gemm_core
 from gemm_core._errors import InputError
 
-# A command's module has `add_arguments(parser)` and `run(arguments)`, and loads only if it is used.
+# Each module has `add_arguments(parser)` and `run(arguments)`, and is imported only when used.
 _COMMANDS = {
-    "log": ("cli.log", "say which library ran which GEMMs, from any GEMM library's log"),
-    "trace": ("cli.trace", "run a program with the libraries' logs on, and sum them up"),
-    "replay": ("_replay", "time the call that a bench line of the log states"),
-    "bench": ("bench", "time gemm-core beside its peers, or on the problems of a log"),
+    "log": ("cli.log", "show which library ran which GEMMs, from any GEMM library's log"),
+    "trace": ("cli.trace", "run a program with the libraries' logs on, and summarize them"),
+    "replay": ("_replay", "time the call in a bench line of gemm-core's log"),
+    "bench": ("bench", "compare gemm-core's speed with other libraries, or time a log's problems"),
     "tune": ("tune.command", "find the fastest way to compute each shape, for matmul to use"),
     "export": ("export.command", "write tuned choices for other libraries, or as C kernels"),
-    "merge": ("export.merge", "add tuning files to another"),
+    "merge": ("export.merge", "merge tuning files into one"),
 }
 
 
@@ -29,10 +29,12 @@ def _describe(info: gemm_core.Info) -> Iterator[str]:
     yield f"gemm-core {info['version']}"
     yield "back ends:"
     for backend in info["backends"]:
-        state = "loaded, but " if backend["loaded"] else ""
-        yield f"  {backend['name']:<10} " + (
-            "available" if backend["available"] else f"{state}{backend['reason']}"
-        )
+        state = backend["reason"]
+        if backend["available"]:
+            state = "available"
+        elif backend["loaded"]:
+            state = f"loaded, but {state}"
+        yield f"  {backend['name']:<10} {state}"
     yield "runtimes:" if info["runtimes"] else "runtimes: none found"
     for runtime in info["runtimes"]:
         yield f"  {runtime['memory']:<10} {runtime['path']} (from: {runtime['origin']})"
@@ -102,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader, such as `head`, has enough. Python would flush once more at exit.
+        # The reader, such as `head`, has closed the pipe, and Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     return status

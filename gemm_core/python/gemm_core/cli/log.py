@@ -1,4 +1,4 @@
-"""`gemm-core log`."""
+"""`gemm-core log`: summarizes the logs of GEMM libraries."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from gemm_core._errors import InputError, file_errors
 from gemm_core._terminal import whole_number
 from gemm_core.logs import exports, sources
-from gemm_core.logs.report import report
+from gemm_core.logs.report import as_text
 from gemm_core.logs.summary import Summary, read_logs
 from gemm_core.shapes.files import shapes_file_text, shapes_in_log
 
@@ -26,7 +26,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{name}", dest="format", action="store_const", const=name, help=f"print {purpose}"
         )
-    parser.add_argument("-o", "--output", metavar="FILE", help="write there instead")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to this file instead")
     parser.add_argument(
         "--top", type=whole_number, default=20, help="rows of the table; 0 for all (default: 20)"
     )
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="a log, which may be compressed, or a folder of them; by default standard input",
+        help="a log, which may be compressed, or a directory of logs (default: standard input)",
     )
     add_output_arguments(parser)
 
@@ -57,12 +57,15 @@ def _text(summary: Summary, format_name: str, notes: list[str]) -> str:
 
 
 def write(summary: Summary, arguments: argparse.Namespace, was_traced: bool = False) -> None:
+    """Print or save a summary in the format that the flags ask for. Notes go to standard error."""
     notes: list[str] = []
     if arguments.format is None:
-        text = report(summary, arguments.top, was_traced)
+        text = as_text(summary, arguments.top, was_traced)
     else:
-        notes += summary.warnings() if arguments.format != "json" else []
-        notes += [summary.answer()] * (arguments.format != "json" and not summary.gemms)
+        if arguments.format != "json":
+            notes += summary.warnings()
+            if not summary.gemms:
+                notes.append(summary.answer())
         text = _text(summary, arguments.format, notes)
     if arguments.output in (None, "-"):
         sys.stdout.write(text)
@@ -74,11 +77,11 @@ def write(summary: Summary, arguments: argparse.Namespace, was_traced: bool = Fa
 
 
 def check_output(path: str | None) -> None:
-    """Before the long work, whose result would be lost."""
-    if path not in (None, "-"):
-        folder = os.path.dirname(str(path)) or "."
-        if os.path.isdir(str(path)) or not os.path.isdir(folder):
-            raise InputError(f"{path}: --output must name a file in a folder that exists")
+    """Refuse a bad --output early, so that the result of a long run is not lost."""
+    if path is None or path == "-":
+        return
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise InputError(f"{path}: --output must name a file in a directory that exists")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`gemm-core trace`: runs a program with every library's log on, and sums the logs up."""
+"""`gemm-core trace`: runs a program with every library's log on, and summarizes the logs."""
 
 import argparse
 import contextlib
@@ -24,11 +24,11 @@ _DRAIN_SECONDS = 2
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTION ...] -- COMMAND ..."
     log.add_output_arguments(parser)
-    parser.add_argument("--keep", metavar="FOLDER", help="keep the logs in this new folder")
+    parser.add_argument("--keep", metavar="DIR", help="keep the logs in this new directory")
     parser.add_argument(
         "--api",
         action="store_true",
-        help="log set-up calls too: far larger, but it shows heuristic queries and bad attributes",
+        help="also log setup calls, to show heuristic queries and bad attributes (much larger)",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
 
@@ -39,7 +39,7 @@ def _environment(folder: Path, api: bool) -> dict[str, str]:
     # hipBLASLt's trace shows no scales, and its bench lines no workspace.
     masks = {"HIPBLASLT": mask | _BENCH, "CUBLASLT": mask, "GEMM_CORE": _ERRORS_AND_TRACE}
     for library, bits in masks.items():
-        environment.pop(f"{library}_LOG_LEVEL", None)  # it would hide the mask
+        environment.pop(f"{library}_LOG_LEVEL", None)  # a level overrides the mask
         environment[f"{library}_LOG_MASK"] = str(bits)
         environment[f"{library}_LOG_FILE"] = str(folder / f"{library.lower()}.%i.log")
     return environment | {
@@ -51,12 +51,12 @@ def _environment(folder: Path, api: bool) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _collected(folder: Path, name: str, is_echoed: bool = False) -> Iterator[int]:
-    """A named pipe that drains into NAME.log. Yields a descriptor that writes to it.
+def _log_pipe(folder: Path, name: str, is_echoed: bool = False) -> Iterator[int]:
+    """Create a named pipe that is copied into NAME.log, and yield a descriptor to write to it.
 
-    rocBLAS and cuBLAS have one file name for all processes, and each would empty a real file. The
-    copier is a process of its own, so that it outlasts Ctrl-C, and us if the program leaves a
-    daemon behind.
+    rocBLAS and cuBLAS use one file name for all processes, and each process would truncate a
+    regular file. The copier is a separate process, so that it survives Ctrl-C, and outlives this
+    command if the program leaves a daemon behind.
     """
     pipe = folder / f".{name}"
     os.mkfifo(pipe)
@@ -81,11 +81,16 @@ def _collected(folder: Path, name: str, is_echoed: bool = False) -> Iterator[int
         try:
             copier.wait(_DRAIN_SECONDS)
         except subprocess.TimeoutExpired:
-            print(f"gemm-core: a process still writes to {name}; it is cut off", file=sys.stderr)
+            message = f"a process still writes to {name}; its later output is not read"
+            print(f"gemm-core: {message}", file=sys.stderr)
 
 
 def _wait(program: subprocess.Popen[bytes]) -> int:
-    """The terminal sends Ctrl-C to the program too, and the summary is still wanted then."""
+    """Wait for the program, and return its exit status as a shell would.
+
+    Ctrl-C is ignored here: the terminal also sends it to the program, and the summary should still
+    be printed.
+    """
     handlers = {
         signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
         signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
@@ -99,7 +104,7 @@ def _wait(program: subprocess.Popen[bytes]) -> int:
 
 
 @contextlib.contextmanager
-def _folder(keep: str | None) -> Iterator[Path]:
+def _log_directory(keep: str | None) -> Iterator[Path]:
     if keep is None:
         with tempfile.TemporaryDirectory(prefix="gemm-core-", ignore_cleanup_errors=True) as name:
             yield Path(name)
@@ -108,22 +113,24 @@ def _folder(keep: str | None) -> Iterator[Path]:
     with file_errors(keep):
         folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
-        raise InputError(f"{keep}: --keep needs an empty folder, or old logs would count too")
+        raise InputError(f"{keep}: --keep needs an empty directory, or old logs would count too")
     yield folder
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Returns the program's exit status."""
-    words = arguments.command[arguments.command[:1] == ["--"] :]
+    """Trace the program, and return its exit status."""
+    words = arguments.command
+    if words[:1] == ["--"]:
+        words = words[1:]
     if not words:
         raise InputError("give a command after --")
     log.check_output(arguments.output)
     needs_stdout = arguments.format and arguments.output in (None, "-")
-    with _folder(arguments.keep) as folder:
+    with _log_directory(arguments.keep) as folder:
         with (
-            _collected(folder, "stderr", is_echoed=True) as stderr,
-            _collected(folder, "rocblas"),
-            _collected(folder, "cublas"),
+            _log_pipe(folder, "stderr", is_echoed=True) as stderr,
+            _log_pipe(folder, "rocblas"),
+            _log_pipe(folder, "cublas"),
         ):
             try:
                 program = subprocess.Popen(
@@ -138,7 +145,7 @@ def run(arguments: argparse.Namespace) -> int:
                 return 127 if isinstance(error, FileNotFoundError) else 126
             status = _wait(program)
         reader = LogReader()
-        # The names of temporary files would tell nothing.
+        # The path of a temporary directory would mean nothing to the user.
         reader.read_files([folder], os.path.basename if arguments.keep is None else sources.label)
     log.write(reader.summary(), arguments, was_traced=True)
     if status:

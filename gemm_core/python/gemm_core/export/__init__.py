@@ -1,1 +1,1 @@
-"""`gemm-core export` and `merge`: tuning files, for other libraries and for other machines."""
+"""Converts tuned choices to other libraries' files, and to C kernels."""

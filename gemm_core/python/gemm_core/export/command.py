@@ -1,4 +1,4 @@
-"""`gemm-core export`."""
+"""`gemm-core export`: writes tuned choices for other libraries, or as C kernels."""
 
 import argparse
 import json
@@ -20,8 +20,8 @@ _FORMATS = {
     "hipblaslt": "for HIPBLASLT_TUNING_OVERRIDE_FILE",
     "rocblas": "for ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH",
     "tunableop": "for PYTORCH_TUNABLEOP_FILENAME",
-    "yaml": "tune_gemm.py's, with the best Triton configs",
-    "kernel": "a folder of Triton code objects, C launchers and a CMake file",
+    "yaml": "for tune_gemm.py, with the best Triton configs",
+    "kernel": "a directory of Triton code objects, C launchers and a CMake file",
 }
 
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="tuning files, by default the user's; for kernel, also tune_gemm.py's YAML",
+        help="tuning files (default: the user's); for kernel, also tune_gemm.py's YAML",
     )
     add(
         "-o",
@@ -41,18 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         dest="output",
         type=Path,
-        help="by default standard output; for kernel, a folder",
+        help="the file to write (default: standard output); for kernel, a directory",
     )
-    add("--device", help="take the entries whose GPU has this text, such as gfx942 or MI300X")
-    add("--force", action="store_true", help="replace files that are there")
+    add("--device", help="use the entries whose GPU's name has this text, such as gfx942")
+    add("--force", action="store_true", help="replace existing files")
     add("--json", action="store_true", help="print one JSON object")
-    add("--arch", help="for kernel: compile for this GPU, which need not be here")
-    add("--torch-version", metavar="X.Y.Z", help="for tunableop; by default the installed one")
+    add("--arch", help="for kernel: compile for this GPU, which need not be present")
+    add("--torch-version", metavar="X.Y.Z", help="for tunableop (default: the installed one)")
     add(
         "--validators",
         type=Path,
         metavar="FILE",
-        help="for tunableop: take them from a results file that this PyTorch wrote",
+        help="for tunableop: copy the validators from a results file that PyTorch wrote",
     )
     add_type_arguments(parser)
 
@@ -62,35 +62,34 @@ def _text(arguments: argparse.Namespace, notes: list[str]) -> Written:
     if arguments.format == "yaml":
         entries = inputs.of_device(entries, arguments.device)
         notes += [
-            f"{each.shape} has no Triton config" for each in entries if not each.triton_config
+            f"{entry.shape} has no Triton config" for entry in entries if not entry.triton_config
         ]
         return Written(results_file.text_of(map(results_file.line_of, entries)).decode(), [])
     entries = inputs.of_one_setup(entries, arguments.device, notes)
     if arguments.format == "tunableop":
         return tunableop.results(entries, arguments.torch_version, arguments.validators)
-    return (
-        overrides.hipblaslt(entries)
-        if arguments.format == "hipblaslt"
-        else overrides.rocblas(entries)
-    )
+    if arguments.format == "hipblaslt":
+        return overrides.hipblaslt(entries)
+    return overrides.rocblas(entries)
 
 
-def _kernel_folder(arguments: argparse.Namespace, notes: list[str]) -> dict[str, bytes]:
+def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, bytes]:
+    """Return the name and content of each file of a kernel export."""
     tuned = [path for path in arguments.files if tuning_file.is_tuning_file(path)]
     tunings = inputs.merged(tuned, notes)
     entries = inputs.of_one_setup(tunings.entries, arguments.device, notes) if tuned else []
     if not (arch := arguments.arch or (entries and entries[0].arch)):
         raise InputError("a YAML file names no GPU: give --arch")
-    configs: dict[Shape, Config | None] = {each.shape: each.triton_config for each in entries}
+    configs: dict[Shape, Config | None] = {entry.shape: entry.triton_config for entry in entries}
     if others := [path for path in arguments.files if path not in tuned]:
         types = {"dtype_a": arguments.dtype_a, "dtype_b": arguments.dtype_b}
         shapes, remarks = read_shapes(others, **types, dtype_d=arguments.dtype_c)
         check_configs(shapes)
         notes += remarks
-        entries = [each for each in entries if each.shape not in shapes]
+        entries = [entry for entry in entries if entry.shape not in shapes]
         configs |= {shape: stated_config(shape.config) for shape in shapes}
     if not any(configs.values()):
-        raise InputError("no shape there has a Triton config; tune on a GPU, with Triton installed")
+        raise InputError("no shape has a Triton config; tune on a GPU, with Triton installed")
     notes += [f"{shape} has no Triton config" for shape, config in configs.items() if not config]
 
     target = target_for(arch)
@@ -113,14 +112,14 @@ def run(arguments: argparse.Namespace) -> int:
         notes += remarks
         files = {output: text.encode(errors="backslashreplace")} if output else {}
     elif output:
-        files = {output / name: data for name, data in _kernel_folder(arguments, notes).items()}
+        files = {output / name: data for name, data in _kernel_files(arguments, notes).items()}
     else:
-        raise InputError("a kernel needs a folder: give -o")
+        raise InputError("kernels need an output directory: give -o")
     for path, data in files.items():
-        if any(path.exists() and path.samefile(each) for each in arguments.files):
-            raise InputError(f"{path} is an input, and stays as it is")
+        if any(path.exists() and path.samefile(source) for source in arguments.files):
+            raise InputError(f"{path} is an input, and cannot be overwritten")
         if path.is_file() and not arguments.force and path.read_bytes() not in (b"", data):
-            raise InputError(f"{path} is there already; --force replaces it")
+            raise InputError(f"{path} already exists; --force replaces it")
     for path, data in files.items():
         write_whole(path, data)
     if arguments.json:

@@ -9,7 +9,7 @@ from gemm_core.tune.tuning_file import Tunings, read_tunings
 
 
 def merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
-    """Of two entries for one problem and setup, that of the later file wins."""
+    """Read and merge tuning files. For the same problem and setup, the later file wins."""
     tunings = Tunings()
     for path in paths:
         found = read_tunings(path)
@@ -17,31 +17,32 @@ def merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
             f"{path}:{number}: this line is damaged, and is left out"
             for number in found.damaged_lines[:20]
         ]
-        missing = {each.code_name for each in found.entries} - {"", *found.code, *tunings.code}
+        missing = {entry.code_name for entry in found.entries} - {"", *found.code, *tunings.code}
         notes += [
-            f"{path}: {each.shape} is left out: its code is missing"
-            for each in found.entries
-            if each.code_name in missing
+            f"{path}: {entry.shape} is left out: its code is missing"
+            for entry in found.entries
+            if entry.code_name in missing
         ]
-        found.entries = [each for each in found.entries if each.code_name not in missing]
+        found.entries = [entry for entry in found.entries if entry.code_name not in missing]
         tunings.add(found)
     return tunings
 
 
 def of_device(entries: list[Entry], device: str | None) -> list[Entry]:
-    chosen = [each for each in entries if (device or "").lower() in each.device.lower()]
+    """Return the entries whose device contains the text of --device."""
+    chosen = [entry for entry in entries if (device or "").lower() in entry.device.lower()]
     if not chosen:
-        devices = "; ".join(sorted({each.device for each in entries})) or "nothing"
+        devices = "; ".join(sorted({entry.device for entry in entries})) or "nothing"
         raise InputError(f"there is no entry{f' for {device}' if device else ''}; tuned: {devices}")
     return chosen
 
 
 def of_one_setup(entries: list[Entry], device: str | None, notes: list[str]) -> list[Entry]:
-    """Another library's file is for one GPU and one version. The latest version is taken."""
+    """Return the entries for one GPU and the latest library versions, as exports need."""
     chosen = of_device(entries, device)
-    if len(devices := sorted({each.device for each in chosen})) > 1:
+    if len(devices := sorted({entry.device for entry in chosen})) > 1:
         raise InputError(f"choose one with --device: {'; '.join(devices)}")
-    latest = [each for each in chosen if each.all_libraries == chosen[0].all_libraries]
+    latest = [entry for entry in chosen if entry.all_libraries == chosen[0].all_libraries]
     if older := len(chosen) - len(latest):
-        notes.append(f"left out, as tuned with other versions of the libraries: {older} entries")
+        notes.append(f"left out {older} entries that were tuned with other library versions")
     return latest

@@ -22,7 +22,7 @@ _SECONDS_TO_COMPILE = 300
 
 
 def stored_kernel(entry: Entry, code: dict[str, bytes], target: Target) -> Kernel | None:
-    """The very code that won, if it is for this target."""
+    """Return the stored code of an entry's Triton winner, if it was compiled for this target."""
     if entry.code_name not in code or entry.arch.partition(":")[0] != target.arch:
         return None
     settings = parse_settings(entry.settings)
@@ -33,6 +33,7 @@ def stored_kernel(entry: Entry, code: dict[str, bytes], target: Target) -> Kerne
 
 
 def compiled(configs: dict[Shape, Config], target: Target, notes: list[str]) -> list[Export]:
+    """Compile each shape's Triton config for the target."""
     if not configs:
         return []
     deadline, options = Deadline(math.inf), Options(timeout=_SECONDS_TO_COMPILE)
@@ -45,16 +46,16 @@ def compiled(configs: dict[Shape, Config], target: Target, notes: list[str]) -> 
                 if reason := why_not_for_triton(shape):
                     raise InputError(f"{shape}: {reason}")
                 if workspace_bytes(shape, config) >= 2**31:  # the kernel's offsets have 32 bits
-                    raise InputError(f"{shape}: its parts would fill 2 GiB; lower SPLIT_K")
+                    raise InputError(f"{shape}: its partial sums would fill 2 GiB; lower SPLIT_K")
                 futures[shape] = compilers.compile(shape, config, target)
             exports = [
-                Export(shape, configs[shape], each.result()) for shape, each in futures.items()
+                Export(shape, configs[shape], future.result()) for shape, future in futures.items()
             ]
         finally:
             deadline.expire()
     for shape, _, kernel in exports:
         if kernel.status != "ok":
-            raise BackendError(f"{shape}: its config is no good on {target.arch}: {kernel.detail}")
+            raise BackendError(f"{shape}: its config cannot run on {target.arch}: {kernel.detail}")
         if kernel.spilled_bytes:
-            notes.append(f"{shape}: the kernel spills {kernel.spilled_bytes} bytes a thread")
+            notes.append(f"{shape}: the kernel spills {kernel.spilled_bytes} bytes per thread")
     return exports

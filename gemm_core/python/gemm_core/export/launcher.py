@@ -52,13 +52,13 @@ _CUDA = {
 }
 
 
-def _filled(template: str, values: dict[str, object]) -> bytes:
+def _render(template: str, values: dict[str, object]) -> bytes:
     text = (files(__package__) / "templates" / f"{template}.in").read_text()
     return Template(text).substitute(values).encode()
 
 
 def _operands(shape: Shape) -> Iterator[tuple[str, str, str | None]]:
-    """Each one's name and C type, and a line on its layout if this shape has it."""
+    """Yield each operand's name, its C type, and its layout, or None if the shape lacks it."""
 
     def matrix(operand: str, dtype: str) -> str:
         lengths, strides = shape.layout(operand)
@@ -78,12 +78,12 @@ def _operands(shape: Shape) -> Iterator[tuple[str, str, str | None]]:
 
 
 def _formula(shape: Shape) -> str:
-    factors = [
-        "alpha",
-        *(name for name in ("scale_a", "scale_b") if getattr(shape, name)),
-        "(a @ b)",
-    ]
-    total = " * ".join(factors) + " + beta * c" * shape.with_c + " + bias" * shape.bias
+    scales = [name for name in ("scale_a", "scale_b") if getattr(shape, name)]
+    total = " * ".join(["alpha", *scales, "(a @ b)"])
+    if shape.with_c:
+        total += " + beta * c"
+    if shape.bias:
+        total += " + bias"
     return f"{shape.activation}({total})" if shape.activation else total
 
 
@@ -91,9 +91,13 @@ def _sources(name: str, export: Export, target: Target) -> Iterator[tuple[str, b
     shape, config, kernel = export
     operands, vendor = list(_operands(shape)), _HIP if target.is_amd else _CUDA
     parameters = [f"{kind} {operand}" for operand, kind, layout in operands if layout]
-    parameters += ["float alpha", *["float beta"] * shape.with_c, "void* workspace"]
+    parameters.append("float alpha")
     absent = [f"  {kind} {operand} = NULL;" for operand, kind, layout in operands if not layout]
-    absent += ["  void* unused = NULL;", *["  float beta = 0;"] * (not shape.with_c)]
+    absent.append("  void* unused = NULL;")
+    if shape.with_c:
+        parameters.append("float beta")
+    else:
+        absent.append("  float beta = 0;")
     sizes = {"batch": shape.batch, "threads": kernel.threads, "shared": kernel.shared_bytes}
     outputs, parts = shape.m * shape.n, config.SPLIT_K
     values: dict[str, object] = {
@@ -102,10 +106,12 @@ def _sources(name: str, export: Export, target: Target) -> Iterator[tuple[str, b
         "name": name,
         "NAME": name.upper(),
         "arch": target.arch,
-        "config": " ".join(f"{knob}={value}" for knob, value in config._asdict().items()),
+        "config": " ".join(f"{key}={value}" for key, value in config._asdict().items()),
         "formula": _formula(shape),
-        "operands": "\n".join(f" *   {each}: {layout}" for each, _, layout in operands if layout),
-        "parameters": ", ".join([*parameters, f"{vendor['gpu']}Stream_t stream"]),
+        "operands": "\n".join(f" *   {key}: {layout}" for key, _, layout in operands if layout),
+        "parameters": ", ".join(
+            [*parameters, "void* workspace", f"{vendor['gpu']}Stream_t stream"]
+        ),
         "absent": "\n".join(absent),
         "group": config.GROUP_SIZE_M,
         "parts": parts,
@@ -113,13 +119,13 @@ def _sources(name: str, export: Export, target: Target) -> Iterator[tuple[str, b
         "tiles": -(-shape.m // config.BLOCK_SIZE_M) * -(-shape.n // config.BLOCK_SIZE_N),
         "adding_blocks": -(-outputs // (SUMS_PER_THREAD * kernel.threads)),
     }
-    yield f"{name}.h", _filled("header.h", values)
-    yield f"{name}.c", _filled("launcher.c", values)
+    yield f"{name}.h", _render("header.h", values)
+    yield f"{name}.c", _render("launcher.c", values)
     yield f"{name}.{vendor['suffix']}", kernel.code
 
 
 def folder_for(exports: list[Export], target: Target) -> dict[str, bytes]:
-    """Each file's name and contents."""
+    """Return the name and content of each file: code objects, C launchers and CMakeLists.txt."""
     names: list[str] = []
     contents: dict[str, bytes] = {}
     for export in exports:
@@ -127,5 +133,5 @@ def folder_for(exports: list[Export], target: Target) -> dict[str, bytes]:
         names.append(f"{name}_{len(names) + 1}" if name in names else name)
         contents.update(_sources(names[-1], export, target))
     listing = "\n".join(f"    {name}" for name in names)
-    cmake = _filled("CMakeLists.txt", {**(_HIP if target.is_amd else _CUDA), "names": listing})
+    cmake = _render("CMakeLists.txt", {**(_HIP if target.is_amd else _CUDA), "names": listing})
     return contents | {"CMakeLists.txt": cmake}

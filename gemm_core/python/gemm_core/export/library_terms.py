@@ -16,6 +16,8 @@ class Written(NamedTuple):
 
 
 class Gemm(NamedTuple):
+    """A shape in the vendors' column-major terms, in which their A is gemm-core's b."""
+
     trans_a: str
     trans_b: str
     m: int
@@ -29,20 +31,20 @@ class Gemm(NamedTuple):
 
 def gemm_of(shape: Shape) -> Gemm:
     steps = [shape.layout(operand)[1] for operand in "bad"]
-    lda, ldb, ldc = (max(each[-2:]) for each in steps)
+    lda, ldb, ldc = (max(operand_steps[-2:]) for operand_steps in steps)
     trans_a, trans_b = ("T" if by_column else "N" for by_column in (shape.col_b, shape.col_a))
-    strides = [each[0] for each in steps] if shape.batch > 1 else []
+    strides = [operand_steps[0] for operand_steps in steps] if shape.batch > 1 else []
     return Gemm(trans_a, trans_b, shape.n, shape.m, shape.k, lda, ldb, ldc, strides)
 
 
 def version_of(entry: Entry, backend: str) -> str | None:
-    """Such as "100202-5b515cf1bc", from "hipBLASLt 100202-5b515cf1bc, HIP 7.2"."""
+    """Return a library's version, such as "100202-5b5" for "hipBLASLt 100202-5b5, HIP 7.2"."""
     text = entry.all_libraries.get(backend)
     return text and text.partition(",")[0].partition(" ")[2]
 
 
 def solution_index(entry: Entry, backend: str) -> int:
-    """Raises LookupError, with the reason, if the library's own files cannot state the choice."""
+    """Return the number of a library's best solution. Raises NotExportableError with a reason."""
     if not (best := entry.best.get(backend)):
         raise NotExportableError(f"{backend} was not tuned for it")
     if not best.name:

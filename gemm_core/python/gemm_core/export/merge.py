@@ -1,4 +1,4 @@
-"""`gemm-core merge`."""
+"""`gemm-core merge`: merges tuning files into one."""
 
 import argparse
 import json
@@ -12,8 +12,14 @@ from gemm_core.tune import tuning_file
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="a later file's entry wins")
-    add("-o", "--output", type=Path, help="the file to add them to; by default the user's")
+    add(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="tuning files; a later one's entries win",
+    )
+    add("-o", "--output", type=Path, help="the file to add them to (default: the user's)")
     add("--json", action="store_true", help="print one JSON object")
 
 

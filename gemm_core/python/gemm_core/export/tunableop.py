@@ -18,15 +18,16 @@ from gemm_core.logs import sources
 from gemm_core.shapes import Shape
 from gemm_core.tune.entries import Entry, stored_number
 
-_TYPES = {"float64": "double", "float32": "float", "float16": "Half", "bfloat16": "BFloat16"}
-_LARGEST_BYTES = 1 << 20
+_TORCH_TYPES = {"float64": "double", "float32": "float", "float16": "Half", "bfloat16": "BFloat16"}
+_MAX_VALIDATORS_BYTES = 1 << 20
 
 
 def _type_name(dtype: str) -> str:
-    return _TYPES.get(dtype, dtype.capitalize())
+    return _TORCH_TYPES.get(dtype, dtype.capitalize())
 
 
 def _own_validators(entry: Entry) -> dict[str, str]:
+    """Return TunableOp's validators for the libraries that an entry was tuned with."""
     if not entry.arch.startswith("gfx"):
         return {}
     parts = entry.libraries.rpartition("HIP ")[2].partition(".")[::2]
@@ -41,14 +42,19 @@ def _own_validators(entry: Entry) -> dict[str, str]:
 
 
 def _validators_in(path: Path, own: dict[str, str]) -> dict[str, str]:
-    """Each PyTorch has its own set. Solution numbers are good only for the very same libraries."""
-    blocks = itertools.islice(sources.text_blocks(str(path)), _LARGEST_BYTES // sources.BLOCK_BYTES)
+    """Read the validators from a results file, since each PyTorch version has its own set.
+
+    They must match `own`, because solution numbers are valid only for the same libraries.
+    """
+    blocks = itertools.islice(
+        sources.text_blocks(str(path)), _MAX_VALIDATORS_BYTES // sources.BLOCK_BYTES
+    )
     lines = sources.decode_text(b"".join(blocks)).splitlines()
-    # It may have been through a spreadsheet.
+    # A spreadsheet may have changed the quotes and delimiters.
     rows = [re.findall(r'[^,;"\s](?:[^,;"\t]*[^,;"\s])?', line) for line in lines]
     given = {row[1]: row[2] for row in rows if len(row) >= 3 and row[0].lower() == "validator"}
     if "PT_VERSION" not in given:
-        raise InputError(f"{path} has no Validator lines, so it is no results file of TunableOp")
+        raise InputError(f"{path} has no Validator lines, so it is not a TunableOp results file")
     for name in ("HIPBLASLT_VERSION", "ROCBLAS_VERSION", "GCN_ARCH_NAME"):
         if name in given and name in own and given[name] != own[name]:
             raise InputError(
@@ -69,7 +75,7 @@ def _torch_version(given: str | None) -> str:
 
 
 def _signature(shape: Shape) -> str:
-    """Raises LookupError for what PyTorch does not send through TunableOp."""
+    """Return TunableOp's key for a shape. Raises NotExportableError if it has no such operation."""
     gemm = gemm_of(shape)
     order = gemm.trans_a + gemm.trans_b
     sizes = f"{order.lower()}_{gemm.m}_{gemm.n}_{gemm.k}"
@@ -80,16 +86,21 @@ def _signature(shape: Shape) -> str:
         rowwise = int(shape.scale_a == "vector")
         return f"ScaledGemmTunableOp_{types}_{order},{sizes}{leading}_rw_{rowwise}_bias_{bias}"
     is_scaled, is_fused_batch = shape.scale_a or shape.scale_b, shape.bias and shape.batch > 1
-    if shape.dtype_a not in _TYPES or shape.dtype_d != shape.dtype_a or is_scaled or is_fused_batch:
+    if (
+        shape.dtype_a not in _TORCH_TYPES
+        or shape.dtype_d != shape.dtype_a
+        or is_scaled
+        or is_fused_batch
+    ):
         raise NotExportableError("TunableOp has no such operation")
-    kind = f"TunableOp_{'tf32' if shape.allow_tf32 else _TYPES[shape.dtype_a]}_{order}"
+    kind = f"TunableOp_{'tf32' if shape.allow_tf32 else _TORCH_TYPES[shape.dtype_a]}_{order}"
     if shape.batch > 1:
         return f"GemmStridedBatched{kind},{sizes}_B_{shape.batch}{leading}"
-    return f"Gemm{'AndBias' * shape.bias}{kind},{sizes}{leading}"
+    return f"{'GemmAndBias' if shape.bias else 'Gemm'}{kind},{sizes}{leading}"
 
 
 def _solution(entry: Entry) -> str:
-    """The faster library's, or else "Default", which spares PyTorch its own search."""
+    """Return the faster library's solution and time. "Default" still saves PyTorch a search."""
     choices = []
     needs_lt = entry.shape.bias or entry.shape.dtype_a.startswith("float8")
     for backend in ("hipblaslt",) if needs_lt else ("hipblaslt", "rocblas"):
@@ -105,16 +116,16 @@ def _solution(entry: Entry) -> str:
 
 
 def results(entries: list[Entry], torch_version: str | None, validators: Path | None) -> Written:
+    """Return the file for PYTORCH_TUNABLEOP_FILENAME."""
     if entries[0].backend == "cpu":
         raise InputError("this was tuned on a CPU, and TunableOp is for GPUs")
     own = _own_validators(entries[0])
-    stated = (
-        _validators_in(validators, own)
-        if validators
-        else {"PT_VERSION": _torch_version(torch_version)} | own
-    )
+    if validators:
+        stated = _validators_in(validators, own)
+    else:
+        stated = {"PT_VERSION": _torch_version(torch_version)} | own
     rows: dict[str, str] = {}
-    notes = [] if own else ["on NVIDIA's GPUs TunableOp has only its default, so every row says so"]
+    notes = [] if own else ["on NVIDIA GPUs TunableOp has no solutions, so every row is Default"]
     for entry in entries:
         try:
             rows.setdefault(_signature(entry.shape), _solution(entry))

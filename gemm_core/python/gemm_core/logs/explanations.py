@@ -34,7 +34,8 @@ FP8_ALIGNMENT = (
 )
 MISSING_KERNELS = (
     "The library cannot load its kernel files for {gpu}. Install a build that covers this GPU, or "
-    "point {variable} at the folder that has them. `gemm-core info` shows what each library covers."
+    "point {variable} at the directory that has them. `gemm-core info` shows what each library "
+    "covers."
 )
 _INVALID = (
     "An argument was refused. The usual causes are batch counts that differ between the matrices, "
@@ -48,13 +49,13 @@ _UNSUPPORTED = (
 _MEANINGS = {
     "invalid_value|invalid_size|invalid_pointer": _INVALID,
     "not_supported|not_implemented": _UNSUPPORTED,
-    "not_initialized|invalid_handle": "No handle could be made: the GPU is absent or full.",
+    "not_initialized|invalid_handle": "No handle could be created: the GPU is absent or full.",
     "alloc_failed|memory_error": "The GPU is out of memory.",
     "arch_mismatch": "This build of the library does not cover this GPU.",
-    "execution_failed|mapping_error": "A kernel failed, often for an earlier bad memory access.",
+    "execution_failed|mapping_error": "A kernel failed, often after an earlier bad memory access.",
     "internal_error": "On ROCm this mostly means that no kernel was found or could be loaded; "
     "otherwise, an earlier GPU fault.",
-    "perf_degraded": "This is no failure: the call ran slower, for want of workspace.",
+    "perf_degraded": "This is not a failure: the call ran slower, for lack of workspace.",
 }
 _CAUSES = {
     r"batch ?_?counts? .{0,40}(?:mismatch|must be equal|differ)": BATCH_COUNTS,
@@ -77,26 +78,29 @@ def lacks_kernel_files(error: LoggedError) -> bool:
 
 
 def missing_kernels(error: LoggedError) -> str:
+    """Return the advice for an error about missing kernel files."""
     gpu = re.search(r"gfx[0-9a-f]{3,4}", error.message)
     variable = f"{'ROCBLAS' if error.library == 'rocblas' else 'HIPBLASLT'}_TENSILE_LIBPATH"
     return MISSING_KERNELS.format(gpu=gpu[0] if gpu else "this GPU", variable=variable)
 
 
 def _meaning(status: str) -> str | None:
-    return next(
-        (text for names, text in _MEANINGS.items() if status.lower() in names.split("|")), None
-    )
+    for names, text in _MEANINGS.items():
+        if status.lower() in names.split("|"):
+            return text
+    return None
 
 
-def _numbered(number: str, library: str | None, active: Collection[str]) -> str:
+def _explain_status_number(number: str, library: str | None, active: Collection[str]) -> str:
+    """Explain a status number, which each library defines differently."""
     seen = {_NUMBERING[name] for name in active if name in _NUMBERING}
     numbering = _NUMBERING.get(library or "")
     if numbering == "cuBLAS" and seen and "cuBLAS" not in seen:
         numbering = "hipBLAS"  # a program that was ported with its messages unchanged
     elif numbering is None and len(seen) == 1:
         numbering = seen.pop()
-    names = {each: known[number] for each, known in _STATUSES.items() if number in known}
-    others = [f"{name} in {each}" for each, name in names.items() if each != numbering]
+    names = {owner: known[number] for owner, known in _STATUSES.items() if number in known}
+    others = [f"{name} in {owner}" for owner, name in names.items() if owner != numbering]
     if numbering not in names:
         listed = f": {number} is {', '.join(others)}" if others else ""
         return f"Status numbers differ between the libraries{listed}."
@@ -105,8 +109,8 @@ def _numbered(number: str, library: str | None, active: Collection[str]) -> str:
     return f"{text} The libraries number their statuses differently."
 
 
-def explain(error: LoggedError, active: Collection[str]) -> str | None:
-    """`active` names the libraries that the log shows at work."""
+def explain_error(error: LoggedError, active: Collection[str]) -> str | None:
+    """Return the usual cause of an error, or None. `active` has the libraries seen in the log."""
     if lacks_kernel_files(error):
         return missing_kernels(error)
     for pattern, cause in _CAUSES.items():
@@ -115,5 +119,5 @@ def explain(error: LoggedError, active: Collection[str]) -> str | None:
     if named := re.search(r"(?:BLAS_STATUS|rocblas_status)_(\w+)", error.message):
         return _meaning(named[1])
     if numbered := re.search(r"(?i)status(?: code)?[ :=(]{1,3}(\d{1,2})\b", error.message):
-        return _numbered(numbered[1], error.library, active)
+        return _explain_status_number(numbered[1], error.library, active)
     return None

@@ -53,7 +53,10 @@ def as_json(summary: Summary) -> str:
 
 
 def as_csv(summary: Summary) -> str:
-    """No cell can be a formula: the readers let only plain words and numbers into a problem."""
+    """Return one row for each problem.
+
+    No cell can be a spreadsheet formula, because problems hold only plain words and numbers.
+    """
     columns = ["library", *Problem._fields, "calls", "failed", "flops", "share"]
     columns += ["pytorch_m", "pytorch_n", "pytorch_k", "workspace", "solution", "kernel"]
     text = io.StringIO()
@@ -66,7 +69,7 @@ def as_csv(summary: Summary) -> str:
 def _bench_type(name: str | None) -> str:
     if name not in BENCH_TYPES:
         raise InputError(
-            f"the client has no {name}" if name else "the log does not state its types"
+            f"the benchmark has no {name}" if name else "the log does not state its types"
         )
     return BENCH_TYPES[name]
 
@@ -88,21 +91,27 @@ def _shared_flags(problem: Problem, transpose: str) -> list[str]:
             flags += [
                 f"--stride_{operand} {ld * problem.columns(operand) if stride is None else stride}"
             ]
-    return flags + [f"--batch_count {problem.batch}"] * (problem.batch != 1)
+    if problem.batch != 1:
+        flags += [f"--batch_count {problem.batch}"]
+    return flags
 
 
 def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
-    """The command, and a remark on it."""
+    """Return the hipblaslt-bench command for a problem, and an empty remark."""
     if (problem.a_type or "").startswith("complex"):
-        raise InputError("the client has no complex types")
-    flags = _shared_flags(problem, "trans") + ["--any_stride"] * (problem.batch != 1)
+        raise InputError("the benchmark has no complex types")
+    flags = _shared_flags(problem, "trans")
+    if problem.batch != 1:
+        flags += ["--any_stride"]
     for name, scale in (("A", problem.scale_a), ("B", problem.scale_b)):
         if scale not in (None, "none", *_SCALE_MODES):
             raise InputError("the numbers of block scales differ between releases")
-        flags += [f"--scale{name} {_SCALE_MODES[scale]}"] if scale in _SCALE_MODES else []
+        if scale in _SCALE_MODES:
+            flags += [f"--scale{name} {_SCALE_MODES[scale]}"]
     if problem.bias:
         flags += ["--bias_vector --bias_source d"]
-        flags += [f"--bias_type {_bench_type(problem.bias_type)}"] if problem.bias_type else []
+        if problem.bias_type:
+            flags += [f"--bias_type {_bench_type(problem.bias_type)}"]
     elif problem.bias_gradient != "none":
         flags += [f"--bias_vector --bias_source {problem.bias_gradient}"]
     switches = {
@@ -119,7 +128,7 @@ def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
 
 
 def rocblas_bench(problem: Problem) -> tuple[str, str]:
-    """The command, and a remark on it."""
+    """Return the rocblas-bench command for a problem, and a remark on what it leaves out."""
     if problem.is_fp8:
         raise InputError("rocBLAS has no FP8")
     function = "gemm_ex" if problem.batch == 1 else "gemm_strided_batched_ex"
@@ -136,12 +145,14 @@ def rocblas_bench(problem: Problem) -> tuple[str, str]:
         compute: is_reduced,
     }
     dropped = " and ".join(name for name, is_wanted in lacking.items() if is_wanted)
-    return " ".join([f"rocblas-bench -f {function}", *flags]), dropped and f", without {dropped}"
+    remark = f", without {dropped}" if dropped else ""
+    return " ".join([f"rocblas-bench -f {function}", *flags]), remark
 
 
 def as_commands(
     gemms: list[Gemm], command: Callable[[Problem], tuple[str, str]], notes: list[str]
 ) -> str:
+    """Return a command for each problem. Those that have none are added to `notes`."""
     lines = []
     for gemm in gemms:
         try:

@@ -11,7 +11,7 @@ from gemm_core.logs.records import NAMES, Clue
 from gemm_core.logs.tally import Gemm, Tally
 
 _VENDORS = ("hipblaslt", "rocblas", "cublaslt", "cublas")
-_PARTIAL_FORMATS = ("error", "internal")  # which never show every call
+_PARTIAL_FORMATS = ("error", "internal")  # these never show every call
 # hipBLASLt's trace prints strides in 32 bits, so they may differ from those of its other formats.
 _WITHIN_LIBRARY = [name for name in Problem._fields if not name.startswith("stride_")]
 _BETWEEN_LIBRARIES = ("m", "n", "k", "batch", "trans_a", "trans_b", "a_type", "bias", "activation")
@@ -29,27 +29,31 @@ def _grouped(gemms: Iterable[Gemm], key: Callable[[Gemm], object]) -> dict[objec
     return groups
 
 
-def _twins(
+def _match_calls(
     these: Iterable[Gemm],
     those: Iterable[Gemm],
     fields: Sequence[str],
-    room: Callable[[Gemm], int] = lambda gemm: gemm.calls,
+    available: Callable[[Gemm], int] = lambda gemm: gemm.calls,
 ) -> list[tuple[Gemm, Gemm, int]]:
-    """Pairs the calls that agree in the fields which both state: this, that, and how many."""
+    """Pair the calls of two lists that agree in those `fields` that both logs give.
+
+    Returns an item of `these`, an item of `those`, and the number of calls that they share.
+    `available` returns how many calls of an item of `those` can be paired.
+    """
     pairs = []
     candidates = _grouped(those, _sizes)
     for sizes, group in _grouped(these, _sizes).items():
         if not (others := candidates.get(sizes)):
             continue
         problems = [gemm.problem for gemm in (*group, *others)]
-        stated = [x for x in fields if all(getattr(each, x) is not None for each in problems)]
+        stated = [x for x in fields if all(getattr(problem, x) is not None for problem in problems)]
 
         def key(gemm: Gemm, stated: list[str] = stated) -> object:
             # Only some formats tell the two FP8 encodings apart.
             return tuple(re.sub("fn(uz)?$", "", str(getattr(gemm.problem, x))) for x in stated)
 
         waiting = _grouped(reversed(others), key)
-        left = {id(other): room(other) for other in others}
+        left = {id(other): available(other) for other in others}
         for gemm in group:
             wanted, stack = gemm.calls, waiting.get(key(gemm), [])
             while wanted and stack:
@@ -62,30 +66,33 @@ def _twins(
     return pairs
 
 
-def _unite(kept: Gemm, other: Gemm) -> None:
-    kept.learn_from(other)
+def _merge_details(kept: Gemm, other: Gemm) -> None:
+    kept.merge_details(other)
     kept.formats = list(dict.fromkeys(kept.formats + other.formats))
 
 
 def _merge_formats(gemms: list[Gemm], tally: Tally) -> list[Gemm]:
-    """Of one library. The format that states most describes a problem; the highest count holds."""
+    """Merge the problems that one library logged in several formats.
+
+    The most detailed format describes a problem, and the highest number of calls counts.
+    """
     formats = _grouped(gemms, lambda gemm: gemm.formats[0])
     totals = {name: sum(gemm.calls for gemm in group) for name, group in formats.items()}
     merged: list[Gemm] = []
     for group in sorted(
-        formats.values(), key=lambda each: max(g.problem.count(None) for g in each)
+        formats.values(), key=lambda group: max(g.problem.count(None) for g in group)
     ):
-        twins = {}
-        for gemm, twin, count in _twins(group, merged, _WITHIN_LIBRARY):
-            _take_over(twin, gemm, count)
+        matches = {}
+        for gemm, match, count in _match_calls(group, merged, _WITHIN_LIBRARY):
+            _merge_calls(match, gemm, count)
             gemm.calls -= count
-            twins[id(gemm)] = twin
+            matches[id(gemm)] = match
         for gemm in group:
-            if twin_of_rest := twins.get(id(gemm)):
-                twin_of_rest.calls += gemm.calls
-                _take_over(twin_of_rest, gemm, gemm.calls)
+            if last_match := matches.get(id(gemm)):
+                last_match.calls += gemm.calls
+                _merge_calls(last_match, gemm, gemm.calls)
             elif gemm.calls:
-                _take_over(gemm, gemm, gemm.calls)
+                _merge_calls(gemm, gemm, gemm.calls)
                 merged.append(gemm)
     totals = {name: calls for name, calls in totals.items() if name not in _PARTIAL_FORMATS}
     if len(merged) < len(gemms) and len(set(totals.values())) > 1:
@@ -94,8 +101,9 @@ def _merge_formats(gemms: list[Gemm], tally: Tally) -> list[Gemm]:
     return merged
 
 
-def _take_over(kept: Gemm, other: Gemm, calls: int) -> None:
-    _unite(kept, other)
+def _merge_calls(kept: Gemm, other: Gemm, calls: int) -> None:
+    """Add to `kept` what another format says about the same calls."""
+    _merge_details(kept, other)
     kept.failed = max(kept.failed, other.failed)
     if other.library == "rocblas" and other.problem.backend == "hipblaslt":
         kept.forwarded += calls
@@ -104,7 +112,7 @@ def _take_over(kept: Gemm, other: Gemm, calls: int) -> None:
 
 
 def _seem_forwarded(tally: Tally) -> set[tuple[int, ...]]:
-    """The sizes whose first hipBLASLt record comes right after their first rocBLAS record."""
+    """Return the sizes whose first hipBLASLt record directly follows their first in rocBLAS."""
     return {
         _sizes(first)
         for first, second in itertools.pairwise(tally.gemms.values())
@@ -113,20 +121,20 @@ def _seem_forwarded(tally: Tally) -> set[tuple[int, ...]]:
     }
 
 
-def _from_rocblas(libraries: dict[object, list[Gemm]], tally: Tally) -> Iterator[Gemm]:
-    """Moves the calls that rocBLAS forwarded to hipBLASLt. Yields those that only it logged."""
+def _move_rocblas_calls(libraries: dict[object, list[Gemm]], tally: Tally) -> Iterator[Gemm]:
+    """Move forwarded calls from rocBLAS to hipBLASLt, and yield those that only rocBLAS logged."""
     outer, inner = libraries["rocblas"], libraries["hipblaslt"]
     stated = [replace(gemm, calls=gemm.forwarded, via={}) for gemm in outer if gemm.forwarded]
     unsure = [gemm for gemm in outer if "internal" not in gemm.formats]
     for gemm in outer:
         gemm.calls -= gemm.forwarded
-    pairs = _twins([*stated, *unsure], inner, (*_BETWEEN_LIBRARIES, "d_type", "lda", "ldb"))
-    all_have_twins = sum(count for *_, count in pairs) == sum(g.calls for g in (*stated, *unsure))
+    pairs = _match_calls([*stated, *unsure], inner, (*_BETWEEN_LIBRARIES, "d_type", "lda", "ldb"))
+    all_matched = sum(count for *_, count in pairs) == sum(g.calls for g in (*stated, *unsure))
     adjacent = _seem_forwarded(tally)
-    for gemm, twin, count in pairs:
-        if gemm.forwarded or all_have_twins or _sizes(gemm) in adjacent:
+    for gemm, match, count in pairs:
+        if gemm.forwarded or all_matched or _sizes(gemm) in adjacent:
             gemm.calls -= count
-            twin.add_caller("rocblas", count)
+            match.add_caller("rocblas", count)
         else:
             tally.add(Clue("maybe-forwarded"), 1)
     for gemm in stated:
@@ -134,44 +142,47 @@ def _from_rocblas(libraries: dict[object, list[Gemm]], tally: Tally) -> Iterator
         yield replace(gemm, library="hipblaslt", problem=problem, via={"rocblas": gemm.calls})
 
 
-def _from_gemm_core(outer: list[Gemm], inner: list[Gemm]) -> None:
-    """gemm-core's description is kept: it has the whole epilogue, of which a library sees part."""
+def _move_gemm_core_calls(outer: list[Gemm], inner: list[Gemm]) -> None:
+    """Move gemm-core's calls to the libraries that ran them.
+
+    gemm-core's description is kept, because a library may see only part of the epilogue.
+    """
     for backend in _VENDORS:
         served = [gemm for gemm in outer if gemm.problem.backend == backend]
         for gemm in served:
             gemm.library, gemm.via = backend, {"gemm-core": gemm.calls}
             gemm.problem = gemm.problem._replace(backend=None)
 
-        def room(gemm: Gemm, backend: str = backend) -> int:
+        def available(gemm: Gemm, backend: str = backend) -> int:
             direct = gemm.calls - gemm.via.get("cublas", 0) - gemm.via.get("rocblas", 0)
             return direct if gemm.library == backend else gemm.via.get(backend, 0)
 
-        for gemm, twin, count in _twins(served, inner, ("batch", "a_type"), room):
-            _unite(gemm, twin)
-            twin.calls -= count
-            if twin.library != backend:
-                gemm.library = twin.library
+        for gemm, match, count in _match_calls(served, inner, ("batch", "a_type"), available):
+            _merge_details(gemm, match)
+            match.calls -= count
+            if match.library != backend:
+                gemm.library = match.library
                 gemm.add_caller(backend, count)
-                twin.add_caller(backend, -count)
+                match.add_caller(backend, -count)
 
 
 def distinct_gemms(tally: Tally) -> list[Gemm]:
-    """Each problem under the library that ran it, with the most work first."""
+    """Return each problem once, under the library that ran it, with the most work first."""
     libraries = _grouped(tally.gemms.values(), lambda gemm: gemm.library)
     for name, gemms in libraries.items():
         libraries[name] = _merge_formats(gemms, tally)
-    forwarded = list(_from_rocblas(libraries, tally))
-    for gemm, twin, count in _twins(
+    forwarded = list(_move_rocblas_calls(libraries, tally))
+    for gemm, match, count in _match_calls(
         libraries["cublas"],
         libraries["cublaslt"],
         _BETWEEN_LIBRARIES,
         lambda gemm: gemm.via.get("cublas", 0),
     ):
-        _unite(twin, gemm)
+        _merge_details(match, gemm)
         gemm.calls -= count
     ran = [*forwarded, *(gemm for name in _VENDORS for gemm in libraries[name])]
-    _from_gemm_core(libraries["gemm-core"], ran)
-    for gemm, _, _ in _twins(libraries["tunableop"], ran, _BETWEEN_LIBRARIES):
+    _move_gemm_core_calls(libraries["gemm-core"], ran)
+    for gemm, _, _ in _match_calls(libraries["tunableop"], ran, _BETWEEN_LIBRARIES):
         gemm.calls = 0
     found = [g for g in (*ran, *libraries["gemm-core"], *libraries["tunableop"]) if g.calls]
     for gemm in found:

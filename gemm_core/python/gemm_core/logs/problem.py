@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 
 class Problem(NamedTuple):
-    """None stands for what the log does not state, and "none" for what is known to be absent.
+    """A GEMM in the libraries' column-major terms: D[m, n] = op(A)[m, k] @ op(B)[k, n].
 
-    Every text is a plain word, so a problem can go into a command or a spreadsheet as it is.
+    None means that the log does not say, and "none" that the feature is not used. Every string is a
+    plain word, so it is safe in a command or a spreadsheet.
     """
 
     m: int
@@ -44,16 +45,16 @@ class Problem(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Of one call."""
-        each = 8 if (self.a_type or "").startswith("complex") else 2
-        return each * (1 if self.batch is None else self.batch) * self.m * self.n * self.k
+        """The floating-point operations of one call."""
+        per_product = 8 if (self.a_type or "").startswith("complex") else 2
+        return per_product * (1 if self.batch is None else self.batch) * self.m * self.n * self.k
 
     @property
     def is_fp8(self) -> bool:
         return (self.a_type or "").startswith("float8")
 
     def rows(self, operand: str) -> int:
-        """Of "a", "b", "c" or "d" as it is stored: the least leading dimension."""
+        """Return the stored rows of "a", "b", "c" or "d", which is its least leading dimension."""
         if operand == "a":
             return self.m if self.trans_a == "N" else self.k
         if operand == "b":
@@ -68,7 +69,7 @@ class Problem(NamedTuple):
         return self.n
 
     def exchanged(self) -> "Problem":
-        """With A for B and m for n, which turns a row-major product into a column-major one."""
+        """Swap A with B and m with n, which converts between row-major and column-major."""
         pairs = ("m n", "trans_a trans_b", "a_type b_type", "scale_a scale_b", "lda ldb")
         changes: dict[str, Any] = {}
         for first, second in map(str.split, (*pairs, "stride_a stride_b")):

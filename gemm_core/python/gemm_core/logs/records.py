@@ -15,11 +15,13 @@ NAMES = {
     "tunableop": "TunableOp",
 }
 _NOT_TEXT = re.compile(r"[^ -~]|[*`\\]|<br */?>")
-# What an editor or a chat makes of the dashes before a flag.
+# Editors and chat programs turn the dashes before a flag into one of these.
 _LONG_DASH = re.compile(r"(?<!\S)[\u2013\u2014](?=[a-z]([A-Za-z_])?)")
 
 
 class Call(NamedTuple):
+    """A record of one or more GEMM calls."""
+
     library: str
     format: str
     problem: Problem
@@ -28,11 +30,11 @@ class Call(NamedTuple):
     solution: str | None = None
     kernel: str | None = None
     caller: str | None = None
-    """The library that made this call, where the record shows it."""
+    """The library that made this call, if the record shows it."""
 
 
 class Query(NamedTuple):
-    """A heuristic was asked for a kernel."""
+    """A record of a query to a library's heuristic."""
 
     library: str
 
@@ -44,18 +46,22 @@ class Activity(NamedTuple):
 
 
 class Clue(NamedTuple):
-    """Grounds for advice."""
+    """Evidence for the advice with this code."""
 
     code: str
     detail: str = ""
 
 
 class Failure(NamedTuple):
+    """An error message."""
+
     library: str | None
     message: str
 
 
 class Unreadable(NamedTuple):
+    """A record that looks like a GEMM, but cannot be parsed."""
+
     reason: str
     text: str
 
@@ -64,46 +70,50 @@ Item = Call | Query | Activity | Clue | Failure | Unreadable
 
 
 class UnreadableError(Exception):
-    """The record looks like a GEMM, and does not state one."""
+    """Raised by a format's parser, with the reason, to give an `Unreadable`."""
 
 
 def cleaned(line: str) -> str:
-    """Without stray bytes, Markdown's marks and the space at its ends."""
+    """Remove stray bytes, Markdown marks and surrounding spaces from a line."""
     if not line.isascii():
         line = _LONG_DASH.sub(lambda dash: "--" if dash[1] else "-", line)
     return _NOT_TEXT.sub("", line.replace("\t", " ").replace("\xa0", " ")).strip()
 
 
 class Record(NamedTuple):
+    """The text of one log record, which may have been wrapped over several lines."""
+
     raw: str
     """The first line, from the marker on."""
     text: str
     """All lines, cleaned and joined with nothing between them."""
     is_cut: bool = False
-    """The file ends here, with no line break."""
+    """Whether the file ends here, with no line break."""
 
     @property
     def squeezed(self) -> str:
-        """A copy from a terminal may or may not keep the space at a line break, so none counts."""
+        """The text without spaces, since a copy from a terminal may lose those at line breaks."""
         return self.text.replace(" ", "")
 
 
 class Format(NamedTuple):
+    """How to find and parse the records of one log format."""
+
     marker: str
-    """A pattern for the start of a record. For speed, each alternative begins with one plain
-    character, and a rare one where it can."""
+    """A pattern for the start of a record. For speed, each alternative begins with one literal
+    character, preferably a rare one."""
     read: Callable[[Record], Iterable[Item]]
     fragment: str = ""
-    """Likewise, for what counts only outside other records, such as the rest of a headless one."""
+    """A pattern that counts only outside other records, as for a record whose start is missing."""
     end: re.Pattern[str] = re.compile("")
-    """What shows, in the squeezed text, that no more of the record follows."""
+    """Matches the text without spaces once the record is complete."""
     continuation: Callable[[str, str], str | None] = lambda text, line: None
-    """Given the record so far and the next line: the part of that line which belongs to it."""
+    """Takes the record so far and the next line, and returns the part that continues it, if any."""
     reads_line: bool = False
     """Whether the record is the whole line, with the text before its marker."""
 
 
 def lines_with(pattern: str) -> Callable[[str, str], str | None]:
-    """A continuation that takes the lines in which the pattern is found."""
+    """Return a `continuation` that accepts the lines which contain the pattern."""
     search = re.compile(pattern).search
     return lambda text, line: line if search(line) else None

@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gemm_core._dtypes import short_type
 from gemm_core._terminal import counted, printable, table
@@ -15,12 +15,13 @@ _SHOWN_ERRORS = 10
 
 
 def _types(problem: Problem) -> str:
-    a, b, d = (short_type(each or "?") for each in (problem.a_type, problem.b_type, problem.d_type))
+    a, b, d = (short_type(name or "?") for name in (problem.a_type, problem.b_type, problem.d_type))
     inputs = a if a == b else f"{a},{b}"
     return inputs if inputs == d else f"{inputs}>{d}"
 
 
 def _traits(gemm: Gemm) -> Iterator[str]:
+    """Yield the words of the table's "with" column."""
     problem = gemm.problem
     if problem.bias:
         is_usual = problem.bias_type in (None, problem.d_type)
@@ -32,8 +33,8 @@ def _traits(gemm: Gemm) -> Iterator[str]:
         yield "beta" if is_usual else f"beta:{short_type(problem.c_type or '?')}"
     if {problem.scale_a, problem.scale_b} - {None, "none"}:
         yield "scales:" + ",".join(map(str, dict.fromkeys([problem.scale_a, problem.scale_b])))
-    switches = ("scale_c", "scale_d", "scale_alpha", "aux", "gradient")
-    yield from (name for name in switches if getattr(problem, name))
+    flags = ("scale_c", "scale_d", "scale_alpha", "aux", "gradient")
+    yield from (name for name in flags if getattr(problem, name))
     if problem.bias_gradient != "none":
         yield f"bias_gradient:{problem.bias_gradient}"
     if problem.compute_type not in (None, "float32", "float64", "int32"):
@@ -49,13 +50,15 @@ def _traits(gemm: Gemm) -> Iterator[str]:
 
 
 def _in_pytorch(problem: Problem) -> str:
+    """Write the problem as a product of row-major tensors, such as "[17,512] @ [256,512].T"."""
     rows = problem.exchanged()
     batch = f"{problem.batch}," if problem.batch not in (None, 1) else ""
 
     def operand(first: int, second: int, transpose: str) -> str:
         if transpose == "N":
             return f"[{batch}{first},{second}]"
-        return f"[{batch}{second},{first}].{'m' * bool(batch)}{'T' if transpose == 'T' else 'H'}"
+        attribute = "T" if transpose == "T" else "H"
+        return f"[{batch}{second},{first}].{'m' if batch else ''}{attribute}"
 
     return f"{operand(rows.m, rows.k, rows.trans_a)} @ {operand(rows.k, rows.n, rows.trans_b)}"
 
@@ -102,12 +105,12 @@ def _paragraph(text: str, first: str, indent: str) -> str:
 def _errors(summary: Summary) -> Iterator[str]:
     yield f"{counted(summary.error_count, 'error')}:"
     shown = summary.errors[:_SHOWN_ERRORS]
-    said = {None, *(advice.message for advice in summary.advice)}
+    printed = {None, *(advice.message for advice in summary.advice)}
     for error in shown:
         times = f" ({error.count:,} times)" if error.count > 1 else ""
         yield printable(f"  {error.file}:{error.line}: {error.message}{times}")
-        if error.explanation not in said:
-            said.add(error.explanation)
+        if error.explanation not in printed:
+            printed.add(error.explanation)
             yield _paragraph(str(error.explanation), "    ", "    ")
     if rest := summary.error_count - sum(error.count for error in shown):
         yield f"  and {rest:,} more"
@@ -115,34 +118,32 @@ def _errors(summary: Summary) -> Iterator[str]:
 
 def _how_to_log(summary: Summary) -> Iterator[str]:
     yield "Run the program as `gemm-core trace -- COMMAND`, or set a library's variable:"
-    yield from (f"  {name:<10} {switch}" for name, switch in summary.switches().items())
+    yield from (f"  {name:<10} {variables}" for name, variables in summary.log_variables().items())
 
 
-def _sections(summary: Summary, top: int, was_traced: bool) -> Iterator[Iterator[str]]:
+def _sections(summary: Summary, top: int, was_traced: bool) -> Iterator[Iterable[str]]:
     lines = [summary.answer()]
     if any(gemm.library == "hipblaslt" and gemm.formats == ["trace"] for gemm in summary.gemms):
-        lines.append("rocblaslt_matmul is hipBLASLt's inner name: it does not mean rocBLAS.")
+        lines.append("rocblaslt_matmul is hipBLASLt's internal name: it does not mean rocBLAS.")
     if "tunableop" in summary.calls_by_library():
-        lines.append("TunableOp does not count calls, so each of its problems is taken as one.")
-    yield iter(lines)
+        lines.append("TunableOp does not count calls, so each of its problems is counted once.")
+    yield lines
     if summary.gemms:
         yield _table(summary, top)
     elif not was_traced:
         yield _how_to_log(summary)
     elif not summary.errors:
-        yield iter(
-            ["All logs were on. A library cannot log a GEMM that Triton or other code runs."]
-        )
+        yield ["All logs were on. A library cannot log a GEMM that Triton or other code runs."]
     if summary.error_count:
         yield _errors(summary)
     if summary.unreadable_count:
         heading = f"{counted(summary.unreadable_count, 'record')} could not be read:"
-        yield iter([heading, *(f"  {warning}" for warning in summary.warnings())])
+        yield [heading, *(f"  {warning}" for warning in summary.warnings())]
     if summary.advice:
-        yield iter(["Advice:", *(_paragraph(each.message, "- ", "  ") for each in summary.advice)])
+        yield ["Advice:", *(_paragraph(advice.message, "- ", "  ") for advice in summary.advice)]
 
 
-def report(summary: Summary, top: int, was_traced: bool = False) -> str:
-    """`top` is the number of rows in the table, or 0 for all."""
+def as_text(summary: Summary, top: int, was_traced: bool = False) -> str:
+    """Return the summary as text. `top` is the number of rows in the table, or 0 for all."""
     sections = _sections(summary, top or len(summary.gemms), was_traced)
     return "\n\n".join("\n".join(section) for section in sections) + "\n"

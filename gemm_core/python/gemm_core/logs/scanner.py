@@ -19,12 +19,13 @@ from gemm_core.logs.tally import Tally
 MAX_LINE_BYTES = 1 << 20
 _CACHE_BYTES = 64 << 20
 
-# Each is applied only to a chunk that holds its first item.
+# A trigger, a pattern and its replacement. For speed, a pattern runs only on a chunk with its
+# trigger.
 _MASKS = [
     (b"\x1b", re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]"), b""),
-    # The escapes of Markdown, and of Docker's JSON lines.
+    # Escapes from Markdown and from Docker's JSON lines.
     (b"\\", re.compile(rb'\\(?:u001b\[[0-9;]{0,40}m|(?:r\\)?n",.*|(?=[_\[\]"]))'), b""),
-    # The quotes of HTML, and of editors.
+    # Quotes from HTML and from editors.
     (b"&", re.compile(rb"&(?:quot|apos|#0?3[49]|#x2[27]);"), b'"'),
     (b"\xe2", re.compile(rb"\xe2\x80[\x98\x99\x9c\x9d]"), b'"'),
     (b"!", re.compile(rb"! Time: 2.{0,100}seconds"), b"! Time"),
@@ -34,37 +35,38 @@ _UNIQ_COUNT = re.compile(rb"(?m)^(?=[ \d]{6}\d{1,9} ) *(\d+) ")
 
 
 @dataclass(slots=True)
-class _Reading:
-    """What a piece says."""
+class _ParsedPiece:
+    """The parsed records of a piece, which is a line from its first record on."""
 
     parts: list[formats.Part]
     items: tuple[Item, ...]
     needs_place: bool
+    """Whether it must be read in its place in the file, for its line number or its context."""
     is_open: bool
     count: int = 0
-    """Not tallied yet."""
+    """Its occurrences that have not been added to the counts yet."""
 
 
 def _masked(chunk: bytes) -> bytes:
-    """Its lines stay where they are."""
-    for sign, pattern, replacement in _MASKS:
-        if sign in chunk:
+    """Remove pointers, colours and escapes from a chunk, keeping every line break."""
+    for trigger, pattern, replacement in _MASKS:
+        if trigger in chunk:
             chunk = pattern.sub(replacement, chunk)
     return mask_pointers(chunk)
 
 
 def _has_counts(chunk: bytes) -> bool:
-    """Only padding tells a count from a process id or a time."""
+    """Tell whether the lines start with `uniq -c` counts. Only padding tells those from ids."""
     is_padded = (count[0].startswith(b" ") for count in _UNIQ_COUNT.finditer(chunk))
     return bool(_UNIQ_COUNT.match(chunk)) and any(is_padded)
 
 
 class Scanner:
-    """Feeds the records of files to a tally."""
+    """Finds the records in files, and adds them to the counts."""
 
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._readings: dict[bytes, _Reading] = {}
+        self._cache: dict[bytes, _ParsedPiece] = {}
         self._cached_bytes = 0
         self._name, self._line, self._has_counts = "", 1, False
 
@@ -76,7 +78,9 @@ class Scanner:
                 self._has_counts = _has_counts(chunk)
             chunk = rest + _masked(chunk)
             lines = chunk.count(b"\n")
-            rest = self._walk(chunk, self._count(chunk, lines), is_last or skips_line)
+            rest = self._read_in_order(
+                chunk, self._count_repeats(chunk, lines), is_last or skips_line
+            )
             self._line += lines - rest.count(b"\n")
             if skips_line:
                 reason = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB"
@@ -85,18 +89,18 @@ class Scanner:
                 self.flush()
 
     def flush(self) -> None:
-        """Completes the tally."""
-        for reading in self._readings.values():
-            for item in reading.items if reading.count else ():
-                self._tally.add(item, reading.count)
-        self._readings, self._cached_bytes = {}, 0
+        """Add the cached pieces to the counts, and empty the cache."""
+        for parsed in self._cache.values():
+            for item in parsed.items if parsed.count else ():
+                self._tally.add(item, parsed.count)
+        self._cache, self._cached_bytes = {}, 0
 
     def _chunks(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool, bool]]:
-        """Whole lines; whether they are the last; and whether an overlong line follows them."""
+        """Yield whole lines, whether they are the last, and whether an overlong line follows."""
         partial, is_skipping = b"", False
         try:
             for block in blocks:
-                # An old Mac's file, or a progress bar.
+                # Line breaks of classic Mac OS, or a progress bar.
                 if b"\r" in block and b"\n" not in block[:-1]:
                     block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 first = block.find(b"\n")
@@ -115,55 +119,56 @@ class Scanner:
         else:
             yield partial, True, False
 
-    def _reading(self, piece: bytes) -> _Reading:
-        if reading := self._readings.get(piece):
-            return reading
+    def _parse(self, piece: bytes) -> _ParsedPiece:
+        if parsed := self._cache.get(piece):
+            return parsed
         parts = formats.parts_of(piece)
         items = tuple(item for part in parts for item in part.items)
         needs_place = parts[0].is_fragment or any(
             isinstance(item, Failure | Unreadable) for item in items
         )
         self._cached_bytes += len(piece) + 1500 * len(parts)
-        reading = self._readings[piece] = _Reading(parts, items, needs_place, parts[-1].is_open)
-        return reading
+        parsed = self._cache[piece] = _ParsedPiece(parts, items, needs_place, parts[-1].is_open)
+        return parsed
 
-    def _count(self, chunk: bytes, lines: int) -> int:
-        """Tallies what can simply be counted, and returns where the rest begins."""
+    def _count_repeats(self, chunk: bytes, lines: int) -> int:
+        """Count the pieces that need no context, and return the offset where the rest begins."""
         pieces = formats.PIECE.findall(chunk)
         if not pieces:
             return len(chunk)
-        # If each line has a marker, none continues another. The last may go on in the next chunk.
-        last = self._reading(pieces[-1])
+        # If every line has a marker, none continues another. The last may continue in the next
+        # chunk.
+        last = self._parse(pieces[-1])
         are_apart = len(pieces) == lines + (chunk[-1:] != b"\n") and not last.needs_place
         rest = len(chunk)
         if last.is_open:
             rest = chunk.rfind(b"\n", 0, chunk.rfind(pieces.pop())) + 1
         counted = []
         for piece, count in Counter(pieces).items():
-            reading = self._reading(piece)
-            if self._has_counts or reading.needs_place or (reading.is_open and not are_apart):
+            parsed = self._parse(piece)
+            if self._has_counts or parsed.needs_place or (parsed.is_open and not are_apart):
                 return 0
-            counted.append((reading, count))
-        for reading, count in counted:
-            for item in () if reading.count else reading.items:
-                self._tally.add(item, 0)  # which keeps the order of first records
-            reading.count += count
+            counted.append((parsed, count))
+        for parsed, count in counted:
+            for item in () if parsed.count else parsed.items:
+                self._tally.add(item, 0)  # keeps the order of first occurrence
+            parsed.count += count
         return rest
 
-    def _walk(self, chunk: bytes, position: int, is_last: bool) -> bytes:
-        """Tallies records in order. Returns the start of one that needs the next chunk."""
+    def _read_in_order(self, chunk: bytes, position: int, is_last: bool) -> bytes:
+        """Read records one by one. Return the start of one that needs the next chunk, if any."""
         line, counted_to = self._line, 0
         while found := formats.PIECE.search(chunk, position):
             earlier_end, position = position, found.end()
             line_start = chunk.rfind(b"\n", earlier_end, found.start()) + 1 or earlier_end
             count = self._has_counts and _UNIQ_COUNT.match(chunk, line_start)
-            for part in self._reading(found[0]).parts:
+            for part in self._parse(found[0]).parts:
                 start, items = found.start() + part.start, part.items
                 if part.format.reads_line:
                     text = chunk[max(line_start, start - 300) : found.start() + part.end]
                     items = formats.read_record(part.format, formats.record_of(text))
                 elif part.is_open:
-                    if (joined := wrapped.join(chunk, start, part, is_last)) is None:
+                    if (joined := wrapped._join_wrapped(chunk, start, part, is_last)) is None:
                         return chunk[line_start : found.start()] + chunk[start:]
                     items, position = joined
                 line, counted_to = line + chunk.count(b"\n", counted_to, start), start

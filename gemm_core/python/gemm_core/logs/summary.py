@@ -1,10 +1,10 @@
-"""From files to what they say."""
+"""Reads log files into a summary of their GEMMs, errors and advice."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from gemm_core._terminal import Progress, counted, printable
+from gemm_core._terminal import ReadProgress, counted, printable
 from gemm_core.logs import explanations, sources
 from gemm_core.logs.advice import Advice, advise
 from gemm_core.logs.merging import distinct_gemms
@@ -12,7 +12,7 @@ from gemm_core.logs.records import NAMES
 from gemm_core.logs.scanner import Scanner
 from gemm_core.logs.tally import Gemm, LoggedError, Tally, UnreadRecord
 
-_SWITCHES = {
+_LOG_VARIABLES = {
     "hipblaslt": "HIPBLASLT_LOG_LEVEL=2",
     "rocblas": "ROCBLAS_LAYER=9",
     "cublaslt": "CUBLASLT_LOG_LEVEL=2",
@@ -22,7 +22,7 @@ _SWITCHES = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Summary:
     files: list[str]
     gemms: list[Gemm]
@@ -55,35 +55,39 @@ class Summary:
             remarks.append(f"back end: {', '.join(backends)}")
         if (failed := sum(gemm.failed for gemm in gemms)) == calls:
             return f"{NAMES[library]} failed on {counted(calls, 'GEMM')}"
-        remarks += [f"{failed:,} failed"] * bool(failed)
+        if failed:
+            remarks.append(f"{failed:,} failed")
         remark = f" ({', '.join(remarks)})" if remarks else ""
         return f"{NAMES[library]} ran {counted(calls, 'GEMM')}{remark}"
 
     def answer(self) -> str:
-        """One sentence: which library ran how many GEMMs."""
-        clauses = [self._clause(*each) for each in self.calls_by_library().most_common()]
+        """Return one sentence that says which library ran how many GEMMs."""
+        clauses = [self._clause(*count) for count in self.calls_by_library().most_common()]
         if not clauses:
-            errors = f", and {counted(self.error_count, 'error')}" * bool(self.error_count)
-            readable = " that can be read" * bool(self.unreadable_count)
+            errors = f", and {counted(self.error_count, 'error')}" if self.error_count else ""
+            readable = " that can be read" if self.unreadable_count else ""
             return f"The log shows no GEMM{readable}{errors}."
         return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]])) + "."
 
-    def switches(self) -> dict[str, str]:
-        """The variables that make each library log its GEMMs."""
+    def log_variables(self) -> dict[str, str]:
+        """Return the variables that turn on each library's log, those seen in this log first."""
         shown = self.active | {error.library for error in self.errors}
-        likely = [name for name in _SWITCHES if name in shown]
-        return {NAMES[name]: _SWITCHES[name] for name in dict.fromkeys([*likely, *_SWITCHES])}
+        likely = [name for name in _LOG_VARIABLES if name in shown]
+        return {
+            NAMES[name]: _LOG_VARIABLES[name] for name in dict.fromkeys([*likely, *_LOG_VARIABLES])
+        }
 
-    def warnings(self, most: int = 10) -> Iterator[str]:
-        for record in self.unreadable[:most]:
+    def warnings(self, limit: int = 10) -> Iterator[str]:
+        """Yield a line for each of the first unreadable records."""
+        for record in self.unreadable[:limit]:
             text = f": {record.text}" if record.text else ""
-            yield printable(f"{record.file}:{record.line}: not read, as {record.reason}{text}")
-        if (rest := self.unreadable_count - len(self.unreadable[:most])) > 0:
+            yield printable(f"{record.file}:{record.line}: not read, because {record.reason}{text}")
+        if (rest := self.unreadable_count - len(self.unreadable[:limit])) > 0:
             yield f"and {rest:,} more"
 
 
 class LogReader:
-    """Reads the files of one run, and then sums them up, once."""
+    """Reads the log files of one run. Call `summary` once, after the last file."""
 
     def __init__(self) -> None:
         self.files: list[str] = []
@@ -98,7 +102,7 @@ class LogReader:
         self, paths: Iterable[sources.FileName], label: Callable[[str], str] = sources.label
     ) -> None:
         names = sources.files_in(paths)
-        progress = Progress(names)
+        progress = ReadProgress(names)
         for name in names:
             self.read(label(name), sources.text_blocks(name, progress.advance))
         progress.finish()
@@ -108,7 +112,7 @@ class LogReader:
         tally = self._tally
         gemms, errors = distinct_gemms(tally), list(tally.errors.values())
         for error in errors:
-            error.explanation = explanations.explain(error, tally.active)
+            error.explanation = explanations.explain_error(error, tally.active)
         return Summary(
             *(self.files, gemms, errors, tally.error_count),
             *(tally.unreadable, tally.unreadable_count, list(advise(gemms, tally)), tally.active),
@@ -116,7 +120,7 @@ class LogReader:
 
 
 def read_logs(paths: Iterable[sources.FileName]) -> Summary:
-    """Raises ValueError for a file that cannot be opened."""
+    """Return the summary of log files. Raises ValueError for a file that cannot be opened."""
     reader = LogReader()
     reader.read_files(paths)
     return reader.summary()

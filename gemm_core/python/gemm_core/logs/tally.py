@@ -22,9 +22,9 @@ class Gemm:
     calls: int = 0
     failed: int = 0
     forwarded: int = 0
-    """How many of the calls rocBLAS says that it passed to hipBLASLt."""
+    """The number of calls that rocBLAS says it passed to hipBLASLt."""
     via: dict[str, int] = field(default_factory=dict)
-    """How many of the calls came through each other library."""
+    """The number of calls that came through each other library."""
     workspace: int | None = None
     solution: str | None = None
     kernel: str | None = None
@@ -36,7 +36,8 @@ class Gemm:
     def __str__(self) -> str:
         return f"{NAMES[self.library]}'s {self.problem.m} x {self.problem.n} x {self.problem.k}"
 
-    def learn_from(self, other: "Gemm | Call") -> None:
+    def merge_details(self, other: "Gemm | Call") -> None:
+        """Keep the larger workspace, and the first solution and kernel."""
         if other.workspace is not None:
             self.workspace = max(self.workspace or 0, other.workspace)
         self.solution = self.solution or other.solution
@@ -65,9 +66,11 @@ class UnreadRecord:
 
 
 class Tally:
+    """The totals of all records read. Its size depends only on the number of distinct problems."""
+
     def __init__(self) -> None:
         self.gemms: dict[tuple[str, str, Problem], Gemm] = {}
-        """By library, format and problem, in the order of their first records."""
+        """Keyed by library, format and problem, in order of first occurrence."""
         self.active: set[str] = set()
         self.queries: Counter[str] = Counter()
         self.clues: dict[str, list[str]] = {}
@@ -100,10 +103,10 @@ class Tally:
         if (gemm := self.gemms.get(key := call[:3])) is None:
             gemm = self.gemms[key] = Gemm(call.library, call.problem, [call.format])
             self.active.add(call.library)
-        # TunableOp names a problem any number of times, whatever the number of calls.
+        # How often TunableOp names a problem says nothing about the number of calls.
         gemm.calls = 1 if call.library == "tunableop" else gemm.calls + call.calls * count
         if call.format == "error":
             gemm.failed += count
         if call.caller:
             gemm.add_caller(call.caller, count)
-        gemm.learn_from(call)
+        gemm.merge_details(call)

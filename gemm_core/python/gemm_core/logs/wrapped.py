@@ -9,16 +9,17 @@ from gemm_core.logs.records import Format, Item, Record, Unreadable, cleaned
 _MAX_LINES = 200
 _MAX_GAP = 4  # lines of other output between two lines of a record
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
-# What stands before a marker and is the record's own, not a launcher's.
+# Text before a marker that belongs to the record, and is not a launcher's prefix.
 _OWN_START = re.compile(rb"[`*]{0,3}(?:\[0000-00-00 00:00:00\]\[\w+\]\[0+\]|- |[\w.~/-]*/)?$")
 
 
-class Joined(NamedTuple):
+class _Joined(NamedTuple):
     items: tuple[Item, ...]
     end: int
 
 
 def _launcher_prefix(chunk: bytes, line_start: int, start: int) -> bytes:
+    """Return what a launcher such as torchrun put before the record, with its digits zeroed."""
     if start - line_start > 200:
         return b""
     prefix = chunk[line_start:start].translate(_DIGITS_ALIKE)
@@ -30,8 +31,8 @@ def _is_unreadable(items: tuple[Item, ...]) -> bool:
     return any(isinstance(item, Unreadable) for item in items)
 
 
-def join(chunk: bytes, start: int, part: formats.Part, is_last: bool) -> Joined | None:
-    """Reads the open record at `start`. None means that the next chunk is needed for that."""
+def _join_wrapped(chunk: bytes, start: int, part: formats.Part, is_last: bool) -> _Joined | None:
+    """Read the record at `start` with its continuation lines. None means: pass more text."""
     kind: Format = part.format
     end = position = start + part.end - part.start
     line_start = chunk.rfind(b"\n", 0, start) + 1
@@ -57,7 +58,7 @@ def join(chunk: bytes, start: int, part: formats.Part, is_last: bool) -> Joined 
             data = data[len(prefix) :]
         line = cleaned(formats.decoded(data)).lstrip("> ")
         is_word = bool(line) and " " not in line and not marker
-        # Lines of one width are a terminal's work, and whatever follows them is the rest.
+        # Lines of equal width were wrapped by a terminal, so the next line is the rest.
         is_rest = is_word and not gap and len(widths) > 1 and widths[-1] == widths[-2] >= 40
         if more := line if is_rest else kind.continuation(text, line):
             text, end, gap, spare = text + more, position, 0, None
@@ -78,5 +79,5 @@ def join(chunk: bytes, start: int, part: formats.Part, is_last: bool) -> Joined 
     if spare and _is_unreadable(items):
         longer = formats.read_record(kind, Record(first.raw, text + spare[0]))
         if not _is_unreadable(longer):
-            return Joined(longer, spare[1])
-    return Joined(items, end)
+            return _Joined(longer, spare[1])
+    return _Joined(items, end)

@@ -1,4 +1,4 @@
-"""GEMM problems in PyTorch's terms: the files that state them, and operands to run them on."""
+"""GEMM problems in PyTorch's terms: the files that list them, and operands to run them on."""
 
 from gemm_core._dtypes import default_result_type, parse_dtype
 from gemm_core.shapes.files import ShapeList, read_shapes, shapes_file_text

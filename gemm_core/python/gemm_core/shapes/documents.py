@@ -29,7 +29,7 @@ def is_yaml(text: str) -> bool:
 
 
 def json_entries(text: str) -> Iterator[Entry]:
-    """Errors begin with their line number."""
+    """Parse a shapes file or `gemm-core log --json`. Error messages start with the line number."""
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
@@ -47,7 +47,7 @@ def json_entries(text: str) -> Iterator[Entry]:
         entries = document.get("shapes", document.get("gemms", [document]))
     if not isinstance(entries, list):
         raise InputError("1: the shapes must be a list")
-    # The JSON reader keeps no positions, but each entry has one "m".
+    # The JSON parser keeps no line numbers, but each entry has exactly one "m".
     lines = [n for n, line in enumerate(text.split("\n"), 1) if re.search(r'"[mM]"\s*:', line)]
     for index, entry in enumerate(entries):
         place = str(lines[index]) if len(lines) == len(entries) else f"entry {index + 1}"
@@ -56,7 +56,7 @@ def json_entries(text: str) -> Iterator[Entry]:
         yield Entry(place, entry, has_config=entries is document)
 
 
-def _scalar(quoted: str | None, plain: str) -> Any:
+def _yaml_scalar(quoted: str | None, plain: str) -> Any:
     if quoted is not None:
         return quoted
     if re.fullmatch(r"-?\d{1,19}", plain):
@@ -66,8 +66,11 @@ def _scalar(quoted: str | None, plain: str) -> Any:
     return {"true": True, "false": False, "null": None}.get(plain.lower(), plain)
 
 
-def _one_per_line(text: str) -> list[Entry] | None:
-    """What tune_gemm.py itself writes, a flat map on each line, needs no PyYAML."""
+def _parse_flat_yaml(text: str) -> list[Entry] | None:
+    """Parse YAML that has a flat map on each line, or return None for any other style.
+
+    This is what tune_gemm.py writes, and it must be readable without the optional PyYAML.
+    """
     entries = []
     for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
         if line in ("", "---", "...") or line.startswith("#"):
@@ -78,7 +81,7 @@ def _one_per_line(text: str) -> list[Entry] | None:
         for part in flat[1].rstrip(", ").split(","):
             if not (pair := _PLAIN_PAIR.fullmatch(part)) or pair[2] in values:
                 return None
-            values[pair[2]] = _scalar(pair[4], pair[5])
+            values[pair[2]] = _yaml_scalar(pair[4], pair[5])
         entries.append(Entry(str(number), values, has_config=True))
     return entries
 
@@ -92,7 +95,7 @@ def _construct(loader: Any, node: Any) -> dict[str, Any]:
     return values
 
 
-def _through_pyyaml(text: str) -> Iterator[Entry]:
+def _parse_with_pyyaml(text: str) -> Iterator[Entry]:
     try:
         yaml = import_module("yaml")
     except ModuleNotFoundError as error:
@@ -127,7 +130,7 @@ def _through_pyyaml(text: str) -> Iterator[Entry]:
 
 
 def yaml_entries(text: str) -> Iterator[Entry]:
-    """Errors begin with their line number."""
+    """Parse tune_gemm.py's YAML. Error messages start with the line number."""
     text = text.translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xA0: " "})
-    entries = _one_per_line(text)
-    return _through_pyyaml(text) if entries is None else iter(entries)
+    entries = _parse_flat_yaml(text)
+    return _parse_with_pyyaml(text) if entries is None else iter(entries)

@@ -11,10 +11,12 @@ from gemm_core.shapes.shape import Shape, UnsupportedError
 
 
 class Entry(NamedTuple):
+    """One row of a table, or one item of a YAML or JSON list. `place` is usually a line number."""
+
     place: str
     values: Mapping[str, Any]
     has_config: bool = False
-    """Whether further keys configure a kernel, as in tune_gemm.py, or are mere remarks."""
+    """Whether unknown keys configure a kernel, as in tune_gemm.py. If not, they are ignored."""
 
 
 class DefaultTypes(NamedTuple):
@@ -49,14 +51,17 @@ _NO = {"false", "no", "n", "0", "0.0", "off", "none", "-", "falsch", "faux", "fa
 
 
 def key_for(heading: object) -> str | None:
-    """Case, spaces and a remark in brackets do not matter: "M (tokens)" is "m"."""
+    """Return the key that a column heading stands for, or None.
+
+    Case, spaces and a remark in brackets are ignored, so "M (tokens)" is "m".
+    """
     word = str(heading)[:80].strip().lower().removeprefix("[0]:")
-    if re.fullmatch("d[-_ ]type", word):  # which is not "dtype"
+    if re.fullmatch("d[-_ ]type", word):  # the type of d, not "dtype"
         return "dtype_d"
     return _KEYS.get(re.sub(r"[(\[].*|[\W_]", "", word))
 
 
-def _whole(text: str) -> int:
+def _whole_number(text: str) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise InputError(f"is {text}, which may or may not mean thousands: write it with no point")
     if re.fullmatch(r"\d{1,3}(?:[,.' _\xa0\u202f\u2019]\d{3})+", text):
@@ -68,14 +73,14 @@ def _whole(text: str) -> int:
     raise InputError(f"must be a whole number, not {text[:40]!r}")
 
 
-def _flag(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in _YES | _NO:
         raise InputError(f"must be true or false, not {text[:40]!r}")
     return text.lower() in _YES
 
 
-def _is_t(text: str) -> bool:
-    return text.upper() in ("T", "C") or _flag(text)
+def _is_transposed(text: str) -> bool:
+    return text.upper() in ("T", "C") or _boolean(text)
 
 
 def _nonzero(text: str) -> bool:
@@ -95,22 +100,25 @@ def _scale(text: str) -> str | None:
 
 
 def _type(text: str) -> str:
-    return "tf32" if text.lower() == "tf32" else known_type(text) or parse_dtype(text)
+    if text.lower() == "tf32":
+        return "tf32"
+    return known_type(text) or parse_dtype(text)
 
 
 def _other_operand(key: str) -> str:
-    """A column-major product is the row-major one with its operands exchanged."""
+    """Swap m with n, or a with b, in a key. That converts between column- and row-major."""
     swaps = {"m": "n", "n": "m", "a": "b", "b": "a"}
     return re.sub(r"^[mn]$|(?<=_)[ab]$", lambda found: swaps[found[0]], key)
 
 
 def is_column_major(values: Mapping[str, Any]) -> bool:
-    """Whether the entry is in the terms of BLAS, which it shows by naming transposes."""
+    """Tell whether an entry has BLAS's column-major sizes, which it shows by naming transposes."""
     return any(key_for(key) in ("trans_a", "trans_b") for key in values)
 
 
 def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
-    stated: dict[str, tuple[str, str]] = {}
+    """Convert an entry to a shape. Raises InputError for a bad value."""
+    given: dict[str, tuple[str, str]] = {}
     config = {}
     in_blas_terms = is_column_major(entry.values)
     for heading, value in entry.values.items():
@@ -121,22 +129,24 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
             raise InputError(f"{heading} must be a single value")
         elif value is not None and (text := str(value).strip().removeprefix("'")):
             key = _other_operand(key) if in_blas_terms else key
-            if stated.setdefault(key, (heading, text))[1] != text:
-                raise InputError(f"{stated[key][0]} and {heading} disagree")
+            if given.setdefault(key, (heading, text))[1] != text:
+                raise InputError(f"{given[key][0]} and {heading} disagree")
 
     def get(key: str, convert: Callable[[str], Any], default: Any = None) -> Any:
         try:
-            return convert(stated[key][1]) if key in stated else default
+            return convert(given[key][1]) if key in given else default
         except InputError as error:
-            raise InputError(f"{stated[key][0]}: {error}") from None
+            raise InputError(f"{given[key][0]}: {error}") from None
 
-    if missing := [key for key in "mnk" if key not in stated]:
+    if missing := [key for key in "mnk" if key not in given]:
         names = map(_other_operand, missing) if in_blas_terms else missing
         raise InputError(f"{' and '.join(names).upper()} must be given")
-    if get("gradient", _flag):
+    if get("gradient", _boolean):
         raise UnsupportedError("gemm-core has no gradient epilogues")
-    fields = {key: get(key, _whole) for key in stated if re.fullmatch(r"[mnk]|batch|calls", key)}
-    fields |= {key: get(key, _whole) for key in stated if key.startswith(("ld_", "stride_"))}
+    fields = {
+        key: get(key, _whole_number) for key in given if re.fullmatch(r"[mnk]|batch|calls", key)
+    }
+    fields |= {key: get(key, _whole_number) for key in given if key.startswith(("ld_", "stride_"))}
     fields.setdefault("ld_d", fields.pop("ld_c", None))
 
     # tune_gemm.py writes T for row-major, and its `trans` is rowMajorA followed by rowMajorB.
@@ -144,9 +154,9 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
     if not re.fullmatch("[TN]{2}", orders):
         raise InputError(f"trans must be TN, TT, NN or NT, not {orders[:40]!r}")
     for operand, order in zip("ab", orders, strict=True):
-        by_row = get(f"row_major_{operand}", _is_t, order == "T")
-        by_column = get(f"trans_{operand}", _is_t, not by_row)
-        fields[f"col_{operand}"] = get(f"col_{operand}", _flag, by_column)
+        by_row = get(f"row_major_{operand}", _is_transposed, order == "T")
+        by_column = get(f"trans_{operand}", _is_transposed, not by_row)
+        fields[f"col_{operand}"] = get(f"col_{operand}", _boolean, by_column)
         fields[f"scale_{operand}"] = get(f"scale_{operand}", _scale)
 
     common = get("dtype", _type)
@@ -155,8 +165,8 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
     if a is None and b is None:
         a, b, d = defaults.a, defaults.b, d or defaults.d
     is_tf32 = "tf32" in (a, get("compute_type", str.lower))
-    a, b, d = ("float32" if each == "tf32" else each for each in (a or b, b or a, d))
-    bias = get("bias", _flag, False)
+    a, b, d = ("float32" if name == "tf32" else name for name in (a or b, b or a, d))
+    bias = get("bias", _boolean, False)
     return Shape(
         **fields,
         dtype_a=a,
@@ -166,7 +176,7 @@ def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
         bias=bias,
         dtype_bias=get("dtype_bias", _type) if bias else None,
         activation=get("activation", _word),
-        with_c=get("with_c", _flag, get("beta", _nonzero, False)),
-        allow_tf32=get("allow_tf32", _flag, is_tf32),
+        with_c=get("with_c", _boolean, get("beta", _nonzero, False)),
+        allow_tf32=get("allow_tf32", _boolean, is_tf32),
         config=config if entry.has_config else {},
     )

@@ -1,4 +1,4 @@
-"""Reads shapes from any file that states them, recognised by its content."""
+"""Reads shapes from logs and lists, which are recognized by their content."""
 
 import itertools
 import json
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gemm_core._dtypes import default_result_type, parse_dtype
 from gemm_core._errors import InputError
-from gemm_core._terminal import Progress
+from gemm_core._terminal import ReadProgress
 from gemm_core.logs import sources
 from gemm_core.shapes import documents, tables
 from gemm_core.shapes.entries import DefaultTypes, Entry, is_column_major, shape_of
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
-MAX_FILE_BYTES = 16 << 20  # of any file but a log
+MAX_FILE_BYTES = 16 << 20  # logs have no limit
 
 if TYPE_CHECKING:
     from gemm_core.logs.problem import Problem
@@ -32,7 +32,7 @@ class ShapeList(NamedTuple):
 
 def _decoded(data: bytes) -> str:
 
-    # Markdown's fences and // comments become empty lines, so that the others keep their numbers.
+    # Markdown fences and // comments become empty lines, which keeps the line numbers.
     return re.sub(r"(?m)^(?:```|//).*", "", sources.decode_text(data).rstrip("\x1a"))
 
 
@@ -47,22 +47,23 @@ def _is_log(head: bytes) -> bool:
     log = _log_reader()
     log.read("", [re.sub(rb"(?m)(?:^| )#.*", b"", head)])
     summary = log.summary()
-    # A cell with the name of a rocBLAS function looks like a record.
+    # A table cell with the name of a rocBLAS function looks like a log record.
     return bool(summary.gemms or summary.active - {"rocblas"})
 
 
 def _reader_for(head: bytes) -> _Reader | None:
+    """Return the parser for a list of shapes that starts with `head`, or None for a log."""
     text = _decoded(head)
     if documents.is_json(text):
         return documents.json_entries
     is_table = tables.is_table(text)
-    # A log may hold a table of the program's own, and a list may name a function or a tool.
+    # A log may contain the program's own table, and a list may name a function or a tool.
     if not (is_table or documents.is_yaml(text)) or _is_log(head):
         return None
     return tables.table_entries if is_table else documents.yaml_entries
 
 
-def _entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]) -> list[Entry]:
+def _read_entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]) -> list[Entry]:
     data = bytearray(head)
     try:
         for block in rest:
@@ -77,7 +78,7 @@ def _entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]) -> 
         raise InputError(f"{name}:{error}") from error
 
 
-def _listed(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeList) -> None:
+def _add_entries(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeList) -> None:
     if not entries:
         found.notes.append(f"{name}: it lists no shapes")
     elif is_column_major(entries[0].values) and "library" not in entries[0].values:
@@ -91,8 +92,8 @@ def _listed(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeLi
             raise InputError(f"{name}:{entry.place}: {error}") from error
 
 
-def merged(found: ShapeList) -> ShapeList:
-    """Equal shapes become one, at the place of the first, with their calls summed."""
+def _merge_equal(found: ShapeList) -> ShapeList:
+    """Merge equal shapes into the first of them, adding up their calls."""
     distinct: dict[Shape, Shape] = {}
     for shape in found.shapes:
         if earlier := distinct.get(shape):
@@ -153,7 +154,7 @@ def shapes_in_log(summary: "Summary", default_type: str | None = None) -> ShapeL
             found.shapes.append(_shape_of_problem(gemm.problem, gemm.calls, default_type))
         except InputError as reason:
             found.notes.append(f"left out {gemm}: {reason}")
-    found = merged(found)
+    found = _merge_equal(found)
     found.shapes.sort(key=lambda shape: -shape.flops * shape.calls)
     return found
 
@@ -165,17 +166,18 @@ def read_shapes(
     dtype_b: str | None = None,
     dtype_d: str | None = None,
 ) -> ShapeList:
-    """The shapes of logs, shapes files, CSV and tune_gemm.py's YAML.
+    """Read the shapes in logs, shapes files, CSV and tune_gemm.py's YAML.
 
-    The types are for files that state none. Without them, b is as a, and d as `matmul` makes it.
-    Raises ValueError, with the file and line, for bad input or if no shape is left.
+    The types apply to files that give none. By default b has the type of a, and d the type that
+    `matmul` returns. Raises ValueError, with the file and line, for bad input or if no shape is
+    left.
     """
 
     b, d = (dtype and parse_dtype(dtype) for dtype in (dtype_b, dtype_d))
     types = DefaultTypes(parse_dtype(dtype_a), b, d)
     found, log = ShapeList([], []), _log_reader()
     names = sources.files_in(paths)
-    progress = Progress(names)
+    progress = ReadProgress(names)
     for path in names:
         name, blocks = sources.label(path), sources.text_blocks(path, progress.advance)
         head = next(blocks, b"")
@@ -183,7 +185,7 @@ def read_shapes(
         if reader is None:
             log.read(name, itertools.chain([head], blocks))
         else:
-            _listed(name, _entries(name, reader, head, blocks), types, found)
+            _add_entries(name, _read_entries(name, reader, head, blocks), types, found)
     progress.finish()
     if log.files:
         summary = log.summary()
@@ -197,7 +199,7 @@ def read_shapes(
             )
     if not found.shapes:
         raise InputError("\n".join(["there is no shape to run", *found.notes]))
-    return merged(found)
+    return _merge_equal(found)
 
 
 def shapes_file_text(shapes: Iterable[Shape]) -> str:

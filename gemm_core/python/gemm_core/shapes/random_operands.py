@@ -1,4 +1,4 @@
-"""Operands of random data for a shape, with no array library."""
+"""Random operands for a shape, made without an array library."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ _SCALES = struct.pack("<3f", 0.5, 0.75, 1.25)
 
 @functools.lru_cache(maxsize=64)
 def random_elements(dtype: str, seed: int = 0) -> bytes:
-    """Finite values of about unit size: zeros would run faster than real data."""
+    """Return finite random values of about unit size. Zeros would run faster than real data."""
     generator = random.Random(seed)
     if dtype.startswith("int"):
         return generator.randbytes(_PATTERN_LENGTH * DTYPE_SIZES[dtype])
@@ -42,7 +42,7 @@ def patterns(shape: Shape) -> dict[str, bytes]:
 
 
 def operands(shape: Shape, device: Device) -> dict[str, Any]:
-    """The keywords of `matmul`, `plan` or `explain` for this shape. Each call has the same data."""
+    """Return the keywords of `matmul`, `plan` or `explain` for a shape, always with equal data."""
     layouts = {
         "a": (shape.dtype_a, *shape.layout("a")),
         "b": (shape.dtype_b, *shape.layout("b")),

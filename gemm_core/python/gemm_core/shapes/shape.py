@@ -1,4 +1,4 @@
-"""One GEMM problem."""
+"""The description of one GEMM problem."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -13,7 +13,7 @@ _LARGEST = 2**63 - 1
 
 
 class UnsupportedError(InputError):
-    """The problem is well stated, and gemm-core cannot run it."""
+    """The problem is valid, but gemm-core cannot run it."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Shape:
                 raise UnsupportedError(f"gemm-core has no {scale} scales")
 
     def _lines(self, operand: str) -> tuple[int, int]:
-        """How many contiguous lines one matrix has, and their length."""
+        """Return the number of contiguous rows or columns in one matrix, and their length."""
         if operand == "a":
             return (self.k, self.m) if self.col_a else (self.m, self.k)
         if operand == "b":
@@ -102,7 +102,7 @@ class Shape:
         return getattr(self, f"dtype_{operand}") or self.dtype_d
 
     def layout(self, operand: str) -> tuple[list[int], list[int]]:
-        """The lengths and strides of "a", "b" or "d", with a batch axis if there is a batch."""
+        """Return the lengths and strides of "a", "b" or "d", with a batch axis only for a batch."""
         lines, length = self._lines(operand)
         ld = getattr(self, f"ld_{operand}") or length
         lengths, strides = [lines, length], [ld, 1]
@@ -114,7 +114,7 @@ class Shape:
         return [self.batch, *lengths], [lines * ld if stride is None else stride, *strides]
 
     def for_arch(self, arch: str) -> "Shape":
-        """With the FP8 encoding of this GPU: FNUZ on gfx94x, else OCP. Files seldom say which."""
+        """Return the shape in this GPU's FP8 encoding, FNUZ or OCP, which files seldom specify."""
         changes: dict[str, Any] = {}
         for name in _TYPE_FIELDS:
             if (dtype := getattr(self, name) or "").startswith("float8"):
@@ -124,7 +124,7 @@ class Shape:
 
     @property
     def flops(self) -> int:
-        """Of one call."""
+        """The floating-point operations of one call."""
         return 2 * self.batch * self.m * self.n * self.k
 
     def as_json(self) -> dict[str, Any]:
@@ -142,7 +142,10 @@ class Shape:
         types = ",".join(inputs)
         if list(inputs) != [short_type(self.dtype_d)]:
             types += f">{short_type(self.dtype_d)}"
-        sizes = f"{self.batch}*" * (self.batch > 1) + f"{self.m}x{self.n}x{self.k}"
+        sizes = f"{self.m}x{self.n}x{self.k}"
+        if self.batch > 1:
+            sizes = f"{self.batch}*{sizes}"
+        scales = f"scales={self.scale_a or 'none'},{self.scale_b or 'none'}"
         layouts = (self.ld_a, self.ld_b, self.ld_d, self.stride_a, self.stride_b, self.stride_d)
         traits = {
             "col_a": self.col_a,
@@ -150,9 +153,8 @@ class Shape:
             "bias": self.bias,
             str(self.activation): self.activation,
             "c": self.with_c,
-            f"scales={self.scale_a or 'none'},{self.scale_b or 'none'}": self.scale_a
-            or self.scale_b,
+            scales: self.scale_a or self.scale_b,
             "tf32": self.allow_tf32,
-            "strided": any(each is not None for each in layouts),
+            "strided": any(step is not None for step in layouts),
         }
         return " ".join([types, sizes, *(name for name, present in traits.items() if present)])

@@ -10,18 +10,18 @@ from gemm_core.shapes.random_operands import activated, patterns
 from gemm_core.shapes.shape import Shape
 
 _SAMPLES = 12
-_LETTERS = {"float16": "e", "float32": "f", "float64": "d", "int8": "b", "int32": "i"}
-# Of an element's error, relative to the terms of its sum. Any other product is off by about 1.
+_STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "int8": "b", "int32": "i"}
+# The allowed error, relative to the terms of the sum. A wrong product is off by about 1.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-4, "float16": 1e-2, "bfloat16": 3e-2, "int32": 0.0}
 _LARGEST = {"float16": 65504.0} | {name: largest for name, (*_, largest) in FLOAT8_FORMATS.items()}
 
 
-def _numbers(data: bytes, dtype: str) -> list[float]:
+def _decode(data: bytes, dtype: str) -> list[float]:
     if dtype.startswith("float8"):
         return [float8_values(dtype)[byte] for byte in data]
     if dtype == "bfloat16":
         data, dtype = b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2)), "float32"
-    return [number for (number,) in struct.iter_unpack(f"<{_LETTERS[dtype]}", data)]
+    return [number for (number,) in struct.iter_unpack(f"<{_STRUCT_CODES[dtype]}", data)]
 
 
 def _tolerance(shape: Shape) -> float:
@@ -34,13 +34,16 @@ def _tolerance(shape: Shape) -> float:
 
 
 class SpotCheck:
-    """The first element, the last, and some between them."""
+    """Checks the first, the last and a few random elements of a result of `operands`.
+
+    The tuner's reference checks every element, but needs NumPy.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
 
         self._inputs = {
-            name: _numbers(pattern, "float32" if "scale" in name else shape.dtype_of(name))
+            name: _decode(pattern, "float32" if "scale" in name else shape.dtype_of(name))
             for name, pattern in patterns(shape).items()
         }
         lengths, generator = (shape.batch, shape.m, shape.n), random.Random(0)
@@ -57,7 +60,7 @@ class SpotCheck:
         return numbers[offset % len(numbers)] if numbers else absent
 
     def _element(self, batch: int, row: int, column: int) -> tuple[float, float]:
-        """Its value, and the size of what was summed for it."""
+        """Return an element's expected value, and the magnitude of the terms summed for it."""
         shape = self._shape
         first_a, first_b = self._offset("a", batch, row, 0), self._offset("b", batch, 0, column)
         step_a, step_b = self._offset("a", 0, 0, 1), self._offset("b", 0, 1, 0)
@@ -75,12 +78,12 @@ class SpotCheck:
         return activated(value, shape.activation), size
 
     def mismatch(self, result: bytes) -> str | None:
-        """What is wrong with the bytes of `out`, if anything is."""
+        """Describe the first wrong element in the bytes of `out`, or return None."""
         dtype = self._shape.dtype_d
         item, largest = DTYPE_SIZES[dtype], _LARGEST.get(dtype, math.inf)
         for place, expected, size in self._expected:
             offset = self._offset("d", *place) * item
-            (found,) = _numbers(result[offset : offset + item], dtype)
+            (found,) = _decode(result[offset : offset + item], dtype)
             error = min(max(found, -largest), largest) - min(max(expected, -largest), largest)
             if not abs(error) <= _tolerance(self._shape) * size:
                 return f"element {place} is {found:.6g}, not {expected:.6g}"

@@ -13,7 +13,7 @@ _DELIMITERS = ",;\t| "
 _TITLE_ROWS = 50
 _GAP = r"(?: *[,;\tx\xd7] *| +)"
 _BARE_SIZES = re.compile(rf"(\d+){_GAP}(\d+){_GAP}(\d+)[,;\t]*")
-# A spreadsheet's errors, such as #REF! and #N/A, are no comments.
+# Spreadsheet errors, such as #REF! and #N/A, are not comments.
 _COMMENT_OR_RULE = re.compile(r"#(?![A-Z/0]+[!?]$|N/?[AV]$|#+$)|[-:=]+$")
 _SIZES = {"m", "n", "k"}
 
@@ -34,32 +34,32 @@ def _is_header(row: list[str]) -> bool:
 
 
 def _delimiter(text: str) -> str | None:
-    """The one that makes a header of one of the first lines."""
+    """Return the delimiter that splits one of the first lines into a header, or None."""
     for line in text[: 1 << 16].splitlines()[:_TITLE_ROWS]:
         for delimiter in _DELIMITERS:
             cells = line.split(delimiter)
-            # A title may well speak of "M, N and K", but it has more words than that.
+            # A title may mention "M, N and K", but it has other words too.
             is_prose = delimiter == " " and not all(key_for(cell) for cell in cells if cell)
             if _is_header(cells) and not is_prose:
                 return delimiter
     return None
 
 
-def _content(text: str) -> Iterator[tuple[int, str]]:
+def _content_lines(text: str) -> Iterator[tuple[int, str]]:
     lines = enumerate(map(str.strip, text.splitlines()), start=1)
     return ((number, line) for number, line in lines if line and not line.startswith("#"))
 
 
 def is_table(text: str) -> bool:
-    first = [line for _, line in itertools.islice(_content(text), 3)]
+    first = [line for _, line in itertools.islice(_content_lines(text), 3)]
     return bool(_delimiter(text) or (first and all(map(_BARE_SIZES.fullmatch, first))))
 
 
 def table_entries(text: str) -> Iterator[Entry]:
-    """Errors begin with their line number."""
+    """Parse CSV, a typed table or bare sizes. Error messages start with the line number."""
     delimiter = _delimiter(text)
     if delimiter is None:
-        for number, line in _content(text):
+        for number, line in _content_lines(text):
             if not (sizes := _BARE_SIZES.fullmatch(line)):
                 raise InputError(f"{number}: a table with no header has only M, N and K in a row")
             yield Entry(str(number), dict(zip("MNK", sizes.groups(), strict=True)))

@@ -1,1 +1,1 @@
-"""`gemm-core tune`: finds the fastest correct way to compute each shape, and stores it."""
+"""The tuner: finds the fastest correct way to compute each shape, and stores it."""

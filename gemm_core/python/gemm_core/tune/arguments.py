@@ -11,18 +11,19 @@ from gemm_core.tune.configs import stated_config
 from gemm_core.tune.options import Options, user_folder
 from gemm_core.tune.records import TRITON
 
-# tune_gemm.py's, for what this tuner always does or has no need of.
-_IDLE_SWITCHES = (
+# Flags of tune_gemm.py that are accepted and ignored: this tuner always does that, or never needs
+# to.
+_IGNORED_SWITCHES = (
     "--keep",
     "--time_breakdown",
     "--icache_flush",
     "--no_warmup",
     "--hack_triton_compiler",
 )
-_IDLE_VALUES = ("--iters", "--init_type")
+_IGNORED_OPTIONS = ("--iters", "--init_type")
 
 
-def _amount(text: str) -> float:
+def _positive_number(text: str) -> float:
     try:
         if 0 < float(text) < 1e9:
             return float(text)
@@ -42,21 +43,22 @@ def add_type_arguments(group: argparse._ActionsContainer) -> None:
         "--dtype",
         default="fp16",
         metavar="TYPE",
-        help="for shapes that state none: fp16 (the default), bf16, fp32, fp8, bf8, int8",
+        help="the type of a, if a shape gives none: fp16 (default), bf16, fp32, fp8, bf8, int8",
     )
-    group.add_argument("-dtype_b", "--dtype_b", metavar="TYPE", help="by default that of a")
     group.add_argument(
-        "-dtype_c", "--dtype_c", metavar="TYPE", help="the result's; by default as matmul makes it"
+        "-dtype_b", "--dtype_b", metavar="TYPE", help="the type of b (default: as a)"
+    )
+    group.add_argument(
+        "-dtype_c", "--dtype_c", metavar="TYPE", help="the result's type (default: as in matmul)"
     )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
-    add = (
-        shapes := parser.add_argument_group("shapes, as d[m, n] = a[m, k] @ b[k, n]")
-    ).add_argument
+    shapes = parser.add_argument_group("shapes, as d[m, n] = a[m, k] @ b[k, n]")
+    add = shapes.add_argument
     add("files", nargs="*", metavar="FILE", help="a log, a shapes file, CSV or tune_gemm.py's YAML")
-    add("--gemm_size_file", action="append", default=[], metavar="FILE", help="the same")
+    add("--gemm_size_file", action="append", default=[], metavar="FILE", help="the same as FILE")
     for size in "mnk":
         add(f"-{size}", type=whole_number)
     add("-col_a", "--col_a", action="store_true", help="a is column-major")
@@ -70,50 +72,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
     add(
         "--budget",
-        type=_amount,
+        type=_positive_number,
         metavar="SECONDS",
-        help="for the whole run; by default up to 50 for each shape",
+        help="time limit for the whole run (default: up to 50 for each shape)",
     )
     add(
         "--backend",
         action="append",
         default=[],
         choices=[*BACKEND_MEMORIES, TRITON],
-        help="try only these; repeatable",
+        help="try only this back end; repeatable",
     )
-    add("--ngpus", type=whole_number, metavar="N", help="use the first N GPUs; by default all work")
+    add("--ngpus", type=whole_number, metavar="N", help="use the first N GPUs (default: all)")
     add("--gpu_ids", type=_ids, nargs="+", metavar="0,1", help="use these GPUs")
     add(
         "--jobs",
         "--num_threads",
         type=whole_number,
         metavar="N",
-        help="compilers at once; by default one for each core",
+        help="compilers to run in parallel (default: one for each core)",
     )
     add(
         "--memory",
-        type=_amount,
+        type=_positive_number,
         metavar="GIB",
-        help="for all compilers, and for each measuring worker; by default half of what is free",
+        help="limit for all compilers, and for each measuring worker (default: half of free RAM)",
     )
     add(
         "--timeout",
-        type=_amount,
+        type=_positive_number,
         default=Options.timeout,
         metavar="SECONDS",
-        help="to compile or to measure one candidate (default: 30)",
+        help="time limit to compile or measure one candidate (default: 30)",
     )
     add(
         "--rotating_tensor",
         type=whole_number,
         metavar="MIB",
-        help="operands that take turns (default: 512, and 64 on the CPU)",
+        help="size of the operand copies used in rotation (default: 512, and 64 on the CPU)",
     )
     add(
         "--sample",
         type=whole_number,
         metavar="N",
-        help="search only N of the Triton configs, drawn by --seed",
+        help="search only N of the Triton configs, chosen by --seed",
     )
     add("--seed", type=whole_number, default=0)
     add("--exhaustive", action="store_true", help="measure every candidate in full")
@@ -133,26 +135,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tuning-file",
         type=Path,
         metavar="FILE",
-        help="where winners go; by default where matmul looks first",
+        help="the file for the winners (default: the first that matmul reads)",
     )
     add(
         "--journal",
         type=Path,
         metavar="FILE",
-        help="the SQLite file of all trials; by default in the user's cache",
+        help="the SQLite file of all trials (default: in the user's cache)",
     )
     add("--json", action="store_true", help="print one JSON object")
     add("--verbose", action="store_true", help="show each trial")
-    add("--compare", action="store_true", help="check the winners' results, as is always done")
+    add("--compare", action="store_true", help="check the winners' results (always on)")
 
-    add = (
-        parser.add_argument_group("in place of a search")
-        .add_mutually_exclusive_group()
-        .add_argument
-    )
+    modes = parser.add_argument_group("instead of a search")
+    add = modes.add_mutually_exclusive_group().add_argument
     add("--benchmark", action="store_true", help="time each shape's Triton config, or else matmul")
-    add("--compare_wo_tuning", action="store_true", help="only check their results")
-    add("--dry-run", "--dry_run", action="store_true", help="show the Triton space")
+    add("--compare_wo_tuning", action="store_true", help="like --benchmark, but only check results")
+    add("--dry-run", "--dry_run", action="store_true", help="show the Triton search space")
     parser.add_argument("--arch", help="for --dry-run, such as gfx942; no GPU is then needed")
     parser.add_argument(
         "--show",
@@ -161,20 +160,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="kernels that --dry-run compiles (default: 16)",
     )
-    for flag in (*_IDLE_SWITCHES, *_IDLE_VALUES):
-        nargs = int(flag in _IDLE_VALUES)
-        parser.add_argument(flag, action=_NoteIdle, nargs=nargs, help=argparse.SUPPRESS)
-    parser.set_defaults(idle_flags=())
+    for flag in (*_IGNORED_SWITCHES, *_IGNORED_OPTIONS):
+        nargs = int(flag in _IGNORED_OPTIONS)
+        parser.add_argument(flag, action=_RecordIgnored, nargs=nargs, help=argparse.SUPPRESS)
+    parser.set_defaults(ignored_flags=())
 
 
-class _NoteIdle(argparse.Action):
+class _RecordIgnored(argparse.Action):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, *_: object, **__: object
     ) -> None:
-        namespace.idle_flags = (*namespace.idle_flags, self.option_strings[0])
+        namespace.ignored_flags = (*namespace.ignored_flags, self.option_strings[0])
 
 
 def check_configs(shapes: list[Shape]) -> None:
+    """Raise InputError if a shape from a file has a bad Triton config."""
     for shape in shapes:
         try:
             stated_config(shape.config)
@@ -183,10 +183,9 @@ def check_configs(shapes: list[Shape]) -> None:
 
 
 def shapes_of(arguments: argparse.Namespace) -> ShapeList:
-    files, sizes = (
-        arguments.files + arguments.gemm_size_file,
-        [arguments.m, arguments.n, arguments.k],
-    )
+    """Return the shapes that the files or the flags give."""
+    files = arguments.files + arguments.gemm_size_file
+    sizes = [arguments.m, arguments.n, arguments.k]
     traits = {
         "col_a": arguments.col_a,
         "col_b": arguments.col_b,
@@ -196,7 +195,7 @@ def shapes_of(arguments: argparse.Namespace) -> ShapeList:
         "scale_b": arguments.scales,
     }
     a = parse_dtype(arguments.dtype_a)
-    b, d = (each and parse_dtype(each) for each in (arguments.dtype_b, arguments.dtype_c))
+    b, d = (name and parse_dtype(name) for name in (arguments.dtype_b, arguments.dtype_c))
     if files and sizes != [None] * 3:
         raise InputError("give either files or -m, -n and -k")
     if files:

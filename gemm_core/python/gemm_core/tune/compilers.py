@@ -1,4 +1,4 @@
-"""Compiles Triton kernels in parallel, within a limit on memory, and each only once."""
+"""Compiles Triton kernels in worker processes, within a memory limit, and each only once."""
 
 import hashlib
 import importlib.metadata
@@ -22,7 +22,8 @@ _BYTES_PER_JOB = 1 << 30
 
 
 def triton_version() -> str | None:
-    """With a hash of our kernel. PyTorch for ROCm brings Triton under other names."""
+    """Return Triton's version with a hash of the kernel's source, or None without Triton 3.4."""
+    # PyTorch for ROCm installs Triton under other names.
     for name in ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton"):
         for found in importlib.metadata.distributions(name=name):
             if tuple(map(int, re.findall(r"\d+", found.version)[:2])) >= (3, 4):
@@ -32,14 +33,18 @@ def triton_version() -> str | None:
 
 
 class Compilers:
+    """A pool of compiler processes, whose results are cached in the journal."""
+
     def __init__(self, options: Options, journal: Journal, deadline: Deadline) -> None:
         self.version, self._journal, self._timeout = triton_version(), journal, options.timeout
         wanted = options.jobs or len(os.sched_getaffinity(0))
         self.jobs = max(1, min(wanted, options.memory_bytes // _BYTES_PER_JOB))
-        self._folder = tempfile.TemporaryDirectory(prefix="gemm-core-", ignore_cleanup_errors=True)
+        self._directory = tempfile.TemporaryDirectory(
+            prefix="gemm-core-", ignore_cleanup_errors=True
+        )
         environment = {
-            "TMPDIR": self._folder.name,
-            "TRITON_DISABLE_LINE_INFO": "1",  # it would put our path into the code
+            "TMPDIR": self._directory.name,
+            "TRITON_DISABLE_LINE_INFO": "1",  # line info would put this file's path into the code
             "OPENBLAS_NUM_THREADS": "1",
         }
         limit = options.memory_bytes // self.jobs
@@ -57,7 +62,7 @@ class Compilers:
             arguments = specialization, config, target
             try:
                 kernel: Kernel = worker.call("compile_kernel", *arguments, seconds=self._timeout)
-            except WorkerError as error:  # not kept here, as other limits may let it through
+            except WorkerError as error:  # not cached: it may compile with other limits
                 return Kernel(error.trial.status, f"while compiling: {error}")
             self._journal.add_kernel(key, kernel)
             return kernel
@@ -66,4 +71,4 @@ class Compilers:
 
     def close(self) -> None:
         self._pool.close()
-        self._folder.cleanup()
+        self._directory.cleanup()

@@ -1,4 +1,4 @@
-"""What a compiling worker does. It needs Triton, and no GPU, ROCm or CUDA."""
+"""The worker process that compiles Triton kernels. It needs no GPU, ROCm or CUDA."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from gemm_core.tune.triton_kernel import gemm
 
 _SIMDS_PER_UNIT = 4
 
-os.nice(3)  # measuring goes first, yet on a busy machine compiling must not starve
+os.nice(3)  # measuring has priority, but compiling must not starve on a busy machine
 
 
 def _number_after(label: str, text: str) -> int:
@@ -61,7 +61,8 @@ def _compile(specialization: Specialization, config: Config, target: Target) -> 
 
 
 def compile_kernel(specialization: Specialization, config: Config, target: Target) -> Kernel:
-    # The journal keeps what matters. Triton's cache would only grow.
+    """Compile the kernel, and report its use of registers and shared memory."""
+    # The journal stores the result, so Triton's own cache would only waste space.
     triton.knobs.cache.dir = tempfile.mkdtemp(dir=os.environ["TMPDIR"])
     try:
         compiled = _compile(specialization, config, target)
@@ -81,5 +82,5 @@ def compile_kernel(specialization: Specialization, config: Config, target: Targe
     if shared > target.shared_bytes:
         return Kernel("refused", f"needs {shared} bytes of shared memory", *facts)
     if getattr(compiled.metadata, "global_scratch_size", 0):  # Triton 3.6 has none for AMD
-        return Kernel("refused", "needs scratch memory of Triton's own", *facts)
+        return Kernel("refused", "needs Triton's own scratch memory", *facts)
     return Kernel("ok", "", *facts, compiled.kernel)

@@ -11,6 +11,8 @@ from gemm_core.tune.records import Candidate, Status
 
 
 class Config(NamedTuple):
+    """The tunable parameters of the Triton kernel, under tune_gemm.py's names."""
+
     BLOCK_SIZE_M: int
     BLOCK_SIZE_N: int
     BLOCK_SIZE_K: int
@@ -28,7 +30,7 @@ class Config(NamedTuple):
 
     @property
     def compiled_part(self) -> "Config":
-        """The group and the split are arguments of a launch."""
+        """The config without the group and the split, which are arguments of a launch."""
         return self._replace(GROUP_SIZE_M=1, SPLIT_K=1)
 
 
@@ -47,27 +49,29 @@ def config_called(name: str) -> Config:
 
 
 def stated_config(values: Mapping[str, Any]) -> Config | None:
-    """The config in an entry of tune_gemm.py's YAML, if it has one."""
+    """Return the config in an entry of tune_gemm.py's YAML, or None if it has none."""
     stated = {key.strip().lower(): value for key, value in values.items()}
-    knobs = {name: stated[name.lower()] for name in Config._fields if name.lower() in stated}
-    if not knobs:
+    parameters = {name: stated[name.lower()] for name in Config._fields if name.lower() in stated}
+    if not parameters:
         return None
-    if missing := [name for name in Config._fields[:3] if name not in knobs]:
+    if missing := [name for name in Config._fields[:3] if name not in parameters]:
         raise InputError(f"the config lacks {' and '.join(missing)}")
-    for name, value in knobs.items():
-        least, most = _RANGES[name]
-        if not (re.fullmatch(r"\d{1,19}", str(value).strip()) and least <= int(value) <= most):
-            raise InputError(f"{name} must be from {least} to {most}, not {str(value)[:40]!r}")
-        knobs[name] = value = int(value)
+    for name, value in parameters.items():
+        lowest, highest = _RANGES[name]
+        if not (re.fullmatch(r"\d{1,19}", str(value).strip()) and lowest <= int(value) <= highest):
+            raise InputError(f"{name} must be from {lowest} to {highest}, not {str(value)[:40]!r}")
+        parameters[name] = value = int(value)
         if (name.startswith("BLOCK") or name == "num_warps") and value.bit_count() != 1:
             raise InputError(f"{name} must be a power of two, not {value}")
-    config = Config(**knobs)
-    # In older Tritons for ROCm, 0 asked for what 2 is now.
+    config = Config(**parameters)
+    # In older releases of Triton for ROCm, 0 stages meant what 2 means now.
     return config._replace(num_stages=config.num_stages or 2)
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """The result of compiling a config."""
+
     status: Status
     detail: str = ""
     threads: int = 0
@@ -79,8 +83,8 @@ class Kernel:
     code: bytes = field(default=b"", repr=False)
 
     def name(self, config: Config) -> str:
-        knobs = f"{'x'.join(map(str, config[:3]))}-w{config.num_warps}-s{config.num_stages}"
-        return f"{knobs}-{hashlib.sha256(self.code).hexdigest()[:12]}"
+        parameters = f"{'x'.join(map(str, config[:3]))}-w{config.num_warps}-s{config.num_stages}"
+        return f"{parameters}-{hashlib.sha256(self.code).hexdigest()[:12]}"
 
     def candidate(self, config: Config, backend: str) -> Candidate:
         settings = (

@@ -22,6 +22,7 @@ _FACTS = ("registers", "shared_bytes", "occupancy", "spilled_bytes")
 def survey(
     shape: Shape, target: Target, options: Options, compilers: Compilers, count: int
 ) -> dict[str, Any]:
+    """Return a shape's Triton search space, and the compiler's report on its best configs."""
     shape = shape.for_arch(target.arch)
     report: dict[str, Any] = {"shape": shape_facts(shape), "arch": target.arch}
     if reason := why_not_for_triton(shape):
@@ -30,17 +31,15 @@ def survey(
     shown: dict[Config, Config] = {}
     if stated := stated_config(shape.config):
         shown[stated.compiled_part] = stated
-    # The model cannot tell the later knobs apart, so each tile is shown once before any twice.
+    # The model cannot rank the other parameters, so every tile is shown before any repeats.
     ranked = modelled_microseconds(shape, target, space.configs).argsort(kind="stable")
     configs = [config_in(space.configs, row) for row in ranked]
-    tiles = {(*each[:3], each.num_warps): each for each in reversed(configs)}
-    for config in (
-        *(each for each in configs if tiles[*each[:3], each.num_warps] is each),
-        *configs,
-    ):
+    tiles = {(*config[:3], config.num_warps): config for config in reversed(configs)}
+    best_of_tiles = [config for config in configs if tiles[*config[:3], config.num_warps] is config]
+    for config in (*best_of_tiles, *configs):
         if len(shown) < count:
             shown.setdefault(config.compiled_part, config)
-    futures = {each: compilers.compile(shape, each, target) for each in shown.values()}
+    futures = {config: compilers.compile(shape, config, target) for config in shown.values()}
     kernels = []
     for config, future in futures.items():
         facts = asdict(future.result())
@@ -51,7 +50,7 @@ def survey(
         "configs": space.size,
         "pruned": space.pruned,
         "left": len(configs),
-        "kernels_left": len({each.compiled_part for each in configs}),
+        "kernels_left": len({config.compiled_part for config in configs}),
         "kernels": kernels,
     }
 
@@ -68,6 +67,6 @@ def lines_of(shape: Shape, report: dict[str, Any]) -> Iterator[str]:
         "".join(f"{name:>7}" for name in _HEADINGS) + "  registers     shared  occupancy     spills"
     )
     for kernel in report["kernels"]:
-        knobs = "".join(f"{value:>7}" for value in kernel["config"].values())
+        parameters = "".join(f"{value:>7}" for value in kernel["config"].values())
         facts = "".join(f"{kernel[name]:>11}" for name in _FACTS) if kernel["threads"] else ""
-        yield f"{knobs}{facts}  {kernel['detail']}".rstrip()
+        yield f"{parameters}{facts}  {kernel['detail']}".rstrip()

@@ -11,7 +11,7 @@ from gemm_core.tune.records import TRITON
 
 @dataclass(frozen=True)
 class Best:
-    """One source's fastest correct candidate. Its name is empty if the source's default won."""
+    """The fastest correct candidate of one source. `name` is empty for the source's default."""
 
     name: str
     kernel: str
@@ -20,7 +20,10 @@ class Best:
 
 @dataclass(frozen=True)
 class Entry:
-    """The library reads the members down to `code_name`. The rest is for reports and exports."""
+    """The result of tuning one shape on one model of GPU.
+
+    The native library reads the fields up to `code_name`. The rest is for reports and exports.
+    """
 
     problem: str
     device: str
@@ -34,14 +37,14 @@ class Entry:
     microseconds: float
     default_backend: str
     default_microseconds: float | None
-    """None if the default is at fault."""
+    """None if the default failed or gave a wrong result."""
     noise: float
     all_libraries: dict[str, str]
     best: dict[str, Best]
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """A new entry replaces an older one with the same."""
+        """The key under which a new entry replaces an older one."""
         return self.problem, self.device, ", ".join(sorted(self.all_libraries.values()))
 
     @property

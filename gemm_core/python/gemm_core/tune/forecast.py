@@ -14,27 +14,31 @@ from gemm_core.tune.targets import Target
 _LAUNCH, _LOAD_LATENCY, _STEP = 2.5, 0.7, 0.03  # microseconds
 _CACHE_SPEED = 2.2  # times that of memory
 
-# How alike two configs are: this many doublings of a knob make them quite different.
-_REACH = np.array([1.5, 1.5, 2, 12, 1.5, 1.5, 1.5, 3, 1.5, 2])
+# For each parameter, the number of doublings after which two configs behave quite differently.
+_LENGTH_SCALES = np.array([1.5, 1.5, 2, 12, 1.5, 1.5, 1.5, 3, 1.5, 2])
 _MODEL_ERROR, _NOISE = 0.25, 0.02  # of the logarithm of a time
 _MOST_POINTS = 300
 
 
 def modelled_microseconds(shape: Shape, target: Target, table: Table) -> NDArray[np.float64]:
-    """Blocks run in rounds; a step takes as long as its products, its loads or their latency."""
+    """Estimate each config's time from a simple model of the GPU.
+
+    Blocks run in rounds, and a step along k takes as long as the slowest of its products, its loads
+    and their latency.
+    """
     rows, columns, depth, group, split, warps, stages, *_ = table.T.astype(float)
     size = DTYPE_SIZES[shape.dtype_a]
     down, across = np.ceil(shape.m / rows), np.ceil(shape.n / columns)
     per_unit = np.ceil(shape.batch * down * across * split / target.units)
     threads = warps * target.lanes
-    room = np.minimum.reduce(
+    blocks_that_fit = np.minimum.reduce(
         [
             target.shared_bytes / (space.shared_bytes(shape, target, table) * (1 + 1 / stages)),
             target.registers_per_unit / (threads * (space.registers(shape, target, table) + 32)),
             target.threads_per_unit / threads,
         ]
     )
-    together = np.clip(np.floor(room), 1, per_unit)
+    together = np.clip(np.floor(blocks_that_fit), 1, per_unit)
 
     rate = (
         target.products_per_microsecond * {1: 2, 2: 1, 4: 0.4 if shape.allow_tf32 else 0.06}[size]
@@ -62,26 +66,26 @@ def modelled_microseconds(shape: Shape, target: Target, table: Table) -> NDArray
 
 
 class Forecast:
-    """A Gaussian process over the logarithm of the model's error."""
+    """Corrects the model's times with measurements, by a Gaussian process over its log error."""
 
     def __init__(self, table: Table, modelled: NDArray[np.float64]) -> None:
-        self._places = (np.log2(np.maximum(table, 0.5)) / _REACH).astype(np.float32)
+        self._points = (np.log2(np.maximum(table, 0.5)) / _LENGTH_SCALES).astype(np.float32)
         self._modelled = np.log(modelled)
 
-    def _likeness(self, places: NDArray[Any], others: NDArray[Any]) -> Any:
-        squares = (places**2).sum(1)[:, None] + (others**2).sum(1) - 2 * places @ others.T
+    def _covariance(self, points: NDArray[Any], others: NDArray[Any]) -> Any:
+        squares = (points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T
         distance = np.sqrt(3 * np.maximum(squares, 0))
         return _MODEL_ERROR**2 * (1 + distance) * np.exp(-distance)
 
     def estimate(self, measured: dict[int, float]) -> tuple[Any, Any]:
-        """Each config's time, and the factor by which that is uncertain."""
+        """Return each config's predicted time, and its uncertainty as a factor."""
         if not measured:
             return np.exp(self._modelled), np.full(len(self._modelled), np.exp(_MODEL_ERROR))
         rows = sorted(measured, key=measured.__getitem__)[:_MOST_POINTS]
         errors = np.log([measured[row] for row in rows]) - self._modelled[rows]
-        known, typical = self._places[rows], np.median(errors)
-        among = self._likeness(known, known).astype(float) + _NOISE**2 * np.eye(len(rows))
-        towards = self._likeness(self._places, known)
+        known, typical = self._points[rows], np.median(errors)
+        among = self._covariance(known, known).astype(float) + _NOISE**2 * np.eye(len(rows))
+        towards = self._covariance(self._points, known)
         weights = towards @ np.linalg.inv(among).astype(np.float32)
         mean = self._modelled + typical + weights @ (errors - typical)
         variance = np.maximum(_MODEL_ERROR**2 - (weights * towards).sum(1), 0)

@@ -18,11 +18,13 @@ _SECONDS_FOR_ROUNDS = 1.0
 
 @dataclass
 class Run:
+    """The result of --benchmark or --compare_wo_tuning for one shape."""
+
     subject: Subject
     kernel: str | None = None
     microseconds: float | None = None
     default_microseconds: float | None = None
-    fault: str | None = None
+    failure: str | None = None
 
     def csv_row(self) -> str:
         shape, microseconds = self.subject.shape, self.microseconds or math.nan
@@ -34,16 +36,16 @@ class Run:
         return {
             "shape": shape_facts(self.subject.shape),
             "device": self.subject.rig.setup.device,
-            "status": "failed" if self.fault else "correct",
-            "reason": self.fault,
+            "status": "failed" if self.failure else "correct",
+            "reason": self.failure,
             "kernel": self.kernel,
             "microseconds": self.microseconds,
             "default_microseconds": self.default_microseconds,
         }
 
     def __str__(self) -> str:
-        if self.fault:
-            return f"{self.subject.shape}: failed: {self.fault}"
+        if self.failure:
+            return f"{self.subject.shape}: failed: {self.failure}"
         text = f"{self.subject.shape}: correct in {self.kernel}"
         if self.microseconds and self.default_microseconds:
             ratio = self.default_microseconds / self.microseconds
@@ -52,7 +54,7 @@ class Run:
 
 
 def csv_of(runs: list[Run]) -> str:
-    return "\n".join([_CSV_HEADER, *(run.csv_row() for run in runs if not run.fault), ""])
+    return "\n".join([_CSV_HEADER, *(run.csv_row() for run in runs if not run.failure), ""])
 
 
 def is_our_csv(text: str) -> bool:
@@ -66,6 +68,7 @@ def start_compiling(subjects: list[Subject]) -> None:
 
 
 def _untuned(subject: Subject) -> Candidate:
+    """Return the default candidate of the first back end that takes the shape."""
     for candidate in map(Candidate, subject.rig.setup.libraries):
         if isinstance(subject.rig.ask(subject.shape, "describe", candidate), PlanInfo):
             return candidate
@@ -73,7 +76,7 @@ def _untuned(subject: Subject) -> Candidate:
 
 
 def run_as_given(subject: Subject, timed: bool) -> Run:
-    """With the Triton config that its entry states, and otherwise as `matmul` would run it."""
+    """Check, and optionally time, a shape's Triton config, or else what `matmul` runs."""
     rig, shape, run = subject.rig, subject.shape, Run(subject)
     try:
         config = stated_config(shape.config)
@@ -88,5 +91,5 @@ def run_as_given(subject: Subject, timed: bool) -> Run:
             rounds = rig.ask(shape, "compare", [candidate, _untuned(subject)], _SECONDS_FOR_ROUNDS)
             run.microseconds, run.default_microseconds = map(statistics.median, rounds)
     except (ShapeError, WorkerError) as error:
-        run.fault = str(error)
+        run.failure = str(error)
     return run

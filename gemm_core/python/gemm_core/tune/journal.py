@@ -1,4 +1,4 @@
-"""Every trial, compiled kernel and finished shape, in SQLite, from the moment that it is known."""
+"""The SQLite journal of trials, compiled kernels and results, from which a run resumes."""
 
 import hashlib
 import json
@@ -36,7 +36,10 @@ def digest(*values: object) -> str:
 
 
 class Journal:
-    """A subject is a shape on one setup. Threads may share a journal, and so may processes."""
+    """An open journal, which threads and processes may share.
+
+    `subject` is the key of a shape on one setup, and `search` the key of the search options.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -65,7 +68,7 @@ class Journal:
             raise BackendError(f"{self._path}: {error}") from None
 
     def trials(self, subject: str, search: str) -> dict[Contender, Trial]:
-        """In the order in which they ended, without those that another search's limits ended."""
+        """Return the trials in order, except those that hit a limit in a different search."""
         columns = "source, name, status, microseconds, detail, search"
         rows = self._run(f"SELECT {columns} FROM trials WHERE subject = ? ORDER BY rowid", subject)
         return {
@@ -99,6 +102,7 @@ class Journal:
         self._run("INSERT OR REPLACE INTO kernels VALUES (?, ?, ?)", key, json.dumps(facts), code)
 
     def verdict(self, subject: str, search: str) -> tuple[Entry, bytes] | None:
+        """Return the entry and code with which this search finished a shape, if it did."""
         query = "SELECT entry FROM verdicts WHERE subject = ? AND search = ?"
         for (text,) in self._run(query, subject, search):
             with self._parsing():
@@ -108,7 +112,10 @@ class Journal:
         return None
 
     def add_verdict(self, subject: str, search: str, entry: Entry, code: bytes) -> None:
-        """An earlier search's goes, or repeating that command would undo this one's gain."""
+        """Store a shape's result in place of any earlier search's.
+
+        Otherwise, repeating the earlier command would undo what this one gained.
+        """
         row = subject, search, json.dumps(entry.as_json() | {"code": code.hex()})
         self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", *row)
 

@@ -1,4 +1,4 @@
-"""What a measuring worker does. Its functions act on the shape that `prepare` was last given."""
+"""The worker process that runs and times candidates, on the shape last given to `prepare`."""
 
 import functools
 import itertools
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import gemm_core
 from gemm_core._constants import HOST
 from gemm_core._device import Buffer, Device
-from gemm_core._info import Device as DeviceInfo
+from gemm_core._info import DeviceInfo
 from gemm_core._wheels import announce_wheel_folders
 from gemm_core.shapes import Shape, operands
 from gemm_core.tune import native
@@ -17,7 +17,7 @@ from gemm_core.tune.reference import Reference
 from gemm_core.tune.stopwatch import Stopwatch
 
 _MOST_COPIES = 128
-_GLANCE, _SAMPLE = 100, 1500  # microseconds
+_QUICK_TIMING, _FULL_TIMING = 100, 1500  # microseconds
 _MOST_CALLS, _SAMPLES = 48, 3
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 31
 
@@ -42,14 +42,14 @@ class _Workload:
 
     def arguments(self, backend: str | None) -> list[native.Arguments]:
         if backend not in self._arguments:
-            self._arguments[backend] = [native.arguments_for(each, backend) for each in self._calls]
+            self._arguments[backend] = [native.arguments_for(call, backend) for call in self._calls]
         return self._arguments[backend]
 
     def plan(self, candidate: Candidate) -> native.Plan:
         return native.Plan(self.arguments(candidate.backend)[0], candidate)
 
     def timer(self, plan: native.Plan, backend: str | None) -> Callable[[int], float]:
-        """Each call takes the next copy of the operands, so that none is found in a cache."""
+        """Return a timer of the plan, which rotates through operand copies to defeat caches."""
         arguments = self.arguments(backend)
 
         def run() -> None:
@@ -59,7 +59,7 @@ class _Workload:
         self.device.synchronize()
         return functools.partial(self.stopwatch.microseconds_per_call, run)
 
-    def fault_of(self, plan: native.Plan, backend: str | None) -> str | None:
+    def mismatch_of(self, plan: native.Plan, backend: str | None) -> str | None:
         self.reference.spoil_result()
         plan.run(self.arguments(backend)[0])
         self.device.synchronize()
@@ -78,6 +78,7 @@ def devices() -> list[DeviceInfo]:
 
 
 def prepare(memory: int, index: int, shape: Shape, rotated_bytes: int) -> None:
+    """Create a shape's operands and reference on a device, unless they are already there."""
     if (key := (memory, index, shape, rotated_bytes)) in _prepared:
         return
     _prepared.clear()
@@ -89,7 +90,7 @@ def prepare(memory: int, index: int, shape: Shape, rotated_bytes: int) -> None:
 
 
 def describe(candidate: Candidate) -> PlanInfo | str:
-    """Text says why the candidate is refused."""
+    """Return what a candidate would run, or the reason why it is refused."""
     try:
         return _workload().plan(candidate).describe()
     except native.RefusedError as reason:
@@ -97,6 +98,7 @@ def describe(candidate: Candidate) -> PlanInfo | str:
 
 
 def solutions(backend: str) -> list[str]:
+    """Return the settings of each solution that a back end lists."""
     try:
         return native.list_solutions(_workload().arguments(backend)[0])
     except native.RefusedError:
@@ -104,7 +106,10 @@ def solutions(backend: str) -> list[str]:
 
 
 def measure(candidate: Candidate, drop_above: float, check_below: float) -> Trial:
-    """A glance is enough for a slow candidate, and only a fast one is worth a check."""
+    """Time a candidate in full unless a quick timing is above `drop_above` microseconds.
+
+    Its result is checked only if its time is below `check_below`.
+    """
     workload = _workload()
     try:
         plan = workload.plan(candidate)
@@ -112,28 +117,30 @@ def measure(candidate: Candidate, drop_above: float, check_below: float) -> Tria
     except native.RefusedError as reason:
         return Trial("refused", None, str(reason))
     kernel = plan.describe().kernel
-    glance = timer(_calls_to_fill(_GLANCE, drop_above))
-    if drop_above < glance < _SAMPLE:  # a pause of the host may have got into it
-        glance = min(glance, timer(_calls_to_fill(_GLANCE, drop_above)))
-    if glance > drop_above:
-        return Trial("slow", glance, kernel)
-    calls = _calls_to_fill(_SAMPLE, glance)
+    quick = timer(_calls_to_fill(_QUICK_TIMING, drop_above))
+    if drop_above < quick < _FULL_TIMING:  # the host may have paused during it
+        quick = min(quick, timer(_calls_to_fill(_QUICK_TIMING, drop_above)))
+    if quick > drop_above:
+        return Trial("slow", quick, kernel)
+    calls = _calls_to_fill(_FULL_TIMING, quick)
     microseconds = min(timer(calls) for _ in range(_SAMPLES))
-    if microseconds < check_below and (fault := workload.fault_of(plan, candidate.backend)):
-        return Trial("wrong", None, fault)
+    if microseconds < check_below and (mismatch := workload.mismatch_of(plan, candidate.backend)):
+        return Trial("wrong", None, mismatch)
     return Trial("ok", microseconds, kernel)
 
 
 def check(candidate: Candidate) -> Trial:
-    fault = _workload().fault_of(_workload().plan(candidate), candidate.backend)
-    return Trial("wrong", None, fault) if fault else Trial("ok")
+    mismatch = _workload().mismatch_of(_workload().plan(candidate), candidate.backend)
+    return Trial("wrong", None, mismatch) if mismatch else Trial("ok")
 
 
 def compare(candidates: Sequence[Candidate], seconds: float) -> list[list[float]]:
-    """Each one's time in each round. They take turns, so that a drifting clock favours none."""
+    """Return each candidate's time in each round. The order changes, so drift favours none."""
     end, workload = time.monotonic() + seconds, _workload()
-    timers = [workload.timer(workload.plan(each), each.backend) for each in candidates]
-    calls = [_calls_to_fill(_SAMPLE, timer(1)) for timer in timers]
+    timers = [
+        workload.timer(workload.plan(candidate), candidate.backend) for candidate in candidates
+    ]
+    calls = [_calls_to_fill(_FULL_TIMING, timer(1)) for timer in timers]
     times: list[list[float]] = [[] for _ in candidates]
     for turn in range(_MOST_ROUNDS):
         if turn >= _FEWEST_ROUNDS and time.monotonic() > end:

@@ -10,10 +10,12 @@ from typing import Any, Self
 from gemm_core._errors import InputError
 from gemm_core._files import is_stream, write_whole
 from gemm_core._native import BackendError
+from gemm_core.shapes import ShapeList
 from gemm_core.tune import dry_run, given_configs, results_file, tuning_file
-from gemm_core.tune.arguments import check_configs, default_journal, options_of, shapes_of
+from gemm_core.tune.arguments import check_configs, default_journal
 from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
 from gemm_core.tune.journal import Journal
+from gemm_core.tune.options import Options
 from gemm_core.tune.progress import Progress
 from gemm_core.tune.records import TRITON
 from gemm_core.tune.results_file import check_output, make_room
@@ -25,20 +27,22 @@ from gemm_core.tune.workers import Deadline, StoppedError, Worker
 
 
 class Tuner(ExitStack):
-    def __init__(self, arguments: argparse.Namespace, deadline: Deadline) -> None:
+    """One run of `gemm-core tune`. Leaving its `with` block ends all worker processes."""
+
+    def __init__(
+        self, arguments: argparse.Namespace, options: Options, found: ShapeList, deadline: Deadline
+    ) -> None:
         super().__init__()
         self._arguments, self._deadline, self._progress = arguments, deadline, Progress()
-        self._options = options_of(arguments)
-        if arguments.arch and not arguments.dry_run:
-            raise InputError("--arch is only for --dry-run: tuning needs the GPU itself")
-        self._shapes, notes = shapes_of(arguments)
+        self._options = options
+        self._shapes, notes = found
         self._journal_path = arguments.journal or default_journal()
         self._tuning_path = arguments.tuning_file or tuning_file.default_path()
         if arguments.output:
             inputs = [*arguments.files, *arguments.gemm_size_file]
             stores = self._journal_path, self._tuning_path
             check_output(arguments.output, inputs, stores, as_csv=arguments.benchmark)
-        for note in (*notes, *(f"{flag} has no effect here" for flag in arguments.idle_flags)):
+        for note in (*notes, *(f"{flag} has no effect here" for flag in arguments.ignored_flags)):
             self._progress.note(note)
 
     def __enter__(self) -> Self:
@@ -48,7 +52,7 @@ class Tuner(ExitStack):
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._deadline.expire()  # which ends every call that is under way
+        self._deadline.expire()  # this ends every call in progress
         super().__exit__(*error)
 
     def run(self) -> int:
@@ -64,7 +68,7 @@ class Tuner(ExitStack):
             raise BackendError("the budget ran out before there was a result") from None
 
     def _open_rigs(self, tuning: str | None) -> list[Rig]:
-        """`tuning` replaces the workers' GEMM_CORE_TUNING."""
+        """Start the measuring workers. `tuning`, if given, replaces their GEMM_CORE_TUNING."""
 
         def new_worker() -> Worker:
             environment = {"GEMM_CORE_TUNING": tuning} if tuning else {}
@@ -85,8 +89,11 @@ class Tuner(ExitStack):
         shared = rig, self._compilers, self._journal, self._options
         return [Subject(shape, *shared) for shape in self._shapes]
 
-    def _say(self, line: object) -> None:
-        (self._progress.note if self._arguments.json else self._progress.result)(str(line))
+    def _print(self, line: object) -> None:
+        if self._arguments.json:
+            self._progress.note(str(line))
+        else:
+            self._progress.result(str(line))
 
     def _report(self, results: list[dict[str, Any]], **more: object) -> int:
         if self._arguments.json:
@@ -105,8 +112,9 @@ class Tuner(ExitStack):
             count = self._arguments.show
             with self._progress.showing(partial(str, f"compiling for {shape}")):
                 reports.append(dry_run.survey(shape, target, self._options, self._compilers, count))
-            for line in () if self._arguments.json else dry_run.lines_of(shape, reports[-1]):
-                self._say(line)
+            if not self._arguments.json:
+                for line in dry_run.lines_of(shape, reports[-1]):
+                    self._print(line)
         return self._report(reports)
 
     def _run_as_given(self) -> int:
@@ -121,7 +129,7 @@ class Tuner(ExitStack):
             given_configs.start_compiling(subjects)
             for subject in subjects:
                 runs.append(given_configs.run_as_given(subject, timed=arguments.benchmark))
-                self._say(runs[-1])
+                self._print(runs[-1])
                 is_last = len(runs) == len(rigs) * len(subjects)
                 if output and (is_last or not is_stream(output)):
                     write_whole(output, given_configs.csv_of(runs).encode())
@@ -129,26 +137,29 @@ class Tuner(ExitStack):
 
     def _tune(self) -> int:
         arguments, path = self._arguments, self._tuning_path
-        tuning_file.add_to_file(path, tuning_file.Tunings())  # if it must fail, then now
+        tuning_file.add_to_file(path, tuning_file.Tunings())  # to fail before the search
         if arguments.output:
             results_file.add_to_file(arguments.output, [], self._progress.note)
 
         def save(outcomes: list[Outcome]) -> None:
-            if entries := [each.entry for each in outcomes if each.entry]:
-                code = {each.entry.code_name: each.code for each in outcomes if each.entry}
+            if entries := [outcome.entry for outcome in outcomes if outcome.entry]:
+                code = {
+                    outcome.entry.code_name: outcome.code for outcome in outcomes if outcome.entry
+                }
                 code.pop("", None)
                 tuning_file.add_to_file(path, tuning_file.Tunings(entries, code))
                 if arguments.output:
                     results_file.add_to_file(arguments.output, entries, self._progress.note)
             for outcome in outcomes:
-                self._say(outcome)
+                self._print(outcome)
 
         sessions = []
         for rig in self._open_rigs("none"):
             self._progress.note(f"tuning on {len(rig.pool.workers)} x {rig.setup.device}")
             subjects = self._subjects(rig)
-            for subject in subjects if arguments.again else ():
-                self._journal.forget(subject.key)
+            if arguments.again:
+                for subject in subjects:
+                    self._journal.forget(subject.key)
             sessions.append(
                 Session(subjects, self._deadline, self._progress, save, arguments.verbose)
             )
@@ -156,12 +167,12 @@ class Tuner(ExitStack):
             try:
                 list(threads.map(Session.run, sessions))
             except KeyboardInterrupt:
-                self._progress.note("stopped; nothing is lost, and the same command goes on")
+                self._progress.note("stopped; run the same command again to resume")
                 raise
             finally:
                 self._deadline.expire()
         outcomes = [outcome for session in sessions for outcome in session.outcomes]
         if left := sum(outcome.status == "unfinished" for outcome in outcomes):
-            self._say(f"the budget ran out before {left} of the shapes; the same command goes on")
-        self._say(f"the choices are in {path}")
+            self._print(f"the budget ran out before {left} of the shapes; run it again to resume")
+        self._print(f"the choices are in {path}")
         return self._report([outcome.as_json() for outcome in outcomes], tuning_file=str(path))

@@ -1,4 +1,4 @@
-"""<gemm_core/tuning.h> through ctypes. A prepared call costs less this way than through DLPack."""
+"""<gemm_core/tuning.h> through ctypes. A prepared call costs less here than through DLPack."""
 
 import ctypes
 import weakref
@@ -12,17 +12,19 @@ from gemm_core._device import Buffer
 from gemm_core._native import BackendError
 from gemm_core.tune.records import Candidate, PlanInfo
 
-_core = ctypes.CDLL(_native.__file__)  # the binding links the library
+_core = ctypes.CDLL(_native.__file__)  # the native module links the core library
 _core.gemm_core_last_error.restype = c_char_p
 _ACTIVATIONS = (None, "relu", "gelu")
 _INVALID_ARGUMENT, _UNSUPPORTED = 1, 2
 
 
 class RefusedError(BackendError):
-    """The back end does not take this problem, or not in this way."""
+    """The back end does not support this problem, or not with these settings."""
 
 
 class Tensor(ctypes.Structure):
+    """gemm_core_tensor."""
+
     _fields_ = (
         ("struct_size", c_size_t),
         ("data", c_void_p),
@@ -32,6 +34,8 @@ class Tensor(ctypes.Structure):
 
 
 class Arguments(ctypes.Structure):
+    """gemm_core_matmul_args."""
+
     _fields_ = (
         ("struct_size", c_size_t),
         *((name, POINTER(Tensor)) for name in ("a", "b", "c", "bias", "out")),
@@ -55,7 +59,7 @@ class _Solution(ctypes.Structure):
     )
 
 
-class _PlanInfo(ctypes.Structure):
+class _CPlanInfo(ctypes.Structure):
     _fields_ = (("struct_size", c_size_t), *((name, c_char_p) for name in PlanInfo._fields))
 
 
@@ -73,7 +77,7 @@ def _tensor(buffer: Buffer) -> Tensor:
 
 
 def arguments_for(call: Mapping[str, Any], backend: str | None) -> Arguments:
-    """`call` has the keywords of `matmul`. Its buffers must outlive the result."""
+    """Convert the keywords of `matmul` to C arguments. Their buffers must outlive the result."""
     return Arguments(
         ctypes.sizeof(Arguments),
         alpha=1,
@@ -99,6 +103,8 @@ def list_solutions(arguments: Arguments) -> list[str]:
 
 
 class Plan:
+    """A plan of the C API for one candidate."""
+
     def __init__(self, arguments: Arguments, candidate: Candidate) -> None:
         self._handle = c_void_p()
         if candidate.backend is None:
@@ -115,7 +121,7 @@ class Plan:
 
     def describe(self) -> PlanInfo:
         texts: list[bytes] = []
-        visit = ctypes.CFUNCTYPE(None, c_void_p, POINTER(_PlanInfo))(
+        visit = ctypes.CFUNCTYPE(None, c_void_p, POINTER(_CPlanInfo))(
             lambda _, info: texts.extend(getattr(info.contents, name) for name in PlanInfo._fields)
         )
         _check(_core.gemm_core_plan_describe(self._handle, visit, None))

@@ -17,6 +17,7 @@ class Limits(NamedTuple):
 
 
 def bits_type(dtype: str) -> np.dtype[Any]:
+    """Return the unsigned integer type with the size of an element type."""
     return np.dtype(f"u{DTYPE_SIZES[dtype]}")
 
 
@@ -26,6 +27,7 @@ def _float8_values(dtype: str) -> NDArray[np.float32]:
 
 
 def decode(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """Return the values of raw elements. NumPy itself has no bfloat16 or FP8."""
     if dtype in FLOAT8_FORMATS:
         return _float8_values(dtype).take(bits)
     if dtype == "bfloat16":

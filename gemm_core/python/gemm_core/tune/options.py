@@ -1,4 +1,4 @@
-"""What the user asked of a run, apart from the shapes."""
+"""The tuner's options, and their defaults that depend on the machine."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def free_memory_bytes() -> int:
-    """In a container, its limit counts too."""
+    """Return the available memory, or a container's limit if that is lower."""
     lines = Path("/proc/meminfo").read_text().splitlines()
     kibibytes = {line.split(":")[0]: int(line.split()[1]) for line in lines}
     limits = [kibibytes.get("MemAvailable", kibibytes["MemFree"]) << 10]
@@ -24,7 +24,7 @@ def free_memory_bytes() -> int:
 
 
 def user_folder(variable: str, default: str) -> Path:
-    """gemm-core's folder in one of the XDG base folders."""
+    """Return gemm-core's directory under an XDG base directory."""
     base = os.environ.get(variable, "")
     return (Path(base) if base.startswith("/") else Path.home() / default) / "gemm-core"
 
@@ -32,7 +32,7 @@ def user_folder(variable: str, default: str) -> Path:
 @dataclass(frozen=True)
 class Options:
     sources: tuple[str, ...] = ()
-    """The back ends to try, and Triton. If there are none, all are tried."""
+    """The back ends to try, which may include Triton. If it is empty, all are tried."""
     budget: float | None = None
     timeout: float = 30
     jobs: int | None = None
@@ -52,6 +52,6 @@ class Options:
 
     @property
     def of_the_search(self) -> list[object]:
-        """With another value of any of these, a finished shape is searched further."""
+        """The options that, when changed, make a finished shape be searched again."""
         limits = self.budget, float(self.timeout), self.memory_gibibytes
         return [sorted(self.sources), *limits, self.sample, self.seed, self.exhaustive]

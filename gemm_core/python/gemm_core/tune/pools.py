@@ -11,6 +11,8 @@ _Result = TypeVar("_Result")
 
 
 class Pool:
+    """Runs each job on whichever worker is free."""
+
     def __init__(self, workers: Sequence[Worker]) -> None:
         self.workers = workers
         self._threads = ThreadPoolExecutor(len(workers))
@@ -29,13 +31,14 @@ class Pool:
         return self._threads.submit(run)
 
     def close(self) -> None:
-        """The workers' deadline must have expired, or this waits for their calls."""
+        """End the workers. Unless their deadline has expired, this waits for their calls."""
         self._threads.shutdown(cancel_futures=True)
         for worker in self.workers:
             worker.end()
 
 
 def finished(result: _Result) -> Future[_Result]:
+    """Return a future that already has its result."""
     future: Future[_Result] = Future()
     future.set_result(result)
     return future

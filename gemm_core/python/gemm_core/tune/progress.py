@@ -12,11 +12,13 @@ _SECONDS_ON_A_TERMINAL, _SECONDS_IN_A_LOG = 0.25, 5
 
 
 class Progress:
+    """Prints the tuner's results and notes, with a line of status on standard error."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_terminal = sys.stderr.isatty()
         self._statuses: list[Callable[[], str]] = []
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def _erase(self) -> None:
         if self._is_terminal:
@@ -28,10 +30,10 @@ class Progress:
             print(printable(line), flush=True)
 
     def note(self, line: str) -> None:
-        """Each is said once."""
+        """Print a line to standard error, unless it was printed before."""
         with self._lock:
-            if line not in self._said:
-                self._said.add(line)
+            if line not in self._printed:
+                self._printed.add(line)
                 self._erase()
                 print(printable(line), file=sys.stderr, flush=True)
 
@@ -45,6 +47,7 @@ class Progress:
 
     @contextmanager
     def showing(self, status: Callable[[], str]) -> Iterator[None]:
+        """Show what `status` returns, updated regularly, while the block runs."""
         done = threading.Event()
 
         def repeat() -> None:

@@ -1,4 +1,4 @@
-"""What passes between the search, its workers and the journal."""
+"""Candidates and their trials, as the search, the workers and the journal exchange them."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ ENDED_AT_A_LIMIT = ("late", "hung", "memory")
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a shape. With no back end, it is whatever `matmul` does."""
+    """One way to compute a shape. Without a back end, it is whatever `matmul` chooses."""
 
     backend: str | None
     settings: str = ""
@@ -22,6 +22,8 @@ class Candidate:
 
 
 class Trial(NamedTuple):
+    """The result of trying one candidate."""
+
     status: Status
     microseconds: float | None = None
     detail: str = ""
@@ -29,6 +31,8 @@ class Trial(NamedTuple):
 
 
 class PlanInfo(NamedTuple):
+    """What a plan runs, as gemm_core_plan_describe reports it."""
+
     problem: str
     device: str
     libraries: str
@@ -37,14 +41,14 @@ class PlanInfo(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """A model of GPU, or the processor, and the versions behind each back end that serves it."""
+    """A model of GPU or CPU, and the library versions of each back end that supports it."""
 
     device: str
     libraries: dict[str, str]
 
 
 class Contender(NamedTuple):
-    """A candidate by name. Its source is a back end, or Triton, whose names are configs."""
+    """The name of a candidate. `source` is a back end, or Triton, whose names are configs."""
 
     source: str
     name: str

@@ -1,7 +1,7 @@
-"""Random operands whose whole product is known at little cost.
+"""The float64 reference against which the tuner checks every element of a result.
 
-Each row of a is one of a few, in a random order, and likewise each column of b. So every element
-of the result is one of a small product, which NumPy computes in float64.
+Each row of a is one of a few, in a random order, and likewise each column of b. So every element of
+the result is an element of a small product, which NumPy computes quickly.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,10 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 
 def _host_copy(buffer: Buffer) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Memory of the buffer's size, and its elements in it. A matrix always has a batch axis."""
+    """Return zeroed memory of a buffer's size, and a view of it with the buffer's layout.
+
+    The view of a matrix always has a batch axis.
+    """
     kind = bits_type(buffer.dtype)
     memory = np.zeros(buffer.size // kind.itemsize, kind)
     steps = [stride * kind.itemsize for stride in buffer.strides]
@@ -29,7 +32,7 @@ def _host_copy(buffer: Buffer) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _precision(shape: Shape) -> float:
-    """The error that sums may have, as a part of the sum of their terms' magnitudes."""
+    """Return the allowed error of a sum, as a fraction of the sum of its terms' magnitudes."""
     if shape.allow_tf32 or shape.dtype_a.startswith("float8"):
         return 2.0**-10  # NVIDIA's FP8 units add with about 14 bits
     return 2.0**-47 if shape.dtype_a == "float64" else 2.0**-18
@@ -37,7 +40,7 @@ def _precision(shape: Shape) -> float:
 
 class Reference:
     def __init__(self, shape: Shape, call: Mapping[str, Any]) -> None:
-        """Fills the call's inputs."""
+        """Fill the call's inputs, and compute the bounds of its result."""
         self._shape, self._call, self._patterns = shape, call, patterns(shape)
         self._random = np.random.default_rng(0)
         self._matrices = min(shape.batch, _DISTINCT_MATRICES)
@@ -50,7 +53,8 @@ class Reference:
         factor = self._fill_vector("scale_a", self._rows, 1)[:, None]
         factor = factor * self._fill_vector("scale_b", self._columns, 1)
         terms = [self._fill_vector("bias", self._columns, 0)]
-        terms += [self._fill_matrix("c", self._rows, self._columns)] if shape.with_c else []
+        if shape.with_c:
+            terms.append(self._fill_matrix("c", self._rows, self._columns))
         value = factor * value + sum(terms)
         self._set_bounds(value, factor * size + sum(map(abs, terms)))
         self._result, self._elements = _host_copy(call["out"])
@@ -62,28 +66,28 @@ class Reference:
     def _fill_matrix(
         self, name: str, rows: NDArray[Any] | None, columns: NDArray[Any] | None
     ) -> NDArray[np.float64]:
-        """None stands for the axis of k, along which nothing repeats."""
+        """Fill a matrix, and return its distinct part. None is the k axis, which never repeats."""
         buffer = self._call[name]
         memory, elements = _host_copy(buffer)
         count = self._matrices if elements.strides[0] else 1
         lengths = (self._shape.k if axis is None else _DISTINCT_LINES for axis in (rows, columns))
-        few = self._draw(name, count, *lengths)
-        for index, matrix in enumerate(few):
+        distinct = self._draw(name, count, *lengths)
+        for index, matrix in enumerate(distinct):
             target, order = elements[index::count], (rows, columns)
             if elements.strides[1] < elements.strides[2]:  # copying whole lines is far quicker
                 target, order, matrix = target.swapaxes(1, 2), order[::-1], matrix.T.copy()
             matrix = matrix if order[1] is None else matrix.take(order[1], axis=1)
             target[...] = matrix if order[0] is None else matrix[order[0]]
         buffer.write_from(memory.ctypes.data)
-        return decode(few, buffer.dtype).astype(np.float64)
+        return decode(distinct, buffer.dtype).astype(np.float64)
 
     def _fill_vector(self, name: str, order: NDArray[Any], absent: float) -> NDArray[np.float64]:
         if not (buffer := self._call.get(name)):
             return np.array([absent], np.float64)
-        few = self._draw(name, _DISTINCT_LINES if buffer.shape else 1)
-        memory = few[order] if buffer.shape else few
+        distinct = self._draw(name, _DISTINCT_LINES if buffer.shape else 1)
+        memory = distinct[order] if buffer.shape else distinct
         buffer.write_from(memory.ctypes.data)
-        return decode(few, buffer.dtype).astype(np.float64)
+        return decode(distinct, buffer.dtype).astype(np.float64)
 
     def _set_bounds(self, value: NDArray[Any], size: NDArray[Any]) -> None:
         dtype = self._shape.dtype_d
@@ -101,10 +105,11 @@ class Reference:
         self._low, self._high = (bound.astype(kind).take(self._columns, 2) for bound in (low, high))
 
     def spoil_result(self) -> None:
-        """So that an element which is never written shows."""
+        """Overwrite the result, so that an element which is never written is noticed."""
         self._call["out"].fill(b"\xff")
 
     def fault_in_result(self) -> str | None:
+        """Describe the first wrong element of the result, or return None."""
         self._call["out"].read_into(self._result.ctypes.data)
         count = len(self._low)
         step = max(1, _ELEMENTS_AT_ONCE // (self._shape.batch * self._shape.n))

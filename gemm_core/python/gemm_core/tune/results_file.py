@@ -1,4 +1,4 @@
-"""The `--o` file: tune_gemm.py's YAML, with a line for each finished shape."""
+"""The `--o` file: tune_gemm.py's YAML, with one line for each finished shape."""
 
 import itertools
 import os
@@ -21,15 +21,17 @@ def _scalar(value: object) -> str:
 
 
 def line_of(entry: Entry) -> str:
-    """The Triton config is the best that was found, even if something else won."""
+    """Return an entry's line. It has the best Triton config, even if another candidate won."""
     shape, config = shape_facts(entry.shape), entry.triton_config
     values = {key.upper(): shape.pop(key) for key in "mnk"}
     values |= {f"rowMajor{key}": "N" if shape.pop(f"col_{key.lower()}", 0) else "T" for key in "AB"}
     values |= shape | {"gpu": entry.device.rpartition(" (")[0], "backend": entry.source}
     values |= {"tuned": not entry.is_default, "us": entry.microseconds}
     values |= {"default_us": entry.default_microseconds}
-    values |= {"calls": entry.shape.calls} if entry.shape.calls > 1 else {}
-    values |= config._asdict() if config else {}
+    if entry.shape.calls > 1:
+        values["calls"] = entry.shape.calls
+    if config:
+        values |= config._asdict()
     pairs = ", ".join(f"'{key}': {_scalar(value)}" for key, value in values.items())
     teraflops = entry.shape.flops / entry.microseconds / 1e6
     return f"- {{{pairs}}} # {teraflops:.4g} TFLOPS, {_scalar(entry.kernel)[1:-1]}"
@@ -41,9 +43,9 @@ def text_of(lines: Iterable[str]) -> bytes:
 
 def _text_in(path: Path) -> str:
     with file_errors(path):
-        return (
-            path.read_text("utf-8-sig", "replace") if path.exists() and not is_stream(path) else ""
-        )
+        if not path.exists() or is_stream(path):
+            return ""
+        return path.read_text("utf-8-sig", "replace")
 
 
 def _entry_lines(text: str) -> list[str]:
@@ -57,18 +59,18 @@ def _is_our_yaml(text: str) -> bool:
 
 
 def check_output(path: Path, inputs: Iterable[str], stores: Iterable[Path], as_csv: bool) -> None:
-    """After a stop, the same command must still find all that it reads."""
+    """Refuse an output that would replace a file which a resumed run must read."""
     target = os.path.realpath(path)
     if target in map(os.path.realpath, stores):
         raise InputError(f"--o needs a file of its own, and {path} is the tuning file or journal")
     if target in map(os.path.realpath, inputs) and (as_csv or not _is_our_yaml(_text_in(path))):
         raise InputError(f"--o would replace the input {path}; name another file")
     if os.path.isdir(path) or (is_stream(path) and not as_csv):
-        raise InputError(f"--o must name a file, and {path} is none")
+        raise InputError(f"--o must name a file, and {path} is not one")
 
 
 def make_room(path: Path, is_ours: Callable[[str], bool], note: Callable[[str], None]) -> None:
-    """A file that holds anything but the tuner's own lines is moved aside."""
+    """Rename the file to FILE.N.bak if it has anything that the tuner did not write."""
     if (text := _text_in(path)).strip() and not is_ours(text):
         names = (Path(f"{path}.{number}.bak") for number in itertools.count(1))
         with file_errors(path):
@@ -77,7 +79,7 @@ def make_room(path: Path, is_ours: Callable[[str], bool], note: Callable[[str], 
 
 
 def add_to_file(path: Path, entries: Iterable[Entry], note: Callable[[str], None]) -> None:
-    """An earlier run's entries stay."""
+    """Add entries to the file, keeping those of earlier runs for other shapes."""
     with sole_writer(path):
         make_room(path, _is_our_yaml, note)
         lines = [*_entry_lines(_text_in(path)), *map(line_of, entries)]

@@ -1,5 +1,6 @@
-"""The GPUs of one model, or the processor, each with a measuring worker."""
+"""Groups the GPUs by model, and runs a measuring worker on each, or on the CPU."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,7 +8,7 @@ from typing import Any
 
 from gemm_core._constants import BACKEND_MEMORIES, HOST, MEMORIES, MEMORY_NAMES
 from gemm_core._errors import InputError
-from gemm_core._info import Device
+from gemm_core._info import DeviceInfo
 from gemm_core._native import BackendError
 from gemm_core.shapes import Shape
 from gemm_core.tune.options import Options
@@ -21,33 +22,35 @@ _SLOWEST_FLOPS = 1e9  # a call that is slower than this counts as hung
 
 
 Patience = Callable[[], float]
-"""The seconds that the budget can spare for a call which starts now."""
+"""Returns the seconds that the budget allows for a call which starts now."""
 
 
-def _endless() -> float:
+def _no_limit() -> float:
     return math.inf
 
 
 class ShapeError(Exception):
-    """One shape cannot be tuned. Others may."""
+    """One shape cannot be tuned. The others still can."""
 
 
 class Rig:
-    def __init__(self, workers: dict[Worker, int], device: Device, options: Options) -> None:
-        """`workers` has the index of each one's device."""
+    """The devices of one model, which share the measuring of each shape's candidates."""
+
+    def __init__(self, workers: dict[Worker, int], device: DeviceInfo, options: Options) -> None:
+        """`workers` maps each worker to the index of its device."""
         self.arch, self._options, self._indices = device["arch"], options, workers
         self.memory = MEMORIES[device["memory"]]
         self.backends = [name for name, kind in BACKEND_MEMORIES.items() if kind == self.memory]
         self.notes: list[str] = []
         with ThreadPoolExecutor(len(workers)) as threads:
-            setups = dict(zip(workers, threads.map(self._survey, workers), strict=True))
-        if not (fit := {worker: setup for worker, setup in setups.items() if setup}):
+            setups = dict(zip(workers, threads.map(self._find_setup, workers), strict=True))
+        if not (usable := {worker: setup for worker, setup in setups.items() if setup}):
             raise BackendError("; ".join([f"no back end serves {device['name']}", *self.notes]))
-        self.setup = next(iter(fit.values()))
-        self.pool = Pool(list(fit))
+        self.setup = next(iter(usable.values()))
+        self.pool = Pool(list(usable))
 
-    def _survey(self, worker: Worker) -> Setup | None:
-        """Starts each library, which may end the worker."""
+    def _find_setup(self, worker: Worker) -> Setup | None:
+        """Start each library on a device, and return those that work. One may crash the worker."""
         found = []
         for backend in self.backends:
             try:
@@ -75,7 +78,7 @@ class Rig:
                 "prepare", self.memory, index, shape, rotated_bytes, seconds=SECONDS_TO_START
             )
         except WorkerError as error:
-            raise ShapeError(f"no operands on device {index}: {error}") from None
+            raise ShapeError(f"cannot create the operands on device {index}: {error}") from None
 
     def _call(
         self,
@@ -83,22 +86,26 @@ class Rig:
         shape: Shape,
         function: str,
         *arguments: object,
-        patience: Patience = _endless,
+        patience: Patience = _no_limit,
     ) -> Any:
         self._prepare(worker, shape, self._options.rotated_bytes)
-        seconds = self._options.timeout + shape.flops / _SLOWEST_FLOPS * (self.memory == HOST)
+        seconds = self._options.timeout
+        if self.memory == HOST:
+            seconds += shape.flops / _SLOWEST_FLOPS
         limit = seconds if function in ("measure", "check") else seconds + SECONDS_TO_START
-        spared = patience()
+        allowed = patience()
         try:
-            return worker.call(function, *arguments, seconds=min(limit, spared))
+            return worker.call(function, *arguments, seconds=min(limit, allowed))
         except WorkerError as error:
-            if error.trial.status == "hung" and spared < limit:
-                raise WorkerError("late", f"{error}, and the budget spares no more") from None
+            if error.trial.status == "hung" and allowed < limit:
+                raise WorkerError("late", f"{error}, and the budget allows no more") from None
             raise
 
     def ask(self, shape: Shape, function: str, *arguments: object) -> Any:
-        """Calls a function of `measuring`. Raises WorkerError, ShapeError or StoppedError."""
-        return self.pool.submit(lambda each: self._call(each, shape, function, *arguments)).result()
+        """Call a function of `measure_worker`. Raises WorkerError, ShapeError or StoppedError."""
+        return self.pool.submit(
+            lambda worker: self._call(worker, shape, function, *arguments)
+        ).result()
 
     def measure(
         self,
@@ -106,12 +113,14 @@ class Rig:
         candidate: Candidate,
         drop_above: float = math.inf,
         check_below: float = math.inf,
-        patience: Patience = _endless,
+        patience: Patience = _no_limit,
     ) -> Future[Trial]:
-        return self._try(shape, "measure", candidate, drop_above, check_below, patience=patience)
+        return self._submit_trial(
+            shape, "measure", candidate, drop_above, check_below, patience=patience
+        )
 
-    def _try(
-        self, shape: Shape, function: str, *arguments: object, patience: Patience = _endless
+    def _submit_trial(
+        self, shape: Shape, function: str, *arguments: object, patience: Patience = _no_limit
     ) -> Future[Trial]:
         def job(worker: Worker) -> Trial:
             try:
@@ -119,31 +128,33 @@ class Rig:
             except WorkerError as error:
                 return error.trial
             if trial.status == "wrong":
-                worker.end()  # it may have written over the inputs too
+                worker.end()  # it may have overwritten the inputs too
             return trial
 
         return self.pool.submit(job)
 
     def check(self, shape: Shape, candidate: Candidate) -> Trial | None:
-        """What is wrong with the candidate, if anything."""
-        trial = self._try(shape, "check", candidate).result()
+        """Check a candidate's result. Return the failed trial, or None if it is correct."""
+        trial = self._submit_trial(shape, "check", candidate).result()
         return None if trial.status == "ok" else trial
 
 
 def _chosen_devices(
-    devices: list[Device], options: Options, ids: Sequence[int] | None, count: int | None
-) -> list[Device]:
+    devices: list[DeviceInfo], options: Options, ids: Sequence[int] | None, count: int | None
+) -> list[DeviceInfo]:
     kinds = {MEMORY_NAMES[BACKEND_MEMORIES[s]] for s in options.sources if s in BACKEND_MEMORIES}
-    gpus = [each for each in devices if each["memory"] in (kinds or {"rocm", "cuda"}) - {"host"}]
-    if unknown := set(ids or ()) - {each["index"] for each in gpus}:
+    gpus = [
+        device for device in devices if device["memory"] in (kinds or {"rocm", "cuda"}) - {"host"}
+    ]
+    if unknown := set(ids or ()) - {device["index"] for device in gpus}:
         raise InputError(f"--gpu_ids names GPU {min(unknown)}, but there are {len(gpus)} GPUs")
     if count and not ids and count > len(gpus):
         raise InputError(f"--ngpus is {count}, but there are {len(gpus)} GPUs")
-    gpus = [each for each in gpus if each["index"] in ids] if ids else gpus[:count]
+    gpus = [device for device in gpus if device["index"] in ids] if ids else gpus[:count]
     if not gpus and set(options.sources) - {"cpu"}:
         raise BackendError("there is no GPU for that back end; `gemm-core info` says why")
     wants_host = not gpus or "cpu" in options.sources
-    return gpus + [each for each in devices if each["memory"] == "host" and wants_host]
+    return gpus + [device for device in devices if device["memory"] == "host" and wants_host]
 
 
 def open_rigs(
@@ -152,21 +163,17 @@ def open_rigs(
     gpu_count: int | None,
     new_worker: Callable[[], Worker],
 ) -> list[Rig]:
-    """One for each model of GPU that was asked for. With no GPU, one for the processor."""
+    """Return a group for each model of GPU that was asked for, or without a GPU one for the CPU."""
     first = new_worker()
     try:
         devices = first.call("devices", seconds=SECONDS_TO_START)
     except WorkerError as error:
         raise BackendError(f"the devices cannot be listed: {error}") from None
-    models: dict[tuple[str, str], list[Device]] = {}
+    models: dict[tuple[str, str], list[DeviceInfo]] = {}
     for device in _chosen_devices(devices, options, gpu_ids, gpu_count):
         models.setdefault((device["name"], device["arch"]), []).append(device)
-    spare = [first]
+    workers = itertools.chain([first], iter(new_worker, None))
     return [
-        Rig(
-            {spare.pop() if spare else new_worker(): each["index"] for each in alike},
-            alike[0],
-            options,
-        )
+        Rig({next(workers): device["index"] for device in alike}, alike[0], options)
         for alike in models.values()
     ]

@@ -13,11 +13,13 @@ from gemm_core.tune.subject import Subject
 from gemm_core.tune.triton_search import TritonSearch
 from gemm_core.tune.workers import Deadline, WorkerError
 
-_DROP_FACTOR, _GLANCE_ERROR = 1.25, 4.0  # the second in microseconds
+_DROP_FACTOR, _QUICK_TIMING_ERROR = 1.25, 4.0  # a factor, and microseconds
 _HARMLESS_SPILL_BYTES = 32
 
 
 class Search:
+    """Keeps the GPUs and compilers busy with one shape's candidates, while any looks promising."""
+
     def __init__(self, subject: Subject) -> None:
         self._subject, self._options = subject, subject.options
         self._solutions: deque[Contender] = deque()
@@ -28,11 +30,11 @@ class Search:
         if subject.target:
             self._triton = TritonSearch(subject.shape, subject.target, subject.options)
             for contender, trial in subject.trials.items():
-                self._tell_triton(contender, trial)
-            self._start_compiling()  # while the operands are being made
+                self._update_triton(contender, trial)
+            self._start_compiling()  # this overlaps with creating the operands
 
     def _list_solutions(self) -> None:
-        """The back ends take turns, each with its best first."""
+        """Queue the back ends' solutions, interleaved, with each one's best first."""
         subject, lists = self._subject, []
         for backend in filter(self._options.wants, subject.rig.setup.libraries):
             try:
@@ -42,9 +44,9 @@ class Search:
                 names = [""]
             lists.append([Contender(backend, name) for name in names])
         turns = itertools.chain.from_iterable(itertools.zip_longest(*lists))
-        self._solutions.extend(each for each in turns if each and each not in subject.trials)
+        self._solutions.extend(found for found in turns if found and found not in subject.trials)
 
-    def _tell_triton(self, contender: Contender, trial: Trial) -> None:
+    def _update_triton(self, contender: Contender, trial: Trial) -> None:
         if self._triton and contender.source == TRITON:
             config = config_called(contender.name)
             if trial.microseconds:
@@ -58,7 +60,7 @@ class Search:
                 return
             self._compiling[self._subject.compile(config)] = config
 
-    def _next_contender(self) -> Contender | None:
+    def _next_candidate(self) -> Contender | None:
         wants_triton = next(self._triton_is_next) or not self._solutions
         if wants_triton and self._triton and (config := self._triton.next_to_measure()):
             return Contender(TRITON, config.name)
@@ -66,28 +68,30 @@ class Search:
 
     def _start_measuring(self, patience: Patience) -> None:
         subject = self._subject
-        # One more than there are GPUs, so that none waits while the next is being chosen.
+        # Queue one more than there are GPUs, so that none is idle while the next is chosen.
         while len(self._measuring) <= len(subject.rig.pool.workers):
-            if not (contender := self._next_contender()):
+            if not (contender := self._next_candidate()):
                 return
-            lead = subject.best_time(contender.source)
-            drop_above = (
-                math.inf if self._options.exhaustive else lead * _DROP_FACTOR + _GLANCE_ERROR
-            )
+            best = subject.best_time(contender.source)
+            drop_above = math.inf
+            if not self._options.exhaustive:
+                drop_above = best * _DROP_FACTOR + _QUICK_TIMING_ERROR
             candidate = subject.candidate(contender)
-            future = subject.rig.measure(subject.shape, candidate, drop_above, lead, patience)
+            future = subject.rig.measure(subject.shape, candidate, drop_above, best, patience)
             self._measuring[future] = contender
 
-    def _take(self, contender: Contender, trial: Trial) -> None:
+    def _add_trial(self, contender: Contender, trial: Trial) -> None:
         self._subject.record(contender, trial)
-        self._tell_triton(contender, trial)
+        self._update_triton(contender, trial)
 
-    def _take_kernel(self, config: Config, kernel: Kernel) -> None:
+    def _add_kernel(self, config: Config, kernel: Kernel) -> None:
         contender = Contender(TRITON, config.name)
         if kernel.status != "ok":
-            self._take(contender, Trial(kernel.status, None, kernel.detail))
+            self._add_trial(contender, Trial(kernel.status, None, kernel.detail))
         elif kernel.spilled_bytes > _HARMLESS_SPILL_BYTES and not self._options.exhaustive:
-            self._take(contender, Trial("spills", None, f"{kernel.spilled_bytes} bytes a thread"))
+            self._add_trial(
+                contender, Trial("spills", None, f"{kernel.spilled_bytes} bytes per thread")
+            )
         elif self._triton:
             self._triton.note_compiled(config)
 
@@ -103,8 +107,8 @@ class Search:
             pending: list[Future[Any]] = [*self._measuring, *self._compiling]
             for future in wait(pending, min(seconds, 60), FIRST_COMPLETED).done:
                 if future in self._measuring:
-                    self._take(self._measuring.pop(future), future.result())
+                    self._add_trial(self._measuring.pop(future), future.result())
                 else:
-                    self._take_kernel(self._compiling.pop(future), future.result())
-        for future in [each for each in self._measuring if not each.cancel()]:
-            self._take(self._measuring[future], future.result())
+                    self._add_kernel(self._compiling.pop(future), future.result())
+        for future in [running for running in self._measuring if not running.cancel()]:
+            self._add_trial(self._measuring[future], future.result())

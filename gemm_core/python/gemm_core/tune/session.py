@@ -1,4 +1,4 @@
-"""Tunes a list of shapes on one model of GPU, and shares the time among them."""
+"""Tunes a list of shapes on one model of GPU, and divides the time budget among them."""
 
 import math
 import time
@@ -17,20 +17,22 @@ from gemm_core.tune.verdict import decide
 from gemm_core.tune.workers import Deadline, StoppedError, WorkerError
 
 SECONDS_PER_SHAPE = 50
-_LEAST_SECONDS = 1.0  # in less, a shape would get its operands and no search
+_LEAST_SECONDS = 1.0  # any less would all go to creating the operands
 _MOST_SECONDS_FOR_ROUNDS, _CALLS_IN_A_FINAL = 1.0, 150
-_LEAST_PATIENCE = 1.0  # seconds, beyond those that the default's final takes
+_MIN_TIME_LIMIT = 1.0  # seconds for a call, beyond those reserved for the final rounds
 
 
 @dataclass
 class Outcome:
+    """How the tuning of one shape ended."""
+
     subject: Subject
     status: str = "unfinished"
     entry: Entry | None = None
     reason: str | None = "the budget ran out first"
     seconds: float = 0
     code: bytes = field(default=b"", repr=False)
-    """Of a Triton winner."""
+    """The code object, if a Triton kernel won."""
 
     def as_json(self) -> dict[str, Any]:
         entry, trials = self.entry, self.subject.trials.items()
@@ -53,19 +55,19 @@ class Outcome:
         if not (entry := self.entry):
             return f"{self.subject.shape}: {self.status}: {self.reason}"
         default = f"{entry.default_microseconds or 0:.1f} us in {entry.default_backend}"
-        verdict = f"the default stays, {default}"
+        text = f"the default stays, {default}"
         if not entry.is_default:
             gain = (entry.default_microseconds or 0) / entry.microseconds
-            against = f"{gain:.2f}x the default's {default}" if gain else "the default is at fault"
-            verdict = f"{entry.microseconds:.1f} us in {entry.backend} ({entry.kernel}); {against}"
+            against = f"{gain:.2f}x the default's {default}" if gain else "the default failed"
+            text = f"{entry.microseconds:.1f} us in {entry.backend} ({entry.kernel}); {against}"
         if (triton := entry.best.get(TRITON)) and entry.source != TRITON:
-            verdict += f"; Triton's best is {triton.microseconds:.1f} us"
+            text += f"; Triton's best is {triton.microseconds:.1f} us"
         effort = f"{len(self.subject.trials)} candidates, {self.seconds:.1f} s"
-        return f"{entry.shape}: {verdict} [{self.reason or effort}]"
+        return f"{entry.shape}: {text} [{self.reason or effort}]"
 
 
 def share_of_time(seconds_left: float, work: float, work_left: float) -> float:
-    """What a shape does not use goes to those after it."""
+    """Return a shape's seconds, in proportion to its work. Later shapes get what it leaves."""
     return min(max(seconds_left * work / work_left, _LEAST_SECONDS), seconds_left)
 
 
@@ -87,8 +89,8 @@ class Session:
         self._verbose = verbose
 
     def run(self) -> None:
-        """The largest share of the work goes first, in case the run is cut short."""
-        waiting = [outcome for outcome in self.outcomes if not _recall(outcome)]
+        """Tune the shapes with the most work first, in case the run is cut short."""
+        waiting = [outcome for outcome in self.outcomes if not _resume(outcome)]
         self._save([outcome for outcome in self.outcomes if outcome.entry])
         waiting.sort(key=_work, reverse=True)
         work_left = sum(map(_work, waiting))
@@ -134,21 +136,22 @@ class Session:
             rounds = min(_MOST_SECONDS_FOR_ROUNDS, allowance.left() / 10)
 
             def patience() -> float:
-                """A candidate that hangs must leave time for a new worker and for the final."""
+                """Return a call's limit, which leaves time for a new worker and the final."""
                 spare = self._deadline.left() - rounds - reserve
-                return max(spare / 2, _LEAST_PATIENCE + reserve)
+                return max(spare / 2, _MIN_TIME_LIMIT + reserve)
 
             search.run(Deadline(allowance.left() - rounds - reserve), patience)
             entry, code = decide(subject, default, rounds)
         subject.journal.add_verdict(subject.key, subject.search_key, entry, code)
-        _conclude(outcome, entry, code, None)
+        _set_entry(outcome, entry, code, None)
 
 
-def _recall(outcome: Outcome) -> bool:
+def _resume(outcome: Outcome) -> bool:
+    """Load a shape's trials and result from the journal. Return whether it was finished."""
     subject = outcome.subject
     subject.recall_trials()
     if stored := subject.journal.verdict(subject.key, subject.search_key):
-        _conclude(outcome, *stored, "from an earlier run")
+        _set_entry(outcome, *stored, "from an earlier run")
     return stored is not None
 
 
@@ -156,14 +159,14 @@ def _work(outcome: Outcome) -> int:
     return outcome.subject.shape.calls * outcome.subject.shape.flops
 
 
-def _conclude(outcome: Outcome, entry: Entry, code: bytes, remark: str | None) -> None:
+def _set_entry(outcome: Outcome, entry: Entry, code: bytes, remark: str | None) -> None:
     outcome.status = "default" if entry.is_default else "tuned"
-    outcome.entry = replace(entry, shape=outcome.subject.shape)  # which has this run's calls
+    outcome.entry = replace(entry, shape=outcome.subject.shape)  # with this run's `calls`
     outcome.code, outcome.reason = code, remark
 
 
 def _measure_default(subject: Subject) -> tuple[Contender, float]:
-    """What untuned `matmul` does, and the seconds that the final will take at the least."""
+    """Time untuned `matmul`. Return its candidate, and the seconds to reserve for the final."""
     info = subject.rig.ask(subject.shape, "describe", Candidate(None))
     if not isinstance(info, PlanInfo):
         raise ShapeError(info)

@@ -13,7 +13,7 @@ from gemm_core.tune.specialization import SCRATCH_BYTES
 from gemm_core.tune.targets import Target
 
 Table = NDArray[np.int64]
-"""A row for each config, and a column for each knob."""
+"""A row for each config, and a column for each of its parameters."""
 
 _BLOCKS = (16, 32, 64, 128, 256)
 _GROUPS = (1, 2, 4, 8, 16, 32)
@@ -25,11 +25,11 @@ class Space(NamedTuple):
     configs: Table
     size: int
     pruned: dict[str, int]
-    """How many each rule took, of those that the rules before it left."""
+    """The number of configs that each rule removed, of those that the earlier rules left."""
 
 
-def _knob_values(shape: Shape, target: Target) -> list[tuple[int, ...]]:
-    blocks = [_BLOCKS, _BLOCKS, _BLOCKS[DTYPE_SIZES[shape.dtype_a] == 1 :]]
+def _parameter_values(shape: Shape, target: Target) -> list[tuple[int, ...]]:
+    blocks = [_BLOCKS, _BLOCKS, _BLOCKS[1:] if DTYPE_SIZES[shape.dtype_a] == 1 else _BLOCKS]
     if not target.is_amd:
         return [*blocks, _GROUPS, _SPLITS, (1, 2, 4, 8), (2, 3, 4, 5), (0,), (16,), (1,)]
     instructions = (16, 32) if target.has_mfma else (16,)
@@ -38,29 +38,30 @@ def _knob_values(shape: Shape, target: Target) -> list[tuple[int, ...]]:
 
 
 def reads_shared_memory(shape: Shape, target: Target, table: Table) -> Any:
-    """Whether Hopper's fast matrix instruction applies, which takes 64 rows and four warps."""
+    """Tell for each config whether Hopper's wgmma applies, which needs 64 rows and four warps."""
     has_type = shape.dtype_a != "float32" or shape.allow_tf32
     return (table[:, 0] >= 64) & (table[:, 5] >= 4) & (target.arch == "sm_90" and has_type)
 
 
 def shared_bytes(shape: Shape, target: Target, table: Table) -> Any:
-    """The least that the compiler will take for the tiles in flight."""
+    """Return a lower bound on each config's shared memory, for the tiles being loaded."""
     rows, columns, depth, _, _, _, stages, *_ = table.T
     tiles = np.maximum(stages - 1, 1) + reads_shared_memory(shape, target, table)
     return (rows + columns) * depth * DTYPE_SIZES[shape.dtype_a] * tiles
 
 
 def registers(shape: Shape, target: Target, table: Table) -> Any:
-    """The least that a thread needs: its sums, and on AMD's GPUs the tiles on their way to LDS."""
+    """Return a lower bound on a thread's registers: its sums, and on AMD the staged tiles."""
     rows, columns, depth, _, _, warps, *_ = table.T
     staged = (rows + columns) * depth * DTYPE_SIZES[shape.dtype_a] // 4 * target.is_amd
     return (rows * columns + staged) // (warps * target.lanes) + _REGISTERS_FOR_ADDRESSES
 
 
 def _rules(shape: Shape, target: Target, table: Table) -> Iterator[tuple[str, Any]]:
+    """Yield each pruning rule's name, and a mask of the configs that it removes."""
     rows, columns, depth, group, split, _, _, _, instruction, _ = table.T
     sides = ((rows, shape.m), (columns, shape.n), (depth, shape.k))
-    # A matrix instruction may be worth rows that are not there: Hopper's takes 64.
+    # A matrix instruction may pay off even on a smaller matrix, and Hopper's takes 64 rows.
     fits = [block <= max(2 * length - 1, 64) for block, length in sides]
     yield "a block is far larger than the matrix", ~np.logical_and.reduce(fits)
     yield "a block is smaller than the instruction", np.minimum(rows, columns) < instruction
@@ -74,8 +75,8 @@ def _rules(shape: Shape, target: Target, table: Table) -> Iterator[tuple[str, An
 
 
 def space_of(shape: Shape, target: Target) -> Space:
-    """The configs that can run, as far as is known before compiling."""
-    values = [np.array(each, np.int64) for each in _knob_values(shape, target)]
+    """Return the configs that can run, as far as is known before compiling."""
+    values = [np.array(choices, np.int64) for choices in _parameter_values(shape, target)]
     table = np.stack(np.meshgrid(*values, indexing="ij")).reshape(len(values), -1).T
     left, pruned = np.ones(len(table), bool), {}
     for rule, rejects in _rules(shape, target, table):
@@ -85,7 +86,7 @@ def space_of(shape: Shape, target: Target) -> Space:
 
 
 def without_spillers(shape: Shape, target: Target, space: Space) -> Space:
-    """Such a kernel would run, but it is slow, and slower still to compile."""
+    """Remove the configs that must spill registers. They run slowly, and compile more slowly."""
     table = space.configs
     warps, waves = table[:, 5], table[:, 7]
     threads = np.maximum(warps, 4 * waves) * target.lanes  # a unit has four SIMDs

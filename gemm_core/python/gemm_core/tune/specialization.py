@@ -8,9 +8,9 @@ from gemm_core.tune.configs import Config
 from gemm_core.tune.targets import Target
 
 SUMS_PER_THREAD = 4
-SCRATCH_BYTES = 24 << 20  # what the library has for the parts of a split k
+SCRATCH_BYTES = 24 << 20  # the library's scratch memory for the partial sums of a split k
 
-_TYPES = {
+_TRITON_TYPES = {
     "float32": "fp32",
     "float16": "fp16",
     "bfloat16": "bf16",
@@ -22,15 +22,18 @@ _TYPES = {
 
 
 class Specialization(NamedTuple):
+    """The facts about a shape that are compiled in. Shapes that agree in them share kernels."""
+
     signature: dict[str, str]
     constants: dict[str, Any]
     divisors: dict[str, int]
 
 
 def why_not_for_triton(shape: Shape) -> str | None:
+    """Return why the Triton kernel cannot run a shape, or None if it can."""
     others = (shape.dtype_d, shape.dtype_of("c"), shape.dtype_of("bias"))
-    has_types = {shape.dtype_a, shape.dtype_b, *others} <= set(_TYPES)
-    if not has_types or not all(DTYPE_SIZES[each] > 1 for each in others):
+    has_types = {shape.dtype_a, shape.dtype_b, *others} <= set(_TRITON_TYPES)
+    if not has_types or not all(DTYPE_SIZES[dtype] > 1 for dtype in others):
         return "the Triton kernel has no float64, no integers and no FP8 results"
     if shape.n == 1 or shape.k == 1:
         return "the Triton kernel needs an n and a k above 1"
@@ -43,12 +46,12 @@ def why_not_for_triton(shape: Shape) -> str | None:
 
 
 def workspace_bytes(shape: Shape, config: Config) -> int:
-    """For the parts of a split k."""
+    """Return the memory that the partial sums of a split k need."""
     return 4 * config.SPLIT_K * shape.batch * shape.m * shape.n if config.SPLIT_K > 1 else 0
 
 
 def launch_numbers(shape: Shape) -> dict[str, int]:
-    """The kernel's parameters from m to stride_d."""
+    """Return the kernel's arguments from `m` to `stride_d`."""
     numbers = {"m": shape.m, "n": shape.n, "k": shape.k}
     numbers |= {f"ld{operand}": max(shape.layout(operand)[1][-2:]) for operand in "abd"}
     if shape.col_a and not _reads_a_by_column(shape):
@@ -59,11 +62,12 @@ def launch_numbers(shape: Shape) -> dict[str, int]:
 
 
 def _reads_a_by_column(shape: Shape) -> bool:
-    """To the library, one dense row is row-major."""
+    """Tell whether the kernel gets a column-major a. The library treats one dense row as a row."""
     return shape.col_a and (shape.m > 1 or shape.ld_a is not None)
 
 
 def _divisor(*numbers: int) -> int:
+    """Return the largest power of two, up to 16, that divides all the numbers."""
     return min(number & -number or 16 for number in (*numbers, 16))
 
 
@@ -78,20 +82,21 @@ def specialize(shape: Shape, config: Config, target: Target) -> Specialization:
         "scratch": "float32",
     }
     numbers = launch_numbers(shape)
-    signature = {name: f"*{_TYPES[dtype]}" for name, dtype in pointers.items()}
+    signature = {name: f"*{_TRITON_TYPES[dtype]}" for name, dtype in pointers.items()}
     signature |= {name: "i64" if name.startswith("stride") else "i32" for name in numbers}
     signature |= {"alpha": "fp32", "beta": "fp32"}
     signature |= dict.fromkeys(["group", "parts", "adds_parts"], "i32")
 
     divisors = dict.fromkeys(pointers, 16) | {name: _divisor(numbers[name]) for name in numbers}
     if not _reads_a_by_column(shape):
-        del divisors["m"]  # nothing is gained, and the number of tokens is what varies most
+        del divisors["m"]  # it gains nothing, and the number of tokens varies most
     if shape.m == 1:  # the library may stack the batch into rows
         for operand in "ad":
             strides = numbers[f"ld{operand}"], numbers[f"stride_{operand}"]
             divisors[f"ld{operand}"] = _divisor(*strides)
 
     has_tf32 = not target.is_amd or target.arch.startswith("gfx94")
+    scale_a = "scalar" if shape.scale_a and shape.m == 1 else shape.scale_a
     constants = {
         "ROWS": config.BLOCK_SIZE_M,
         "COLUMNS": config.BLOCK_SIZE_N,
@@ -104,7 +109,7 @@ def specialize(shape: Shape, config: Config, target: Target) -> Specialization:
         "WITH_C": shape.with_c,
         "BIAS": shape.bias,
         "ACTIVATION": shape.activation or "",
-        "SCALE_A": (shape.scale_a if shape.m > 1 else shape.scale_a and "scalar") or "",
+        "SCALE_A": scale_a or "",
         "SCALE_B": shape.scale_b or "",
     }
     return Specialization(signature, constants, divisors)

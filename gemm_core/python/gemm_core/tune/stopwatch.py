@@ -8,10 +8,12 @@ from gemm_core._constants import HOST
 from gemm_core._device import Device
 
 _USLEEP = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
-_HOST_MICROSECONDS_PER_CALL = 30  # more than queueing one takes
+_HOST_MICROSECONDS_PER_CALL = 30  # more than it takes to queue one
 
 
 class Stopwatch:
+    """Times calls, with events on a GPU and with the clock on the host."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._start, self._end = ctypes.c_void_p(), ctypes.c_void_p()

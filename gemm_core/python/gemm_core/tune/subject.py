@@ -19,6 +19,8 @@ from gemm_core.tune.targets import Target, target_for
 
 
 class Subject:
+    """One shape on one model of GPU, with the trials and kernels of its candidates."""
+
     def __init__(
         self, shape: Shape, rig: Rig, compilers: Compilers, journal: Journal, options: Options
     ) -> None:
@@ -49,8 +51,9 @@ class Subject:
         return target_for(self.rig.arch, self.rig.setup.device)
 
     def recall_trials(self) -> None:
+        """Load the trials of earlier runs from the journal."""
         known = self.journal.trials(self.key, self.search_key).items()
-        self.trials = {each: trial for each, trial in known if self.options.wants(each.source)}
+        self.trials = {key: trial for key, trial in known if self.options.wants(key.source)}
 
     def record(self, contender: Contender, trial: Trial) -> None:
         self.journal.add_trial(self.key, self.search_key, str(self.shape), contender, trial)
@@ -58,17 +61,17 @@ class Subject:
         self.on_trial(contender, trial)
 
     def ranking(self, source: str | None = None) -> list[Contender]:
-        """Those that were timed in full, fastest first."""
+        """Return the candidates that were timed in full, fastest first."""
         times = {
-            each: trial.microseconds or math.inf
-            for each, trial in self.trials.items()
-            if trial.status == "ok" and source in (None, each.source)
+            key: trial.microseconds or math.inf
+            for key, trial in self.trials.items()
+            if trial.status == "ok" and source in (None, key.source)
         }
         return sorted(times, key=times.__getitem__)
 
     def best_time(self, source: str | None = None) -> float:
-        leaders = self.ranking(source)
-        return (self.trials[leaders[0]].microseconds if leaders else None) or math.inf
+        ranking = self.ranking(source)
+        return (self.trials[ranking[0]].microseconds if ranking else None) or math.inf
 
     def compile(self, config: Config) -> Future[Kernel]:
         if not self.target:
@@ -79,6 +82,7 @@ class Subject:
         return self._kernels[config]
 
     def candidate(self, contender: Contender) -> Candidate:
+        """Return the candidate with this id, waiting for its kernel to compile if necessary."""
         if contender.source != TRITON:
             return Candidate(*contender)
         config = config_called(contender.name)

@@ -8,6 +8,8 @@ from gemm_core._errors import InputError
 
 @dataclass(frozen=True)
 class Target:
+    """What the Triton search needs to know of a GPU. The rates only rank configs, so are rough."""
+
     arch: str
     lanes: int
     shared_bytes: int
@@ -27,7 +29,7 @@ class Target:
         return self.arch.startswith("gfx9")
 
 
-# The first whose pattern matches. A unit is an SM or a CU, and on RDNA a pair of CUs.
+# The first matching pattern applies. A unit is an SM or a CU, and on RDNA a pair of CUs.
 _TARGETS = (
     Target("gfx95.", 64, 160 << 10, 512, 131072, 2048, 256, 7e6, 6e6),
     Target("gfx94.", 64, 64 << 10, 512, 131072, 2048, 304, 3e6, 4e6),
@@ -42,13 +44,13 @@ _TARGETS = (
 
 
 def target_for(arch: str, device: str = "") -> Target:
-    """`device` is the text of a tuning entry, which may tell the number of units."""
+    """Return an architecture's target. `device`, from a tuning entry, may give its unit count."""
     name = re.sub(r"^sm_?(\d+)a?$", r"sm_\1", arch.strip().lower().partition(":")[0])
     for known in _TARGETS:
         if re.fullmatch(known.arch.replace(".", "[0-9a-f]"), name):
             units = re.search(r"(\d+) units\)$", device)
             return replace(known, arch=name, units=int(units[1]) if units else known.units)
     raise InputError(
-        f"the Triton kernel is not for {arch[:40]!r}; it takes gfx908, gfx90a, gfx942, gfx950, "
-        "gfx1030 to gfx12xx, and sm_80 or later"
+        f"the Triton kernel does not support {arch[:40]!r}; it takes gfx908, gfx90a, gfx942, "
+        "gfx950, gfx1030 to gfx12xx, and sm_80 or later"
     )

@@ -20,8 +20,10 @@ _COLUMNS = ("problem", "device", "libraries", "backend", "settings", "kernel", "
 
 @dataclass
 class Tunings:
+    """The contents of a tuning file."""
+
     entries: list[Entry] = field(default_factory=list)
-    """The library takes the first that fits."""
+    """The native library uses the first entry that matches."""
     code: dict[str, bytes] = field(default_factory=dict)
     comments: list[str] = field(default_factory=list)
     damaged_lines: list[int] = field(default_factory=list)
@@ -36,20 +38,19 @@ class Tunings:
 
 
 def default_path() -> Path:
-    """The first place where the library looks."""
+    """Return the first tuning file that the native library reads."""
     first = next(filter(None, os.environ.get("GEMM_CORE_TUNING", "").split(":")), "none")
     if first == "none":
         return user_folder("XDG_DATA_HOME", ".local/share") / "local.tuning"
-    return (
-        Path(first, "local.tuning") if first.endswith("/") or os.path.isdir(first) else Path(first)
-    )
+    is_directory = first.endswith("/") or os.path.isdir(first)
+    return Path(first, "local.tuning") if is_directory else Path(first)
 
 
 def _checksum(text: bytes) -> bytes:
     return b"%08x" % zlib.crc32(text)
 
 
-def _take_line(line: bytes, tunings: Tunings) -> None:
+def _parse_line(line: bytes, tunings: Tunings) -> None:
     text, _, checksum = line.rpartition(b"\t")
     if checksum != _checksum(text):
         raise ValueError
@@ -68,20 +69,20 @@ def read_tunings(path: Path) -> Tunings:
         if path.stat().st_size > LARGEST_BYTES:
             raise InputError(f"{path} is larger than 256 MiB")
         if not path.is_file():
-            raise InputError(f"{path} is no file")
+            raise InputError(f"{path} is not a file")
         lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
     tunings, has_header = Tunings(), False
-    for number, line in enumerate((each.rstrip(b" \t\r") for each in lines), start=1):
+    for number, line in enumerate((raw.rstrip(b" \t\r") for raw in lines), start=1):
         if line.startswith(b"#"):
             tunings.comments.append(line.decode(errors="surrogateescape"))
         elif line and has_header:
             try:
-                _take_line(line, tunings)
+                _parse_line(line, tunings)
             except (ValueError, TypeError, KeyError, AttributeError):
                 tunings.damaged_lines.append(number)
         elif line:
             if not (has_header := line.startswith(HEADER.encode())):
-                raise InputError(f"{path} is no tuning file")
+                raise InputError(f"{path} is not a tuning file")
             if line != (HEADER + VERSION).encode():
                 raise InputError(f"{path} has a format that only a later gemm-core knows")
     return tunings
@@ -93,17 +94,17 @@ def is_tuning_file(path: Path) -> bool:
 
 
 def read_for_update(path: Path) -> Tunings:
-    """Refuses a file that writing would lose part of."""
+    """Read a file that is about to be rewritten. Refuse a damaged one, which would lose lines."""
     tunings = read_tunings(path) if os.path.exists(path) else Tunings()
     if tunings.damaged_lines:
         raise InputError(
             f"{path} is damaged at line {tunings.damaged_lines[0]}, and is left as it is; "
-            "`gemm-core merge` copies its whole entries to a new file"
+            "`gemm-core merge` copies its intact entries to a new file"
         )
     return tunings
 
 
-def _text_of(tunings: Tunings) -> bytes:
+def _serialize(tunings: Tunings) -> bytes:
     rows = []
     for entry in tunings.entries:
         facts = entry.as_json()
@@ -116,11 +117,11 @@ def _text_of(tunings: Tunings) -> bytes:
 
 
 def add_to_file(path: Path, newer: Tunings) -> Tunings:
-    """Other tuners may be adding to it too."""
+    """Merge entries into a file, under a lock, since other tuners may be adding to it too."""
     with sole_writer(path):
         tunings = read_for_update(path)
         tunings.add(newer)
-        if len(text := _text_of(tunings)) > LARGEST_BYTES:
-            raise InputError(f"{path} would pass 256 MiB")
+        if len(text := _serialize(tunings)) > LARGEST_BYTES:
+            raise InputError(f"{path} would exceed 256 MiB")
         write_whole(path, text)
     return tunings

@@ -1,4 +1,4 @@
-"""A worker process: calls one module's functions as its parent asks."""
+"""The main loop of a worker process, which calls one module's functions for its parent."""
 
 import os
 import resource
@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 
 def _end_with(parent: int) -> None:
-    """A hung worker would otherwise outlive a tuner that was killed, and keep its GPU."""
+    """Kill this process group once the parent has gone, so that a hung worker frees its GPU."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os.killpg(0, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Child processes with limits on time and memory. The tuner itself loads no GPU library."""
+"""Worker processes with limits on time and memory. The tuner itself loads no GPU library."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.05
 
 
 class WorkerError(Exception):
-    """A call ended badly, and took its worker with it."""
+    """A call failed, and its worker was ended."""
 
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
@@ -28,7 +28,7 @@ class WorkerError(Exception):
 
 
 class StoppedError(Exception):
-    """The run is over. That says nothing about the call that was under way."""
+    """The run is over. The call in progress did not fail, and is not recorded."""
 
 
 class Deadline:
@@ -43,7 +43,10 @@ class Deadline:
 
 
 def _resident_bytes(process: int) -> int:
-    """With its children, such as an assembler. An address-space limit would break GPU runtimes."""
+    """Return the resident memory of a process and its children, such as an assembler.
+
+    It is polled, because a limit on address space would break the GPU runtimes.
+    """
     with suppress(OSError, IndexError):  # it may just have ended
         pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
         listing = Path(f"/proc/{process}/task/{process}/children")
@@ -69,7 +72,8 @@ class _Process:
             )
         self.id, self.is_ready = self._child.pid, False
 
-    def last_words(self) -> str:
+    def describe_exit(self) -> str:
+        """Return how the process ended, with the last line that it printed."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(5)
         status = self._child.returncode or 0
@@ -88,13 +92,13 @@ class _Process:
 
 
 class Worker:
-    """Serves one thread at a time. After a fault, the next call starts a new process."""
+    """A child process for one thread at a time. After a failure, the next call starts a new one."""
 
     def __init__(
-        self, module: str, environment: Mapping[str, str], most_bytes: int, deadline: Deadline
+        self, module: str, environment: Mapping[str, str], max_bytes: int, deadline: Deadline
     ) -> None:
         self._module, self._environment = module, environment
-        self._most_bytes, self._deadline = most_bytes, deadline
+        self._max_bytes, self._deadline = max_bytes, deadline
         self._process: _Process | None = None
 
     def end(self) -> None:
@@ -110,7 +114,7 @@ class Worker:
             if not process.is_ready:
                 self._answer(process, SECONDS_TO_START)
                 process.is_ready = True
-            with suppress(OSError):  # the answer will tell how it ended
+            with suppress(OSError):  # reading the answer will show how it ended
                 process.connection.send((function, arguments))
             return self._answer(process, seconds)
         except (WorkerError, StoppedError):
@@ -124,12 +128,12 @@ class Worker:
                 raise StoppedError
             if not limit.left():
                 raise WorkerError("hung", f"no answer in {seconds:.3g} s")
-            if _resident_bytes(process.id) > self._most_bytes:
-                raise WorkerError("memory", f"more than {self._most_bytes / 2**30:.2g} GiB")
+            if _resident_bytes(process.id) > self._max_bytes:
+                raise WorkerError("memory", f"more than {self._max_bytes / 2**30:.2g} GiB")
         try:
             result, error = process.connection.recv()
         except (EOFError, OSError):
-            raise WorkerError("crashed", process.last_words()) from None
+            raise WorkerError("crashed", process.describe_exit()) from None
         if error is not None:
             raise WorkerError("failed", error)
         return result

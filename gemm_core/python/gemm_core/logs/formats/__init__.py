@@ -1,4 +1,4 @@
-"""Every format, and the reading of one line that may hold several records."""
+"""The list of log formats, and the parsing of one line, which may hold several records."""
 
 import re
 from collections.abc import Iterable
@@ -39,19 +39,19 @@ def _any_of(patterns: Iterable[str]) -> str:
     return "|".join(filter(None, patterns))
 
 
-_STARTS = [(re.compile(_any_of([each.marker, each.fragment]).encode()), each) for each in _FORMATS]
-MARKER = re.compile(_any_of(each.marker for each in _FORMATS).encode())
+_STARTS = [(re.compile(_any_of([kind.marker, kind.fragment]).encode()), kind) for kind in _FORMATS]
+MARKER = re.compile(_any_of(kind.marker for kind in _FORMATS).encode())
 START = re.compile(b"|".join(start.pattern for start, _ in _STARTS))
 PIECE = re.compile(rb"(?:%s)[^\n]*(?:\ni![^\n]*)*" % START.pattern)
-"""A line from its first record on, with the lines of a cuBLAS block if it begins one."""
+"""A piece is a line from its first record on, plus the rest of a cuBLAS block that it begins."""
 
 
 def _for_pieces(pattern: re.Pattern[bytes]) -> re.Pattern[bytes]:
-    """A piece lacks the text before it, so nothing may look behind."""
+    """Remove the lookbehinds from a pattern, since a piece lacks the text before it."""
     return re.compile(re.sub(rb"\(\?<=[^()]*\)", b"", pattern.pattern))
 
 
-_HEADS = [(_for_pieces(start), each) for start, each in _STARTS]
+_HEADS = [(_for_pieces(start), kind) for start, kind in _STARTS]
 _MARKER_HEAD = _for_pieces(MARKER)
 
 
@@ -63,7 +63,7 @@ class Part(NamedTuple):
     format: Format
     items: tuple[Item, ...]
     is_open: bool
-    """More of it may follow on the next line."""
+    """Whether it may continue on the next line."""
     is_fragment: bool
 
 
@@ -84,13 +84,14 @@ def record_of(data: bytes) -> Record:
 
 
 def parts_of(piece: bytes) -> list[Part]:
+    """Split a piece into its records, and parse each."""
     starts = [0, *(marker.start() for marker in MARKER.finditer(piece) if marker.start())]
     parts: list[Part] = []
     for start, end in zip(starts, [*starts[1:], len(piece)], strict=True):
-        kind = next(each for head, each in _HEADS if head.match(piece, start))
+        kind = next(kind for head, kind in _HEADS if head.match(piece, start))
         follows_signature = parts and parts[-1].format is tunableop.FORMAT
         if follows_signature and kind is profiles.FORMAT and b"call_count" not in piece[start:end]:
-            continue  # TunableOp may describe its signature once more, as hipBLASLt would
+            continue  # TunableOp may repeat its signature in hipBLASLt's format
         record = record_of(piece[start:end])
         has_ended = kind.end.search(record.squeezed) and not record.raw.rstrip().endswith(" \\")
         is_open = end == len(piece) and not has_ended

@@ -1,4 +1,4 @@
-"""`hipblaslt-bench` and `rocblas-bench` commands, as the libraries log them or people type them."""
+"""Parses `hipblaslt-bench` and `rocblas-bench` commands, both logged and typed by hand."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _SYNONYMS = {
     **{"transposea": "transa", "transposeb": "transb"},
 }
 _LONG = "|".join(sorted([*_SWITCHES, *_OPTIONS], key=len, reverse=True))
-# A line break may have taken the space before a flag, or the one before its value.
+# A line break may have replaced the space before a flag, or the one before its value.
 _SHORT = r"(?<![-\w]-)[mnkrf]|(?<!--)(?:[mnk](?= ?\d)|f(?= ?gemm)|r(?= ?\w{2,12}_[rc]))"
 _FLAG = re.compile(rf"(?:--({_LONG})|-({_SHORT}))[ =]*((?:-(?=\d))?[\w.+]*(?:(?<=\de)-\d+)?)")
 _WITH_FLAGS = re.compile(r"(?:^|[ \d])--?[a-zA-Z]\w*[ =]|^--?\w|--[a-z]\w*$")
@@ -42,13 +42,13 @@ _REPEATABLE = {"algo", "algo_method", "solution_index", "api_method"}
 
 
 def _command(record: Record) -> str:
-    """Without what follows it on its line."""
+    """Return the command without the shell syntax or other output that follows it on its line."""
     text = _SHELL.split(record.text.replace('"', "").replace("'", ""), maxsplit=1)[0]
     first = _FLAG.search(text)
     if not first or not (words := _TWO_WORDS.search(text, first.start())):
         return text
     command = text[: words.end() - 1].rstrip()
-    is_whole = any(each.end.search(command.replace(" ", "")) for each in (HIPBLASLT, ROCBLAS))
+    is_whole = any(kind.end.search(command.replace(" ", "")) for kind in (HIPBLASLT, ROCBLAS))
     if _FLAG.search(text, len(command)) and not is_whole:
         raise UnreadableError("it is mixed with other output")
     return command
@@ -71,17 +71,19 @@ def _flags(record: Record) -> dict[str, list[str]]:
 
 
 def _problems(flags: dict[str, list[str]], is_cut: bool, *needed: str) -> Iterator[dict[str, str]]:
-    """A grouped GEMM repeats its flags for each problem."""
+    """Yield the arguments of each problem. A grouped GEMM repeats its flags for each."""
     if is_cut and not flags.keys() & {"compute_type", "precision"}:
         raise UnreadableError("it is incomplete")
     if is_cut and not all(name in flags for name in needed):
         raise UnreadableError("the log ends inside it")
-    differ = any(len(set(each)) > 1 for name, each in flags.items() if name not in _REPEATABLE)
+    differ = any(len(set(given)) > 1 for name, given in flags.items() if name not in _REPEATABLE)
     if (differ or len(flags.get("transa", ())) > 1) and "grouped_gemm" not in flags:
         raise UnreadableError("it is mixed with another call")
     count = len(flags.get("m", [""])) if "grouped_gemm" in flags else 1
     for index in range(count):
-        chosen = {name: each[index if len(each) == count else -1] for name, each in flags.items()}
+        chosen = {
+            name: given[index if len(given) == count else -1] for name, given in flags.items()
+        }
         yield {"transa": "N", "transb": "N", "beta": "0"} | chosen
 
 
@@ -89,7 +91,7 @@ def _hipblaslt(record: Record) -> Iterator[Item]:
     flags = _flags(record)
     if not flags.keys() & {"m", "n", "k", "api_method"}:
         return
-    # A typed command may leave its types to the defaults. One that begins as a logged one was cut.
+    # A typed command may omit its types. One that starts like a logged one has been cut short.
     is_logged = "api_method" in flags and ("lda" in flags or "a_type" not in flags)
     is_logged |= bool(_HIPBLASLT_START.match(record.squeezed))
     if is_logged and not flags.keys() & {"compute_type", "precision"}:
@@ -110,9 +112,10 @@ def _rocblas(record: Record) -> Iterator[Item]:
         if name:
             yield Activity("rocblas")
         return
-    needed = ["ldc", *["batch_count"] * bool(function["batched"])]
-    needed += ["compute_type"] * (bool(function["ex"]) and "precision" not in flags)
-    # A typed command may leave all this to the defaults. One that goes into detail was cut.
+    needed = ["ldc", "batch_count"] if function["batched"] else ["ldc"]
+    if function["ex"] and "precision" not in flags:
+        needed.append("compute_type")
+    # A typed command may omit all of these. One that has other details has been cut short.
     is_detailed = {"alpha", "lda"} <= flags.keys()
     lacks_types = function["ex"] and not flags.keys() & {"precision", "b_type"}
     lacks_batch = function["batched"] and "batch_count" not in flags
@@ -125,7 +128,7 @@ def _rocblas(record: Record) -> Iterator[Item]:
         yield Call("rocblas", "bench", problem, solution=named.solution_of(arguments))
 
 
-def _headless(record: Record) -> Iterator[Item]:
+def _without_start(record: Record) -> Iterator[Item]:
     raise UnreadableError("its start is missing")
 
 
@@ -134,8 +137,8 @@ def _continuation(text: str, line: str) -> str | None:
         return line
     if not _WITH_FLAGS.search(line):
         return None
-    # Another program's command, such as `mpirun -n 8`, shows by a flag that this one already has.
-    old, new = ({flag[:2] for flag in _FLAG.findall(each[:2000])} for each in (text, line))
+    # A flag that this command already has marks another program's command, such as `mpirun -n 8`.
+    old, new = ({flag[:2] for flag in _FLAG.findall(part[:2000])} for part in (text, line))
     is_cut_flag = line.rpartition("--")[2].isidentifier()  # --algo, of --algo_method
     return line if is_cut_flag or "--grouped" in text or not old & new else None
 
@@ -159,5 +162,5 @@ HEADLESS = Format(
     fragment=r"--trans(?:pose)?B [NTC]|--a_type \w+_[rc]",
     end=_HIPBLASLT_END,
     continuation=_continuation,
-    read=_headless,
+    read=_without_start,
 )

@@ -1,4 +1,4 @@
-"""cuBLAS's API log: a block for each call, with a line for each argument."""
+"""Parses cuBLAS's API log: a block for each call, with a line for each argument."""
 
 import re
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def _read(record: Record) -> Iterator[Item]:
 def _continuation(text: str, line: str) -> str | None:
     if (start := line.find("i!")) >= 0:
         return line[start:]
-    # The first line is long enough to be wrapped. So may be any line that lacks its value.
+    # The first line is long enough to be wrapped, and so is any line that still lacks its value.
     last = text[-200:].rpartition("i!")[2]
     is_open = not re.search(r"called:$|val= ?-?\d+$|\)$|seconds$|MATH$|^ ?Time", last)
     return line if is_open and line else None

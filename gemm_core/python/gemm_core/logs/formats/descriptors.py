@@ -1,4 +1,4 @@
-"""The levelled logs of hipBLASLt and cuBLASLt, which describe each matrix as it is stored."""
+"""Parses the Trace and Api lines of hipBLASLt and cuBLASLt, with their matrix descriptors."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _Pairs = dict[str, str]
 
 
 def _descriptors(text: str) -> dict[str, _Pairs]:
-    # What is left of a wrapped pointer must not be taken for the start of the next key.
+    # The rest of a wrapped pointer must not be mistaken for the start of the next key.
     text = re.sub(r"(?<==0x)[_0-9a-f]*?(?=[a-d]Scale|bias|epilogue|amax|\])", _short_pointer, text)
     found = {name[0]: dict(_PAIR.findall(body)) for name, body in _DESCRIPTOR.findall(text)}
     for name in "ABDc":
@@ -58,7 +58,9 @@ def _scale(compute: _Pairs, operand: str) -> str:
     if compute.get(f"{operand}ScalePointer", "0") in ("0", "0x0", "0X0"):
         return "none"
     mode = compute.get(f"{operand}ScaleMode", "SCALAR")
-    return "scalar" if "SCALAR" in mode else "vector" if "OUTER" in mode else "block"
+    if "SCALAR" in mode:
+        return "scalar"
+    return "vector" if "OUTER" in mode else "block"
 
 
 def _epilogue(compute: _Pairs) -> dict[str, Any]:
@@ -116,7 +118,7 @@ def _problem(library: str, found: dict[str, _Pairs], with_c: bool | None) -> Pro
     return problem.exchanged() if by_row["d"] else problem
 
 
-def _clues(library: str, found: dict[str, _Pairs], problem: Problem) -> Iterator[Clue]:
+def _hints(library: str, found: dict[str, _Pairs], problem: Problem) -> Iterator[Clue]:
     counts = {name: _batch(found[name]) for name in "ABCD"}
     if len(set(counts.values())) > 1:
         yield Clue("batch-counts", ", ".join(f"{name} {count}" for name, count in counts.items()))
@@ -142,17 +144,18 @@ def _call(library: str, function: str, text: str) -> Iterator[Item]:
         solution=algorithm[1] if algorithm else None,
         caller="cublas" if _FROM_CUBLAS.fullmatch(function) else None,
     )
-    yield from _clues(library, found, problem)
+    yield from _hints(library, found, problem)
 
 
 def _setup(library: str, function: str, text: str) -> Iterator[Item]:
+    """Parse an Api line, which records a setup call and not a GEMM."""
     if function in ("cublasLtMatmulAlgoGetHeuristic", "rocblaslt_matmul_algo_get_heuristic"):
         yield Query(library)
         try:
             found = _descriptors(text)
-            yield from _clues(library, found, _problem(library, found, None))
+            yield from _hints(library, found, _problem(library, found, None))
         except UnreadableError:
-            return  # a query is no call, and hipBLASLt's has no descriptors
+            return  # a query is not a call, and hipBLASLt's has no descriptors
     elif function.lower().endswith("matmul"):
         yield Clue("api-log-only", library)
     elif re.search(r"STRIDED_BATCH_OFFSETbuf=\w{1,20}sizeInBytes=4(?!\d)", text):

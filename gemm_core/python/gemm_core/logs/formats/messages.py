@@ -1,4 +1,4 @@
-"""Errors and warnings, from the libraries themselves and from the programs that call them."""
+"""Parses errors and warnings, from the libraries and from the programs that call them."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _PREFIX = re.compile(
 )
 _STATUS = re.compile(r"(?i)blas_status_|status(?: code)?[ :=(]{1,3}[1-9]")
 _OTHER_STATUS = re.compile(r"(?i)(?:exit(?:ed with)?|http) status|_status_success")
-_LONGEST = 600
+_MAX_LENGTH = 600
 
 
 def _library(text: str) -> str | None:
@@ -36,11 +36,11 @@ def _library(text: str) -> str | None:
 
 
 def _message(text: str) -> str:
-    text = _NEXT_STAMP.sub("", text[:_LONGEST].strip()).strip(" `")
+    text = _NEXT_STAMP.sub("", text[:_MAX_LENGTH].strip()).strip(" `")
     return re.sub(r"(?<=0[xX])_", "...", text)
 
 
-def _of_library(record: Record) -> Iterator[Item]:
+def _read_library_message(record: Record) -> Iterator[Item]:
     text = _message(record.raw)
     if header := _HEADER.match(text):
         library = _LIBRARIES[header[1].lower()]
@@ -60,7 +60,7 @@ def _of_library(record: Record) -> Iterator[Item]:
         yield Failure(_library(text.partition(":")[0]), text.removesuffix(" for"))
 
 
-def _of_program(record: Record) -> Iterator[Item]:
+def _read_program_message(record: Record) -> Iterator[Item]:
     prefix = _PREFIX.match(record.raw)
     text = _message(record.raw[prefix.end() if prefix else 0 :])
     if "divisible by 16" in text:
@@ -81,7 +81,7 @@ LIBRARY = Format(
         r"|Attempting to use hipBLASLt on an? un|On entry to \w{0,6}G[Ee][Mm][Mm]"
         r"|Validator[, ][A-Z]{2}"
     ),
-    read=_of_library,
+    read=_read_library_message,
 )
 PROGRAM = Format(
     marker="",
@@ -89,7 +89,7 @@ PROGRAM = Format(
         r"_STATUS_(?<=BLAS_STATUS_)(?!SUCCESS)|rocblas_status_(?!success)|visible by 16"
         r"|us(?<=[Ss]tatus)(?: code)?[ :=(]{1,3}[1-9]\d?\b"
     ),
-    read=_of_program,
+    read=_read_program_message,
     reads_line=True,
 )
 # How Ray, syslog and the journal say that they left lines out.

@@ -16,7 +16,7 @@ _SCALES = {"0": "none", "false": "none", "1": "scalar", "true": "scalar", "2": "
 
 
 def problem_of(arguments: Mapping[str, str], precision: str | None) -> Problem:
-    """Names are in lower case. `precision` is the type of whatever states none."""
+    """Build a problem from arguments with lower-case names. `precision` is the default type."""
     get = arguments.get
 
     def is_set(name: str) -> bool:
@@ -67,7 +67,7 @@ def problem_of(arguments: Mapping[str, str], precision: str | None) -> Problem:
 
 
 def solution_of(arguments: Mapping[str, str]) -> str | None:
-    """rocBLAS writes 0, and hipblaslt-bench -1, for the library's own choice."""
+    """Return the solution index, or None for the default: 0 in rocBLAS, -1 in hipblaslt-bench."""
     index = arguments.get("solution_index")
     is_default = index == "-1" or (index == "0" and "algo" in arguments)
     return None if is_default else values.word(index)

@@ -1,4 +1,4 @@
-"""gemm-core's own log, whose sizes are those of a[m, k] @ b[k, n]."""
+"""Parses gemm-core's own log, whose sizes are those of a[m, k] @ b[k, n]."""
 
 import math
 import re
@@ -23,7 +23,7 @@ def _optional_type(name: str | None) -> str | None:
 
 
 def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) -> Iterator[Item]:
-    """From the keys that the trace and the profile share."""
+    """Yield the call described by the keys that the trace and the profile have in common."""
     if "allow_tf32" not in pairs or pairs.get("backend") not in BACKEND_MEMORIES:
         raise UnreadableError("it is incomplete")
     by_column = {name: pairs.get(f"{name}_order") == "column" for name in ("a", "b", "out")}
@@ -54,7 +54,7 @@ def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) 
 
 
 def without_skipped(record: Record) -> tuple[str, str]:
-    """The squeezed text without its one quoted value, and that value."""
+    """Split a record into its text without spaces, and the quoted value of `skipped`."""
     found = re.search(r'skipped[=:] ?"(.{0,2000})"', record.text[:4096])
     if not found:
         return record.squeezed.partition("skipped=")[0], ""
@@ -73,7 +73,7 @@ class _Array(NamedTuple):
     strides: list[int]
 
     def with_axis(self, index: int) -> "_Array":
-        """A vector as a matrix. The index counts from the end."""
+        """Insert an axis of length 1, to make a vector a matrix. The index counts from the end."""
         at = len(self.shape) + 1 + index
         shape, strides = self.shape.copy(), self.strides.copy()
         shape.insert(at, 1)
@@ -88,15 +88,15 @@ class _Array(NamedTuple):
         return "column" if fits else "strided"
 
     def step(self, axis: int) -> int:
-        """Along an axis of the result, counted from the end."""
+        """Return the stride along an axis of the result, counted from the end; 0 if broadcast."""
         return self.strides[axis] if len(self.shape) >= -axis and self.shape[axis] != 1 else 0
 
 
 def _arrays(text: str) -> dict[str, _Array]:
     arrays = {}
     for name, dtype, shape, strides in _ARRAY.findall(text[:8192]):
-        lengths = [values.size(each, "a size") for each in shape.split("x") if shape]
-        steps = [values.integer(each, "a stride") or 0 for each in strides.split(",") if strides]
+        lengths = [values.size(word, "a size") for word in shape.split("x") if shape]
+        steps = [values.integer(word, "a stride") or 0 for word in strides.split(",") if strides]
         if len(lengths) == len(steps):
             arrays[name] = _Array(dtype, lengths, steps)
     if not all(name in arrays and arrays[name].shape for name in "ab") or "out" not in arrays:
@@ -110,7 +110,7 @@ def _arrays(text: str) -> dict[str, _Array]:
 
 
 def _rows_and_batch(a: _Array, b: _Array, out: _Array) -> tuple[int, int]:
-    """As in the trace, matrices that lie one below the other and share one b are a taller one."""
+    """Return m and the batch count. As in the trace, stacked matrices that share b are one."""
     rows, batch = out.shape[-2], math.prod(out.shape[:-2])
     row_steps = [a.strides[-2], out.strides[-2]]
     for axis in range(-3, -len(out.shape) - 1, -1):
@@ -151,7 +151,8 @@ def _replay(record: Record) -> Iterator[Item]:
     for name in "ab":
         scale = arrays.get(f"scale-{name}")
         is_vector = scale and any(scale.step(-1 - axis) for axis in range(len(scale.shape)))
-        pairs[f"scale_{name}"] = "vector" if is_vector else "tensor" if scale else "none"
+        kind = "vector" if is_vector else "tensor"
+        pairs[f"scale_{name}"] = kind if scale else "none"
     yield from items("bench", pairs, "", 1)
 
 

@@ -1,4 +1,4 @@
-"""One-line maps: the libraries' profiles, and the problem in rocBLAS's error messages.
+"""Parses one-line maps: the libraries' profiles, and the problem in rocBLAS's errors.
 
 They look like YAML, but some releases print stray colons, and people cut and wrap them.
 """
@@ -42,7 +42,7 @@ def _hipblaslt(pairs: dict[str, str], calls: int) -> Call:
 
 def _read(record: Record) -> Iterator[Item]:
     text, skipped = own.without_skipped(record)
-    text = {"u": "f", "_": "a"}.get(text[:1], "") + text  # what the fragments leave out
+    text = {"u": "f", "_": "a"}.get(text[:1], "") + text  # `fragment` omits this letter
     body, brace, after = text.replace('"', "").replace("'", "").partition("}")
     pairs = {key.lower(): value for key, value in _PAIR.findall(body[:16384])}
     if "gemm" not in pairs.get("rocblas_function", "gemm") and "," in body:

@@ -1,4 +1,4 @@
-"""rocBLAS's trace and internal log: a function's name and its arguments, with commas between."""
+"""Parses rocBLAS's trace and internal log: a function and its comma-separated arguments."""
 
 import re
 from collections.abc import Iterator
@@ -23,11 +23,17 @@ _CELLS = re.compile(r"\S*allowed(?= )|[^ ,]*,(?:[^ ]|, )*(?: *\[.*)?$")
 def _argument_names(function: re.Match[str]) -> list[str]:
     names = list(_FIRST)
     for operand in "abcd" if function["ex"] else "abc":
-        names += ["beta"] * (operand == "c") + [operand]
-        names += [f"{operand}_type"] * bool(function["ex"]) + [f"ld{operand}"]
-        names += [f"stride_{operand}"] * bool(function["strided"])
-    names += ["batch_count"] * bool(function["batched"])
-    return names + ["compute_type", "algo", "solution_index"] * bool(function["ex"])
+        names += ["beta", "c"] if operand == "c" else [operand]
+        if function["ex"]:
+            names.append(f"{operand}_type")
+        names.append(f"ld{operand}")
+        if function["strided"]:
+            names.append(f"stride_{operand}")
+    if function["batched"]:
+        names.append("batch_count")
+    if function["ex"]:
+        names += ["compute_type", "algo", "solution_index"]
+    return names
 
 
 def _arguments(names: list[str], cells: list[str], record: Record) -> dict[str, str]:

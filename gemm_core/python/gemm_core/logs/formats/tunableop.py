@@ -1,4 +1,4 @@
-"""PyTorch TunableOp's signatures: in its results, its untuned lists and its verbose output."""
+"""Parses the signatures in PyTorch TunableOp's results, untuned lists and verbose output."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _TYPE = re.compile(r"Float[48]_e\dm\d(?:fn_x2|[fnuz]*)|c10::complex<\w+>|[A-Za-z
 def _read(record: Record) -> Iterator[Item]:
     text = record.squeezed.replace('"', "")
     if not (found := _SIGNATURE.match(text)):
-        raise UnreadableError("it is no TunableOp signature")
+        raise UnreadableError("it is not a TunableOp signature")
     is_scaled = found["op"] == "ScaledGemm"
     names = _TYPE.findall(found["types"]) or [""]
     types = [values.element_type("float" if name == "tf32" else name) for name in names]

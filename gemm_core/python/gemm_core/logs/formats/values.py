@@ -44,7 +44,7 @@ def transpose(text: str | None, what: str) -> str:
 
 
 def element_type(text: str | None) -> str | None:
-    """A type that is newer than this reader keeps the library's name."""
+    """Return gemm-core's name for a type. An unknown but plausible one keeps the library's name."""
     if text is None:
         return None
     if name := known_type(text):
@@ -66,7 +66,7 @@ def compute_type(text: str | None) -> str | None:
 
 
 def is_nonzero(text: str | None) -> bool | None:
-    """None for a value that the library could not print, such as one on the device."""
+    """Tell whether beta is nonzero. Return None if it was not printed, as when it is on the GPU."""
     parts = re.split("[,;]", (text or "").strip("()"))
     try:
         return any(float(part) != 0 for part in parts)
@@ -75,13 +75,13 @@ def is_nonzero(text: str | None) -> bool | None:
 
 
 def word(text: str | None) -> str | None:
-    """A name that is safe in a command or a spreadsheet."""
+    """Return the text if it is safe in a command or a spreadsheet, or else None."""
     return text if text and re.fullmatch(r"-?[0-9]{1,19}|\w[\w.-]{0,2000}", text) else None
 
 
 def problem(**fields: Any) -> Problem:
-    """Drops what has no effect, so that all formats state one problem in the same way."""
-    # Results cannot lie on each other: in a typed command, zeros ask for the default strides.
+    """Build a problem without the fields that have no effect, so that all formats agree on it."""
+    # Results cannot overlap, so a zero stride_d in a typed command asks for the default strides.
     if fields.get("batch", 1) == 1 or fields.get("stride_d") == 0:
         fields = {key: value for key, value in fields.items() if not key.startswith("stride_")}
     if not fields.get("bias"):
