@@ -52,8 +52,8 @@ def script(**faults):
 
 
 def plugin(backend):
-    folder = Path(os.environ["GEMM_CORE_PLUGIN_PATH"], "rocm7.2")
-    return ctypes.CDLL(folder / f"libgemm_core_{backend}_plugin.so")
+    directory = Path(os.environ["GEMM_CORE_PLUGIN_PATH"], "rocm7.2")
+    return ctypes.CDLL(directory / f"libgemm_core_{backend}_plugin.so")
 
 
 def is_open(backend):

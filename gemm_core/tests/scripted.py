@@ -21,7 +21,7 @@ def build_stand_ins(root):
     (root / "cpu").symlink_to(Path(cpu).parent)
 
     def build(target, *options):
-        includes = [f"-I{TESTS.parent / folder}" for folder in ("include", "plugins")]
+        includes = [f"-I{TESTS.parent / directory}" for directory in ("include", "plugins")]
         command = ["c++", "-std=c++17", "-shared", "-fPIC", *includes, *options, "-o", target]
         environment = {**os.environ, "LD_PRELOAD": ""}
         subprocess.run([*command, TESTS / "scripted_plugin.cpp"], check=True, env=environment)

@@ -166,16 +166,16 @@ def compile_c(*arguments):
 
 def test_the_example_builds_and_runs(tmp_path):
     cpu = next(backend for backend in gc.info()["backends"] if backend["name"] == "cpu")
-    folder = Path(cpu["path"]).parents[2]
+    directory = Path(cpu["path"]).parents[2]
     example, program = SOURCE / "examples/linear_layer.c", tmp_path / "example"
-    linking = [folder / "libgemm_core.so.0", f"-Wl,-rpath,{folder}"]
+    linking = [directory / "libgemm_core.so.0", f"-Wl,-rpath,{directory}"]
     compile_c(example, "-I", SOURCE / "include", "-o", program, *linking)
     assert subprocess.check_output([program], text=True) == "cpu: 7.5 2 16.5 0\n"
 
 
 @pytest.mark.parametrize("header", ["/usr/include/dlpack/dlpack.h", "torch/include/ATen/dlpack.h"])
 def test_our_dlpack_declarations_match_the_real_header(header):
-    found = [path for folder in sys.path if (path := Path(folder, header)).exists()]
+    found = [path for directory in sys.path if (path := Path(directory, header)).exists()]
     if not found:
         pytest.skip(f"{header} is not installed")
     options = [f'-DDLPACK_HEADER="{found[0]}"', "-I", SOURCE / "python/binding"]

@@ -10,7 +10,7 @@ from gemm_core import cli
 from gemm_core.shapes import Shape, read_shapes
 from gemm_core.tune import space
 from gemm_core.tune.compilers import triton_version
-from gemm_core.tune.configs import Config, stated_config
+from gemm_core.tune.configs import Config, config_from_yaml
 from gemm_core.tune.entries import Best
 from gemm_core.tune.targets import target_for
 
@@ -146,7 +146,7 @@ def test_the_yaml_reads_back_with_its_config(export, tmp_path):
     export("yaml", "-o", tmp_path / "out.yaml")
     shapes = read_shapes([tmp_path / "out.yaml"]).shapes
     assert shapes == [entry.shape for entry in ENTRIES]
-    assert [stated_config(shape.config) for shape in shapes] == [CONFIG, None, None]
+    assert [config_from_yaml(shape.config) for shape in shapes] == [CONFIG, None, None]
 
 
 def test_an_export_needs_one_gpu_and_replaces_no_file_without_force(export, tmp_path, capsys):
@@ -191,7 +191,7 @@ def test_a_config_that_the_kernel_cannot_run_is_refused(tmp_path, capsys, keys, 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
 def test_pruning_accounts_for_every_config_and_keeps_the_usual_ones(arch):
     shape, target = Shape(983, 5120, 5120, col_b=True), target_for(arch)
-    left = space.without_spillers(shape, target, space.space_of(shape, target))
+    left = space.without_spilling(shape, target, space.space_of(shape, target))
     configs = set(map(tuple, left.configs.tolist()))
     assert len(configs) + sum(left.pruned.values()) == left.size
     assert Config(128, 128, 64, 8, 1, 4, 2) in configs

@@ -73,12 +73,12 @@ def test_a_library_without_kernel_files_falls_back(gpu, tmp_path, files):
     if files == "empty":
         (tmp_path / f"TensileLibrary_lazy_{arch}.dat").touch()
         (tmp_path / f"Kernels.so-000-{arch}.hsaco").touch()
-    folders = {
+    directories = {
         f"{name.upper()}_TENSILE_LIBPATH": "" if files == "unnamed" else str(tmp_path)
         for name in LIBRARIES["rocm"]
     }
     reasons = {"rocblas": f"no {arch} kernels"}
-    in_fresh_process(expect_fallback, "rocm", require("hip"), reasons, **folders)
+    in_fresh_process(expect_fallback, "rocm", require("hip"), reasons, **directories)
 
 
 def run_without_our_kernel(memory, library):

@@ -13,7 +13,10 @@ import gemm_core as gc
 from gemm_core.cli import main
 
 BACKENDS = {backend["name"]: backend for backend in gc.info()["backends"]}
-KERNEL_FOLDERS = {"rocblas": "ROCBLAS_TENSILE_LIBPATH", "hipblaslt": "HIPBLASLT_TENSILE_LIBPATH"}
+KERNEL_DIRECTORIES = {
+    "rocblas": "ROCBLAS_TENSILE_LIBPATH",
+    "hipblaslt": "HIPBLASLT_TENSILE_LIBPATH",
+}
 
 
 def require_loaded(name):
@@ -29,9 +32,9 @@ def test_every_installed_plugin_loads(name):
     # A wheel for several ROCm versions also has back ends that this one's SDK could not build.
     kernels = BACKENDS["hip"]
     if kernels["loaded"] and backend["memory"] == "rocm":
-        folder = Path(backend["path"]).parent
-        if folder not in Path(kernels["path"]).parents:
-            pytest.skip(f"only for {folder.name}")
+        directory = Path(backend["path"]).parent
+        if directory not in Path(kernels["path"]).parents:
+            pytest.skip(f"only for {directory.name}")
     assert backend["loaded"], backend["reason"]
 
 
@@ -91,31 +94,31 @@ def test_an_unsupported_architecture_gets_every_reason(capsys):
 
 
 @pytest.fixture
-def kernel_folders(tmp_path, monkeypatch):
+def kernel_directories(tmp_path, monkeypatch):
     """Replace the libraries' kernel directories with empty ones."""
-    for name, variable in KERNEL_FOLDERS.items():
+    for name, variable in KERNEL_DIRECTORIES.items():
         (tmp_path / name).mkdir()
         monkeypatch.setenv(variable, str(tmp_path / name))
     return tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "subfolder"), [("rocblas", ""), ("rocblas", "gfx90a"), ("hipblaslt", "")]
+    ("name", "subdirectory"), [("rocblas", ""), ("rocblas", "gfx90a"), ("hipblaslt", "")]
 )
-def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder):
+def test_a_library_needs_kernels_and_their_index(kernel_directories, name, subdirectory):
     require_loaded(name)
-    folder = kernel_folders / name / subfolder
-    folder.mkdir(exist_ok=True)
+    directory = kernel_directories / name / subdirectory
+    directory.mkdir(exist_ok=True)
     for file in ["Kernels.so-000-gfx90a-xnack+.hsaco", "TensileLibrary_lazy_gfx90a.dat"]:
         assert gc.explain_arch("gfx90a:xnack+").skipped[name] == "no gfx90a kernels"
-        (folder / file).write_text("kernels")
-    is_too_old = subfolder and "/rocm5." in BACKENDS[name]["path"]  # it would not look there
+        (directory / file).write_text("kernels")
+    is_too_old = subdirectory and "/rocm5." in BACKENDS[name]["path"]  # it would not look there
     assert (gc.explain_arch("GFX90A:xnack+").backend == name) == (not is_too_old)
     assert gc.explain_arch("gfx900").skipped[name] == "no gfx900 kernels"
 
 
 @pytest.mark.parametrize(
-    ("name", "index", "kernels", "empty_subfolder"),
+    ("name", "index", "kernels", "empty_subdirectory"),
     [
         ("hipblaslt", "gfx90a/TensileLibrary.dat", "gfx90a/Kernels.so-000-gfx90a.hsaco", False),
         ("rocblas", "TensileLibrary.dat", "Kernels.so-000-gfx90a.hsaco", True),
@@ -125,22 +128,22 @@ def test_a_library_needs_kernels_and_their_index(kernel_folders, name, subfolder
     ],
 )
 def test_files_that_the_library_would_not_read_do_not_count(
-    kernel_folders, name, index, kernels, empty_subfolder
+    kernel_directories, name, index, kernels, empty_subdirectory
 ):
     require_loaded(name)
-    if empty_subfolder or "/" in index:
-        (kernel_folders / name / "gfx90a").mkdir()
+    if empty_subdirectory or "/" in index:
+        (kernel_directories / name / "gfx90a").mkdir()
     for file in (index, kernels):
-        (kernel_folders / name / file).write_text("kernels")
+        (kernel_directories / name / file).write_text("kernels")
     assert gc.explain_arch("gfx90a").skipped[name] == "no gfx90a kernels"
 
 
-def test_a_generic_target_needs_kernels_for_all_its_members(kernel_folders):
+def test_a_generic_target_needs_kernels_for_all_its_members(kernel_directories):
     require_loaded("rocblas")
-    (kernel_folders / "rocblas/TensileLibrary.dat").write_text("kernels")
+    (kernel_directories / "rocblas/TensileLibrary.dat").write_text("kernels")
     for member in ["gfx1200", "gfx1201"]:
         assert "rocblas" in gc.explain_arch("gfx12-generic").skipped
-        (kernel_folders / f"rocblas/Kernels.so-000-{member}.hsaco").write_text("kernels")
+        (kernel_directories / f"rocblas/Kernels.so-000-{member}.hsaco").write_text("kernels")
     assert gc.explain_arch("gfx12-generic").backend == "rocblas"
 
 
@@ -156,7 +159,7 @@ def unpacked(binary):
     return plain.raw[:4096]
 
 
-@pytest.mark.usefixtures("kernel_folders")
+@pytest.mark.usefixtures("kernel_directories")
 def test_our_kernel_serves_the_targets_in_its_binary():
     require_loaded("hip")
     assert gc.explain_arch("gfx600").skipped["hip"] == "not built for gfx600"

@@ -106,9 +106,9 @@ def test_zstd_is_read_with_any_available_decoder(run, monkeypatch, decoder):
 def test_standard_input_and_directories_are_read(run, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(LOG))))
     assert run("log").out.startswith(ANSWER)
-    for folder in ("rank1", ".hidden"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "stderr.log").write_bytes(LOG)
+    for directory in ("rank1", ".hidden"):
+        (tmp_path / directory).mkdir()
+        (tmp_path / directory / "stderr.log").write_bytes(LOG)
     assert run("log", ".", "run.log").out.startswith("hipBLASLt ran 6 GEMMs and rocBLAS ran 2")
 
 

@@ -27,12 +27,12 @@ def only(*lines):
     return summary.gemms[0]
 
 
-@pytest.mark.parametrize("folder", ["logs", "recorded"])
-def test_real_logs_give_the_expected_problems(folder):
-    if not (SAMPLES / folder).is_dir():
+@pytest.mark.parametrize("directory", ["logs", "recorded"])
+def test_real_logs_give_the_expected_problems(directory):
+    if not (SAMPLES / directory).is_dir():
         pytest.skip("no samples of real logs; GEMM_CORE_SAMPLES names their directory")
-    for name, answer in json.loads((SAMPLES / folder / "expected.json").read_text()).items():
-        summary, found, expected = read_logs([SAMPLES / folder / name]), Counter(), Counter()
+    for name, answer in json.loads((SAMPLES / directory / "expected.json").read_text()).items():
+        summary, found, expected = read_logs([SAMPLES / directory / name]), Counter(), Counter()
         # rocBLAS's internal log prints no batch count, though the program's is known.
         keys = ["m", "n", "k", "trans_a", "trans_b"]
         if name != "rocblas-layer8.log":

@@ -154,7 +154,7 @@ def test_every_kernel_that_tuning_can_choose_keeps_a_nan(
         for name in outputs:
             buffers[name].fill(bytes(64))
         try:
-            native.Plan(arguments, Candidate(backend, settings)).run(arguments)
+            native.CandidatePlan(arguments, Candidate(backend, settings)).run(arguments)
         except native.RefusedError:
             continue
         for name in outputs:

@@ -30,7 +30,7 @@ print(json.dumps({
 class Machine:
     def __init__(self, root):
         self.root = root
-        self.folders = {
+        self.directories = {
             "process": root / "torch/lib",
             "wheels": root / "site/_rocm_sdk_core/lib",
             "ROCM_PATH": root / "rocm/lib",
@@ -40,7 +40,7 @@ class Machine:
         (root / "site/gemm_core").symlink_to(Path(gc.__file__).parent)
 
     def library(self, origin, name, needs=(), soname=None):
-        return write_library(self.folders[origin] / name, needs, soname)
+        return write_library(self.directories[origin] / name, needs, soname)
 
     def plugin(self, backend, needs, sdk="rocm5.7"):
         return write_library(
@@ -51,7 +51,7 @@ class Machine:
         environment = {
             "PYTHONPATH": self.root / "site",
             "ROCM_PATH": self.root / "rocm",
-            "LD_LIBRARY_PATH": self.folders["system"],
+            "LD_LIBRARY_PATH": self.directories["system"],
             "GEMM_CORE_PLUGIN_PATH": self.root / "plugins",
         }
         prelude = f"import ctypes; ctypes.CDLL({str(preload)!r})" if preload else ""

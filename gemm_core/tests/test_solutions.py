@@ -111,14 +111,14 @@ def test_the_reference_takes_a_right_result_and_finds_one_wrong_element(seed):
     shape = random_shape(chance)
     call = operands(shape, Device(HOST, 0))
     reference = Reference(shape, call)
-    reference.spoil_result()
+    reference.poison_result()
     gc.matmul(**call)
     arrays = {name: as_array(value) for name, value in call.items() if hasattr(value, "address")}
     out = arrays.pop("out")
     assert_close(out, **arrays, beta=call["beta"], activation=shape.activation)
-    assert reference.fault_in_result() is None
+    assert reference.mismatch() is None
 
     place = tuple(chance.randrange(length) for length in out.shape)
     right = float(out[place])
     out[place] = -right if abs(right) > 50 else right + 200
-    assert f"row {place[-2]}, column {place[-1]} " in reference.fault_in_result()
+    assert f"row {place[-2]}, column {place[-1]} " in reference.mismatch()

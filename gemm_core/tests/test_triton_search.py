@@ -6,7 +6,7 @@ from tuning_support import once_is_enough
 
 from gemm_core.shapes import Shape
 from gemm_core.tune.configs import Config
-from gemm_core.tune.forecast import modelled_microseconds
+from gemm_core.tune.forecast import model_microseconds
 from gemm_core.tune.options import Options
 from gemm_core.tune.targets import target_for
 from gemm_core.tune.triton_search import TritonSearch, searched_space
@@ -18,7 +18,7 @@ SHAPE, TARGET = Shape(983, 5120, 5120, col_b=True), target_for("sm_90")
 def simulated_times(table, seed):
     """Return the model's times, off by up to a fifth for each doubling of a parameter."""
     slopes = np.random.default_rng(seed).uniform(-0.2, 0.2, len(Config._fields))
-    times = modelled_microseconds(SHAPE, TARGET, table) * np.exp(np.log2(table + 1) @ slopes)
+    times = model_microseconds(SHAPE, TARGET, table) * np.exp(np.log2(table + 1) @ slopes)
     return {Config(*row): time for row, time in zip(table.tolist(), times, strict=True)}
 
 
@@ -29,10 +29,10 @@ def run(search, times):
             assert config.compiled_part in compiled
             assert config not in measured
             measured[config] = times[config]
-            search.note_measured(config, times[config])
+            search.add_time(config, times[config])
         elif config := search.next_to_compile():
             compiled.append(config)
-            search.note_compiled(config)
+            search.add_compiled(config)
         else:
             return compiled, measured
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from tuning_support import User, an_entry, once_is_enough
 
-from gemm_core._files import write_whole
+from gemm_core._files import write_atomically
 from gemm_core.shapes import Shape, read_shapes
 from gemm_core.tune import results_file
 from gemm_core.tune.session import share_of_time
@@ -30,7 +30,7 @@ def test_a_shape_is_tuned_and_matmul_uses_the_result(user):
     assert "--keep has no effect" in process.stderr
     assert len(user.trials()) > 5
     assert {status for *_, status in user.trials()} <= {"ok", "slow"}
-    assert read_shapes([user.folder / "out.yaml"]).shapes == [shape]
+    assert read_shapes([user.directory / "out.yaml"]).shapes == [shape]
     assert user.matmul(shape)["tuned"].startswith("BLAS on ")
 
 
@@ -46,7 +46,7 @@ def test_a_shape_is_tuned_and_matmul_uses_the_result(user):
     ids=["yaml", "csv", "log"],
 )
 def test_each_kind_of_file_tunes_the_same_linear_layer(user, content):
-    (user.folder / "my shapes").write_bytes(content)
+    (user.directory / "my shapes").write_bytes(content)
     user.command("tune", "--gemm_size_file", "my shapes", *ON_THE_CPU)
     assert user.matmul(Shape(40, 136, 300, col_b=True))["tuned"]
 
@@ -56,10 +56,10 @@ def test_benchmark_and_compare_search_nothing(user):
     assert (
         "correct in cpu" in user.command("tune", *SIZES, "--compare_wo_tuning", *ON_THE_CPU).stdout
     )
-    (user.folder / "times.csv").write_text("mine")
+    (user.directory / "times.csv").write_text("mine")
     user.command("tune", *SIZES, "-col_b", "--benchmark", "--o", "times.csv", *ON_THE_CPU)
-    assert (user.folder / "times.csv.1.bak").read_text() == "mine"
-    header, row = (user.folder / "times.csv").read_text().splitlines()
+    assert (user.directory / "times.csv.1.bak").read_text() == "mine"
+    header, row = (user.directory / "times.csv").read_text().splitlines()
     *problem, teraflops, microseconds = row.split(",")
     assert (header, problem) == ("trans,M,N,K,TFLOPS,us", ["TN", "40", "136", "300"])
     assert float(teraflops) * float(microseconds) == pytest.approx(2e-6 * 40 * 136 * 300, rel=0.01)
@@ -69,19 +69,22 @@ def test_benchmark_and_compare_search_nothing(user):
 
 @once_is_enough
 def test_someone_elses_output_file_is_moved_aside_and_ours_is_added_to(user):
-    (user.folder / "out.yaml").write_text(theirs := "- {M: 40, N: 136, K: 300} # mine\n")
+    (user.directory / "out.yaml").write_text(theirs := "- {M: 40, N: 136, K: 300} # mine\n")
     assert "out.yaml.1.bak" in user.command("tune", *SIZES, "--o", "out.yaml", *ON_THE_CPU).stderr
     user.command("tune", *SIZES, "--bias", "--o", "out.yaml", *ON_THE_CPU)
-    assert (user.folder / "out.yaml.1.bak").read_text() == theirs
-    assert [shape.bias for shape in read_shapes([user.folder / "out.yaml"]).shapes] == [False, True]
+    assert (user.directory / "out.yaml.1.bak").read_text() == theirs
+    assert [shape.bias for shape in read_shapes([user.directory / "out.yaml"]).shapes] == [
+        False,
+        True,
+    ]
 
 
 def test_an_open_descriptor_is_added_to_and_its_file_stays(tmp_path):
     (path := tmp_path / "log").write_text("earlier\n")
     with path.open("a") as file:
         output = Path(f"/dev/fd/{file.fileno()}")
-        results_file.make_room(output, lambda _: False, pytest.fail)
-        write_whole(output, b"later\n")
+        results_file.back_up_foreign_file(output, lambda _: False, pytest.fail)
+        write_atomically(output, b"later\n")
     assert path.read_text() == "earlier\nlater\n"
 
 
@@ -116,9 +119,9 @@ def test_the_output_keeps_call_counts_and_what_a_user_adds_during_a_run(tmp_path
 )
 def test_bad_input_is_named(user, flags, words):
     text = "- {M: 8, N: 8, K: 8, BLOCK_SIZE_M: 48, BLOCK_SIZE_N: 16, BLOCK_SIZE_K: 16}\n" * 9
-    (user.folder / "config.yaml").write_text(text)
+    (user.directory / "config.yaml").write_text(text)
     assert words in user.command("tune", *flags.split(), status=2).stderr
-    assert (user.folder / "config.yaml").read_text() == text
+    assert (user.directory / "config.yaml").read_text() == text
 
 
 @once_is_enough

@@ -25,7 +25,7 @@ def user(tmp_path, stand_ins):
 
 def runs(user):
     """Return m, the solution, the device and the process of everything that has run."""
-    return [tuple(path.name.split("-")) for path in (user.folder / "trace").iterdir()]
+    return [tuple(path.name.split("-")) for path in (user.directory / "trace").iterdir()]
 
 
 def wait_until(condition):
@@ -70,7 +70,7 @@ def test_a_candidate_that_takes_too_much_memory_is_ended(user):
 def test_a_gain_within_the_noise_keeps_the_default_and_still_gives_an_entry(user):
     (result,) = user.tune([SHAPE], *LIBRARIES, "--o", "out.yaml", SOLUTIONS_hipblaslt="close")
     assert (result["status"], result["entry"]["settings"]) == ("default", "")
-    (written,) = yaml.safe_load((user.folder / "out.yaml").read_text())
+    (written,) = yaml.safe_load((user.directory / "out.yaml").read_text())
     assert (written["M"], written["backend"], written["tuned"]) == (4, "hipblaslt", False)
 
 
@@ -83,7 +83,7 @@ def test_a_faulty_default_or_library_loses_to_a_sound_one(user, script):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_the_same_command_resumes_after_a_stop(user, stop):
-    output, large, small = user.folder / "out.yaml", float32(9, 3, 2), float32(4, 3, 2)
+    output, large, small = user.directory / "out.yaml", float32(9, 3, 2), float32(4, 3, 2)
     command = ["-m", "gemm_core", "tune", user.shapes_file(small, large), *LIBRARIES, "--o", output]
     variables = {"SOLUTIONS_hipblaslt": "slow1 slow2 hang fast", "SCRIPT_HANG_AT_M": "4"}
 
@@ -134,14 +134,14 @@ def test_the_budget_ends_a_run_whose_default_hangs(user):
 
 
 def test_a_candidate_that_hit_a_limit_is_retried_with_other_limits(user):
-    def outcome(timeout, hangs_at):
+    def result(timeout, hangs_at):
         flags, variables = ("--timeout", timeout), {"SCRIPT_HANG_AT_M": hangs_at}
         (result,) = user.tune([SHAPE], *LIBRARIES, *flags, SOLUTIONS_hipblaslt="hang", **variables)
         return [fault["status"] for fault in result["faults"]]
 
-    assert outcome("2", hangs_at="4") == ["hung"]
-    assert outcome("2", hangs_at="0") == ["hung"]
-    assert outcome("20", hangs_at="0") == []
+    assert result("2", hangs_at="4") == ["hung"]
+    assert result("2", hangs_at="0") == ["hung"]
+    assert result("20", hangs_at="0") == []
 
 
 def test_repeating_an_earlier_command_keeps_what_a_later_one_gained(user):

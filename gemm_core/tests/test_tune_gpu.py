@@ -60,7 +60,7 @@ def write_configs(user, shapes, config):
         facts = {name: value for name, value in vars(shape).items() if value and name != "config"}
         facts |= {"stride_b": 0} if shape.stride_b == 0 else {}
         lines.append(f"- {facts | config._asdict()}\n")
-    (user.folder / "configs.yaml").write_text("".join(lines))
+    (user.directory / "configs.yaml").write_text("".join(lines))
     return "configs.yaml"
 
 
@@ -91,14 +91,14 @@ def run_export(user, shape, source, memory):
     """Build the export with CMake alone, and check its launcher's result."""
     flags = [] if source == user.tuning_file else ["--arch", gc.info()["devices"][0]["arch"]]
     user.command("export", "kernel", source, "-o", "export", *flags)
-    build, folder = user.folder / "build", user.folder / "export"
-    subprocess.run(["cmake", "-S", folder, "-B", build, "-DBUILD_SHARED_LIBS=ON"], check=True)
+    build, directory = user.directory / "build", user.directory / "export"
+    subprocess.run(["cmake", "-S", directory, "-B", build, "-DBUILD_SHARED_LIBS=ON"], check=True)
     subprocess.run(["cmake", "--build", build], check=True)
-    library, name = ctypes.CDLL(build / "libgemm_kernels.so"), next(folder.glob("*.h")).stem
+    library, name = ctypes.CDLL(build / "libgemm_kernels.so"), next(directory.glob("*.h")).stem
     device, kernel = Device(memory, 0), (ctypes.c_void_p * 2)()
     call = operands(shape, device)
     reference, workspace = Reference(shape, call), Buffer(device, "float32", [1 << 22], [1])
-    reference.spoil_result()
+    reference.poison_result()
     arrays = [
         ctypes.c_void_p(call[operand].address)
         for operand in ("a", "b", "c", "bias", "out")
@@ -111,7 +111,7 @@ def run_export(user, shape, source, memory):
     assert launch(kernel, ctypes.c_void_p(2), *arrays[1:], *others) != 0
     assert launch(kernel, *arrays, *others) == 0
     device.synchronize()
-    assert reference.fault_in_result() is None
+    assert reference.mismatch() is None
 
     call["a"].fill(b"\xff")  # NaN
     assert launch(kernel, *arrays, *others) == 0
@@ -142,13 +142,15 @@ def test_a_triton_winner_is_used_captured_and_exported(user, gpu):
     call, (entry,) = operands(shape, device), tunings.entries
     reference, arguments = Reference(shape, call), native.arguments_for(call, own)
     arguments.stream = stream = new_stream(gpu.memory)
-    plan = native.Plan(arguments, Candidate(own, entry.settings, tunings.code[entry.code_name]))
+    plan = native.CandidatePlan(
+        arguments, Candidate(own, entry.settings, tunings.code[entry.code_name])
+    )
     with Graph(gpu.memory).capturing(stream) as graph:
         plan.run(arguments)
     del plan
-    reference.spoil_result()
+    reference.poison_result()
     graph.replay(stream)
     device.synchronize(stream)
-    assert reference.fault_in_result() is None
+    assert reference.mismatch() is None
     if shutil.which("cmake"):
         run_export(user, shape, user.tuning_file, user.memory)

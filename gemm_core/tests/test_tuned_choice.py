@@ -95,11 +95,11 @@ def test_a_stale_entry_is_ignored_with_a_note(user, entry, change, note):
 
 @once_is_enough
 def test_files_are_searched_in_order_past_stale_entries(user, entry):
-    stale = write_tunings(user.folder / "stale", replace(entry, device="Another"))
-    write_tunings(user.folder / "folder/a.tuning", entry)
-    write_tunings(user.folder / "folder/b.tuning", replace(entry, settings=""))
-    (user.folder / "folder/README").write_text("no tuning file")
-    found = user.matmul(SHAPE, GEMM_CORE_TUNING=f"missing:{stale}:folder")
+    stale = write_tunings(user.directory / "stale", replace(entry, device="Another"))
+    write_tunings(user.directory / "tunings/a.tuning", entry)
+    write_tunings(user.directory / "tunings/b.tuning", replace(entry, settings=""))
+    (user.directory / "tunings/README").write_text("no tuning file")
+    found = user.matmul(SHAPE, GEMM_CORE_TUNING=f"missing:{stale}:tunings")
     assert (found["tuned"], found["note"], found["stderr"]) == (KERNEL, None, "")
 
 
@@ -133,7 +133,7 @@ def test_a_bad_file_breaks_no_gemm_and_is_never_overwritten(user, entry, kind):
     assert words in found["note"]
     assert found["stderr"].count(words) == 1
 
-    good = write_tunings(user.folder / "good.tuning", entry)
+    good = write_tunings(user.directory / "good.tuning", entry)
     for command in (["tune", "-m", "8", "-n", "8", "-k", "8"], ["merge", good]):
         refusal = user.command(*command, status=2).stderr
         assert words.replace("no tuning", "not a tuning") in refusal
@@ -142,8 +142,8 @@ def test_a_bad_file_breaks_no_gemm_and_is_never_overwritten(user, entry, kind):
 
 @once_is_enough
 def test_a_pipe_or_a_huge_file_does_not_block_a_gemm(user):
-    os.mkfifo(user.folder / "pipe")
-    with open(user.folder / "huge", "wb") as file:
+    os.mkfifo(user.directory / "pipe")
+    with open(user.directory / "huge", "wb") as file:
         file.truncate(300 << 20)
     errors = user.matmul(SHAPE, GEMM_CORE_TUNING="pipe:huge")["stderr"]
     assert "pipe is no file" in errors
@@ -152,8 +152,8 @@ def test_a_pipe_or_a_huge_file_does_not_block_a_gemm(user):
 
 @once_is_enough
 def test_both_readers_agree_on_randomly_damaged_files(user, entry):
-    chance, data = random.Random(0), write_tunings(user.folder / "whole", entry).read_bytes()
-    paths = [user.folder / f"many/{number}.tuning" for number in range(200)]
+    chance, data = random.Random(0), write_tunings(user.directory / "whole", entry).read_bytes()
+    paths = [user.directory / f"many/{number}.tuning" for number in range(200)]
     paths[0].parent.mkdir()
     damaged = set()
     for path in paths:
@@ -174,8 +174,8 @@ def test_both_readers_agree_on_randomly_damaged_files(user, entry):
 @once_is_enough
 def test_merging_keeps_every_setup_and_lets_the_later_file_win(user, entry):
     other_gpu, newer = an_entry(code_name="k"), replace(entry, microseconds=9.0)
-    first = write_tunings(user.folder / "1.tuning", entry, other_gpu, code={"k": b"\0code"})
-    second = write_tunings(user.folder / "2.tuning", newer)
+    first = write_tunings(user.directory / "1.tuning", entry, other_gpu, code={"k": b"\0code"})
+    second = write_tunings(user.directory / "2.tuning", newer)
     second.write_bytes(second.read_bytes() + b"entry\thalf a line\n")
     process = user.command("merge", first, second)
     assert "2.tuning:3: this line is damaged" in process.stderr

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from gemm_core.shapes import Shape, shapes_file_text
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import TuningEntry
 from gemm_core.tune.tuning_file import Tunings, add_to_file
 
 once_is_enough = pytest.mark.skipif(
@@ -30,11 +30,11 @@ gc.info()
 for shape in read_shapes([sys.argv[1]]).shapes:
     call = operands(shape, device) | json.loads(sys.argv[3])
     reference = Reference(shape, call)
-    reference.spoil_result()
+    reference.poison_result()
     with gc.record() as calls:
         gc.matmul(**call)
     device.synchronize()
-    assert reference.fault_in_result() is None
+    assert reference.mismatch() is None
     explanation = gc.explain(**call)
     assert (calls[0].backend, calls[0].tuned) == (explanation.backend, explanation.tuned)
     print(json.dumps(dataclasses.asdict(explanation) | {"text": str(explanation)}))
@@ -46,7 +46,7 @@ def float32(m, n, k, **traits):
 
 
 def an_entry(**changes):
-    entry = Entry(
+    entry = TuningEntry(
         problem="rocm 2x3x4",
         device="AMD Instinct MI300X (gfx942:sramecc+:xnack-, 304 units)",
         libraries="hipBLASLt 100202-abc, HIP 7.2",
@@ -75,13 +75,13 @@ def write_tunings(path, *entries, code=None):
 
 
 class User:
-    def __init__(self, folder, memory=0, **variables):
-        self.folder, self.memory = Path(folder), memory
-        self.tuning_file = self.folder / "data/gemm-core/local.tuning"
+    def __init__(self, directory, memory=0, **variables):
+        self.directory, self.memory = Path(directory), memory
+        self.tuning_file = self.directory / "data/gemm-core/local.tuning"
         self.environment = {
             **os.environ,
-            "XDG_DATA_HOME": str(self.folder / "data"),
-            "XDG_CACHE_HOME": str(self.folder / "cache"),
+            "XDG_DATA_HOME": str(self.directory / "data"),
+            "XDG_CACHE_HOME": str(self.directory / "cache"),
             "GEMM_CORE_TUNING": "",
             **variables,
         }
@@ -93,7 +93,7 @@ class User:
         earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             environment = self.environment | variables
-            return subprocess.Popen(command, cwd=self.folder, env=environment, **pipes)
+            return subprocess.Popen(command, cwd=self.directory, env=environment, **pipes)
         finally:
             signal.signal(signal.SIGINT, earlier)
 
@@ -107,7 +107,7 @@ class User:
         return self.python("-m", "gemm_core", *arguments, **options)
 
     def shapes_file(self, *shapes):
-        (self.folder / "shapes.json").write_text(shapes_file_text(shapes))
+        (self.directory / "shapes.json").write_text(shapes_file_text(shapes))
         return "shapes.json"
 
     def tune(self, shapes, *flags, **options):
@@ -125,5 +125,5 @@ class User:
         return self.query("SELECT shape, source, name, status FROM trials")
 
     def query(self, statement):
-        with closing(sqlite3.connect(self.folder / "cache/gemm-core/tune.sqlite")) as journal:
+        with closing(sqlite3.connect(self.directory / "cache/gemm-core/tune.sqlite")) as journal:
             return journal.execute(statement).fetchall()

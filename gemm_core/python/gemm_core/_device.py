@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gemm_core import _native
 from gemm_core._constants import CUDA, DTYPE_SIZES, HOST, MEMORY_NAMES, ROCM
 from gemm_core._native import BackendError
-from gemm_core._wheels import announce_wheel_folders
+from gemm_core._wheels import register_wheel_directories
 
 _PREFIXES = {ROCM: "hip", CUDA: "cuda"}
 _TO_DEVICE, _TO_HOST, _ON_DEVICE = 1, 2, 3
@@ -27,7 +27,7 @@ _DLPACK_CODES = {
 
 @functools.cache
 def _runtime(memory: int) -> ctypes.CDLL:
-    announce_wheel_folders()
+    register_wheel_directories()
     for found, path, _, _ in _native.runtimes():
         if found == memory:
             return ctypes.CDLL(path)

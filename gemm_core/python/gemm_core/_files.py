@@ -17,7 +17,7 @@ def is_stream(path: Path) -> bool:
     return bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Replace a file so that neither a reader nor a crash finds it half written.
 
     A symbolic link stays a link, the file keeps its permissions, and a stream is appended to.
@@ -43,12 +43,12 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
+def update_lock(path: Path) -> Iterator[None]:
     """Hold a lock for updating a file. It is on the directory, because the file gets replaced."""
-    folder = path.resolve().parent
+    directory = path.resolve().parent
     with file_errors(path):
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
+        directory.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(directory, os.O_RDONLY)
     try:
         with suppress(OSError):  # some network file systems have no such locks
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from gemm_core._constants import CUDA, DTYPE_NAMES, DTYPES, HOST, ROCM
-from gemm_core._libraries import QuickRoute, library_of, library_of_type
-from gemm_core._reports import note_call as note_call
+from gemm_core._libraries import FastPath, library_of, library_of_type
+from gemm_core._reports import record_call as record_call
 from gemm_core._reports import to_explanation as to_explanation
-from gemm_core._wheels import announce_wheel_folders as announce_wheel_folders
+from gemm_core._wheels import register_wheel_directories as register_wheel_directories
 
 _GPU_MEMORY_OF_DLPACK_DEVICE = {2: CUDA, 10: ROCM, 13: CUDA}
 _CUDA_DEFAULT_STREAM = 1  # DLPack forbids 0 for CUDA
@@ -34,8 +34,8 @@ def _memory_of(array: Any, name: str) -> int:
         raise ValueError(f"{name} cannot be shared through DLPack: {error}") from error
 
 
-def quick_route(array_type: type) -> QuickRoute:
-    return library_of_type(array_type).quick_route(array_type)
+def fast_path(array_type: type) -> FastPath:
+    return library_of_type(array_type).fast_path(array_type)
 
 
 def export(array: Any, name: str, stream: int, writes: int) -> tuple[object, int, bool, object]:
@@ -108,3 +108,7 @@ def real(value: Any, name: str) -> float:
         except BufferError as error:
             raise ValueError(f"{name} cannot be taken as a number: {error}") from error
     return float(value)
+
+
+# The native module still calls these by their old names.
+announce_wheel_folders, quick_route, note_call = register_wheel_directories, fast_path, record_call

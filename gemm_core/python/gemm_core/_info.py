@@ -8,7 +8,7 @@ from gemm_core import _native
 from gemm_core._constants import BACKEND_MEMORIES, MEMORY_NAMES
 from gemm_core._errors import InputError
 from gemm_core._reports import Explanation, to_explanation
-from gemm_core._wheels import announce_wheel_folders
+from gemm_core._wheels import register_wheel_directories
 
 
 class BackendInfo(TypedDict):
@@ -47,7 +47,7 @@ def info() -> Info:
     A back end has a `path` if it was built, is `loaded` if its libraries are compatible, and is
     `available` if it also has kernels for a device here. Otherwise `reason` says why not.
     """
-    announce_wheel_folders()
+    register_wheel_directories()
     return Info(
         version=_native.version(),
         backends=[
@@ -74,7 +74,7 @@ def info() -> Info:
 
 def explain_arch(arch: str) -> Explanation:
     """Return the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
-    announce_wheel_folders()
+    register_wheel_directories()
     return to_explanation(_native.explain_arch(arch.lower()))
 
 

@@ -14,7 +14,7 @@ Capsule = tuple[object, int]
 """A DLPack capsule, and the element type if the capsule cannot express it, or else 0."""
 
 
-class TorchRoute(NamedTuple):
+class TorchFastPath(NamedTuple):
     """What the native module needs to borrow tensors by itself. operand.cpp relies on the order."""
 
     exchange_api: object
@@ -26,7 +26,7 @@ class TorchRoute(NamedTuple):
     mark_written: Callable[[Any], None]
 
 
-QuickRoute = tuple[bool] | tuple[bool, TorchRoute]
+FastPath = tuple[bool] | tuple[bool, TorchFastPath]
 """Whether the native module may use the buffer protocol, and optionally PyTorch's exchange API."""
 
 _ML_DTYPES = frozenset(name for name in DTYPES if name.startswith(("bfloat", "float8")))
@@ -54,7 +54,7 @@ class Library:
 
     hides_its_stream = False
 
-    def quick_route(self, array_type: type) -> QuickRoute:
+    def fast_path(self, array_type: type) -> FastPath:
         """Return how the native module can borrow arrays of this type without calling Python."""
         return (False,)
 
@@ -101,7 +101,7 @@ class _NumPy(_NumPyLike):
     def _numpy(self) -> Any:
         return import_module("numpy")
 
-    def quick_route(self, array_type: type) -> QuickRoute:
+    def fast_path(self, array_type: type) -> FastPath:
         is_array = issubclass(array_type, self._numpy.ndarray)
         return (
             is_array
@@ -139,14 +139,14 @@ class _Torch(Library):
     def _torch(self) -> Any:
         return import_module("torch")
 
-    def quick_route(self, array_type: type) -> QuickRoute:
+    def fast_path(self, array_type: type) -> FastPath:
         torch = self._torch
         exchange = getattr(array_type, "__dlpack_c_exchange_api__", None)
         # Other subclasses may keep their data elsewhere, so they take the slow path.
         if exchange is None or array_type not in (torch.Tensor, torch.nn.Parameter):
             return (False,)
         forward_ad, is_tracing = torch.autograd.forward_ad, torch._C._is_tracing
-        return False, TorchRoute(
+        return False, TorchFastPath(
             exchange_api=exchange,
             is_neg=torch.Tensor.is_neg,
             is_inference=torch.Tensor.is_inference,

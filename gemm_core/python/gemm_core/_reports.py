@@ -70,7 +70,7 @@ def record() -> Iterator[list[RecordedCall]]:
         _recorders.reset(token)
 
 
-def note_call(
+def record_call(
     choices: Sequence[Choice],
     a_shape: tuple[int, ...],
     b_shape: tuple[int, ...],

@@ -17,11 +17,11 @@ _LIBRARY_DIRECTORIES = (
 
 
 @functools.cache
-def announce_wheel_folders() -> None:
+def register_wheel_directories() -> None:
     """Give the core library those directories. Call this before a GPU plugin may be opened."""
     import glob  # it imports `re`, which would double the time of `import gemm_core`
 
     for entry in map(os.path.abspath, sys.path):
         for memory, pattern in _LIBRARY_DIRECTORIES:
-            for folder in sorted(glob.glob(f"{glob.escape(entry)}/{pattern}")):
-                _native.add_wheel_folder(memory, os.fsencode(folder))
+            for directory in sorted(glob.glob(f"{glob.escape(entry)}/{pattern}")):
+                _native.add_wheel_folder(memory, os.fsencode(directory))

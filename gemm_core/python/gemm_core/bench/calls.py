@@ -15,9 +15,9 @@ from typing import Any
 
 import gemm_core as gc
 from gemm_core._constants import CUDA, DTYPES, ROCM
-from gemm_core.bench.layers import Layer, Shape, require_gpu, torch
+from gemm_core.bench.layers import Layer, LayerShape, require_gpu, torch
 from gemm_core.bench.results import Comparison, Settings, UnavailableError, WrongResultError
-from gemm_core.bench.vendor import DIALECT, VendorCall, loaded_library
+from gemm_core.bench.vendor import LT_API, VendorCall, loaded_library
 from gemm_core.tune.native import Arguments, Tensor
 
 _CALLS = 200  # few enough for the launch queue, which would block when full
@@ -40,8 +40,8 @@ def _c_arguments(**operands: Any) -> Arguments:
 def _c_loop() -> Any:
     if not shutil.which("cc"):
         raise UnavailableError("timing calls from C needs a C compiler, cc")
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("repeat.c"), f"{folder}/repeat.so"
+    with tempfile.TemporaryDirectory() as directory:
+        source, library = Path(__file__).with_name("repeat.c"), f"{directory}/repeat.so"
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
         loop = ctypes.CDLL(library).repeat
     loop.restype = c_double
@@ -69,9 +69,9 @@ def measure_calls(settings: Settings) -> Iterator[Comparison]:
     """Compare the host's time for one small GEMM, from Python and from C."""
     require_gpu()
     settings = replace(settings, rounds=4 * settings.rounds, shrink=1)
-    layer = Layer(Shape("float16", 64, 64, 64), settings)
+    layer = Layer(LayerShape("float16", 64, 64, 64), settings)
     operands = {"a": layer.x, "b": layer.weights[0], "out": layer.out}
-    arguments, raw = _c_arguments(**operands), f"{DIALECT.prefix} from C"
+    arguments, raw = _c_arguments(**operands), f"{LT_API.prefix} from C"
 
     def on_idle_gpu(timer: Callable[[], float]) -> float:
         torch.cuda.synchronize()

@@ -13,7 +13,7 @@ from gemm_core._device import Device
 from gemm_core._errors import InputError
 from gemm_core._terminal import counted, printable
 from gemm_core.bench.results import Settings
-from gemm_core.bench.workload import Timing, measure, shrunk
+from gemm_core.bench.workload import Timing, _time_shape, shrunk
 from gemm_core.shapes import read_shapes
 
 
@@ -81,7 +81,7 @@ def time_files(arguments: argparse.Namespace, settings: Settings) -> int:
         print(f"{'M x N x K':<{width}} {'calls':>9}{names}  TFLOP/s", flush=True)
     timings, errors = [], {}
     for shape in shapes:
-        timings.append(timing := measure(shape, device, backends, settings))
+        timings.append(timing := _time_shape(shape, device, backends, settings))
         if not arguments.json:
             print(_row(timing, backends, width), flush=True)
         for backend, mismatch in timing.wrong.items():

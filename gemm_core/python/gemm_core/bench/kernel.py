@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 import gemm_core as gc
-from gemm_core.bench.layers import SHAPES, Layer, Shape, require_gpu, torch
+from gemm_core.bench.layers import SHAPES, Layer, LayerShape, require_gpu, torch
 from gemm_core.bench.results import Comparison, Settings, UnavailableError
-from gemm_core.bench.vendor import DIALECT, VendorCall
+from gemm_core.bench.vendor import LT_API, VendorCall
 
 
-def _kernel_target(shape: Shape) -> float | None:
+def _kernel_target(shape: LayerShape) -> float | None:
     if shape.is_fp8:
         return None
     if shape.dtype == "float32":
@@ -19,7 +19,7 @@ def _kernel_target(shape: Shape) -> float | None:
 def measure_kernel(settings: Settings) -> Iterator[Comparison]:
     """Compare gemm-core's own GPU kernel with the vendor's."""
     require_gpu()
-    backend, peer = "hip" if torch.version.hip else "cuda", DIALECT.prefix
+    backend, peer = "hip" if torch.version.hip else "cuda", LT_API.prefix
     for shape in SHAPES:
         layer = Layer(shape, settings)
         if (choice := gc.explain(layer.x, layer.weights[0], backend=backend)).backend is None:

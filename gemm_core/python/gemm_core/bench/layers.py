@@ -12,15 +12,15 @@ from gemm_core.bench.results import Settings, UnavailableError, check_error
 
 torch = import_module("torch")
 
-Way = Callable[[Any], Any]
+Implementation = Callable[[Any], Any]
 """Takes weights, queues the work, and returns the result."""
 
 ROTATED_BYTES = 512 << 20  # more than any GPU's cache
-TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}
+_TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1e-2}
 
 
 @dataclass(frozen=True)
-class Shape:
+class LayerShape:
     dtype: str
     m: int
     n: int
@@ -41,14 +41,14 @@ class Shape:
 
 
 SHAPES = (
-    Shape("float32", 267, 14336, 4096),
-    Shape("float32", 267, 4096, 14336),
-    Shape("float16", 17, 5120, 5120),
-    Shape("float16", 983, 5120, 5120),
-    Shape("bfloat16", 267, 14336, 4096),
-    Shape("bfloat16", 267, 4096, 14336),
-    Shape("bfloat16", 8192, 8192, 8192),
-    Shape("float8_e4m3fn", 1024, 4096, 4096, batch=2),
+    LayerShape("float32", 267, 14336, 4096),
+    LayerShape("float32", 267, 4096, 14336),
+    LayerShape("float16", 17, 5120, 5120),
+    LayerShape("float16", 983, 5120, 5120),
+    LayerShape("bfloat16", 267, 14336, 4096),
+    LayerShape("bfloat16", 267, 4096, 14336),
+    LayerShape("bfloat16", 8192, 8192, 8192),
+    LayerShape("float8_e4m3fn", 1024, 4096, 4096, batch=2),
 )
 
 
@@ -68,7 +68,7 @@ def gelu(x: Any) -> Any:
 class Layer:
     """The tensors of one linear layer, with several copies of the weights to defeat the cache."""
 
-    def __init__(self, shape: Shape, settings: Settings) -> None:
+    def __init__(self, shape: LayerShape, settings: Settings) -> None:
         n, k = (math.ceil(settings.size(size) / 16) * 16 for size in (shape.n, shape.k))
         self.shape = shape = replace(shape, m=settings.size(shape.m), n=n, k=k)
         self.settings = settings
@@ -87,7 +87,7 @@ class Layer:
         self.out = random(shape.out_dtype, *batch, shape.m, n)
         self.scale = torch.ones((), device="cuda")
 
-    def ours(self, fused: bool, backend: str | None = None) -> Way:
+    def ours(self, fused: bool, backend: str | None = None) -> Implementation:
         options = {"bias": self.bias, "activation": "gelu"} if fused else {}
         if self.shape.is_fp8:
             options |= {"scale_a": self.scale, "scale_b": self.scale}
@@ -101,27 +101,34 @@ class Layer:
         if isinstance(result, list):
             result = torch.stack(result)
         error = float((result.double() - expected).norm() / expected.norm())
-        check_error(f"{name} on {self.shape}", error, TOLERANCES[self.shape.out_dtype])
+        check_error(f"{name} on {self.shape}", error, _TOLERANCES[self.shape.out_dtype])
 
-    def time_on_gpu(self, way: Way, calls: int) -> float:
+    def time_on_gpu(self, implementation: Implementation, calls: int) -> float:
         """Return microseconds per call. The GPU waits until all are queued, to exclude the host."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(calls * 200_000)
-        way(self.weights[-1])
+        implementation(self.weights[-1])
         start.record()
         for index in range(calls):
-            way(self.weights[index % len(self.weights)])
+            implementation(self.weights[index % len(self.weights)])
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) * 1000 / calls
 
-    def compare(self, ways: Mapping[str, Way], fused: bool) -> dict[str, float]:
+    def compare(
+        self, implementations: Mapping[str, Implementation], fused: bool
+    ) -> dict[str, float]:
         """Check each implementation's result, and return their median times."""
-        for name, way in ways.items():
+        for name, implementation in implementations.items():
             self.out.fill_(math.nan)
-            self.check(name, way(self.weights[0]), fused)
-        slowest = max(self.time_on_gpu(way, 1) for way in ways.values())
+            self.check(name, implementation(self.weights[0]), fused)
+        slowest = max(
+            self.time_on_gpu(implementation, 1) for implementation in implementations.values()
+        )
         calls = min(max(round(4000 / slowest), 4), 48)
         return self.settings.medians(
-            {name: functools.partial(self.time_on_gpu, way, calls) for name, way in ways.items()}
+            {
+                name: functools.partial(self.time_on_gpu, implementation, calls)
+                for name, implementation in implementations.items()
+            }
         )

@@ -4,26 +4,26 @@ import contextlib
 from collections.abc import Iterator
 
 import gemm_core as gc
-from gemm_core.bench.layers import SHAPES, Layer, Way, gelu, require_gpu, torch
+from gemm_core.bench.layers import SHAPES, Implementation, Layer, gelu, require_gpu, torch
 from gemm_core.bench.results import Comparison, Settings, UnavailableError
-from gemm_core.bench.vendor import DIALECT, VendorCall
+from gemm_core.bench.vendor import LT_API, VendorCall
 
-LINEAR_LAYER_WAYS = ("linear, gelu", "_addmm_activation")
+_LINEAR_LAYER_CALLS = ("linear, gelu", "_addmm_activation")
 
 
-def _with_lt_preferred(way: Way) -> Way:
+def _with_lt_preferred(implementation: Implementation) -> Implementation:
     def run(weights: object) -> object:
         before = torch.backends.cuda.preferred_blas_library()
         torch.backends.cuda.preferred_blas_library("cublaslt")
         try:
-            return way(weights)
+            return implementation(weights)
         finally:
             torch.backends.cuda.preferred_blas_library(before)
 
     return run
 
 
-def _torch_ways(layer: Layer, fused: bool) -> dict[str, Way]:
+def _torch_implementations(layer: Layer, fused: bool) -> dict[str, Implementation]:
     x, bias, out, scale = layer.x, layer.bias, layer.out, layer.scale
     if layer.shape.is_fp8:  # PyTorch has no batched FP8 call
 
@@ -34,7 +34,7 @@ def _torch_ways(layer: Layer, fused: bool) -> dict[str, Way]:
 
         return {"_scaled_mm": lambda w: [scaled(a, b) for a, b in zip(x, w, strict=True)]}
     if not fused:
-        plain: Way = lambda w: torch.mm(x, w, out=out)  # noqa: E731
+        plain: Implementation = lambda w: torch.mm(x, w, out=out)  # noqa: E731
         return {"mm": plain, "mm through Lt": _with_lt_preferred(plain)}
     return {
         "linear, gelu": lambda w: gelu(torch.nn.functional.linear(x, w.T, bias)),
@@ -44,14 +44,14 @@ def _torch_ways(layer: Layer, fused: bool) -> dict[str, Way]:
 
 
 def _compare_with_torch(layer: Layer, fused: bool) -> Iterator[Comparison]:
-    ours, peers = layer.ours(fused), _torch_ways(layer, fused)
+    ours, peers = layer.ours(fused), _torch_implementations(layer, fused)
     with gc.record() as calls:
         ours(layer.weights[0])
     with contextlib.ExitStack() as stack:
-        ways = {"ours": ours, **peers}
+        implementations = {"ours": ours, **peers}
         with contextlib.suppress(UnavailableError):  # then its row is left out
-            ways[DIALECT.prefix] = stack.enter_context(VendorCall(layer, fused))
-        times = layer.compare(ways, fused)
+            implementations[LT_API.prefix] = stack.enter_context(VendorCall(layer, fused))
+        times = layer.compare(implementations, fused)
 
     def versus(peer: str, least_ratio: float | None = None) -> Comparison:
         case = f"{layer.shape}{' +bias+gelu' if fused else ''}"
@@ -59,9 +59,9 @@ def _compare_with_torch(layer: Layer, fused: bool) -> Iterator[Comparison]:
 
     yield versus(min(peers, key=times.__getitem__), 0.98)
     if fused and layer.shape.dtype == "float32":
-        yield versus(min(LINEAR_LAYER_WAYS, key=times.__getitem__), 1.1)
-    if DIALECT.prefix in times:
-        yield versus(DIALECT.prefix)
+        yield versus(min(_LINEAR_LAYER_CALLS, key=times.__getitem__), 1.1)
+    if LT_API.prefix in times:
+        yield versus(LT_API.prefix)
 
 
 def measure_libraries(settings: Settings) -> Iterator[Comparison]:
@@ -69,7 +69,7 @@ def measure_libraries(settings: Settings) -> Iterator[Comparison]:
     require_gpu()
     for shape in SHAPES:
         layer = Layer(shape, settings)
-        if shape.is_fp8 and gc.explain(layer.x, layer.weights[0]).backend != DIALECT.prefix.lower():
+        if shape.is_fp8 and gc.explain(layer.x, layer.weights[0]).backend != LT_API.prefix.lower():
             continue  # the GPU lacks this FP8, so no peer has it
         yield from _compare_with_torch(layer, fused=False)
         yield from _compare_with_torch(layer, fused=True)

@@ -15,7 +15,7 @@ MAX_WORKSPACE_BYTES = 1
 
 
 @dataclass(frozen=True)
-class Dialect:
+class LtApi:
     """The constants that differ between the headers of cuBLASLt and hipBLASLt."""
 
     prefix: str
@@ -29,9 +29,9 @@ class Dialect:
     workspace_bytes: int
 
 
-CUBLASLT = Dialect("cublasLt", 68, 1, 3, 7, 8, 5, 6, 32 << 20)
-HIPBLASLT = Dialect("hipblasLt", 2, 112, 0, 2, 3, 0, 1, 76 << 20)
-DIALECT = HIPBLASLT if torch.version.hip else CUBLASLT
+CUBLASLT = LtApi("cublasLt", 68, 1, 3, 7, 8, 5, 6, 32 << 20)
+HIPBLASLT = LtApi("hipblasLt", 2, 112, 0, 2, 3, 0, 1, 76 << 20)
+LT_API = HIPBLASLT if torch.version.hip else CUBLASLT
 
 
 def loaded_library(name: str) -> ctypes.CDLL:
@@ -51,34 +51,34 @@ class VendorCall:
 
     def __init__(self, layer: Layer, fused: bool) -> None:
         self.layer, shape = layer, layer.shape
-        self.library = loaded_library(f"lib{DIALECT.prefix}")
-        self.function = getattr(self.library, f"{DIALECT.prefix}Matmul")
-        self.workspace = torch.empty(DIALECT.workspace_bytes, dtype=torch.uint8, device="cuda")
+        self.library = loaded_library(f"lib{LT_API.prefix}")
+        self.function = getattr(self.library, f"{LT_API.prefix}Matmul")
+        self.workspace = torch.empty(LT_API.workspace_bytes, dtype=torch.uint8, device="cuda")
         self.alpha, self.beta = c_float(1), c_float(0)
         self.created: list[tuple[str, c_void_p]] = []
         self.handle = self._create("")
-        self.matmul = self._create("MatmulDesc", DIALECT.compute_32f, DATA_TYPES["float32"])
-        self._set("MatmulDesc", self.matmul, DIALECT.trans_a, c_int32(DIALECT.transposed))
+        self.matmul = self._create("MatmulDesc", LT_API.compute_32f, DATA_TYPES["float32"])
+        self._set("MatmulDesc", self.matmul, LT_API.trans_a, c_int32(LT_API.transposed))
         if fused:
             bias = c_void_p(layer.bias.data_ptr())
-            self._set("MatmulDesc", self.matmul, DIALECT.epilogue, c_int32(GELU_BIAS))
-            self._set("MatmulDesc", self.matmul, DIALECT.bias_pointer, bias)
+            self._set("MatmulDesc", self.matmul, LT_API.epilogue, c_int32(GELU_BIAS))
+            self._set("MatmulDesc", self.matmul, LT_API.bias_pointer, bias)
         self.w = self._layout(shape.dtype, shape.k, shape.n)
         self.x = self._layout(shape.dtype, shape.k, shape.m)
         self.out = self._layout(shape.out_dtype, shape.n, shape.m)
 
         preference = self._create("MatmulPreference")
-        limit = c_uint64(DIALECT.workspace_bytes)
+        limit = c_uint64(LT_API.workspace_bytes)
         self._set("MatmulPreference", preference, MAX_WORKSPACE_BYTES, limit)
         self.choice, found = (c_uint64 * 32)(), c_int32()  # a result begins with its algorithm
         query = self.handle, self.matmul, self.w, self.x, self.out, self.out, preference
         self._call("MatmulAlgoGetHeuristic", *query, 1, self.choice, byref(found))
         if not found.value:
-            raise UnavailableError(f"{DIALECT.prefix} has no kernel for {shape}")
+            raise UnavailableError(f"{LT_API.prefix} has no kernel for {shape}")
 
     def _call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self.library, DIALECT.prefix + name)(*arguments):
-            raise UnavailableError(f"{DIALECT.prefix}{name} refuses {self.layer.shape} ({status})")
+        if status := getattr(self.library, LT_API.prefix + name)(*arguments):
+            raise UnavailableError(f"{LT_API.prefix}{name} refuses {self.layer.shape} ({status})")
 
     def _create(self, kind: str, *arguments: object) -> c_void_p:
         created = c_void_p()
@@ -94,8 +94,8 @@ class VendorCall:
         sizes = c_uint64(rows), c_uint64(columns), c_int64(rows)
         layout = self._create("MatrixLayout", DATA_TYPES[dtype], *sizes)
         if (batch := self.layer.shape.batch) > 1:
-            self._set("MatrixLayout", layout, DIALECT.batch_count, c_int32(batch))
-            self._set("MatrixLayout", layout, DIALECT.batch_stride, c_int64(rows * columns))
+            self._set("MatrixLayout", layout, LT_API.batch_count, c_int32(batch))
+            self._set("MatrixLayout", layout, LT_API.batch_stride, c_int64(rows * columns))
         return layout
 
     def arguments(self, weights: Any) -> list[c_void_p]:
@@ -105,7 +105,7 @@ class VendorCall:
             *(self.handle.value, self.matmul.value, ctypes.addressof(self.alpha)),
             *(weights.data_ptr(), self.w.value, x, self.x.value, ctypes.addressof(self.beta)),
             *(out, self.out.value, out, self.out.value, ctypes.addressof(self.choice)),
-            *(self.workspace.data_ptr(), DIALECT.workspace_bytes),
+            *(self.workspace.data_ptr(), LT_API.workspace_bytes),
             torch.cuda.current_stream().cuda_stream,
         ]
         return [c_void_p(word) for word in words]

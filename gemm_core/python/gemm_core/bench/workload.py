@@ -17,8 +17,8 @@ from gemm_core.shapes.spot_check import SpotCheck
 from gemm_core.tune.stopwatch import Stopwatch
 
 _ROTATED_BYTES = 256 << 20  # so that a GPU's cache does not hold the operands
-_MOST_COPIES = 8
-_MOST_CALLS = 16
+_MAX_COPIES = 8
+_MAX_CALLS = 16
 _ROUND_US = 2e3
 _SHAPE_US = 2e6
 
@@ -55,7 +55,7 @@ def _copies(shape: Shape, device: Device) -> list[dict[str, Any]]:
     # The result is read back to be checked, so the host needs the memory even for a GPU.
     if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3:
         raise UnavailableError(f"its operands take {size / 2**30:,.0f} GiB")
-    count = 1 if device.memory == HOST else min(math.ceil(_ROTATED_BYTES / size), _MOST_COPIES)
+    count = 1 if device.memory == HOST else min(math.ceil(_ROTATED_BYTES / size), _MAX_COPIES)
     return [operands(shape, device) for _ in range(count)]
 
 
@@ -75,14 +75,14 @@ def _medians(
     timers, round_us = {}, 0.0
     for backend, run in callers.items():
         us = time_calls(run, 1)
-        calls = min(math.ceil(_ROUND_US / us), _MOST_CALLS)
+        calls = min(math.ceil(_ROUND_US / us), _MAX_CALLS)
         timers[backend] = functools.partial(time_calls, run, calls)
         round_us += us * calls
     rounds = min(settings.rounds, max(int(_SHAPE_US / round_us), 3))
     return replace(settings, rounds=rounds).medians(timers)
 
 
-def measure(shape: Shape, device: Device, backends: Sequence[str], settings: Settings) -> Timing:
+def _time_shape(shape: Shape, device: Device, backends: Sequence[str], settings: Settings) -> Timing:
     """Time a shape on each back end that computes it correctly."""
     timing, callers = Timing(shape), {}
     try:

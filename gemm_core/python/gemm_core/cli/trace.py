@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
 
 
-def _environment(folder: Path, api: bool) -> dict[str, str]:
+def _environment(directory: Path, api: bool) -> dict[str, str]:
     mask = _ERRORS_AND_TRACE | (_API if api else 0)
     environment = dict(os.environ)
     # hipBLASLt's trace shows no scales, and its bench lines no workspace.
@@ -41,31 +41,31 @@ def _environment(folder: Path, api: bool) -> dict[str, str]:
     for library, bits in masks.items():
         environment.pop(f"{library}_LOG_LEVEL", None)  # a level overrides the mask
         environment[f"{library}_LOG_MASK"] = str(bits)
-        environment[f"{library}_LOG_FILE"] = str(folder / f"{library.lower()}.%i.log")
+        environment[f"{library}_LOG_FILE"] = str(directory / f"{library.lower()}.%i.log")
     return environment | {
         "ROCBLAS_LAYER": str(_ROCBLAS_TRACE_AND_INTERNAL),
-        "ROCBLAS_LOG_TRACE_PATH": str(folder / ".rocblas"),
+        "ROCBLAS_LOG_TRACE_PATH": str(directory / ".rocblas"),
         "CUBLAS_LOGINFO_DBG": "1",
-        "CUBLAS_LOGDEST_DBG": str(folder / ".cublas"),
+        "CUBLAS_LOGDEST_DBG": str(directory / ".cublas"),
     }
 
 
 @contextlib.contextmanager
-def _log_pipe(folder: Path, name: str, is_echoed: bool = False) -> Iterator[int]:
+def _log_pipe(directory: Path, name: str, is_echoed: bool = False) -> Iterator[int]:
     """Create a named pipe that is copied into NAME.log, and yield a descriptor to write to it.
 
     rocBLAS and cuBLAS use one file name for all processes, and each process would truncate a
     regular file. The copier is a separate process, so that it survives Ctrl-C, and outlives this
     command if the program leaves a daemon behind.
     """
-    pipe = folder / f".{name}"
+    pipe = directory / f".{name}"
     os.mkfifo(pipe)
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     writer = os.open(pipe, os.O_WRONLY)
     os.set_blocking(reader, True)
     # With SIGPIPE ignored, tee goes on filling the file if our standard error is closed.
     copier = subprocess.Popen(
-        ["tee", folder / f"{name}.log"],
+        ["tee", directory / f"{name}.log"],
         stdin=reader,
         stdout=2 if is_echoed else subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -109,12 +109,12 @@ def _log_directory(keep: str | None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="gemm-core-", ignore_cleanup_errors=True) as name:
             yield Path(name)
         return
-    folder = Path(keep).absolute()
+    directory = Path(keep).absolute()
     with file_errors(keep):
-        folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
+        directory.mkdir(parents=True, exist_ok=True)
+    if any(directory.iterdir()):
         raise InputError(f"{keep}: --keep needs an empty directory, or old logs would count too")
-    yield folder
+    yield directory
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -126,16 +126,16 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("give a command after --")
     log.check_output(arguments.output)
     needs_stdout = arguments.format and arguments.output in (None, "-")
-    with _log_directory(arguments.keep) as folder:
+    with _log_directory(arguments.keep) as directory:
         with (
-            _log_pipe(folder, "stderr", is_echoed=True) as stderr,
-            _log_pipe(folder, "rocblas"),
-            _log_pipe(folder, "cublas"),
+            _log_pipe(directory, "stderr", is_echoed=True) as stderr,
+            _log_pipe(directory, "rocblas"),
+            _log_pipe(directory, "cublas"),
         ):
             try:
                 program = subprocess.Popen(
                     words,
-                    env=_environment(folder, arguments.api),
+                    env=_environment(directory, arguments.api),
                     stdout=2 if needs_stdout else None,
                     stderr=stderr,
                     close_fds=False,
@@ -146,7 +146,9 @@ def run(arguments: argparse.Namespace) -> int:
             status = _wait(program)
         reader = LogReader()
         # The path of a temporary directory would mean nothing to the user.
-        reader.read_files([folder], os.path.basename if arguments.keep is None else sources.label)
+        reader.read_files(
+            [directory], os.path.basename if arguments.keep is None else sources.display_name
+        )
     log.write(reader.summary(), arguments, was_traced=True)
     if status:
         print(f"gemm-core: {printable(words[0])} exited with status {status}", file=sys.stderr)

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 from gemm_core._errors import InputError
-from gemm_core._files import write_whole
+from gemm_core._files import write_atomically
 from gemm_core._terminal import printable
 from gemm_core.export import inputs, kernels, launcher, overrides, tunableop
-from gemm_core.export.library_terms import Written
+from gemm_core.export.library_terms import ExportedFile
 from gemm_core.shapes import Shape, read_shapes
 from gemm_core.tune import results_file, tuning_file
 from gemm_core.tune.arguments import add_type_arguments, check_configs
-from gemm_core.tune.configs import Config, stated_config
+from gemm_core.tune.configs import Config, config_from_yaml
 from gemm_core.tune.targets import target_for
 
 _FORMATS = {
@@ -57,20 +57,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_type_arguments(parser)
 
 
-def _text(arguments: argparse.Namespace, notes: list[str]) -> Written:
+def _text(arguments: argparse.Namespace, notes: list[str]) -> ExportedFile:
     entries = inputs.merged(arguments.files, notes).entries
     if arguments.format == "yaml":
         entries = inputs.of_device(entries, arguments.device)
         notes += [
             f"{entry.shape} has no Triton config" for entry in entries if not entry.triton_config
         ]
-        return Written(results_file.text_of(map(results_file.line_of, entries)).decode(), [])
+        return ExportedFile(results_file.text_of(map(results_file.line_of, entries)).decode(), [])
     entries = inputs.of_one_setup(entries, arguments.device, notes)
     if arguments.format == "tunableop":
-        return tunableop.results(entries, arguments.torch_version, arguments.validators)
+        return tunableop.tunableop_results(entries, arguments.torch_version, arguments.validators)
     if arguments.format == "hipblaslt":
-        return overrides.hipblaslt(entries)
-    return overrides.rocblas(entries)
+        return overrides.hipblaslt_overrides(entries)
+    return overrides.rocblas_overrides(entries)
 
 
 def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, bytes]:
@@ -87,7 +87,7 @@ def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, 
         check_configs(shapes)
         notes += remarks
         entries = [entry for entry in entries if entry.shape not in shapes]
-        configs |= {shape: stated_config(shape.config) for shape in shapes}
+        configs |= {shape: config_from_yaml(shape.config) for shape in shapes}
     if not any(configs.values()):
         raise InputError("no shape has a Triton config; tune on a GPU, with Triton installed")
     notes += [f"{shape} has no Triton config" for shape, config in configs.items() if not config]
@@ -98,10 +98,10 @@ def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, 
         if (config := entry.triton_config) and (
             kernel := kernels.stored_kernel(entry, tunings.code, target)
         ):
-            exports.append(launcher.Export(entry.shape, config, kernel))
+            exports.append(launcher.ExportedKernel(entry.shape, config, kernel))
             del configs[entry.shape]
     wanted = {shape.for_arch(target.arch): config for shape, config in configs.items() if config}
-    return launcher.folder_for(exports + kernels.compiled(wanted, target, notes), target)
+    return launcher.launcher_files(exports + kernels.compiled(wanted, target, notes), target)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -121,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
         if path.is_file() and not arguments.force and path.read_bytes() not in (b"", data):
             raise InputError(f"{path} already exists; --force replaces it")
     for path, data in files.items():
-        write_whole(path, data)
+        write_atomically(path, data)
     if arguments.json:
         print(
             json.dumps(

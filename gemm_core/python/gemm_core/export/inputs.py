@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gemm_core._errors import InputError
-from gemm_core.tune.entries import Entry
+from gemm_core.tune.entries import TuningEntry
 from gemm_core.tune.tuning_file import Tunings, read_tunings
 
 
@@ -28,7 +28,7 @@ def merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
     return tunings
 
 
-def of_device(entries: list[Entry], device: str | None) -> list[Entry]:
+def of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEntry]:
     """Return the entries whose device contains the text of --device."""
     chosen = [entry for entry in entries if (device or "").lower() in entry.device.lower()]
     if not chosen:
@@ -37,7 +37,9 @@ def of_device(entries: list[Entry], device: str | None) -> list[Entry]:
     return chosen
 
 
-def of_one_setup(entries: list[Entry], device: str | None, notes: list[str]) -> list[Entry]:
+def of_one_setup(
+    entries: list[TuningEntry], device: str | None, notes: list[str]
+) -> list[TuningEntry]:
     """Return the entries for one GPU and the latest library versions, as exports need."""
     chosen = of_device(entries, device)
     if len(devices := sorted({entry.device for entry in chosen})) > 1:

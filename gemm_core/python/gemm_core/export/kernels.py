@@ -7,21 +7,21 @@ from pathlib import Path
 
 from gemm_core._errors import InputError
 from gemm_core._native import BackendError
-from gemm_core.export.launcher import Export
+from gemm_core.export.launcher import ExportedKernel
 from gemm_core.shapes import Shape
 from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
 from gemm_core.tune.configs import Config, Kernel
-from gemm_core.tune.entries import Entry, parse_settings, stored_number
+from gemm_core.tune.entries import TuningEntry, parse_settings, stored_number
 from gemm_core.tune.journal import Journal
 from gemm_core.tune.options import Options
-from gemm_core.tune.specialization import why_not_for_triton, workspace_bytes
+from gemm_core.tune.specialization import why_unsupported, workspace_bytes
 from gemm_core.tune.targets import Target
 from gemm_core.tune.workers import Deadline
 
 _SECONDS_TO_COMPILE = 300
 
 
-def stored_kernel(entry: Entry, code: dict[str, bytes], target: Target) -> Kernel | None:
+def stored_kernel(entry: TuningEntry, code: dict[str, bytes], target: Target) -> Kernel | None:
     """Return the stored code of an entry's Triton winner, if it was compiled for this target."""
     if entry.code_name not in code or entry.arch.partition(":")[0] != target.arch:
         return None
@@ -32,7 +32,9 @@ def stored_kernel(entry: Entry, code: dict[str, bytes], target: Target) -> Kerne
     return Kernel("ok", threads=threads, shared_bytes=shared, code=code[entry.code_name])
 
 
-def compiled(configs: dict[Shape, Config], target: Target, notes: list[str]) -> list[Export]:
+def compiled(
+    configs: dict[Shape, Config], target: Target, notes: list[str]
+) -> list[ExportedKernel]:
     """Compile each shape's Triton config for the target."""
     if not configs:
         return []
@@ -43,13 +45,14 @@ def compiled(configs: dict[Shape, Config], target: Target, notes: list[str]) -> 
             if not compilers.version:
                 raise BackendError(f"compiling a kernel for {target.arch} {NEEDS_TRITON}")
             for shape, config in configs.items():
-                if reason := why_not_for_triton(shape):
+                if reason := why_unsupported(shape):
                     raise InputError(f"{shape}: {reason}")
                 if workspace_bytes(shape, config) >= 2**31:  # the kernel's offsets have 32 bits
                     raise InputError(f"{shape}: its partial sums would fill 2 GiB; lower SPLIT_K")
                 futures[shape] = compilers.compile(shape, config, target)
             exports = [
-                Export(shape, configs[shape], future.result()) for shape, future in futures.items()
+                ExportedKernel(shape, configs[shape], future.result())
+                for shape, future in futures.items()
             ]
         finally:
             deadline.expire()

@@ -12,7 +12,7 @@ from gemm_core.tune.specialization import SUMS_PER_THREAD, launch_numbers, works
 from gemm_core.tune.targets import Target
 
 
-class Export(NamedTuple):
+class ExportedKernel(NamedTuple):
     shape: Shape
     config: Config
     kernel: Kernel
@@ -87,7 +87,7 @@ def _formula(shape: Shape) -> str:
     return f"{shape.activation}({total})" if shape.activation else total
 
 
-def _sources(name: str, export: Export, target: Target) -> Iterator[tuple[str, bytes]]:
+def _sources(name: str, export: ExportedKernel, target: Target) -> Iterator[tuple[str, bytes]]:
     shape, config, kernel = export
     operands, vendor = list(_operands(shape)), _HIP if target.is_amd else _CUDA
     parameters = [f"{kind} {operand}" for operand, kind, layout in operands if layout]
@@ -124,7 +124,7 @@ def _sources(name: str, export: Export, target: Target) -> Iterator[tuple[str, b
     yield f"{name}.{vendor['suffix']}", kernel.code
 
 
-def folder_for(exports: list[Export], target: Target) -> dict[str, bytes]:
+def launcher_files(exports: list[ExportedKernel], target: Target) -> dict[str, bytes]:
     """Return the name and content of each file: code objects, C launchers and CMakeLists.txt."""
     names: list[str] = []
     contents: dict[str, bytes] = {}

@@ -3,19 +3,19 @@
 from typing import NamedTuple
 
 from gemm_core.shapes import Shape
-from gemm_core.tune.entries import Entry, parse_settings, stored_number
+from gemm_core.tune.entries import TuningEntry, parse_settings, stored_number
 
 
 class NotExportableError(Exception):
     """The other library's file cannot express an entry, which is left out with a note."""
 
 
-class Written(NamedTuple):
+class ExportedFile(NamedTuple):
     text: str
     notes: list[str]
 
 
-class Gemm(NamedTuple):
+class BlasGemm(NamedTuple):
     """A shape in the vendors' column-major terms, in which their A is gemm-core's b."""
 
     trans_a: str
@@ -29,21 +29,21 @@ class Gemm(NamedTuple):
     strides: list[int]
 
 
-def gemm_of(shape: Shape) -> Gemm:
+def blas_gemm(shape: Shape) -> BlasGemm:
     steps = [shape.layout(operand)[1] for operand in "bad"]
     lda, ldb, ldc = (max(operand_steps[-2:]) for operand_steps in steps)
     trans_a, trans_b = ("T" if by_column else "N" for by_column in (shape.col_b, shape.col_a))
     strides = [operand_steps[0] for operand_steps in steps] if shape.batch > 1 else []
-    return Gemm(trans_a, trans_b, shape.n, shape.m, shape.k, lda, ldb, ldc, strides)
+    return BlasGemm(trans_a, trans_b, shape.n, shape.m, shape.k, lda, ldb, ldc, strides)
 
 
-def version_of(entry: Entry, backend: str) -> str | None:
+def version_of(entry: TuningEntry, backend: str) -> str | None:
     """Return a library's version, such as "100202-5b5" for "hipBLASLt 100202-5b5, HIP 7.2"."""
     text = entry.all_libraries.get(backend)
     return text and text.partition(",")[0].partition(" ")[2]
 
 
-def solution_index(entry: Entry, backend: str) -> int:
+def solution_index(entry: TuningEntry, backend: str) -> int:
     """Return the number of a library's best solution. Raises NotExportableError with a reason."""
     if not (best := entry.best.get(backend)):
         raise NotExportableError(f"{backend} was not tuned for it")

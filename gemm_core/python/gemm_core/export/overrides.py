@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from gemm_core._dtypes import BENCH_TYPES, accumulator_type
 from gemm_core._errors import InputError
 from gemm_core.export.library_terms import (
+    ExportedFile,
     NotExportableError,
-    Written,
-    gemm_of,
+    blas_gemm,
     solution_index,
     version_of,
 )
-from gemm_core.tune.entries import Entry, stored_number
+from gemm_core.tune.entries import TuningEntry, stored_number
 
 _FIRST_WITH_OVERRIDES, _FIRST_WITH_HEADERS = 1200, 100000
 _RESERVED_IN_ROCBLAS, _FIRST_WITH_NEGATIVE_ROWS = 10, (5, 8)
@@ -23,8 +23,8 @@ _HIPBLASLT_COLUMNS = {
 
 
 def _with_solutions(
-    entries: list[Entry], backend: str, notes: list[str]
-) -> Iterator[tuple[Entry, int]]:
+    entries: list[TuningEntry], backend: str, notes: list[str]
+) -> Iterator[tuple[TuningEntry, int]]:
     for entry in entries:
         try:
             yield entry, solution_index(entry, backend)
@@ -32,7 +32,7 @@ def _with_solutions(
             notes.append(f"{entry.shape} is left out: {reason}")
 
 
-def _require_version(entries: list[Entry], backend: str) -> str:
+def _require_version(entries: list[TuningEntry], backend: str) -> str:
     if not (version := version_of(entries[0], backend)):
         raise InputError(f"{backend} was not available when {entries[0].device} was tuned")
     return version
@@ -43,7 +43,7 @@ def _hipblaslt_type(dtype: str) -> str:
     return BENCH_TYPES[dtype.replace("e4m3fnuz", "e4m3fn").removesuffix("fnuz")]
 
 
-def hipblaslt(entries: list[Entry]) -> Written:
+def hipblaslt_overrides(entries: list[TuningEntry]) -> ExportedFile:
     """Return the file for HIPBLASLT_TUNING_OVERRIDE_FILE."""
     digits, _, revision = _require_version(entries, "hipblaslt").partition("-")
     number = stored_number(digits, "hipBLASLt's version")
@@ -52,7 +52,7 @@ def hipblaslt(entries: list[Entry]) -> Written:
     has_headers = number >= _FIRST_WITH_HEADERS
     lines, notes, seen = [f"Git Version: {revision}"], list[str](), set()
     for entry, index in _with_solutions(entries, "hipblaslt", notes):
-        shape, gemm = entry.shape, gemm_of(entry.shape)
+        shape, gemm = entry.shape, blas_gemm(entry.shape)
         types = [_hipblaslt_type(dtype) for dtype in (shape.dtype_b, shape.dtype_a, shape.dtype_d)]
         compute = "xf32_r" if shape.allow_tf32 else BENCH_TYPES[accumulator_type(shape.dtype_a)]
         key = (*gemm[:2], shape.batch, *gemm[2:5], *types, compute)
@@ -68,7 +68,7 @@ def hipblaslt(entries: list[Entry]) -> Written:
             row = dict(zip(_HIPBLASLT_COLUMNS.values(), values, strict=True))
             row |= {35: entry.arch, 36: entry.device.split()[-2]}
             lines.append(",".join(row.get(place, "0") for place in range(37)))
-    return Written("\n".join([*lines, ""]), notes)
+    return ExportedFile("\n".join([*lines, ""]), notes)
 
 
 def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
@@ -82,7 +82,7 @@ def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
     return index if version >= _FIRST_WITH_NEGATIVE_ROWS else -index - _RESERVED_IN_ROCBLAS
 
 
-def rocblas(entries: list[Entry]) -> Written:
+def rocblas_overrides(entries: list[TuningEntry]) -> ExportedFile:
     """Return the file for ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH."""
     parts = _require_version(entries, "rocblas").split(".")[:2]
     version = tuple(stored_number(part, "rocBLAS's version") for part in parts)
@@ -93,11 +93,11 @@ def rocblas(entries: list[Entry]) -> Written:
         if (index := _number_in_rocblas_file(listed, version)) is None:
             notes.append(f"{entry.shape} is left out: rocBLAS's file takes only Tensile's kernels")
             continue
-        shape, gemm = entry.shape, gemm_of(entry.shape)
+        shape, gemm = entry.shape, blas_gemm(entry.shape)
         types = [
             BENCH_TYPES[dtype]
             for dtype in (shape.dtype_a, shape.dtype_d, accumulator_type(shape.dtype_a))
         ]
         sizes = (*gemm[:4], shape.batch, gemm.k, 1, int(shape.with_c), *gemm[5:8], *gemm.strides)
         (batched if gemm.strides else plain).append(",".join(map(str, (*sizes, *types, index))))
-    return Written("\n".join([*plain, *(batched if len(batched) > 1 else []), ""]), notes)
+    return ExportedFile("\n".join([*plain, *(batched if len(batched) > 1 else []), ""]), notes)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from gemm_core._errors import InputError
 from gemm_core.export.library_terms import (
+    ExportedFile,
     NotExportableError,
-    Written,
-    gemm_of,
+    blas_gemm,
     solution_index,
     version_of,
 )
 from gemm_core.logs import sources
 from gemm_core.shapes import Shape
-from gemm_core.tune.entries import Entry, stored_number
+from gemm_core.tune.entries import TuningEntry, stored_number
 
 _TORCH_TYPES = {"float64": "double", "float32": "float", "float16": "Half", "bfloat16": "BFloat16"}
 _MAX_VALIDATORS_BYTES = 1 << 20
@@ -26,7 +26,7 @@ def _type_name(dtype: str) -> str:
     return _TORCH_TYPES.get(dtype, dtype.capitalize())
 
 
-def _own_validators(entry: Entry) -> dict[str, str]:
+def _own_validators(entry: TuningEntry) -> dict[str, str]:
     """Return TunableOp's validators for the libraries that an entry was tuned with."""
     if not entry.arch.startswith("gfx"):
         return {}
@@ -76,7 +76,7 @@ def _torch_version(given: str | None) -> str:
 
 def _signature(shape: Shape) -> str:
     """Return TunableOp's key for a shape. Raises NotExportableError if it has no such operation."""
-    gemm = gemm_of(shape)
+    gemm = blas_gemm(shape)
     order = gemm.trans_a + gemm.trans_b
     sizes = f"{order.lower()}_{gemm.m}_{gemm.n}_{gemm.k}"
     leading = f"_ld_{gemm.lda}_{gemm.ldb}_{gemm.ldc}"
@@ -99,7 +99,7 @@ def _signature(shape: Shape) -> str:
     return f"{'GemmAndBias' if shape.bias else 'Gemm'}{kind},{sizes}{leading}"
 
 
-def _solution(entry: Entry) -> str:
+def _solution(entry: TuningEntry) -> str:
     """Return the faster library's solution and time. "Default" still saves PyTorch a search."""
     choices = []
     needs_lt = entry.shape.bias or entry.shape.dtype_a.startswith("float8")
@@ -115,7 +115,9 @@ def _solution(entry: Entry) -> str:
     return f"{name},{microseconds / 1000:.6g}"
 
 
-def results(entries: list[Entry], torch_version: str | None, validators: Path | None) -> Written:
+def tunableop_results(
+    entries: list[TuningEntry], torch_version: str | None, validators: Path | None
+) -> ExportedFile:
     """Return the file for PYTORCH_TUNABLEOP_FILENAME."""
     if entries[0].backend == "cpu":
         raise InputError("this was tuned on a CPU, and TunableOp is for GPUs")
@@ -132,4 +134,4 @@ def results(entries: list[Entry], torch_version: str | None, validators: Path | 
         except NotExportableError as reason:
             notes.append(f"{entry.shape} is left out: {reason}")
     lines = [f"Validator,{name},{value}" for name, value in stated.items()]
-    return Written("\n".join([*lines, *map(",".join, rows.items()), ""]), notes)
+    return ExportedFile("\n".join([*lines, *map(",".join, rows.items()), ""]), notes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gemm_core._terminal import counted
 from gemm_core.logs import explanations
 from gemm_core.logs.records import NAMES
-from gemm_core.logs.tally import Gemm, Tally
+from gemm_core.logs.tally import Counts, Gemm
 
 _TINY_WORKSPACE = 4 << 20
 _GOOD_WORKSPACE_MIB = {"hipblaslt": 76, "cublaslt": 32}
@@ -78,22 +78,22 @@ def _leading_dimension_advice(gemms: Sequence[Gemm]) -> Iterator[Advice]:
                 return
 
 
-def advise(gemms: Sequence[Gemm], tally: Tally) -> Iterator[Advice]:
+def advise(gemms: Sequence[Gemm], counts: Counts) -> Iterator[Advice]:
     """Yield the advice for which the log has evidence."""
-    lacking = (error for error in tally.errors.values() if explanations.lacks_kernel_files(error))
+    lacking = (error for error in counts.errors.values() if explanations.lacks_kernel_files(error))
     for error in {error.library: error for error in reversed(list(lacking))}.values():
         yield Advice("missing-kernels", explanations.missing_kernels(error))
-    for code, details in tally.clues.items():
+    for code, details in counts.hints.items():
         if code in _HINT_MESSAGES:
             yield Advice(code, _HINT_MESSAGES[code].replace("{}", "; ".join(details)))
-    for library in tally.clues.get("api-log-only", ()):
+    for library in counts.hints.get("api-log-only", ()):
         if not any(gemm.library == library for gemm in gemms):
             yield Advice(
                 "api-log-only",
                 f"{NAMES[library]} was called to multiply, but its API lines state no sizes. "
                 f"{library.upper()}_LOG_LEVEL=2 logs them.",
             )
-    if tally.errors and "fp8-alignment" not in tally.clues:
+    if counts.errors and "fp8-alignment" not in counts.hints:
         unaligned = (gemm.problem for gemm in gemms if gemm.problem.is_fp8 and gemm.problem.k % 16)
         if problem := next(unaligned, None):
             yield Advice(
@@ -101,7 +101,7 @@ def advise(gemms: Sequence[Gemm], tally: Tally) -> Iterator[Advice]:
             )
     yield from _leading_dimension_advice(gemms)
     for library in _GOOD_WORKSPACE_MIB:
-        yield from _lt_advice(library, gemms, tally.queries[library])
+        yield from _lt_advice(library, gemms, counts.queries[library])
     if any(gemm.problem.batch is None for gemm in gemms):
         yield Advice(
             "internal-log-only",

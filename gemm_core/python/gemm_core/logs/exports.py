@@ -18,7 +18,7 @@ JSON_VERSION = 1
 _SCALE_MODES = {"scalar": 1, "vector": 2}
 
 
-def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
+def _problem_rows(summary: Summary) -> Iterator[dict[str, Any]]:
     total = sum(gemm.flops for gemm in summary.gemms) or 1
     for gemm in summary.gemms:
         problem = gemm.problem
@@ -41,7 +41,7 @@ def as_json(summary: Summary) -> str:
         "version": JSON_VERSION,
         "answer": summary.answer(),
         "libraries": dict(summary.calls_by_library().most_common()),
-        "gemms": list(_rows(summary)),
+        "gemms": list(_problem_rows(summary)),
         "errors": list(map(asdict, summary.errors)),
         "error_count": summary.error_count,
         "unreadable": list(map(asdict, summary.unreadable)),
@@ -62,7 +62,7 @@ def as_csv(summary: Summary) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows(_rows(summary))
+    writer.writerows(_problem_rows(summary))
     return text.getvalue()
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gemm_core.logs.problem import Problem
-from gemm_core.logs.records import NAMES, Clue
-from gemm_core.logs.tally import Gemm, Tally
+from gemm_core.logs.records import NAMES, Hint
+from gemm_core.logs.tally import Counts, Gemm
 
 _VENDORS = ("hipblaslt", "rocblas", "cublaslt", "cublas")
 _PARTIAL_FORMATS = ("error", "internal")  # these never show every call
@@ -71,7 +71,7 @@ def _merge_details(kept: Gemm, other: Gemm) -> None:
     kept.formats = list(dict.fromkeys(kept.formats + other.formats))
 
 
-def _merge_formats(gemms: list[Gemm], tally: Tally) -> list[Gemm]:
+def _merge_formats(gemms: list[Gemm], counts: Counts) -> list[Gemm]:
     """Merge the problems that one library logged in several formats.
 
     The most detailed format describes a problem, and the highest number of calls counts.
@@ -96,8 +96,8 @@ def _merge_formats(gemms: list[Gemm], tally: Tally) -> list[Gemm]:
                 merged.append(gemm)
     totals = {name: calls for name, calls in totals.items() if name not in _PARTIAL_FORMATS}
     if len(merged) < len(gemms) and len(set(totals.values())) > 1:
-        counts = ", ".join(f"{calls:,} in {name}" for name, calls in totals.items())
-        tally.add(Clue("formats-differ", f"{NAMES[gemms[0].library]} has {counts}"), 1)
+        listing = ", ".join(f"{calls:,} in {name}" for name, calls in totals.items())
+        counts.add(Hint("formats-differ", f"{NAMES[gemms[0].library]} has {listing}"), 1)
     return merged
 
 
@@ -111,17 +111,17 @@ def _merge_calls(kept: Gemm, other: Gemm, calls: int) -> None:
         kept.problem = kept.problem._replace(backend=other.problem.backend)
 
 
-def _seem_forwarded(tally: Tally) -> set[tuple[int, ...]]:
+def _seem_forwarded(counts: Counts) -> set[tuple[int, ...]]:
     """Return the sizes whose first hipBLASLt record directly follows their first in rocBLAS."""
     return {
         _sizes(first)
-        for first, second in itertools.pairwise(tally.gemms.values())
+        for first, second in itertools.pairwise(counts.gemms.values())
         if (first.library, second.library) == ("rocblas", "hipblaslt")
         and _sizes(first) == _sizes(second)
     }
 
 
-def _move_rocblas_calls(libraries: dict[object, list[Gemm]], tally: Tally) -> Iterator[Gemm]:
+def _move_rocblas_calls(libraries: dict[object, list[Gemm]], counts: Counts) -> Iterator[Gemm]:
     """Move forwarded calls from rocBLAS to hipBLASLt, and yield those that only rocBLAS logged."""
     outer, inner = libraries["rocblas"], libraries["hipblaslt"]
     stated = [replace(gemm, calls=gemm.forwarded, via={}) for gemm in outer if gemm.forwarded]
@@ -130,13 +130,13 @@ def _move_rocblas_calls(libraries: dict[object, list[Gemm]], tally: Tally) -> It
         gemm.calls -= gemm.forwarded
     pairs = _match_calls([*stated, *unsure], inner, (*_BETWEEN_LIBRARIES, "d_type", "lda", "ldb"))
     all_matched = sum(count for *_, count in pairs) == sum(g.calls for g in (*stated, *unsure))
-    adjacent = _seem_forwarded(tally)
+    adjacent = _seem_forwarded(counts)
     for gemm, match, count in pairs:
         if gemm.forwarded or all_matched or _sizes(gemm) in adjacent:
             gemm.calls -= count
             match.add_caller("rocblas", count)
         else:
-            tally.add(Clue("maybe-forwarded"), 1)
+            counts.add(Hint("maybe-forwarded"), 1)
     for gemm in stated:
         problem = gemm.problem._replace(backend=None)
         yield replace(gemm, library="hipblaslt", problem=problem, via={"rocblas": gemm.calls})
@@ -166,12 +166,12 @@ def _move_gemm_core_calls(outer: list[Gemm], inner: list[Gemm]) -> None:
                 match.add_caller(backend, -count)
 
 
-def distinct_gemms(tally: Tally) -> list[Gemm]:
+def distinct_gemms(counts: Counts) -> list[Gemm]:
     """Return each problem once, under the library that ran it, with the most work first."""
-    libraries = _grouped(tally.gemms.values(), lambda gemm: gemm.library)
+    libraries = _grouped(counts.gemms.values(), lambda gemm: gemm.library)
     for name, gemms in libraries.items():
-        libraries[name] = _merge_formats(gemms, tally)
-    forwarded = list(_move_rocblas_calls(libraries, tally))
+        libraries[name] = _merge_formats(gemms, counts)
+    forwarded = list(_move_rocblas_calls(libraries, counts))
     for gemm, match, count in _match_calls(
         libraries["cublas"],
         libraries["cublaslt"],

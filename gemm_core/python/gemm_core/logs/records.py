@@ -45,7 +45,7 @@ class Activity(NamedTuple):
     library: str
 
 
-class Clue(NamedTuple):
+class Hint(NamedTuple):
     """Evidence for the advice with this code."""
 
     code: str
@@ -66,7 +66,7 @@ class Unreadable(NamedTuple):
     text: str
 
 
-Item = Call | Query | Activity | Clue | Failure | Unreadable
+Item = Call | Query | Activity | Hint | Failure | Unreadable
 
 
 class UnreadableError(Exception):
@@ -91,7 +91,7 @@ class Record(NamedTuple):
     """Whether the file ends here, with no line break."""
 
     @property
-    def squeezed(self) -> str:
+    def without_spaces(self) -> str:
         """The text without spaces, since a copy from a terminal may lose those at line breaks."""
         return self.text.replace(" ", "")
 

@@ -14,7 +14,7 @@ from gemm_core._native import mask_pointers
 from gemm_core.logs import formats, wrapped
 from gemm_core.logs.records import Failure, Item, Unreadable
 from gemm_core.logs.sources import DamagedError
-from gemm_core.logs.tally import Tally
+from gemm_core.logs.tally import Counts
 
 MAX_LINE_BYTES = 1 << 20
 _CACHE_BYTES = 64 << 20
@@ -64,8 +64,8 @@ def _has_counts(chunk: bytes) -> bool:
 class Scanner:
     """Finds the records in files, and adds them to the counts."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
         self._cache: dict[bytes, _ParsedPiece] = {}
         self._cached_bytes = 0
         self._name, self._line, self._has_counts = "", 1, False
@@ -84,7 +84,7 @@ class Scanner:
             self._line += lines - rest.count(b"\n")
             if skips_line:
                 reason = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB"
-                self._tally.add(Unreadable(reason, ""), 1, (name, self._line))
+                self._counts.add(Unreadable(reason, ""), 1, (name, self._line))
             if self._cached_bytes > _CACHE_BYTES:
                 self.flush()
 
@@ -92,7 +92,7 @@ class Scanner:
         """Add the cached pieces to the counts, and empty the cache."""
         for parsed in self._cache.values():
             for item in parsed.items if parsed.count else ():
-                self._tally.add(item, parsed.count)
+                self._counts.add(item, parsed.count)
         self._cache, self._cached_bytes = {}, 0
 
     def _chunks(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool, bool]]:
@@ -115,7 +115,7 @@ class Scanner:
                 partial = block[whole:] if whole else partial + block
         except DamagedError as error:
             yield partial, True, False
-            self._tally.add(Unreadable(str(error), ""), 1, (self._name, self._line))
+            self._counts.add(Unreadable(str(error), ""), 1, (self._name, self._line))
         else:
             yield partial, True, False
 
@@ -151,7 +151,7 @@ class Scanner:
             counted.append((parsed, count))
         for parsed, count in counted:
             for item in () if parsed.count else parsed.items:
-                self._tally.add(item, 0)  # keeps the order of first occurrence
+                self._counts.add(item, 0)  # keeps the order of first occurrence
             parsed.count += count
         return rest
 
@@ -173,5 +173,5 @@ class Scanner:
                     items, position = joined
                 line, counted_to = line + chunk.count(b"\n", counted_to, start), start
                 for item in items:
-                    self._tally.add(item, int(count[1]) if count else 1, (self._name, line))
+                    self._counts.add(item, int(count[1]) if count else 1, (self._name, line))
         return b""

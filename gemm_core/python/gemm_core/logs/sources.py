@@ -29,9 +29,9 @@ class DamagedError(InputError):
     """A compressed file is damaged or cut short. The text before that point has been yielded."""
 
 
-def _files_below(folder: str) -> Iterator[str]:
+def _files_below(directory: str) -> Iterator[str]:
     """Yield the files in a directory tree, except hidden ones. torchrun nests its logs by rank."""
-    for parent, directories, names in os.walk(folder):
+    for parent, directories, names in os.walk(directory):
         directories[:] = (name for name in directories if not name.startswith("."))
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         yield from (str(path) for path in paths if path.is_file())
@@ -51,14 +51,14 @@ def files_in(paths: Iterable[FileName]) -> list[str]:
     return list(names.values())
 
 
-def label(name: str) -> str:
+def display_name(name: str) -> str:
     """Return a file's name for messages."""
     return "<stdin>" if name == "-" else printable(name)
 
 
 def _stored_blocks(name: str, progress: Callable[[int], None] | None) -> Iterator[bytes]:
     with (
-        file_errors(label(name)),
+        file_errors(display_name(name)),
         contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
     ):
         while block := file.read(BLOCK_BYTES):
@@ -121,7 +121,7 @@ def _from_zstd(name: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
         return _decompress(blocks, zstd.ZstdDecompressor().decompressobj, zstd.ZstdError)
     if shutil.which("zstd"):
         return _through_zstd_program(blocks)
-    raise InputError(f"{label(name)}: install zstandard or the zstd program to read this file")
+    raise InputError(f"{display_name(name)}: install zstandard or the zstd program to read this file")
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -153,7 +153,7 @@ def text_blocks(name: str, progress: Callable[[int], None] | None = None) -> Ite
         lzma = import_module("lzma")
         head, blocks = _peek(_decompress(blocks, lzma.LZMADecompressor, lzma.LZMAError))
     elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"BZh91AY")):
-        raise InputError(f"{label(name)}: unpack this archive, or save this workbook as CSV")
+        raise InputError(f"{display_name(name)}: unpack this archive, or save this workbook as CSV")
     if encoding := _wide_encoding(head):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     for block in blocks:

@@ -10,7 +10,7 @@ from gemm_core.logs.advice import Advice, advise
 from gemm_core.logs.merging import distinct_gemms
 from gemm_core.logs.records import NAMES
 from gemm_core.logs.scanner import Scanner
-from gemm_core.logs.tally import Gemm, LoggedError, Tally, UnreadRecord
+from gemm_core.logs.tally import Counts, Gemm, LoggedError, UnreadRecord
 
 _LOG_VARIABLES = {
     "hipblaslt": "HIPBLASLT_LOG_LEVEL=2",
@@ -91,15 +91,15 @@ class LogReader:
 
     def __init__(self) -> None:
         self.files: list[str] = []
-        self._tally = Tally()
-        self._scanner = Scanner(self._tally)
+        self._counts = Counts()
+        self._scanner = Scanner(self._counts)
 
     def read(self, name: str, blocks: Iterable[bytes]) -> None:
         self.files.append(name)
         self._scanner.scan(name, blocks)
 
     def read_files(
-        self, paths: Iterable[sources.FileName], label: Callable[[str], str] = sources.label
+        self, paths: Iterable[sources.FileName], label: Callable[[str], str] = sources.display_name
     ) -> None:
         names = sources.files_in(paths)
         progress = ReadProgress(names)
@@ -109,13 +109,18 @@ class LogReader:
 
     def summary(self) -> Summary:
         self._scanner.flush()
-        tally = self._tally
-        gemms, errors = distinct_gemms(tally), list(tally.errors.values())
+        counts = self._counts
+        gemms, errors = distinct_gemms(counts), list(counts.errors.values())
         for error in errors:
-            error.explanation = explanations.explain_error(error, tally.active)
+            error.explanation = explanations.explain_error(error, counts.active)
         return Summary(
-            *(self.files, gemms, errors, tally.error_count),
-            *(tally.unreadable, tally.unreadable_count, list(advise(gemms, tally)), tally.active),
+            *(self.files, gemms, errors, counts.error_count),
+            *(
+                counts.unreadable,
+                counts.unreadable_count,
+                list(advise(gemms, counts)),
+                counts.active,
+            ),
         )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gemm_core.logs.problem import Problem
-from gemm_core.logs.records import NAMES, Activity, Call, Clue, Failure, Item, Query
+from gemm_core.logs.records import NAMES, Activity, Call, Failure, Hint, Item, Query
 
 MAX_KEPT = 100  # of errors and of unreadable records; the rest are only counted
 _MAX_DETAILS = 5
@@ -65,7 +65,7 @@ class UnreadRecord:
     text: str
 
 
-class Tally:
+class Counts:
     """The totals of all records read. Its size depends only on the number of distinct problems."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Tally:
         """Keyed by library, format and problem, in order of first occurrence."""
         self.active: set[str] = set()
         self.queries: Counter[str] = Counter()
-        self.clues: dict[str, list[str]] = {}
+        self.hints: dict[str, list[str]] = {}
         self.errors: dict[Failure, LoggedError] = {}
         self.error_count = 0
         self.unreadable: list[UnreadRecord] = []
@@ -86,8 +86,8 @@ class Tally:
             self.active.add(item.library)
         elif isinstance(item, Query):
             self.queries[item.library] += count
-        elif isinstance(item, Clue):
-            details = self.clues.setdefault(item.code, [])
+        elif isinstance(item, Hint):
+            details = self.hints.setdefault(item.code, [])
             if item.detail and item.detail not in details and len(details) < _MAX_DETAILS:
                 details.append(item.detail)
         elif isinstance(item, Failure):

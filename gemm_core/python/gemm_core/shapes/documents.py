@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from gemm_core._errors import InputError
-from gemm_core.shapes.entries import Entry
+from gemm_core.shapes.entries import ListEntry
 
 FORMAT, VERSION = "gemm-core-shapes", 1
 
@@ -28,7 +28,7 @@ def is_yaml(text: str) -> bool:
     return bool(is_list_or_map) and len(keys) > 1
 
 
-def json_entries(text: str) -> Iterator[Entry]:
+def json_entries(text: str) -> Iterator[ListEntry]:
     """Parse a shapes file or `gemm-core log --json`. Error messages start with the line number."""
     try:
         document = json.loads(text)
@@ -53,7 +53,7 @@ def json_entries(text: str) -> Iterator[Entry]:
         place = str(lines[index]) if len(lines) == len(entries) else f"entry {index + 1}"
         if not isinstance(entry, dict):
             raise InputError(f"{place}: an entry must be an object with m, n and k")
-        yield Entry(place, entry, has_config=entries is document)
+        yield ListEntry(place, entry, has_config=entries is document)
 
 
 def _yaml_scalar(quoted: str | None, plain: str) -> Any:
@@ -66,7 +66,7 @@ def _yaml_scalar(quoted: str | None, plain: str) -> Any:
     return {"true": True, "false": False, "null": None}.get(plain.lower(), plain)
 
 
-def _parse_flat_yaml(text: str) -> list[Entry] | None:
+def _parse_flat_yaml(text: str) -> list[ListEntry] | None:
     """Parse YAML that has a flat map on each line, or return None for any other style.
 
     This is what tune_gemm.py writes, and it must be readable without the optional PyYAML.
@@ -82,7 +82,7 @@ def _parse_flat_yaml(text: str) -> list[Entry] | None:
             if not (pair := _PLAIN_PAIR.fullmatch(part)) or pair[2] in values:
                 return None
             values[pair[2]] = _yaml_scalar(pair[4], pair[5])
-        entries.append(Entry(str(number), values, has_config=True))
+        entries.append(ListEntry(str(number), values, has_config=True))
     return entries
 
 
@@ -95,7 +95,7 @@ def _construct(loader: Any, node: Any) -> dict[str, Any]:
     return values
 
 
-def _parse_with_pyyaml(text: str) -> Iterator[Entry]:
+def _parse_with_pyyaml(text: str) -> Iterator[ListEntry]:
     try:
         yaml = import_module("yaml")
     except ModuleNotFoundError as error:
@@ -114,7 +114,7 @@ def _parse_with_pyyaml(text: str) -> Iterator[Entry]:
                     keys = [key.value for key, _ in node.value if key.id == "scalar"]
                     if len(set(keys)) < len(keys):
                         raise InputError(f"{line}: a key is given twice")
-                    yield Entry(str(line), _construct(loader, node), has_config=True)
+                    yield ListEntry(str(line), _construct(loader, node), has_config=True)
                 elif node.value:
                     raise InputError(f"{line}: an entry must be a map with M, N and K")
     except yaml.YAMLError as error:
@@ -129,7 +129,7 @@ def _parse_with_pyyaml(text: str) -> Iterator[Entry]:
         raise InputError(f"{line}: not valid YAML: {error}") from error
 
 
-def yaml_entries(text: str) -> Iterator[Entry]:
+def yaml_entries(text: str) -> Iterator[ListEntry]:
     """Parse tune_gemm.py's YAML. Error messages start with the line number."""
     text = text.translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xA0: " "})
     entries = _parse_flat_yaml(text)

@@ -10,7 +10,7 @@ from gemm_core._errors import InputError
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     """One row of a table, or one item of a YAML or JSON list. `place` is usually a line number."""
 
     place: str
@@ -116,7 +116,7 @@ def is_column_major(values: Mapping[str, Any]) -> bool:
     return any(key_for(key) in ("trans_a", "trans_b") for key in values)
 
 
-def shape_of(entry: Entry, defaults: DefaultTypes) -> Shape:
+def shape_of(entry: ListEntry, defaults: DefaultTypes) -> Shape:
     """Convert an entry to a shape. Raises InputError for a bad value."""
     given: dict[str, tuple[str, str]] = {}
     config = {}

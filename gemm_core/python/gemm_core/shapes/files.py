@@ -12,7 +12,7 @@ from gemm_core._errors import InputError
 from gemm_core._terminal import ReadProgress
 from gemm_core.logs import sources
 from gemm_core.shapes import documents, tables
-from gemm_core.shapes.entries import DefaultTypes, Entry, is_column_major, shape_of
+from gemm_core.shapes.entries import DefaultTypes, ListEntry, is_column_major, shape_of
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
 MAX_FILE_BYTES = 16 << 20  # logs have no limit
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gemm_core.logs.problem import Problem
     from gemm_core.logs.summary import LogReader, Summary
 
-_Reader = Callable[[str], Iterator[Entry]]
+_Reader = Callable[[str], Iterator[ListEntry]]
 
 
 class ShapeList(NamedTuple):
@@ -63,7 +63,9 @@ def _reader_for(head: bytes) -> _Reader | None:
     return tables.table_entries if is_table else documents.yaml_entries
 
 
-def _read_entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]) -> list[Entry]:
+def _read_entries(
+    name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]
+) -> list[ListEntry]:
     data = bytearray(head)
     try:
         for block in rest:
@@ -78,7 +80,9 @@ def _read_entries(name: str, reader: _Reader, head: bytes, rest: Iterable[bytes]
         raise InputError(f"{name}:{error}") from error
 
 
-def _add_entries(name: str, entries: list[Entry], types: DefaultTypes, found: ShapeList) -> None:
+def _add_entries(
+    name: str, entries: list[ListEntry], types: DefaultTypes, found: ShapeList
+) -> None:
     if not entries:
         found.notes.append(f"{name}: it lists no shapes")
     elif is_column_major(entries[0].values) and "library" not in entries[0].values:
@@ -179,7 +183,7 @@ def read_shapes(
     names = sources.files_in(paths)
     progress = ReadProgress(names)
     for path in names:
-        name, blocks = sources.label(path), sources.text_blocks(path, progress.advance)
+        name, blocks = sources.display_name(path), sources.text_blocks(path, progress.advance)
         head = next(blocks, b"")
         reader = _reader_for(head)
         if reader is None:

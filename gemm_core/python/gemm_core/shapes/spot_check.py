@@ -9,7 +9,7 @@ from gemm_core._dtypes import FLOAT8_FORMATS, float8_values
 from gemm_core.shapes.random_operands import activated, patterns
 from gemm_core.shapes.shape import Shape
 
-_SAMPLES = 12
+_CHECKED_ELEMENTS = 12
 _STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "int8": "b", "int32": "i"}
 # The allowed error, relative to the terms of the sum. A wrong product is off by about 1.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-4, "float16": 1e-2, "bfloat16": 3e-2, "int32": 0.0}
@@ -48,7 +48,7 @@ class SpotCheck:
         }
         lengths, generator = (shape.batch, shape.m, shape.n), random.Random(0)
         places = [[0, 0, 0], [length - 1 for length in lengths]]
-        places += [list(map(generator.randrange, lengths)) for _ in range(_SAMPLES - 2)]
+        places += [list(map(generator.randrange, lengths)) for _ in range(_CHECKED_ELEMENTS - 2)]
         self._expected = [(place, *self._element(*place)) for place in places]
 
     def _offset(self, operand: str, *place: int) -> int:

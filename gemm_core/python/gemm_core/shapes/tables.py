@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from gemm_core._errors import InputError
-from gemm_core.shapes.entries import Entry, key_for
+from gemm_core.shapes.entries import ListEntry, key_for
 
 _DELIMITERS = ",;\t| "
 _TITLE_ROWS = 50
@@ -55,14 +55,14 @@ def is_table(text: str) -> bool:
     return bool(_delimiter(text) or (first and all(map(_BARE_SIZES.fullmatch, first))))
 
 
-def table_entries(text: str) -> Iterator[Entry]:
+def table_entries(text: str) -> Iterator[ListEntry]:
     """Parse CSV, a typed table or bare sizes. Error messages start with the line number."""
     delimiter = _delimiter(text)
     if delimiter is None:
         for number, line in _content_lines(text):
             if not (sizes := _BARE_SIZES.fullmatch(line)):
                 raise InputError(f"{number}: a table with no header has only M, N and K in a row")
-            yield Entry(str(number), dict(zip("MNK", sizes.groups(), strict=True)))
+            yield ListEntry(str(number), dict(zip("MNK", sizes.groups(), strict=True)))
         return
     header: list[str] = []
     for number, row in _rows(text, delimiter):
@@ -81,4 +81,4 @@ def table_entries(text: str) -> Iterator[Entry]:
             continue
         if any(row[len(header) :]):
             raise InputError(f"{number}: this row has more cells than the header")
-        yield Entry(str(number), values)
+        yield ListEntry(str(number), values)

@@ -7,8 +7,8 @@ from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._errors import InputError
 from gemm_core._terminal import whole_number
 from gemm_core.shapes import Shape, ShapeList, default_result_type, parse_dtype, read_shapes
-from gemm_core.tune.configs import stated_config
-from gemm_core.tune.options import Options, user_folder
+from gemm_core.tune.configs import config_from_yaml
+from gemm_core.tune.options import Options, user_directory
 from gemm_core.tune.records import TRITON
 
 # Flags of tune_gemm.py that are accepted and ignored: this tuner always does that, or never needs
@@ -177,7 +177,7 @@ def check_configs(shapes: list[Shape]) -> None:
     """Raise InputError if a shape from a file has a bad Triton config."""
     for shape in shapes:
         try:
-            stated_config(shape.config)
+            config_from_yaml(shape.config)
         except InputError as error:
             raise InputError(f"{shape}: {error}") from None
 
@@ -229,4 +229,4 @@ def options_of(arguments: argparse.Namespace) -> Options:
 
 
 def default_journal() -> Path:
-    return user_folder("XDG_CACHE_HOME", ".cache") / "tune.sqlite"
+    return user_directory("XDG_CACHE_HOME", ".cache") / "tune.sqlite"

@@ -41,14 +41,14 @@ _RANGES = dict(zip(
 ))  # fmt: skip
 
 
-def config_called(name: str) -> Config:
+def parse_config(name: str) -> Config:
     """Parse `Config.name`, which is how tuning files and the journal store a config."""
     if not re.fullmatch(r"\d{1,9}(,\d{1,9}){2,9}", name):
         raise InputError(f"{name[:80]!r} is not a Triton config")
     return Config(*map(int, name.split(",")))
 
 
-def stated_config(values: Mapping[str, Any]) -> Config | None:
+def config_from_yaml(values: Mapping[str, Any]) -> Config | None:
     """Return the config in an entry of tune_gemm.py's YAML, or None if it has none."""
     stated = {key.strip().lower(): value for key, value in values.items()}
     parameters = {name: stated[name.lower()] for name in Config._fields if name.lower() in stated}

@@ -6,12 +6,12 @@ from typing import Any
 
 from gemm_core.shapes import Shape
 from gemm_core.tune.compilers import Compilers
-from gemm_core.tune.configs import Config, stated_config
-from gemm_core.tune.entries import shape_facts
-from gemm_core.tune.forecast import modelled_microseconds
+from gemm_core.tune.configs import Config, config_from_yaml
+from gemm_core.tune.entries import shape_json
+from gemm_core.tune.forecast import model_microseconds
 from gemm_core.tune.options import Options
 from gemm_core.tune.space import config_in
-from gemm_core.tune.specialization import why_not_for_triton
+from gemm_core.tune.specialization import why_unsupported
 from gemm_core.tune.targets import Target
 from gemm_core.tune.triton_search import searched_space
 
@@ -19,20 +19,20 @@ _HEADINGS = ("M", "N", "K", "group", "split", "warps", "stages", "waves", "instr
 _FACTS = ("registers", "shared_bytes", "occupancy", "spilled_bytes")
 
 
-def survey(
+def _dry_run_report(
     shape: Shape, target: Target, options: Options, compilers: Compilers, count: int
 ) -> dict[str, Any]:
     """Return a shape's Triton search space, and the compiler's report on its best configs."""
     shape = shape.for_arch(target.arch)
-    report: dict[str, Any] = {"shape": shape_facts(shape), "arch": target.arch}
-    if reason := why_not_for_triton(shape):
+    report: dict[str, Any] = {"shape": shape_json(shape), "arch": target.arch}
+    if reason := why_unsupported(shape):
         return report | {"reason": reason}
     space = searched_space(shape, target, options)
     shown: dict[Config, Config] = {}
-    if stated := stated_config(shape.config):
+    if stated := config_from_yaml(shape.config):
         shown[stated.compiled_part] = stated
     # The model cannot rank the other parameters, so every tile is shown before any repeats.
-    ranked = modelled_microseconds(shape, target, space.configs).argsort(kind="stable")
+    ranked = model_microseconds(shape, target, space.configs).argsort(kind="stable")
     configs = [config_in(space.configs, row) for row in ranked]
     tiles = {(*config[:3], config.num_warps): config for config in reversed(configs)}
     best_of_tiles = [config for config in configs if tiles[*config[:3], config.num_warps] is config]
@@ -55,7 +55,7 @@ def survey(
     }
 
 
-def lines_of(shape: Shape, report: dict[str, Any]) -> Iterator[str]:
+def _dry_run_lines(shape: Shape, report: dict[str, Any]) -> Iterator[str]:
     if report["reason"]:
         yield f"{shape}: {report['reason']}"
         return

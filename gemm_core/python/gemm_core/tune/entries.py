@@ -5,7 +5,7 @@ from typing import Any
 
 from gemm_core._errors import InputError
 from gemm_core.shapes import Shape
-from gemm_core.tune.configs import Config, config_called
+from gemm_core.tune.configs import Config, parse_config
 from gemm_core.tune.records import TRITON
 
 
@@ -19,7 +19,7 @@ class Best:
 
 
 @dataclass(frozen=True)
-class Entry:
+class TuningEntry:
     """The result of tuning one shape on one model of GPU.
 
     The native library reads the fields up to `code_name`. The rest is for reports and exports.
@@ -57,21 +57,21 @@ class Entry:
 
     @property
     def triton_config(self) -> Config | None:
-        return config_called(self.best[TRITON].name) if TRITON in self.best else None
+        return parse_config(self.best[TRITON].name) if TRITON in self.best else None
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"shape": shape_facts(self.shape)}
+        return asdict(self) | {"shape": shape_json(self.shape)}
 
 
-def shape_facts(shape: Shape) -> dict[str, Any]:
+def shape_json(shape: Shape) -> dict[str, Any]:
     """Return a shape's types and its fields that are not at their defaults, without `calls`."""
     return {name: value for name, value in shape.as_json().items() if name != "calls"}
 
 
-def entry_from_json(values: dict[str, Any]) -> Entry:
+def entry_from_json(values: dict[str, Any]) -> TuningEntry:
     best = {source: Best(**facts) for source, facts in values["best"].items()}
     members: dict[str, Any] = values | {"shape": Shape(**values["shape"]), "best": best}
-    return Entry(**members)
+    return TuningEntry(**members)
 
 
 def parse_settings(text: str) -> dict[str, str]:

@@ -17,10 +17,10 @@ _CACHE_SPEED = 2.2  # times that of memory
 # For each parameter, the number of doublings after which two configs behave quite differently.
 _LENGTH_SCALES = np.array([1.5, 1.5, 2, 12, 1.5, 1.5, 1.5, 3, 1.5, 2])
 _MODEL_ERROR, _NOISE = 0.25, 0.02  # of the logarithm of a time
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 
 
-def modelled_microseconds(shape: Shape, target: Target, table: Table) -> NDArray[np.float64]:
+def model_microseconds(shape: Shape, target: Target, table: Table) -> NDArray[np.float64]:
     """Estimate each config's time from a simple model of the GPU.
 
     Blocks run in rounds, and a step along k takes as long as the slowest of its products, its loads
@@ -65,7 +65,7 @@ def modelled_microseconds(shape: Shape, target: Target, table: Table) -> NDArray
     return total + _LAUNCH
 
 
-class Forecast:
+class TimePredictor:
     """Corrects the model's times with measurements, by a Gaussian process over its log error."""
 
     def __init__(self, table: Table, modelled: NDArray[np.float64]) -> None:
@@ -81,7 +81,7 @@ class Forecast:
         """Return each config's predicted time, and its uncertainty as a factor."""
         if not measured:
             return np.exp(self._modelled), np.full(len(self._modelled), np.exp(_MODEL_ERROR))
-        rows = sorted(measured, key=measured.__getitem__)[:_MOST_POINTS]
+        rows = sorted(measured, key=measured.__getitem__)[:_MAX_POINTS]
         errors = np.log([measured[row] for row in rows]) - self._modelled[rows]
         known, typical = self._points[rows], np.median(errors)
         among = self._covariance(known, known).astype(float) + _NOISE**2 * np.eye(len(rows))

@@ -13,8 +13,8 @@ from typing import Any
 from gemm_core._errors import InputError
 from gemm_core._native import BackendError
 from gemm_core.tune.configs import Kernel
-from gemm_core.tune.entries import Entry, entry_from_json
-from gemm_core.tune.records import ENDED_AT_A_LIMIT, Contender, Trial
+from gemm_core.tune.entries import TuningEntry, entry_from_json
+from gemm_core.tune.records import ENDED_AT_A_LIMIT, CandidateId, Trial
 
 _APPLICATION, _VERSION = int.from_bytes(b"GEMM"), 1
 _REMEDY = "move it away, or name another --journal"
@@ -38,7 +38,8 @@ def digest(*values: object) -> str:
 class Journal:
     """An open journal, which threads and processes may share.
 
-    `subject` is the key of a shape on one setup, and `search` the key of the search options.
+    `task`, in the column "subject", is the key of a shape on one setup. `search` is the key of the
+    search options.
     """
 
     def __init__(self, path: Path) -> None:
@@ -67,20 +68,20 @@ class Journal:
         except sqlite3.Error as error:
             raise BackendError(f"{self._path}: {error}") from None
 
-    def trials(self, subject: str, search: str) -> dict[Contender, Trial]:
+    def trials(self, task: str, search: str) -> dict[CandidateId, Trial]:
         """Return the trials in order, except those that hit a limit in a different search."""
         columns = "source, name, status, microseconds, detail, search"
-        rows = self._run(f"SELECT {columns} FROM trials WHERE subject = ? ORDER BY rowid", subject)
+        rows = self._run(f"SELECT {columns} FROM trials WHERE subject = ? ORDER BY rowid", task)
         return {
-            Contender(*row[:2]): Trial(*row[2:5])
+            CandidateId(*row[:2]): Trial(*row[2:5])
             for row in rows
             if row[2] not in ENDED_AT_A_LIMIT or row[5] == search
         }
 
     def add_trial(
-        self, subject: str, search: str, shape: str, contender: Contender, trial: Trial
+        self, task: str, search: str, shape: str, candidate_id: CandidateId, trial: Trial
     ) -> None:
-        row = subject, shape, *contender, *trial, search
+        row = task, shape, *candidate_id, *trial, search
         self._run("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
     @contextmanager
@@ -101,24 +102,24 @@ class Journal:
         code = facts.pop("code")
         self._run("INSERT OR REPLACE INTO kernels VALUES (?, ?, ?)", key, json.dumps(facts), code)
 
-    def verdict(self, subject: str, search: str) -> tuple[Entry, bytes] | None:
+    def result(self, task: str, search: str) -> tuple[TuningEntry, bytes] | None:
         """Return the entry and code with which this search finished a shape, if it did."""
         query = "SELECT entry FROM verdicts WHERE subject = ? AND search = ?"
-        for (text,) in self._run(query, subject, search):
+        for (text,) in self._run(query, task, search):
             with self._parsing():
                 stored = json.loads(text)
                 code = bytes.fromhex(stored.pop("code"))
                 return entry_from_json(stored), code
         return None
 
-    def add_verdict(self, subject: str, search: str, entry: Entry, code: bytes) -> None:
+    def add_result(self, task: str, search: str, entry: TuningEntry, code: bytes) -> None:
         """Store a shape's result in place of any earlier search's.
 
         Otherwise, repeating the earlier command would undo what this one gained.
         """
-        row = subject, search, json.dumps(entry.as_json() | {"code": code.hex()})
+        row = task, search, json.dumps(entry.as_json() | {"code": code.hex()})
         self._run("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", *row)
 
-    def forget(self, subject: str) -> None:
+    def forget(self, task: str) -> None:
         for table in ("trials", "verdicts"):
-            self._run(f"DELETE FROM {table} WHERE subject = ?", subject)
+            self._run(f"DELETE FROM {table} WHERE subject = ?", task)

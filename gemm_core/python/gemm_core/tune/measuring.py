@@ -9,21 +9,21 @@ import gemm_core
 from gemm_core._constants import HOST
 from gemm_core._device import Buffer, Device
 from gemm_core._info import DeviceInfo
-from gemm_core._wheels import announce_wheel_folders
+from gemm_core._wheels import register_wheel_directories
 from gemm_core.shapes import Shape, operands
 from gemm_core.tune import native
 from gemm_core.tune.records import Candidate, PlanInfo, Trial
 from gemm_core.tune.reference import Reference
 from gemm_core.tune.stopwatch import Stopwatch
 
-_MOST_COPIES = 128
+_MAX_COPIES = 128
 _QUICK_TIMING, _FULL_TIMING = 100, 1500  # microseconds
-_MOST_CALLS, _SAMPLES = 48, 3
-_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 31
+_MAX_CALLS, _SAMPLES = 48, 3
+_MIN_ROUNDS, _MAX_ROUNDS = 7, 31
 
 
 def _calls_to_fill(duration: float, microseconds: float) -> int:
-    return int(min(max(duration / microseconds, 1), _MOST_CALLS))
+    return int(min(max(duration / microseconds, 1), _MAX_CALLS))
 
 
 class _Workload:
@@ -35,7 +35,7 @@ class _Workload:
         size = sum(buffer.size for buffer in matrices.values())
         self._calls = [first] + [
             first | {name: buffer.duplicate() for name, buffer in matrices.items()}
-            for _ in range(min(rotated_bytes // size, _MOST_COPIES - 1))
+            for _ in range(min(rotated_bytes // size, _MAX_COPIES - 1))
         ]
         self._turns = itertools.cycle(range(len(self._calls)))
         self._arguments: dict[str | None, list[native.Arguments]] = {}
@@ -45,10 +45,10 @@ class _Workload:
             self._arguments[backend] = [native.arguments_for(call, backend) for call in self._calls]
         return self._arguments[backend]
 
-    def plan(self, candidate: Candidate) -> native.Plan:
-        return native.Plan(self.arguments(candidate.backend)[0], candidate)
+    def plan(self, candidate: Candidate) -> native.CandidatePlan:
+        return native.CandidatePlan(self.arguments(candidate.backend)[0], candidate)
 
-    def timer(self, plan: native.Plan, backend: str | None) -> Callable[[int], float]:
+    def timer(self, plan: native.CandidatePlan, backend: str | None) -> Callable[[int], float]:
         """Return a timer of the plan, which rotates through operand copies to defeat caches."""
         arguments = self.arguments(backend)
 
@@ -59,11 +59,11 @@ class _Workload:
         self.device.synchronize()
         return functools.partial(self.stopwatch.microseconds_per_call, run)
 
-    def mismatch_of(self, plan: native.Plan, backend: str | None) -> str | None:
-        self.reference.spoil_result()
+    def mismatch_of(self, plan: native.CandidatePlan, backend: str | None) -> str | None:
+        self.reference.poison_result()
         plan.run(self.arguments(backend)[0])
         self.device.synchronize()
-        return self.reference.fault_in_result()
+        return self.reference.mismatch()
 
 
 _prepared: dict[tuple[int, int, Shape, int], _Workload] = {}
@@ -84,7 +84,7 @@ def prepare(memory: int, index: int, shape: Shape, rotated_bytes: int) -> None:
     _prepared.clear()
     device = Device(memory, index)
     if memory != HOST:
-        announce_wheel_folders()
+        register_wheel_directories()
         device.make_current()
     _prepared[key] = _Workload(device, shape, rotated_bytes)
 
@@ -142,8 +142,8 @@ def compare(candidates: Sequence[Candidate], seconds: float) -> list[list[float]
     ]
     calls = [_calls_to_fill(_FULL_TIMING, timer(1)) for timer in timers]
     times: list[list[float]] = [[] for _ in candidates]
-    for turn in range(_MOST_ROUNDS):
-        if turn >= _FEWEST_ROUNDS and time.monotonic() > end:
+    for turn in range(_MAX_ROUNDS):
+        if turn >= _MIN_ROUNDS and time.monotonic() > end:
             break
         order = [(turn + offset) % len(timers) for offset in range(len(timers))]
         for index in order[:: -1 if turn % 2 else 1]:

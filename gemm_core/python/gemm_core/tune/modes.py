@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from gemm_core._errors import InputError
-from gemm_core._files import is_stream, write_whole
+from gemm_core._files import is_stream, write_atomically
 from gemm_core._native import BackendError
 from gemm_core.shapes import ShapeList
 from gemm_core.tune import dry_run, given_configs, results_file, tuning_file
@@ -16,12 +16,12 @@ from gemm_core.tune.arguments import check_configs, default_journal
 from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
 from gemm_core.tune.journal import Journal
 from gemm_core.tune.options import Options
-from gemm_core.tune.progress import Progress
+from gemm_core.tune.progress import StatusPrinter
 from gemm_core.tune.records import TRITON
-from gemm_core.tune.results_file import check_output, make_room
-from gemm_core.tune.rig import Rig, open_rigs
-from gemm_core.tune.session import Outcome, Session
-from gemm_core.tune.subject import Subject
+from gemm_core.tune.results_file import back_up_foreign_file, check_output
+from gemm_core.tune.rig import DeviceGroup, open_device_groups
+from gemm_core.tune.session import Session, ShapeResult
+from gemm_core.tune.subject import TuningTask
 from gemm_core.tune.targets import target_for
 from gemm_core.tune.workers import Deadline, StoppedError, Worker
 
@@ -33,7 +33,7 @@ class Tuner(ExitStack):
         self, arguments: argparse.Namespace, options: Options, found: ShapeList, deadline: Deadline
     ) -> None:
         super().__init__()
-        self._arguments, self._deadline, self._progress = arguments, deadline, Progress()
+        self._arguments, self._deadline, self._progress = arguments, deadline, StatusPrinter()
         self._options = options
         self._shapes, notes = found
         self._journal_path = arguments.journal or default_journal()
@@ -67,7 +67,7 @@ class Tuner(ExitStack):
         except StoppedError:
             raise BackendError("the budget ran out before there was a result") from None
 
-    def _open_rigs(self, tuning: str | None) -> list[Rig]:
+    def _open_devices(self, tuning: str | None) -> list[DeviceGroup]:
         """Start the measuring workers. `tuning`, if given, replaces their GEMM_CORE_TUNING."""
 
         def new_worker() -> Worker:
@@ -77,17 +77,17 @@ class Tuner(ExitStack):
             self.callback(worker.end)
             return worker
 
-        ids = [index for group in self._arguments.gpu_ids or () for index in group]
-        rigs = open_rigs(self._options, ids, self._arguments.ngpus or None, new_worker)
-        for rig in rigs:
-            self.callback(rig.pool.close)
-            for note in rig.notes:
+        ids = [index for ids in self._arguments.gpu_ids or () for index in ids]
+        groups = open_device_groups(self._options, ids, self._arguments.ngpus or None, new_worker)
+        for devices in groups:
+            self.callback(devices.pool.close)
+            for note in devices.notes:
                 self._progress.note(note)
-        return rigs
+        return groups
 
-    def _subjects(self, rig: Rig) -> list[Subject]:
-        shared = rig, self._compilers, self._journal, self._options
-        return [Subject(shape, *shared) for shape in self._shapes]
+    def _tasks(self, devices: DeviceGroup) -> list[TuningTask]:
+        shared = devices, self._compilers, self._journal, self._options
+        return [TuningTask(shape, *shared) for shape in self._shapes]
 
     def _print(self, line: object) -> None:
         if self._arguments.json:
@@ -103,17 +103,17 @@ class Tuner(ExitStack):
     def _dry_run(self) -> int:
         if self._arguments.arch:
             target = target_for(self._arguments.arch)
-        elif (rig := self._open_rigs("none")[0]).backends == ["cpu"]:
+        elif (devices := self._open_devices("none")[0]).backends == ["cpu"]:
             raise InputError("there is no GPU here, so --dry-run needs an --arch such as gfx942")
         else:
-            target = target_for(rig.arch, rig.setup.device)
+            target = target_for(devices.arch, devices.setup.device)
         reports = []
         for shape in self._shapes:
             count = self._arguments.show
             with self._progress.showing(partial(str, f"compiling for {shape}")):
-                reports.append(dry_run.survey(shape, target, self._options, self._compilers, count))
+                reports.append(dry_run._dry_run_report(shape, target, self._options, self._compilers, count))
             if not self._arguments.json:
-                for line in dry_run.lines_of(shape, reports[-1]):
+                for line in dry_run._dry_run_lines(shape, reports[-1]):
                     self._print(line)
         return self._report(reports)
 
@@ -121,18 +121,18 @@ class Tuner(ExitStack):
         arguments, runs = self._arguments, []
         if arguments.tuning_file:
             tuning_file.read_tunings(arguments.tuning_file)
-        rigs = self._open_rigs(arguments.tuning_file and str(arguments.tuning_file))
+        groups = self._open_devices(arguments.tuning_file and str(arguments.tuning_file))
         output = arguments.output if arguments.benchmark else None
         if output:
-            make_room(output, given_configs.is_our_csv, self._progress.note)
-        for subjects in map(self._subjects, rigs):
-            given_configs.start_compiling(subjects)
-            for subject in subjects:
-                runs.append(given_configs.run_as_given(subject, timed=arguments.benchmark))
+            back_up_foreign_file(output, given_configs.is_our_csv, self._progress.note)
+        for tasks in map(self._tasks, groups):
+            given_configs.start_compiling(tasks)
+            for task in tasks:
+                runs.append(given_configs.run_as_given(task, timed=arguments.benchmark))
                 self._print(runs[-1])
-                is_last = len(runs) == len(rigs) * len(subjects)
+                is_last = len(runs) == len(groups) * len(tasks)
                 if output and (is_last or not is_stream(output)):
-                    write_whole(output, given_configs.csv_of(runs).encode())
+                    write_atomically(output, given_configs.benchmark_csv(runs).encode())
         return self._report([run.as_json() for run in runs])
 
     def _tune(self) -> int:
@@ -141,28 +141,24 @@ class Tuner(ExitStack):
         if arguments.output:
             results_file.add_to_file(arguments.output, [], self._progress.note)
 
-        def save(outcomes: list[Outcome]) -> None:
-            if entries := [outcome.entry for outcome in outcomes if outcome.entry]:
-                code = {
-                    outcome.entry.code_name: outcome.code for outcome in outcomes if outcome.entry
-                }
+        def save(results: list[ShapeResult]) -> None:
+            if entries := [result.entry for result in results if result.entry]:
+                code = {result.entry.code_name: result.code for result in results if result.entry}
                 code.pop("", None)
                 tuning_file.add_to_file(path, tuning_file.Tunings(entries, code))
                 if arguments.output:
                     results_file.add_to_file(arguments.output, entries, self._progress.note)
-            for outcome in outcomes:
-                self._print(outcome)
+            for result in results:
+                self._print(result)
 
         sessions = []
-        for rig in self._open_rigs("none"):
-            self._progress.note(f"tuning on {len(rig.pool.workers)} x {rig.setup.device}")
-            subjects = self._subjects(rig)
+        for devices in self._open_devices("none"):
+            self._progress.note(f"tuning on {len(devices.pool.workers)} x {devices.setup.device}")
+            tasks = self._tasks(devices)
             if arguments.again:
-                for subject in subjects:
-                    self._journal.forget(subject.key)
-            sessions.append(
-                Session(subjects, self._deadline, self._progress, save, arguments.verbose)
-            )
+                for task in tasks:
+                    self._journal.forget(task.key)
+            sessions.append(Session(tasks, self._deadline, self._progress, save, arguments.verbose))
         with ThreadPoolExecutor(len(sessions)) as threads:
             try:
                 list(threads.map(Session.run, sessions))
@@ -171,8 +167,8 @@ class Tuner(ExitStack):
                 raise
             finally:
                 self._deadline.expire()
-        outcomes = [outcome for session in sessions for outcome in session.outcomes]
-        if left := sum(outcome.status == "unfinished" for outcome in outcomes):
+        results = [result for session in sessions for result in session.results]
+        if left := sum(result.status == "unfinished" for result in results):
             self._print(f"the budget ran out before {left} of the shapes; run it again to resume")
         self._print(f"the choices are in {path}")
-        return self._report([outcome.as_json() for outcome in outcomes], tuning_file=str(path))
+        return self._report([result.as_json() for result in results], tuning_file=str(path))

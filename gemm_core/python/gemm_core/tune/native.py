@@ -102,7 +102,7 @@ def list_solutions(arguments: Arguments) -> list[str]:
     return found
 
 
-class Plan:
+class CandidatePlan:
     """A plan of the C API for one candidate."""
 
     def __init__(self, arguments: Arguments, candidate: Candidate) -> None:

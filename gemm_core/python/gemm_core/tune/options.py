@@ -16,14 +16,14 @@ def free_memory_bytes() -> int:
     files = [groups / "memory/memory.limit_in_bytes", groups / "memory.max"]
     with suppress(OSError):
         own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-        files += [groups / folder / "memory.max" for folder in (own, *own.parents)]
+        files += [groups / directory / "memory.max" for directory in (own, *own.parents)]
     for file in files:
         with suppress(OSError, ValueError):  # there is no such group, or it says "max"
             limits.append(int(file.read_text()))
     return min(limits)
 
 
-def user_folder(variable: str, default: str) -> Path:
+def user_directory(variable: str, default: str) -> Path:
     """Return gemm-core's directory under an XDG base directory."""
     base = os.environ.get(variable, "")
     return (Path(base) if base.startswith("/") else Path.home() / default) / "gemm-core"
@@ -51,7 +51,7 @@ class Options:
         return int(stated * 2**30) if stated else free_memory_bytes() // 2
 
     @property
-    def of_the_search(self) -> list[object]:
+    def search_options(self) -> list[object]:
         """The options that, when changed, make a finished shape be searched again."""
         limits = self.budget, float(self.timeout), self.memory_gibibytes
         return [sorted(self.sources), *limits, self.sample, self.seed, self.exhaustive]

@@ -11,7 +11,7 @@ from gemm_core._terminal import printable
 _SECONDS_ON_A_TERMINAL, _SECONDS_IN_A_LOG = 0.25, 5
 
 
-class Progress:
+class StatusPrinter:
     """Prints the tuner's results and notes, with a line of status on standard error."""
 
     def __init__(self) -> None:

@@ -47,7 +47,7 @@ class Setup(NamedTuple):
     libraries: dict[str, str]
 
 
-class Contender(NamedTuple):
+class CandidateId(NamedTuple):
     """The name of a candidate. `source` is a back end, or Triton, whose names are configs."""
 
     source: str

@@ -104,11 +104,11 @@ class Reference:
         kind = {"int32": np.int32, "float64": np.float64}.get(dtype, np.float32)
         self._low, self._high = (bound.astype(kind).take(self._columns, 2) for bound in (low, high))
 
-    def spoil_result(self) -> None:
+    def poison_result(self) -> None:
         """Overwrite the result, so that an element which is never written is noticed."""
         self._call["out"].fill(b"\xff")
 
-    def fault_in_result(self) -> str | None:
+    def mismatch(self) -> str | None:
         """Describe the first wrong element of the result, or return None."""
         self._call["out"].read_into(self._result.ctypes.data)
         count = len(self._low)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gemm_core._errors import InputError, file_errors
-from gemm_core._files import is_stream, sole_writer, write_whole
-from gemm_core.tune.entries import Entry, shape_facts
+from gemm_core._files import is_stream, update_lock, write_atomically
+from gemm_core.tune.entries import TuningEntry, shape_json
 
 _HEADER = "# gemm-core tune, format 1"
 _FIRST_RESULT = ", 'backend': "
@@ -20,9 +20,9 @@ def _scalar(value: object) -> str:
     return "null" if value is None else str(value).lower()
 
 
-def line_of(entry: Entry) -> str:
+def line_of(entry: TuningEntry) -> str:
     """Return an entry's line. It has the best Triton config, even if another candidate won."""
-    shape, config = shape_facts(entry.shape), entry.triton_config
+    shape, config = shape_json(entry.shape), entry.triton_config
     values = {key.upper(): shape.pop(key) for key in "mnk"}
     values |= {f"rowMajor{key}": "N" if shape.pop(f"col_{key.lower()}", 0) else "T" for key in "AB"}
     values |= shape | {"gpu": entry.device.rpartition(" (")[0], "backend": entry.source}
@@ -69,7 +69,9 @@ def check_output(path: Path, inputs: Iterable[str], stores: Iterable[Path], as_c
         raise InputError(f"--o must name a file, and {path} is not one")
 
 
-def make_room(path: Path, is_ours: Callable[[str], bool], note: Callable[[str], None]) -> None:
+def back_up_foreign_file(
+    path: Path, is_ours: Callable[[str], bool], note: Callable[[str], None]
+) -> None:
     """Rename the file to FILE.N.bak if it has anything that the tuner did not write."""
     if (text := _text_in(path)).strip() and not is_ours(text):
         names = (Path(f"{path}.{number}.bak") for number in itertools.count(1))
@@ -78,10 +80,10 @@ def make_room(path: Path, is_ours: Callable[[str], bool], note: Callable[[str], 
         note(f"the earlier {path} is now {moved_to}")
 
 
-def add_to_file(path: Path, entries: Iterable[Entry], note: Callable[[str], None]) -> None:
+def add_to_file(path: Path, entries: Iterable[TuningEntry], note: Callable[[str], None]) -> None:
     """Add entries to the file, keeping those of earlier runs for other shapes."""
-    with sole_writer(path):
-        make_room(path, _is_our_yaml, note)
+    with update_lock(path):
+        back_up_foreign_file(path, _is_our_yaml, note)
         lines = [*_entry_lines(_text_in(path)), *map(line_of, entries)]
         latest = {line.partition(_FIRST_RESULT)[0]: line for line in lines}
-        write_whole(path, text_of(latest.values()))
+        write_atomically(path, text_of(latest.values()))

@@ -21,7 +21,7 @@ _ROTATED_BYTES, _ROTATED_HOST_BYTES = 512 << 20, 64 << 20  # more than their cac
 _SLOWEST_FLOPS = 1e9  # a call that is slower than this counts as hung
 
 
-Patience = Callable[[], float]
+TimeLimit = Callable[[], float]
 """Returns the seconds that the budget allows for a call which starts now."""
 
 
@@ -33,7 +33,7 @@ class ShapeError(Exception):
     """One shape cannot be tuned. The others still can."""
 
 
-class Rig:
+class DeviceGroup:
     """The devices of one model, which share the measuring of each shape's candidates."""
 
     def __init__(self, workers: dict[Worker, int], device: DeviceInfo, options: Options) -> None:
@@ -86,14 +86,14 @@ class Rig:
         shape: Shape,
         function: str,
         *arguments: object,
-        patience: Patience = _no_limit,
+        time_limit: TimeLimit = _no_limit,
     ) -> Any:
         self._prepare(worker, shape, self._options.rotated_bytes)
         seconds = self._options.timeout
         if self.memory == HOST:
             seconds += shape.flops / _SLOWEST_FLOPS
         limit = seconds if function in ("measure", "check") else seconds + SECONDS_TO_START
-        allowed = patience()
+        allowed = time_limit()
         try:
             return worker.call(function, *arguments, seconds=min(limit, allowed))
         except WorkerError as error:
@@ -101,7 +101,7 @@ class Rig:
                 raise WorkerError("late", f"{error}, and the budget allows no more") from None
             raise
 
-    def ask(self, shape: Shape, function: str, *arguments: object) -> Any:
+    def call(self, shape: Shape, function: str, *arguments: object) -> Any:
         """Call a function of `measure_worker`. Raises WorkerError, ShapeError or StoppedError."""
         return self.pool.submit(
             lambda worker: self._call(worker, shape, function, *arguments)
@@ -113,18 +113,20 @@ class Rig:
         candidate: Candidate,
         drop_above: float = math.inf,
         check_below: float = math.inf,
-        patience: Patience = _no_limit,
+        time_limit: TimeLimit = _no_limit,
     ) -> Future[Trial]:
         return self._submit_trial(
-            shape, "measure", candidate, drop_above, check_below, patience=patience
+            shape, "measure", candidate, drop_above, check_below, time_limit=time_limit
         )
 
     def _submit_trial(
-        self, shape: Shape, function: str, *arguments: object, patience: Patience = _no_limit
+        self, shape: Shape, function: str, *arguments: object, time_limit: TimeLimit = _no_limit
     ) -> Future[Trial]:
         def job(worker: Worker) -> Trial:
             try:
-                trial: Trial = self._call(worker, shape, function, *arguments, patience=patience)
+                trial: Trial = self._call(
+                    worker, shape, function, *arguments, time_limit=time_limit
+                )
             except WorkerError as error:
                 return error.trial
             if trial.status == "wrong":
@@ -157,12 +159,12 @@ def _chosen_devices(
     return gpus + [device for device in devices if device["memory"] == "host" and wants_host]
 
 
-def open_rigs(
+def open_device_groups(
     options: Options,
     gpu_ids: Sequence[int] | None,
     gpu_count: int | None,
     new_worker: Callable[[], Worker],
-) -> list[Rig]:
+) -> list[DeviceGroup]:
     """Return a group for each model of GPU that was asked for, or without a GPU one for the CPU."""
     first = new_worker()
     try:
@@ -174,6 +176,6 @@ def open_rigs(
         models.setdefault((device["name"], device["arch"]), []).append(device)
     workers = itertools.chain([first], iter(new_worker, None))
     return [
-        Rig({next(workers): device["index"] for device in alike}, alike[0], options)
+        DeviceGroup({next(workers): device["index"] for device in alike}, alike[0], options)
         for alike in models.values()
     ]

@@ -85,7 +85,7 @@ def space_of(shape: Shape, target: Target) -> Space:
     return Space(table[left], len(table), pruned)
 
 
-def without_spillers(shape: Shape, target: Target, space: Space) -> Space:
+def without_spilling(shape: Shape, target: Target, space: Space) -> Space:
     """Remove the configs that must spill registers. They run slowly, and compile more slowly."""
     table = space.configs
     warps, waves = table[:, 5], table[:, 7]

@@ -29,7 +29,7 @@ class Specialization(NamedTuple):
     divisors: dict[str, int]
 
 
-def why_not_for_triton(shape: Shape) -> str | None:
+def why_unsupported(shape: Shape) -> str | None:
     """Return why the Triton kernel cannot run a shape, or None if it can."""
     others = (shape.dtype_d, shape.dtype_of("c"), shape.dtype_of("bias"))
     has_types = {shape.dtype_a, shape.dtype_b, *others} <= set(_TRITON_TYPES)

@@ -8,13 +8,13 @@ import numpy as np
 from gemm_core.shapes import Shape
 from gemm_core.tune import space
 from gemm_core.tune.configs import Config
-from gemm_core.tune.forecast import Forecast, modelled_microseconds
+from gemm_core.tune.forecast import TimePredictor, model_microseconds
 from gemm_core.tune.options import Options
 from gemm_core.tune.targets import Target
 
-_MOST_CONFIGS = 8000
+_MAX_CONFIGS = 8000
 _MAX_KERNELS_WITHOUT_GAIN = 32  # the search stops after this many kernels in a row gain nothing
-_FEWEST_KERNELS = 32  # before this many, the predictor cannot know its model's error
+_MIN_KERNELS = 32  # before this many, the predictor cannot know its model's error
 _GAIN = 1.01
 # How far to lower a prediction, in standard deviations. Measuring is far cheaper than compiling.
 _OPTIMISM_TO_COMPILE, _OPTIMISM_TO_MEASURE = 1.5, 3
@@ -24,7 +24,7 @@ def searched_space(shape: Shape, target: Target, options: Options) -> space.Spac
     """Return the configs to search, after pruning and --sample."""
     whole = space.space_of(shape, target)
     part = space.sample_of(whole, options.sample, options.seed) if options.sample else whole
-    return part if options.exhaustive else space.without_spillers(shape, target, part)
+    return part if options.exhaustive else space.without_spilling(shape, target, part)
 
 
 class TritonSearch:
@@ -35,12 +35,12 @@ class TritonSearch:
 
     def __init__(self, shape: Shape, target: Target, options: Options) -> None:
         table = searched_space(shape, target, options).configs
-        modelled = modelled_microseconds(shape, target, table)
+        modelled = model_microseconds(shape, target, table)
         self._exhaustive = options.exhaustive
-        order = np.argsort(modelled, kind="stable")[: None if self._exhaustive else _MOST_CONFIGS]
+        order = np.argsort(modelled, kind="stable")[: None if self._exhaustive else _MAX_CONFIGS]
         self._configs = [Config(*row) for row in table[order].tolist()]
         self._rows = {config: row for row, config in enumerate(self._configs)}
-        self._predictor = Forecast(table[order], modelled[order])
+        self._predictor = TimePredictor(table[order], modelled[order])
         kernels: dict[Config, int] = {}
         self._kernel_of = np.array(
             [kernels.setdefault(config.compiled_part, len(kernels)) for config in self._configs],
@@ -76,7 +76,7 @@ class TritonSearch:
         row = self._most_promising(
             ~self._requested[self._kernel_of],
             _OPTIMISM_TO_COMPILE,
-            self._requested.sum() >= _FEWEST_KERNELS,
+            self._requested.sum() >= _MIN_KERNELS,
         )
         if row is None:
             return None
@@ -98,16 +98,16 @@ class TritonSearch:
         self._kernels_since_gain += not self._timed[self._kernel_of[row]]
         self._timed[self._kernel_of[row]] = True
 
-    def note_compiled(self, config: Config) -> None:
+    def add_compiled(self, config: Config) -> None:
         self._ready[self._kernels[config]] = True
 
-    def note_useless(self, config: Config) -> None:
+    def rule_out(self, config: Config) -> None:
         """Rule out the configs of a kernel that spills, does not compile, or fails."""
         if (kernel := self._kernels.get(config.compiled_part)) is not None:
             self._untried[self._kernel_of == kernel] = False
             self._kernels_since_gain += not self._timed[kernel] and self._best < math.inf
 
-    def note_measured(self, config: Config, microseconds: float) -> None:
+    def add_time(self, config: Config, microseconds: float) -> None:
         """Record a config's time, from this run or an earlier one."""
         if (row := self._rows.get(config)) is None:
             return

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemm_core._errors import InputError, file_errors
-from gemm_core._files import sole_writer, write_whole
-from gemm_core.tune.entries import Entry, entry_from_json
-from gemm_core.tune.options import user_folder
+from gemm_core._files import update_lock, write_atomically
+from gemm_core.tune.entries import TuningEntry, entry_from_json
+from gemm_core.tune.options import user_directory
 
 HEADER, VERSION = "gemm-core tuning ", "1"
 LARGEST_BYTES = 256 << 20
@@ -22,14 +22,14 @@ _COLUMNS = ("problem", "device", "libraries", "backend", "settings", "kernel", "
 class Tunings:
     """The contents of a tuning file."""
 
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TuningEntry] = field(default_factory=list)
     """The native library uses the first entry that matches."""
     code: dict[str, bytes] = field(default_factory=dict)
     comments: list[str] = field(default_factory=list)
     damaged_lines: list[int] = field(default_factory=list)
 
     def add(self, newer: "Tunings") -> None:
-        latest: dict[tuple[str, str, str], Entry] = {}
+        latest: dict[tuple[str, str, str], TuningEntry] = {}
         for entry in (*newer.entries, *self.entries):
             latest.setdefault(entry.identity, entry)
         self.entries = list(latest.values())
@@ -41,7 +41,7 @@ def default_path() -> Path:
     """Return the first tuning file that the native library reads."""
     first = next(filter(None, os.environ.get("GEMM_CORE_TUNING", "").split(":")), "none")
     if first == "none":
-        return user_folder("XDG_DATA_HOME", ".local/share") / "local.tuning"
+        return user_directory("XDG_DATA_HOME", ".local/share") / "local.tuning"
     is_directory = first.endswith("/") or os.path.isdir(first)
     return Path(first, "local.tuning") if is_directory else Path(first)
 
@@ -118,10 +118,10 @@ def _serialize(tunings: Tunings) -> bytes:
 
 def add_to_file(path: Path, newer: Tunings) -> Tunings:
     """Merge entries into a file, under a lock, since other tuners may be adding to it too."""
-    with sole_writer(path):
+    with update_lock(path):
         tunings = read_for_update(path)
         tunings.add(newer)
         if len(text := _serialize(tunings)) > LARGEST_BYTES:
             raise InputError(f"{path} would exceed 256 MiB")
-        write_whole(path, text)
+        write_atomically(path, text)
     return tunings

@@ -23,12 +23,12 @@ _FORMATS = (
     rocblas.FORMAT,
     commands.HIPBLASLT,
     commands.ROCBLAS,
-    commands.HEADLESS,
+    commands.WITHOUT_START,
     profiles.FORMAT,
     cublas.FORMAT,
     tunableop.FORMAT,
     own.REPLAY,
-    own.HEADLESS_TRACE,
+    own.TRACE_WITHOUT_START,
     messages.LIBRARY,
     messages.PROGRAM,
     messages.DROPPED_LINES,
@@ -93,7 +93,9 @@ def parts_of(piece: bytes) -> list[Part]:
         if follows_signature and kind is profiles.FORMAT and b"call_count" not in piece[start:end]:
             continue  # TunableOp may repeat its signature in hipBLASLt's format
         record = record_of(piece[start:end])
-        has_ended = kind.end.search(record.squeezed) and not record.raw.rstrip().endswith(" \\")
+        has_ended = kind.end.search(record.without_spaces) and not record.raw.rstrip().endswith(
+            " \\"
+        )
         is_open = end == len(piece) and not has_ended
         items = () if kind.reads_line else read_record(kind, record)
         parts.append(Part(start, end, kind, items, is_open, not _MARKER_HEAD.match(piece, start)))

@@ -59,7 +59,7 @@ def _flags(record: Record) -> dict[str, list[str]]:
     _, dashes, last = text.rpartition("--")
     is_switch = last in (*_SWITCHES, "scaleA", "scaleB")  # the scales once took no value
     is_unfinished = not is_switch and any(x.startswith(last) for x in (*_SWITCHES, *_OPTIONS))
-    if dashes and is_unfinished and not _HIPBLASLT_END.search(record.squeezed):
+    if dashes and is_unfinished and not _HIPBLASLT_END.search(record.without_spaces):
         raise UnreadableError("it ends inside a flag")
     flags: dict[str, list[str]] = {}
     for long, short, value in _FLAG.findall(text):
@@ -93,7 +93,7 @@ def _hipblaslt(record: Record) -> Iterator[Item]:
         return
     # A typed command may omit its types. One that starts like a logged one has been cut short.
     is_logged = "api_method" in flags and ("lda" in flags or "a_type" not in flags)
-    is_logged |= bool(_HIPBLASLT_START.match(record.squeezed))
+    is_logged |= bool(_HIPBLASLT_START.match(record.without_spaces))
     if is_logged and not flags.keys() & {"compute_type", "precision"}:
         raise UnreadableError("it is incomplete")
     needed = ["activation_type"] if "api_method" in flags else []
@@ -157,7 +157,7 @@ ROCBLAS = Format(
     continuation=_continuation,
     read=_rocblas,
 )
-HEADLESS = Format(
+WITHOUT_START = Format(
     marker="",
     fragment=r"--trans(?:pose)?B [NTC]|--a_type \w+_[rc]",
     end=_HIPBLASLT_END,

@@ -12,7 +12,7 @@ _ARGUMENT = re.compile(r"i!(\w{1,30}):type=[^;]{0,60};val=(-?\d+|[A-Z0-9_x]+(?=\
 
 
 def _read(record: Record) -> Iterator[Item]:
-    text = record.squeezed
+    text = record.without_spaces
     name = _FUNCTION.search(text)
     if not name and "!transb" in text:
         raise UnreadableError("its start is missing")

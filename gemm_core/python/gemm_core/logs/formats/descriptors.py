@@ -9,8 +9,8 @@ from gemm_core.logs.problem import Problem
 from gemm_core.logs.records import (
     Activity,
     Call,
-    Clue,
     Format,
+    Hint,
     Item,
     Query,
     Record,
@@ -118,16 +118,16 @@ def _problem(library: str, found: dict[str, _Pairs], with_c: bool | None) -> Pro
     return problem.exchanged() if by_row["d"] else problem
 
 
-def _hints(library: str, found: dict[str, _Pairs], problem: Problem) -> Iterator[Clue]:
+def _hints(library: str, found: dict[str, _Pairs], problem: Problem) -> Iterator[Hint]:
     counts = {name: _batch(found[name]) for name in "ABCD"}
     if len(set(counts.values())) > 1:
-        yield Clue("batch-counts", ", ".join(f"{name} {count}" for name, count in counts.items()))
+        yield Hint("batch-counts", ", ".join(f"{name} {count}" for name, count in counts.items()))
     if any((_stride(found[name]) or 0) < 0 for name in "ABCD"):
-        yield Clue("wrapped-stride")
+        yield Hint("wrapped-stride")
     if problem.is_fp8 and library == "cublaslt":
         for name in ("lda", "ldb"):
             if (getattr(problem, name) or 0) % 16:
-                yield Clue("fp8-alignment", f"{name} is {getattr(problem, name)}")
+                yield Hint("fp8-alignment", f"{name} is {getattr(problem, name)}")
 
 
 def _call(library: str, function: str, text: str) -> Iterator[Item]:
@@ -157,13 +157,13 @@ def _setup(library: str, function: str, text: str) -> Iterator[Item]:
         except UnreadableError:
             return  # a query is not a call, and hipBLASLt's has no descriptors
     elif function.lower().endswith("matmul"):
-        yield Clue("api-log-only", library)
+        yield Hint("api-log-only", library)
     elif re.search(r"STRIDED_BATCH_OFFSETbuf=\w{1,20}sizeInBytes=4(?!\d)", text):
-        yield Clue("stride-size")
+        yield Hint("stride-size")
 
 
 def _read(record: Record) -> Iterator[Item]:
-    text = record.squeezed
+    text = record.without_spaces
     if not (header := _HEADER.match(text)):
         is_foreign = re.match(r"\[Api\]|\[Trace\](?!\[(?:rocblaslt|cublasLt))", text)
         if not is_foreign and "preference=" not in text:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gemm_core.logs.records import Activity, Clue, Failure, Format, Item, Record
+from gemm_core.logs.records import Activity, Failure, Format, Hint, Item, Record
 
 _LIBRARIES = {
     "cublaslt": "cublaslt",
@@ -48,14 +48,14 @@ def _read_library_message(record: Record) -> Iterator[Item]:
         if header[2] == "Error":
             yield Failure(library, f"{header[3]}: {text[header.end() :]}")
         elif reason := re.search(r'backend=(\w+) .* reason="(.*)"', text):
-            yield Clue("backend-skipped", f"{reason[1]}: {reason[2]}")
+            yield Hint("backend-skipped", f"{reason[1]}: {reason[2]}")
     elif text.startswith("Validator"):
         yield Activity("tunableop")
     elif text.startswith("Attempting"):
-        yield Clue("unsupported-architecture")
+        yield Hint("unsupported-architecture")
     elif text.startswith("rocBLAS warning"):
         if "falling back to tensile" in text.lower():
-            yield Clue("rocblas-fallback")
+            yield Hint("rocblas-fallback")
     else:
         yield Failure(_library(text.partition(":")[0]), text.removesuffix(" for"))
 
@@ -95,5 +95,5 @@ PROGRAM = Format(
 # How Ray, syslog and the journal say that they left lines out.
 DROPPED_LINES = Format(
     marker=r"repeated \d+(?:x across cluster| times: \[)|ressed (?<=Suppressed )\d+ messages",
-    read=lambda record: [Clue("dropped-lines")],
+    read=lambda record: [Hint("dropped-lines")],
 )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._dtypes import accumulator_type
 from gemm_core.logs.formats import values
-from gemm_core.logs.records import Call, Clue, Format, Item, Record, UnreadableError, lines_with
+from gemm_core.logs.records import Call, Format, Hint, Item, Record, UnreadableError, lines_with
 
 _KEYS = re.compile(
     r"(backend|[mnk]|batch|(?:a|b|c|out|bias)_(?:type|order)|activation|scale_(?:a|b|out)|amax"
@@ -50,14 +50,14 @@ def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) 
         "gemm-core", format_name, problem if by_column["out"] else problem.exchanged(), calls
     )
     if skipped:
-        yield Clue("backend-skipped", skipped[:300])
+        yield Hint("backend-skipped", skipped[:300])
 
 
 def without_skipped(record: Record) -> tuple[str, str]:
     """Split a record into its text without spaces, and the quoted value of `skipped`."""
     found = re.search(r'skipped[=:] ?"(.{0,2000})"', record.text[:4096])
     if not found:
-        return record.squeezed.partition("skipped=")[0], ""
+        return record.without_spaces.partition("skipped=")[0], ""
     return record.text.replace(found[0], "").replace(" ", ""), found[1]
 
 
@@ -162,7 +162,7 @@ REPLAY = Format(
     continuation=lines_with(r"(?:^| )--?[a-z]|^[\w:,=.-]{1,200}$"),
     read=_replay,
 )
-HEADLESS_TRACE = Format(
+TRACE_WITHOUT_START = Format(
     marker="",
     fragment=r"backend=\w{3,9} m=\d+ n=\d+ k=\d+ batch=",
     end=re.compile(r"skipped=\".{0,2000}\"$|method=|reason="),

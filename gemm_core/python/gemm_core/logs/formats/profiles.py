@@ -10,8 +10,8 @@ from gemm_core.logs.formats import named, own, values
 from gemm_core.logs.records import (
     Activity,
     Call,
-    Clue,
     Format,
+    Hint,
     Item,
     Record,
     UnreadableError,
@@ -59,7 +59,7 @@ def _read(record: Record) -> Iterator[Item]:
     elif "rocblas_function" in pairs:
         yield _rocblas(pairs, calls)
     elif pairs.get("function") == "others":
-        yield Clue("profile-overflow", str(calls))
+        yield Hint("profile-overflow", str(calls))
     elif "backend" in pairs:
         yield from own.items("profile", pairs, skipped, calls)
     elif "function" in pairs:

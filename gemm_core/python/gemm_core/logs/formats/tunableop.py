@@ -17,7 +17,7 @@ _TYPE = re.compile(r"Float[48]_e\dm\d(?:fn_x2|[fnuz]*)|c10::complex<\w+>|[A-Za-z
 
 
 def _read(record: Record) -> Iterator[Item]:
-    text = record.squeezed.replace('"', "")
+    text = record.without_spaces.replace('"', "")
     if not (found := _SIGNATURE.match(text)):
         raise UnreadableError("it is not a TunableOp signature")
     is_scaled = found["op"] == "ScaledGemm"
