@@ -1,15 +1,14 @@
 """The benchmark's reports and checks. Nothing here depends on how fast anything is."""
 
-import argparse
 import json
 
 import numpy as np
 import pytest
 
 import gemm_core as gc
-from gemm_core import bench
 from gemm_core.bench import cpu
-from gemm_core.bench.results import Comparison
+from gemm_core.bench.comparison import Comparison
+from gemm_core.cli import main
 
 
 @pytest.fixture
@@ -17,10 +16,9 @@ def run(capsys, monkeypatch):
     monkeypatch.setattr(cpu, "SPIN_SECONDS", 0)
 
     def run(*sections):
-        parser = argparse.ArgumentParser()
-        bench.add_arguments(parser)
+
         flags = ["--json", "--rounds=1", "--shrink=32", *(f"--section={s}" for s in sections)]
-        return bench.run(parser.parse_args(flags)), json.loads(capsys.readouterr().out)
+        return main(["bench", *flags]), json.loads(capsys.readouterr().out)
 
     return run
 

@@ -10,7 +10,7 @@ import pytest
 from tuning_support import User, an_entry, once_is_enough, write_tunings
 
 from gemm_core.cli import main
-from gemm_core.tune.entries import Best
+from gemm_core.tune.tuning_file import Best
 
 pytestmark = once_is_enough
 DIGITS = "9" * 5000  # more than Python converts

@@ -8,11 +8,10 @@ from tuning_support import User, an_entry, once_is_enough, write_tunings
 
 from gemm_core import cli
 from gemm_core.shapes import Shape, read_shapes
-from gemm_core.tune import space
-from gemm_core.tune.compilers import triton_version
-from gemm_core.tune.configs import Config, config_from_yaml
-from gemm_core.tune.entries import Best
-from gemm_core.tune.targets import target_for
+from gemm_core.tune import triton_search
+from gemm_core.tune.triton_compiler import triton_version
+from gemm_core.tune.triton_config import Config, config_from_yaml, target_for
+from gemm_core.tune.tuning_file import Best
 
 pytestmark = once_is_enough
 needs_triton = pytest.mark.skipif(not triton_version(), reason="Triton is not installed")
@@ -191,7 +190,7 @@ def test_a_config_that_the_kernel_cannot_run_is_refused(tmp_path, capsys, keys, 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
 def test_pruning_accounts_for_every_config_and_keeps_the_usual_ones(arch):
     shape, target = Shape(983, 5120, 5120, col_b=True), target_for(arch)
-    left = space.without_spilling(shape, target, space.space_of(shape, target))
+    left = triton_search.without_spilling(shape, target, triton_search.space_of(shape, target))
     configs = set(map(tuple, left.configs.tolist()))
     assert len(configs) + sum(left.pruned.values()) == left.size
     assert Config(128, 128, 64, 8, 1, 4, 2) in configs

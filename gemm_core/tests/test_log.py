@@ -13,7 +13,8 @@ from gemm_core.cli import main
 # Without NumPy, whose import would be most of these tests' time.
 CALLS = """
 import gemm_core as gc
-from gemm_core._device import Buffer, Device
+from gemm_core._device import Buffer
+from gemm_core._device import Device
 a, out = (Buffer(Device(0, 0), "float32", [2, 2], [2, 1]) for _ in range(2))
 for _ in range(3):
     gc.matmul(a, a, out=out, activation="relu")

@@ -19,9 +19,9 @@ import gemm_core as gc
 from gemm_core._constants import HOST
 from gemm_core._device import Device
 from gemm_core._terminal import ReadProgress
+from gemm_core.bench.files import SpotCheck
 from gemm_core.cli import main
 from gemm_core.shapes import Shape, operands, read_shapes
-from gemm_core.shapes.spot_check import SpotCheck
 
 BIASED = w.hipblaslt_trace(G()).replace("DEFAULT", "RELU_BIAS")
 LOG = "\n".join([BIASED] * 3 + [w.rocblas_trace(G(8, 4, 16, 2, "N", "T", "float32")), ""]).encode()
@@ -164,7 +164,8 @@ def test_text_from_a_log_cannot_control_a_terminal_shell_or_spreadsheet(run):
 
 PROGRAM = """
 import gemm_core as gc
-from gemm_core._device import Buffer, Device
+from gemm_core._device import Buffer
+from gemm_core._device import Device
 def array(shape, strides, dtype="float32"):
     return Buffer(Device(0, 0), dtype, shape, strides)
 w, bias = array([8, 6], [1, 8]), array([6], [1])

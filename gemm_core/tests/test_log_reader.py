@@ -9,7 +9,7 @@ import log_writers as w
 import pytest
 from log_writers import G, calls, summary_of
 
-from gemm_core.logs.exports import hipblaslt_bench
+from gemm_core.logs.output import hipblaslt_bench
 from gemm_core.logs.scanner import MAX_LINE_BYTES
 from gemm_core.logs.summary import read_logs
 from gemm_core.shapes import Shape, read_shapes

@@ -9,8 +9,8 @@ from harness import ACTIVATIONS, DTYPES, FLOAT8, FNUZ, OCP, reference
 from conftest import AVAILABLE
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._device import Buffer, Device
-from gemm_core.tune import native
-from gemm_core.tune.records import Candidate
+from gemm_core.tune import c_api
+from gemm_core.tune.candidates import Candidate
 
 BFLOAT16 = ml_dtypes.bfloat16
 every_activation = pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -141,11 +141,11 @@ def test_every_kernel_that_tuning_can_choose_keeps_a_nan(
         arrays["amax"] = np.zeros(1, np.float32)
     buffers = {name: buffer_of(device, array) for name, array in arrays.items()}
     options = {"beta": 0, "activation": activation, "allow_tf32": False}
-    arguments = native.arguments_for(buffers | options, backend)
+    arguments = c_api.arguments_for(buffers | options, backend)
     value = expected(a, b, out_dtype, bias=arrays["bias"], activation=activation)
     try:
-        solutions = native.list_solutions(arguments)
-    except native.RefusedError as reason:
+        solutions = c_api.list_solutions(arguments)
+    except c_api.RefusedError as reason:
         pytest.skip(f"{backend}: {reason}")
 
     ran = 0
@@ -154,8 +154,8 @@ def test_every_kernel_that_tuning_can_choose_keeps_a_nan(
         for name in outputs:
             buffers[name].fill(bytes(64))
         try:
-            native.CandidatePlan(arguments, Candidate(backend, settings)).run(arguments)
-        except native.RefusedError:
+            c_api.CandidatePlan(arguments, Candidate(backend, settings)).run(arguments)
+        except c_api.RefusedError:
             continue
         for name in outputs:
             buffers[name].read_into(arrays[name].ctypes.data)

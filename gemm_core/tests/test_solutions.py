@@ -15,10 +15,9 @@ from conftest import AVAILABLE
 from gemm_core._constants import BACKEND_MEMORIES, DTYPES, HOST
 from gemm_core._device import Device
 from gemm_core.shapes import Shape, operands
-from gemm_core.tune import measuring, native
-from gemm_core.tune.number_formats import bits_type, decode, limits_of
-from gemm_core.tune.records import Candidate
-from gemm_core.tune.reference import Reference
+from gemm_core.tune import c_api, measure_worker
+from gemm_core.tune.candidates import Candidate
+from gemm_core.tune.reference import Reference, bits_type, decode, limits_of
 
 SHAPES = [
     Shape(17, 160, 272, col_b=True),
@@ -35,16 +34,16 @@ def dtype_called(name):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("backend", AVAILABLE)
 def test_each_listed_solution_is_right(backend, shape):
-    measuring.prepare(BACKEND_MEMORIES[backend], 0, shape, 0)
-    listed = measuring.solutions(backend)
+    measure_worker.prepare(BACKEND_MEMORIES[backend], 0, shape, 0)
+    listed = measure_worker.solutions(backend)
     if not listed and shape.dtype_a == "int8":
-        pytest.skip(measuring.describe(Candidate(backend)))
+        pytest.skip(measure_worker.describe(Candidate(backend)))
     assert listed[0] == ""
     assert len(set(listed)) == len(listed)
     assert len(listed) > 1 or backend == "cublas"
     ran = 0
     for settings in random.Random(0).sample(listed, min(len(listed), 4 if is_emulated else 40)):
-        trial = measuring.measure(Candidate(backend, settings), float("inf"), float("inf"))
+        trial = measure_worker.measure(Candidate(backend, settings), float("inf"), float("inf"))
         assert trial.status == "ok" or (trial.status, backend) == ("refused", "cublaslt"), settings
         ran += trial.status == "ok"
     assert ran
@@ -56,14 +55,14 @@ def test_each_listed_solution_is_right(backend, shape):
     ["later=1", "bare", "kernel=x", "kernel=2000000000", "parts=0", "side=3", "triton=x"],
 )
 def test_settings_that_were_never_listed_are_refused(backend, settings):
-    measuring.prepare(BACKEND_MEMORIES[backend], 0, SHAPES[0], 0)
-    assert isinstance(measuring.describe(Candidate(backend, settings)), str)
+    measure_worker.prepare(BACKEND_MEMORIES[backend], 0, SHAPES[0], 0)
+    assert isinstance(measure_worker.describe(Candidate(backend, settings)), str)
 
 
 def test_a_solution_needs_its_back_end():
     call = operands(SHAPES[0], Device(HOST, 0))
     with pytest.raises(ValueError, match="backend is required"):
-        native.list_solutions(native.arguments_for(call, None))
+        c_api.list_solutions(c_api.arguments_for(call, None))
 
 
 @once_is_enough

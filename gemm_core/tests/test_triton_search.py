@@ -5,11 +5,9 @@ import pytest
 from tuning_support import once_is_enough
 
 from gemm_core.shapes import Shape
-from gemm_core.tune.configs import Config
-from gemm_core.tune.forecast import model_microseconds
 from gemm_core.tune.options import Options
-from gemm_core.tune.targets import target_for
-from gemm_core.tune.triton_search import TritonSearch, searched_space
+from gemm_core.tune.triton_config import Config, target_for
+from gemm_core.tune.triton_search import TritonSearch, model_microseconds, searched_space
 
 pytestmark = once_is_enough
 SHAPE, TARGET = Shape(983, 5120, 5120, col_b=True), target_for("sm_90")

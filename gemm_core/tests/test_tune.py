@@ -7,9 +7,9 @@ from tuning_support import User, an_entry, once_is_enough
 
 from gemm_core._files import write_atomically
 from gemm_core.shapes import Shape, read_shapes
-from gemm_core.tune import results_file
+from gemm_core.tune import output_file
+from gemm_core.tune.search import gain_and_noise
 from gemm_core.tune.session import share_of_time
-from gemm_core.tune.verdict import gain_and_noise
 
 ON_THE_CPU = ("--backend", "cpu", "--rotating_tensor", "1")
 SIZES = ("-m", "40", "-n", "136", "-k", "300")
@@ -83,7 +83,7 @@ def test_an_open_descriptor_is_added_to_and_its_file_stays(tmp_path):
     (path := tmp_path / "log").write_text("earlier\n")
     with path.open("a") as file:
         output = Path(f"/dev/fd/{file.fileno()}")
-        results_file.back_up_foreign_file(output, lambda _: False, pytest.fail)
+        output_file.back_up_foreign_file(output, lambda _: False, pytest.fail)
         write_atomically(output, b"later\n")
     assert path.read_text() == "earlier\nlater\n"
 
@@ -91,10 +91,10 @@ def test_an_open_descriptor_is_added_to_and_its_file_stays(tmp_path):
 def test_the_output_keeps_call_counts_and_what_a_user_adds_during_a_run(tmp_path):
     path, notes = tmp_path / "out.yaml", []
     for calls in (7, 900):
-        results_file.add_to_file(path, [an_entry(shape=Shape(2, 3, 4, calls=calls))], notes.append)
+        output_file.add_to_file(path, [an_entry(shape=Shape(2, 3, 4, calls=calls))], notes.append)
     assert [shape.calls for shape in read_shapes([path]).shapes] == [900]
     path.write_text(edited := path.read_text() + "# my remark\n")
-    results_file.add_to_file(path, [an_entry()], notes.append)
+    output_file.add_to_file(path, [an_entry()], notes.append)
     assert notes == [f"the earlier {path} is now {path}.1.bak"]
     assert (tmp_path / "out.yaml.1.bak").read_text() == edited
 

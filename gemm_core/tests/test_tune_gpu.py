@@ -14,11 +14,11 @@ import gemm_core as gc
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._device import Buffer, Device
 from gemm_core.shapes import Shape, operands
-from gemm_core.tune import native
-from gemm_core.tune.compilers import triton_version
-from gemm_core.tune.configs import Config
-from gemm_core.tune.records import Candidate
+from gemm_core.tune import c_api
+from gemm_core.tune.candidates import Candidate
 from gemm_core.tune.reference import Reference
+from gemm_core.tune.triton_compiler import triton_version
+from gemm_core.tune.triton_config import Config
 from gemm_core.tune.tuning_file import read_tunings
 
 needs_triton = pytest.mark.skipif(not triton_version(), reason="Triton is not installed")
@@ -140,9 +140,9 @@ def test_a_triton_winner_is_used_captured_and_exported(user, gpu):
 
     tunings, device = read_tunings(user.tuning_file), Device(user.memory, 0)
     call, (entry,) = operands(shape, device), tunings.entries
-    reference, arguments = Reference(shape, call), native.arguments_for(call, own)
+    reference, arguments = Reference(shape, call), c_api.arguments_for(call, own)
     arguments.stream = stream = new_stream(gpu.memory)
-    plan = native.CandidatePlan(
+    plan = c_api.CandidatePlan(
         arguments, Candidate(own, entry.settings, tunings.code[entry.code_name])
     )
     with Graph(gpu.memory).capturing(stream) as graph:

@@ -1,12 +1,10 @@
 """The final rounds of a search, with simulated times."""
 
 from gemm_core.shapes import Shape
-from gemm_core.tune.configs import Config, Kernel, parse_config
-from gemm_core.tune.pools import finished
-from gemm_core.tune.records import TRITON, Candidate, CandidateId, PlanInfo, Setup, Trial
-from gemm_core.tune.subject import TuningTask
-from gemm_core.tune.verdict import choose_winner
-from gemm_core.tune.workers import WorkerError
+from gemm_core.tune.candidates import TRITON, Candidate, CandidateId, PlanInfo, Setup, Trial
+from gemm_core.tune.search import TuningTask, choose_winner
+from gemm_core.tune.triton_config import Config, Kernel, parse_config
+from gemm_core.tune.workers import WorkerError, finished
 
 DEFAULT = CandidateId("hip", "")
 SMALL, LARGE = (CandidateId(TRITON, Config(side, side, 32).name) for side in (32, 128))

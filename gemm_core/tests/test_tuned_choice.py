@@ -8,10 +8,9 @@ import pytest
 from tuning_support import User, an_entry, float32, once_is_enough, write_tunings
 
 from gemm_core._constants import HOST, ROCM
-from gemm_core.export import inputs
 from gemm_core.shapes import Shape
-from gemm_core.tune import measuring
-from gemm_core.tune.records import Candidate
+from gemm_core.tune import measure_worker, tuning_file
+from gemm_core.tune.candidates import Candidate
 from gemm_core.tune.tuning_file import read_tunings
 
 SHAPE = Shape(150, 140, 300, col_b=True)
@@ -26,8 +25,10 @@ def user(tmp_path):
 @pytest.fixture(scope="module")
 def entry():
     settings = "swap=1 side=128 depth=128"
-    measuring.prepare(HOST, 0, SHAPE, 0)
-    return an_entry(**measuring.describe(Candidate("cpu", settings))._asdict(), settings=settings)
+    measure_worker.prepare(HOST, 0, SHAPE, 0)
+    return an_entry(
+        **measure_worker.describe(Candidate("cpu", settings))._asdict(), settings=settings
+    )
 
 
 def test_matmul_uses_the_tuned_choice(user, entry):
@@ -49,16 +50,17 @@ def test_the_key_tells_problems_apart():
     shapes += [float32(8, 8, 8), float32(8, 8, 8, allow_tf32=True)]
     keys = set()
     for shape in shapes:
-        measuring.prepare(HOST, 0, shape, 0)
-        keys.add(measuring.describe(Candidate("cpu")).problem)
+        measure_worker.prepare(HOST, 0, shape, 0)
+        keys.add(measure_worker.describe(Candidate("cpu")).problem)
     assert len(keys) == len(shapes)
 
 
 FROM_C = """
 import ctypes
 from gemm_core._device import Device
-from gemm_core.shapes import Shape, operands
-from gemm_core.tune.native import arguments_for
+from gemm_core.shapes import Shape
+from gemm_core.shapes import operands
+from gemm_core.tune.c_api import arguments_for
 call = operands(Shape(150, 140, 300, col_b=True), Device(0, 0))
 arguments = arguments_for(call, None)
 report = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(ctypes.c_char_p))(
@@ -186,7 +188,7 @@ def test_merging_keeps_every_setup_and_lets_the_later_file_win(user, entry):
 def test_an_entry_without_its_code_does_not_replace_an_intact_one(tmp_path, entry):
     first = write_tunings(tmp_path / "1.tuning", entry)
     second, notes = write_tunings(tmp_path / "2.tuning", replace(entry, code_name="gone")), []
-    assert inputs.merged([first, second], notes).entries == [entry]
+    assert tuning_file.read_merged([first, second], notes).entries == [entry]
     assert notes == [f"{second}: {entry.shape} is left out: its code is missing"]
 
 

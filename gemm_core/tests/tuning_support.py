@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from gemm_core.shapes import Shape, shapes_file_text
-from gemm_core.tune.entries import TuningEntry
-from gemm_core.tune.tuning_file import Tunings, add_to_file
+from gemm_core.tune.tuning_file import TuningEntry, Tunings, add_to_file
 
 once_is_enough = pytest.mark.skipif(
     "HIPSHIP_LEVEL" in os.environ, reason="depends on no SDK; a plain pytest run covers it"
@@ -23,7 +22,8 @@ once_is_enough = pytest.mark.skipif(
 MATMUL = """
 import json, sys, dataclasses, gemm_core as gc
 from gemm_core._device import Device
-from gemm_core.shapes import operands, read_shapes
+from gemm_core.shapes import operands
+from gemm_core.shapes import read_shapes
 from gemm_core.tune.reference import Reference
 device = Device(int(sys.argv[2]), 0)
 gc.info()

@@ -6,16 +6,15 @@ from gemm_core._native import BackendError, Plan, explain, matmul, plan
 # The other names need `typing`, which is slow to import, so they are loaded on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gemm_core._info import Info, explain_arch, info
-    from gemm_core._reports import Explanation, RecordedCall, record
+    from gemm_core._introspection import Explanation, Info, RecordedCall, explain_arch, info, record
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from gemm_core import _info, _reports
+        from gemm_core import _introspection
 
-        globals()[name] = getattr(_reports, name, None) or getattr(_info, name)
+        globals()[name] = getattr(_introspection, name)
         return globals()[name]
 
     def __dir__() -> list[str]:

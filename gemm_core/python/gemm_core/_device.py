@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gemm_core import _native
 from gemm_core._constants import CUDA, DTYPE_SIZES, HOST, MEMORY_NAMES, ROCM
@@ -23,6 +24,9 @@ _DLPACK_CODES = {
     "float8_e5m2": 12,
     "float8_e5m2fnuz": 13,
 }
+
+_USLEEP = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
+_HOST_MICROSECONDS_PER_CALL = 30  # more than it takes to queue one
 
 
 @functools.cache
@@ -187,3 +191,34 @@ class Buffer:
 
     def __dlpack__(self, **_: object) -> object:
         return _new_capsule(ctypes.addressof(self._tensor), _CAPSULE_NAME, None)
+
+
+class Stopwatch:
+    """Times calls, with events on a GPU and with the clock on the host."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._start, self._end = ctypes.c_void_p(), ctypes.c_void_p()
+        if device.memory != HOST:
+            device.call("EventCreate", ctypes.byref(self._start))
+            device.call("EventCreate", ctypes.byref(self._end))
+
+    def microseconds_per_call(self, run: Callable[[], None], calls: int) -> float:
+        if self._device.memory == HOST:
+            begin = time.perf_counter()
+            for _ in range(calls):
+                run()
+            return (time.perf_counter() - begin) * 1e6 / calls
+        # The stream sleeps while the calls are queued, or a short kernel would time the host.
+        pause = ctypes.c_void_p((calls + 3) * _HOST_MICROSECONDS_PER_CALL)
+        self._device.call("LaunchHostFunc", None, _USLEEP, pause)
+        if calls > 1:
+            run()  # the first after a pause is slower
+        self._device.call("EventRecord", self._start, None)
+        for _ in range(calls):
+            run()
+        self._device.call("EventRecord", self._end, None)
+        self._device.call("EventSynchronize", self._end)
+        milliseconds = ctypes.c_float()
+        self._device.call("EventElapsedTime", ctypes.byref(milliseconds), self._start, self._end)
+        return max(milliseconds.value * 1000 / calls, 0.001)

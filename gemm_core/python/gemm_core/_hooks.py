@@ -4,10 +4,10 @@ import numbers
 import sys
 from typing import Any
 
+from gemm_core._array_libraries import FastPath, library_of, library_of_type
 from gemm_core._constants import CUDA, DTYPE_NAMES, DTYPES, HOST, ROCM
-from gemm_core._libraries import FastPath, library_of, library_of_type
-from gemm_core._reports import record_call as record_call
-from gemm_core._reports import to_explanation as to_explanation
+from gemm_core._introspection import record_call as record_call
+from gemm_core._introspection import to_explanation as to_explanation
 from gemm_core._wheels import register_wheel_directories as register_wheel_directories
 
 _GPU_MEMORY_OF_DLPACK_DEVICE = {2: CUDA, 10: ROCM, 13: CUDA}
@@ -78,7 +78,7 @@ def scalar_like(like: Any, value: float, stream: int | None) -> Any:
 
 
 def wait(memory: int, device: int, stream: int) -> None:
-    from gemm_core._device import Device  # ctypes is slow to import, and seldom needed
+    from gemm_core._device import Device
 
     Device(memory, device).synchronize(stream)
 

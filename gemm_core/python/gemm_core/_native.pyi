@@ -1,6 +1,6 @@
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, final
 
-from gemm_core._reports import Explanation
+from gemm_core._introspection import Explanation
 
 _Choices: TypeAlias = list[tuple[str, str | None, str | None, str | None]]
 

@@ -1,11 +1,16 @@
-"""What the commands share: safe text, tables, numbers and progress."""
+"""Terminal output for the commands: safe text, tables, numbers and progress."""
 
 import argparse
 import os
 import re
+import shutil
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+_SECONDS_ON_A_TERMINAL, _SECONDS_IN_A_LOG = 0.25, 5
 
 
 def printable(text: str) -> str:
@@ -67,3 +72,59 @@ class ReadProgress:
     def finish(self) -> None:
         if self._is_shown:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+class StatusPrinter:
+    """Prints the tuner's results and notes, with a line of status on standard error."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_terminal = sys.stderr.isatty()
+        self._statuses: list[Callable[[], str]] = []
+        self._printed: set[str] = set()
+
+    def _erase(self) -> None:
+        if self._is_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def result(self, line: str) -> None:
+        with self._lock:
+            self._erase()
+            print(printable(line), flush=True)
+
+    def note(self, line: str) -> None:
+        """Print a line to standard error, unless it was printed before."""
+        with self._lock:
+            if line not in self._printed:
+                self._printed.add(line)
+                self._erase()
+                print(printable(line), file=sys.stderr, flush=True)
+
+    def _show(self) -> None:
+        with self._lock:
+            line = printable(" | ".join(status() for status in self._statuses))
+            self._erase()
+            if self._is_terminal:
+                line = line[: shutil.get_terminal_size().columns - 1]
+            print(line, end="" if self._is_terminal else "\n", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def showing(self, status: Callable[[], str]) -> Iterator[None]:
+        """Show what `status` returns, updated regularly, while the block runs."""
+        done = threading.Event()
+
+        def repeat() -> None:
+            while not done.wait(_SECONDS_ON_A_TERMINAL if self._is_terminal else _SECONDS_IN_A_LOG):
+                if self._statuses[:1] == [status]:
+                    self._show()
+
+        with self._lock:
+            self._statuses.append(status)
+        threading.Thread(target=repeat, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            with self._lock:
+                self._statuses.remove(status)
+                self._erase()

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import gemm_core as gc
-from gemm_core.bench.results import Comparison, Settings, check_error
+from gemm_core.bench.comparison import Comparison, Settings, check_error
 
 np = import_module("numpy")
 

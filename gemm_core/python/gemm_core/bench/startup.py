@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from gemm_core.bench.results import Comparison, Settings
+from gemm_core.bench.comparison import Comparison, Settings
 
 
 def _microseconds(program: str) -> float:

@@ -5,9 +5,10 @@ import os
 import sys
 
 from gemm_core._errors import InputError, file_errors
+from gemm_core._files import files_in
 from gemm_core._terminal import whole_number
-from gemm_core.logs import exports, sources
-from gemm_core.logs.report import as_text
+from gemm_core.logs import output
+from gemm_core.logs.output import as_text
 from gemm_core.logs.summary import Summary, read_logs
 from gemm_core.shapes.files import shapes_file_text, shapes_in_log
 
@@ -44,16 +45,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _text(summary: Summary, format_name: str, notes: list[str]) -> str:
     if format_name == "json":
-        return exports.as_json(summary)
+        return output.as_json(summary)
     if format_name == "csv":
-        return exports.as_csv(summary)
+        return output.as_csv(summary)
     if format_name == "shapes":
         shapes, left_out = shapes_in_log(summary)
         notes += left_out
         return shapes_file_text(shapes)
     is_rocblas = format_name == "rocblas-bench"
-    command = exports.rocblas_bench if is_rocblas else exports.hipblaslt_bench
-    return exports.as_commands(summary.gemms, command, notes)
+    command = output.rocblas_bench if is_rocblas else output.hipblaslt_bench
+    return output.as_commands(summary.gemms, command, notes)
 
 
 def write(summary: Summary, arguments: argparse.Namespace, was_traced: bool = False) -> None:
@@ -87,7 +88,7 @@ def check_output(path: str | None) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.files and sys.stdin.isatty():
         raise InputError("name a log file, or pipe one in")
-    names = sources.files_in(arguments.files or ["-"])
+    names = files_in(arguments.files or ["-"])
     check_output(arguments.output)
     if arguments.output and os.path.exists(arguments.output):
         for name in filter(os.path.exists, names):

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gemm_core._errors import InputError, file_errors
+from gemm_core._files import display_name
 from gemm_core._terminal import printable
 from gemm_core.cli import log
-from gemm_core.logs import sources
 from gemm_core.logs.summary import LogReader
 
 _ERRORS_AND_TRACE, _API, _BENCH = 3, 16, 32
@@ -146,9 +146,7 @@ def run(arguments: argparse.Namespace) -> int:
             status = _wait(program)
         reader = LogReader()
         # The path of a temporary directory would mean nothing to the user.
-        reader.read_files(
-            [directory], os.path.basename if arguments.keep is None else sources.display_name
-        )
+        reader.read_files([directory], os.path.basename if arguments.keep is None else display_name)
     log.write(reader.summary(), arguments, was_traced=True)
     if status:
         print(f"gemm-core: {printable(words[0])} exited with status {status}", file=sys.stderr)

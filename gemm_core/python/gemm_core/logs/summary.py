@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from gemm_core._files import FileName, display_name, files_in, text_blocks
 from gemm_core._terminal import ReadProgress, counted, printable
-from gemm_core.logs import explanations, sources
+from gemm_core.logs import advice
 from gemm_core.logs.advice import Advice, advise
-from gemm_core.logs.merging import distinct_gemms
+from gemm_core.logs.counting import Counts, Gemm, LoggedError, UnreadRecord, distinct_gemms
 from gemm_core.logs.records import NAMES
 from gemm_core.logs.scanner import Scanner
-from gemm_core.logs.tally import Counts, Gemm, LoggedError, UnreadRecord
 
 _LOG_VARIABLES = {
     "hipblaslt": "HIPBLASLT_LOG_LEVEL=2",
@@ -99,12 +99,12 @@ class LogReader:
         self._scanner.scan(name, blocks)
 
     def read_files(
-        self, paths: Iterable[sources.FileName], label: Callable[[str], str] = sources.display_name
+        self, paths: Iterable[FileName], label: Callable[[str], str] = display_name
     ) -> None:
-        names = sources.files_in(paths)
+        names = files_in(paths)
         progress = ReadProgress(names)
         for name in names:
-            self.read(label(name), sources.text_blocks(name, progress.advance))
+            self.read(label(name), text_blocks(name, progress.advance))
         progress.finish()
 
     def summary(self) -> Summary:
@@ -112,7 +112,7 @@ class LogReader:
         counts = self._counts
         gemms, errors = distinct_gemms(counts), list(counts.errors.values())
         for error in errors:
-            error.explanation = explanations.explain_error(error, counts.active)
+            error.explanation = advice.explain_error(error, counts.active)
         return Summary(
             *(self.files, gemms, errors, counts.error_count),
             *(
@@ -124,7 +124,7 @@ class LogReader:
         )
 
 
-def read_logs(paths: Iterable[sources.FileName]) -> Summary:
+def read_logs(paths: Iterable[FileName]) -> Summary:
     """Return the summary of log files. Raises ValueError for a file that cannot be opened."""
     reader = LogReader()
     reader.read_files(paths)

@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gemm_core._dtypes import default_result_type, parse_dtype
 from gemm_core._errors import InputError
+from gemm_core._files import (
+    DamagedError,
+    FileName,
+    decode_text,
+    display_name,
+    files_in,
+    text_blocks,
+)
 from gemm_core._terminal import ReadProgress
-from gemm_core.logs import sources
-from gemm_core.shapes import documents, tables
-from gemm_core.shapes.entries import DefaultTypes, ListEntry, is_column_major, shape_of
+from gemm_core.shapes import lists
+from gemm_core.shapes.lists import DefaultTypes, ListEntry, is_column_major, shape_of
 from gemm_core.shapes.shape import Shape, UnsupportedError
 
 MAX_FILE_BYTES = 16 << 20  # logs have no limit
 
 if TYPE_CHECKING:
-    from gemm_core.logs.problem import Problem
+    from gemm_core.logs.records import Problem
     from gemm_core.logs.summary import LogReader, Summary
 
 _Reader = Callable[[str], Iterator[ListEntry]]
@@ -33,7 +40,7 @@ class ShapeList(NamedTuple):
 def _decoded(data: bytes) -> str:
 
     # Markdown fences and // comments become empty lines, which keeps the line numbers.
-    return re.sub(r"(?m)^(?:```|//).*", "", sources.decode_text(data).rstrip("\x1a"))
+    return re.sub(r"(?m)^(?:```|//).*", "", decode_text(data).rstrip("\x1a"))
 
 
 def _log_reader() -> "LogReader":
@@ -54,13 +61,13 @@ def _is_log(head: bytes) -> bool:
 def _reader_for(head: bytes) -> _Reader | None:
     """Return the parser for a list of shapes that starts with `head`, or None for a log."""
     text = _decoded(head)
-    if documents.is_json(text):
-        return documents.json_entries
-    is_table = tables.is_table(text)
+    if lists.is_json(text):
+        return lists.json_entries
+    is_table = lists.is_table(text)
     # A log may contain the program's own table, and a list may name a function or a tool.
-    if not (is_table or documents.is_yaml(text)) or _is_log(head):
+    if not (is_table or lists.is_yaml(text)) or _is_log(head):
         return None
-    return tables.table_entries if is_table else documents.yaml_entries
+    return lists.table_entries if is_table else lists.yaml_entries
 
 
 def _read_entries(
@@ -72,7 +79,7 @@ def _read_entries(
             data += block
             if len(data) > MAX_FILE_BYTES:
                 raise InputError(f"{name}: a list of shapes may have {MAX_FILE_BYTES >> 20} MiB")
-    except sources.DamagedError as error:
+    except DamagedError as error:
         raise InputError(f"{name}: {error}") from error
     try:
         return list(reader(_decoded(bytes(data))))
@@ -164,7 +171,7 @@ def shapes_in_log(summary: "Summary", default_type: str | None = None) -> ShapeL
 
 
 def read_shapes(
-    paths: Iterable[sources.FileName],
+    paths: Iterable[FileName],
     *,
     dtype_a: str = "float16",
     dtype_b: str | None = None,
@@ -180,10 +187,10 @@ def read_shapes(
     b, d = (dtype and parse_dtype(dtype) for dtype in (dtype_b, dtype_d))
     types = DefaultTypes(parse_dtype(dtype_a), b, d)
     found, log = ShapeList([], []), _log_reader()
-    names = sources.files_in(paths)
+    names = files_in(paths)
     progress = ReadProgress(names)
     for path in names:
-        name, blocks = sources.display_name(path), sources.text_blocks(path, progress.advance)
+        name, blocks = display_name(path), text_blocks(path, progress.advance)
         head = next(blocks, b"")
         reader = _reader_for(head)
         if reader is None:
@@ -209,5 +216,5 @@ def read_shapes(
 def shapes_file_text(shapes: Iterable[Shape]) -> str:
     """Return the text of a shapes file: JSON with one line for each shape."""
     lines = [f"\n  {json.dumps(shape.as_json())}" for shape in shapes]
-    head = f'"format": "{documents.FORMAT}", "version": {documents.VERSION}'
+    head = f'"format": "{lists.FORMAT}", "version": {lists.VERSION}'
     return f'{{{head}, "shapes": [{",".join(lines)}\n]}}\n'

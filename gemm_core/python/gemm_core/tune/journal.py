@@ -12,9 +12,10 @@ from typing import Any
 
 from gemm_core._errors import InputError
 from gemm_core._native import BackendError
-from gemm_core.tune.configs import Kernel
-from gemm_core.tune.entries import TuningEntry, entry_from_json
-from gemm_core.tune.records import ENDED_AT_A_LIMIT, CandidateId, Trial
+from gemm_core.tune.candidates import ENDED_AT_A_LIMIT, CandidateId, Trial
+from gemm_core.tune.options import user_directory
+from gemm_core.tune.triton_config import Kernel
+from gemm_core.tune.tuning_file import TuningEntry, entry_from_json
 
 _APPLICATION, _VERSION = int.from_bytes(b"GEMM"), 1
 _REMEDY = "move it away, or name another --journal"
@@ -123,3 +124,7 @@ class Journal:
     def forget(self, task: str) -> None:
         for table in ("trials", "verdicts"):
             self._run(f"DELETE FROM {table} WHERE subject = ?", task)
+
+
+def default_journal() -> Path:
+    return user_directory("XDG_CACHE_HOME", ".cache") / "tune.sqlite"

@@ -1,29 +1,181 @@
-"""Sets a run up, does what the flags ask, and reports."""
+"""Runs `gemm-core tune` in each mode: a search, --benchmark, --compare_wo_tuning or --dry-run."""
 
 import argparse
 import json
+import math
+import statistics
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Self
 
 from gemm_core._errors import InputError
 from gemm_core._files import is_stream, write_atomically
 from gemm_core._native import BackendError
-from gemm_core.shapes import ShapeList
-from gemm_core.tune import dry_run, given_configs, results_file, tuning_file
-from gemm_core.tune.arguments import check_configs, default_journal
-from gemm_core.tune.compilers import NEEDS_TRITON, Compilers
-from gemm_core.tune.journal import Journal
+from gemm_core._terminal import StatusPrinter
+from gemm_core.shapes import Shape, ShapeList
+from gemm_core.tune import output_file, tuning_file
+from gemm_core.tune.candidates import TRITON, Candidate, CandidateId, PlanInfo
+from gemm_core.tune.device_group import DeviceGroup, ShapeError, open_device_groups
+from gemm_core.tune.journal import Journal, default_journal
 from gemm_core.tune.options import Options
-from gemm_core.tune.progress import StatusPrinter
-from gemm_core.tune.records import TRITON
-from gemm_core.tune.results_file import back_up_foreign_file, check_output
-from gemm_core.tune.rig import DeviceGroup, open_device_groups
+from gemm_core.tune.output_file import back_up_foreign_file, check_output
+from gemm_core.tune.search import TuningTask
 from gemm_core.tune.session import Session, ShapeResult
-from gemm_core.tune.subject import TuningTask
-from gemm_core.tune.targets import target_for
-from gemm_core.tune.workers import Deadline, StoppedError, Worker
+from gemm_core.tune.triton_compiler import NEEDS_TRITON, Compilers
+from gemm_core.tune.triton_config import (
+    Config,
+    Target,
+    check_configs,
+    config_from_yaml,
+    target_for,
+    why_unsupported,
+)
+from gemm_core.tune.triton_search import config_in, model_microseconds, searched_space
+from gemm_core.tune.tuning_file import shape_json
+from gemm_core.tune.workers import Deadline, StoppedError, Worker, WorkerError
+
+_HEADINGS = ("M", "N", "K", "group", "split", "warps", "stages", "waves", "instr", "kpack")
+_FACTS = ("registers", "shared_bytes", "occupancy", "spilled_bytes")
+
+_CSV_HEADER = "trans,M,N,K,TFLOPS,us"
+_SECONDS_FOR_ROUNDS = 1.0
+
+
+def _dry_run_report(
+    shape: Shape, target: Target, options: Options, compilers: Compilers, count: int
+) -> dict[str, Any]:
+    """Return a shape's Triton search space, and the compiler's report on its best configs."""
+    shape = shape.for_arch(target.arch)
+    report: dict[str, Any] = {"shape": shape_json(shape), "arch": target.arch}
+    if reason := why_unsupported(shape):
+        return report | {"reason": reason}
+    space = searched_space(shape, target, options)
+    shown: dict[Config, Config] = {}
+    if stated := config_from_yaml(shape.config):
+        shown[stated.compiled_part] = stated
+    # The model cannot rank the other parameters, so every tile is shown before any repeats.
+    ranked = model_microseconds(shape, target, space.configs).argsort(kind="stable")
+    configs = [config_in(space.configs, row) for row in ranked]
+    tiles = {(*config[:3], config.num_warps): config for config in reversed(configs)}
+    best_of_tiles = [config for config in configs if tiles[*config[:3], config.num_warps] is config]
+    for config in (*best_of_tiles, *configs):
+        if len(shown) < count:
+            shown.setdefault(config.compiled_part, config)
+    futures = {config: compilers.compile(shape, config, target) for config in shown.values()}
+    kernels = []
+    for config, future in futures.items():
+        facts = asdict(future.result())
+        del facts["code"]
+        kernels.append({"config": config._asdict(), **facts})
+    return report | {
+        "reason": None,
+        "configs": space.size,
+        "pruned": space.pruned,
+        "left": len(configs),
+        "kernels_left": len({config.compiled_part for config in configs}),
+        "kernels": kernels,
+    }
+
+
+def _dry_run_lines(shape: Shape, report: dict[str, Any]) -> Iterator[str]:
+    if report["reason"]:
+        yield f"{shape}: {report['reason']}"
+        return
+    yield f"{shape} on {report['arch']}: {report['configs']:,} Triton configs"
+    for rule, count in report["pruned"].items():
+        yield f"{-count:>11,}  {rule}"
+    yield f"{report['left']:>11,}  left, in {report['kernels_left']:,} kernels; the likeliest:"
+    yield (
+        "".join(f"{name:>7}" for name in _HEADINGS) + "  registers     shared  occupancy     spills"
+    )
+    for kernel in report["kernels"]:
+        parameters = "".join(f"{value:>7}" for value in kernel["config"].values())
+        facts = "".join(f"{kernel[name]:>11}" for name in _FACTS) if kernel["threads"] else ""
+        yield f"{parameters}{facts}  {kernel['detail']}".rstrip()
+
+
+@dataclass
+class CheckResult:
+    """The result of --benchmark or --compare_wo_tuning for one shape."""
+
+    task: TuningTask
+    kernel: str | None = None
+    microseconds: float | None = None
+    default_microseconds: float | None = None
+    failure: str | None = None
+
+    def csv_row(self) -> str:
+        shape, microseconds = self.task.shape, self.microseconds or math.nan
+        orders = "".join("N" if by_column else "T" for by_column in (shape.col_a, shape.col_b))
+        teraflops = shape.flops / microseconds / 1e6
+        return f"{orders},{shape.m},{shape.n},{shape.k},{teraflops:.4g},{microseconds:.3f}"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "shape": shape_json(self.task.shape),
+            "device": self.task.devices.setup.device,
+            "status": "failed" if self.failure else "correct",
+            "reason": self.failure,
+            "kernel": self.kernel,
+            "microseconds": self.microseconds,
+            "default_microseconds": self.default_microseconds,
+        }
+
+    def __str__(self) -> str:
+        if self.failure:
+            return f"{self.task.shape}: failed: {self.failure}"
+        text = f"{self.task.shape}: correct in {self.kernel}"
+        if self.microseconds and self.default_microseconds:
+            ratio = self.default_microseconds / self.microseconds
+            text += f"; {self.microseconds:.1f} us, {ratio:.2f}x the untuned default"
+        return text
+
+
+def benchmark_csv(runs: list[CheckResult]) -> str:
+    return "\n".join([_CSV_HEADER, *(run.csv_row() for run in runs if not run.failure), ""])
+
+
+def is_our_csv(text: str) -> bool:
+    return text.startswith(_CSV_HEADER + "\n")
+
+
+def start_compiling(tasks: list[TuningTask]) -> None:
+    for task in tasks:
+        if task.target and (config := config_from_yaml(task.shape.config)):
+            task.compile(config)
+
+
+def _untuned(task: TuningTask) -> Candidate:
+    """Return the default candidate of the first back end that takes the shape."""
+    for candidate in map(Candidate, task.devices.setup.libraries):
+        if isinstance(task.devices.call(task.shape, "describe", candidate), PlanInfo):
+            return candidate
+    raise ShapeError("no back end serves it")
+
+
+def run_as_given(task: TuningTask, timed: bool) -> CheckResult:
+    """Check, and optionally time, a shape's Triton config, or else what `matmul` runs."""
+    devices, shape, run = task.devices, task.shape, CheckResult(task)
+    try:
+        config = config_from_yaml(shape.config)
+        candidate = task.candidate(CandidateId(TRITON, config.name)) if config else Candidate(None)
+        info = devices.call(shape, "describe", candidate)
+        if not isinstance(info, PlanInfo):
+            raise ShapeError(info)
+        run.kernel = f"{info.backend} ({info.kernel})"
+        if trial := devices.check(shape, candidate):
+            raise ShapeError(f"{trial.status}: {trial.detail}")
+        if timed:
+            rounds = devices.call(
+                shape, "compare", [candidate, _untuned(task)], _SECONDS_FOR_ROUNDS
+            )
+            run.microseconds, run.default_microseconds = map(statistics.median, rounds)
+    except (ShapeError, WorkerError) as error:
+        run.failure = str(error)
+    return run
 
 
 class Tuner(ExitStack):
@@ -73,7 +225,7 @@ class Tuner(ExitStack):
         def new_worker() -> Worker:
             environment = {"GEMM_CORE_TUNING": tuning} if tuning else {}
             limit = self._options.memory_bytes
-            worker = Worker("gemm_core.tune.measuring", environment, limit, self._deadline)
+            worker = Worker("gemm_core.tune.measure_worker", environment, limit, self._deadline)
             self.callback(worker.end)
             return worker
 
@@ -111,9 +263,11 @@ class Tuner(ExitStack):
         for shape in self._shapes:
             count = self._arguments.show
             with self._progress.showing(partial(str, f"compiling for {shape}")):
-                reports.append(dry_run._dry_run_report(shape, target, self._options, self._compilers, count))
+                reports.append(
+                    _dry_run_report(shape, target, self._options, self._compilers, count)
+                )
             if not self._arguments.json:
-                for line in dry_run._dry_run_lines(shape, reports[-1]):
+                for line in _dry_run_lines(shape, reports[-1]):
                     self._print(line)
         return self._report(reports)
 
@@ -124,22 +278,22 @@ class Tuner(ExitStack):
         groups = self._open_devices(arguments.tuning_file and str(arguments.tuning_file))
         output = arguments.output if arguments.benchmark else None
         if output:
-            back_up_foreign_file(output, given_configs.is_our_csv, self._progress.note)
+            back_up_foreign_file(output, is_our_csv, self._progress.note)
         for tasks in map(self._tasks, groups):
-            given_configs.start_compiling(tasks)
+            start_compiling(tasks)
             for task in tasks:
-                runs.append(given_configs.run_as_given(task, timed=arguments.benchmark))
+                runs.append(run_as_given(task, timed=arguments.benchmark))
                 self._print(runs[-1])
                 is_last = len(runs) == len(groups) * len(tasks)
                 if output and (is_last or not is_stream(output)):
-                    write_atomically(output, given_configs.benchmark_csv(runs).encode())
+                    write_atomically(output, benchmark_csv(runs).encode())
         return self._report([run.as_json() for run in runs])
 
     def _tune(self) -> int:
         arguments, path = self._arguments, self._tuning_path
         tuning_file.add_to_file(path, tuning_file.Tunings())  # to fail before the search
         if arguments.output:
-            results_file.add_to_file(arguments.output, [], self._progress.note)
+            output_file.add_to_file(arguments.output, [], self._progress.note)
 
         def save(results: list[ShapeResult]) -> None:
             if entries := [result.entry for result in results if result.entry]:
@@ -147,7 +301,7 @@ class Tuner(ExitStack):
                 code.pop("", None)
                 tuning_file.add_to_file(path, tuning_file.Tunings(entries, code))
                 if arguments.output:
-                    results_file.add_to_file(arguments.output, entries, self._progress.note)
+                    output_file.add_to_file(arguments.output, entries, self._progress.note)
             for result in results:
                 self._print(result)
 

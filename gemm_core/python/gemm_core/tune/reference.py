@@ -4,19 +4,55 @@ Each row of a is one of a few, in a random order, and likewise each column of b.
 the result is an element of a small product, which NumPy computes quickly.
 """
 
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gemm_core._constants import DTYPE_SIZES
 from gemm_core._device import Buffer
+from gemm_core._dtypes import FLOAT8_FORMATS, float8_values
 from gemm_core.shapes import Shape
 from gemm_core.shapes.random_operands import activated, patterns
-from gemm_core.tune.number_formats import bits_type, decode, limits_of
 
 _DISTINCT_LINES, _DISTINCT_MATRICES = 61, 3
 _ELEMENTS_AT_ONCE = 1 << 18
+
+
+class Limits(NamedTuple):
+    largest: float
+    smallest: float
+    epsilon: float
+
+
+def bits_type(dtype: str) -> np.dtype[Any]:
+    """Return the unsigned integer type with the size of an element type."""
+    return np.dtype(f"u{DTYPE_SIZES[dtype]}")
+
+
+@functools.cache
+def _float8_values(dtype: str) -> NDArray[np.float32]:
+    return np.array(float8_values(dtype), np.float32)
+
+
+def decode(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """Return the values of raw elements. NumPy itself has no bfloat16 or FP8."""
+    if dtype in FLOAT8_FORMATS:
+        return _float8_values(dtype).take(bits)
+    if dtype == "bfloat16":
+        return (bits.astype(np.uint32) << 16).view(np.float32)
+    return bits.view(dtype).astype(np.float32) if dtype == "float16" else bits.view(dtype)
+
+
+def limits_of(dtype: str) -> Limits:
+    if dtype in FLOAT8_FORMATS:
+        mantissa_bits, bias, largest = FLOAT8_FORMATS[dtype]
+        return Limits(largest, 2.0 ** (1 - bias - mantissa_bits), 2.0**-mantissa_bits)
+    known = np.finfo("float32" if dtype == "bfloat16" else dtype)
+    epsilon = 2.0**-7 if dtype == "bfloat16" else float(known.eps)
+    return Limits(float(known.max), float(known.smallest_normal), epsilon)
 
 
 def _host_copy(buffer: Buffer) -> tuple[NDArray[Any], NDArray[Any]]:

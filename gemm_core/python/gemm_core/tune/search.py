@@ -1,20 +1,123 @@
-"""Keeps the GPUs and the compilers busy with one shape's candidates, until none is worth a try."""
+"""Searches one shape's candidates, and chooses the winner in final rounds with the default."""
 
 import itertools
 import math
+import statistics
 from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from gemm_core.tune.configs import Config, Kernel, parse_config
-from gemm_core.tune.records import TRITON, CandidateId, Trial
-from gemm_core.tune.rig import TimeLimit
-from gemm_core.tune.subject import TuningTask
+from gemm_core._constants import HOST
+from gemm_core._errors import InputError
+from gemm_core.shapes import Shape
+from gemm_core.tune.candidates import TRITON, Candidate, CandidateId, PlanInfo, Trial
+from gemm_core.tune.device_group import DeviceGroup, ShapeError, TimeLimit
+from gemm_core.tune.journal import Journal, digest
+from gemm_core.tune.options import Options
+from gemm_core.tune.triton_compiler import NEEDS_TRITON, Compilers
+from gemm_core.tune.triton_config import (
+    Config,
+    Kernel,
+    Target,
+    parse_config,
+    target_for,
+    why_unsupported,
+)
 from gemm_core.tune.triton_search import TritonSearch
+from gemm_core.tune.tuning_file import Best, TuningEntry, shape_json
 from gemm_core.tune.workers import Deadline, WorkerError
 
 _DROP_FACTOR, _QUICK_TIMING_ERROR = 1.25, 4.0  # a factor, and microseconds
 _HARMLESS_SPILL_BYTES = 32
+
+MIN_NOISE = 0.015
+_LEADERS, _LEADERS_IN_TRITON = 6, 4
+_EXPORTED_LIBRARIES = ("hipblaslt", "rocblas")
+
+
+class TuningTask:
+    """One shape on one model of GPU, with the trials and kernels of its candidates."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        devices: DeviceGroup,
+        compilers: Compilers,
+        journal: Journal,
+        options: Options,
+    ) -> None:
+        self.shape = shape if devices.memory == HOST else shape.for_arch(devices.arch)
+        self.devices, self.compilers, self.journal, self.options = (
+            devices,
+            compilers,
+            journal,
+            options,
+        )
+        self.key = digest(
+            shape_json(self.shape), devices.setup, compilers.version, options.rotated_bytes
+        )
+        self.search_key = digest(options.search_options)
+        self.trials: dict[CandidateId, Trial] = {}
+        self.on_trial: Callable[[CandidateId, Trial], None] = lambda *_: None
+        self.target: Target | None = None
+        self.why_no_triton: str | None = None
+        self._kernels: dict[Config, Future[Kernel]] = {}
+        if options.wants(TRITON) and devices.memory != HOST:
+            try:
+                self.target = self._triton_target()
+            except InputError as reason:
+                self.why_no_triton = str(reason)
+
+    def _triton_target(self) -> Target:
+        if not self.compilers.version:
+            raise InputError(f"the Triton kernel {NEEDS_TRITON}")
+        if self.devices.backends[-1] not in self.devices.setup.libraries:
+            raise InputError(f"the Triton kernel needs the back end {self.devices.backends[-1]}")
+        if reason := why_unsupported(self.shape):
+            raise InputError(reason)
+        return target_for(self.devices.arch, self.devices.setup.device)
+
+    def load_trials(self) -> None:
+        """Load the trials of earlier runs from the journal."""
+        known = self.journal.trials(self.key, self.search_key).items()
+        self.trials = {key: trial for key, trial in known if self.options.wants(key.source)}
+
+    def record(self, candidate_id: CandidateId, trial: Trial) -> None:
+        self.journal.add_trial(self.key, self.search_key, str(self.shape), candidate_id, trial)
+        self.trials[candidate_id] = trial
+        self.on_trial(candidate_id, trial)
+
+    def ranking(self, source: str | None = None) -> list[CandidateId]:
+        """Return the candidates that were timed in full, fastest first."""
+        times = {
+            key: trial.microseconds or math.inf
+            for key, trial in self.trials.items()
+            if trial.status == "ok" and source in (None, key.source)
+        }
+        return sorted(times, key=times.__getitem__)
+
+    def best_time(self, source: str | None = None) -> float:
+        ranking = self.ranking(source)
+        return (self.trials[ranking[0]].microseconds if ranking else None) or math.inf
+
+    def compile(self, config: Config) -> Future[Kernel]:
+        if not self.target:
+            raise ShapeError(self.why_no_triton or "a Triton config needs a GPU")
+        config = config.compiled_part
+        if config not in self._kernels:
+            self._kernels[config] = self.compilers.compile(self.shape, config, self.target)
+        return self._kernels[config]
+
+    def candidate(self, candidate_id: CandidateId) -> Candidate:
+        """Return the candidate with this id, waiting for its kernel to compile if necessary."""
+        if candidate_id.source != TRITON:
+            return Candidate(*candidate_id)
+        config = parse_config(candidate_id.name)
+        kernel = self.compile(config).result()
+        if kernel.status != "ok":
+            raise ShapeError(f"the Triton config does not compile: {kernel.detail}")
+        return kernel.candidate(config, self.devices.backends[-1])
 
 
 class Search:
@@ -112,3 +215,121 @@ class Search:
                     self._add_kernel(self._compiling.pop(future), future.result())
         for future in [running for running in self._measuring if not running.cancel()]:
             self._add_trial(self._measuring[future], future.result())
+
+
+def gain_and_noise(default: Sequence[float], times: Sequence[float]) -> tuple[float, float]:
+    """Return the median gain over the default in paired rounds, and its interquartile range."""
+    ratios = [theirs / ours for theirs, ours in zip(default, times, strict=True)]
+    low, middle, high = statistics.quantiles(ratios, n=4)
+    return middle - 1, max((high - low) / middle, MIN_NOISE)
+
+
+def _finalists(task: TuningTask, default: CandidateId) -> list[CandidateId]:
+    """Return the default and the fastest candidates, overall and of each exported source.
+
+    A library's best solution is exported to its own file, even if another back end wins.
+    """
+    chosen = [default, *task.ranking()[:_LEADERS], *task.ranking(TRITON)[:_LEADERS_IN_TRITON]]
+    for library in _EXPORTED_LIBRARIES:
+        chosen += [CandidateId(library, ""), *task.ranking(library)[:2]]
+    timed = {finalist for finalist, trial in task.trials.items() if trial.microseconds}
+    return [finalist for finalist in dict.fromkeys(chosen) if finalist in timed]
+
+
+def _rounds(
+    task: TuningTask, default: CandidateId, seconds: float
+) -> dict[CandidateId, list[float]]:
+    finalists = _finalists(task, default)
+    candidates = [task.candidate(finalist) for finalist in finalists]
+    rounds = task.devices.call(task.shape, "compare", candidates, seconds) if finalists else []
+    return dict(zip(finalists, rounds, strict=True))
+
+
+class _FinalRounds:
+    """The final rounds, in which the finalists are timed again side by side."""
+
+    def __init__(self, task: TuningTask, default: CandidateId, seconds: float) -> None:
+        self._task = task
+        try:
+            self.rounds = _rounds(task, default, seconds)
+        except WorkerError:
+            # Run them one by one, to find the one that fails and leave it out.
+            for finalist in _finalists(task, default):
+                trial = task.devices.measure(task.shape, task.candidate(finalist)).result()
+                task.record(finalist, trial)
+            self.rounds = _rounds(task, default, seconds)
+        self.times = {finalist: statistics.median(times) for finalist, times in self.rounds.items()}
+        self._correct: dict[CandidateId, bool] = {}
+
+    def _is_correct(self, candidate_id: CandidateId) -> bool:
+        if candidate_id not in self._correct:
+            task = self._task
+            trial = task.devices.check(task.shape, task.candidate(candidate_id))
+            if trial:
+                task.record(candidate_id, trial)
+            self._correct[candidate_id] = trial is None
+        return self._correct[candidate_id]
+
+    def winner(self, default: CandidateId | None, source: str | None = None) -> CandidateId | None:
+        """Return the fastest correct candidate that is the default or beats it beyond the noise."""
+        for finalist in sorted(self.times, key=self.times.__getitem__):
+            if source not in (None, finalist.source):
+                continue
+            if default in self.rounds and finalist != default and self._is_correct(default):
+                gain, noise = gain_and_noise(self.rounds[default], self.rounds[finalist])
+                if gain <= noise:
+                    continue
+            if self._is_correct(finalist):
+                return finalist
+        return None
+
+    def default_time(self, default: CandidateId) -> float | None:
+        return self.times[default] if default in self.times and self._is_correct(default) else None
+
+
+def choose_winner(
+    task: TuningTask, default: CandidateId, seconds: float
+) -> tuple[TuningEntry, bytes]:
+    """Run the final rounds. Return the shape's entry, and the winner's code if it is Triton's."""
+    try:
+        final = _FinalRounds(task, default, seconds)
+        if not (winner := final.winner(default)):
+            raise ShapeError("no candidate computes it correctly")
+        candidate = task.candidate(winner)
+        info: PlanInfo = task.devices.call(task.shape, "describe", candidate)
+    except WorkerError as error:
+        raise ShapeError(f"the fastest candidates failed in the final rounds: {error}") from None
+    best = {}
+    for source in (*_EXPORTED_LIBRARIES, TRITON):
+        # An export launches the winner's code with this config, even if another timed faster.
+        has_won = source == winner.source == TRITON
+        if leader := winner if has_won else final.winner(CandidateId(source, ""), source):
+            best[source] = Best(
+                leader.name, task.trials[leader].detail, round(final.times[leader], 3)
+            )
+    default_time = final.default_time(default)
+    others = [
+        finalist
+        for finalist in sorted(final.times, key=final.times.__getitem__)
+        if finalist != default
+    ]
+    other = winner if winner != default or not others else others[0]
+    noise = gain_and_noise(final.rounds[default if default_time else other], final.rounds[other])[1]
+    entry = TuningEntry(
+        problem=info.problem,
+        device=info.device,
+        libraries=info.libraries,
+        backend=info.backend,
+        settings=candidate.settings,
+        kernel=info.kernel,
+        code_name=candidate.settings.split()[0].removeprefix("triton=") if candidate.code else "",
+        shape=task.shape,
+        source=winner.source,
+        microseconds=round(final.times[winner], 3),
+        default_backend=default.source,
+        default_microseconds=default_time and round(default_time, 3),
+        noise=round(noise, 4),
+        all_libraries=task.devices.setup.libraries,
+        best=best,
+    )
+    return entry, candidate.code

@@ -7,13 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemm_core.tune.entries import TuningEntry, shape_json
-from gemm_core.tune.progress import StatusPrinter
-from gemm_core.tune.records import FAULTS, TRITON, Candidate, CandidateId, PlanInfo, Trial
-from gemm_core.tune.rig import ShapeError
-from gemm_core.tune.search import Search
-from gemm_core.tune.subject import TuningTask
-from gemm_core.tune.verdict import choose_winner
+from gemm_core._terminal import StatusPrinter
+from gemm_core.tune.candidates import FAULTS, TRITON, Candidate, CandidateId, PlanInfo, Trial
+from gemm_core.tune.device_group import ShapeError
+from gemm_core.tune.search import Search, TuningTask, choose_winner
+from gemm_core.tune.tuning_file import TuningEntry, shape_json
 from gemm_core.tune.workers import Deadline, StoppedError, WorkerError
 
 SECONDS_PER_SHAPE = 50

@@ -5,17 +5,99 @@ import json
 import os
 import re
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gemm_core._errors import InputError, file_errors
 from gemm_core._files import update_lock, write_atomically
-from gemm_core.tune.entries import TuningEntry, entry_from_json
+from gemm_core.shapes import Shape
+from gemm_core.tune.candidates import TRITON
 from gemm_core.tune.options import user_directory
+from gemm_core.tune.triton_config import Config, parse_config
 
 HEADER, VERSION = "gemm-core tuning ", "1"
 LARGEST_BYTES = 256 << 20
 _COLUMNS = ("problem", "device", "libraries", "backend", "settings", "kernel", "code_name")
+
+
+@dataclass(frozen=True)
+class Best:
+    """The fastest correct candidate of one source. `name` is empty for the source's default."""
+
+    name: str
+    kernel: str
+    microseconds: float
+
+
+@dataclass(frozen=True)
+class TuningEntry:
+    """The result of tuning one shape on one model of GPU.
+
+    The native library reads the fields up to `code_name`. The rest is for reports and exports.
+    """
+
+    problem: str
+    device: str
+    libraries: str
+    backend: str
+    settings: str
+    kernel: str
+    code_name: str
+    shape: Shape
+    source: str
+    microseconds: float
+    default_backend: str
+    default_microseconds: float | None
+    """None if the default failed or gave a wrong result."""
+    noise: float
+    all_libraries: dict[str, str]
+    best: dict[str, Best]
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The key under which a new entry replaces an older one."""
+        return self.problem, self.device, ", ".join(sorted(self.all_libraries.values()))
+
+    @property
+    def is_default(self) -> bool:
+        return not self.settings and self.backend == self.default_backend
+
+    @property
+    def arch(self) -> str:
+        return self.device.rpartition("(")[2].removesuffix(")").partition(",")[0]
+
+    @property
+    def triton_config(self) -> Config | None:
+        return parse_config(self.best[TRITON].name) if TRITON in self.best else None
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"shape": shape_json(self.shape)}
+
+
+def shape_json(shape: Shape) -> dict[str, Any]:
+    """Return a shape's types and its fields that are not at their defaults, without `calls`."""
+    return {name: value for name, value in shape.as_json().items() if name != "calls"}
+
+
+def entry_from_json(values: dict[str, Any]) -> TuningEntry:
+    best = {source: Best(**facts) for source, facts in values["best"].items()}
+    members: dict[str, Any] = values | {"shape": Shape(**values["shape"]), "best": best}
+    return TuningEntry(**members)
+
+
+def parse_settings(text: str) -> dict[str, str]:
+    """Split a back end's settings, such as "epilogue=fused kernel=77", into names and values."""
+    return dict(word.partition("=")[::2] for word in text.split())
+
+
+def stored_number(text: str, what: str) -> int:
+    """Convert a number from a tuning file, which another program may have written."""
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"the tuning file has {text[:40]!r} for {what}, not a number") from None
 
 
 @dataclass
@@ -124,4 +206,24 @@ def add_to_file(path: Path, newer: Tunings) -> Tunings:
         if len(text := _serialize(tunings)) > LARGEST_BYTES:
             raise InputError(f"{path} would exceed 256 MiB")
         write_atomically(path, text)
+    return tunings
+
+
+def read_merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
+    """Read and merge tuning files. For the same problem and setup, the later file wins."""
+    tunings = Tunings()
+    for path in paths:
+        found = read_tunings(path)
+        notes += [
+            f"{path}:{number}: this line is damaged, and is left out"
+            for number in found.damaged_lines[:20]
+        ]
+        missing = {entry.code_name for entry in found.entries} - {"", *found.code, *tunings.code}
+        notes += [
+            f"{path}: {entry.shape} is left out: its code is missing"
+            for entry in found.entries
+            if entry.code_name in missing
+        ]
+        found.entries = [entry for entry in found.entries if entry.code_name not in missing]
+        tunings.add(found)
     return tunings

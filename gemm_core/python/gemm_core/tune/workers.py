@@ -1,22 +1,27 @@
 """Worker processes with limits on time and memory. The tuner itself loads no GPU library."""
 
 import os
+import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from gemm_core.tune.records import Status, Trial
+from gemm_core.tune.candidates import Status, Trial
 
 SECONDS_TO_START = 300
 _POLL_SECONDS = 0.05
+
+
+_Result = TypeVar("_Result")
 
 
 class WorkerError(Exception):
@@ -137,3 +142,37 @@ class Worker:
         if error is not None:
             raise WorkerError("failed", error)
         return result
+
+
+class Pool:
+    """Runs each job on whichever worker is free."""
+
+    def __init__(self, workers: Sequence[Worker]) -> None:
+        self.workers = workers
+        self._threads = ThreadPoolExecutor(len(workers))
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in workers:
+            self._idle.put(worker)
+
+    def submit(self, job: Callable[[Worker], _Result]) -> Future[_Result]:
+        def run() -> _Result:
+            worker = self._idle.get()
+            try:
+                return job(worker)
+            finally:
+                self._idle.put(worker)
+
+        return self._threads.submit(run)
+
+    def close(self) -> None:
+        """End the workers. Unless their deadline has expired, this waits for their calls."""
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self.workers:
+            worker.end()
+
+
+def finished(result: _Result) -> Future[_Result]:
+    """Return a future that already has its result."""
+    future: Future[_Result] = Future()
+    future.set_result(result)
+    return future

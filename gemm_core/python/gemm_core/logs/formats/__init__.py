@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gemm_core.logs.formats import (
-    commands,
+    bench_commands,
     cublas,
-    descriptors,
-    messages,
-    own,
+    errors,
+    lt_trace,
+    own_log,
     profiles,
     rocblas,
     tunableop,
@@ -19,19 +19,19 @@ from gemm_core.logs.records import Format, Item, Record, Unreadable, UnreadableE
 MAX_RECORD_BYTES = 64 << 10
 
 _FORMATS = (
-    descriptors.FORMAT,
+    lt_trace.FORMAT,
     rocblas.FORMAT,
-    commands.HIPBLASLT,
-    commands.ROCBLAS,
-    commands.WITHOUT_START,
+    bench_commands.HIPBLASLT,
+    bench_commands.ROCBLAS,
+    bench_commands.WITHOUT_START,
     profiles.FORMAT,
     cublas.FORMAT,
     tunableop.FORMAT,
-    own.REPLAY,
-    own.TRACE_WITHOUT_START,
-    messages.LIBRARY,
-    messages.PROGRAM,
-    messages.DROPPED_LINES,
+    own_log.REPLAY,
+    own_log.TRACE_WITHOUT_START,
+    errors.LIBRARY,
+    errors.PROGRAM,
+    errors.DROPPED_LINES,
 )
 
 

@@ -6,7 +6,7 @@ They look like YAML, but some releases print stray colons, and people cut and wr
 import re
 from collections.abc import Iterator
 
-from gemm_core.logs.formats import named, own, values
+from gemm_core.logs.formats import own_log, values
 from gemm_core.logs.records import (
     Activity,
     Call,
@@ -22,26 +22,26 @@ _PAIR = re.compile(r"\b(\w+):+(?=(\([^()]{0,80}\)|[^,:}]*))")
 
 
 def _rocblas(pairs: dict[str, str], calls: int) -> Item:
-    if not (function := named.ROCBLAS_GEMM.fullmatch(pairs["rocblas_function"])):
+    if not (function := values.ROCBLAS_GEMM.fullmatch(pairs["rocblas_function"])):
         if not pairs["rocblas_function"].isidentifier():
             raise UnreadableError("its function is garbled")
         return Activity("rocblas")
-    problem = named.problem_of(pairs, values.PRECISIONS.get(function["precision"]))
-    return Call("rocblas", "profile", problem, calls, solution=named.solution_of(pairs))
+    problem = values.problem_of(pairs, values.PRECISIONS.get(function["precision"]))
+    return Call("rocblas", "profile", problem, calls, solution=values.solution_of(pairs))
 
 
 def _hipblaslt(pairs: dict[str, str], calls: int) -> Call:
     kernel = pairs.get("kernel_name") or pairs.get("solution_name")
     return Call(
         *("hipblaslt", "extended-profile" if kernel else "profile"),
-        *(named.problem_of(pairs, None), calls),
-        solution=named.solution_of(pairs),
+        *(values.problem_of(pairs, None), calls),
+        solution=values.solution_of(pairs),
         kernel=values.word(kernel),
     )
 
 
 def _read(record: Record) -> Iterator[Item]:
-    text, skipped = own.without_skipped(record)
+    text, skipped = own_log.without_skipped(record)
     text = {"u": "f", "_": "a"}.get(text[:1], "") + text  # `fragment` omits this letter
     body, brace, after = text.replace('"', "").replace("'", "").partition("}")
     pairs = {key.lower(): value for key, value in _PAIR.findall(body[:16384])}
@@ -55,13 +55,13 @@ def _read(record: Record) -> Iterator[Item]:
     calls = values.size(pairs.get("call_count", "1"), "call_count")
     if "col_stride_a" in pairs:
         pairs |= {f"ld{x}": pairs[f"col_stride_{x}"] for x in "abcd" if f"col_stride_{x}" in pairs}
-        yield Call("rocblas", "error", named.problem_of(pairs, None))
+        yield Call("rocblas", "error", values.problem_of(pairs, None))
     elif "rocblas_function" in pairs:
         yield _rocblas(pairs, calls)
     elif pairs.get("function") == "others":
         yield Hint("profile-overflow", str(calls))
     elif "backend" in pairs:
-        yield from own.items("profile", pairs, skipped, calls)
+        yield from own_log.items("profile", pairs, skipped, calls)
     elif "function" in pairs:
         yield _hipblaslt(pairs, calls)
     else:

@@ -3,15 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from gemm_core.logs.formats import named, values
-from gemm_core.logs.records import (
-    Activity,
-    Call,
-    Format,
-    Item,
-    Record,
-    UnreadableError,
-)
+from gemm_core.logs.formats import values
+from gemm_core.logs.records import Activity, Call, Format, Item, Record, UnreadableError
 
 _FIRST = ("transa", "transb", "m", "n", "k", "alpha")
 _INTERNAL = (*_FIRST, "a", "lda", "b", "ldb", "beta", "c", "ldc", "d", "ldd")
@@ -55,12 +48,12 @@ def _read(record: Record) -> Iterator[Item]:
     if not name:
         raise UnreadableError("its start is missing")
     if backend := re.fullmatch(r"rocblas_gemm_([a-z]+)_backend", name):
-        problem = named.problem_of(_arguments(list(_INTERNAL), cells, record), None)
+        problem = values.problem_of(_arguments(list(_INTERNAL), cells, record), None)
         yield Call("rocblas", "internal", problem._replace(batch=None, backend=backend[1]))
-    elif function := named.ROCBLAS_GEMM.fullmatch(name):
+    elif function := values.ROCBLAS_GEMM.fullmatch(name):
         arguments = _arguments(_argument_names(function), cells, record)
-        problem = named.problem_of(arguments, values.PRECISIONS.get(function["precision"]))
-        yield Call("rocblas", "trace", problem, solution=named.solution_of(arguments))
+        problem = values.problem_of(arguments, values.PRECISIONS.get(function["precision"]))
+        yield Call("rocblas", "trace", problem, solution=values.solution_of(arguments))
     else:
         yield Activity("rocblas")
 

@@ -1,11 +1,11 @@
-"""Single values of a record. Each function takes None for one that is not stated."""
+"""Parses the values that the formats share. None stands for a value that a record lacks."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from gemm_core._dtypes import known_type
-from gemm_core.logs.problem import Problem
-from gemm_core.logs.records import UnreadableError
+from gemm_core.logs.records import Problem, UnreadableError
 
 PRECISIONS = {"h": "float16", "s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
 _COMPUTE_TYPES = {
@@ -18,6 +18,13 @@ _COMPUTE_TYPES = {
 }
 _COMPUTE_NAMES = {word: name for name, words in _COMPUTE_TYPES.items() for word in words}
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
+
+ROCBLAS_GEMM = re.compile(
+    r"(?:rocblas_)?(?P<precision>[hsdcz])?gemm"
+    r"(?P<batched>(?P<strided>_strided)?_batched)?(?P<ex>_ex3?)?(?:_64)?"
+)
+_ACTIVATIONS = {"none", "relu", "gelu", "swish", "silu", "clamp", "sigmoid", "tanh"}
+_SCALES = {"0": "none", "false": "none", "1": "scalar", "true": "scalar", "2": "vector"}
 
 
 def integer(text: str | None, what: str) -> int | None:
@@ -90,3 +97,59 @@ def problem(**fields: Any) -> Problem:
         if fields.get(of_d) is None:
             fields[of_d] = fields.get(of_c)
     return Problem(**fields)
+
+
+def problem_of(arguments: Mapping[str, str], precision: str | None) -> Problem:
+    """Build a problem from arguments with lower-case names. `precision` is the default type."""
+    get = arguments.get
+
+    def is_set(name: str) -> bool:
+        if not re.fullmatch(r"\d|true|false", word := get(name, "0").lower()):
+            raise UnreadableError(f"{name} is not a number, true or false")
+        return word not in ("0", "false")
+
+    def scale(name: str) -> str:
+        word = get(name, "0").lower()
+        if word not in _SCALES:
+            size(word, name)
+        return _SCALES.get(word, "block")
+
+    types = {f"{x}_type": element_type(get(f"{x}_type")) or precision for x in "abcd"}
+    if "c_type" not in arguments and "d_type" in arguments:
+        types["c_type"] = types["d_type"]
+    elif "c_type" in arguments and "d_type" not in arguments:
+        types["d_type"] = types["c_type"]
+    if (activation := get("activation_type", "none").lower()) not in _ACTIVATIONS:
+        raise UnreadableError("the activation is unknown")
+    numbers = {key: integer(get(key), key) for x in "abcd" for key in (f"ld{x}", f"stride_{x}")}
+    is_gradient = is_set("gradient")
+    has_bias = is_set("bias_vector") and not is_gradient
+    source = get("bias_source", "d").lower() if is_gradient and is_set("bias_vector") else "none"
+    if source not in ("a", "b", "d", "none"):
+        raise UnreadableError("bias_source is not a, b or d")
+    return problem(
+        **{key: size(get(key), key) for key in "mnk"},
+        **{f"trans_{x}": transpose(get(f"trans{x}"), f"trans{x.upper()}") for x in "ab"},
+        **{f"scale_{x}": scale(f"scale{x}") for x in "ab"},
+        **types,
+        **numbers,
+        batch=size(get("batch_count", "1"), "batch_count"),
+        compute_type=compute_type(get("compute_type")) or precision,
+        with_c=is_nonzero(get("beta")),
+        bias=has_bias,
+        bias_type=element_type(get("bias_type")) if has_bias else None,
+        activation=activation,
+        scale_c=is_set("scalec"),
+        scale_d=is_set("scaled"),
+        scale_alpha=is_set("scalealpha_vector"),
+        aux=is_set("use_e"),
+        gradient=is_gradient,
+        bias_gradient=source,
+    )
+
+
+def solution_of(arguments: Mapping[str, str]) -> str | None:
+    """Return the solution index, or None for the default: 0 in rocBLAS, -1 in hipblaslt-bench."""
+    index = arguments.get("solution_index")
+    is_default = index == "-1" or (index == "0" and "algo" in arguments)
+    return None if is_default else word(index)
