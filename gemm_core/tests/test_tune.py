@@ -73,10 +73,8 @@ def test_someone_elses_output_file_is_moved_aside_and_ours_is_added_to(user):
     assert "out.yaml.1.bak" in user.command("tune", *SIZES, "--o", "out.yaml", *ON_THE_CPU).stderr
     user.command("tune", *SIZES, "--bias", "--o", "out.yaml", *ON_THE_CPU)
     assert (user.directory / "out.yaml.1.bak").read_text() == theirs
-    assert [shape.bias for shape in read_shapes([user.directory / "out.yaml"]).shapes] == [
-        False,
-        True,
-    ]
+    shapes = read_shapes([user.directory / "out.yaml"]).shapes
+    assert [shape.bias for shape in shapes] == [False, True]
 
 
 def test_an_open_descriptor_is_added_to_and_its_file_stays(tmp_path):

@@ -89,12 +89,8 @@ def test_the_same_command_resumes_after_a_stop(user, stop):
 
     def hangs():
         assert not output.exists() or isinstance(yaml.safe_load(output.read_text()), list)
-        return ("4", "hang") in [run[:2] for run in runs(user)] and (
-            str(small),
-            "hipblaslt",
-            "slow2",
-            "slow",
-        ) in user.trials()
+        is_hanging = ("4", "hang") in [run[:2] for run in runs(user)]
+        return is_hanging and (str(small), "hipblaslt", "slow2", "slow") in user.trials()
 
     with user.start(*command, **variables) as tuner:
         wait_until(hangs)
@@ -108,16 +104,11 @@ def test_the_same_command_resumes_after_a_stop(user, stop):
 
     before = set(runs(user))
     process = user.python(*command, **variables | {"SCRIPT_HANG_AT_M": "0"})
-    assert {run[:2] for run in set(runs(user)) - before} == {
-        ("4", ""),
-        ("4", "hang"),
-        ("4", "fast"),
-    }
+    new_runs = {run[:2] for run in set(runs(user)) - before}
+    assert new_runs == {("4", ""), ("4", "hang"), ("4", "fast")}
     assert "from an earlier run" in process.stdout
-    assert [(line["M"], line["us"]) for line in yaml.safe_load(output.read_text())] == [
-        (9, 500),
-        (4, 500),
-    ]
+    lines = yaml.safe_load(output.read_text())
+    assert [(line["M"], line["us"]) for line in lines] == [(9, 500), (4, 500)]
 
 
 def test_a_hang_does_not_use_up_the_budget_and_is_no_fault_before_the_timeout(user):
@@ -176,10 +167,8 @@ def test_each_model_of_gpu_gets_its_own_entry(user):
         ["SCRIPT_hipblaslt", "SCRIPT_rocblas", "SCRIPT_hip"], "devices:two devices:unlike"
     )
     results = user.tune([SHAPE], *LIBRARIES, **scripts)
-    assert [result["entry"]["device"].partition(" (")[0] for result in results] == [
-        "Scripted",
-        "Scripted II",
-    ]
+    models = [result["entry"]["device"].partition(" (")[0] for result in results]
+    assert models == ["Scripted", "Scripted II"]
     assert user.tuning_file.read_text().count("\nentry\t") == 2
 
 

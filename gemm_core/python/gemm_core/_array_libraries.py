@@ -103,11 +103,8 @@ class _NumPy(_NumPyLike):
 
     def fast_path(self, array_type: type) -> FastPath:
         is_array = issubclass(array_type, self._numpy.ndarray)
-        return (
-            is_array
-            and not self._may_mask(array_type)
-            and not self._overrides_arithmetic(array_type),
-        )
+        is_special = self._may_mask(array_type) or self._overrides_arithmetic(array_type)
+        return (is_array and not is_special,)
 
     def _may_mask(self, array_type: type) -> bool:
         masked = sys.modules.get("numpy.ma")

@@ -1,7 +1,6 @@
 """Reads users' files, which may be compressed or from Windows, and writes files atomically."""
 
 import codecs
-import contextlib
 import fcntl
 import itertools
 import os
@@ -12,7 +11,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,7 @@ from gemm_core._errors import InputError, file_errors
 from gemm_core._terminal import printable
 
 BLOCK_BYTES = 256 << 10
-_COMPRESSED_BYTES = (
-    512  # a decompressor gets this much at a time, which bounds its output to 16 MiB
-)
+_COMPRESSED_BYTES = 512  # fed to a decompressor at a time, which limits its output to 16 MiB
 
 FileName = str | os.PathLike[str]
 
@@ -62,7 +59,7 @@ def display_name(name: str) -> str:
 def _stored_blocks(name: str, progress: Callable[[int], None] | None) -> Iterator[bytes]:
     with (
         file_errors(display_name(name)),
-        contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
+        nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file,
     ):
         while block := file.read(BLOCK_BYTES):
             if progress:
@@ -104,7 +101,7 @@ def _through_zstd_program(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
         def feed() -> None:
             # If this fails, zstd reports a truncated stream.
-            with contextlib.suppress(OSError, ValueError), source:
+            with suppress(OSError, ValueError), source:
                 source.writelines(blocks)
 
         threading.Thread(target=feed, daemon=True).start()
@@ -116,10 +113,10 @@ def _through_zstd_program(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _from_zstd(name: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    with contextlib.suppress(ModuleNotFoundError):
+    with suppress(ModuleNotFoundError):
         zstd = import_module("compression.zstd")
         return _decompress(blocks, zstd.ZstdDecompressor, zstd.ZstdError)
-    with contextlib.suppress(ModuleNotFoundError):
+    with suppress(ModuleNotFoundError):
         zstd = import_module("zstandard")
         return _decompress(blocks, zstd.ZstdDecompressor().decompressobj, zstd.ZstdError)
     if shutil.which("zstd"):

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="time the problems of a log, a shapes file, CSV or YAML, instead of the sections",
+        help="time the problems of a log or a list of shapes",
     )
     parser.add_argument(
         "--section", action="append", choices=SECTIONS, help="repeatable (default: all)"

@@ -10,7 +10,6 @@ from gemm_core._files import write_atomically
 from gemm_core._terminal import printable
 from gemm_core.cli.tune import add_type_arguments
 from gemm_core.export import kernels, libraries
-from gemm_core.export.libraries import ExportedFile
 from gemm_core.shapes import Shape, read_shapes
 from gemm_core.tune import output_file, tuning_file
 from gemm_core.tune.triton_config import Config, check_configs, config_from_yaml, target_for
@@ -25,59 +24,49 @@ _FORMATS = {
 }
 
 
+# fmt: off
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("format", choices=_FORMATS, help="; ".join(map(": ".join, _FORMATS.items())))
-    add(
-        "files",
-        nargs="*",
-        type=Path,
-        metavar="FILE",
-        help="tuning files (default: the user's); for kernel, also tune_gemm.py's YAML",
-    )
-    add(
-        "-o",
-        "--o",
-        "--output",
-        dest="output",
-        type=Path,
-        help="the file to write (default: standard output); for kernel, a directory",
-    )
+    add("files", nargs="*", type=Path, metavar="FILE",
+        help="tuning files (default: the user's); for kernel, also tune_gemm.py's YAML")
+    add("-o", "--o", "--output", dest="output", type=Path,
+        help="the file to write (default: standard output); for kernel, a directory")
     add("--device", help="use the entries whose GPU's name has this text, such as gfx942")
     add("--force", action="store_true", help="replace existing files")
     add("--json", action="store_true", help="print one JSON object")
     add("--arch", help="for kernel: compile for this GPU, which need not be present")
     add("--torch-version", metavar="X.Y.Z", help="for tunableop (default: the installed one)")
-    add(
-        "--validators",
-        type=Path,
-        metavar="FILE",
-        help="for tunableop: copy the validators from a results file that PyTorch wrote",
-    )
+    add("--validators", type=Path, metavar="FILE",
+        help="for tunableop: copy the validators from a results file that PyTorch wrote")
     add_type_arguments(parser)
+# fmt: on
 
 
-def _text(arguments: argparse.Namespace, notes: list[str]) -> ExportedFile:
+def _text(arguments: argparse.Namespace, notes: list[str]) -> str:
     entries = tuning_file.read_merged(arguments.files, notes).entries
     if arguments.format == "yaml":
-        entries = of_device(entries, arguments.device)
-        notes += [
-            f"{entry.shape} has no Triton config" for entry in entries if not entry.triton_config
-        ]
-        return ExportedFile(output_file.text_of(map(output_file.line_of, entries)).decode(), [])
-    entries = of_one_setup(entries, arguments.device, notes)
-    if arguments.format == "tunableop":
-        return libraries.tunableop_results(entries, arguments.torch_version, arguments.validators)
+        entries = _of_device(entries, arguments.device)
+        for entry in entries:
+            if not entry.triton_config:
+                notes.append(f"{entry.shape} has no Triton config")
+        return output_file.text_of(map(output_file.line_of, entries)).decode()
+    entries = _of_one_setup(entries, arguments.device, notes)
     if arguments.format == "hipblaslt":
-        return libraries.hipblaslt_overrides(entries)
-    return libraries.rocblas_overrides(entries)
+        return libraries.hipblaslt_overrides(entries, notes)
+    if arguments.format == "rocblas":
+        return libraries.rocblas_overrides(entries, notes)
+    validators = libraries.tunableop_validators(
+        entries[0], arguments.torch_version, arguments.validators
+    )
+    return libraries.tunableop_results(entries, validators, notes)
 
 
 def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, bytes]:
     """Return the name and content of each file of a kernel export."""
     tuned = [path for path in arguments.files if tuning_file.is_tuning_file(path)]
     tunings = tuning_file.read_merged(tuned, notes)
-    entries = of_one_setup(tunings.entries, arguments.device, notes) if tuned else []
+    entries = _of_one_setup(tunings.entries, arguments.device, notes) if tuned else []
     if not (arch := arguments.arch or (entries and entries[0].arch)):
         raise InputError("a YAML file names no GPU: give --arch")
     configs: dict[Shape, Config | None] = {entry.shape: entry.triton_config for entry in entries}
@@ -108,8 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.files = arguments.files or [tuning_file.default_path()]
     output, text, notes = arguments.output, "", list[str]()
     if arguments.format != "kernel":
-        text, remarks = _text(arguments, notes)
-        notes += remarks
+        text = _text(arguments, notes)
         files = {output: text.encode(errors="backslashreplace")} if output else {}
     elif output:
         files = {output / name: data for name, data in _kernel_files(arguments, notes).items()}
@@ -123,11 +111,8 @@ def run(arguments: argparse.Namespace) -> int:
     for path, data in files.items():
         write_atomically(path, data)
     if arguments.json:
-        print(
-            json.dumps(
-                {"files": list(map(str, files)), "text": text or None, "notes": notes}, indent=2
-            )
-        )
+        report = {"files": list(map(str, files)), "text": text or None, "notes": notes}
+        print(json.dumps(report, indent=2))
         return 0
     for note in notes:
         print(printable(note), file=sys.stderr)
@@ -135,7 +120,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEntry]:
+def _of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEntry]:
     """Return the entries whose device contains the text of --device."""
     chosen = [entry for entry in entries if (device or "").lower() in entry.device.lower()]
     if not chosen:
@@ -144,11 +129,11 @@ def of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEntr
     return chosen
 
 
-def of_one_setup(
+def _of_one_setup(
     entries: list[TuningEntry], device: str | None, notes: list[str]
 ) -> list[TuningEntry]:
     """Return the entries for one GPU and the latest library versions, as exports need."""
-    chosen = of_device(entries, device)
+    chosen = _of_device(entries, device)
     if len(devices := sorted({entry.device for entry in chosen})) > 1:
         raise InputError(f"choose one with --device: {'; '.join(devices)}")
     latest = [entry for entry in chosen if entry.all_libraries == chosen[0].all_libraries]

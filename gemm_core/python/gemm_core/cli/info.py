@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from gemm_core import BackendError, Explanation, Info
 from gemm_core._constants import BACKEND_MEMORIES
@@ -19,19 +19,10 @@ from gemm_core._errors import InputError
 from gemm_core._introspection import allowed_backends
 
 
-class _ProbeOutput(NamedTuple):
-    reports: list[Any]
-    ending: str  # how the child ended, to explain a missing report
-
-
-def _run_child(backend: str, timeout: float, *arguments: str) -> _ProbeOutput:
-    """Probe one back end in a child process, which may crash or hang without harm."""
+def _run_child(backend: str, timeout: float, *arguments: str) -> tuple[list[Any], str]:
+    """Probe a back end in a child process. Return its reports, and how it ended."""
     command = [sys.executable, "-P", "-m", "gemm_core._probe_child", *arguments]
-    environment = {
-        **os.environ,
-        "GEMM_CORE_BACKENDS": backend,
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
+    environment = dict(os.environ, GEMM_CORE_BACKENDS=backend, PYTHONPATH=os.pathsep.join(sys.path))
     # Not pipes: those would stay open as long as any process that the child started.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
@@ -55,7 +46,7 @@ def _run_child(backend: str, timeout: float, *arguments: str) -> _ProbeOutput:
             with suppress(ValueError):  # such as what a sitecustomize module printed
                 reports.append(json.loads(line))
         last_line = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    return _ProbeOutput(reports, ": ".join([ending, *last_line]))
+    return reports, ": ".join([ending, *last_line])
 
 
 def _list_backends(timeout: float, *arguments: str) -> Any:

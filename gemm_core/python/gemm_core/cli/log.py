@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="a log, which may be compressed, or a directory of logs (default: standard input)",
+        help="logs or their directories (default: stdin)",
     )
     add_output_arguments(parser)
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="tuning files; a later one's entries win",
+        help="tuning files; later entries win",
     )
     add("-o", "--output", type=Path, help="the file to add them to (default: the user's)")
     add("--json", action="store_true", help="print one JSON object")

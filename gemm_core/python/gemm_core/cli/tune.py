@@ -43,21 +43,13 @@ def _ids(text: str) -> list[int]:
     return [whole_number(word) for word in text.replace(",", " ").split()]
 
 
+# fmt: off
 def add_type_arguments(group: argparse._ActionsContainer) -> None:
-    group.add_argument(
-        "-dtype_a",
-        "--dtype_a",
-        "--dtype",
-        default="fp16",
-        metavar="TYPE",
-        help="the type of a, if a shape gives none: fp16 (default), bf16, fp32, fp8, bf8, int8",
-    )
-    group.add_argument(
-        "-dtype_b", "--dtype_b", metavar="TYPE", help="the type of b (default: as a)"
-    )
-    group.add_argument(
-        "-dtype_c", "--dtype_c", metavar="TYPE", help="the result's type (default: as in matmul)"
-    )
+    add = group.add_argument
+    add("-dtype_a", "--dtype_a", "--dtype", default="fp16", metavar="TYPE",
+        help="the type of a, if a shape gives none: fp16 (default), bf16, fp32, fp8, bf8, int8")
+    add("-dtype_b", "--dtype_b", metavar="TYPE", help="the type of b (default: as a)")
+    add("-dtype_c", "--dtype_c", metavar="TYPE", help="the result's type (default: as in matmul)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,79 +69,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scales", choices=["scalar", "vector"], help="scale a and b, as for FP8")
 
     add = parser.add_argument_group("search").add_argument
-    add(
-        "--budget",
-        type=_positive_number,
-        metavar="SECONDS",
-        help="time limit for the whole run (default: up to 50 for each shape)",
-    )
-    add(
-        "--backend",
-        action="append",
-        default=[],
-        choices=[*BACKEND_MEMORIES, TRITON],
-        help="try only this back end; repeatable",
-    )
+    add("--budget", type=_positive_number, metavar="SECONDS",
+        help="time limit for the whole run (default: up to 50 for each shape)")
+    add("--backend", action="append", default=[], choices=[*BACKEND_MEMORIES, TRITON],
+        help="try only this back end; repeatable")
     add("--ngpus", type=whole_number, metavar="N", help="use the first N GPUs (default: all)")
     add("--gpu_ids", type=_ids, nargs="+", metavar="0,1", help="use these GPUs")
-    add(
-        "--jobs",
-        "--num_threads",
-        type=whole_number,
-        metavar="N",
-        help="compilers to run in parallel (default: one for each core)",
-    )
-    add(
-        "--memory",
-        type=_positive_number,
-        metavar="GIB",
-        help="limit for all compilers, and for each measuring worker (default: half of free RAM)",
-    )
-    add(
-        "--timeout",
-        type=_positive_number,
-        default=Options.timeout,
-        metavar="SECONDS",
-        help="time limit to compile or measure one candidate (default: 30)",
-    )
-    add(
-        "--rotating_tensor",
-        type=whole_number,
-        metavar="MIB",
-        help="size of the operand copies used in rotation (default: 512, and 64 on the CPU)",
-    )
-    add(
-        "--sample",
-        type=whole_number,
-        metavar="N",
-        help="search only N of the Triton configs, chosen by --seed",
-    )
+    add("--jobs", "--num_threads", type=whole_number, metavar="N",
+        help="compilers to run in parallel (default: one for each core)")
+    add("--memory", type=_positive_number, metavar="GIB",
+        help="limit for all compilers, and for each measuring worker (default: half of free RAM)")
+    add("--timeout", type=_positive_number, default=Options.timeout, metavar="SECONDS",
+        help="time limit to compile or measure one candidate (default: 30)")
+    add("--rotating_tensor", type=whole_number, metavar="MIB",
+        help="size of the operand copies used in rotation (default: 512, and 64 on the CPU)")
+    add("--sample", type=whole_number, metavar="N",
+        help="search only N of the Triton configs, chosen by --seed")
     add("--seed", type=whole_number, default=0)
     add("--exhaustive", action="store_true", help="measure every candidate in full")
     add("--again", action="store_true", help="forget what earlier runs measured of these shapes")
 
     add = parser.add_argument_group("results").add_argument
-    add(
-        "--o",
-        "-o",
-        "--output",
-        dest="output",
-        type=Path,
-        metavar="FILE",
-        help="also write tune_gemm.py's YAML, or with --benchmark its CSV",
-    )
-    add(
-        "--tuning-file",
-        type=Path,
-        metavar="FILE",
-        help="the file for the winners (default: the first that matmul reads)",
-    )
-    add(
-        "--journal",
-        type=Path,
-        metavar="FILE",
-        help="the SQLite file of all trials (default: in the user's cache)",
-    )
+    add("--o", "-o", "--output", dest="output", type=Path, metavar="FILE",
+        help="also write tune_gemm.py's YAML, or with --benchmark its CSV")
+    add("--tuning-file", type=Path, metavar="FILE",
+        help="the file for the winners (default: the first that matmul reads)")
+    add("--journal", type=Path, metavar="FILE",
+        help="the SQLite file of all trials (default: in the user's cache)")
     add("--json", action="store_true", help="print one JSON object")
     add("--verbose", action="store_true", help="show each trial")
     add("--compare", action="store_true", help="check the winners' results (always on)")
@@ -160,17 +106,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compare_wo_tuning", action="store_true", help="like --benchmark, but only check results")
     add("--dry-run", "--dry_run", action="store_true", help="show the Triton search space")
     parser.add_argument("--arch", help="for --dry-run, such as gfx942; no GPU is then needed")
-    parser.add_argument(
-        "--show",
-        type=whole_number,
-        default=16,
-        metavar="N",
-        help="kernels that --dry-run compiles (default: 16)",
-    )
+    parser.add_argument("--show", type=whole_number, default=16, metavar="N",
+                        help="kernels that --dry-run compiles (default: 16)")
     for flag in (*_IGNORED_SWITCHES, *_IGNORED_OPTIONS):
         nargs = int(flag in _IGNORED_OPTIONS)
         parser.add_argument(flag, action=_RecordIgnored, nargs=nargs, help=argparse.SUPPRESS)
     parser.set_defaults(ignored_flags=())
+# fmt: on
 
 
 class _RecordIgnored(argparse.Action):
@@ -184,14 +126,8 @@ def shapes_of(arguments: argparse.Namespace) -> ShapeList:
     """Return the shapes that the files or the flags give."""
     files = arguments.files + arguments.gemm_size_file
     sizes = [arguments.m, arguments.n, arguments.k]
-    traits = {
-        "col_a": arguments.col_a,
-        "col_b": arguments.col_b,
-        "bias": arguments.bias,
-        "activation": arguments.activation,
-        "scale_a": arguments.scales,
-        "scale_b": arguments.scales,
-    }
+    traits = {name: getattr(arguments, name) for name in ("col_a", "col_b", "bias", "activation")}
+    traits |= {"scale_a": arguments.scales, "scale_b": arguments.scales}
     a = parse_dtype(arguments.dtype_a)
     b, d = (name and parse_dtype(name) for name in (arguments.dtype_b, arguments.dtype_c))
     if files and sizes != [None] * 3:

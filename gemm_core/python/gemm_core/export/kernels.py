@@ -13,18 +13,11 @@ from typing import NamedTuple
 from gemm_core._errors import InputError
 from gemm_core._native import BackendError
 from gemm_core.shapes import Shape
+from gemm_core.tune import triton_config
 from gemm_core.tune.journal import Journal
 from gemm_core.tune.options import Options
 from gemm_core.tune.triton_compiler import NEEDS_TRITON, Compilers
-from gemm_core.tune.triton_config import (
-    SUMS_PER_THREAD,
-    Config,
-    Kernel,
-    Target,
-    launch_numbers,
-    why_unsupported,
-    workspace_bytes,
-)
+from gemm_core.tune.triton_config import SUMS_PER_THREAD, Config, Kernel, Target
 from gemm_core.tune.tuning_file import TuningEntry, parse_settings, stored_number
 from gemm_core.tune.workers import Deadline
 
@@ -121,7 +114,7 @@ def _sources(name: str, export: ExportedKernel, target: Target) -> Iterator[tupl
     outputs, parts = shape.m * shape.n, config.SPLIT_K
     values: dict[str, object] = {
         **{key: Template(text).substitute(sizes) for key, text in vendor.items()},
-        **launch_numbers(shape),
+        **triton_config.launch_numbers(shape),
         "name": name,
         "NAME": name.upper(),
         "arch": target.arch,
@@ -134,7 +127,7 @@ def _sources(name: str, export: ExportedKernel, target: Target) -> Iterator[tupl
         "absent": "\n".join(absent),
         "group": config.GROUP_SIZE_M,
         "parts": parts,
-        "workspace_bytes": workspace_bytes(shape, config),
+        "workspace_bytes": triton_config.workspace_bytes(shape, config),
         "tiles": -(-shape.m // config.BLOCK_SIZE_M) * -(-shape.n // config.BLOCK_SIZE_N),
         "adding_blocks": -(-outputs // (SUMS_PER_THREAD * kernel.threads)),
     }
@@ -180,15 +173,14 @@ def compiled(
             if not compilers.version:
                 raise BackendError(f"compiling a kernel for {target.arch} {NEEDS_TRITON}")
             for shape, config in configs.items():
-                if reason := why_unsupported(shape):
+                if reason := triton_config.why_unsupported(shape):
                     raise InputError(f"{shape}: {reason}")
-                if workspace_bytes(shape, config) >= 2**31:  # the kernel's offsets have 32 bits
+                if (
+                    triton_config.workspace_bytes(shape, config) >= 2**31
+                ):  # the kernel's offsets have 32 bits
                     raise InputError(f"{shape}: its partial sums would fill 2 GiB; lower SPLIT_K")
                 futures[shape] = compilers.compile(shape, config, target)
-            exports = [
-                ExportedKernel(shape, configs[shape], future.result())
-                for shape, future in futures.items()
-            ]
+            exports = [ExportedKernel(key, configs[key], futures[key].result()) for key in futures]
         finally:
             deadline.expire()
     for shape, _, kernel in exports:

@@ -22,17 +22,13 @@ _HIPBLASLT_COLUMNS = {
     "a_type": 17, "b_type": 18, "c_type": 19, "compute_type": 21, "solution_index": 34,
 }  # fmt: skip
 
+_Validators = dict[str, str]
 _TORCH_TYPES = {"float64": "double", "float32": "float", "float16": "Half", "bfloat16": "BFloat16"}
 _MAX_VALIDATORS_BYTES = 1 << 20
 
 
 class NotExportableError(Exception):
     """The other library's file cannot express an entry, which is left out with a note."""
-
-
-class ExportedFile(NamedTuple):
-    text: str
-    notes: list[str]
 
 
 class BlasGemm(NamedTuple):
@@ -100,14 +96,14 @@ def _hipblaslt_type(dtype: str) -> str:
     return BENCH_TYPES[dtype.replace("e4m3fnuz", "e4m3fn").removesuffix("fnuz")]
 
 
-def hipblaslt_overrides(entries: list[TuningEntry]) -> ExportedFile:
+def hipblaslt_overrides(entries: list[TuningEntry], notes: list[str]) -> str:
     """Return the file for HIPBLASLT_TUNING_OVERRIDE_FILE."""
     digits, _, revision = _require_version(entries, "hipblaslt").partition("-")
     number = stored_number(digits, "hipBLASLt's version")
     if number < _FIRST_WITH_OVERRIDES:
         raise InputError("this was tuned with a hipBLASLt before 0.12, which has no override file")
     has_headers = number >= _FIRST_WITH_HEADERS
-    lines, notes, seen = [f"Git Version: {revision}"], list[str](), set()
+    lines, seen = [f"Git Version: {revision}"], set()
     for entry, index in _with_solutions(entries, "hipblaslt", notes):
         shape, gemm = entry.shape, blas_gemm(entry.shape)
         types = [_hipblaslt_type(dtype) for dtype in (shape.dtype_b, shape.dtype_a, shape.dtype_d)]
@@ -125,7 +121,7 @@ def hipblaslt_overrides(entries: list[TuningEntry]) -> ExportedFile:
             row = dict(zip(_HIPBLASLT_COLUMNS.values(), values, strict=True))
             row |= {35: entry.arch, 36: entry.device.split()[-2]}
             lines.append(",".join(row.get(place, "0") for place in range(37)))
-    return ExportedFile("\n".join([*lines, ""]), notes)
+    return "\n".join([*lines, ""])
 
 
 def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
@@ -139,25 +135,23 @@ def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
     return index if version >= _FIRST_WITH_NEGATIVE_ROWS else -index - _RESERVED_IN_ROCBLAS
 
 
-def rocblas_overrides(entries: list[TuningEntry]) -> ExportedFile:
+def rocblas_overrides(entries: list[TuningEntry], notes: list[str]) -> str:
     """Return the file for ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH."""
     parts = _require_version(entries, "rocblas").split(".")[:2]
     version = tuple(stored_number(part, "rocBLAS's version") for part in parts)
     head = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,"
     tail = "input_type,output_type,compute_type,solution_index"
-    plain, batched, notes = [head + tail], [f"{head}stride_a,stride_b,stride_c,{tail}"], list[str]()
+    plain, batched = [head + tail], [f"{head}stride_a,stride_b,stride_c,{tail}"]
     for entry, listed in _with_solutions(entries, "rocblas", notes):
         if (index := _number_in_rocblas_file(listed, version)) is None:
             notes.append(f"{entry.shape} is left out: rocBLAS's file takes only Tensile's kernels")
             continue
         shape, gemm = entry.shape, blas_gemm(entry.shape)
-        types = [
-            BENCH_TYPES[dtype]
-            for dtype in (shape.dtype_a, shape.dtype_d, accumulator_type(shape.dtype_a))
-        ]
+        dtypes = shape.dtype_a, shape.dtype_d, accumulator_type(shape.dtype_a)
+        types = [BENCH_TYPES[dtype] for dtype in dtypes]
         sizes = (*gemm[:4], shape.batch, gemm.k, 1, int(shape.with_c), *gemm[5:8], *gemm.strides)
         (batched if gemm.strides else plain).append(",".join(map(str, (*sizes, *types, index))))
-    return ExportedFile("\n".join([*plain, *(batched if len(batched) > 1 else []), ""]), notes)
+    return "\n".join([*plain, *(batched if len(batched) > 1 else []), ""])
 
 
 def _type_name(dtype: str) -> str:
@@ -251,23 +245,23 @@ def _solution(entry: TuningEntry) -> str:
     return f"{name},{microseconds / 1000:.6g}"
 
 
-def tunableop_results(
-    entries: list[TuningEntry], torch_version: str | None, validators: Path | None
-) -> ExportedFile:
-    """Return the file for PYTORCH_TUNABLEOP_FILENAME."""
-    if entries[0].backend == "cpu":
+def tunableop_validators(entry: TuningEntry, torch: str | None, path: Path | None) -> _Validators:
+    """Return the validators from a results file, or else those for a version of PyTorch."""
+    if entry.backend == "cpu":
         raise InputError("this was tuned on a CPU, and TunableOp is for GPUs")
-    own = _own_validators(entries[0])
-    if validators:
-        stated = _validators_in(validators, own)
-    else:
-        stated = {"PT_VERSION": _torch_version(torch_version)} | own
+    own = _own_validators(entry)
+    return _validators_in(path, own) if path else {"PT_VERSION": _torch_version(torch)} | own
+
+
+def tunableop_results(entries: list[TuningEntry], validators: _Validators, notes: list[str]) -> str:
+    """Return the file for PYTORCH_TUNABLEOP_FILENAME."""
+    if not entries[0].arch.startswith("gfx"):
+        notes.append("on NVIDIA GPUs TunableOp has no solutions, so every row is Default")
     rows: dict[str, str] = {}
-    notes = [] if own else ["on NVIDIA GPUs TunableOp has no solutions, so every row is Default"]
     for entry in entries:
         try:
             rows.setdefault(_signature(entry.shape), _solution(entry))
         except NotExportableError as reason:
             notes.append(f"{entry.shape} is left out: {reason}")
-    lines = [f"Validator,{name},{value}" for name, value in stated.items()]
-    return ExportedFile("\n".join([*lines, *map(",".join, rows.items()), ""]), notes)
+    lines = [f"Validator,{name},{value}" for name, value in validators.items()]
+    return "\n".join([*lines, *map(",".join, rows.items()), ""])

@@ -213,10 +213,6 @@ def _bench_type(name: str | None) -> str:
     return BENCH_TYPES[name]
 
 
-def _compute_type(problem: Problem) -> str:
-    return problem.compute_type or accumulator_type(problem.a_type)
-
-
 def _shared_flags(problem: Problem, transpose: str) -> list[str]:
     flags = [f"--{transpose}A {problem.trans_a} --{transpose}B {problem.trans_b}"]
     flags += [f"-m {problem.m} -n {problem.n} -k {problem.k}"]
@@ -261,7 +257,9 @@ def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
         "--gradient": problem.gradient,
     }
     flags += [name for name, is_set in switches.items() if is_set]
-    flags += [f"--compute_type {_bench_type(_compute_type(problem))}"]
+    flags += [
+        f"--compute_type {_bench_type(problem.compute_type or accumulator_type(problem.a_type))}"
+    ]
     flags += [f"--activation_type {problem.activation}"]
     return " ".join(["hipblaslt-bench", *flags]), ""
 
@@ -272,7 +270,7 @@ def rocblas_bench(problem: Problem) -> tuple[str, str]:
         raise InputError("rocBLAS has no FP8")
     function = "gemm_ex" if problem.batch == 1 else "gemm_strided_batched_ex"
     flags = _shared_flags(problem, "transpose")
-    compute = _compute_type(problem)
+    compute = problem.compute_type or accumulator_type(problem.a_type)
     is_reduced = compute == "tf32" or "fast" in compute
     flags += [f"--compute_type {_bench_type('float32' if is_reduced else compute)}"]
     lacking = {

@@ -183,9 +183,3 @@ class Format(NamedTuple):
     """Takes the record so far and the next line, and returns the part that continues it, if any."""
     reads_line: bool = False
     """Whether the record is the whole line, with the text before its marker."""
-
-
-def lines_with(pattern: str) -> Callable[[str, str], str | None]:
-    """Return a `continuation` that accepts the lines which contain the pattern."""
-    search = re.compile(pattern).search
-    return lambda text, line: line if search(line) else None

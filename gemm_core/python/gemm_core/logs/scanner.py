@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from gemm_core._files import DamagedError
 from gemm_core._native import mask_pointers
@@ -17,11 +16,12 @@ from gemm_core.logs import formats
 from gemm_core.logs.counting import Counts
 from gemm_core.logs.records import Failure, Format, Item, Record, Unreadable, cleaned
 
+_Items = tuple[Item, ...]
+
 MAX_LINE_BYTES = 1 << 20
 _CACHE_BYTES = 64 << 20
 
-# A trigger, a pattern and its replacement. For speed, a pattern runs only on a chunk with its
-# trigger.
+# For speed, each pattern runs only on a chunk that contains the bytes before it.
 _MASKS = [
     (b"\x1b", re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]"), b""),
     # Escapes from Markdown and from Docker's JSON lines.
@@ -46,7 +46,7 @@ class _ParsedPiece:
     """The parsed records of a piece, which is a line from its first record on."""
 
     parts: list[formats.Part]
-    items: tuple[Item, ...]
+    items: _Items
     needs_place: bool
     """Whether it must be read in its place in the file, for its line number or its context."""
     is_open: bool
@@ -175,18 +175,13 @@ class Scanner:
                     text = chunk[max(line_start, start - 300) : found.start() + part.end]
                     items = formats.read_record(part.format, formats.record_of(text))
                 elif part.is_open:
-                    if (joined := _join_wrapped(chunk, start, part, is_last)) is None:
+                    if (joined := _read_wrapped(chunk, start, part, is_last)) is None:
                         return chunk[line_start : found.start()] + chunk[start:]
                     items, position = joined
                 line, counted_to = line + chunk.count(b"\n", counted_to, start), start
                 for item in items:
                     self._counts.add(item, int(count[1]) if count else 1, (self._name, line))
         return b""
-
-
-class _Joined(NamedTuple):
-    items: tuple[Item, ...]
-    end: int
 
 
 def _launcher_prefix(chunk: bytes, line_start: int, start: int) -> bytes:
@@ -198,12 +193,14 @@ def _launcher_prefix(chunk: bytes, line_start: int, start: int) -> bytes:
     return prefix[: own.start()] if own else prefix
 
 
-def _is_unreadable(items: tuple[Item, ...]) -> bool:
+def _is_unreadable(items: _Items) -> bool:
     return any(isinstance(item, Unreadable) for item in items)
 
 
-def _join_wrapped(chunk: bytes, start: int, part: formats.Part, is_last: bool) -> _Joined | None:
-    """Read the record at `start` with its continuation lines. None means: pass more text."""
+def _read_wrapped(
+    chunk: bytes, start: int, part: formats.Part, is_last: bool
+) -> tuple[_Items, int] | None:
+    """Return a wrapped record's items and its end, or None if it needs the next chunk."""
     kind: Format = part.format
     end = position = start + part.end - part.start
     line_start = chunk.rfind(b"\n", 0, start) + 1
@@ -250,5 +247,5 @@ def _join_wrapped(chunk: bytes, start: int, part: formats.Part, is_last: bool) -
     if spare and _is_unreadable(items):
         longer = formats.read_record(kind, Record(first.raw, text + spare[0]))
         if not _is_unreadable(longer):
-            return _Joined(longer, spare[1])
-    return _Joined(items, end)
+            return longer, spare[1]
+    return items, end

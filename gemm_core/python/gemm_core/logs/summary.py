@@ -113,15 +113,8 @@ class LogReader:
         gemms, errors = distinct_gemms(counts), list(counts.errors.values())
         for error in errors:
             error.explanation = advice.explain_error(error, counts.active)
-        return Summary(
-            *(self.files, gemms, errors, counts.error_count),
-            *(
-                counts.unreadable,
-                counts.unreadable_count,
-                list(advise(gemms, counts)),
-                counts.active,
-            ),
-        )
+        failures = errors, counts.error_count, counts.unreadable, counts.unreadable_count
+        return Summary(self.files, gemms, *failures, list(advise(gemms, counts)), counts.active)
 
 
 def read_logs(paths: Iterable[FileName]) -> Summary:

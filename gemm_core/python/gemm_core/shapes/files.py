@@ -5,18 +5,12 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple
 
 from gemm_core._dtypes import default_result_type, parse_dtype
 from gemm_core._errors import InputError
-from gemm_core._files import (
-    DamagedError,
-    FileName,
-    decode_text,
-    display_name,
-    files_in,
-    text_blocks,
-)
+from gemm_core._files import DamagedError, decode_text, display_name, files_in, text_blocks
 from gemm_core._terminal import ReadProgress
 from gemm_core.shapes import lists
 from gemm_core.shapes.lists import DefaultTypes, ListEntry, is_column_major, shape_of
@@ -171,7 +165,7 @@ def shapes_in_log(summary: "Summary", default_type: str | None = None) -> ShapeL
 
 
 def read_shapes(
-    paths: Iterable[FileName],
+    paths: Iterable[str | PathLike[str]],
     *,
     dtype_a: str = "float16",
     dtype_b: str | None = None,

@@ -16,7 +16,7 @@ from gemm_core._files import is_stream, write_atomically
 from gemm_core._native import BackendError
 from gemm_core._terminal import StatusPrinter
 from gemm_core.shapes import Shape, ShapeList
-from gemm_core.tune import output_file, tuning_file
+from gemm_core.tune import output_file, triton_config, tuning_file
 from gemm_core.tune.candidates import TRITON, Candidate, CandidateId, PlanInfo
 from gemm_core.tune.device_group import DeviceGroup, ShapeError, open_device_groups
 from gemm_core.tune.journal import Journal, default_journal
@@ -25,15 +25,8 @@ from gemm_core.tune.output_file import back_up_foreign_file, check_output
 from gemm_core.tune.search import TuningTask
 from gemm_core.tune.session import Session, ShapeResult
 from gemm_core.tune.triton_compiler import NEEDS_TRITON, Compilers
-from gemm_core.tune.triton_config import (
-    Config,
-    Target,
-    check_configs,
-    config_from_yaml,
-    target_for,
-    why_unsupported,
-)
-from gemm_core.tune.triton_search import config_in, model_microseconds, searched_space
+from gemm_core.tune.triton_config import Config, Target, config_from_yaml, target_for
+from gemm_core.tune.triton_search import model_microseconds, searched_space
 from gemm_core.tune.tuning_file import shape_json
 from gemm_core.tune.workers import Deadline, StoppedError, Worker, WorkerError
 
@@ -50,7 +43,7 @@ def _dry_run_report(
     """Return a shape's Triton search space, and the compiler's report on its best configs."""
     shape = shape.for_arch(target.arch)
     report: dict[str, Any] = {"shape": shape_json(shape), "arch": target.arch}
-    if reason := why_unsupported(shape):
+    if reason := triton_config.why_unsupported(shape):
         return report | {"reason": reason}
     space = searched_space(shape, target, options)
     shown: dict[Config, Config] = {}
@@ -58,7 +51,7 @@ def _dry_run_report(
         shown[stated.compiled_part] = stated
     # The model cannot rank the other parameters, so every tile is shown before any repeats.
     ranked = model_microseconds(shape, target, space.configs).argsort(kind="stable")
-    configs = [config_in(space.configs, row) for row in ranked]
+    configs = [Config(*row) for row in space.configs[ranked].tolist()]
     tiles = {(*config[:3], config.num_warps): config for config in reversed(configs)}
     best_of_tiles = [config for config in configs if tiles[*config[:3], config.num_warps] is config]
     for config in (*best_of_tiles, *configs):
@@ -134,15 +127,15 @@ class CheckResult:
         return text
 
 
-def benchmark_csv(runs: list[CheckResult]) -> str:
+def _benchmark_csv(runs: list[CheckResult]) -> str:
     return "\n".join([_CSV_HEADER, *(run.csv_row() for run in runs if not run.failure), ""])
 
 
-def is_our_csv(text: str) -> bool:
+def _is_our_csv(text: str) -> bool:
     return text.startswith(_CSV_HEADER + "\n")
 
 
-def start_compiling(tasks: list[TuningTask]) -> None:
+def _start_compiling(tasks: list[TuningTask]) -> None:
     for task in tasks:
         if task.target and (config := config_from_yaml(task.shape.config)):
             task.compile(config)
@@ -156,7 +149,7 @@ def _untuned(task: TuningTask) -> Candidate:
     raise ShapeError("no back end serves it")
 
 
-def run_as_given(task: TuningTask, timed: bool) -> CheckResult:
+def _run_as_given(task: TuningTask, timed: bool) -> CheckResult:
     """Check, and optionally time, a shape's Triton config, or else what `matmul` runs."""
     devices, shape, run = task.devices, task.shape, CheckResult(task)
     try:
@@ -214,8 +207,8 @@ class Tuner(ExitStack):
         try:
             if not (arguments.dry_run or arguments.benchmark or arguments.compare_wo_tuning):
                 return self._tune()
-            check_configs(self._shapes)
-            return self._dry_run() if arguments.dry_run else self._run_as_given()
+            triton_config.check_configs(self._shapes)
+            return self._dry_run() if arguments.dry_run else self._check_shapes()
         except StoppedError:
             raise BackendError("the budget ran out before there was a result") from None
 
@@ -271,22 +264,22 @@ class Tuner(ExitStack):
                     self._print(line)
         return self._report(reports)
 
-    def _run_as_given(self) -> int:
+    def _check_shapes(self) -> int:
         arguments, runs = self._arguments, []
         if arguments.tuning_file:
             tuning_file.read_tunings(arguments.tuning_file)
         groups = self._open_devices(arguments.tuning_file and str(arguments.tuning_file))
         output = arguments.output if arguments.benchmark else None
         if output:
-            back_up_foreign_file(output, is_our_csv, self._progress.note)
+            back_up_foreign_file(output, _is_our_csv, self._progress.note)
         for tasks in map(self._tasks, groups):
-            start_compiling(tasks)
+            _start_compiling(tasks)
             for task in tasks:
-                runs.append(run_as_given(task, timed=arguments.benchmark))
+                runs.append(_run_as_given(task, timed=arguments.benchmark))
                 self._print(runs[-1])
                 is_last = len(runs) == len(groups) * len(tasks)
                 if output and (is_last or not is_stream(output)):
-                    write_atomically(output, benchmark_csv(runs).encode())
+                    write_atomically(output, _benchmark_csv(runs).encode())
         return self._report([run.as_json() for run in runs])
 
     def _tune(self) -> int:

@@ -4,7 +4,6 @@ Each row of a is one of a few, in a random order, and likewise each column of b.
 the result is an element of a small product, which NumPy computes quickly.
 """
 
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -32,15 +31,10 @@ def bits_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(f"u{DTYPE_SIZES[dtype]}")
 
 
-@functools.cache
-def _float8_values(dtype: str) -> NDArray[np.float32]:
-    return np.array(float8_values(dtype), np.float32)
-
-
 def decode(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Return the values of raw elements. NumPy itself has no bfloat16 or FP8."""
     if dtype in FLOAT8_FORMATS:
-        return _float8_values(dtype).take(bits)
+        return np.array(float8_values(dtype), np.float32).take(bits)
     if dtype == "bfloat16":
         return (bits.astype(np.uint32) << 16).view(np.float32)
     return bits.view(dtype).astype(np.float32) if dtype == "float16" else bits.view(dtype)

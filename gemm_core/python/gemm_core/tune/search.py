@@ -11,19 +11,13 @@ from typing import Any
 from gemm_core._constants import HOST
 from gemm_core._errors import InputError
 from gemm_core.shapes import Shape
+from gemm_core.tune import triton_config
 from gemm_core.tune.candidates import TRITON, Candidate, CandidateId, PlanInfo, Trial
 from gemm_core.tune.device_group import DeviceGroup, ShapeError, TimeLimit
 from gemm_core.tune.journal import Journal, digest
 from gemm_core.tune.options import Options
 from gemm_core.tune.triton_compiler import NEEDS_TRITON, Compilers
-from gemm_core.tune.triton_config import (
-    Config,
-    Kernel,
-    Target,
-    parse_config,
-    target_for,
-    why_unsupported,
-)
+from gemm_core.tune.triton_config import Config, Kernel, Target, parse_config, target_for
 from gemm_core.tune.triton_search import TritonSearch
 from gemm_core.tune.tuning_file import Best, TuningEntry, shape_json
 from gemm_core.tune.workers import Deadline, WorkerError
@@ -48,12 +42,8 @@ class TuningTask:
         options: Options,
     ) -> None:
         self.shape = shape if devices.memory == HOST else shape.for_arch(devices.arch)
-        self.devices, self.compilers, self.journal, self.options = (
-            devices,
-            compilers,
-            journal,
-            options,
-        )
+        self.devices, self.compilers = devices, compilers
+        self.journal, self.options = journal, options
         self.key = digest(
             shape_json(self.shape), devices.setup, compilers.version, options.rotated_bytes
         )
@@ -74,7 +64,7 @@ class TuningTask:
             raise InputError(f"the Triton kernel {NEEDS_TRITON}")
         if self.devices.backends[-1] not in self.devices.setup.libraries:
             raise InputError(f"the Triton kernel needs the back end {self.devices.backends[-1]}")
-        if reason := why_unsupported(self.shape):
+        if reason := triton_config.why_unsupported(self.shape):
             raise InputError(reason)
         return target_for(self.devices.arch, self.devices.setup.device)
 
@@ -259,6 +249,7 @@ class _FinalRounds:
                 task.record(finalist, trial)
             self.rounds = _rounds(task, default, seconds)
         self.times = {finalist: statistics.median(times) for finalist, times in self.rounds.items()}
+        self.ranking = sorted(self.times, key=self.times.__getitem__)
         self._correct: dict[CandidateId, bool] = {}
 
     def _is_correct(self, candidate_id: CandidateId) -> bool:
@@ -272,7 +263,7 @@ class _FinalRounds:
 
     def winner(self, default: CandidateId | None, source: str | None = None) -> CandidateId | None:
         """Return the fastest correct candidate that is the default or beats it beyond the noise."""
-        for finalist in sorted(self.times, key=self.times.__getitem__):
+        for finalist in self.ranking:
             if source not in (None, finalist.source):
                 continue
             if default in self.rounds and finalist != default and self._is_correct(default):
@@ -308,12 +299,9 @@ def choose_winner(
                 leader.name, task.trials[leader].detail, round(final.times[leader], 3)
             )
     default_time = final.default_time(default)
-    others = [
-        finalist
-        for finalist in sorted(final.times, key=final.times.__getitem__)
-        if finalist != default
-    ]
-    other = winner if winner != default or not others else others[0]
+    other = winner  # the noise is that of the winner, or if the default won of the runner-up
+    if winner == default:
+        other = next((finalist for finalist in final.ranking if finalist != default), winner)
     noise = gain_and_noise(final.rounds[default if default_time else other], final.rounds[other])[1]
     entry = TuningEntry(
         problem=info.problem,

@@ -212,10 +212,7 @@ def _divisor(*numbers: int) -> int:
 
 def specialize(shape: Shape, config: Config, target: Target) -> Specialization:
     pointers = {
-        "a": shape.dtype_a,
-        "b": shape.dtype_b,
-        "c": shape.dtype_of("c"),
-        "bias": shape.dtype_of("bias"),
+        **{operand: shape.dtype_of(operand) for operand in ("a", "b", "c", "bias")},
         **dict.fromkeys(["scale_a", "scale_b"], "float32"),
         "d": shape.dtype_d,
         "scratch": "float32",

@@ -110,16 +110,6 @@ def without_spilling(shape: Shape, target: Target, space: Space) -> Space:
     return Space(table[fits], space.size, space.pruned | {"registers": int((~fits).sum())})
 
 
-def sample_of(space: Space, count: int, seed: int) -> Space:
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(space.configs))[:count])
-    pruned = space.pruned | {"not in the sample": len(space.configs) - len(chosen)}
-    return Space(space.configs[chosen], space.size, pruned)
-
-
-def config_in(table: Table, row: int) -> Config:
-    return Config(*table[row].tolist())
-
-
 def model_microseconds(shape: Shape, target: Target, table: Table) -> NDArray[np.float64]:
     """Estimate each config's time from a simple model of the GPU.
 
@@ -194,9 +184,13 @@ class TimePredictor:
 
 def searched_space(shape: Shape, target: Target, options: Options) -> Space:
     """Return the configs to search, after pruning and --sample."""
-    whole = space_of(shape, target)
-    part = sample_of(whole, options.sample, options.seed) if options.sample else whole
-    return part if options.exhaustive else without_spilling(shape, target, part)
+    space = space_of(shape, target)
+    if options.sample:
+        order = np.random.default_rng(options.seed).permutation(len(space.configs))
+        chosen = np.sort(order[: options.sample])
+        pruned = space.pruned | {"not in the sample": len(order) - len(chosen)}
+        space = Space(space.configs[chosen], space.size, pruned)
+    return space if options.exhaustive else without_spilling(shape, target, space)
 
 
 class TritonSearch:
@@ -214,10 +208,8 @@ class TritonSearch:
         self._rows = {config: row for row, config in enumerate(self._configs)}
         self._predictor = TimePredictor(table[order], modelled[order])
         kernels: dict[Config, int] = {}
-        self._kernel_of = np.array(
-            [kernels.setdefault(config.compiled_part, len(kernels)) for config in self._configs],
-            int,
-        )
+        parts = (config.compiled_part for config in self._configs)
+        self._kernel_of = np.array([kernels.setdefault(part, len(kernels)) for part in parts], int)
         self._kernels = kernels
         self._requested, self._ready, self._timed = np.zeros((3, len(kernels)), bool)
         self._untried = np.ones(len(order), bool)
@@ -245,11 +237,9 @@ class TritonSearch:
     def next_to_compile(self) -> Config | None:
         if self.has_given_up:
             return None
-        row = self._most_promising(
-            ~self._requested[self._kernel_of],
-            _OPTIMISM_TO_COMPILE,
-            self._requested.sum() >= _MIN_KERNELS,
-        )
+        allowed = ~self._requested[self._kernel_of]
+        must_improve = self._requested.sum() >= _MIN_KERNELS
+        row = self._most_promising(allowed, _OPTIMISM_TO_COMPILE, must_improve)
         if row is None:
             return None
         self._requested[self._kernel_of[row]] = True

@@ -175,17 +175,6 @@ def is_tuning_file(path: Path) -> bool:
         return bool(re.search(rb"(?m)^(\xef\xbb\xbf)?" + HEADER.encode(), file.read(1 << 16)))
 
 
-def read_for_update(path: Path) -> Tunings:
-    """Read a file that is about to be rewritten. Refuse a damaged one, which would lose lines."""
-    tunings = read_tunings(path) if os.path.exists(path) else Tunings()
-    if tunings.damaged_lines:
-        raise InputError(
-            f"{path} is damaged at line {tunings.damaged_lines[0]}, and is left as it is; "
-            "`gemm-core merge` copies its intact entries to a new file"
-        )
-    return tunings
-
-
 def _serialize(tunings: Tunings) -> bytes:
     rows = []
     for entry in tunings.entries:
@@ -201,7 +190,12 @@ def _serialize(tunings: Tunings) -> bytes:
 def add_to_file(path: Path, newer: Tunings) -> Tunings:
     """Merge entries into a file, under a lock, since other tuners may be adding to it too."""
     with update_lock(path):
-        tunings = read_for_update(path)
+        tunings = read_tunings(path) if os.path.exists(path) else Tunings()
+        if tunings.damaged_lines:  # rewriting the file would lose them
+            raise InputError(
+                f"{path} is damaged at line {tunings.damaged_lines[0]}, and is left as it is; "
+                "`gemm-core merge` copies its intact entries to a new file"
+            )
         tunings.add(newer)
         if len(text := _serialize(tunings)) > LARGEST_BYTES:
             raise InputError(f"{path} would exceed 256 MiB")
@@ -214,16 +208,12 @@ def read_merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
     tunings = Tunings()
     for path in paths:
         found = read_tunings(path)
-        notes += [
-            f"{path}:{number}: this line is damaged, and is left out"
-            for number in found.damaged_lines[:20]
-        ]
+        for number in found.damaged_lines[:20]:
+            notes.append(f"{path}:{number}: this line is damaged, and is left out")
         missing = {entry.code_name for entry in found.entries} - {"", *found.code, *tunings.code}
-        notes += [
-            f"{path}: {entry.shape} is left out: its code is missing"
-            for entry in found.entries
-            if entry.code_name in missing
-        ]
+        for entry in found.entries:
+            if entry.code_name in missing:
+                notes.append(f"{path}: {entry.shape} is left out: its code is missing")
         found.entries = [entry for entry in found.entries if entry.code_name not in missing]
         tunings.add(found)
     return tunings

@@ -150,10 +150,6 @@ ROCBLAS = Format(
     continuation=_continuation,
     read=_rocblas,
 )
-WITHOUT_START = Format(
-    marker="",
-    fragment=r"--trans(?:pose)?B [NTC]|--a_type \w+_[rc]",
-    end=_HIPBLASLT_END,
-    continuation=_continuation,
-    read=_without_start,
+WITHOUT_START = HIPBLASLT._replace(
+    marker="", fragment=r"--trans(?:pose)?B [NTC]|--a_type \w+_[rc]", read=_without_start
 )

@@ -15,7 +15,6 @@ from gemm_core.logs.records import (
     Query,
     Record,
     UnreadableError,
-    lines_with,
 )
 
 _HEADER = re.compile(r"\[(Trace|Api)\]\[(\w{1,80})\]")
@@ -189,6 +188,6 @@ FORMAT = Format(
         r"|^\[Api\]\[(?!cublasLt\w{0,3}MatmulAlgo)\w+\]"
         r"|^\[Api\].*computeDesc=\[[^\[\]]*\]$"
     ),
-    continuation=lines_with(r"=|^\S{1,80}$"),
+    continuation=values.lines_with(r"=|^\S{1,80}$"),
     read=_read,
 )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._dtypes import accumulator_type
 from gemm_core.logs.formats import values
-from gemm_core.logs.records import Call, Format, Hint, Item, Record, UnreadableError, lines_with
+from gemm_core.logs.records import Call, Format, Hint, Item, Record, UnreadableError
 
 _KEYS = re.compile(
     r"(backend|[mnk]|batch|(?:a|b|c|out|bias)_(?:type|order)|activation|scale_(?:a|b|out)|amax"
@@ -159,13 +159,13 @@ def _replay(record: Record) -> Iterator[Item]:
 REPLAY = Format(
     marker=r"gemm-core replay",
     end=re.compile(r"--alpha=[^=]{1,32}--beta="),
-    continuation=lines_with(r"(?:^| )--?[a-z]|^[\w:,=.-]{1,200}$"),
+    continuation=values.lines_with(r"(?:^| )--?[a-z]|^[\w:,=.-]{1,200}$"),
     read=_replay,
 )
 TRACE_WITHOUT_START = Format(
     marker="",
     fragment=r"backend=\w{3,9} m=\d+ n=\d+ k=\d+ batch=",
     end=re.compile(r"skipped=\".{0,2000}\"$|method=|reason="),
-    continuation=lines_with("="),
+    continuation=values.lines_with("="),
     read=lambda record: () if re.search("method=|reason=", record.text) else trace(record),
 )

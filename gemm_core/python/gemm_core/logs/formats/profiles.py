@@ -7,16 +7,7 @@ import re
 from collections.abc import Iterator
 
 from gemm_core.logs.formats import own_log, values
-from gemm_core.logs.records import (
-    Activity,
-    Call,
-    Format,
-    Hint,
-    Item,
-    Record,
-    UnreadableError,
-    lines_with,
-)
+from gemm_core.logs.records import Activity, Call, Format, Hint, Item, Record, UnreadableError
 
 _PAIR = re.compile(r"\b(\w+):+(?=(\([^()]{0,80}\)|[^,:}]*))")
 
@@ -32,12 +23,9 @@ def _rocblas(pairs: dict[str, str], calls: int) -> Item:
 
 def _hipblaslt(pairs: dict[str, str], calls: int) -> Call:
     kernel = pairs.get("kernel_name") or pairs.get("solution_name")
-    return Call(
-        *("hipblaslt", "extended-profile" if kernel else "profile"),
-        *(values.problem_of(pairs, None), calls),
-        solution=values.solution_of(pairs),
-        kernel=values.word(kernel),
-    )
+    name = "extended-profile" if kernel else "profile"
+    problem, solution = values.problem_of(pairs, None), values.solution_of(pairs)
+    return Call("hipblaslt", name, problem, calls, solution=solution, kernel=values.word(kernel))
 
 
 def _read(record: Record) -> Iterator[Item]:
@@ -78,6 +66,6 @@ FORMAT = Format(
         r"|_count: (?<=call_count: )\d+ ?\}|_stride_d: |, ldb: \d+, "
     ),
     end=re.compile(r"\}"),
-    continuation=lines_with(r"[:,}]|^\S{1,2000}$"),
+    continuation=values.lines_with(r"[:,}]|^\S{1,2000}$"),
     read=_read,
 )

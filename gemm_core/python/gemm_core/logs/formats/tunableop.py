@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gemm_core.logs.formats import values
-from gemm_core.logs.records import Call, Format, Item, Record, UnreadableError, lines_with
+from gemm_core.logs.records import Call, Format, Item, Record, UnreadableError
 
 _SIGNATURE = re.compile(
     r"(?P<op>[A-Za-z]+)TunableOp_(?P<types>[\w:<>]{1,100}?)_[NTC]{2}[,;(]?"
@@ -50,6 +50,8 @@ FORMAT = Format(
     marker=r"Gemm(?:AndBias|StridedBatched)?TunableOp_|ScaledGemmTunableOp_",
     fragment=r"_ld_\d+_\d+_\d",
     end=re.compile(r"\d\)|,(?:Default|Gemm_[\w-]+|-?\d+),"),
-    continuation=lines_with(r"^[\w,(]*(?:_ld_|_rw_|_bias_|[nt]{2}_\d|\d_\d|,Default|,Gemm_|\d\))"),
+    continuation=values.lines_with(
+        r"^[\w,(]*(?:_ld_|_rw_|_bias_|[nt]{2}_\d|\d_\d|,Default|,Gemm_|\d\))"
+    ),
     read=_read,
 )

@@ -1,7 +1,7 @@
 """Parses the values that the formats share. None stands for a value that a record lacks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gemm_core._dtypes import known_type
@@ -153,3 +153,9 @@ def solution_of(arguments: Mapping[str, str]) -> str | None:
     index = arguments.get("solution_index")
     is_default = index == "-1" or (index == "0" and "algo" in arguments)
     return None if is_default else word(index)
+
+
+def lines_with(pattern: str) -> Callable[[str, str], str | None]:
+    """Return a format's `continuation` that accepts the lines which contain the pattern."""
+    search = re.compile(pattern).search
+    return lambda text, line: line if search(line) else None
