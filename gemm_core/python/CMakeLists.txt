@@ -3,8 +3,8 @@ set(GEMM_CORE_PYTHON_INSTALL_DIR
     CACHE STRING "Where the gemm_core Python package goes, relative to the prefix")
 
 add_library(_native MODULE
-  binding/call.cpp binding/log_text.cpp binding/matmul.cpp binding/module.cpp binding/operand.cpp
-  binding/rows.cpp)
+  binding/call.cpp binding/mask_pointers.cpp binding/matmul.cpp binding/module.cpp binding/operand.cpp
+  binding/visitor_results.cpp)
 gemm_core_shared_object(_native python.map)
 target_link_libraries(_native PRIVATE gemm_core Python::Module)
 target_compile_definitions(_native PRIVATE ${GEMM_CORE_LIMITED_API})

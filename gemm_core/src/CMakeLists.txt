@@ -1,6 +1,6 @@
 add_library(gemm_core SHARED
-  answer.cpp api.cpp arguments.cpp call_log.cpp inventory.cpp loader.cpp log.cpp planner.cpp
-  plugin_files.cpp policy.cpp problem_builder.cpp process.cpp request.cpp rules.cpp runtime.cpp
+  backend_plan.cpp api.cpp arguments.cpp call_log.cpp system_info.cpp plugin_loader.cpp log.cpp planner.cpp
+  plugin_files.cpp backend_policy.cpp problem_builder.cpp fork_safety.cpp request.cpp rules.cpp runtime_search.cpp
   search_path.cpp shared_object.cpp tensor.cpp tuned_choice.cpp tuning_file.cpp)
 add_library(gemm_core::gemm_core ALIAS gemm_core)
 gemm_core_shared_object(gemm_core core.map)

@@ -1,10 +1,10 @@
 // The exported functions. No exception leaves this file.
 #include <gemm_core/tuning.h>
 
-#include "inventory.hpp"
 #include "log.hpp"
 #include "planner.hpp"
 #include "search_path.hpp"
+#include "system_info.hpp"
 
 using namespace gemm_core;
 

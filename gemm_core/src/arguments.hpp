@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "policy.hpp"
+#include "backend_policy.hpp"
 
 namespace gemm_core {
 

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "process.hpp"
+#include "fork_safety.hpp"
 
 namespace gemm_core {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "call_log.hpp"
 #include "common/lru_cache.hpp"
-#include "loader.hpp"
-#include "process.hpp"
+#include "fork_safety.hpp"
+#include "plugin_loader.hpp"
 
 namespace gemm_core {
 namespace {

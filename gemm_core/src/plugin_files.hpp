@@ -1,7 +1,7 @@
 // Where the plugins lie: FOLDER/PLUGIN, or FOLDER/GROUP/PLUGIN for each group of architectures.
 #pragma once
 
-#include "runtime.hpp"
+#include "runtime_search.hpp"
 
 namespace gemm_core {
 

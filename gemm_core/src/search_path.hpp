@@ -1,7 +1,7 @@
 // The places where a vendor's libraries may be installed.
 #pragma once
 
-#include "families.hpp"
+#include "platforms.hpp"
 
 namespace gemm_core {
 

@@ -1,7 +1,7 @@
 // Turns a problem's entries in the tuning files into a plan, unless all are stale.
 #pragma once
 
-#include "answer.hpp"
+#include "backend_plan.hpp"
 #include "tuning_file.hpp"
 
 namespace gemm_core {

@@ -6,8 +6,8 @@
 
 #include <array>
 
+#include "fork_safety.hpp"
 #include "plugin_files.hpp"
-#include "process.hpp"
 #include "tensor.hpp"
 
 namespace gemm_core {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "common/error.hpp"
-#include "common/text.hpp"
+#include "common/util.hpp"
 
 namespace gemm_core {
 

@@ -6,8 +6,8 @@
 
 #include "common/elements.hpp"
 #include "cpu/blas.hpp"
-#include "cpu/lines.hpp"
 #include "cpu/parallel.hpp"
+#include "cpu/vectorized.hpp"
 
 namespace gemm_core::cpu {
 

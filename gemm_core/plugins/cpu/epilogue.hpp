@@ -5,7 +5,7 @@
 
 #include "common/blas_view.hpp"
 #include "common/elements.hpp"
-#include "cpu/lines.hpp"
+#include "cpu/vectorized.hpp"
 
 namespace gemm_core::cpu {
 

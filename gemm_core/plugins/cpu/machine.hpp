@@ -4,7 +4,7 @@
 #include <cpuid.h>
 #include <dlfcn.h>
 
-#include "common/text.hpp"
+#include "common/util.hpp"
 #include "cpu/blas.hpp"
 
 namespace gemm_core::cpu {

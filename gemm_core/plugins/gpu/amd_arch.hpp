@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "common/text.hpp"
+#include "common/util.hpp"
 
 namespace gemm_core {
 

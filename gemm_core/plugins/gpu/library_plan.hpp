@@ -3,8 +3,8 @@
 
 #include "gpu/devices.hpp"
 #include "gpu/library_buffers.hpp"
-#include "gpu/library_view.hpp"
-#include "gpu/parts.hpp"
+#include "gpu/library_gemm.hpp"
+#include "gpu/problem_split.hpp"
 #include "gpu/stream_pool.hpp"
 
 namespace gemm_core {

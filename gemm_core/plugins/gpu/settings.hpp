@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <initializer_list>
 
-#include "common/text.hpp"
+#include "common/util.hpp"
 
 namespace gemm_core {
 

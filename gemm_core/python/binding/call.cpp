@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "rows.hpp"
+#include "visitor_results.hpp"
 
 namespace binding {
 namespace {

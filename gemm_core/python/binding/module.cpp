@@ -1,5 +1,5 @@
 // The module itself, its errors, and the functions that describe the machine.
-#include "rows.hpp"
+#include "visitor_results.hpp"
 
 namespace binding {
 

@@ -1,4 +1,4 @@
-#include "policy.hpp"
+#include "backend_policy.hpp"
 
 namespace gemm_core {
 namespace {

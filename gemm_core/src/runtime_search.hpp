@@ -1,7 +1,7 @@
 // The GPU runtime that this process uses, and the libraries that belong with it.
 #pragma once
 
-#include "families.hpp"
+#include "platforms.hpp"
 #include "shared_object.hpp"
 
 namespace gemm_core {

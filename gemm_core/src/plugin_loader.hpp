@@ -1,8 +1,8 @@
 // Finds plugins among the installed files, and opens them on first need.
 #pragma once
 
-#include "policy.hpp"
-#include "runtime.hpp"
+#include "backend_policy.hpp"
+#include "runtime_search.hpp"
 
 namespace gemm_core {
 

@@ -1,8 +1,8 @@
-#include "answer.hpp"
+#include "backend_plan.hpp"
 
 #include "call_log.hpp"
-#include "loader.hpp"
-#include "process.hpp"
+#include "fork_safety.hpp"
+#include "plugin_loader.hpp"
 
 namespace gemm_core {
 namespace {

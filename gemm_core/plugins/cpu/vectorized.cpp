@@ -1,4 +1,4 @@
-#include "cpu/lines.hpp"
+#include "cpu/vectorized.hpp"
 
 #include <immintrin.h>
 

@@ -1,13 +1,13 @@
-#include "loader.hpp"
+#include "plugin_loader.hpp"
 
 #include <dlfcn.h>
 
 #include <map>
 #include <mutex>
 
+#include "fork_safety.hpp"
 #include "log.hpp"
 #include "plugin_files.hpp"
-#include "process.hpp"
 
 namespace gemm_core {
 namespace {

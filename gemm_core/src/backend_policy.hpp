@@ -1,7 +1,7 @@
 // What the environment says about the choice of a back end.
 #pragma once
 
-#include "families.hpp"
+#include "platforms.hpp"
 
 namespace gemm_core {
 

@@ -1,4 +1,4 @@
-#include "runtime.hpp"
+#include "runtime_search.hpp"
 
 #include <link.h>
 

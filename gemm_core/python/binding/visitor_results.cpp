@@ -1,4 +1,4 @@
-#include "rows.hpp"
+#include "visitor_results.hpp"
 
 namespace binding {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/solution.hpp"
-#include "families.hpp"
+#include "platforms.hpp"
 
 namespace gemm_core {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/error.hpp"
-#include "common/text.hpp"
+#include "common/util.hpp"
 
 namespace gemm_core {
 

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "families.hpp"
+#include "platforms.hpp"
 
 namespace gemm_core {
 

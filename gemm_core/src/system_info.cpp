@@ -1,7 +1,7 @@
-#include "inventory.hpp"
+#include "system_info.hpp"
 
-#include "loader.hpp"
-#include "process.hpp"
+#include "fork_safety.hpp"
+#include "plugin_loader.hpp"
 
 namespace gemm_core {
 namespace {
