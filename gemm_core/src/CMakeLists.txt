@@ -1,7 +1,7 @@
 add_library(gemm_core SHARED
-  backend_plan.cpp api.cpp arguments.cpp call_log.cpp system_info.cpp plugin_loader.cpp log.cpp planner.cpp
-  plugin_files.cpp backend_policy.cpp problem_builder.cpp fork_safety.cpp request.cpp rules.cpp runtime_search.cpp
-  search_path.cpp shared_object.cpp tensor.cpp tuned_choice.cpp tuning_file.cpp)
+  api.cpp arguments.cpp backend_plan.cpp backend_policy.cpp call_log.cpp fork_safety.cpp log.cpp
+  planner.cpp plugin_loader.cpp request.cpp runtime_search.cpp shared_object.cpp system_info.cpp
+  tensor.cpp tuning_file.cpp)
 add_library(gemm_core::gemm_core ALIAS gemm_core)
 gemm_core_shared_object(gemm_core core.map)
 target_link_options(gemm_core PRIVATE LINKER:-z,nodelete) # its plugins are never closed either

@@ -3,7 +3,7 @@
 
 #include "log.hpp"
 #include "planner.hpp"
-#include "search_path.hpp"
+#include "runtime_search.hpp"
 #include "system_info.hpp"
 
 using namespace gemm_core;

@@ -3,10 +3,22 @@
 
 #include <atomic>
 
+#include "backend_plan.hpp"
 #include "request.hpp"
-#include "tuned_choice.hpp"
+#include "tuning_file.hpp"
 
 namespace gemm_core {
+
+struct TunedChoice {
+  const std::string* backend = nullptr;  // null if no entry serves
+  Answer answer;
+  std::string kernel;
+  std::string note;     // why not
+  bool lasting = true;  // false if an entry may yet serve
+};
+
+TunedChoice choose_tuned(const Problem& problem, const std::vector<const TuningEntry*>& entries,
+                         void* stream);
 
 // The back end that accepted, and why each one before it did not.
 struct Choice {

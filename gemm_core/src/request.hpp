@@ -1,9 +1,22 @@
 // From the caller's arguments to the problem that back ends receive.
 #pragma once
 
-#include "rules.hpp"
+#include <array>
+#include <optional>
+
+#include "tensor.hpp"
 
 namespace gemm_core {
+
+using Operands = std::array<std::optional<Tensor>, kRoles>;
+
+Shape result_shape(const Tensor& a, const Tensor& b);
+
+void check_shapes(const Operands& operands);
+void check_types(const Operands& operands, gemm_core_activation activation);
+
+// Fills in the sizes and layouts. The options are left at zero.
+Problem build_problem(const Operands& operands);
 
 enum class Purpose { kRun, kExplain };
 

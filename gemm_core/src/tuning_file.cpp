@@ -7,7 +7,7 @@
 #include <array>
 
 #include "fork_safety.hpp"
-#include "plugin_files.hpp"
+#include "plugin_loader.hpp"
 #include "tensor.hpp"
 
 namespace gemm_core {

@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -71,6 +73,22 @@ inline Strings list_folder(const std::string& folder, std::string_view prefix) {
     return strverscmp(left.c_str(), right.c_str()) > 0;
   });
   return names;
+}
+
+// As in PyTorch: the first name that is set wins, and a bad value costs only a warning.
+inline size_t number_setting(std::initializer_list<const char*> names, const char* unit,
+                             size_t fallback) {
+  for (const char* name : names) {
+    const std::string text = environment(name);
+    if (text.empty()) continue;
+    if (text.size() <= 12 && text.find_first_not_of("0123456789") == std::string::npos) {
+      return std::stoull(text);
+    }
+    std::fprintf(stderr, "gemm-core: %s must be a whole number of %s, not '%s'; using %zu\n", name,
+                 unit, text.c_str(), fallback);
+    break;
+  }
+  return fallback;
 }
 
 }  // namespace gemm_core

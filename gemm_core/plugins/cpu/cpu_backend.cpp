@@ -1,10 +1,12 @@
 // The cpu back end: a float32 or float64 BLAS, with conversion before it and the epilogue after it.
 // What the BLAS cannot take as it lies goes through in blocks, so the extra memory is bounded.
+#include <cpuid.h>
+#include <dlfcn.h>
+
 #include "common/make_table.hpp"
 #include "common/transposed.hpp"
 #include "cpu/blocks.hpp"
 #include "cpu/epilogue.hpp"
-#include "cpu/machine.hpp"
 
 namespace gemm_core::cpu {
 namespace {
@@ -24,6 +26,32 @@ constexpr int64_t kThin = 64;
 bool is_better_transposed(const Problem& problem) {
   return problem.m > 1 &&
          (problem.n == 1 || std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride));
+}
+
+inline std::string processor_text() {
+  constexpr unsigned kFirstBrandLeaf = 0x80000002;
+  unsigned brand[13] = {};
+  for (unsigned leaf = 0; leaf < 3; ++leaf) {
+    unsigned* words = brand + 4 * leaf;
+    __get_cpuid(kFirstBrandLeaf + leaf, words, words + 1, words + 2, words + 3);
+  }
+  return join(split(reinterpret_cast<const char*>(brand), ' '), " ") + " (x86_64)";
+}
+
+// OpenBLAS states its version. Any other BLAS has it in the name of its file.
+inline std::string blas_text() {
+  Dl_info location;
+  if (!dladdr(reinterpret_cast<void*>(GEMM_CORE_CBLAS(sgemm)), &location)) return "BLAS";
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen(location.dli_fname, RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  for (const char* name : {"scipy_openblas_get_config", "openblas_get_config"}) {
+    void* const function = library ? dlsym(library.get(), name) : nullptr;
+    if (!function) continue;
+    Strings words = split(reinterpret_cast<const char* (*)()>(function)(), ' ');
+    words.resize(2);
+    return join(words, " ");
+  }
+  return name_of(real_path(location.dli_fname));
 }
 
 class CpuPlan {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gpu/devices.hpp"
-#include "gpu/library_buffers.hpp"
 #include "gpu/library_gemm.hpp"
 #include "gpu/problem_split.hpp"
 #include "gpu/stream_pool.hpp"

@@ -1,9 +1,7 @@
 // The hipblaslt and cublaslt back ends, whose libraries can fuse scales, bias and activation.
 #include "common/make_table.hpp"
 #include "gpu/library_plan.hpp"
-#include "gpu/settings.hpp"
-#include "gpu/vendor/lt_kernels.hpp"
-#include "gpu/vendor/version.hpp"
+#include "gpu/vendor/lt.hpp"
 
 namespace gemm_core {
 namespace {

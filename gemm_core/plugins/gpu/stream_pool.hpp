@@ -8,8 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "common/util.hpp"
 #include "gpu/resources.hpp"
-#include "gpu/settings.hpp"
 
 namespace gemm_core {
 
