@@ -1,3 +1,4 @@
+# Builds the core library, a plugin for each back end that is enabled, and the Python package.
 cmake_minimum_required(VERSION 3.25)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
@@ -21,7 +22,7 @@ add_subdirectory(src)
 add_subdirectory(plugins/cpu)
 foreach(vendor IN ITEMS ROCM CUDA)
   if(${vendor}_PLUGINS)
-    add_subdirectory(plugins/gpu plugins/${${vendor}_FOLDER})
+    add_subdirectory(plugins/gpu plugins/${${vendor}_DIRECTORY})
   endif()
 endforeach()
 if(GEMM_CORE_PYTHON_ENABLED)

@@ -1,5 +1,5 @@
-# Sets `compression_option` if the HIP compiler can compress GPU code. One may know the flag and
-# still lack zstd, so a kernel is really compiled.
+# Sets `compression_option` if the HIP compiler can compress GPU code. A compiler may accept the
+# flag and still lack zstd, so the check compiles a kernel.
 option(GEMM_CORE_COMPRESS "Compress the GPU code if the compiler can" ON)
 
 set(compression_option "")

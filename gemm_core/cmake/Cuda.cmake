@@ -1,6 +1,7 @@
-# Which CUDA plugins are built. The CUDA_* variables at the end are for plugins/gpu.
+# Decides which CUDA plugins are built. plugins/gpu reads the CUDA_* variables at the end.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared) # the same runtime as the application's
 
+# Finds nvcc and enables the CUDA language, or sets feature_missing to the reason.
 macro(gemm_core_find_cuda)
   set(cuda_compiler "${CMAKE_CUDA_COMPILER}")
   if(NOT cuda_compiler)
@@ -12,7 +13,7 @@ macro(gemm_core_find_cuda)
       HINTS ${CUDAToolkit_ROOT} $ENV{CUDA_PATH} /usr/local/cuda PATH_SUFFIXES bin NO_CACHE)
   endif()
 
-  # nvcc's own default would lose the newer matrix instructions, or not compile our kernel at all.
+  # nvcc's own default would lose the newer matrix instructions, or not compile the kernel at all.
   if(NOT CMAKE_CUDA_ARCHITECTURES)
     set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}")
   endif()
@@ -63,7 +64,7 @@ endif()
 if(GEMM_CORE_CUBLASLT_ENABLED)
   list(APPEND CUDA_PLUGINS "cublaslt|lt_backend.cpp|CUDA::cublasLt")
 endif()
-set(CUDA_FOLDER cuda${CUDAToolkit_VERSION_MAJOR})
+set(CUDA_DIRECTORY cuda${CUDAToolkit_VERSION_MAJOR})
 set(CUDA_LANGUAGE CUDA)
 set(CUDA_RUNTIME CUDA::cudart)
 set(CUDA_KERNEL_OPTIONS "")

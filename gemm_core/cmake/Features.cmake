@@ -1,8 +1,10 @@
-# Optional parts. The module is a copy: `hipship init --cmake-module` writes it.
+# Helpers for the optional features. HipshipFeature.cmake is a copy of the file that
+# `hipship init --cmake-module` writes.
 include(HipshipFeature)
 
-# For FIND macros. enable_language() ends the configuration if the compiler does not work, so one
-# that we found ourselves is first tried in a project of its own. One that the user named is trusted.
+# Sets CMAKE_<language>_COMPILER if the compiler works, and otherwise feature_missing. It is tried in
+# a separate project, because enable_language() would stop the configuration on a broken compiler.
+# A compiler that the user set in CMAKE_<language>_COMPILER is not tried.
 function(gemm_core_try_language language compiler archs)
   if(CMAKE_${language}_COMPILER)
     return()

@@ -1,4 +1,4 @@
-# Whether the Python package is built.
+# Decides whether the Python package is built.
 set(GEMM_CORE_LIMITED_API Py_LIMITED_API=0x030B0000)
 
 macro(gemm_core_find_python)

@@ -1,17 +1,18 @@
-# Which ROCm plugins are built. The ROCM_* variables at the end are for plugins/gpu.
+# Decides which ROCm plugins are built. plugins/gpu reads the ROCM_* variables at the end.
 set(rocm_roots ${ROCM_PATH} $ENV{ROCM_PATH} $ENV{ROCM_HOME} $ENV{HIP_PATH} /opt/rocm)
 
+# Returns the clang++ that hipconfig names, if there is one.
 function(gemm_core_find_hip_compiler result)
   find_program(hipconfig hipconfig HINTS ${rocm_roots} PATH_SUFFIXES bin NO_CACHE)
   if(NOT hipconfig)
     return()
   endif()
   execute_process(COMMAND "${hipconfig}" --hipclangpath
-                  OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  # Debian's HIP 5.7 names a folder where its clang has a version suffix.
-  file(GLOB versioned "${folder}/clang++-[0-9]*")
+                  OUTPUT_VARIABLE directory OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  # Debian's HIP 5.7 names a directory where its clang has a version suffix.
+  file(GLOB versioned "${directory}/clang++-[0-9]*")
   list(SORT versioned COMPARE NATURAL ORDER DESCENDING)
-  foreach(compiler IN ITEMS "${folder}/clang++" ${versioned})
+  foreach(compiler IN ITEMS "${directory}/clang++" ${versioned})
     if(EXISTS "${compiler}")
       set(${result} "${compiler}" PARENT_SCOPE)
       return()
@@ -19,7 +20,8 @@ function(gemm_core_find_hip_compiler result)
   endforeach()
 endfunction()
 
-# Those asked for, else this machine's GPUs. Left alone, CMake would settle for gfx906.
+# Returns the architectures that the user set, or else those of this machine's GPUs. CMake's own
+# default would be gfx906.
 function(gemm_core_find_hip_architectures compiler result)
   foreach(variable IN ITEMS CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS)
     if(NOT archs)
@@ -48,6 +50,7 @@ macro(gemm_core_find_rocm_package package)
   endif()
 endmacro()
 
+# Finds the HIP compiler and enables the HIP language, or sets feature_missing to the reason.
 macro(gemm_core_find_hip)
   set(hip_compiler "${CMAKE_HIP_COMPILER}")
   if(NOT hip_compiler)
@@ -98,7 +101,7 @@ endif()
 if(GEMM_CORE_HIPBLASLT_ENABLED)
   list(APPEND ROCM_PLUGINS "hipblaslt|lt_backend.cpp|roc::hipblaslt")
 endif()
-set(ROCM_FOLDER rocm${hip_VERSION_MAJOR}.${hip_VERSION_MINOR})
+set(ROCM_DIRECTORY rocm${hip_VERSION_MAJOR}.${hip_VERSION_MINOR})
 set(ROCM_LANGUAGE HIP)
 set(ROCM_RUNTIME hip::host)
 set(ROCM_KERNEL_OPTIONS -cuid=gemm_core_kernels) # by default a hash of the source's path

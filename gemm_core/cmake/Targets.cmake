@@ -1,4 +1,4 @@
-# How every shared object is compiled, linked and installed.
+# The settings for compiling, linking and installing every shared object.
 include(GNUInstallDirs)
 
 set(GEMM_CORE_SOVERSION 0)
@@ -15,9 +15,10 @@ foreach(language IN ITEMS CXX HIP CUDA)
   set(CMAKE_${language}_VISIBILITY_PRESET hidden)
 endforeach()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-# A run path into the build machine would leave its length in the installed file.
+# An RPATH into the build machine would leave its length in the installed file.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
+# Gives a target the common options, and the version script that limits its exported symbols.
 function(gemm_core_shared_object target version_script)
   set(script "${PROJECT_SOURCE_DIR}/cmake/${version_script}")
   target_include_directories(${target} PRIVATE
@@ -29,12 +30,12 @@ function(gemm_core_shared_object target version_script)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
 endfunction()
 
-# Adds the target gemm_core_<backend> from the sources that follow.
-function(gemm_core_add_plugin backend folder)
+# Adds the plugin target gemm_core_<backend> from the sources that follow, and installs it.
+function(gemm_core_add_plugin backend directory)
   add_library(gemm_core_${backend} MODULE ${ARGN})
   gemm_core_shared_object(gemm_core_${backend} plugin.map)
   # rocBLAS looks for its kernel files beside the last loaded file with "rocblas.so" in its name.
   set_target_properties(gemm_core_${backend} PROPERTIES OUTPUT_NAME gemm_core_${backend}_plugin)
   install(TARGETS gemm_core_${backend}
-          DESTINATION "${GEMM_CORE_LIBDIR}/${GEMM_CORE_PLUGIN_FOLDER}/${folder}")
+          DESTINATION "${GEMM_CORE_LIBDIR}/${GEMM_CORE_PLUGIN_FOLDER}/${directory}")
 endfunction()

@@ -1,4 +1,5 @@
-# Builds against an installed gemm-core: cmake -S examples -B build -DCMAKE_PREFIX_PATH=PREFIX
+# Builds the example against an installed gemm-core:
+#   cmake -S examples -B build -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.25)
 project(gemm_core_examples LANGUAGES C)
 

@@ -1,4 +1,5 @@
-/* relu(x @ w + bias) on the host.  cc linear_layer.c $(pkg-config --cflags --libs gemm-core) */
+/* Computes relu(x @ w + bias) on the host.
+ * Build it with: cc linear_layer.c $(pkg-config --cflags --libs gemm-core) */
 #include <gemm_core/gemm_core.h>
 #include <stdio.h>
 

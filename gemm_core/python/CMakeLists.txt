@@ -1,3 +1,4 @@
+# Builds the extension module gemm_core._native, and installs the Python package.
 set(GEMM_CORE_PYTHON_INSTALL_DIR
     "lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages"
     CACHE STRING "Where the gemm_core Python package goes, relative to the prefix")
@@ -8,8 +9,8 @@ add_library(_native MODULE
 gemm_core_shared_object(_native python.map)
 target_link_libraries(_native PRIVATE gemm_core Python::Module)
 target_compile_definitions(_native PRIVATE ${GEMM_CORE_LIMITED_API})
-# At exit Python ends a daemon thread by unwinding its stack. Without exceptions that runs none of
-# our destructors, which would touch Python objects without the GIL.
+# At exit Python ends a daemon thread by unwinding its stack. Without exceptions, that runs none of
+# the module's destructors, which would touch Python objects without the GIL.
 target_compile_options(_native PRIVATE -fno-exceptions)
 set_target_properties(_native PROPERTIES PREFIX "" SUFFIX .abi3.so UNITY_BUILD ON)
 

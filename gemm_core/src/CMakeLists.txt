@@ -1,3 +1,4 @@
+# Builds and installs libgemm_core, with its headers and its CMake and pkg-config files.
 add_library(gemm_core SHARED
   api.cpp arguments.cpp backend_plan.cpp backend_policy.cpp call_log.cpp fork_safety.cpp log.cpp
   planner.cpp plugin_loader.cpp request.cpp runtime_search.cpp shared_object.cpp system_info.cpp
@@ -30,12 +31,12 @@ install(TARGETS gemm_core EXPORT gemm_core)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)
-set(config_folder "${CMAKE_INSTALL_LIBDIR}/cmake/gemm_core")
+set(config_directory "${CMAKE_INSTALL_LIBDIR}/cmake/gemm_core")
 write_basic_package_version_file(gemm_coreConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT gemm_core NAMESPACE gemm_core:: FILE gemm_coreConfig.cmake
-        DESTINATION "${config_folder}")
+        DESTINATION "${config_directory}")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/gemm_coreConfigVersion.cmake"
-        DESTINATION "${config_folder}")
+        DESTINATION "${config_directory}")
 
 file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(gemm-core.pc.in gemm-core.pc @ONLY)

@@ -1,4 +1,4 @@
-// The exported functions. No exception leaves this file.
+// The exported C functions. No exception leaves this file.
 #include <gemm_core/tuning.h>
 
 #include "log.hpp"
@@ -16,6 +16,7 @@ namespace {
 
 thread_local char last_error[2048];
 
+// Runs the body of an API function, turning any exception into a status and the last error.
 template <typename Action>
 gemm_core_status guarded(const char* function, Action action) noexcept {
   const auto keep = [function](const char* text) {
@@ -27,10 +28,11 @@ gemm_core_status guarded(const char* function, Action action) noexcept {
 
 template <typename Pointer>
 Pointer required(Pointer pointer, const char* name) {
-  if (!pointer) reject(std::string(name) + " must not be NULL");
+  if (!pointer) throw_invalid(std::string(name) + " must not be NULL");
   return pointer;
 }
 
+// Returns the plan for the arguments, after checking them as for a run but allowing null data.
 std::shared_ptr<const Plan> plan_without_running(const Arguments& arguments) {
   const auto plan = plan_for(arguments, Signature(arguments));
   plan->request().bind(arguments, Purpose::kExplain);
@@ -46,7 +48,7 @@ const char* gemm_core_last_error() { return last_error; }
 gemm_core_status gemm_core_result_shape(const gemm_core_tensor* a, const gemm_core_tensor* b,
                                         int32_t* ndim, int64_t* shape) {
   return guarded(__func__, [&] {
-    const Tensor left(readable(a, "a"), "a"), right(readable(b, "b"), "b");
+    const Tensor left(checked_struct(a, "a"), "a"), right(checked_struct(b, "b"), "b");
     const Shape result = result_shape(left, right);
     *required(ndim, "ndim") = result.size();
     std::copy(result.begin(), result.end(), required(shape, "shape"));
@@ -91,9 +93,11 @@ gemm_core_status gemm_core_plan_run(const gemm_core_plan* plan, const gemm_core_
     if (signature.bytes() == planned.signature()) {
       backend = planned.run(arguments);
     } else {
-      // Another alignment, say, is the same call to the user, but another problem to a library.
+      // The call may differ only in alignment, which the user may change but which needs a new
+      // plan.
       planned.request().require_same_call(arguments);
-      if (planned.is_for_one_solution()) reject("the operands must be aligned as in the plan");
+      if (planned.is_for_one_solution())
+        throw_invalid("the operands must be aligned as in the plan");
       backend = plan_for(arguments, signature)->run(arguments);
     }
     if (backend_used) *backend_used = backend;
@@ -107,8 +111,8 @@ gemm_core_status gemm_core_list_solutions(const gemm_core_matmul_args* args,
   return guarded(__func__, [&] {
     const Arguments arguments(args);
     const Request request(arguments);
-    ask_for_solutions(request.problem, named_backend(request, arguments), arguments.stream,
-                      required(visit, "visit"), context);
+    list_backend_solutions(request.problem, named_backend(request, arguments), arguments.stream,
+                           required(visit, "visit"), context);
   });
 }
 
@@ -118,8 +122,8 @@ gemm_core_status gemm_core_plan_create_for(const gemm_core_matmul_args* args,
   return guarded(__func__, [&] {
     *required(plan, "plan") = nullptr;
     const Arguments arguments(args);
-    *plan = new gemm_core_plan{
-        std::make_shared<const Plan>(arguments, Signature(arguments).bytes(), readable(solution))};
+    *plan = new gemm_core_plan{std::make_shared<const Plan>(arguments, Signature(arguments).bytes(),
+                                                            checked_struct(solution))};
   });
 }
 
@@ -150,7 +154,7 @@ gemm_core_status gemm_core_list_runtimes(gemm_core_runtime_visitor visit, void* 
 
 gemm_core_status gemm_core_add_wheel_folder(gemm_core_memory memory, const char* folder) {
   return guarded(__func__, [&] {
-    if (memory == GEMM_CORE_HOST) reject("memory must be GEMM_CORE_ROCM or GEMM_CORE_CUDA");
-    add_wheel_folder(family_of(memory), required(folder, "folder"));
+    if (memory == GEMM_CORE_HOST) throw_invalid("memory must be GEMM_CORE_ROCM or GEMM_CORE_CUDA");
+    add_wheel_directory(platform_of(memory), required(folder, "folder"));
   });
 }

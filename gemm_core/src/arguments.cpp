@@ -1,3 +1,4 @@
+// Checks the sizes of the caller's structs, and computes a call's signature.
 #include "arguments.hpp"
 
 namespace gemm_core {
@@ -8,16 +9,17 @@ constexpr size_t kFirstTensorSize = offsetof(gemm_core_tensor, strides) + sizeof
 constexpr size_t kFirstArgsSize = offsetof(gemm_core_matmul_args, report_context) + sizeof(void*);
 constexpr size_t kFirstSolutionSize = offsetof(gemm_core_solution, code_size) + sizeof(size_t);
 
-// The caller may be built against any release. Members that we lack must be zero.
+// Checks struct_size. The caller may be built against any release, so members that this release
+// does not have must be zero.
 template <typename Struct>
 void check_size(const Struct* given, size_t first_size, const char* name) {
-  if (!given) reject(std::string(name) + " must not be NULL");
+  if (!given) throw_invalid(std::string(name) + " must not be NULL");
   if (given->struct_size < first_size) {
-    reject(std::string(name) + ": struct_size must be set to the size of the struct");
+    throw_invalid(std::string(name) + ": struct_size must be set to the size of the struct");
   }
   for (size_t at = sizeof(Struct); at < given->struct_size; ++at) {
     if (reinterpret_cast<const char*>(given)[at] != 0) {
-      reject(std::string(name) + " sets a member that only a later gemm-core knows");
+      throw_invalid(std::string(name) + " sets a member that only a later gemm-core knows");
     }
   }
 }
@@ -26,20 +28,21 @@ uint64_t pack(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; 
 
 }  // namespace
 
-const gemm_core_tensor& readable(const gemm_core_tensor* tensor, const char* name) {
+const gemm_core_tensor& checked_struct(const gemm_core_tensor* tensor, const char* name) {
   static_assert(sizeof *tensor == kFirstTensorSize, "a shorter tensor would need a padded copy");
   check_size(tensor, kFirstTensorSize, name);
   if (tensor->ndim < 0 || tensor->ndim > GEMM_CORE_MAX_DIMS) {
-    reject(name + (" must have 0 to " + std::to_string(GEMM_CORE_MAX_DIMS) + " dimensions"));
+    throw_invalid(name + (" must have 0 to " + std::to_string(GEMM_CORE_MAX_DIMS) + " dimensions"));
   }
-  if (tensor->ndim > 0 && !tensor->shape) reject(std::string(name) + ": shape must not be NULL");
+  if (tensor->ndim > 0 && !tensor->shape)
+    throw_invalid(std::string(name) + ": shape must not be NULL");
   return *tensor;
 }
 
-const gemm_core_solution& readable(const gemm_core_solution* solution) {
+const gemm_core_solution& checked_struct(const gemm_core_solution* solution) {
   static_assert(sizeof *solution == kFirstSolutionSize, "a shorter one would need a padded copy");
   check_size(solution, kFirstSolutionSize, "solution");
-  if (!solution->settings) reject("solution: settings must not be NULL");
+  if (!solution->settings) throw_invalid("solution: settings must not be NULL");
   return *solution;
 }
 
@@ -50,10 +53,10 @@ Arguments::Arguments(const gemm_core_matmul_args* given) : gemm_core_matmul_args
   const gemm_core_tensor* const by_role[] = {a, b, c, bias, scale_a, scale_b, scale_out, amax, out};
   for (int role = 0; role < kRoles; ++role) {
     const bool needed = by_role[role] || role == kA || role == kB || role == kOut;
-    tensors[role] = needed ? &readable(by_role[role], kRoleNames[role]) : nullptr;
+    tensors[role] = needed ? &checked_struct(by_role[role], kRoleNames[role]) : nullptr;
   }
   if (activation < GEMM_CORE_ACTIVATION_NONE || activation > GEMM_CORE_GELU) {
-    reject("activation must be none, relu or gelu");
+    throw_invalid("activation must be none, relu or gelu");
   }
   allowed = allowed_backends();
 }

@@ -1,5 +1,5 @@
-// The caller's structs, checked only as far as is needed to read them. Every call passes through
-// here, so nothing allocates.
+// Reads the caller's C structs, checking only what is needed to read them safely. Every call passes
+// through here, so nothing allocates.
 #pragma once
 
 #include <string_view>
@@ -8,20 +8,24 @@
 
 namespace gemm_core {
 
-enum Role { kA, kB, kC, kBias, kScaleA, kScaleB, kScaleOut, kAmax, kOut, kRoles };
+// The operands of a call.
+enum OperandRole { kA, kB, kC, kBias, kScaleA, kScaleB, kScaleOut, kAmax, kOut, kRoles };
 inline constexpr const char* kRoleNames[kRoles] = {
     "a", "b", "c", "bias", "scale_a", "scale_b", "scale_out", "amax", "out"};
 
-const gemm_core_tensor& readable(const gemm_core_tensor* tensor, const char* name);
+// Return the struct after checking its pointer, its struct_size and the members needed to read it.
+const gemm_core_tensor& checked_struct(const gemm_core_tensor* tensor, const char* name);
 
-const gemm_core_solution& readable(const gemm_core_solution* solution);
+const gemm_core_solution& checked_struct(const gemm_core_solution* solution);
 
-// Of the first element, in bytes. On the host, more than an element's size makes no difference.
+// Returns the alignment of the first element in bytes. On the host it is capped at 8, because a
+// larger one makes no difference.
 inline int32_t alignment_of(const gemm_core_tensor& tensor) {
   const uintptr_t most = tensor.memory == GEMM_CORE_HOST ? sizeof(double) : kMaxAlignment;
   return 1 << __builtin_ctzl(reinterpret_cast<uintptr_t>(tensor.data) | most);
 }
 
+// A checked copy of the caller's arguments.
 struct Arguments : gemm_core_matmul_args {
   explicit Arguments(const gemm_core_matmul_args* given);
 
@@ -29,7 +33,7 @@ struct Arguments : gemm_core_matmul_args {
   BackendSet allowed;
 };
 
-// All of a call but its addresses, factors and stream: calls with one signature share a plan.
+// The key of the plan cache: everything in a call except its addresses, factors and stream.
 class Signature {
  public:
   explicit Signature(const Arguments& arguments);

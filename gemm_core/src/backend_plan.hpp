@@ -1,4 +1,4 @@
-// Asks one back end about one problem.
+// Calls one back end's plugin to plan a problem, or to list its solutions.
 #pragma once
 
 #include "common/solution.hpp"
@@ -6,8 +6,8 @@
 
 namespace gemm_core {
 
-// A back end's plan for the problem, or its lasting reason against it.
-struct Answer {
+// One back end's plan for a problem, or its permanent reason for refusing the problem.
+struct BackendPlan {
   std::string kernel_name() const;
 
   const PluginTable* table = nullptr;
@@ -15,12 +15,16 @@ struct Answer {
   std::string reason;
 };
 
-// These throw: GEMM_CORE_UNSUPPORTED for a lasting refusal, another status for one that may pass.
-// Without a solution, the back end makes its own choice.
-Answer ask_for_plan(const Problem& problem, const std::string& backend,
-                    const gemm_core_solution* solution, void* stream);
-Setup ask_for_setup(const Problem& problem, const std::string& backend, void* stream);
-void ask_for_solutions(const Problem& problem, const std::string& backend, void* stream,
-                       gemm_core_solution_visitor visit, void* context);
+// Creates a back end's plan. With a null solution, the back end chooses its own kernel. This and
+// the next two throw GEMM_CORE_UNSUPPORTED for a permanent refusal, and another status for a
+// failure that may be temporary.
+BackendPlan create_backend_plan(const Problem& problem, const std::string& backend,
+                                const gemm_core_solution* solution, void* stream);
+// Returns the device and the library versions that the back end would use.
+TuningEnvironment backend_environment(const Problem& problem, const std::string& backend,
+                                      void* stream);
+// Calls `visit` with the back end's default solution, and then with all its others.
+void list_backend_solutions(const Problem& problem, const std::string& backend, void* stream,
+                            gemm_core_solution_visitor visit, void* context);
 
 }  // namespace gemm_core

@@ -1,4 +1,4 @@
-// What the environment says about the choice of a back end.
+// The environment variables that restrict or reorder the back ends.
 #pragma once
 
 #include "platforms.hpp"
@@ -9,11 +9,11 @@ using BackendSet = uint32_t;  // one bit for each back end
 
 inline constexpr char kExcluded[] = "not in GEMM_CORE_BACKENDS";
 
-// From GEMM_CORE_BACKENDS, as it is now.
+// Returns the back ends that GEMM_CORE_BACKENDS allows. The variable is read at each call.
 BackendSet allowed_backends();
 bool allows(BackendSet allowed, const std::string& backend);
 
-// Why the family's plain library goes before its fused one, or empty if it does not.
-std::string why_plain_library_leads(const Family& family);
+// Returns the reason to try rocBLAS or cuBLAS before the Lt library, or "" for the usual order.
+std::string why_lt_is_not_preferred(const Platform& platform);
 
 }  // namespace gemm_core

@@ -1,3 +1,4 @@
+// Formats plans and calls for the log. docs/gemm-core/logging.md describes the formats.
 #include "call_log.hpp"
 
 #include <cstdarg>
@@ -36,7 +37,7 @@ const char* type_or_none(const Layout& layout) {
   return present(layout) ? dtype_name(layout.dtype) : "none";
 }
 
-// No value holds a space or an equals sign.
+// Returns the whole problem as key=value pairs. No value contains a space or an equals sign.
 std::string details_of(const Problem& problem) {
   return problem_text(problem) +
          formatted(
@@ -61,6 +62,7 @@ std::string numbers(const Shape& values, const char* separator) {
   return join(parts, separator);
 }
 
+// Returns the `gemm-core replay` command that repeats the call.
 std::string bench_line(const Request& request, const Call& call, const char* backend) {
   const Problem& problem = request.problem;
   std::string line =

@@ -1,3 +1,4 @@
+// Tracks which GPU runtimes had started before a fork.
 #include "fork_safety.hpp"
 
 #include <dlfcn.h>
@@ -6,11 +7,11 @@ namespace gemm_core {
 namespace {
 
 // One bit for each kind of memory.
-std::atomic<unsigned> used_memories{0}, lost_memories{0};
+std::atomic<unsigned> used_memories{0}, unusable_memories{0};
 std::atomic<bool> forked{false};
 
-// Other code, such as PyTorch, may have started it. CUDA's calls then fail in a forked child, but
-// HIP's crash or hang. HSA answers this without starting.
+// Returns whether any code in the process, such as PyTorch, has started ROCm. In a forked child,
+// CUDA's calls return errors, but HIP's crash or hang. This HSA query does not start the runtime.
 bool rocm_has_started() {
   void* const hsa = dlopen("libhsa-runtime64.so.1", RTLD_LAZY | RTLD_NOLOAD);
   if (!hsa) return false;
@@ -25,18 +26,18 @@ bool rocm_has_started() {
 __attribute__((constructor)) void watch_forks() {
   pthread_atfork(nullptr, nullptr, [] {
     forked = true;
-    if (rocm_has_started()) note_use_of(GEMM_CORE_ROCM);
-    lost_memories = used_memories.load();
+    if (rocm_has_started()) record_use_of(GEMM_CORE_ROCM);
+    unusable_memories = used_memories.load();
   });
 }
 
 }  // namespace
 
-void note_use_of(gemm_core_memory memory) {
+void record_use_of(gemm_core_memory memory) {
   if (memory != GEMM_CORE_HOST) used_memories |= 1u << memory;
 }
 
-bool lost_to_fork(gemm_core_memory memory) { return lost_memories >> memory & 1; }
+bool is_unusable_after_fork(gemm_core_memory memory) { return unusable_memories >> memory & 1; }
 
 bool was_forked() { return forked; }
 

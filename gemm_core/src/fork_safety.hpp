@@ -1,4 +1,4 @@
-// What a fork means for our state, and for the GPU.
+// Keeps the library's state safe across fork(), and detects GPUs that a forked child cannot use.
 #pragma once
 
 #include <pthread.h>
@@ -9,8 +9,9 @@
 
 namespace gemm_core {
 
-// One T for each process. A forked child abandons its parent's, which another thread may have
-// locked. None is ever destroyed: at exit the vendor libraries may be gone first.
+// Returns this process's instance of T. A forked child makes a new one, because another thread may
+// have held a lock in the parent's. No instance is ever destroyed, because at exit the vendor
+// libraries may be unloaded first.
 template <typename T>
 T& per_process() {
   static std::atomic<T*> instance{nullptr};
@@ -28,9 +29,10 @@ inline constexpr char kForkAdvice[] =
     "a GPU cannot be used after a fork from a process that had used it; start workers with "
     "multiprocessing's 'spawn' method, or fork before the first GPU call";
 
-// Call this before anything that starts a GPU runtime.
-void note_use_of(gemm_core_memory memory);
-bool lost_to_fork(gemm_core_memory memory);
+// Records that this process uses a platform. Call it before anything that starts a GPU runtime.
+void record_use_of(gemm_core_memory memory);
+// Returns whether this process was forked after the platform's GPU runtime had started.
+bool is_unusable_after_fork(gemm_core_memory memory);
 bool was_forked();
 
 }  // namespace gemm_core

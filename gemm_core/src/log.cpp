@@ -1,3 +1,4 @@
+// Reads the log's settings, and writes its lines and the profile.
 #include "log.hpp"
 
 #include <fcntl.h>
@@ -17,8 +18,9 @@ namespace {
 constexpr unsigned long kHighestLevel = 5;
 constexpr size_t kMaxProfileEntries = 65536;
 
+// Returns the decimal or hexadecimal number in an environment variable. Warns about a bad one.
 std::optional<unsigned long> number_in(const char* variable) {
-  const std::string text = environment(variable);
+  const std::string text = getenv_string(variable);
   if (text.empty()) return std::nullopt;
   char* end = nullptr;
   const unsigned long value = std::strtoul(text.c_str(), &end, starts_with(text, "0x") ? 16 : 10);
@@ -28,7 +30,7 @@ std::optional<unsigned long> number_in(const char* variable) {
   return std::nullopt;
 }
 
-// As in hipBLASLt, a level hides the mask.
+// Returns the bits of the enabled layers. As in hipBLASLt, the mask is ignored if a level is set.
 unsigned long chosen_layers() {
   if (const auto level = number_in("GEMM_CORE_LOG_LEVEL")) {
     return (1ul << std::min(*level, kHighestLevel)) - 1;
@@ -37,7 +39,7 @@ unsigned long chosen_layers() {
 }
 
 int open_log_file() {
-  std::string path = environment("GEMM_CORE_LOG_FILE");
+  std::string path = getenv_string("GEMM_CORE_LOG_FILE");
   if (path.empty()) return STDERR_FILENO;
   for (size_t at; (at = path.find("%i")) != std::string::npos;) {
     path.replace(at, 2, std::to_string(getpid()));

@@ -1,4 +1,4 @@
-// What the core knows of each kind of memory: its back ends, and its vendor's libraries.
+// The table of platforms (ROCm, CUDA and the host), with their back ends and vendor libraries.
 #pragma once
 
 #include "common/error.hpp"
@@ -6,18 +6,19 @@
 
 namespace gemm_core {
 
-struct Family {
+// One kind of memory, and the back ends and libraries that work on it.
+struct Platform {
   gemm_core_memory memory;
   std::string title;
-  std::string folder_prefix;  // of its plugin folders, such as rocm7.2
-  Strings backends;           // best first; the last holds our own kernels
-  Strings libraries;          // without versions; the first is the runtime
+  std::string directory_prefix;  // "rocm" for plugin directories such as rocm7.2
+  Strings backends;              // best first; the last has the built-in kernels
+  Strings libraries;             // without versions; the first is the runtime
   const char* root_variable;
   const char* default_root;
 };
 
-inline const std::vector<Family>& families() {
-  static const auto& all = *new std::vector<Family>{
+inline const std::vector<Platform>& platforms() {
+  static const auto& all = *new std::vector<Platform>{
       {GEMM_CORE_ROCM,
        "ROCm",
        "rocm",
@@ -37,11 +38,11 @@ inline const std::vector<Family>& families() {
   return all;
 }
 
-inline const Family& family_of(gemm_core_memory memory) {
-  for (const Family& family : families()) {
-    if (family.memory == memory) return family;
+inline const Platform& platform_of(gemm_core_memory memory) {
+  for (const Platform& platform : platforms()) {
+    if (platform.memory == memory) return platform;
   }
-  reject("memory must be GEMM_CORE_HOST, GEMM_CORE_ROCM or GEMM_CORE_CUDA");
+  throw_invalid("memory must be GEMM_CORE_HOST, GEMM_CORE_ROCM or GEMM_CORE_CUDA");
 }
 
 }  // namespace gemm_core

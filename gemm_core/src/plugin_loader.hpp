@@ -1,4 +1,5 @@
-// Finds plugins among the installed files, and opens them on first need.
+// Finds the installed plugins, and opens them on first need. Below the plugin root, a plugin is
+// SDK/PLUGIN, or SDK/GROUP/PLUGIN if it was built once for each group of architectures.
 #pragma once
 
 #include "backend_policy.hpp"
@@ -6,43 +7,46 @@
 
 namespace gemm_core {
 
-// A back end as one SDK built it.
+// The plugin files of one back end that one SDK built.
 struct PluginBuild {
-  std::string folder;  // such as rocm7.2
-  Strings files;       // never empty
+  std::string directory;  // such as rocm7.2
+  Strings files;          // never empty
 };
 
-// The folder that holds the plugins' folders.
+// Returns the directory that holds the plugin directories: gemm-core-0, or GEMM_CORE_PLUGIN_PATH.
 std::string plugin_root();
 
-// The newest SDK's first.
-std::vector<PluginBuild> plugin_builds(const Family& family, const std::string& backend);
+// Returns the installed builds of a back end, the newest SDK's first.
+std::vector<PluginBuild> plugin_builds(const Platform& platform, const std::string& backend);
 
-// Releases share a soname, but a runtime may not read the GPU code of a later one. So this puts
-// the runtime's own release first, then the earlier ones, and the later ones last.
-void sort_by_fit(std::vector<PluginBuild>& builds, const Family& family, const Runtime& runtime);
+// Sorts builds for a runtime: its own release first, then earlier ones, then later ones. Releases
+// share a soname, but a runtime may be unable to read the GPU code of a later release.
+void sort_by_fit(std::vector<PluginBuild>& builds, const Platform& platform,
+                 const Runtime& runtime);
 
-Strings sonames_needed_by_plugins(const Family& family);
+Strings sonames_needed_by_plugins(const Platform& platform);
 
+// A back end's loaded plugin, or the reason why it did not load.
 struct Plugin {
   std::string path;                    // empty if there is no file
-  const PluginTable* table = nullptr;  // valid for good: plugins are never closed
+  const PluginTable* table = nullptr;  // never dangles: plugins are never closed
   std::string reason;                  // why there is no table
-  bool lasting = true;                 // false if it may load later
-  // `table` is the first of these. There are several if each holds the code for some GPUs only.
+  bool is_permanent = true;            // false if it may load later
+  // The table of each group of architectures. `table` starts as the first of them.
   std::vector<const PluginTable*> groups = {};
 
-  // With the table of the group that has code for it.
+  // Return a copy whose `table` belongs to the group that has code for this GPU.
   Plugin for_device(int32_t device) const;
   Plugin for_arch(const std::string& arch) const;
 };
 
-Plugin load_plugin(const Family& family, const std::string& backend);
+// Returns a back end's plugin, opening it and its vendor libraries at the first call.
+Plugin load_plugin(const Platform& platform, const std::string& backend);
 
-// A plugin that is not allowed is found, but never opened.
-Plugin load_plugin_if(BackendSet allowed, const Family& family, const std::string& backend);
+// Like load_plugin, but a back end that is not allowed is only located, never opened.
+Plugin load_plugin_if(BackendSet allowed, const Platform& platform, const std::string& backend);
 
-// The runtime that the family's plugins use, or would use.
-std::optional<Runtime> runtime_of(const Family& family);
+// Returns the runtime that the platform's plugins use or would use, if there is one.
+std::optional<Runtime> runtime_of(const Platform& platform);
 
 }  // namespace gemm_core

@@ -1,3 +1,4 @@
+// The rules for shapes, types and overlap, and the merging of batch axes.
 #include "request.hpp"
 
 #include <cmath>
@@ -5,6 +6,7 @@
 namespace gemm_core {
 namespace {
 
+// Returns the shape that two shapes broadcast to, or nothing if they do not.
 std::optional<Shape> broadcast(Shape left, Shape right) {
   if (left.size() < right.size()) left.swap(right);
   auto target = left.end() - right.size();
@@ -19,39 +21,40 @@ Shape batch_axes(const Shape& shape) {
   return Shape(shape.begin(), shape.end() - std::min<size_t>(shape.size(), 2));
 }
 
-[[noreturn]] void reject_shape(const Tensor& tensor, const std::string& rule) {
-  reject(tensor.name + " has shape " + to_string(tensor.shape) + ", but must " + rule);
+[[noreturn]] void throw_bad_shape(const Tensor& tensor, const std::string& rule) {
+  throw_invalid(tensor.name + " has shape " + to_string(tensor.shape) + ", but must " + rule);
 }
 
-[[noreturn]] void reject_type(const Tensor& tensor, const std::string& rule) {
-  reject(tensor.name + " is " + dtype_name(tensor.dtype) + ", but must be " + rule);
+[[noreturn]] void throw_bad_type(const Tensor& tensor, const std::string& rule) {
+  throw_invalid(tensor.name + " is " + dtype_name(tensor.dtype) + ", but must be " + rule);
 }
 
-// One value, a vector of one for each row of a or column of b, or such a matrix for each batch.
+// Checks that a scale is one value, a vector with one value for each row of a or column of b, or
+// such a vector for each batch.
 void check_scale(const Tensor& scale, Shape batch, int64_t rows, int64_t columns) {
   const Shape vector{rows * columns};
   batch.insert(batch.end(), {rows, columns});
   const bool per_batch = scale.shape.size() > 1 && broadcast(scale.shape, batch) == batch;
   if (scale.count == 1 || scale.shape == vector || per_batch) return;
-  reject_shape(scale, "hold one value, have shape " + to_string(vector) + ", or broadcast to " +
-                          to_string(batch));
+  throw_bad_shape(scale, "hold one value, have shape " + to_string(vector) + ", or broadcast to " +
+                             to_string(batch));
 }
 
 void check_input_types(const Tensor& a, const Tensor& b) {
   const bool both_float8 = is_float8(a.dtype) && is_float8(b.dtype);
   if (both_float8 ? is_fnuz(a.dtype) != is_fnuz(b.dtype) : a.dtype != b.dtype) {
-    reject(std::string("a is ") + dtype_name(a.dtype) + " and b " + dtype_name(b.dtype) +
-           (both_float8 ? ", but they must be both OCP or both FNUZ"
-                        : ", but they must have the same type"));
+    throw_invalid(std::string("a is ") + dtype_name(a.dtype) + " and b " + dtype_name(b.dtype) +
+                  (both_float8 ? ", but they must be both OCP or both FNUZ"
+                               : ", but they must have the same type"));
   }
-  if (a.dtype == GEMM_CORE_INT32) reject_type(a, "int8 or of a floating-point type");
+  if (a.dtype == GEMM_CORE_INT32) throw_bad_type(a, "int8 or of a floating-point type");
 }
 
 bool is_narrow(gemm_core_dtype dtype) {
   return dtype != GEMM_CORE_FLOAT64 && dtype != GEMM_CORE_INT8 && dtype != GEMM_CORE_INT32;
 }
 
-// An operand's strides over all batch axes, rows and columns, and the layout that they go to.
+// An operand's strides over all batch axes, rows and columns, and the Layout that they fill in.
 struct Mapping {
   const Tensor* tensor;
   Shape strides;
@@ -64,28 +67,30 @@ Shape padded(Shape strides, size_t rank) {
   return strides;
 }
 
-// A vector a becomes one row, and a vector b one column. This gives the result those axes back.
+// Inserts `filler` for the axes that the result lacks where an input is a vector. A vector a counts
+// as one row, and a vector b as one column.
 Shape with_vector_axes(Shape values, const Operands& operands, int64_t filler) {
   if (operands[kB]->shape.size() == 1) values.push_back(filler);
   if (operands[kA]->shape.size() == 1) values.insert(values.end() - 1, filler);
   return values;
 }
 
-// A vector of scales runs along the rows for a, and along the columns for b.
-Shape scale_strides(const Operands& operands, Role role) {
+// Returns a scale's strides. A vector runs along the rows for a, and along the columns for b.
+Shape scale_strides(const Operands& operands, OperandRole role) {
   const auto& scale = operands[role];
   if (!scale || scale->count == 1) return {};
   return role == kScaleA && scale->shape.size() == 1 ? Shape{scale->strides[0], 0} : scale->strides;
 }
 
-// Joins the axis to the previous one if every operand crosses both with a single stride.
+// Adds a batch axis, merging it into the previous one if one stride covers both in every operand.
 void add_batch_axis(Problem& problem, const Mappings& mappings, size_t axis, int64_t length) {
   const auto continues = [&](const Mapping& mapping) {
     return mapping.layout->batch_strides[problem.batch_rank - 1] == mapping.strides[axis] * length;
   };
   if (problem.batch_rank == 0 || !std::all_of(mappings.begin(), mappings.end(), continues)) {
     if (problem.batch_rank == kMaxBatchRank) {
-      refuse("the batch axes need more than " + std::to_string(kMaxBatchRank) + " strides");
+      throw_unsupported("the batch axes need more than " + std::to_string(kMaxBatchRank) +
+                        " strides");
     }
     problem.batch_shape[problem.batch_rank++] = 1;
   }
@@ -96,8 +101,8 @@ void add_batch_axis(Problem& problem, const Mappings& mappings, size_t axis, int
   }
 }
 
-// Matrices that lie one below the other and share one b are a single, taller matrix, which every
-// back end multiplies faster.
+// Folds the last batch axis into m, if its matrices lie one below the other and share one b. Every
+// back end multiplies one taller matrix faster than a batch.
 void fold_last_batch_axis(Problem& problem) {
   if (problem.batch_rank == 0 || problem.batch_count == 0 || problem.m == 0) return;
   const int64_t axis = problem.batch_rank - 1, length = problem.batch_shape[axis];
@@ -121,8 +126,8 @@ void fold_last_batch_axis(Problem& problem) {
   problem.batch_shape[--problem.batch_rank] = 0;
 }
 
-std::string place_of(const Tensor& tensor) {
-  const std::string title = family_of(tensor.memory).title;
+std::string device_text_of(const Tensor& tensor) {
+  const std::string title = platform_of(tensor.memory).title;
   return tensor.memory == GEMM_CORE_HOST ? "the host"
                                          : title + " device " + std::to_string(tensor.device);
 }
@@ -130,7 +135,7 @@ std::string place_of(const Tensor& tensor) {
 std::string summary_of(const std::optional<Tensor>& tensor) {
   if (!tensor) return "absent";
   return std::string(dtype_name(tensor->dtype)) + " of shape " + to_string(tensor->shape) +
-         " and strides " + to_string(tensor->strides) + " on " + place_of(*tensor);
+         " and strides " + to_string(tensor->strides) + " on " + device_text_of(*tensor);
 }
 
 Operands read_operands(const Arguments& arguments) {
@@ -141,24 +146,25 @@ Operands read_operands(const Arguments& arguments) {
   return operands;
 }
 
-void check_places(const Operands& operands) {
+void check_devices(const Operands& operands) {
   const Tensor& a = *operands[kA];
   for (const auto& tensor : operands) {
     if (!tensor || (tensor->memory == a.memory && tensor->device == a.device)) continue;
-    reject(tensor->name + " is on " + place_of(*tensor) + ", but must be with a on " + place_of(a));
+    throw_invalid(tensor->name + " is on " + device_text_of(*tensor) + ", but must be with a on " +
+                  device_text_of(a));
   }
 }
 
-void check_backend(const char* backend, const Family& family) {
-  if (backend && !contains(family.backends, backend)) {
-    reject("backend '" + std::string(backend) + "' is not one of those for " + family.title +
-           " memory: " + join(family.backends, ", "));
+void check_backend(const char* backend, const Platform& platform) {
+  if (backend && !contains(platform.backends, backend)) {
+    throw_invalid("backend '" + std::string(backend) + "' is not one of those for " +
+                  platform.title + " memory: " + join(platform.backends, ", "));
   }
 }
 
 void require_int32(double value, const char* name) {
   if (value >= INT32_MIN && value <= INT32_MAX && value == std::trunc(value)) return;
-  reject(std::string(name) + " must be a whole number that fits in int32 when out is int32");
+  throw_invalid(std::string(name) + " must be a whole number that fits in int32 when out is int32");
 }
 
 bool wants_tf32(const Arguments& arguments) {
@@ -169,10 +175,11 @@ bool wants_tf32(const Arguments& arguments) {
 
 Shape result_shape(const Tensor& a, const Tensor& b) {
   for (const Tensor* input : {&a, &b}) {
-    if (input->shape.empty()) reject(input->name + " must have at least one dimension");
+    if (input->shape.empty()) throw_invalid(input->name + " must have at least one dimension");
   }
   const auto mismatch = [&](const char* rule) {
-    reject("a has shape " + to_string(a.shape) + " and b " + to_string(b.shape) + ", but " + rule);
+    throw_invalid("a has shape " + to_string(a.shape) + " and b " + to_string(b.shape) + ", but " +
+                  rule);
   };
   const bool a_is_matrix = a.shape.size() > 1, b_is_matrix = b.shape.size() > 1;
   if (a.shape.back() != b.shape.rbegin()[b_is_matrix]) mismatch("their inner lengths must match");
@@ -188,17 +195,17 @@ void check_shapes(const Operands& operands) {
   const auto& [a, b, c, bias, scale_a, scale_b, scale_out, amax, out] = operands;
   const Shape shape = result_shape(*a, *b);
   const std::string result = " the result's shape " + to_string(shape);
-  if (out->shape != shape) reject_shape(*out, "have" + result);
-  if (c && broadcast(c->shape, shape) != shape) reject_shape(*c, "broadcast to" + result);
+  if (out->shape != shape) throw_bad_shape(*out, "have" + result);
+  if (c && broadcast(c->shape, shape) != shape) throw_bad_shape(*c, "broadcast to" + result);
   if (bias && (shape.empty() || bias->shape != Shape{shape.back()})) {
-    reject_shape(*bias, "be a vector as long as the last axis of" + result);
+    throw_bad_shape(*bias, "be a vector as long as the last axis of" + result);
   }
   const Shape batch = *broadcast(batch_axes(a->shape), batch_axes(b->shape));
   if (scale_a) check_scale(*scale_a, batch, a->shape.size() > 1 ? a->shape.rbegin()[1] : 1, 1);
   if (scale_b) check_scale(*scale_b, batch, 1, b->shape.size() > 1 ? b->shape.back() : 1);
-  for (const Role role : {kScaleOut, kAmax}) {
+  for (const OperandRole role : {kScaleOut, kAmax}) {
     const auto& tensor = operands[role];
-    if (tensor && tensor->count != 1) reject_shape(*tensor, "hold one value");
+    if (tensor && tensor->count != 1) throw_bad_shape(*tensor, "hold one value");
   }
 }
 
@@ -208,16 +215,16 @@ void check_types(const Operands& operands, gemm_core_activation activation) {
 
   const bool integers = a.dtype == GEMM_CORE_INT8 && out.dtype == GEMM_CORE_INT32;
   const std::string inputs = std::string(" when a is ") + dtype_name(a.dtype);
-  for (const Role role : {kOut, kC, kBias}) {
+  for (const OperandRole role : {kOut, kC, kBias}) {
     if (!operands[role]) continue;
     const Tensor& tensor = *operands[role];
     if (integers) {
-      if (tensor.dtype != GEMM_CORE_INT32) reject_type(tensor, "int32 when out is int32");
+      if (tensor.dtype != GEMM_CORE_INT32) throw_bad_type(tensor, "int32 when out is int32");
     } else if (a.dtype == GEMM_CORE_FLOAT64) {
-      if (tensor.dtype != GEMM_CORE_FLOAT64) reject_type(tensor, "float64" + inputs);
+      if (tensor.dtype != GEMM_CORE_FLOAT64) throw_bad_type(tensor, "float64" + inputs);
     } else if (!is_narrow(tensor.dtype)) {
       const bool int32_fits = a.dtype == GEMM_CORE_INT8 && role == kOut;
-      reject_type(
+      throw_bad_type(
           tensor,
           (int32_fits ? "int32, " : "") +
               ("float32, float16, bfloat16 or FP8" +
@@ -225,13 +232,13 @@ void check_types(const Operands& operands, gemm_core_activation activation) {
     }
   }
   constexpr char kNeedsFloat[] = " needs a floating-point out, not int32";
-  for (const Role role : {kScaleA, kScaleB, kScaleOut, kAmax}) {
+  for (const OperandRole role : {kScaleA, kScaleB, kScaleOut, kAmax}) {
     if (!operands[role]) continue;
-    if (integers) reject(operands[role]->name + kNeedsFloat);
-    if (operands[role]->dtype != GEMM_CORE_FLOAT32) reject_type(*operands[role], "float32");
+    if (integers) throw_invalid(operands[role]->name + kNeedsFloat);
+    if (operands[role]->dtype != GEMM_CORE_FLOAT32) throw_bad_type(*operands[role], "float32");
   }
   if (integers && activation == GEMM_CORE_GELU)
-    reject(std::string("activation gelu") + kNeedsFloat);
+    throw_invalid(std::string("activation gelu") + kNeedsFloat);
 }
 
 Problem build_problem(const Operands& operands) {
@@ -248,10 +255,10 @@ Problem build_problem(const Operands& operands) {
   problem.k = a.shape.back();
   problem.batch_count = 1;
 
-  const auto map = [&](Role role, const Shape& strides, Layout* layout) {
+  const auto map = [&](OperandRole role, const Shape& strides, Layout* layout) {
     return Mapping{operands[role] ? &*operands[role] : nullptr, padded(strides, rank), layout};
   };
-  const auto like_result = [&](Role role) {
+  const auto like_result = [&](OperandRole role) {
     const Shape strides = operands[role] ? operands[role]->strides : Shape{};
     return with_vector_axes(padded(strides, out.shape.size()), operands, 0);
   };
@@ -281,11 +288,11 @@ Request::Request(const Arguments& arguments) : operands(read_operands(arguments)
   check_shapes(operands);
   Operands used = operands;
   if (arguments.beta == 0) used[kC].reset();
-  if (arguments.beta != 0 && !arguments.c) reject("c is required when beta is not 0");
+  if (arguments.beta != 0 && !arguments.c) throw_invalid("c is required when beta is not 0");
   check_types(used, arguments.activation);
-  check_places(used);
-  check_backend(arguments.backend, family_of(arguments.a->memory));
-  if (used[kOut]->may_overlap_itself()) reject("out must not overlap itself");
+  check_devices(used);
+  check_backend(arguments.backend, platform_of(arguments.a->memory));
+  if (used[kOut]->may_overlap_itself()) throw_invalid("out must not overlap itself");
 
   problem = build_problem(used);
   problem.activation = arguments.activation;
@@ -303,25 +310,25 @@ Call Request::bind(const Arguments& arguments, Purpose purpose) const {
     if (!operands[role] || (role == kC && !present(problem.c))) continue;
     data[role] = arguments.tensors[role]->data;
     if (!data[role] && purpose == Purpose::kRun && operands[role]->count > 0) {
-      reject(operands[role]->name + ": data must not be NULL");
+      throw_invalid(operands[role]->name + ": data must not be NULL");
     }
   }
-  for (const Role written : {kOut, kAmax}) {
+  for (const OperandRole written : {kOut, kAmax}) {
     for (int role = 0; role < written && data[written]; ++role) {
       if (!data[role] || (role == kC && problem.c_is_d)) continue;
       if (!may_overlap(*operands[written], data[written], *operands[role], data[role])) continue;
-      reject(operands[written]->name + " must not overlap " + operands[role]->name +
-             (written == kOut && role == kC ? ", unless both are the same array" : ""));
+      throw_invalid(operands[written]->name + " must not overlap " + operands[role]->name +
+                    (written == kOut && role == kC ? ", unless both are the same array" : ""));
     }
   }
   if (arguments.stream && problem.memory == GEMM_CORE_HOST) {
-    reject("stream applies only to arrays on a GPU");
+    throw_invalid("stream applies only to arrays on a GPU");
   }
   if (problem.d.dtype == GEMM_CORE_INT32) {
     require_int32(arguments.alpha, "alpha");
     require_int32(arguments.beta, "beta");
   }
-  const auto floats = [&](Role role) { return static_cast<float*>(data[role]); };
+  const auto floats = [&](OperandRole role) { return static_cast<float*>(data[role]); };
   return {sizeof(Call),    data[kA],          data[kB],       data[kC],         data[kBias],
           data[kOut],      arguments.alpha,   arguments.beta, arguments.stream, floats(kScaleA),
           floats(kScaleB), floats(kScaleOut), floats(kAmax)};
@@ -332,13 +339,14 @@ void Request::require_same_call(const Arguments& arguments) const {
   for (int role = 0; role < kRoles; ++role) {
     const std::string now = summary_of(given[role]), planned = summary_of(operands[role]);
     if (now != planned)
-      reject(kRoleNames[role] + (" is " + now + ", but in the plan it is " + planned));
+      throw_invalid(kRoleNames[role] + (" is " + now + ", but in the plan it is " + planned));
   }
-  if (arguments.activation != problem.activation) reject("activation must be that of the plan");
+  if (arguments.activation != problem.activation)
+    throw_invalid("activation must be that of the plan");
   if (wants_tf32(arguments) != (problem.allow_tf32 != 0))
-    reject("allow_tf32 must be that of the plan");
+    throw_invalid("allow_tf32 must be that of the plan");
   if ((arguments.backend ? arguments.backend : "") != backend) {
-    reject("backend must be that of the plan");
+    throw_invalid("backend must be that of the plan");
   }
 }
 

@@ -1,4 +1,4 @@
-// From the caller's arguments to the problem that back ends receive.
+// Validates a call's arguments, and reduces them to the Problem that back ends receive.
 #pragma once
 
 #include <array>
@@ -10,25 +10,28 @@ namespace gemm_core {
 
 using Operands = std::array<std::optional<Tensor>, kRoles>;
 
+// Returns the shape of a @ b by NumPy's rules. Throws if the shapes do not fit.
 Shape result_shape(const Tensor& a, const Tensor& b);
 
 void check_shapes(const Operands& operands);
 void check_types(const Operands& operands, gemm_core_activation activation);
 
-// Fills in the sizes and layouts. The options are left at zero.
+// Reduces validated N-dimensional operands to a batch of matrices. It fills in the sizes and
+// layouts, and leaves the options at zero.
 Problem build_problem(const Operands& operands);
 
 enum class Purpose { kRun, kExplain };
 
-// Between them, the constructor and bind() check every argument, so that back ends need not.
+// A validated call. The constructor and bind() together check every argument, so that back ends
+// need not.
 struct Request {
-  // Checks what all calls with this signature have in common.
+  // Checks everything that calls with this signature have in common.
   explicit Request(const Arguments& arguments);
 
-  // Checks the addresses, factors and stream of one of them.
+  // Checks the addresses, factors and stream of one call, and returns them.
   Call bind(const Arguments& arguments, Purpose purpose) const;
 
-  // Rejects arguments that differ in more than their addresses, factors and stream.
+  // Throws if the arguments differ from this request in more than addresses, factors and stream.
   void require_same_call(const Arguments& arguments) const;
 
   Operands operands;  // with c, even if beta is 0

@@ -1,4 +1,4 @@
-// The GPU runtime that this process uses, and the libraries that belong with it.
+// Finds the HIP or CUDA runtime for this process, and the vendor libraries that belong to it.
 #pragma once
 
 #include "platforms.hpp"
@@ -6,31 +6,36 @@
 
 namespace gemm_core {
 
-// The folders of one installation. Libraries of different installations are never mixed.
+// The library directories of one installation. Libraries of different installations are never
+// mixed.
 struct Installation {
   std::string origin;
-  Strings folders;
+  Strings directories;
 };
 
-void add_wheel_folder(const Family& family, const std::string& folder);
+// Adds the library directory of a vendor's Python wheel to the search.
+void add_wheel_directory(const Platform& platform, const std::string& directory);
 
-// In the order of preference.
-std::vector<Installation> installations(const Family& family);
+// Returns the places to search, in order of preference.
+std::vector<Installation> installations(const Platform& platform);
 
+// A runtime library, and where the search found it.
 struct Runtime {
   SharedObject library;
   std::string origin;
-  Strings folders;  // where its other libraries lie
+  Strings directories;  // where the other libraries of its installation are
 };
 
-bool runtime_is_loaded(const Family& family);
+bool runtime_is_loaded(const Platform& platform);
 
-// The runtime in the process, else the first installed; this opens nothing. Where an installation
-// holds several versions, one with a soname in `wanted` is taken. Refuses if there is none.
-Runtime find_runtime(const Family& family, const Strings& wanted);
+// Returns the runtime that the process has loaded, or else the first installed one, without opening
+// anything. Among several versions in one installation, it prefers one whose soname is in `wanted`.
+// Throws if there is none.
+Runtime find_runtime(const Platform& platform, const Strings& wanted);
 
-// The vendor libraries to open before the plugin, each after those that it needs. Refuses if one is
-// missing, has another soname, or would bring in a second runtime.
-Strings resolve_libraries(const Family& family, const Runtime& runtime, const SharedObject& plugin);
+// Returns the vendor libraries to open before the plugin, each after its own dependencies. Throws
+// if one is missing, has the wrong soname, or would load a second runtime.
+Strings resolve_libraries(const Platform& platform, const Runtime& runtime,
+                          const SharedObject& plugin);
 
 }  // namespace gemm_core

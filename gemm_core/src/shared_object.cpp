@@ -1,3 +1,4 @@
+// A minimal reader of the dynamic section of an ELF file.
 #include "shared_object.hpp"
 
 #include <elf.h>
@@ -33,7 +34,8 @@ class File {
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
 };
 
-// Segments, not sections, are read: they are what the dynamic loader uses.
+// Returns the program headers, or none for an invalid file. The dynamic loader uses segments, not
+// sections.
 std::vector<Elf64_Phdr> read_segments(File& file) {
   Elf64_Ehdr header;
   if (!file.read(0, header) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
@@ -43,7 +45,7 @@ std::vector<Elf64_Phdr> read_segments(File& file) {
   std::vector<Elf64_Phdr> segments(header.e_phnum);
   uint64_t offset = header.e_phoff;
   for (Elf64_Phdr& segment : segments) {
-    // Loading a file that was cut short would raise SIGBUS.
+    // Loading a truncated file would raise SIGBUS.
     if (!file.read(offset, segment) || segment.p_offset + segment.p_filesz > file.size()) return {};
     offset += header.e_phentsize;
   }
@@ -84,7 +86,7 @@ std::optional<SharedObject> read_shared_object(const std::string& path) {
   }
   if (!strings) return std::nullopt;
 
-  SharedObject object{path, name_of(path), {}};
+  SharedObject object{path, file_name_of(path), {}};
   for (const Elf64_Dyn& entry : entries) {
     const uint64_t text = *strings + entry.d_un.d_val;
     if (entry.d_tag == DT_SONAME) object.soname = file.read_string(text);

@@ -1,4 +1,4 @@
-// What a shared library calls itself and needs, read without opening it.
+// Reads a shared library's soname and dependencies without loading it.
 #pragma once
 
 #include <optional>
@@ -12,13 +12,16 @@ struct SharedObject {
   std::string soname;  // the file's name if it states none
   Strings needed;
 
-  bool answers_to(const std::string& name) const { return name == soname || name == name_of(path); }
+  bool has_name(const std::string& name) const {
+    return name == soname || name == file_name_of(path);
+  }
 };
 
-// Nothing if the file is missing, cut short, or not an x86-64 shared library.
+// Reads a library. Returns nothing if it is missing, truncated, or not an x86-64 shared library.
 std::optional<SharedObject> read_shared_object(const std::string& path);
 
-// "librocblas" for librocblas.so.4, and for the librocblas-1a2b3c4d.so.4 that auditwheel makes.
+// Returns a library's name without version or hash: "librocblas" for librocblas.so.4, and for the
+// librocblas-1a2b3c4d.so.4 that auditwheel makes.
 inline std::string stem_of(const std::string& name) {
   return name.substr(0, name.find_first_of(".-"));
 }

@@ -1,4 +1,4 @@
-// What is installed and usable on this machine.
+// Lists the back ends, devices and runtimes of this machine, for `gemm-core info`.
 #pragma once
 
 #include <gemm_core/gemm_core.h>

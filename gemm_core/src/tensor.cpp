@@ -1,3 +1,4 @@
+// Validates shapes and strides, and detects overlap.
 #include "tensor.hpp"
 
 namespace gemm_core {
@@ -5,7 +6,7 @@ namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 58;
 
-// The bytes that a tensor touches, when addresses are taken modulo some period.
+// The range of bytes that a tensor touches, with addresses taken modulo some period.
 struct Band {
   uint64_t start, width;
 };
@@ -20,9 +21,10 @@ Band band_of(const Tensor& tensor, const void* data, uint64_t period) {
   return band;
 }
 
-// Such as two blocks of columns of one matrix, or its even and its odd rows.
-bool take_turns(const Tensor& left, const void* left_data, const Tensor& right,
-                const void* right_data) {
+// Returns whether two tensors interleave without sharing a byte, as two blocks of columns of one
+// matrix do, or its even and its odd rows.
+bool are_interleaved(const Tensor& left, const void* left_data, const Tensor& right,
+                     const void* right_data) {
   for (const int64_t stride : left.strides) {
     const uint64_t period = std::abs(stride) * element_size(left.dtype);
     if (period == 0) continue;
@@ -51,8 +53,9 @@ const char* dtype_name(gemm_core_dtype dtype) {
 int64_t checked_count(const Shape& shape, const std::string& name) {
   int64_t count = 1;
   for (const int64_t length : shape) {
-    if (length < 0) reject(name + " has a negative length in its shape " + to_string(shape));
-    if (length > kMaxElements / count) reject(name + " has too many elements: " + to_string(shape));
+    if (length < 0) throw_invalid(name + " has a negative length in its shape " + to_string(shape));
+    if (length > kMaxElements / count)
+      throw_invalid(name + " has too many elements: " + to_string(shape));
     count *= std::max<int64_t>(length, 1);
   }
   return std::count(shape.begin(), shape.end(), 0) > 0 ? 0 : count;
@@ -61,25 +64,26 @@ int64_t checked_count(const Shape& shape, const std::string& name) {
 Tensor::Tensor(const gemm_core_tensor& given, const char* tensor_name)
     : name(tensor_name),
       dtype(given.dtype),
-      memory(family_of(given.memory).memory),
+      memory(platform_of(given.memory).memory),
       device(given.device),
       alignment(alignment_of(given)),
       shape(given.shape, given.shape + given.ndim),
       strides(given.ndim),
       count(checked_count(shape, name)) {
   if (!dtype_name(dtype)) {
-    reject(name + " must be float64, float32, float16, bfloat16, FP8, int8 or int32");
+    throw_invalid(name + " must be float64, float32, float16, bfloat16, FP8, int8 or int32");
   }
-  if (device < 0) reject(name + " has a negative device index");
+  if (device < 0) throw_invalid(name + " has a negative device index");
   if (count > 0 && alignment < element_size(dtype)) {
-    reject(name + " must be aligned to the size of its elements");
+    throw_invalid(name + " must be aligned to the size of its elements");
   }
   int64_t dense = 1, below = 0, above = 0;
   for (int axis = given.ndim - 1; axis >= 0 && count > 0; dense *= shape[axis--]) {
     if (shape[axis] == 1) continue;
     const int64_t stride = strides[axis] = given.strides ? given.strides[axis] : dense;
     const int64_t limit = (kMaxElements - below - above) / (shape[axis] - 1);
-    if (stride > limit || stride < -limit) reject(name + " has strides beyond any address space");
+    if (stride > limit || stride < -limit)
+      throw_invalid(name + " has strides beyond any address space");
     (stride < 0 ? below : above) += std::abs(stride) * (shape[axis] - 1);
   }
   bytes_below = below * element_size(dtype);
@@ -90,7 +94,8 @@ bool Tensor::same_layout_as(const Tensor& other) const {
   return dtype == other.dtype && shape == other.shape && strides == other.strides;
 }
 
-// No two elements coincide if each stride steps over all that the smaller strides reach.
+// Returns whether two elements may have one address. They cannot if each stride is larger than the
+// extent of all smaller strides.
 bool Tensor::may_overlap_itself() const {
   for (size_t axis = 0; axis < shape.size() && count > 0; ++axis) {
     int64_t reach = 0;
@@ -110,7 +115,7 @@ bool may_overlap(const Tensor& left, const void* left_data, const Tensor& right,
   const auto other = reinterpret_cast<uintptr_t>(right_data);
   return one - left.bytes_below < other + right.bytes_above &&
          other - right.bytes_below < one + left.bytes_above &&
-         !take_turns(left, left_data, right, right_data);
+         !are_interleaved(left, left_data, right, right_data);
 }
 
 }  // namespace gemm_core

@@ -1,3 +1,4 @@
+// Finds and parses the tuning files, and computes a problem's key in them.
 #include "tuning_file.hpp"
 
 #include <fcntl.h>
@@ -17,14 +18,15 @@ constexpr std::string_view kTuningHeader = "gemm-core tuning ", kTuningVersion =
 constexpr std::string_view kTuningSuffix = ".tuning";
 constexpr off_t kLargestTuningFile = off_t{256} << 20;
 
-// No library asks for more, and so views of a tuned array are tuned too.
-constexpr int32_t kAlignmentThatMatters = 16;
+// Keys cap the alignment at this. No library needs more, and so an entry also covers array views.
+constexpr int32_t kMaxKeyAlignment = 16;
 
-Strings tuning_places() {
-  const std::string chosen = environment("GEMM_CORE_TUNING");
+// Returns the files and directories to read, in order.
+Strings tuning_search_path() {
+  const std::string chosen = getenv_string("GEMM_CORE_TUNING");
   if (!chosen.empty()) return chosen == "none" ? Strings{} : split(chosen, ':');
-  std::string data = environment("XDG_DATA_HOME");
-  if (!starts_with(data, "/")) data = environment("HOME") + "/.local/share";
+  std::string data = getenv_string("XDG_DATA_HOME");
+  if (!starts_with(data, "/")) data = getenv_string("HOME") + "/.local/share";
   return {data + "/gemm-core", plugin_root() + "/tuning"};
 }
 
@@ -33,7 +35,7 @@ Strings tuning_files_at(const std::string& place) {
   if (stat(place.c_str(), &status) != 0) return {};
   if (!S_ISDIR(status.st_mode)) return {place};
   Strings files;
-  for (const std::string& name : list_folder(place, "")) {
+  for (const std::string& name : list_directory(place, "")) {
     const size_t stem = name.size() - std::min(name.size(), kTuningSuffix.size());
     if (std::string_view(name).substr(stem) == kTuningSuffix) files.push_back(place + "/" + name);
   }
@@ -42,13 +44,14 @@ Strings tuning_files_at(const std::string& place) {
 }
 
 std::string contents_of(const std::string& path) {
-  // Without O_NONBLOCK, a pipe of that name would stop the first GEMM for good.
+  // Without O_NONBLOCK, a pipe of that name would block the first GEMM forever.
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  if (descriptor < 0) refuse(std::string("cannot be read: ") + strerror(errno));
+  if (descriptor < 0) throw_unsupported(std::string("cannot be read: ") + strerror(errno));
   const std::unique_ptr<FILE, int (*)(FILE*)> file(fdopen(descriptor, "r"), std::fclose);
   struct stat status;
-  if (!file || fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) refuse("is no file");
-  if (status.st_size > kLargestTuningFile) refuse("is larger than 256 MiB");
+  if (!file || fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+    throw_unsupported("is no file");
+  if (status.st_size > kLargestTuningFile) throw_unsupported("is larger than 256 MiB");
   std::string text(status.st_size, '\0');
   text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   return text;
@@ -69,7 +72,7 @@ std::vector<std::string_view> fields_of(std::string_view line) {
   return fields;
 }
 
-// zlib's CRC-32, in eight hex digits.
+// Returns zlib's CRC-32 of the text, as eight hex digits.
 std::string checksum_of(std::string_view text) {
   static constexpr auto kTable = [] {
     std::array<uint32_t, 256> table{};
@@ -102,12 +105,12 @@ std::string from_base64(std::string_view text) {
 }  // namespace
 
 Tunings::Tunings() {
-  for (const std::string& place : tuning_places()) {
+  for (const std::string& place : tuning_search_path()) {
     for (const std::string& path : tuning_files_at(place)) {
       try {
         read(path);
       } catch (const Error& error) {
-        complain(path, error.what() + std::string(", and is ignored"));
+        warn(path, error.what() + std::string(", and is ignored"));
       }
     }
   }
@@ -123,20 +126,21 @@ void Tunings::read(const std::string& path) {
     const std::string_view line = next_line(text);
     if (line.empty() || line[0] == '#') continue;
     if (has_header) {
-      if (!take_line(line, path) && !first_damaged) first_damaged = number;
+      if (!parse_line(line, path) && !first_damaged) first_damaged = number;
     } else if (!(has_header = starts_with(line, kTuningHeader))) {
-      refuse("is no tuning file");
+      throw_unsupported("is no tuning file");
     } else if (line.substr(kTuningHeader.size()) != kTuningVersion) {
-      refuse("has a format that only a later gemm-core knows");
+      throw_unsupported("has a format that only a later gemm-core knows");
     }
   }
   if (first_damaged) {
-    complain(path, "is damaged at line " + std::to_string(first_damaged) +
-                       ", and only its whole lines are used");
+    warn(path, "is damaged at line " + std::to_string(first_damaged) +
+                   ", and only its whole lines are used");
   }
 }
 
-bool Tunings::take_line(std::string_view line, const std::string& path) {
+// Parses an entry or code line. Returns false if the line is damaged.
+bool Tunings::parse_line(std::string_view line, const std::string& path) {
   const size_t last_tab = line.rfind('\t');
   if (last_tab == line.npos) return false;
   if (checksum_of(line.substr(0, last_tab)) != line.substr(last_tab + 1)) return false;
@@ -153,10 +157,10 @@ bool Tunings::take_line(std::string_view line, const std::string& path) {
   return true;
 }
 
-void Tunings::complain(const std::string& path, const std::string& fault) {
+void Tunings::warn(const std::string& path, const std::string& fault) {
   const std::string sentence = "the tuning file " + path + " " + fault;
   dprintf(STDERR_FILENO, "gemm-core: %s\n", sentence.c_str());
-  if (complaint_.empty()) complaint_ = sentence;
+  if (first_warning_.empty()) first_warning_ = sentence;
 }
 
 std::vector<const TuningEntry*> Tunings::entries_for(const Problem& problem) const {
@@ -182,7 +186,7 @@ std::string tuning_key(const Problem& problem) {
       text += std::to_string(values[index]) + separator;
     return text;
   };
-  std::string key = family_of(problem.memory).folder_prefix + " " +
+  std::string key = platform_of(problem.memory).directory_prefix + " " +
                     numbers(problem.batch_shape, problem.batch_rank, "*") +
                     std::to_string(problem.m) + "x" + std::to_string(problem.n) + "x" +
                     std::to_string(problem.k);
@@ -191,9 +195,9 @@ std::string tuning_key(const Problem& problem) {
     key += std::string(" ") + name + "=" + dtype_name(layout.dtype) + ":" +
            numbers(layout.batch_strides, problem.batch_rank, ",") +
            std::to_string(layout.row_stride) + "," + std::to_string(layout.column_stride);
-    // The host's code takes any alignment alike.
+    // Alignment makes no difference on the host.
     if (problem.memory == GEMM_CORE_HOST) return;
-    key += ":" + std::to_string(std::min(layout.alignment, kAlignmentThatMatters));
+    key += ":" + std::to_string(std::min(layout.alignment, kMaxKeyAlignment));
   };
   add_operand("a", problem.a);
   add_operand("b", problem.b);

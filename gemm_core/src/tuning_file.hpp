@@ -1,4 +1,4 @@
-// Reads the tuning files, once per process. docs/gemm-core-tuning.md has their format.
+// Reads the tuning files, once per process. docs/gemm-core/tuning-files.md describes their format.
 #pragma once
 
 #include <map>
@@ -14,32 +14,33 @@ struct TuningEntry {
   std::string device, libraries, backend, settings, kernel, code_name, file;
 };
 
+// The entries and code objects of all tuning files.
 class Tunings {
  public:
   Tunings();
 
-  // In the order of the files.
+  // Returns the entries for a problem, in the order of the files.
   std::vector<const TuningEntry*> entries_for(const Problem& problem) const;
 
-  // Empty if no file holds it whole.
+  // Returns the code object with this name, or "" if no file has an undamaged copy.
   std::string code(const std::string& name) const;
 
-  // What is wrong with the files, if anything.
-  const std::string& complaint() const { return complaint_; }
+  // Returns the first warning about a damaged or unreadable file, or "".
+  const std::string& first_warning() const { return first_warning_; }
 
  private:
   void read(const std::string& path);
-  bool take_line(std::string_view line, const std::string& path);
-  void complain(const std::string& path, const std::string& fault);
+  bool parse_line(std::string_view line, const std::string& path);
+  void warn(const std::string& path, const std::string& fault);
 
   std::multimap<std::string, TuningEntry> entries_;
   std::map<std::string, std::string> encoded_code_;
-  std::string complaint_;
+  std::string first_warning_;
 };
 
 const Tunings& tunings();
 
-// All of a problem but its device's index, on one line.
+// Returns the key of a problem in tuning files: one line with everything but the device's index.
 std::string tuning_key(const Problem& problem);
 
 }  // namespace gemm_core

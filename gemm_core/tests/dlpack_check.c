@@ -1,4 +1,4 @@
-/* Compiles only if our declarations of DLPack agree with the real header. */
+/* Compiles only if the declarations in dlpack_abi.h agree with the real DLPack header. */
 #include DLPACK_HEADER
 #include <stddef.h>
 

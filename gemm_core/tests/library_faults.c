@@ -1,5 +1,5 @@
-/* Preloaded into a test's process, this makes calls into the vendors' libraries fail. The macros
- * choose which. None of these functions needs its arguments. */
+/* A preloaded library that makes calls into the vendor libraries fail, or records them. Macros
+ * select which. Functions that ignore their arguments are declared without them. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
-// A plugin that does as the environment says, for the tests of fallback. SCRIPT_<back end> lists
-// faults such as "plan:refuse". With RUNTIME defined, this is a HIP runtime over host memory.
+// A fake plugin for the tests of fallback and tuning, controlled by environment variables.
+// SCRIPT_<back end> lists faults such as "plan:refuse". With RUNTIME defined, this file is instead
+// a fake HIP runtime on host memory.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -37,6 +38,7 @@ using namespace gemm_core;
 
 int live_plans = 0, plans_made = 0;
 
+// Returns whether the script lists this fault for this step.
 bool scripted(const char* step, const char* fault) {
   char wanted[64];
   snprintf(wanted, sizeof wanted, "%s:%s", step, fault);
@@ -44,6 +46,7 @@ bool scripted(const char* step, const char* fault) {
   return script && strstr(script, wanted);
 }
 
+// Aborts, exits, hangs, refuses or fails if the script says so for this step.
 gemm_core_status act(const char* step, Message* message) {
   if (scripted(step, "abort")) fputs("last words\n", stderr), abort();
   if (scripted(step, "exit")) puts("last words"), exit(0);
@@ -67,7 +70,8 @@ struct Plan : Problem {
   char settings[64];
 };
 
-// SOLUTIONS_<back end> lists solutions such as "fast hang", each of which does as it is named.
+// Lists the names in SOLUTIONS_<back end>, such as "fast hang". Each solution behaves as it is
+// named.
 gemm_core_status list_solutions(const Problem*, const PluginTable*, void*,
                                 gemm_core_solution_visitor visit, void* context, Message* message) {
   char names[512];
@@ -100,7 +104,7 @@ void spend(double microseconds) {
   if (runtime) *static_cast<double*>(dlsym(runtime, "simulated_microseconds")) += microseconds;
 }
 
-// Returns what to add to the last sum.
+// Behaves as the plan's solution is named, and returns the error to add to the last element.
 float act_as_named(const Plan& plan) {
   const auto is = [&](const char* name) { return strncmp(plan.settings, name, strlen(name)) == 0; };
   if (const char* folder = getenv("SCRIPT_TRACE")) {
@@ -134,7 +138,7 @@ void destroy_plan(void* plan) {
   free(plan);
 }
 
-// For dense float32 matrices.
+// Multiplies dense float32 matrices.
 gemm_core_status run(void* plan, const Call* call, Message* message) {
   if (const auto status = act("run", message)) return status;
   const int64_t m = static_cast<Problem*>(plan)->m, n = static_cast<Problem*>(plan)->n,

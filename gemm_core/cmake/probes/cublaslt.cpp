@@ -1,3 +1,4 @@
+// Configure check: cuBLASLt compiles and links.
 #include <cublasLt.h>
 
 int main() {

@@ -1,3 +1,4 @@
+// Configure check: the CUDA runtime compiles and links.
 #include <cuda_runtime_api.h>
 
 int main() {

@@ -1,3 +1,4 @@
+// Configure check: hipBLASLt compiles and links.
 #include <chrono>  // must precede the headers of HIP 6.4
 
 #include <hipblaslt/hipblaslt.h>

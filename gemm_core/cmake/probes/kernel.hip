@@ -1,1 +1,2 @@
+// Configure check: a kernel that Compression.cmake tries to compress.
 __attribute__((global)) void probe(float* value) { *value = 1; }

@@ -1,4 +1,4 @@
+// Configure check: Python's headers compile. An extension module links no libpython.
 #include <Python.h>
 
-// An extension module links no libpython, so only the headers are tried.
 int main() { return sizeof(PyModuleDef) == 0; }

@@ -1,3 +1,4 @@
+// Configure check: rocBLAS compiles and links.
 #include <chrono>  // must precede the headers of HIP 6.4
 
 #include <rocblas/rocblas.h>

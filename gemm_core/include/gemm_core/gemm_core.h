@@ -2,9 +2,9 @@
  *
  *   out = scale_out * activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)
  *
- * Every function may be called from any thread. Structs begin with their own size and only ever
- * grow at the end, where zero means "as before": zero a struct, then set struct_size, and for a
- * matmul alpha. */
+ * Every function may be called from any thread. Each struct begins with its own size, and later
+ * releases only append members, whose zero value keeps the earlier behaviour. So zero a struct
+ * first, then set struct_size. In gemm_core_matmul_args, also set alpha. */
 #ifndef GEMM_CORE_GEMM_CORE_H
 #define GEMM_CORE_GEMM_CORE_H
 
@@ -19,6 +19,7 @@
 extern "C" {
 #endif
 
+/* A strided array in host or GPU memory. */
 typedef struct gemm_core_tensor {
   size_t struct_size;
   void* data;
@@ -30,6 +31,7 @@ typedef struct gemm_core_tensor {
   const int64_t* strides; /* in elements, of any sign; NULL for dense row-major */
 } gemm_core_tensor;
 
+/* A back end that was skipped or chosen for a call. */
 typedef struct gemm_core_choice {
   size_t struct_size;
   const char* backend;
@@ -38,14 +40,16 @@ typedef struct gemm_core_choice {
   const char* note;   /* with the chosen one: why tuning data was ignored, or NULL */
 } gemm_core_choice;
 
-/* What a visitor receives is valid until it returns. A choice visitor sees each skipped back end,
- * best first, and then the chosen one, if there is one. */
+/* Called once for each skipped back end, in order of preference, and then for the chosen one, if
+ * there is one. The data that any visitor receives is valid only until the visitor returns. */
 typedef void (*gemm_core_choice_visitor)(void* context, const gemm_core_choice* choice);
 
-/* a and b have one type, or are both OCP FP8 or both FNUZ FP8. c, bias and out are float64 for
- * float64 inputs, and otherwise any mix of float32, float16, bfloat16 and FP8. For int8 inputs they
- * may all be int32 instead; alpha and beta are then whole, and there are no scales, amax or GELU.
- */
+/* The arguments of one matmul.
+ *
+ * a and b have the same type, or are both OCP FP8 or both FNUZ FP8. c, bias and out are float64
+ * for float64 inputs, and otherwise any mix of float32, float16, bfloat16 and FP8. For int8
+ * inputs they may all be int32 instead; alpha and beta must then be integers, and scales, amax
+ * and GELU are not allowed. */
 typedef struct gemm_core_matmul_args {
   size_t struct_size;
   const gemm_core_tensor* a; /* vectors, batches and broadcasting are as in NumPy's matmul */
@@ -64,7 +68,7 @@ typedef struct gemm_core_matmul_args {
   const gemm_core_tensor* scale_out; /* one value */
   const gemm_core_tensor* amax;      /* receives the largest magnitude before scale_out */
   int64_t allow_tf32;                /* if not 0, float32 inputs may be rounded to TF32 */
-  gemm_core_choice_visitor report;   /* optional; after a run, learns what ran and what did not */
+  gemm_core_choice_visitor report;   /* optional; called after the run with each choice */
   void* report_context;
 } gemm_core_matmul_args;
 
@@ -99,37 +103,39 @@ typedef void (*gemm_core_backend_visitor)(void* context, const gemm_core_backend
 typedef void (*gemm_core_runtime_visitor)(void* context, const gemm_core_runtime_info* runtime);
 typedef void (*gemm_core_device_visitor)(void* context, const gemm_core_device_info* device);
 
+/* Returns the library's version, such as "0.1.0". */
 GEMM_CORE_API const char* gemm_core_version(void);
 
-/* The message of this thread's latest failure, valid until its next one. */
+/* Returns the message of this thread's latest failure. It is valid until the next failure. */
 GEMM_CORE_API const char* gemm_core_last_error(void);
 
-/* The shape of a @ b. `shape` has room for GEMM_CORE_MAX_DIMS values. */
+/* Computes the shape of a @ b. `shape` must have room for GEMM_CORE_MAX_DIMS values. */
 GEMM_CORE_API gemm_core_status gemm_core_result_shape(const gemm_core_tensor* a,
                                                       const gemm_core_tensor* b, int32_t* ndim,
                                                       int64_t* shape);
 
-/* Computes on the host, or enqueues on the stream. Unless `backend_used` is NULL, it receives the
- * name of the back end, which stays valid for good. */
+/* Runs a matmul on the host, or enqueues it on the stream. Unless `backend_used` is NULL, it
+ * receives the name of the back end, a string that stays valid for the life of the process. */
 GEMM_CORE_API gemm_core_status gemm_core_matmul(const gemm_core_matmul_args* args,
                                                 const char** backend_used);
 
-/* Plans the call without running it. Data pointers may be NULL, which counts as well aligned. */
+/* Reports which back end would run the call, without running it. Data pointers may be NULL,
+ * which counts as fully aligned. */
 GEMM_CORE_API gemm_core_status gemm_core_explain(const gemm_core_matmul_args* args,
                                                  gemm_core_choice_visitor visit, void* context);
 
-/* A plan stays ready for as long as you keep it, and may be run by many threads at once. Creating
- * one takes arguments as gemm_core_explain does, and fails if no back end can serve them. */
+/* Creates a plan, from arguments as for gemm_core_explain. Fails if no back end can run them.
+ * The plan is valid until you destroy it, and many threads may run it at once. */
 GEMM_CORE_API gemm_core_status gemm_core_plan_create(const gemm_core_matmul_args* args,
                                                      gemm_core_plan** plan);
 
-/* As gemm_core_matmul. Only the data pointers, alpha, beta, the stream and the report may differ
- * from the arguments that the plan was created with. */
+/* Runs a plan, like gemm_core_matmul. Only the data pointers, alpha, beta, the stream and the
+ * report may differ from the arguments that the plan was created with. */
 GEMM_CORE_API gemm_core_status gemm_core_plan_run(const gemm_core_plan* plan,
                                                   const gemm_core_matmul_args* args,
                                                   const char** backend_used);
 
-/* The plan's work may still be in flight. NULL is ignored. */
+/* Destroys a plan, even while its work is still running on the GPU. NULL is ignored. */
 GEMM_CORE_API void gemm_core_plan_destroy(gemm_core_plan* plan);
 
 /* Finds the first back end with kernels for an AMD architecture such as "gfx90a:xnack+". It needs
@@ -138,7 +144,8 @@ GEMM_CORE_API gemm_core_status gemm_core_explain_arch(const char* arch,
                                                       gemm_core_choice_visitor visit,
                                                       void* context);
 
-/* Listing back ends or devices opens the plugins, and with them the GPU libraries. */
+/* List the back ends, the devices and the GPU runtimes. Listing back ends or devices loads the
+ * plugins, and with them the GPU libraries. */
 GEMM_CORE_API gemm_core_status gemm_core_list_backends(gemm_core_backend_visitor visit,
                                                        void* context);
 GEMM_CORE_API gemm_core_status gemm_core_list_devices(gemm_core_device_visitor visit,
@@ -146,8 +153,8 @@ GEMM_CORE_API gemm_core_status gemm_core_list_devices(gemm_core_device_visitor v
 GEMM_CORE_API gemm_core_status gemm_core_list_runtimes(gemm_core_runtime_visitor visit,
                                                        void* context);
 
-/* Names a library folder of a vendor's Python wheels. Such folders are searched before ROCM_PATH
- * or CUDA_PATH. */
+/* Adds the library directory of a vendor's Python wheel to the runtime search. Such directories
+ * are searched before ROCM_PATH or CUDA_PATH. */
 GEMM_CORE_API gemm_core_status gemm_core_add_wheel_folder(gemm_core_memory memory,
                                                           const char* folder);
 

@@ -1,5 +1,6 @@
-/* What a tuner needs: the ways in which a back end can compute a problem, and plans that use one.
- * Programs need none of this to profit from `gemm-core tune`. */
+/* The C API for tuners: lists the solutions (alternative kernels and settings) that a back end
+ * has for a problem, and creates plans that use one. A program needs none of this to benefit
+ * from `gemm-core tune`. */
 #ifndef GEMM_CORE_TUNING_H
 #define GEMM_CORE_TUNING_H
 
@@ -9,6 +10,7 @@
 extern "C" {
 #endif
 
+/* One way in which a back end can compute a problem. */
 typedef struct gemm_core_solution {
   size_t struct_size;
   const char* settings; /* as listed for this problem, device and library; "" for the default */
@@ -16,7 +18,7 @@ typedef struct gemm_core_solution {
   size_t code_size;
 } gemm_core_solution;
 
-/* These texts are what a tuning file holds. */
+/* Describes a plan, with the strings that a tuning file stores for it. */
 typedef struct gemm_core_plan_info {
   size_t struct_size;
   const char* problem;
@@ -35,12 +37,13 @@ GEMM_CORE_API gemm_core_status gemm_core_list_solutions(const gemm_core_matmul_a
                                                         gemm_core_solution_visitor visit,
                                                         void* context);
 
-/* As gemm_core_plan_create, for one solution of args->backend. The plan never falls back, and runs
- * only on operands that are aligned as these are. */
+/* Creates a plan for one solution of args->backend, like gemm_core_plan_create. The plan never
+ * falls back, and runs only on operands with the same alignment as these. */
 GEMM_CORE_API gemm_core_status gemm_core_plan_create_for(const gemm_core_matmul_args* args,
                                                          const gemm_core_solution* solution,
                                                          gemm_core_plan** plan);
 
+/* Calls `visit` once with a description of the plan. */
 GEMM_CORE_API gemm_core_status gemm_core_plan_describe(const gemm_core_plan* plan,
                                                        gemm_core_plan_visitor visit, void* context);
 

@@ -1,4 +1,5 @@
-// Which problems a BLAS can take as they lie in memory.
+// Checks whether a BLAS can use a problem's operands in place, and whether it can do the whole
+// problem.
 #pragma once
 
 #include <climits>
@@ -8,12 +9,13 @@
 
 namespace gemm_core {
 
-// A matrix that is stored row by row, or else is the transpose of one.
+// A matrix in BLAS terms: row-major or the transpose of row-major, with a leading dimension.
 struct BlasView {
   bool transposed;
   int leading;
 };
 
+// Returns the BLAS view of a matrix, or nothing if its strides fit neither order.
 inline std::optional<BlasView> blas_view(const Layout& layout, int64_t rows, int64_t columns) {
   const auto leading = [](int64_t lines, int64_t line_stride, int64_t length, int64_t stride) {
     const int64_t distance = lines == 1 ? length : line_stride;
@@ -33,14 +35,15 @@ inline bool is_empty(const Problem& problem) {
   return problem.m == 0 || problem.n == 0 || problem.batch_count == 0;
 }
 
-// Whether more is to be done than any BLAS does: d = alpha * a @ b + beta * d.
+// Returns whether the problem needs more than a BLAS computes: d = alpha * a @ b + beta * d.
 inline bool needs_epilogue(const Problem& problem) {
   return present(problem.bias) || problem.activation != GEMM_CORE_ACTIVATION_NONE ||
          (present(problem.c) && !problem.c_is_d) || present(problem.scale_a) ||
          present(problem.scale_b) || problem.has_scale_out || problem.has_amax;
 }
 
-// A BLAS need not read a and b if alpha is 0, nor c if beta is, and so would lose a NaN there.
+// Returns whether a BLAS might lose a NaN in this call. It need not read a and b if alpha is 0, nor
+// c if beta is 0.
 inline bool blas_would_skip_a_term(const Problem& problem, const Call& call) {
   const auto is_zero = [&](double factor) {
     return problem.a.dtype == GEMM_CORE_FLOAT64 ? factor == 0 : static_cast<float>(factor) == 0;
@@ -50,7 +53,7 @@ inline bool blas_would_skip_a_term(const Problem& problem, const Call& call) {
 
 inline void require_32_bit_sizes(const Problem& problem) {
   if (problem.m > INT_MAX || problem.n > INT_MAX || problem.k > INT_MAX) {
-    refuse("a dimension is above 2^31 - 1");
+    throw_unsupported("a dimension is above 2^31 - 1");
   }
 }
 

@@ -1,5 +1,5 @@
-// Reading, writing and finishing single elements, alike on the host and on every GPU. The storage
-// types and conversions are our own, so no vendor's are needed. Device code includes this file.
+// Type conversions and the epilogue for single elements, shared by host and device code. The
+// storage types and conversions are defined here, so that no vendor header is needed.
 #pragma once
 
 #include <math.h>
@@ -19,7 +19,7 @@ constexpr uint32_t kFloatInfinity = 0x7f800000;
 constexpr uint32_t kHalfInfinity = 0x7c00;
 constexpr uint32_t kHalfRebias = (127 - 15) << 23;
 
-// Drops the lowest `count` bits, rounding to nearest and ties to even.
+// Drops the lowest `count` bits, rounding to nearest with ties to even.
 GEMM_CORE_INLINE uint32_t round_off(uint32_t bits, int count) {
   return (bits + (1u << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
 }
@@ -47,7 +47,7 @@ GEMM_CORE_INLINE uint16_t to_bfloat16(float value) {
   return value != value ? 0x7fc0 : round_off(bit_cast<uint32_t>(value), 16);
 }
 
-// One FP8 encoding. FNUZ has no infinity and no negative zero, whose byte is its only NaN.
+// Describes one FP8 encoding. FNUZ has no infinity and no negative zero: 0x80 is its only NaN.
 struct Float8Format {
   int mantissa_bits, bias;
   uint32_t largest;  // the byte of the largest finite value
@@ -65,7 +65,7 @@ GEMM_CORE_INLINE float power_of_two(int exponent) {
   return bit_cast<float>(static_cast<uint32_t>(exponent + 127) << 23);
 }
 
-// Every FP8 value is exact in float16 and in bfloat16 too.
+// Decodes an FP8 byte. Every FP8 value is also exact in float16 and in bfloat16.
 GEMM_CORE_INLINE float from_float8(gemm_core_dtype dtype, uint32_t byte) {
   const Float8Format format = float8_format(dtype);
   const uint32_t magnitude = byte & 0x7f;
@@ -80,7 +80,8 @@ GEMM_CORE_INLINE float from_float8(gemm_core_dtype dtype, uint32_t byte) {
   return bit_cast<float>(bits | (byte & 0x80) << 24);
 }
 
-// Saturates: whatever is too large, an infinity too, becomes the largest finite value.
+// Encodes a value as FP8. Values that are too large, including infinities, saturate to the largest
+// finite value.
 GEMM_CORE_INLINE uint8_t to_float8(gemm_core_dtype dtype, float value) {
   const Float8Format format = float8_format(dtype);
   const float magnitude = fabsf(value);
@@ -97,7 +98,7 @@ GEMM_CORE_INLINE uint8_t to_float8(gemm_core_dtype dtype, float value) {
   return format.fnuz && byte == 0 ? 0 : byte | ((bit_cast<uint32_t>(value) >> 24) & 0x80);
 }
 
-// Storage types, for code that knows the type when it is compiled.
+// Storage types, for code that knows the element type at compile time.
 struct Float16 {
   uint16_t bits;
 };
@@ -109,7 +110,7 @@ struct Float8 {
   uint8_t bits;
 };
 
-// An element in the type in which it is summed.
+// Converts an element to the type in which it is summed.
 GEMM_CORE_INLINE double widen(double value) { return value; }
 GEMM_CORE_INLINE float widen(float value) { return value; }
 GEMM_CORE_INLINE int32_t widen(int8_t value) { return value; }
@@ -120,7 +121,7 @@ GEMM_CORE_INLINE float widen(Float8<kDtype> value) {
   return from_float8(kDtype, value.bits);
 }
 
-// load and store take the narrow types: float32, float16, bfloat16 and FP8.
+// Read and write one element of a narrow type: float32, float16, bfloat16 or FP8.
 GEMM_CORE_INLINE float load(const void* data, gemm_core_dtype dtype, int64_t index) {
   if (dtype == GEMM_CORE_FLOAT32) return static_cast<const float*>(data)[index];
   if (is_float8(dtype)) return from_float8(dtype, static_cast<const uint8_t*>(data)[index]);
@@ -142,8 +143,8 @@ GEMM_CORE_INLINE void store(void* data, gemm_core_dtype dtype, int64_t index, fl
 GEMM_CORE_INLINE float exponential(float x) { return expf(x); }
 GEMM_CORE_INLINE double exponential(double x) { return exp(x); }
 
-// Both keep a NaN. GELU's (1 + tanh(y)) / 2 is written as 1 / (1 + exp(-2y)), which does not
-// cancel.
+// Applies ReLU or GELU; both keep a NaN. GELU's (1 + tanh(y)) / 2 is computed as 1 / (1 +
+// exp(-2y)), which avoids cancellation.
 template <typename Real>
 GEMM_CORE_INLINE Real activate(gemm_core_activation activation, Real x) {
   if (activation == GEMM_CORE_RELU) return x < 0 ? 0 : x;
@@ -154,12 +155,13 @@ GEMM_CORE_INLINE Real activate(gemm_core_activation activation, Real x) {
   return x;
 }
 
-// As unsigned integers these order like the magnitudes, with NaN on top: amax is their maximum.
+// Returns the bits of |value|. As unsigned integers they sort like the magnitudes, with NaN
+// highest, so amax is their maximum.
 GEMM_CORE_INLINE uint32_t magnitude_bits(float value) {
   return bit_cast<uint32_t>(value) & 0x7fffffff;
 }
 
-// Where one batch begins in each operand, in elements.
+// The offset of one batch in each operand, in elements.
 struct BatchOffsets {
   int64_t a, b, c, bias, d, scale_a, scale_b;
 };
@@ -184,7 +186,7 @@ GEMM_CORE_INLINE int64_t offset_of(const Layout& layout, int64_t row, int64_t co
   return row * layout.row_stride + column * layout.column_stride;
 }
 
-// alpha * scale_a * scale_b for one element.
+// Returns alpha * scale_a * scale_b for one element.
 template <typename Real>
 GEMM_CORE_INLINE Real product_factor(const Problem& problem, const Call& call,
                                      const BatchOffsets& batch, int64_t row, int64_t column) {
@@ -194,8 +196,8 @@ GEMM_CORE_INLINE Real product_factor(const Problem& problem, const Call& call,
   return factor;
 }
 
-// The three forms of finish define the epilogue, one for each type of sum. Each turns an element of
-// a @ b into the element of d, and returns the magnitude_bits that it contributes to amax.
+// Applies the epilogue to one element of a @ b, stores it in d, and returns its magnitude_bits for
+// amax. The three overloads, one for each type of sum, are the definition of the epilogue.
 GEMM_CORE_INLINE uint32_t finish(const Problem& problem, const Call& call,
                                  const BatchOffsets& batch, int64_t row, int64_t column,
                                  float sum) {

@@ -1,4 +1,4 @@
-// Exceptions inside a library, and their conversion to a status at its boundary.
+// The exception type of the core and the plugins, and its conversion to and from a status code.
 #pragma once
 
 #include <cstdio>
@@ -20,12 +20,20 @@ class Error : public std::runtime_error {
   gemm_core_status status_;
 };
 
-[[noreturn]] inline void reject(const std::string& why) {
+// Throws for a mistake in the caller's arguments.
+[[noreturn]] inline void throw_invalid(const std::string& why) {
   throw Error(GEMM_CORE_INVALID_ARGUMENT, why);
 }
-[[noreturn]] inline void refuse(const std::string& why) { throw Error(GEMM_CORE_UNSUPPORTED, why); }
-[[noreturn]] inline void fail(const std::string& why) { throw Error(GEMM_CORE_FAILED, why); }
+// Throws for a valid problem that this back end can never run. The planner caches this refusal.
+[[noreturn]] inline void throw_unsupported(const std::string& why) {
+  throw Error(GEMM_CORE_UNSUPPORTED, why);
+}
+// Throws for a failure that may be temporary, such as an error from a vendor library.
+[[noreturn]] inline void throw_failure(const std::string& why) {
+  throw Error(GEMM_CORE_FAILED, why);
+}
 
+// Runs `action` and returns its status. The message of any exception goes to `report`.
 template <typename Report, typename Action>
 gemm_core_status to_status(Report report, Action action) noexcept {
   try {
@@ -45,18 +53,18 @@ gemm_core_status to_status(Report report, Action action) noexcept {
   return GEMM_CORE_FAILED;
 }
 
-// The plugin's side of a call through the table.
+// Runs the body of a PluginTable function, turning any exception into a status and `message`.
 template <typename Action>
-gemm_core_status answer(Message* message, Action action) noexcept {
+gemm_core_status catch_errors(Message* message, Action action) noexcept {
   const auto report = [message](const char* text) {
     std::snprintf(message->text, sizeof message->text, "%s", text);
   };
   return to_status(report, action);
 }
 
-// The caller's side: turns a failure back into an exception.
+// Calls a PluginTable function, and throws an Error if it fails.
 template <typename Function, typename... Arguments>
-void ask(Function function, Arguments... arguments) {
+void call_plugin(Function function, Arguments... arguments) {
   Message message;
   message.text[0] = '\0';
   const gemm_core_status status = function(arguments..., &message);

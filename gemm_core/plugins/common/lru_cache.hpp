@@ -1,4 +1,4 @@
-// A thread-safe map that forgets its least recently used entry when full.
+// A thread-safe LRU cache, used for plans.
 #pragma once
 
 #include <list>
@@ -9,7 +9,8 @@
 
 namespace gemm_core {
 
-// Values are shared, so an evicted one lives on until its last user is done.
+// A map that evicts its least recently used entry when full. Values are shared pointers, so an
+// evicted value lives until its last user is done.
 template <typename Key, typename Value>
 class LruCache {
  public:
@@ -24,7 +25,7 @@ class LruCache {
     return found->second->second;
   }
 
-  // Returns the stored value, which is another thread's if that one came first.
+  // Inserts a value and returns it, or returns the one that another thread inserted first.
   std::shared_ptr<Value> insert(const Key& key, std::shared_ptr<Value> value) {
     std::shared_ptr<Value> evicted;  // destroyed after the unlock, as that may wait for a GPU
     const std::lock_guard lock(mutex_);

@@ -1,4 +1,4 @@
-// The one description of a GEMM that every back end receives. Device code includes this file.
+// The description of a GEMM that every back end receives. Device code includes this file.
 #pragma once
 
 #include <gemm_core/types.h>
@@ -14,7 +14,8 @@ namespace gemm_core {
 constexpr int kMaxBatchRank = 8;
 constexpr int kMaxAlignment = 256;
 
-// Strides count elements. They are 0 along broadcast axes and axes of length 1.
+// The type and strides of one operand. Strides count elements, and are 0 along broadcast axes and
+// axes of length 1.
 struct Layout {
   gemm_core_dtype dtype;  // GEMM_CORE_DTYPE_NONE for an absent operand
   int32_t alignment;      // of the first element in bytes, at most kMaxAlignment
@@ -23,12 +24,12 @@ struct Layout {
   int64_t batch_strides[kMaxBatchRank];
 };
 
-// Once per batch, for a[m, k] and b[k, n], and with every other operand read as [m, n]:
+// A batched GEMM. For each batch, with a[m, k], b[k, n] and every other operand read as [m, n]:
 //
 //   value = activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)
 //   d = scale_out * value, rounded once
 //
-// The core admits these types and no others. "Narrow" is float32, float16, bfloat16 or FP8.
+// The core allows only these types. "Narrow" is float32, float16, bfloat16 or FP8.
 //
 //   a and b                           sum      c, bias, d   epilogue
 //   float64                           float64  float64      float64
@@ -37,7 +38,7 @@ struct Layout {
 //   int8                              int32    any narrow   float32
 //   int8                              int32    int32        int32
 //
-// An int32 epilogue wraps modulo 2^32, and has whole alpha and beta, and no scale, amax or GELU.
+// An int32 epilogue wraps modulo 2^32, has integer alpha and beta, and no scale, amax or GELU.
 // A float32 epilogue gets the exact sum of int8 products, even if that needs more than int32.
 //
 // A Problem holds all that a plan may depend on, and its bytes are the key of the plan cache.
@@ -60,8 +61,8 @@ struct Problem {
   int32_t unused;      // keeps the struct free of padding
 };
 
-// What may differ between two runs of one plan. The pointer of an absent operand is null, and beta
-// is 0 exactly when c is absent.
+// The addresses, factors and stream of one run of a plan. The pointer of an absent operand is null,
+// and beta is 0 exactly when c is absent.
 struct Call {
   size_t struct_size;
   const void *a, *b, *c, *bias;
@@ -92,17 +93,17 @@ GEMM_CORE_INLINE constexpr int64_t element_size(gemm_core_dtype dtype) {
   return dtype == GEMM_CORE_FLOAT16 || dtype == GEMM_CORE_BFLOAT16 ? 2 : 1;
 }
 
-// The type in which inputs of this type are summed.
+// Returns the type in which inputs of this type are summed.
 GEMM_CORE_INLINE constexpr gemm_core_dtype sum_type(gemm_core_dtype input) {
   if (input == GEMM_CORE_FLOAT64) return GEMM_CORE_FLOAT64;
   return input == GEMM_CORE_INT8 ? GEMM_CORE_INT32 : GEMM_CORE_FLOAT32;
 }
 
-// 2^17 products of -128 and -128 make 2^31.
-constexpr int64_t kFirstDepthToOverflow = 1 << 17;
+// The smallest k at which an int32 sum of int8 products can overflow: 2^17 * -128 * -128 = 2^31.
+constexpr int64_t kInt32OverflowDepth = 1 << 17;
 
 GEMM_CORE_INLINE constexpr bool sum_may_overflow(const Problem& problem) {
-  return problem.a.dtype == GEMM_CORE_INT8 && problem.k >= kFirstDepthToOverflow;
+  return problem.a.dtype == GEMM_CORE_INT8 && problem.k >= kInt32OverflowDepth;
 }
 
 GEMM_CORE_INLINE constexpr bool needs_int64_sum(const Problem& problem) {

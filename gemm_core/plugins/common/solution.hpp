@@ -1,4 +1,4 @@
-// A back end's reading of a solution's settings: words such as "tile=thin parts=4".
+// Parses the settings of a tuned solution, such as "tile=thin parts=4".
 #pragma once
 
 #include <initializer_list>
@@ -9,6 +9,7 @@
 
 namespace gemm_core {
 
+// The settings, and the optional GPU code, that select one kernel of a back end.
 class Solution {
  public:
   Solution() = default;  // the back end's own choice
@@ -17,16 +18,17 @@ class Solution {
     if (given.code) code_ = {static_cast<const char*>(given.code), given.code_size};
     for (const std::string& word : split(given.settings, ' ')) {
       const size_t equals = word.find('=');
-      if (equals == std::string::npos) refuse("the setting '" + word + "' has no value");
+      if (equals == std::string::npos) throw_unsupported("the setting '" + word + "' has no value");
       values_[word.substr(0, equals)] = word.substr(equals + 1);
     }
   }
 
-  // An unknown setting may be a later gemm-core's, and must not be dropped in silence.
+  // Throws if a setting is not in `names`. It may come from a later gemm-core, and must not be
+  // ignored silently.
   void allow_only(std::initializer_list<std::string_view> names) const {
     for (const auto& entry : values_) {
       if (std::find(names.begin(), names.end(), entry.first) != names.end()) continue;
-      refuse("this back end has no setting '" + entry.first + "'");
+      throw_unsupported("this back end has no setting '" + entry.first + "'");
     }
   }
 
@@ -34,16 +36,17 @@ class Solution {
 
   std::string text(const std::string& name) const { return has(name) ? values_.at(name) : ""; }
 
+  // Returns an integer setting. Throws if it is missing or out of range.
   int64_t number(const std::string& name, int64_t least, int64_t most) const {
     const std::string value = text(name);
     char* end = nullptr;
     const int64_t result = std::strtoll(value.c_str(), &end, 10);
     if (!value.empty() && !*end && result >= least && result <= most) return result;
-    refuse("the setting " + name + " must be from " + std::to_string(least) + " to " +
-           std::to_string(most) + ", not '" + value + "'");
+    throw_unsupported("the setting " + name + " must be from " + std::to_string(least) + " to " +
+                      std::to_string(most) + ", not '" + value + "'");
   }
 
-  // Valid only while the plan is being made.
+  // Returns the solution's code object. It is valid only while the plan is being created.
   std::string_view code() const { return code_; }
 
  private:
@@ -55,8 +58,8 @@ inline Solution solution_with(const std::string& settings) {
   return Solution({sizeof(gemm_core_solution), settings.c_str(), nullptr, 0});
 }
 
-// What must not have changed for a tuned solution to be used.
-struct Setup {
+// The device and the library versions. A tuned solution is used only while both are unchanged.
+struct TuningEnvironment {
   std::string device, libraries;
 };
 

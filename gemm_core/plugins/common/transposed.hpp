@@ -1,4 +1,4 @@
-// The same product, computed with its rows and columns exchanged. No data moves.
+// Transposes a problem by exchanging its operands and strides. No data moves.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ inline std::array<Layout*, 7> layouts_of(Problem& problem) {
           &problem.d, &problem.scale_a, &problem.scale_b};
 }
 
-// d' = b' @ a', which turns a column-major d into a row-major one.
+// Returns the problem d.T = b.T @ a.T, which turns a column-major d into a row-major one.
 inline Problem transposed(Problem problem) {
   std::swap(problem.m, problem.n);
   std::swap(problem.a, problem.b);

@@ -1,4 +1,4 @@
-// Small helpers for strings, the environment and folders.
+// Helpers for strings, environment variables and paths.
 #pragma once
 
 #include <dirent.h>
@@ -26,7 +26,7 @@ inline bool contains(const Strings& items, const std::string& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-// Empty parts are dropped.
+// Splits text at a separator, dropping empty parts.
 inline Strings split(std::string_view text, char separator) {
   Strings parts;
   for (size_t begin = 0; begin < text.size();) {
@@ -47,23 +47,27 @@ inline const char* or_null(const std::string& text) {
   return text.empty() ? nullptr : text.c_str();
 }
 
-inline std::string environment(const char* name) {
+// Returns an environment variable, or "" if it is not set.
+inline std::string getenv_string(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
 }
 
-inline std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
-inline std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+inline std::string directory_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+inline std::string file_name_of(const std::string& path) {
+  return path.substr(path.rfind('/') + 1);
+}
 
 inline std::string real_path(const std::string& path) {
   char resolved[PATH_MAX];
   return realpath(path.c_str(), resolved) ? resolved : path;
 }
 
-// The names in a folder that begin with `prefix`, highest version first. A missing folder is empty.
-inline Strings list_folder(const std::string& folder, std::string_view prefix) {
+// Returns the names in a directory that begin with `prefix`, highest version first. Hidden files
+// are left out, and a missing directory counts as empty.
+inline Strings list_directory(const std::string& directory, std::string_view prefix) {
   Strings names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
   while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
     if (entry->d_name[0] != '.' && starts_with(entry->d_name, prefix)) {
       names.emplace_back(entry->d_name);
@@ -75,11 +79,12 @@ inline Strings list_folder(const std::string& folder, std::string_view prefix) {
   return names;
 }
 
-// As in PyTorch: the first name that is set wins, and a bad value costs only a warning.
-inline size_t number_setting(std::initializer_list<const char*> names, const char* unit,
-                             size_t fallback) {
+// Reads a non-negative integer from the first of these environment variables that is set. As in
+// PyTorch, a bad value gives a warning and the fallback.
+inline size_t getenv_number(std::initializer_list<const char*> names, const char* unit,
+                            size_t fallback) {
   for (const char* name : names) {
-    const std::string text = environment(name);
+    const std::string text = getenv_string(name);
     if (text.empty()) continue;
     if (text.size() <= 12 && text.find_first_not_of("0123456789") == std::string::npos) {
       return std::stoull(text);

@@ -39,7 +39,8 @@ constexpr auto pick(Single* single, Double* twice) {
 
 inline auto operation(bool transposed) { return transposed ? CblasTrans : CblasNoTrans; }
 
-// In strips, so that the lines of the cache that a column crosses are used up.
+// Copies the upper triangle of c to the lower. It works in strips of columns, to use each cache
+// line fully.
 template <typename Real>
 void mirror_upper_triangle(Real* c, int64_t size, int64_t leading) {
   constexpr int64_t kStrip = 16;
@@ -52,7 +53,8 @@ void mirror_upper_triangle(Real* c, int64_t size, int64_t leading) {
   }
 }
 
-// c = alpha * a @ b + beta * c for a row-major c, by the fastest routine. No size is 0.
+// Computes c = alpha * a @ b + beta * c for a row-major c, with the fastest BLAS routine for the
+// shape. No size may be 0.
 template <typename Real>
 void multiply(int m, int n, int k, Real alpha, Matrix<Real> a, Matrix<Real> b, Real beta, Real* c,
               int ldc) {

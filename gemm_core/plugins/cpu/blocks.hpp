@@ -1,4 +1,4 @@
-// Blocks of the inputs as the BLAS wants them, and the memory for those that need a copy.
+// Converts blocks of the inputs to a form that the BLAS can read, in reusable scratch memory.
 #pragma once
 
 #include <atomic>
@@ -11,11 +11,11 @@
 
 namespace gemm_core::cpu {
 
-// Memory for one run. Fresh pages cost as much as converting into them, so the latest run's memory
-// is kept for the next one.
-class Scratch {
+// The scratch memory of one run. The latest run's memory is kept for the next one, because faulting
+// in new pages costs as much as the conversion.
+class HostScratch {
  public:
-  explicit Scratch(size_t bytes) {
+  explicit HostScratch(size_t bytes) {
     if (bytes == 0) return;
     arena_.reset(spare().exchange(nullptr));
     if (!arena_ || arena_->size < bytes) {
@@ -24,11 +24,11 @@ class Scratch {
     }
     next_ = arena_->lines.get();
   }
-  ~Scratch() {
+  ~HostScratch() {
     if (arena_) arena_.reset(spare().exchange(arena_.release()));
   }
 
-  // What take() uses up for `count` elements.
+  // Returns the bytes that take() uses for `count` elements.
   template <typename Element>
   static size_t bytes_for(int64_t count) {
     return (count * sizeof(Element) + sizeof(CacheLine) - 1) / sizeof(CacheLine) *
@@ -60,10 +60,10 @@ class Scratch {
   CacheLine* next_ = nullptr;
 };
 
+// Gives the BLAS blocks of a or b, in place if it has a view, and otherwise converted into `copy`.
 template <typename Real>
 class Input {
  public:
-  // Without a view of the operand itself, blocks are converted into `copy`.
   Input(const Layout& layout, const void* data, std::optional<BlasView> view, Real* copy)
       : layout_(layout), data_(data), view_(view), copy_(copy) {}
 
@@ -71,7 +71,7 @@ class Input {
     const int64_t first = batch_offset + offset_of(layout_, top, left);
     if (view_) return {static_cast<const Real*>(data_) + first, *view_};
 
-    // The copy has the operand's own order, so that it is read as it lies.
+    // The copy has the operand's own order, so that the operand is read sequentially.
     const bool by_columns =
         columns == 1 || (rows > 1 && layout_.row_stride != 0 &&
                          std::abs(layout_.row_stride) < std::abs(layout_.column_stride));
@@ -79,12 +79,12 @@ class Input {
     const int64_t across = by_columns ? layout_.column_stride : layout_.row_stride;
     const int64_t along = by_columns ? layout_.row_stride : layout_.column_stride;
     if (first != first_ || rows != rows_ || columns != columns_) {  // a broadcast block recurs
-      for_lines(lines, length, [&](int64_t begin, int64_t end) {
+      parallel_for(lines, length, [&](int64_t begin, int64_t end) {
         const int64_t at_once = across == along * length ? end - begin : 1;
         for (int64_t line = begin; line < end; line += at_once) {
           if (along == 1 && line + at_once + 1 < end) prefetch(first + (line + 2) * across, length);
-          read_line(data_, {layout_.dtype, first + line * across, along, at_once * length},
-                    copy_ + line * length);
+          read_slice(data_, {layout_.dtype, first + line * across, along, at_once * length},
+                     copy_ + line * length);
         }
       });
       first_ = first;
@@ -95,7 +95,7 @@ class Input {
   }
 
  private:
-  // A block's lines are too short for the processor to see them coming.
+  // Prefetches a row or column. Those of a block are too short for the hardware prefetcher.
   void prefetch(int64_t first, int64_t count) const {
     const int64_t size = element_size(layout_.dtype);
     const char* start = static_cast<const char*>(data_) + first * size;

@@ -1,5 +1,6 @@
-// The cpu back end: a float32 or float64 BLAS, with conversion before it and the epilogue after it.
-// What the BLAS cannot take as it lies goes through in blocks, so the extra memory is bounded.
+// The cpu back end: a float32 or float64 BLAS, with type conversion before it and the epilogue
+// after it. Operands that the BLAS cannot use in place are converted in blocks, which bounds the
+// memory.
 #include <cpuid.h>
 #include <dlfcn.h>
 
@@ -15,19 +16,21 @@ struct BlockSizes {
   int64_t m, n, k;
 };
 
-// float32 holds whole numbers up to 2^24, and so any sum of 1024 products of int8 values, exactly.
+// The depth keeps int8 exact: float32 holds integers up to 2^24, and so any sum of 1024 products.
 constexpr BlockSizes kLargeBlocks{2048, 2048, 1024};
-// A thin product uses each converted element only a few times, so that should stay in the cache,
-// unless there are enough cores to convert large blocks faster.
+// A thin product uses each converted element only a few times, so its blocks should stay in the
+// cache, unless there are enough cores to convert large blocks faster.
 constexpr BlockSizes kThinBlocks{128, 128, 1024}, kThinBlocksOfRows{1024, 1024, 128};
 constexpr int64_t kThin = 64;
 
-// The BLAS and the epilogue both work along rows, so those should be d's long, dense lines.
+// Returns whether to compute the transposed problem. The BLAS and the epilogue both work along
+// rows, so the rows of d should be long and contiguous.
 bool is_better_transposed(const Problem& problem) {
   return problem.m > 1 &&
          (problem.n == 1 || std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride));
 }
 
+// Returns the processor's brand name, which a tuning entry records.
 inline std::string processor_text() {
   constexpr unsigned kFirstBrandLeaf = 0x80000002;
   unsigned brand[13] = {};
@@ -38,7 +41,8 @@ inline std::string processor_text() {
   return join(split(reinterpret_cast<const char*>(brand), ' '), " ") + " (x86_64)";
 }
 
-// OpenBLAS states its version. Any other BLAS has it in the name of its file.
+// Returns the BLAS's name and version, which a tuning entry records. OpenBLAS reports its version;
+// any other BLAS has it in its file name.
 inline std::string blas_text() {
   Dl_info location;
   if (!dladdr(reinterpret_cast<void*>(GEMM_CORE_CBLAS(sgemm)), &location)) return "BLAS";
@@ -51,19 +55,20 @@ inline std::string blas_text() {
     words.resize(2);
     return join(words, " ");
   }
-  return name_of(real_path(location.dli_fname));
+  return file_name_of(real_path(location.dli_fname));
 }
 
+// The cpu back end's plan for one problem. make_table.hpp describes the interface.
 class CpuPlan {
  public:
-  static void check_arch(const char*) { refuse("has no GPU kernels"); }
+  static void check_arch(const char*) { throw_unsupported("has no GPU kernels"); }
   static void check_device(int) {}
   static void list_devices(gemm_core_device_visitor visit, void* context) {
     const gemm_core_device_info host{sizeof host, GEMM_CORE_HOST, 0, "CPU", "x86_64"};
     visit(context, &host);
   }
 
-  static Setup setup(int, void*) { return {processor_text(), blas_text()}; }
+  static TuningEnvironment environment_of(int, void*) { return {processor_text(), blas_text()}; }
 
   static Strings solutions(const Problem& problem, const PluginTable*, void*) {
     Strings found, kernels{CpuPlan(problem, {}, nullptr, nullptr).kernel_name()};
@@ -105,7 +110,8 @@ class CpuPlan {
     if (solution.has("side")) limit.m = limit.n = solution.number("side", 16, kLargeBlocks.m);
     if (solution.has("depth")) limit.k = solution.number("depth", 16, kLargeBlocks.k);
     if (needs_int64_sum(problem_)) limit.m = std::min(limit.m, kLargeBlocks.m / 2);  // for memory
-    block_ = {even_part(m, limit.m), even_part(n, limit.n), even_part(k, limit.k)};
+    block_ = {even_block_size(m, limit.m), even_block_size(n, limit.n),
+              even_block_size(k, limit.k)};
   }
 
   std::string describe() const {
@@ -138,9 +144,9 @@ class CpuPlan {
     return step_in_k == 1 ? kThinBlocks : kThinBlocksOfRows;
   }
 
-  // The size of the fewest equal parts that are no larger than `limit`, a multiple of 16 or
-  // INT_MAX.
-  static int64_t even_part(int64_t length, int64_t limit) {
+  // Returns the block size that cuts `length` into the fewest nearly equal parts of at most
+  // `limit`. `limit` is a multiple of 16, or INT_MAX.
+  static int64_t even_block_size(int64_t length, int64_t limit) {
     if (length <= limit) return length;
     const int64_t parts = (length + limit - 1) / limit;
     return std::min(limit, ((length + parts - 1) / parts + 15) / 16 * 16);
@@ -156,13 +162,13 @@ class CpuPlan {
     Integer* sums;
   };
 
-  struct Tile {
+  struct OutputBlock {
     BatchOffsets batch;
     int64_t top, left;
     int rows, columns;
   };
 
-  // Returns amax.
+  // Computes d, and returns the bits of amax.
   uint32_t compute(const Call& call) const {
     if (is_double()) return run_as<double>(call);
     return needs_int64_sum(problem_) ? run_as<float, int64_t>(call) : run_as<float>(call);
@@ -173,35 +179,37 @@ class CpuPlan {
     const int64_t a_count = a_ ? 0 : block_.m * block_.k, b_count = b_ ? 0 : block_.k * block_.n;
     const int64_t product_count = d_ ? 0 : block_.m * block_.n;
     const int64_t sum_count = is_integer() ? product_count : 0;
-    Scratch scratch(Scratch::bytes_for<Real>(a_count) + Scratch::bytes_for<Real>(b_count) +
-                    Scratch::bytes_for<Real>(product_count) +
-                    Scratch::bytes_for<Integer>(sum_count));
+    HostScratch scratch(
+        HostScratch::bytes_for<Real>(a_count) + HostScratch::bytes_for<Real>(b_count) +
+        HostScratch::bytes_for<Real>(product_count) + HostScratch::bytes_for<Integer>(sum_count));
     Workspace<Real, Integer> work{{problem_.a, call.a, a_, scratch.take<Real>(a_count)},
                                   {problem_.b, call.b, b_, scratch.take<Real>(b_count)},
                                   scratch.take<Real>(product_count),
                                   scratch.take<Integer>(sum_count)};
     uint32_t amax = 0;
     for (int64_t batch = 0; batch < problem_.batch_count; ++batch) {
-      Tile tile{batch_offsets(problem_, batch), 0, 0, 0, 0};
-      for (tile.top = 0; tile.top < problem_.m; tile.top += block_.m) {
-        for (tile.left = 0; tile.left < problem_.n; tile.left += block_.n) {
-          tile.rows = std::min(block_.m, problem_.m - tile.top);
-          tile.columns = std::min(block_.n, problem_.n - tile.left);
-          amax = std::max(amax, run_tile(call, tile, work));
+      OutputBlock block{batch_offsets(problem_, batch), 0, 0, 0, 0};
+      for (block.top = 0; block.top < problem_.m; block.top += block_.m) {
+        for (block.left = 0; block.left < problem_.n; block.left += block_.n) {
+          block.rows = std::min(block_.m, problem_.m - block.top);
+          block.columns = std::min(block_.n, problem_.n - block.left);
+          amax = std::max(amax, run_block(call, block, work));
         }
       }
     }
     return amax;
   }
 
+  // Computes one block of d over all of k, and returns the bits of its amax.
   template <typename Real, typename Integer>
-  uint32_t run_tile(const Call& call, const Tile& tile, Workspace<Real, Integer>& work) const {
-    const int64_t count = int64_t{tile.rows} * tile.columns;
-    const int leading = d_ ? d_->leading : tile.columns;
+  uint32_t run_block(const Call& call, const OutputBlock& block,
+                     Workspace<Real, Integer>& work) const {
+    const int64_t count = int64_t{block.rows} * block.columns;
+    const int leading = d_ ? d_->leading : block.columns;
     Real* product = work.product;
     if (d_)
       product =
-          static_cast<Real*>(call.d) + tile.batch.d + offset_of(problem_.d, tile.top, tile.left);
+          static_cast<Real*>(call.d) + block.batch.d + offset_of(problem_.d, block.top, block.left);
     if (problem_.k == 0) std::fill_n(product, count, 0);
     if (problem_.k == 0 && is_integer()) std::fill_n(work.sums, count, 0);
 
@@ -209,48 +217,50 @@ class CpuPlan {
     Real beta = blas_does_all_ ? call.beta : 0;
     for (int64_t first = 0; first < problem_.k; first += block_.k) {
       const int depth = std::min(block_.k, problem_.k - first);
-      blas::multiply(tile.rows, tile.columns, depth, alpha,
-                     work.a.block(tile.batch.a, tile.top, first, tile.rows, depth),
-                     work.b.block(tile.batch.b, first, tile.left, depth, tile.columns), beta,
+      blas::multiply(block.rows, block.columns, depth, alpha,
+                     work.a.block(block.batch.a, block.top, first, block.rows, depth),
+                     work.b.block(block.batch.b, first, block.left, depth, block.columns), beta,
                      product, leading);
       if constexpr (std::is_same_v<Real, float>) {
         if (is_integer()) {
-          for_lines(tile.rows, leading, [&](int64_t begin, int64_t end) {
+          parallel_for(block.rows, leading, [&](int64_t begin, int64_t end) {
             Integer* sums = work.sums + begin * leading;
             if (first == 0) std::fill_n(sums, (end - begin) * leading, 0);
-            add_line(product + begin * leading, (end - begin) * leading, sums);
+            add_slice(product + begin * leading, (end - begin) * leading, sums);
           });
         }
       }
       beta = is_integer() ? 0 : 1;
     }
     if (blas_does_all_) return 0;
-    return is_integer() ? finish_tile(call, tile, work.sums, leading)
-                        : finish_tile(call, tile, product, leading);
+    return is_integer() ? finish_block(call, block, work.sums, leading)
+                        : finish_block(call, block, product, leading);
   }
 
+  // Applies the epilogue to a block of sums, and returns the bits of its amax.
   template <typename Sum>
-  uint32_t finish_tile(const Call& call, const Tile& tile, Sum* sums, int64_t leading) const {
-    std::atomic<uint32_t> tile_amax{0};
-    for_lines(tile.rows, tile.columns, [&](int64_t begin, int64_t end) {
+  uint32_t finish_block(const Call& call, const OutputBlock& block, Sum* sums,
+                        int64_t leading) const {
+    std::atomic<uint32_t> block_amax{0};
+    parallel_for(block.rows, block.columns, [&](int64_t begin, int64_t end) {
       uint32_t amax = 0;
       for (int64_t row = begin; row < end; ++row) {
-        for (int64_t column = 0; column < tile.columns; column += kMaxSpan) {
-          const Span span{tile.batch, tile.top + row, tile.left + column,
-                          std::min(kMaxSpan, tile.columns - column)};
+        for (int64_t column = 0; column < block.columns; column += kMaxSpan) {
+          const Span span{block.batch, block.top + row, block.left + column,
+                          std::min(kMaxSpan, block.columns - column)};
           amax = std::max(amax, finish_span(problem_, call, span, sums + row * leading + column));
         }
       }
-      uint32_t seen = tile_amax;
-      while (seen < amax && !tile_amax.compare_exchange_weak(seen, amax)) {
+      uint32_t seen = block_amax;
+      while (seen < amax && !block_amax.compare_exchange_weak(seen, amax)) {
       }
     });
-    return tile_amax;
+    return block_amax;
   }
 
   bool swapped_;
   Problem problem_;
-  std::optional<BlasView> a_, b_, d_;  // set for those that the BLAS takes as they lie
+  std::optional<BlasView> a_, b_, d_;  // set for those that the BLAS uses in place
   bool blas_does_all_;
   BlockSizes block_;
 };

@@ -1,5 +1,5 @@
-// Spreads conversions and epilogues over cores, as the BLAS does with the product. Threads last for
-// one loop, so there is no pool to survive a fork or to compete with the BLAS's own.
+// Runs conversions and epilogues on several cores. Threads last for one loop, so that no pool has
+// to survive a fork or competes with the BLAS's own.
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +15,8 @@ namespace gemm_core::cpu {
 constexpr int kMaxThreads = 8;                     // more would only wait for memory
 constexpr int64_t kElementsPerThread = 256 << 10;  // fewer would not repay its start
 
-// The cores that we may run on, or fewer if the user has limited the BLAS.
+// Returns the number of threads to use: the cores in the affinity mask, or fewer if the user has
+// limited the BLAS.
 inline int usable_threads() {
   static const int count = [] {
     cpu_set_t cores;
@@ -31,11 +32,11 @@ inline int usable_threads() {
 
 // Calls body(begin, end), which must not throw, for ranges that cover `lines` lines once.
 template <typename Body>
-void for_lines(int64_t lines, int64_t length, const Body& body) {
+void parallel_for(int64_t lines, int64_t length, const Body& body) {
   const int64_t wanted = std::min(lines, lines * length / kElementsPerThread);
   if (wanted < 2 || usable_threads() < 2) return body(0, lines);
 
-  // Threads draw small ranges, so the others take the share of one that starts late or never.
+  // Threads take small ranges, so the others do the work of a thread that starts late or never.
   struct Job {
     const Body& body;
     int64_t lines, step;
@@ -48,14 +49,14 @@ void for_lines(int64_t lines, int64_t length, const Body& body) {
     }
     return nullptr;
   };
-  pthread_t helpers[kMaxThreads];
+  pthread_t threads[kMaxThreads];
   int started = 0;
   while (started + 1 < std::min<int64_t>(wanted, usable_threads()) &&
-         pthread_create(&helpers[started], nullptr, work, &job) == 0) {
+         pthread_create(&threads[started], nullptr, work, &job) == 0) {
     ++started;
   }
   work(&job);
-  while (started > 0) pthread_join(helpers[--started], nullptr);
+  while (started > 0) pthread_join(threads[--started], nullptr);
 }
 
 }  // namespace gemm_core::cpu

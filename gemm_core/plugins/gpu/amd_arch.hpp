@@ -1,4 +1,4 @@
-// AMD target names, such as "gfx90a:sramecc+:xnack-" and "gfx11-generic".
+// Parses and compares AMD target names, such as "gfx90a:sramecc+:xnack-" and "gfx11-generic".
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@ inline std::string processor_of(const std::string& target) {
   return target.substr(0, target.find(':'));
 }
 
-// The processors that a generic target stands for; none for any other name.
+// Returns the processors that a generic target covers, or none for any other name.
 inline Strings members_of(const std::string& processor) {
   static const std::map<std::string, const char*> generic_targets = {
       {"gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"},
@@ -25,7 +25,8 @@ inline Strings members_of(const std::string& processor) {
   return found == generic_targets.end() ? Strings{} : split(found->second, ' ');
 }
 
-// Whether code compiled for `built` runs on `target`. A feature that either leaves out is free.
+// Returns whether code compiled for `built` runs on `target`. A feature that either name leaves out
+// matches any setting.
 inline bool runs_on(const std::string& built, const std::string& target) {
   const Strings target_parts = split(target, ':');
   for (std::string feature : split(built.substr(processor_of(built).size()), ':')) {

@@ -1,4 +1,4 @@
-// The rocblas and cublas back ends. These libraries compute d = alpha * a @ b + beta * d, no more.
+// The rocblas and cublas back ends. These libraries compute only d = alpha * a @ b + beta * d.
 #include "common/make_table.hpp"
 #include "gpu/library_plan.hpp"
 #include "gpu/vendor/blas.hpp"
@@ -6,9 +6,10 @@
 namespace gemm_core {
 namespace {
 
-// With a workspace of ours, the library allocates nothing later, as a graph capture demands.
+// The workspace given to each handle, so that the library allocates nothing during a graph capture.
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
+// One call of rocBLAS or cuBLAS. library_plan.hpp describes the interface.
 class BlasGemm {
  public:
   class State : public LibraryBuffers {
@@ -38,16 +39,16 @@ class BlasGemm {
   }
 
   static void check_inputs(const Problem& problem) {
-    if (is_float8(problem.a.dtype)) refuse("the library has no FP8");
+    if (is_float8(problem.a.dtype)) throw_unsupported("the library has no FP8");
   }
 
   static bool fuses_slowly(const Problem&) { return false; }
 
-  static std::string version(State& state) { return vendor::blas_text(state.handle()); }
+  static std::string version(State& state) { return vendor::blas_version_text(state.handle()); }
 
   BlasGemm(const Problem& problem, const std::string& kernel, State& state)
       : gemm_(problem), tf32_(problem.allow_tf32) {
-    if (needs_epilogue(problem)) refuse("the library has none");
+    if (needs_epilogue(problem)) throw_unsupported("the library has none");
     require_library_output(problem);
     vendor::check_blas_limits(gemm_);
     if (kernel.empty()) return;
@@ -71,7 +72,7 @@ class BlasGemm {
     return found;
   }
 
-  // Neither library tells its kernels' names.
+  // Returns the solution's number as a name, because neither library reports kernel names.
   std::string kernel_name() const {
     return solution_ ? "solution " + std::to_string(solution_) : "the library's choice";
   }

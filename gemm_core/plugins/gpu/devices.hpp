@@ -1,4 +1,4 @@
-// Finding and selecting GPUs.
+// Lists GPUs, and reads their properties.
 #pragma once
 
 #include <map>
@@ -11,40 +11,43 @@
 
 namespace gemm_core {
 
-// Refuses if there is none: the ROCm libraries would abort or exit.
+// Returns the number of GPUs. Throws if there is none, since the ROCm libraries would abort or
+// exit.
 inline int count_devices() {
   int count = 0;
   const auto status = GPU(GetDeviceCount)(&count);
   if (status == GPU(Success) && count > 0) return count;
   static_cast<void>(GPU(GetLastError)());
   const bool plain = status == GPU(Success) || status == GPU(ErrorNoDevice);
-  refuse(std::string("no ") + vendor::kName + " device" +
-         (plain ? "" : std::string(": ") + GPU(GetErrorString)(status)));
+  throw_unsupported(std::string("no ") + vendor::kName + " device" +
+                    (plain ? "" : std::string(": ") + GPU(GetErrorString)(status)));
 }
 
-// Asked once: the query can take milliseconds, and every new plan needs it.
+// Returns a device's properties. They are cached, because the query can take milliseconds and every
+// new plan needs them.
 inline const vendor::DeviceProperties& device_properties(int device) {
   static auto& known = *new std::map<int, vendor::DeviceProperties>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   if (const auto found = known.find(device); found != known.end()) return found->second;
   if (device >= count_devices()) {
-    refuse(std::string("no ") + vendor::kName + " device " + std::to_string(device));
+    throw_unsupported(std::string("no ") + vendor::kName + " device " + std::to_string(device));
   }
   vendor::DeviceProperties properties;
   GPU_CALL(GetDeviceProperties, &properties, device);
   return known[device] = properties;
 }
 
-// `library` is empty for our own kernels. The units tell a GPU from a partition of it.
-inline Setup gpu_setup(int device, const std::string& library) {
+// Describes a GPU and a library for a tuning entry. `library` is empty for the built-in kernels.
+// The number of compute units distinguishes a whole GPU from a partition of it.
+inline TuningEnvironment gpu_environment(int device, const std::string& library) {
   const vendor::DeviceProperties& properties = device_properties(device);
   return {properties.name + (" (" + vendor::arch_of(properties)) + ", " +
               std::to_string(properties.multiProcessorCount) + " units)",
           (library.empty() ? "" : library + ", ") + vendor::runtime_text()};
 }
 
-// The part of a plan class that all GPU back ends share.
+// The base of every GPU back end's plan class.
 template <typename Plan>
 struct GpuPlan {
   static void check_device(int device) {

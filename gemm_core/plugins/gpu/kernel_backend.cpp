@@ -1,4 +1,4 @@
-// The hip and cuda back ends: our own kernel, which takes every problem.
+// The hip and cuda back ends, which run the built-in kernel. They accept every problem.
 #include "common/blas_view.hpp"
 #include "common/make_table.hpp"
 #include "common/transposed.hpp"
@@ -15,17 +15,20 @@ void check(int status, const char* call) {
   vendor::check_runtime(static_cast<GPU(Error_t)>(status), call);
 }
 
-// A solution overrules the schedule. So do two variables, to test or time one variant.
+// Returns the tiles that the scheduler may choose from. A tuned solution or GEMM_CORE_KERNEL_TILE
+// restricts them to one.
 std::vector<kernels::TileKind> wanted_tiles(const Solution& solution) {
   const bool is_tuned = solution.has("tile");
-  const std::string name = is_tuned ? solution.text("tile") : environment("GEMM_CORE_KERNEL_TILE");
+  const std::string name =
+      is_tuned ? solution.text("tile") : getenv_string("GEMM_CORE_KERNEL_TILE");
   if (name.empty()) return {kernels::TileKind::kThin, kernels::TileKind::kLarge};
   if (name == "large") return {kernels::TileKind::kLarge};
   if (name == "thin") return {kernels::TileKind::kThin};
-  if (is_tuned) refuse("the setting tile must be large or thin");
-  fail("GEMM_CORE_KERNEL_TILE must be large or thin, not " + name);
+  if (is_tuned) throw_unsupported("the setting tile must be large or thin");
+  throw_failure("GEMM_CORE_KERNEL_TILE must be large or thin, not " + name);
 }
 
+// Returns the split of k that a solution or GEMM_CORE_KERNEL_PARTS sets, or 0 if neither does.
 int wanted_parts(const Solution& solution) {
   if (solution.has("parts")) return solution.number("parts", 1, kernels::kMaxParts);
   const char* const value = std::getenv("GEMM_CORE_KERNEL_PARTS");
@@ -33,12 +36,12 @@ int wanted_parts(const Solution& solution) {
   char* end = nullptr;
   const long parts = std::strtol(value, &end, 10);
   if (!*end && parts >= 1 && parts <= kernels::kMaxParts) return parts;
-  fail("GEMM_CORE_KERNEL_PARTS must be from 1 to " + std::to_string(kernels::kMaxParts) + ", not " +
-       value);
+  throw_failure("GEMM_CORE_KERNEL_PARTS must be from 1 to " + std::to_string(kernels::kMaxParts) +
+                ", not " + value);
 }
 
-// Where the parts of a split k wait to be added up.
-class Scratch {
+// The device buffer for the partial sums of a split k. It is allocated on first use.
+class SplitKScratch {
  public:
   void* get() {
     if (!memory_.get()) {
@@ -54,15 +57,18 @@ class Scratch {
   DeviceMemory memory_;
 };
 
+// The plan for the built-in kernel, or for a tuned Triton kernel. make_table.hpp describes the
+// interface.
 class KernelPlan : public GpuPlan<KernelPlan> {
  public:
-  // HIP can crash on code for another GPU, so names are compared first. CUDA reports an error.
+  // Throws if the kernels were not built for an AMD GPU, because HIP can crash on code for another
+  // GPU. CUDA reports an error itself.
   static void check_arch(const std::string& arch) {
     if (!vendor::kIsRocm) return;
     for (const std::string& built : split(GEMM_CORE_KERNEL_ARCHS, ',')) {
       if (runs_on(built, arch)) return;
     }
-    refuse("not built for " + arch);
+    throw_unsupported("not built for " + arch);
   }
 
   static void check_device(int device) {
@@ -71,7 +77,7 @@ class KernelPlan : public GpuPlan<KernelPlan> {
     check(kernels::load_on_current_device(), "FuncGetAttributes");
   }
 
-  static Setup setup(int device, void*) { return gpu_setup(device, ""); }
+  static TuningEnvironment environment_of(int device, void*) { return gpu_environment(device, ""); }
 
   static Strings solutions(const Problem& problem, const PluginTable*, void*) {
     Strings found, schedules{KernelPlan(problem, {}, nullptr, nullptr).describe()};
@@ -143,17 +149,19 @@ class KernelPlan : public GpuPlan<KernelPlan> {
     return static_cast<vendor::Stream>(call.stream);
   }
 
-  // Without scratch, k stays whole.
+  // Launches the kernel. Without scratch memory, k is not split.
   void launch(const Call& call, void* scratch) const {
     if (triton_) return triton_->launch(call, scratch);
     check(kernels::launch(scratch ? best_ : unsplit_, problem_, call, scratch), "LaunchKernel");
   }
 
-  // False if there is no scratch: memory is short, or a graph is being captured with no spare.
+  // Launches with k split. Returns false if there is no scratch memory, because memory is short or
+  // because a graph is being captured and the pool has no spare slot.
   bool try_split(const Call& call) const {
     void* scratch = nullptr;
     try {
-      const auto lease = StreamPool<Scratch>::of(problem_.device).lease(stream_of(call), true);
+      const auto lease =
+          StreamPool<SplitKScratch>::of(problem_.device).lease(stream_of(call), true);
       scratch = (*lease).get();
       launch(call, scratch);
     } catch (const Error&) {
@@ -165,19 +173,20 @@ class KernelPlan : public GpuPlan<KernelPlan> {
   bool transposed_;
   Problem problem_;
   kernels::Schedule best_, unsplit_;
-  std::optional<TritonGemm> triton_;  // replaces them
+  std::optional<TritonGemm> triton_;  // if set, it replaces the schedules
 };
 
 PluginTable make_table_with_epilogue() {
   PluginTable table = make_table<KernelPlan>();
   table.run_epilogue = [](const Problem* problem, const Call* call, const void* product,
                           Message* message) {
-    return answer(message, [&] {
+    return catch_errors(message, [&] {
       check(kernels::launch_epilogue(*problem, *call, product), "LaunchKernel");
     });
   };
   table.run_relu = [](const Problem* problem, const Call* call, Message* message) {
-    return answer(message, [&] { check(kernels::launch_relu(*problem, *call), "LaunchKernel"); });
+    return catch_errors(message,
+                        [&] { check(kernels::launch_relu(*problem, *call), "LaunchKernel"); });
   };
   return table;
 }

@@ -1,4 +1,5 @@
-// What the four library back ends share: the choice between the library's epilogue and ours.
+// The plan that the four vendor library back ends share. It chooses between the library's fused
+// epilogue and gemm-core's epilogue kernel.
 #pragma once
 
 #include "gpu/devices.hpp"
@@ -8,9 +9,9 @@
 
 namespace gemm_core {
 
-// `Gemm` is one call of a library. It has
+// Runs a problem as one or more calls of a library. `Gemm` is one such call, and has
 //   State                        a LibraryBuffers with the library's handle;
-//   Gemm(problem, kernel, state) which refuses unless the library can do all of the problem, with
+//   Gemm(problem, kernel, state) which throws unless the library can do all of the problem, with
 //                                that kernel, or with its own choice if `kernel` is empty;
 //   run(call, state)             which throws if the library does not launch it;
 //   kernels(state)               which lists the values of `kernel` for this problem;
@@ -21,20 +22,22 @@ template <typename Gemm>
 class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
   using State = typename Gemm::State;
 
-  // The last two keep the product in its type of sum, so results are rounded once on every route.
+  // Who applies the epilogue. The last two keep the product in the type of the sum, in d or in
+  // scratch memory, so that results are rounded once on every route.
   enum Route { kLibraryAlone, kEpilogueInPlace, kEpilogueFromScratch };
 
  public:
   static void check_arch(const std::string& arch) { Gemm::check_arch(arch); }
 
-  static Setup setup(int device, void* stream) {
+  static TuningEnvironment environment_of(int device, void* stream) {
     const DeviceScope scope(device);
     const auto state =
         StreamPool<State>::of(device).lease(static_cast<vendor::Stream>(stream), false);
-    return gpu_setup(device, Gemm::version(*state));
+    return gpu_environment(device, Gemm::version(*state));
   }
 
-  // The two kinds of epilogue take turns, so that a short search sees the best of both.
+  // Lists the library's kernels. Those with a fused and a separate epilogue alternate, so that a
+  // short search sees the best of both.
   static Strings solutions(const Problem& problem, const PluginTable* kernels, void* stream) {
     Strings fused = solutions_with("epilogue=fused", problem, kernels, stream), separate, all;
     if (fused.empty() || needs_epilogue(problem)) {
@@ -67,64 +70,66 @@ class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
         return;
       } catch (const Error& error) {
         if (error.status() != GEMM_CORE_UNSUPPORTED || route == routes.back()) throw;
-        if (route == kLibraryAlone) why_not_alone_ = error.what();
+        if (route == kLibraryAlone) why_not_fused_ = error.what();
       }
     }
   }
 
   void run(const Call& given) const {
     if (route_ == kLibraryAlone && blas_would_skip_a_term(given_, given)) {
-      return with_our_epilogue(given.stream).run(given);
+      return with_separate_epilogue(given.stream).run(given);
     }
-    bool c_is_lost = false;
+    bool c_is_overwritten = false;
     try {
       const DeviceScope scope(given_.device);
       const auto stream = static_cast<vendor::Stream>(given.stream);
       const auto state = pool_->lease(stream, uses_state_memory_);
       const bool finishes = route_ != kLibraryAlone && (!only_alpha_ || given.alpha != 1);
-      if (finishes && !no_epilogue_.empty()) refuse(no_epilogue_);
+      if (finishes && !why_no_epilogue_.empty()) throw_unsupported(why_no_epilogue_);
       void* const scratch = route_ == kEpilogueFromScratch ? (*state).scratch() : nullptr;
       if (finishes && given.amax) GPU_CALL(MemsetAsync, given.amax, 0, sizeof(float), stream);
       parts_->for_each(transposes_ ? transposed(given) : given, [&](bool is_short, Call call) {
         const Call product = route_ == kLibraryAlone ? call : product_call(call, scratch);
         gemms_[is_short]->run(product, *state);
         if (finishes) {
-          ask(kernels_->run_epilogue, &parts_->shape(is_short), &call,
-              static_cast<const void*>(product.d));
+          call_plugin(kernels_->run_epilogue, &parts_->shape(is_short), &call,
+                      static_cast<const void*>(product.d));
         }
-        c_is_lost = given_.c_is_d;
-        if (relu_is_ours_) ask(kernels_->run_relu, &parts_->shape(is_short), &call);
+        c_is_overwritten = given_.c_is_d;
+        if (has_separate_relu_) call_plugin(kernels_->run_relu, &parts_->shape(is_short), &call);
       });
     } catch (const Error& error) {
-      // The next back end can start afresh for as long as the inputs are intact.
-      throw Error(c_is_lost ? GEMM_CORE_FAILED : GEMM_CORE_UNSUPPORTED, error.what());
+      // The next back end can take over only while the inputs are intact.
+      throw Error(c_is_overwritten ? GEMM_CORE_FAILED : GEMM_CORE_UNSUPPORTED, error.what());
     }
   }
 
   std::string describe() const {
     std::string text = gemms_[0]->describe();
     if (parts_->count() > 1) text += ", in " + std::to_string(parts_->count()) + " parts";
-    if (relu_is_ours_) return text + ", then our ReLU";
+    if (has_separate_relu_) return text + ", then our ReLU";
     if (route_ == kLibraryAlone || only_alpha_) return text;
     return text + ", then our epilogue (" +
-           (why_not_alone_.empty() ? "the library's is slower" : why_not_alone_) + ")";
+           (why_not_fused_.empty() ? "the library's is slower" : why_not_fused_) + ")";
   }
 
   std::string kernel_name() const {
-    if (relu_is_ours_) return gemms_[0]->kernel_name() + ", then our ReLU";
+    if (has_separate_relu_) return gemms_[0]->kernel_name() + ", then our ReLU";
     const bool alone = route_ == kLibraryAlone || only_alpha_;
     return gemms_[0]->kernel_name() + (alone ? "" : ", then our epilogue");
   }
 
  private:
+  // Returns the routes to try, in order. `epilogue` is the setting of a tuned solution, or empty.
   static std::vector<Route> routes_for(const Problem& problem, const std::string& epilogue) {
     if (epilogue == "fused") return {kLibraryAlone};
     if (epilogue == "separate") return {kEpilogueInPlace, kEpilogueFromScratch};
-    if (!epilogue.empty()) refuse("the setting epilogue must be fused or separate");
+    if (!epilogue.empty()) throw_unsupported("the setting epilogue must be fused or separate");
     if (Gemm::fuses_slowly(problem)) return {kEpilogueInPlace, kLibraryAlone, kEpilogueFromScratch};
     return {kLibraryAlone, kEpilogueInPlace, kEpilogueFromScratch};
   }
 
+  // Lists the solutions that have this epilogue setting.
   static Strings solutions_with(const std::string& epilogue, const Problem& problem,
                                 const PluginTable* kernels, void* stream) {
     std::optional<LibraryPlan> plan;
@@ -141,14 +146,15 @@ class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
     return settings;
   }
 
-  LibraryPlan with_our_epilogue(void* stream) const {
+  LibraryPlan with_separate_epilogue(void* stream) const {
     try {
       return LibraryPlan(given_, solution_with("epilogue=separate"), kernels_, stream);
     } catch (const Error& error) {
-      refuse(error.what());
+      throw_unsupported(error.what());
     }
   }
 
+  // Returns the problem that computes only a @ b, as a dense array in the type of the sum.
   static Problem product_of(Problem part, bool in_place) {
     part.c = part.bias = part.scale_a =
         part.scale_b = {GEMM_CORE_DTYPE_NONE, kMaxAlignment, 0, 0, {}};
@@ -176,57 +182,62 @@ class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
            (part.batch_count == 1 || d.batch_strides[0] == part.m * part.n);
   }
 
+  // Plans the library calls for one route. Throws if the route cannot compute the problem.
   void prepare(Route route, const Problem& problem, const std::string& kernel, State& state) {
     const int64_t capacity = kScratchBytes / element_size(sum_type(problem.a.dtype));
-    const Parts& parts =
+    const ProblemSplit& parts =
         parts_.emplace(problem, route == kEpilogueFromScratch ? capacity : INT64_MAX);
-    refuse_many_small_calls(parts);
+    check_call_count(parts);
     if (route == kLibraryAlone && problem.a.dtype == GEMM_CORE_INT8) {
-      refuse("the library's integer alpha and beta may be only 0 or 1");
+      throw_unsupported("the library's integer alpha and beta may be only 0 or 1");
     }
     if (route == kEpilogueInPlace && !out_can_hold_product(parts.shape(false))) {
-      refuse("out cannot hold the product");
+      throw_unsupported("out cannot hold the product");
     }
-    if (route == kLibraryAlone && problem.has_amax) refuse("the library's amax may drop a NaN");
+    if (route == kLibraryAlone && problem.has_amax)
+      throw_unsupported("the library's amax may drop a NaN");
     // ReLU commutes with rounding, so it can follow the library's epilogue.
-    relu_is_ours_ = route == kLibraryAlone && problem.activation == GEMM_CORE_RELU;
-    if (relu_is_ours_ && problem.has_scale_out) refuse("the library's ReLU may drop a NaN");
+    has_separate_relu_ = route == kLibraryAlone && problem.activation == GEMM_CORE_RELU;
+    if (has_separate_relu_ && problem.has_scale_out)
+      throw_unsupported("the library's ReLU may drop a NaN");
     route_ = route;
     only_alpha_ = route == kEpilogueInPlace && !needs_epilogue(problem);
-    const bool uses_our_kernel = route != kLibraryAlone || relu_is_ours_;
-    if (uses_our_kernel) no_epilogue_ = why_no_epilogue();
+    const bool uses_our_kernel = route != kLibraryAlone || has_separate_relu_;
+    if (uses_our_kernel) why_no_epilogue_ = why_no_epilogue();
 
     uses_state_memory_ = route == kEpilogueFromScratch;
     for (int is_short = 0; is_short <= parts.has_short_part(); ++is_short) {
       Problem part = parts.shape(is_short);
-      if (relu_is_ours_) part.activation = GEMM_CORE_ACTIVATION_NONE;
+      if (has_separate_relu_) part.activation = GEMM_CORE_ACTIVATION_NONE;
       gemms_[is_short] = std::make_unique<Gemm>(
           route == kLibraryAlone ? part : product_of(part, route == kEpilogueInPlace), kernel,
           state);
       uses_state_memory_ |= gemms_[is_short]->uses_state_memory();
     }
-    if (uses_our_kernel && !only_alpha_ && !no_epilogue_.empty()) refuse(no_epilogue_);
+    if (uses_our_kernel && !only_alpha_ && !why_no_epilogue_.empty())
+      throw_unsupported(why_no_epilogue_);
   }
 
-  // Our own kernel takes any batch in one launch.
-  static void refuse_many_small_calls(const Parts& parts) {
+  // Throws if the batch would take many small calls. The built-in kernel runs it in one launch.
+  static void check_call_count(const ProblemSplit& parts) {
     constexpr int64_t kFewCalls = 32;
     constexpr double kProductsWorthACall = 1 << 22;
     const Problem& part = parts.shape(false);
     const double products = 1.0 * part.batch_count * part.m * part.n * part.k;
     if (parts.count() > kFewCalls && products < kProductsWorthACall) {
-      refuse("the batch would take " + std::to_string(parts.count()) + " small calls");
+      throw_unsupported("the batch would take " + std::to_string(parts.count()) + " small calls");
     }
   }
 
+  // Returns why the epilogue kernel cannot run on this device, or "" if it can.
   std::string why_no_epilogue() const {
     if (!kernels_) return "needs our epilogue kernel, whose plugin did not load";
     try {
-      ask(kernels_->check_device, given_.device);
+      call_plugin(kernels_->check_device, given_.device);
       return "";
     } catch (const Error& error) {
       const std::string reason = std::string("needs our epilogue kernel: ") + error.what();
-      if (error.status() != GEMM_CORE_UNSUPPORTED) fail(reason);
+      if (error.status() != GEMM_CORE_UNSUPPORTED) throw_failure(reason);
       return reason;
     }
   }
@@ -236,11 +247,11 @@ class LibraryPlan : public GpuPlan<LibraryPlan<Gemm>> {
   StreamPool<State>* pool_;
   bool transposes_;
   Route route_;
-  bool only_alpha_;    // our epilogue has nothing to do if alpha is 1
-  bool relu_is_ours_;  // on kLibraryAlone, which then does all the rest
+  bool only_alpha_;         // the epilogue kernel has nothing to do if alpha is 1
+  bool has_separate_relu_;  // on kLibraryAlone: the library does all but ReLU
   bool uses_state_memory_;
-  std::string why_not_alone_, no_epilogue_;
-  std::optional<Parts> parts_;
+  std::string why_not_fused_, why_no_epilogue_;
+  std::optional<ProblemSplit> parts_;
   std::unique_ptr<Gemm> gemms_[2];  // for a full part and for a short one
 };
 

@@ -10,8 +10,8 @@ using MatrixLayout = Owned<LT(MatrixLayout_t), LT(MatrixLayoutDestroy)>;
 
 size_t workspace_bytes() {
   static const size_t kibibytes =
-      number_setting({"CUBLASLT_WORKSPACE_SIZE", "HIPBLASLT_WORKSPACE_SIZE"}, "KiB",
-                     vendor::kLtWorkspaceBytes >> 10);
+      getenv_number({"CUBLASLT_WORKSPACE_SIZE", "HIPBLASLT_WORKSPACE_SIZE"}, "KiB",
+                    vendor::kLtWorkspaceBytes >> 10);
   return kibibytes << 10;
 }
 
@@ -22,7 +22,7 @@ LT(Epilogue_t) epilogue(gemm_core_activation activation, bool bias) {
   return bias ? LT_CONSTANT(EPILOGUE_BIAS) : LT_CONSTANT(EPILOGUE_DEFAULT);
 }
 
-// `rows` and `columns` are those after the transposition.
+// Creates the library's descriptor of a matrix. `rows` and `columns` are those after transposition.
 void create_layout(MatrixLayout& layout, const LibraryMatrix& matrix, int rows, int columns,
                    int32_t batch_count) {
   if (matrix.transposed) std::swap(rows, columns);
@@ -35,49 +35,56 @@ void create_layout(MatrixLayout& layout, const LibraryMatrix& matrix, int rows, 
           &matrix.batch_stride, sizeof matrix.batch_stride);
 }
 
+// Throws if an FP8 type is not in the GPU's own encoding, OCP or FNUZ.
 void require_gpu_encoding(gemm_core_dtype dtype, int device) {
   if (!is_float8(dtype)) return;
   const std::string arch = processor_of(vendor::arch_of(device_properties(device)));
   if (is_fnuz(dtype) != vendor::takes_fnuz(arch)) {
-    refuse(arch + " has no " + (is_fnuz(dtype) ? "FNUZ" : "OCP") + " FP8");
+    throw_unsupported(arch + " has no " + (is_fnuz(dtype) ? "FNUZ" : "OCP") + " FP8");
   }
 }
 
+// Throws unless the library can fuse the problem's bias, activation and output conversion.
 void require_fusable_epilogue(const Problem& problem, const LibraryGemm& gemm) {
   const Layout& bias = problem.bias;
   if ((present(bias) || problem.activation != GEMM_CORE_ACTIVATION_NONE) &&
       problem.a.dtype == GEMM_CORE_FLOAT64) {
-    refuse("the library has none for float64");
+    throw_unsupported("the library has none for float64");
   }
   if (present(bias)) {
-    if (bias.dtype != vendor::lt_bias_type(gemm)) refuse("the library takes another type of bias");
+    if (bias.dtype != vendor::lt_bias_type(gemm))
+      throw_unsupported("the library takes another type of bias");
     if (bias.row_stride || bias.batch_strides[0] || (problem.n > 1 && bias.column_stride != 1)) {
-      refuse("bias is not contiguous along the rows of out");
+      throw_unsupported("bias is not contiguous along the rows of out");
     }
   }
   if (problem.has_scale_out && !is_float8(problem.d.dtype)) {
-    refuse("the library has scale_out only for FP8 results");
+    throw_unsupported("the library has scale_out only for FP8 results");
   }
   if (is_float8(problem.d.dtype) &&
-      !vendor::lt_saturates_as_we_do(vendor::arch_of(device_properties(problem.device)))) {
-    refuse("the library's FP8 results may differ for NaN and infinity");
+      !vendor::lt_saturates_fp8(vendor::arch_of(device_properties(problem.device)))) {
+    throw_unsupported("the library's FP8 results may differ for NaN and infinity");
   }
-  if (is_float8(problem.d.dtype) && present(problem.c)) refuse("the library adds no FP8 c");
+  if (is_float8(problem.d.dtype) && present(problem.c))
+    throw_unsupported("the library adds no FP8 c");
 }
 
-// The libraries take one scale per tensor, or else a vector each for both a and b.
+// Returns whether the scales are vectors. Throws unless they have a form that the libraries take:
+// one scale per tensor, or a vector each for both a and b.
 bool has_scale_vectors(const Problem& problem) {
   const Layout &a = problem.scale_a, &b = problem.scale_b;
   if (!present(a) && !present(b)) return false;
-  if (!is_float8(problem.a.dtype)) refuse("the library scales only FP8 inputs");
-  if (a.batch_strides[0] || b.batch_strides[0]) refuse("the library takes no scales per batch");
+  if (!is_float8(problem.a.dtype)) throw_unsupported("the library scales only FP8 inputs");
+  if (a.batch_strides[0] || b.batch_strides[0])
+    throw_unsupported("the library takes no scales per batch");
   if (a.row_stride == 0 && b.column_stride == 0) return false;
   if (a.row_stride != 1 || b.column_stride != 1 || problem.batch_count > 1) {
-    refuse("the library takes scale vectors only in contiguous pairs, with no batch");
+    throw_unsupported("the library takes scale vectors only in contiguous pairs, with no batch");
   }
   return true;
 }
 
+// One call of hipBLASLt or cuBLASLt. library_plan.hpp describes the interface.
 class LtGemm {
  public:
   struct State : LibraryBuffers {
@@ -96,7 +103,8 @@ class LtGemm {
     require_gpu_encoding(problem.a.dtype, problem.device);
   }
 
-  // Only a small GEMM gains more from saving a launch than it loses to the slower kernel.
+  // Returns whether a separate epilogue is faster than the fused one. Only a small GEMM gains more
+  // from saving a launch than it loses to the slower fused kernel.
   static bool fuses_slowly(const Problem& problem) {
     constexpr double kSmall = 1 << 26;
     return vendor::kLtFloat32BiasIsSlow && problem.a.dtype == GEMM_CORE_FLOAT32 &&
@@ -104,7 +112,7 @@ class LtGemm {
            1.0 * problem.batch_count * problem.m * problem.n * problem.k > kSmall;
   }
 
-  static std::string version(State& state) { return vendor::lt_text(state.handle.get()); }
+  static std::string version(State& state) { return vendor::lt_version_text(state.handle.get()); }
 
   LtGemm(const Problem& problem, const std::string& kernel, State& state)
       : problem_(problem), sum_(sum_type(problem.a.dtype)), is_tuned_(!kernel.empty()) {
@@ -120,24 +128,24 @@ class LtGemm {
     create_layout(c_, gemm.c, gemm.m, gemm.n, gemm.batch_count);
     create_layout(d_, gemm.d, gemm.m, gemm.n, gemm.batch_count);
 
-    // TF32 is a permission: most AMD GPUs have no such kernels.
+    // TF32 is allowed, not required: most AMD GPUs have no such kernels.
     std::string failure = choose_algorithm(gemm, problem.allow_tf32, state);
     if (!failure.empty() && problem.allow_tf32) failure = choose_algorithm(gemm, false, state);
-    if (!failure.empty()) refuse(failure);
-    if (is_tuned_) choice_ = vendor::kernel_called(kernel, query(state));
+    if (!failure.empty()) throw_unsupported(failure);
+    if (is_tuned_) choice_ = vendor::kernel_from_id(kernel, query(state));
     handle_ = state.handle.get();
   }
 
   Strings kernels(State& state) const {
-    std::vector<vendor::LtKernel> found(vendor::kMostLtKernels);
+    std::vector<vendor::LtKernel> found(vendor::kMaxLtKernels);
     ask_heuristic(state, found);
     vendor::add_variants(found, query(state));
-    Strings words;
+    Strings ids;
     for (vendor::LtKernel& kernel : found) {
-      const std::string word = vendor::word_for(kernel.algo);
-      if (!contains(words, word)) words.push_back(word);
+      const std::string id = vendor::kernel_id(kernel.algo);
+      if (!contains(ids, id)) ids.push_back(id);
     }
-    return words;
+    return ids;
   }
 
   std::string kernel_name() const { return vendor::kernel_name(handle_, choice_.algo); }
@@ -204,7 +212,7 @@ class LtGemm {
             c_.get(),           d_.get(),       problem_, workspace_bytes()};
   }
 
-  // Fills `kernels`, best first, and drops the places that are left over.
+  // Fills `kernels` with the heuristic's results, best first, and shrinks it to their number.
   vendor::LtStatus ask_heuristic(State& state, std::vector<vendor::LtKernel>& kernels) const {
     Owned<LT(MatmulPreference_t), LT(MatmulPreferenceDestroy)> preference;
     LT_CALL(MatmulPreferenceCreate, preference.receive());
@@ -221,7 +229,8 @@ class LtGemm {
     return status;
   }
 
-  // Returns why there is none. That comes as any of several statuses, or as success with no result.
+  // Sets choice_ to the heuristic's first kernel. Returns "", or why there is none. The libraries
+  // report having none with any of several statuses, or as success with no result.
   std::string choose_algorithm(const LibraryGemm& gemm, bool tf32, State& state) {
     describe_matmul(problem_, gemm, tf32, state);
     std::vector<vendor::LtKernel> first(1);
@@ -247,7 +256,7 @@ class LtGemm {
 PluginTable make_table_with_version_check() {
   PluginTable table = make_table<LibraryPlan<LtGemm>>();
   table.check_libraries = [](Message* message) {
-    return answer(message, vendor::check_lt_version);
+    return catch_errors(message, vendor::check_lt_version);
   };
   return table;
 }

@@ -1,4 +1,4 @@
-// Reshaping a problem into calls that a library can take. No data moves.
+// Splits a problem into parts that a vendor library can compute in one call each. No data moves.
 #pragma once
 
 #include <algorithm>
@@ -10,13 +10,13 @@
 
 namespace gemm_core {
 
-// Cuts a problem into parts with at most one batch axis, and at most `limit` elements of d. The cut
+// A problem cut into parts with at most one batch axis, and at most `limit` elements of d. The cut
 // goes through the longest batch axis, or through the rows if one matrix is too large. All parts
-// have one shape, but for a shorter one at the end of that axis.
-class Parts {
+// have the same shape, except for a shorter one at the end of that axis.
+class ProblemSplit {
  public:
-  Parts(const Problem& whole, int64_t limit) : outer_(whole), full_(whole) {
-    if (whole.n > limit) refuse("a row of out exceeds the epilogue's buffer");
+  ProblemSplit(const Problem& whole, int64_t limit) : outer_(whole), full_(whole) {
+    if (whole.n > limit) throw_unsupported("a row of out exceeds the epilogue's buffer");
     const int64_t* shape = whole.batch_shape;
     const int axis = std::max_element(shape, shape + whole.batch_rank) - shape;
     const bool cuts_rows = whole.batch_rank == 0 || whole.m > limit / whole.n;
@@ -86,7 +86,7 @@ class Parts {
                                       elements * element_size(layout.dtype));
   }
 
-  Problem outer_;  // its batch axes are those that we loop over
+  Problem outer_;  // its batch axes are those that for_each loops over
   Problem full_, last_;
   int64_t length_, step_;           // of the axis that is cut
   std::array<int64_t, 7> strides_;  // along it, in the order of layouts_of

@@ -1,10 +1,11 @@
-// Owners of vendor objects.
+// RAII owners of device memory, events and library handles, and the rules for creating them safely.
 #pragma once
 
 #include "gpu/vendor/runtime.hpp"
 
 namespace gemm_core {
 
+// Owns a vendor handle, and destroys it with `destroy`.
 template <typename Handle, auto destroy>
 class Owned {
  public:
@@ -26,7 +27,7 @@ class Owned {
 using DeviceMemory = Owned<void*, GPU(Free)>;
 using Event = Owned<GPU(Event_t), GPU(EventDestroy)>;
 
-// Lets this thread allocate without ruining a graph that another stream is capturing.
+// Lets this thread allocate without invalidating a graph that another stream is capturing.
 class AllocationScope {
  public:
   AllocationScope() { GPU_CALL(ThreadExchangeStreamCaptureMode, &mode_); }
@@ -38,11 +39,13 @@ class AllocationScope {
   GPU(StreamCaptureMode) mode_ = GPU(StreamCaptureModeRelaxed);
 };
 
-// hipblasLtCreate allocates a buffer and clears it on the default stream, which HIP forbids while
-// any stream is capturing. It exits if either fails, so we do the same first, and get an error.
+// Calls `create`, which makes a library handle, after checking that this is safe. hipblasLtCreate
+// allocates a buffer and clears it on the default stream, which HIP forbids while any stream is
+// capturing. It exits the process if either step fails, so this does both first, and throws
+// instead.
 template <typename Create>
 void create_handle(bool calls_hipblaslt, Create create) {
-  // Fails while a blocking stream is capturing, which a library's start would ruin.
+  // Fails while a blocking stream is capturing, which creating a handle would invalidate.
   auto capture = GPU(StreamCaptureStatusNone);
   GPU_CALL(StreamIsCapturing, nullptr, &capture);
   if (!calls_hipblaslt) return create();
@@ -58,16 +61,18 @@ void create_handle(bool calls_hipblaslt, Create create) {
 
 constexpr int64_t kScratchBytes = int64_t{32} << 20;
 
+// The device memory that goes with one library handle.
 class LibraryBuffers {
  public:
-  // The extra bytes give even an empty workspace an address.
+  // Allocates the workspace. The extra bytes give even an empty workspace an address.
   explicit LibraryBuffers(size_t workspace_bytes) {
     GPU_CALL(Malloc, workspace_.receive(), workspace_bytes + kMaxAlignment);
   }
 
   void* workspace() const { return workspace_.get(); }
 
-  // For products on their way to our epilogue kernel. Most programs never need it.
+  // Returns the buffer for products that wait for the epilogue kernel. It is allocated on first
+  // use, because most programs never need it.
   void* scratch() {
     if (!scratch_.get()) {
       const AllocationScope scope;

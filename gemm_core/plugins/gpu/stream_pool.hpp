@@ -1,4 +1,4 @@
-// Hands out a library's handles and buffers, so that no two streams or graphs use one at once.
+// A pool of library handles and buffers, which keeps two streams or graphs from using one at once.
 #pragma once
 
 #include <map>
@@ -13,19 +13,19 @@
 
 namespace gemm_core {
 
-// Nothing is ever freed: a graph may replay at any time, and freeing would stall the device. So
-// these limits, per device, bound the memory.
+// These per-device limits bound the memory. Nothing is ever freed, because a graph may replay at
+// any time, and freeing would stall the device.
 constexpr size_t kOwnSlots = 8;     // the first streams have one each
 constexpr size_t kSharedSlots = 4;  // later streams take turns, ordered by events
 
-// Each capture keeps the one that it used.
+// Returns the most slots that captured graphs may hold. Each capture keeps the slot that it used.
 inline size_t graph_slots() {
-  static const size_t slots = number_setting({"GEMM_CORE_GRAPH_WORKSPACES"}, "workspaces", 16);
+  static const size_t slots = getenv_number({"GEMM_CORE_GRAPH_WORKSPACES"}, "workspaces", 16);
   return slots;
 }
 
-// `State` has a default constructor, and prepare_for_capture(), after which it never allocates. The
-// device must be current in all calls.
+// One device's slots, each holding a `State`. `State` has a default constructor, and
+// prepare_for_capture(), after which it never allocates. The device must be current in all calls.
 template <typename State>
 class StreamPool {
   struct Slot {
@@ -40,7 +40,7 @@ class StreamPool {
   using Slots = std::vector<std::unique_ptr<Slot>>;
 
  public:
-  // The sole use of a state, for queueing work on one stream.
+  // Exclusive use of a slot's state, for queueing work on one stream.
   class Lease {
    public:
     explicit Lease(Slot& slot, std::optional<vendor::Stream> ordered = {})
@@ -66,8 +66,8 @@ class StreamPool {
     return pools[device];
   }
 
-  // Work that leaves nothing in the state's device memory need not be `exclusive`, and then takes
-  // no slot away during a capture.
+  // Leases the slot for a stream. Work that leaves nothing in the state's device memory need not be
+  // `exclusive`, and then uses up no slot during a capture.
   Lease lease(vendor::Stream stream, bool exclusive) {
     auto status = GPU(StreamCaptureStatusNone);
     GPU_CALL(StreamIsCapturing, stream, &status);
@@ -77,13 +77,14 @@ class StreamPool {
   }
 
  private:
+  // Returns the slot for a capturing stream. It creates nothing: a new graph takes the spare slot.
   Slot& slot_for_capture(vendor::Stream stream, bool exclusive) {
     auto status = GPU(StreamCaptureStatusNone);
     unsigned long long capture = 0;
     GPU_CALL(StreamGetCaptureInfo, stream, &status, &capture);
     const std::lock_guard lock(mutex_);
     if (own_.empty() && shared_.empty()) {
-      fail("a graph is being captured, and no earlier call has made a handle");
+      throw_failure("a graph is being captured, and no earlier call has made a handle");
     }
     if (!exclusive) return own_.empty() ? *shared_.front() : *own_.front();
     for (const auto& slot : graphs_) {
@@ -91,19 +92,21 @@ class StreamPool {
     }
     capturing_thread_ = std::this_thread::get_id();
     if (graphs_.size() == graph_slots()) {
-      fail("captured graphs hold all " + std::to_string(graph_slots()) +
-           " workspaces that GEMM_CORE_GRAPH_WORKSPACES allows");
+      throw_failure("captured graphs hold all " + std::to_string(graph_slots()) +
+                    " workspaces that GEMM_CORE_GRAPH_WORKSPACES allows");
     }
-    if (!spare_) fail("a graph is being captured, and no call since the last one made a spare");
+    if (!spare_)
+      throw_failure("a graph is being captured, and no call since the last one made a spare");
     spare_->stream = stream;
     spare_->capture = capture;
     graphs_.push_back(std::move(spare_));
     return *graphs_.back();
   }
 
+  // Returns the slot for an ordinary call, and whether other streams share it.
   std::pair<Slot*, bool> slot_for_stream(vendor::Stream stream) {
     const std::lock_guard lock(mutex_);
-    // That one handle stands for a different stream in each thread.
+    // The handle StreamPerThread stands for a different stream in each thread.
     Slot* const own = stream == GPU(StreamPerThread) ? nullptr : own_slot(stream);
     Slot* const slot = own ? own : shared_slot(stream);
     if (may_make_spare() && calls_until_retry_-- == 0) make_spare();
@@ -143,8 +146,8 @@ class StreamPool {
     return shared_.back().get();
   }
 
-  // Making a hipBLASLt handle cancels any capture, and only the capturing thread knows when its
-  // capture is over.
+  // Returns whether this thread should create the spare slot. Creating a hipBLASLt handle cancels
+  // any capture, and only the capturing thread knows when its capture is over.
   bool may_make_spare() const {
     const auto thread = std::this_thread::get_id();
     return !spare_ && graphs_.size() < graph_slots() &&

@@ -1,5 +1,6 @@
-// Launches the tuner's Triton kernel from its code object. python/gemm_core/tune/triton_kernel.py
-// has the other side. Stored kernels depend on these parameters: they must never change.
+// Launches a tuned Triton kernel from its code object. The kernel's source is triton_kernel.py in
+// the Python package. Kernels stored in tuning files depend on its parameter list, which must never
+// change.
 #pragma once
 
 #include "common/blas_view.hpp"
@@ -11,7 +12,7 @@ namespace gemm_core {
 
 class TritonGemm {
  public:
-  // The device is current.
+  // Checks that the kernel fits the problem, and loads it. The problem's device must be current.
   TritonGemm(const Problem& problem, const Solution& solution, vendor::Stream stream)
       : problem_(problem),
         name_(solution.text("triton")),
@@ -26,11 +27,11 @@ class TritonGemm {
     const auto b = blas_view(problem.b, problem.k, problem.n);
     const auto d = blas_view(problem.d, problem.m, problem.n);
     if (!a || !b || !d || d->transposed || problem.batch_rank > 1 || problem.has_amax ||
-        problem.has_scale_out || outputs() > INT_MAX || problem.batch_count > kMostBatches) {
-      refuse("the Triton kernel does not take this problem");
+        problem.has_scale_out || outputs() > INT_MAX || problem.batch_count > kMaxBatches) {
+      throw_unsupported("the Triton kernel does not take this problem");
     }
     if (parts_ > 1 && parts_ * outputs() * int64_t{sizeof(float)} > kernels::kScratchBytes) {
-      refuse("the parts do not fit the scratch memory");
+      throw_unsupported("the parts do not fit the scratch memory");
     }
     leading_ = {a->leading, b->leading, d->leading};
     function_ = load(solution.code(), stream);
@@ -38,7 +39,7 @@ class TritonGemm {
 
   bool splits() const { return parts_ > 1; }
 
-  // Without scratch, k stays whole.
+  // Launches the kernel. Without scratch memory, k is not split.
   void launch(Call call, void* scratch) const {
     const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
     const Problem& p = problem_;
@@ -68,11 +69,12 @@ class TritonGemm {
   }
 
  private:
-  static constexpr int64_t kSumsPerThread = 4, kMostBatches = 65535;
+  static constexpr int64_t kSumsPerThread = 4, kMaxBatches = 65535;
 
   int64_t outputs() const { return problem_.batch_count * problem_.m * problem_.n; }
 
-  // A plan may end while a stream or a graph still holds its kernel, so none is ever unloaded.
+  // Loads a code object, once per device. It is never unloaded, because a stream or a graph may
+  // still hold the kernel after its plan is destroyed.
   vendor::Function load(std::string_view code, vendor::Stream stream) const {
     struct Loaded {
       vendor::Module module;
@@ -80,7 +82,7 @@ class TritonGemm {
     };
     static auto& known = *new std::map<std::pair<int, std::string>, Loaded>;
     static std::mutex mutex;
-    if (!starts_with(code, "\177ELF")) refuse("the Triton kernel's code is missing");
+    if (!starts_with(code, "\177ELF")) throw_unsupported("the Triton kernel's code is missing");
     const std::lock_guard lock(mutex);
     auto& [key, loaded] = *known.try_emplace({problem_.device, std::string(code)}).first;
     if (loaded.function) return loaded.function;
@@ -88,14 +90,14 @@ class TritonGemm {
     auto capture = GPU(StreamCaptureStatusNone);
     GPU_CALL(StreamIsCapturing, stream, &capture);
     if (capture != GPU(StreamCaptureStatusNone)) {
-      fail("a graph is being captured, and no earlier call has loaded the kernel");
+      throw_failure("a graph is being captured, and no earlier call has loaded the kernel");
     }
     try {
       const AllocationScope scope;
       return loaded.function =
                  vendor::load_kernel(loaded.module, key.second.data(), "gemm", shared_bytes_);
     } catch (const Error& error) {
-      refuse(error.what());  // trying again at each call would be slow
+      throw_unsupported(error.what());  // trying again at each call would be slow
     }
   }
 

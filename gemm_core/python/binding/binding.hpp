@@ -1,5 +1,6 @@
-// Shared by the files of the extension module gemm_core._native, which uses only the limited API of
-// Python 3.11. Macros such as Py_RETURN_NONE are avoided: newer headers assume immortal objects.
+// Declarations shared by the files of the extension module gemm_core._native. It uses only the
+// limited API of Python 3.11, and avoids macros such as Py_RETURN_NONE, because newer headers
+// assume immortal objects.
 #pragma once
 
 #include <Python.h>
@@ -34,7 +35,7 @@ class Reference {
   PyObject* object_;
 };
 
-// `make` returns a new reference for an index, or null with an exception.
+// Builds a tuple from make(index), which returns a new reference, or null with an exception set.
 template <typename Make>
 PyObject* tuple_of(Py_ssize_t size, Make make) {
   Reference tuple(PyTuple_New(size));
@@ -56,13 +57,14 @@ gemm_core_status without_gil(Action action) {
   return status;
 }
 
-// Sets the Python exception for a status other than GEMM_CORE_OK.
+// Returns whether the status is GEMM_CORE_OK, and otherwise sets the matching Python exception.
 bool succeeded(gemm_core_status status);
 
-// Adds matmul, explain, plan and Plan.
+// Adds matmul, explain, plan and Plan to the module.
 bool add_matmul(PyObject* module);
 
-// The bytes with each pointer but a null one as 0x_, so that the lines of a log repeat.
+// Returns log text with each non-null pointer replaced by 0x_, so that equal calls give equal
+// lines.
 PyObject* mask_pointers(PyObject* module, PyObject* bytes);
 
 }  // namespace binding

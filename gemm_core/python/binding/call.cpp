@@ -1,3 +1,4 @@
+// Parses the arguments of a call, borrows its arrays, and allocates its result.
 #include "call.hpp"
 
 #include <initializer_list>
@@ -11,7 +12,8 @@ constexpr const char* kNames[kParameters] = {
     "a",   "b",     "c",    "bias",       "scale_a",   "scale_b",    "scale_out", "amax",
     "out", "alpha", "beta", "activation", "out_dtype", "allow_tf32", "backend",   "stream"};
 
-// kParameters for an unknown name. Names in a call's source are interned, so addresses mostly do.
+// Returns the index of a keyword, or kParameters if it is unknown. Keywords in source code are
+// interned, so comparing addresses is usually enough.
 int parameter_named(PyObject* name) {
   static PyObject* interned[kParameters];
   for (int index = 0; index < kParameters; ++index) {
@@ -25,7 +27,7 @@ int parameter_named(PyObject* name) {
 
 bool is_builtin_number(PyObject* value) { return PyFloat_Check(value) || PyLong_Check(value); }
 
-// Whether a scale is a number or an array. Python is asked once for each type.
+// Returns whether a scale is a number rather than an array. The result is cached for each type.
 bool is_number(PyObject* value) {
   if (is_builtin_number(value)) return true;
   static PyObject* const answers = PyDict_New();
@@ -81,7 +83,7 @@ gemm_core_dtype default_result_type(gemm_core_dtype input, bool needs_floats) {
 
 }  // namespace
 
-bool Call::take_positional(Py_ssize_t index, PyObject* value) {
+bool MatmulCall::take_positional(Py_ssize_t index, PyObject* value) {
   if (index > kB) {
     PyErr_Format(PyExc_TypeError, "%s() takes only a and b as positional arguments", function_);
     return false;
@@ -90,21 +92,21 @@ bool Call::take_positional(Py_ssize_t index, PyObject* value) {
   return true;
 }
 
-bool Call::take_keyword(PyObject* name, PyObject* value) {
+bool MatmulCall::take_keyword(PyObject* name, PyObject* value) {
   const int index = parameter_named(name);
   if (index == kParameters || given_[index]) {
     PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", function_,
                  index == kParameters ? "an unexpected keyword" : "multiple values for", name);
     return false;
   }
-  // For these None is a value, or an error, and not a plan's default.
+  // For these parameters None is a value or an error, and does not mean the plan's default.
   const bool keeps_none =
       index <= kB || index == kAlpha || index == kBeta || index == kActivation || index == kBackend;
   if (value != Py_None || keeps_none) given_[index] = value;
   return true;
 }
 
-bool Call::take_vector(PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
+bool MatmulCall::take_vector(PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
   for (Py_ssize_t index = 0; index < positional; ++index) {
     if (!take_positional(index, values[index])) return false;
   }
@@ -115,7 +117,7 @@ bool Call::take_vector(PyObject* const* values, Py_ssize_t positional, PyObject*
   return true;
 }
 
-bool Call::take_tuple(PyObject* positional, PyObject* keywords) {
+bool MatmulCall::take_tuple(PyObject* positional, PyObject* keywords) {
   for (Py_ssize_t index = 0, count = PyTuple_Size(positional); index < count; ++index) {
     if (!take_positional(index, PyTuple_GetItem(positional, index))) return false;
   }
@@ -126,7 +128,7 @@ bool Call::take_tuple(PyObject* positional, PyObject* keywords) {
   return true;
 }
 
-bool Call::read_options() {
+bool MatmulCall::read_options() {
   if (given_[kAllowTf32]) {
     const int truth = PyObject_IsTrue(given_[kAllowTf32]);
     if (truth < 0) return false;
@@ -144,9 +146,9 @@ bool Call::read_options() {
          (!given_[kOutDtype] || read_code("dtype_code", given_[kOutDtype], &options_.out_dtype));
 }
 
-bool Call::read_a_and_stream() {
+bool MatmulCall::read_a_and_stream() {
   Operand& a = operands_[kA];
-  if (!given_[kStream] && a.borrow_quickly(given_[kA], Access::kRead, &is_unwatched_)) {
+  if (!given_[kStream] && a.borrow_fast(given_[kA], Access::kRead, &no_torch_mode_)) {
     stream_owner_ = &a;
     return a.tensor.memory == GEMM_CORE_HOST || a.current_stream(&args_.stream);
   }
@@ -156,9 +158,9 @@ bool Call::read_a_and_stream() {
   return handle && read_array(kA, "a", Access::kRead);
 }
 
-bool Call::read_array(Parameter parameter, const char* name, Access access) {
+bool MatmulCall::read_array(Parameter parameter, const char* name, Access access) {
   Operand& operand = operands_[parameter];
-  if (operand.borrow_quickly(given_[parameter], access, &is_unwatched_)) {
+  if (operand.borrow_fast(given_[parameter], access, &no_torch_mode_)) {
     if (operand.tensor.memory == GEMM_CORE_HOST || operand.shares_library_with(stream_owner_)) {
       return true;
     }
@@ -169,12 +171,13 @@ bool Call::read_array(Parameter parameter, const char* name, Access access) {
   return operand.borrow(given_[parameter], name, access, args_.stream);
 }
 
-// None stands for the current stream, which spares the library from looking it up.
-PyObject* Call::stream_to_allocate_on() const {
+// Returns the stream on which to allocate, or None for the current one, which saves a lookup.
+PyObject* MatmulCall::stream_to_allocate_on() const {
   return given_[kStream] ? PyLong_FromVoidPtr(args_.stream) : Py_NewRef(Py_None);
 }
 
-bool Call::settle_out(bool allocate) {
+// Borrows `out` if it was given. Otherwise describes the result, and allocates it if asked to.
+bool MatmulCall::prepare_out(bool allocate) {
   gemm_core_tensor& out = operands_[kOut].tensor;
   if (given_[kOut]) {
     if (!read_array(kOut, "out", Access::kWrite)) return false;
@@ -202,16 +205,16 @@ bool Call::settle_out(bool allocate) {
   return made_out_ && read_array(kOut, "the result", Access::kRead);
 }
 
-bool Call::prepare(bool allocate) {
+bool MatmulCall::prepare(bool allocate) {
   if (!given_[kA] || !given_[kB]) {
     PyErr_Format(PyExc_TypeError, "%s() needs the arguments a and b", function_);
     return false;
   }
   if (!read_options() || !read_a_and_stream()) return false;
-  static bool knows_wheels = false;
-  if (operands_[kA].tensor.memory != GEMM_CORE_HOST && !knows_wheels) {
+  static bool has_registered_wheels = false;
+  if (operands_[kA].tensor.memory != GEMM_CORE_HOST && !has_registered_wheels) {
     if (!Reference(call_hook("announce_wheel_folders", "()"))) return false;
-    knows_wheels = true;
+    has_registered_wheels = true;
   }
   if (given_[kScaleOut] && is_number(given_[kScaleOut])) {
     made_scale_out_.reset(
@@ -237,7 +240,7 @@ bool Call::prepare(bool allocate) {
   args_.activation = options_.activation;
   args_.allow_tf32 = options_.allow_tf32;
   args_.backend = options_.backend;
-  if (!settle_out(allocate)) return false;
+  if (!prepare_out(allocate)) return false;
   for (const Parameter scale : {kScaleA, kScaleB}) {
     if (!given_[scale] || args_.out->dtype != GEMM_CORE_INT32) continue;
     PyErr_Format(PyExc_ValueError, "%s needs a floating-point out, not int32", kNames[scale]);
@@ -246,24 +249,24 @@ bool Call::prepare(bool allocate) {
   return true;
 }
 
-PyObject* Call::explain() const {
-  Rows rows;
-  const Reference choices(
-      rows.finish(without_gil([&] { return gemm_core_explain(&args_, Rows::add_choice, &rows); })));
+PyObject* MatmulCall::explain() const {
+  VisitorResults rows;
+  const Reference choices(rows.finish(
+      without_gil([&] { return gemm_core_explain(&args_, VisitorResults::add_choice, &rows); })));
   return choices ? call_hook("to_explanation", "(O)", choices.get()) : nullptr;
 }
 
-PyObject* Call::run(const gemm_core_plan* plan) {
+PyObject* MatmulCall::run(const gemm_core_plan* plan) {
   if (!prepare(true)) return nullptr;
-  Rows rows;
+  VisitorResults rows;
   if (recorder_count > 0) {
-    args_.report = Rows::add_choice;
+    args_.report = VisitorResults::add_choice;
     args_.report_context = &rows;
   }
   const gemm_core_status status = without_gil([&] {
     return plan ? gemm_core_plan_run(plan, &args_, nullptr) : gemm_core_matmul(&args_, nullptr);
   });
-  // A call that failed on its way may have written too.
+  // A call that failed part of the way through may also have written.
   const bool has_started = status != GEMM_CORE_INVALID_ARGUMENT && status != GEMM_CORE_UNSUPPORTED;
   for (const Parameter output : {kOut, kAmax}) {
     if (has_started && !operands_[output].mark_written(given_[output])) return nullptr;

@@ -1,11 +1,12 @@
-// The arguments of matmul(), explain() and plan(), from Python's form to the C API's.
+// Converts the Python arguments of matmul(), explain() and plan() for the C API, and makes the
+// call.
 #pragma once
 
 #include "operand.hpp"
 
 namespace binding {
 
-// The arrays come first.
+// The parameters of matmul(), with the arrays first.
 enum Parameter {
   kA,
   kB,
@@ -26,7 +27,7 @@ enum Parameter {
   kParameters
 };
 
-// What a plan remembers for its calls.
+// The arguments that are not arrays. A Plan keeps them as the defaults of its calls.
 struct Options {
   double alpha = 1, beta = 0;
   double scale_a = 1, scale_b = 1;  // for those given as numbers
@@ -36,19 +37,22 @@ struct Options {
   const char* backend = nullptr;
 };
 
-// Every function that returns false, or null, has set a Python exception.
-class Call {
+// One call from Python. A method that returns false or null has set a Python exception.
+class MatmulCall {
  public:
-  Call(const char* function, const Options& defaults) : function_(function), options_(defaults) {}
+  MatmulCall(const char* function, const Options& defaults)
+      : function_(function), options_(defaults) {}
 
+  // Collect the arguments, from a vectorcall or from a tuple and a dict.
   bool take_vector(PyObject* const* values, Py_ssize_t positional, PyObject* keywords);
   bool take_tuple(PyObject* positional, PyObject* keywords);
 
-  // Without `out`, this describes the array that run() would make.
+  // Converts the arguments without allocating a result. Without `out`, it describes the array that
+  // run() would make.
   bool prepare_dry_run() { return prepare(false); }
   PyObject* explain() const;
 
-  // Runs the plan, or whichever fits if there is none, and returns the result.
+  // Runs `plan`, or the cached plan for these arguments if it is null, and returns the result.
   PyObject* run(const gemm_core_plan* plan);
 
   const gemm_core_matmul_args& args() const { return args_; }
@@ -61,7 +65,7 @@ class Call {
   bool read_options();
   bool read_a_and_stream();
   bool read_array(Parameter parameter, const char* name, Access access);
-  bool settle_out(bool allocate);
+  bool prepare_out(bool allocate);
   PyObject* stream_to_allocate_on() const;
 
   const char* function_;
@@ -69,7 +73,7 @@ class Call {
   PyObject* given_[kParameters] = {};  // borrowed; null if absent
   Operand operands_[kOut + 1];
   const Operand* stream_owner_ = nullptr;  // if the stream is the current one of its library
-  bool is_unwatched_ = false;
+  bool no_torch_mode_ = false;
   Reference made_scale_out_, made_out_;
   int64_t result_shape_[GEMM_CORE_MAX_DIMS];
   gemm_core_matmul_args args_{};

@@ -1,4 +1,5 @@
-// The one step of reading a log that regular expressions are too slow for.
+// Masks the pointers in log text for `gemm-core log`. Regular expressions are too slow for this
+// step.
 #include <array>
 #include <cstring>
 #include <string_view>
@@ -10,7 +11,7 @@ namespace {
 
 constexpr ptrdiff_t kLeastDigits = 3;
 
-// A table, since the processor cannot guess whether a digit or a letter comes next.
+// A lookup table, because the branch between digit and letter would be unpredictable.
 constexpr auto kHexDigits = [] {
   std::array<bool, 256> table{};
   for (const char digit : std::string_view("0123456789abcdefABCDEF"))
@@ -20,13 +21,15 @@ constexpr auto kHexDigits = [] {
 
 bool is_hex_digit(char letter) { return kHexDigits[static_cast<unsigned char>(letter)]; }
 
-// The x of 0x, unless that is part of a shape such as 10x512. cuBLAS writes 0x twice.
+// Returns whether `x` is the x of a pointer's 0x, and not of a shape such as 10x512. cuBLAS writes
+// 0x twice.
 bool begins_pointer(const char* text, const char* x) {
   if (x - text < 2 || x[-1] != '0') return false;
   return x[-2] == '=' || x[-2] == ',' || x[-2] == ' ' || x[-2] == 'x';
 }
 
-// Returns the end of the target, which may be the text itself.
+// Copies the text to `target` with its pointers masked, and returns the end of the copy. `target`
+// may be the text itself.
 char* mask(const char* text, const char* end, char x, char* target) {
   const char* copied = text;
   for (const char* at = text; (at = static_cast<const char*>(std::memchr(at, x, end - at)));) {

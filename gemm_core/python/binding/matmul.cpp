@@ -1,4 +1,4 @@
-// The functions that take operands, and the Plan type.
+// Defines matmul(), explain(), plan() and the Plan type.
 #include <cstring>
 
 #include "call.hpp"
@@ -19,18 +19,18 @@ PyTypeObject* plan_type = nullptr;
 PlanObject& as_plan(PyObject* object) { return *reinterpret_cast<PlanObject*>(object); }
 
 PyObject* matmul(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
-  Call call("matmul", {});
+  MatmulCall call("matmul", {});
   return call.take_vector(values, positional, keywords) ? call.run(nullptr) : nullptr;
 }
 
 PyObject* explain(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
-  Call call("explain", {});
+  MatmulCall call("explain", {});
   return call.take_vector(values, positional, keywords) && call.prepare_dry_run() ? call.explain()
                                                                                   : nullptr;
 }
 
 PyObject* plan(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
-  Call call("plan", {});
+  MatmulCall call("plan", {});
   if (!call.take_vector(values, positional, keywords) || !call.prepare_dry_run()) return nullptr;
   Reference object(PyType_GenericAlloc(plan_type, 0));
   if (!object) return nullptr;
@@ -48,7 +48,7 @@ PyObject* plan(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObje
 }
 
 PyObject* call_plan(PyObject* self, PyObject* positional, PyObject* keywords) {
-  Call call("Plan.__call__", as_plan(self).options);
+  MatmulCall call("Plan.__call__", as_plan(self).options);
   return call.take_tuple(positional, keywords) ? call.run(as_plan(self).plan) : nullptr;
 }
 

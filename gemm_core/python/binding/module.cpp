@@ -1,4 +1,4 @@
-// The module itself, its errors, and the functions that describe the machine.
+// Defines the module, BackendError, and the functions that describe the machine.
 #include "visitor_results.hpp"
 
 namespace binding {
@@ -34,33 +34,33 @@ PyObject* version(PyObject*, PyObject*) { return PyUnicode_FromString(gemm_core_
 PyObject* explain_arch(PyObject*, PyObject* arguments) {
   const char* arch;
   if (!PyArg_ParseTuple(arguments, "s", &arch)) return nullptr;
-  Rows rows;
+  VisitorResults rows;
   return rows.finish(
-      without_gil([&] { return gemm_core_explain_arch(arch, Rows::add_choice, &rows); }));
+      without_gil([&] { return gemm_core_explain_arch(arch, VisitorResults::add_choice, &rows); }));
 }
 
 PyObject* backends(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_backend_info* backend) {
-    Rows::add(rows, backend->name, backend->memory, backend->loaded, backend->path,
-              backend->reason);
+    VisitorResults::add(rows, backend->name, backend->memory, backend->loaded, backend->path,
+                        backend->reason);
   };
-  Rows rows;
+  VisitorResults rows;
   return rows.finish(without_gil([&] { return gemm_core_list_backends(visit, &rows); }));
 }
 
 PyObject* devices(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_device_info* device) {
-    Rows::add(rows, device->memory, device->index, device->name, device->arch);
+    VisitorResults::add(rows, device->memory, device->index, device->name, device->arch);
   };
-  Rows rows;
+  VisitorResults rows;
   return rows.finish(without_gil([&] { return gemm_core_list_devices(visit, &rows); }));
 }
 
 PyObject* runtimes(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_runtime_info* runtime) {
-    Rows::add(rows, runtime->memory, runtime->path, runtime->soname, runtime->origin);
+    VisitorResults::add(rows, runtime->memory, runtime->path, runtime->soname, runtime->origin);
   };
-  Rows rows;
+  VisitorResults rows;
   return rows.finish(without_gil([&] { return gemm_core_list_runtimes(visit, &rows); }));
 }
 

@@ -1,9 +1,10 @@
+// Borrows arrays through DLPack's exchange API, the buffer protocol or __dlpack__.
 #include "operand.hpp"
 
 namespace binding {
 namespace {
 
-bool reject(const char* name, const char* rule) {
+bool set_value_error(const char* name, const char* rule) {
   PyErr_Format(PyExc_ValueError, "%s %s", name, rule);
   return false;
 }
@@ -36,45 +37,49 @@ gemm_core_dtype dtype_of(const dlpack_tensor& source) {
   return GEMM_CORE_DTYPE_NONE;  // which the core rejects by name
 }
 
-// The quick way for one type of array. Python is asked once, and what it returns is kept for good.
-struct Route {
+// The fast path for one type of array, as the Python hook describes it.
+struct FastPath {
   PyTypeObject* type;
   int by_buffer;
   const dlpack_exchange* exchange;
-  // With an exchange, the members of TorchRoute in _libraries.py.
-  PyObject *is_neg, *is_inference, *gradients_are_on, *inference_is_on, *is_watched, *mark_written;
+  // PyTorch's functions, in the hook's order. They are set only if `exchange` is.
+  PyObject *is_neg, *is_inference, *gradients_are_on, *inference_is_on, *has_torch_mode,
+      *mark_written;
 };
 
-const Route* route_of(PyTypeObject* type) {
-  static Route routes[16];
+// Returns the fast path for a type, or null. The hook is called once per type, and its result is
+// kept forever.
+const FastPath* fast_path_of(PyTypeObject* type) {
+  static FastPath fast_paths[16];
   static size_t count = 0;
   for (size_t index = 0; index < count; ++index) {
-    if (routes[index].type == type) return &routes[index];
+    if (fast_paths[index].type == type) return &fast_paths[index];
   }
   Reference answer(call_hook("quick_route", "(O)", type));
-  Route route{};
-  route.type = type;
+  FastPath fast_path{};
+  fast_path.type = type;
   PyObject* capsule = nullptr;
-  if (!answer ||
-      !PyArg_ParseTuple(answer, "p|(OOOOOOO)", &route.by_buffer, &capsule, &route.is_neg,
-                        &route.is_inference, &route.gradients_are_on, &route.inference_is_on,
-                        &route.is_watched, &route.mark_written)) {
+  if (!answer || !PyArg_ParseTuple(answer, "p|(OOOOOOO)", &fast_path.by_buffer, &capsule,
+                                   &fast_path.is_neg, &fast_path.is_inference,
+                                   &fast_path.gradients_are_on, &fast_path.inference_is_on,
+                                   &fast_path.has_torch_mode, &fast_path.mark_written)) {
     PyErr_Clear();
     return nullptr;
   }
-  if (count == sizeof routes / sizeof route) return nullptr;
+  if (count == sizeof fast_paths / sizeof fast_path) return nullptr;
   if (PyCapsule_IsValid(capsule, DLPACK_ABI_EXCHANGE_CAPSULE)) {
     auto* exchange = static_cast<const dlpack_exchange*>(
         PyCapsule_GetPointer(capsule, DLPACK_ABI_EXCHANGE_CAPSULE));
     while (exchange && exchange->major != DLPACK_ABI_MAJOR) exchange = exchange->older;
-    if (exchange && exchange->describe && exchange->current_stream) route.exchange = exchange;
+    if (exchange && exchange->describe && exchange->current_stream) fast_path.exchange = exchange;
   }
   answer.release();
   Py_IncRef(reinterpret_cast<PyObject*>(type));
-  return &(routes[count++] = route);
+  return &(fast_paths[count++] = fast_path);
 }
 
-// A buffer's format cannot name the types of ml_dtypes, so this goes by the array's dtype.
+// Returns a NumPy array's type from its dtype, because a buffer's format cannot name the types of
+// ml_dtypes.
 gemm_core_dtype numpy_dtype_of(PyObject* array) {
   static PyObject *const name = PyUnicode_InternFromString("dtype"), *const codes = PyDict_New();
   const Reference dtype(PyObject_GetAttr(array, name));
@@ -91,7 +96,8 @@ PyObject* call_with(PyObject* function, PyObject* argument) {
   return PyObject_CallFunctionObjArgs(function, argument, nullptr);
 }
 
-// A tensor with no memory, or whose memory was freed, gives its offset as its address.
+// Returns whether a PyTorch tensor has storage. One with none, or whose storage was freed, gives
+// its offset as its address.
 bool has_memory(PyObject* array, const gemm_core_tensor& tensor, int element_bits) {
   constexpr uintptr_t kAboveAnyOffset = uintptr_t{1} << 40;
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
@@ -101,19 +107,19 @@ bool has_memory(PyObject* array, const gemm_core_tensor& tensor, int element_bit
   return offset && PyLong_AsSize_t(offset) * element_bits / 8 < address;
 }
 
-// The exchange API passes over all that PyTorch keeps beside a tensor's memory. The slow way deals
-// with a tensor that has any of it.
-bool is_plain_tensor(PyObject* array, const Route& route, Access access) {
+// Returns whether a tensor's memory is all that matters. The exchange API ignores PyTorch's
+// gradient, inference and negation flags, so a tensor that needs one of them takes the slow path.
+bool is_plain_tensor(PyObject* array, const FastPath& fast_path, Access access) {
   static PyObject* const requires_grad = PyUnicode_InternFromString("requires_grad");
   const Reference needs_gradient(PyObject_GetAttr(array, requires_grad));
   if (!needs_gradient) return false;
-  if (needs_gradient != Py_False && !is_false(PyObject_CallNoArgs(route.gradients_are_on)))
+  if (needs_gradient != Py_False && !is_false(PyObject_CallNoArgs(fast_path.gradients_are_on)))
     return false;
-  if (access == Access::kWrite && !is_false(call_with(route.is_inference, array)) &&
-      (PyErr_Occurred() || Reference(PyObject_CallNoArgs(route.inference_is_on)) != Py_True)) {
+  if (access == Access::kWrite && !is_false(call_with(fast_path.is_inference, array)) &&
+      (PyErr_Occurred() || Reference(PyObject_CallNoArgs(fast_path.inference_is_on)) != Py_True)) {
     return false;
   }
-  return is_false(call_with(route.is_neg, array));
+  return is_false(call_with(fast_path.is_neg, array));
 }
 
 }  // namespace
@@ -157,19 +163,20 @@ bool Operand::borrow_buffer(PyObject* array, Access access) {
   return true;
 }
 
-bool Operand::borrow_quickly(PyObject* array, Access access, bool* is_unwatched) {
-  const Route* route = route_of(Py_TYPE(array));
-  if (!route) return false;
-  exchange_ = route->exchange;
-  if (route->by_buffer && borrow_buffer(array, access)) return true;
-  if (exchange_ && !*is_unwatched) *is_unwatched = is_false(PyObject_CallNoArgs(route->is_watched));
+bool Operand::borrow_fast(PyObject* array, Access access, bool* no_torch_mode) {
+  const FastPath* fast_path = fast_path_of(Py_TYPE(array));
+  if (!fast_path) return false;
+  exchange_ = fast_path->exchange;
+  if (fast_path->by_buffer && borrow_buffer(array, access)) return true;
+  if (exchange_ && !*no_torch_mode)
+    *no_torch_mode = is_false(PyObject_CallNoArgs(fast_path->has_torch_mode));
   dlpack_tensor source;
-  if (exchange_ && *is_unwatched && exchange_->describe(array, &source) == 0 && describe(source) &&
-      has_memory(array, tensor, source.type_bits) && is_plain_tensor(array, *route, access)) {
-    if (access == Access::kWrite) mark_written_ = route->mark_written;
+  if (exchange_ && *no_torch_mode && exchange_->describe(array, &source) == 0 && describe(source) &&
+      has_memory(array, tensor, source.type_bits) && is_plain_tensor(array, *fast_path, access)) {
+    if (access == Access::kWrite) mark_written_ = fast_path->mark_written;
     return true;
   }
-  PyErr_Clear();  // the slow way has the better message
+  PyErr_Clear();  // the slow path has the better message
   release_view();
   return false;
 }
@@ -196,18 +203,19 @@ bool Operand::borrow(PyObject* array, const char* name, Access access, void* str
   if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
     const auto* versioned =
         static_cast<dlpack_versioned*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
-    if (versioned->major != DLPACK_ABI_MAJOR) return reject(name, "must use DLPack version 1");
+    if (versioned->major != DLPACK_ABI_MAJOR)
+      return set_value_error(name, "must use DLPack version 1");
     if (access == Access::kWrite &&
         versioned->flags & (DLPACK_ABI_READ_ONLY | DLPACK_ABI_IS_COPY)) {
-      return reject(name, "must be writable");
+      return set_value_error(name, "must be writable");
     }
     source = &versioned->tensor;
   } else if (PyCapsule_IsValid(capsule, "dltensor")) {
     source = static_cast<dlpack_tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
   } else {
-    return reject(name, "must return a DLPack capsule from __dlpack__");
+    return set_value_error(name, "must return a DLPack capsule from __dlpack__");
   }
-  if (!describe(*source)) return reject(name, "must be in host, ROCm or CUDA memory");
+  if (!describe(*source)) return set_value_error(name, "must be in host, ROCm or CUDA memory");
   if (dtype) tensor.dtype = dtype;
   return true;
 }

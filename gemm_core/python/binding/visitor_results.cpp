@@ -1,8 +1,9 @@
+// Converts the collected rows to Python objects.
 #include "visitor_results.hpp"
 
 namespace binding {
 
-PyObject* Rows::to_object(const Field& field) {
+PyObject* VisitorResults::to_object(const Field& field) {
   if (const auto* number = std::get_if<int32_t>(&field)) return PyLong_FromLong(*number);
   // Paths, and messages that quote them, need not be UTF-8.
   if (const auto* text = std::get_if<std::string>(&field)) {
@@ -11,7 +12,7 @@ PyObject* Rows::to_object(const Field& field) {
   return Py_NewRef(Py_None);
 }
 
-PyObject* Rows::finish(gemm_core_status status) const {
+PyObject* VisitorResults::finish(gemm_core_status status) const {
   Reference list(succeeded(status) ? PyList_New(0) : nullptr);
   if (!list) return nullptr;
   for (const std::vector<Field>& fields : rows_) {

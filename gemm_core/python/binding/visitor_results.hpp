@@ -1,4 +1,4 @@
-// Gathers what the visitors of the C API receive. They run inside the core, without the GIL, so the
+// Collects what the visitors of the C API receive. They run inside the core without the GIL, so the
 // rows become Python objects only afterwards.
 #pragma once
 
@@ -10,18 +10,18 @@
 
 namespace binding {
 
-class Rows {
+class VisitorResults {
  public:
   template <typename... Values>
   static void add(void* rows, Values... values) {
-    static_cast<Rows*>(rows)->rows_.push_back({field(values)...});
+    static_cast<VisitorResults*>(rows)->rows_.push_back({field(values)...});
   }
 
   static void add_choice(void* rows, const gemm_core_choice* choice) {
     add(rows, choice->backend, choice->reason, choice->tuned, choice->note);
   }
 
-  // A list of tuples, or null with an exception.
+  // Returns the rows as a list of tuples, or null with an exception set if the status is an error.
   PyObject* finish(gemm_core_status status) const;
 
  private:

@@ -1,5 +1,6 @@
-// Turns sums into d, a run of neighbouring columns at a time. `finish` in elements.hpp defines the
-// result; the common cases have a faster form here, with vector loads and stores.
+// The epilogue and ReLU kernels, which turn sums into d a few neighbouring columns at a time.
+// finish() in elements.hpp defines the result; the common cases have a faster form here, with
+// vector loads and stores.
 #pragma once
 
 #include "gpu/device/kernels.hpp"
@@ -11,7 +12,7 @@ constexpr int kRun = 4;
 constexpr int kStripRows = 4;
 constexpr int kEpilogueThreads = 128;
 
-// Joins the parts of a sum, where waves or blocks shared k. Integers wrap.
+// Adds a partial sum to the total, where waves or blocks shared k. Integers wrap.
 template <typename Sum, int kWidth>
 GEMM_CORE_DEVICE void add_part(Vector<Sum, kWidth>& total, const Vector<Sum, kWidth> part) {
   using Wrapping = std::conditional_t<std::is_integral_v<Sum>, uint32_t, Sum>;
@@ -22,7 +23,7 @@ GEMM_CORE_DEVICE void add_part(Vector<Sum, kWidth>& total, const Vector<Sum, kWi
 GEMM_CORE_DEVICE int at_most(int limit, int64_t value) { return value < limit ? value : limit; }
 
 template <typename To, typename From, int kWidth, typename Convert>
-GEMM_CORE_DEVICE Vector<To, kWidth> each(const Vector<From, kWidth> run, Convert convert) {
+GEMM_CORE_DEVICE Vector<To, kWidth> map_vector(const Vector<From, kWidth> run, Convert convert) {
   Vector<To, kWidth> result;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) result.at[i] = convert(run.at[i]);
@@ -38,7 +39,7 @@ GEMM_CORE_DEVICE Vector<float, kWidth> load_run(const void* data, gemm_core_dtyp
                                                              index);
   };
   if (dtype == GEMM_CORE_FLOAT32) return run_of(float{});
-  return each<float>(run_of(uint16_t{}), [&](uint16_t bits) {
+  return map_vector<float>(run_of(uint16_t{}), [&](uint16_t bits) {
     return dtype == GEMM_CORE_FLOAT16 ? half_to_float(bits) : from_bfloat16(bits);
   });
 }
@@ -49,7 +50,7 @@ GEMM_CORE_DEVICE void store_run(void* data, gemm_core_dtype dtype, int64_t index
   const auto store_as = [&](auto convert) {
     using Element = decltype(convert(0.0f));
     *reinterpret_cast<Vector<Element, kWidth>*>(static_cast<Element*>(data) + index) =
-        each<Element>(run, convert);
+        map_vector<Element>(run, convert);
   };
   if (dtype == GEMM_CORE_FLOAT32) {
     store_as([](float x) { return x; });
@@ -62,14 +63,15 @@ GEMM_CORE_DEVICE void store_run(void* data, gemm_core_dtype dtype, int64_t index
   }
 }
 
-// `activate` with the GPU's approximate exponential and reciprocal, each good to a few roundings.
+// Computes GELU like activate(), with the GPU's approximate exponential and reciprocal. Each is
+// accurate to a few units in the last place.
 GEMM_CORE_DEVICE float quick_gelu(float x) {
   constexpr float kLinear = -2.3022082f;  // -2 sqrt(2 / pi) / ln 2
   return x * quick_reciprocal(1 + quick_exp2(x * (kLinear + kLinear * 0.044715f * x * x)));
 }
 
-// AnyColumn and CommonColumns finish kWidth columns of one batch, row by row. `finish_row` returns
-// its share of amax.
+// Applies the epilogue to one column of one batch, for any problem. Here and in CommonColumns,
+// finish_row stores one row and returns the bits of its amax.
 struct AnyColumn {
   static constexpr int kWidth = 1;
 
@@ -84,7 +86,8 @@ struct AnyColumn {
   }
 };
 
-// For the problems that common_width admits. What all rows share is loaded once.
+// Applies the epilogue to kColumns neighbouring columns, for the problems that common_width
+// accepts. Values that all rows share are loaded once.
 template <int kColumns>
 class CommonColumns {
  public:
@@ -117,7 +120,8 @@ class CommonColumns {
   GEMM_CORE_DEVICE uint32_t finish_row(int64_t row, Vector<Sum, kWidth> sums) const {
     float factor = static_cast<float>(call_.alpha);
     if (call_.scale_a) factor *= call_.scale_a[first_scale_a_ + row * problem_.scale_a.row_stride];
-    Vector<float, kWidth> run = each<float>(sums, [](Sum sum) { return static_cast<float>(sum); });
+    Vector<float, kWidth> run =
+        map_vector<float>(sums, [](Sum sum) { return static_cast<float>(sum); });
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) run.at[i] *= factor * scale_b_.at[i];
     if (present(problem_.c)) {
@@ -128,12 +132,12 @@ class CommonColumns {
     }
     add_part(run, bias_);
     if (problem_.activation == GEMM_CORE_GELU) {
-      run = each<float>(run, [](float x) { return quick_gelu(x); });
+      run = map_vector<float>(run, [](float x) { return quick_gelu(x); });
     } else if (problem_.activation == GEMM_CORE_RELU) {
-      run = each<float>(run, [](float x) { return activate(GEMM_CORE_RELU, x); });
+      run = map_vector<float>(run, [](float x) { return activate(GEMM_CORE_RELU, x); });
     }
     store_run(call_.d, problem_.d.dtype, first_d_ + row * problem_.d.row_stride,
-              each<float>(run, [&](float x) { return scale_out_ * x; }));
+              map_vector<float>(run, [&](float x) { return scale_out_ * x; }));
 
     uint32_t largest = 0;
 #pragma unroll
@@ -149,7 +153,7 @@ class CommonColumns {
   Vector<float, kWidth> scale_b_, bias_;
 };
 
-// Every thread of the block must call this.
+// Raises the call's amax to the block's largest magnitude. Every thread of the block must call it.
 GEMM_CORE_DEVICE void raise_amax(const Call& call, uint32_t largest) {
   if (!call.amax) return;
   for (int mask = 16; mask > 0; mask /= 2) largest = max(largest, exchange(largest, mask));
@@ -168,7 +172,8 @@ struct EpilogueArguments {
   int64_t first_strip, strips_down, strips_across;
 };
 
-// A thread takes a strip of kStripRows x kWidth, and starts all its loads before it needs one.
+// Adds up the parts of a product, and applies the epilogue. Each thread takes a strip of kStripRows
+// x kWidth, and starts all its loads before it uses one.
 template <typename Sum, typename Columns>
 __global__ void __launch_bounds__(kEpilogueThreads)
     epilogue_kernel(GEMM_CORE_ARGUMENT EpilogueArguments arguments) {
@@ -201,20 +206,20 @@ __global__ void __launch_bounds__(kEpilogueThreads)
     for (int row = 0; row < rows; ++row) {
       largest = max(largest, columns.finish_row(top + row, sums[0]));
 #pragma unroll
-      for (int i = 1; i < kStripRows; ++i) sums[i - 1] = sums[i];  // registers take no index
+      for (int i = 1; i < kStripRows; ++i) sums[i - 1] = sums[i];  // registers can't be indexed
     }
   }
   raise_amax(arguments.call, largest);
 }
 
-// Lengths and strides count the kernel's vectors. A dense d is one line.
+// The arguments of relu_kernel. Lengths and strides count its vectors. A dense d is one line.
 struct ReluArguments {
   void* data;
   int64_t count, line_length, line_stride, lines_in_batch, batch_stride;
   uint64_t lowest;  // the bits of the most negative number. Those above are NaN
 };
 
-// It works on the bits, which is exact and serves all types of one size.
+// Applies ReLU to d in place. It compares bits, which is exact and works for all types of one size.
 template <typename Bits, int kWidth>
 __global__ void __launch_bounds__(kEpilogueThreads)
     relu_kernel(GEMM_CORE_ARGUMENT ReluArguments arguments) {
@@ -230,7 +235,8 @@ __global__ void __launch_bounds__(kEpilogueThreads)
                index % arguments.line_length;
     }
     auto& run = static_cast<Vector<Bits, kWidth>*>(arguments.data)[offset];
-    run = each<Bits>(run, [&](Bits x) { return x > kNegativeZero && x <= lowest ? Bits{0} : x; });
+    run = map_vector<Bits>(run,
+                           [&](Bits x) { return x > kNegativeZero && x <= lowest ? Bits{0} : x; });
   }
 }
 

@@ -1,5 +1,6 @@
-// The one translation unit of device code, compiled as HIP or as CUDA: the tiles that exist, and
-// their launches. It includes no host-side header, so a change to host code never recompiles it.
+// Instantiates and launches the built-in kernels. This is the only translation unit with device
+// code, compiled as HIP or as CUDA. It includes no host-side header, so a change to host code never
+// recompiles it.
 #include "gpu/device/kernels.hpp"
 
 #include <initializer_list>
@@ -55,7 +56,7 @@ int prepare_tile(void (*entry)(GemmArguments), Kernel* kernel) {
                                                         Tile::kThreads, shared_bytes);
 }
 
-// `width` is the result of common_width.
+// Returns the epilogue kernel for a type of sum. `width` is the result of common_width.
 const void* epilogue_function(gemm_core_dtype sum, int width) {
   auto* function = epilogue_kernel<double, AnyColumn>;
   if (sum == GEMM_CORE_INT32) {
@@ -69,7 +70,8 @@ const void* epilogue_function(gemm_core_dtype sum, int width) {
   return reinterpret_cast<const void*>(function);
 }
 
-// Whether every line of every batch starts on a multiple of `count` elements, a power of two.
+// Returns whether every row or column of every batch starts on a multiple of `count` elements.
+// `count` is a power of two.
 bool lines_are_aligned(const Problem& problem, const Layout& layout, const void* data,
                        int64_t line_stride, int64_t count) {
   int64_t strides = line_stride;
@@ -78,24 +80,25 @@ bool lines_are_aligned(const Problem& problem, const Layout& layout, const void*
   return ((strides * size | reinterpret_cast<intptr_t>(data)) & (count * size - 1)) == 0;
 }
 
-Operand operand_of(const Problem& problem, const Layout& layout, const void* data, int64_t lines,
-                   int64_t line_stride, int64_t depth_stride) {
+// Returns the byte strides of a or b, and the fastest way to load it.
+OperandAccess operand_of(const Problem& problem, const Layout& layout, const void* data,
+                         int64_t lines, int64_t line_stride, int64_t depth_stride) {
   const int64_t size = element_size(layout.dtype);
   const bool float8 = is_float8(layout.dtype);
   const auto aligned = [&](int64_t stride, int64_t count) {
     return lines_are_aligned(problem, layout, data, stride, count);
   };
-  Access access = Access::kElements;
+  LoadMode access = LoadMode::kElements;
   if (depth_stride == 1 && aligned(line_stride, sizeof(Chunk) / (float8 ? 2 : size))) {
-    access = float8 ? Access::kFloat8Chunks : Access::kChunks;
+    access = float8 ? LoadMode::kFloat8Chunks : LoadMode::kChunks;
   } else if (size < 4 && !float8 && line_stride == 1 && lines % (4 / size) == 0 &&
              aligned(depth_stride, 4 / size)) {
-    access = Access::kWords;
+    access = LoadMode::kWords;
   }
   return {line_stride * size, depth_stride * size, access};
 }
 
-// How wide CommonColumns may be for this problem: kRun, 1, or 0 if it cannot take it.
+// Returns the widest CommonColumns that fits the problem: kRun, 1, or 0 if none does.
 int common_width(const Problem& problem, const Call& call) {
   const auto fits = [&](const Layout& layout, const void* data, int width) {
     return !present(layout) || (layout.column_stride == 1 &&
@@ -114,7 +117,7 @@ int common_width(const Problem& problem, const Call& call) {
   return 0;
 }
 
-// Unlike <<<>>>, this returns the status of this very launch, not an error left by earlier code.
+// Launches a kernel. Unlike <<<>>>, it returns this launch's own status, never an earlier error.
 int launch(const void* function, dim3 grid, int threads, int shared_bytes, void* arguments,
            void* stream) {
   return GPU(LaunchKernel)(function, grid, dim3(threads), &arguments, shared_bytes,
@@ -137,7 +140,7 @@ int launch_tiles(const Kernel& kernel, const Problem& problem, const Call& call,
   arguments.tiles_down = divide_up(problem.m, kernel.rows);
   arguments.tiles_across = divide_up(problem.n, kernel.columns);
   arguments.part_depth = divide_up(divide_up(problem.k, kernel.depth), parts) * kernel.depth;
-  if (needs_int64_sum(problem)) arguments.part_depth = kFirstDepthToOverflow / 2;
+  if (needs_int64_sum(problem)) arguments.part_depth = kInt32OverflowDepth / 2;
   arguments.part_stride = problem.batch_count * problem.m * problem.n;
   arguments.vectors = common_width(problem, call) == kRun;
 
@@ -202,7 +205,7 @@ int launch_relu_on(const Problem& problem, const Call& call, uint64_t lowest) {
                 0, &arguments, call.stream);
 }
 
-// a @ b alone, into a dense array of sums.
+// Returns the problem that computes only a @ b, into a dense array of sums.
 Problem bare_product(const Problem& problem) {
   Problem bare = problem;
   bare.c = bare.bias = bare.scale_a = bare.scale_b = Layout{};

@@ -1,5 +1,5 @@
-// What host code may ask of the device code. Everything acts on the current device, takes a problem
-// whose d is not empty, and returns the runtime's error code.
+// The host's interface to the built-in kernels. Every function acts on the current device, needs a
+// problem whose d is not empty, and returns the runtime's error code.
 #pragma once
 
 #include "common/problem.hpp"
@@ -20,15 +20,18 @@ struct Kernel {
   int resident_blocks;  // how many one compute unit runs at once
 };
 
+// Loads the device code, which fails if it was not built for this GPU.
 int load_on_current_device();
+// Fills in the kernel for a tile and an input type.
 int prepare(TileKind kind, gemm_core_dtype input, Kernel* kernel);
 
-// The one kernel for a problem that needs_int64_sum. It cannot be split.
+// Fills in the only kernel for a problem that needs_int64_sum. That kernel cannot split k.
 int prepare_int64(Kernel* kernel);
 
 int launch_gemm(const Kernel& kernel, const Problem& problem, const Call& call);
 
-// Cuts k into `parts`. `scratch` holds that many dense copies of d, in the type of the sums.
+// Launches a GEMM with k cut into `parts`. `scratch` must hold that many dense copies of d, in the
+// type of the sum.
 int launch_split_gemm(const Kernel& kernel, const Problem& problem, const Call& call, int parts,
                       void* scratch);
 

@@ -1,22 +1,23 @@
-// Brings one step of a or b into shared memory. Whatever the operand's strides, a panel holds its
-// lines (rows of a, columns of b) with k contiguous, and zeros beyond the edges, so that one inner
-// loop serves every layout.
+// Loads one step of k of a or b into a panel in shared memory. Whatever the operand's strides, a
+// panel holds its lines (rows of a, or columns of b) with k contiguous, and zeros beyond the edges,
+// so that one inner loop serves every layout.
 #pragma once
 
 #include "gpu/device/target.hpp"
 
 namespace gemm_core::kernels {
 
-enum class Access : int32_t {
+// How an operand is loaded from global memory.
+enum class LoadMode : int32_t {
   kChunks,        // k is contiguous and aligned: a chunk per load
   kFloat8Chunks,  // likewise, and the bytes become float16
   kWords,         // neighbouring lines are contiguous: 4 bytes per load, transposed in registers
   kElements,      // any strides: an element per load
 };
 
-struct Operand {
+struct OperandAccess {
   int64_t line_stride, depth_stride;  // in bytes
-  Access access;
+  LoadMode access;
 };
 
 // The float16 for each byte of one FP8 encoding.
@@ -37,57 +38,59 @@ GEMM_CORE_DEVICE Value load_or_zero(const char* address, bool inside) {
   return *reinterpret_cast<const Value*>(inside ? address : reinterpret_cast<char*>(&zero_chunk));
 }
 
-// Where a chunk lies in a panel. The exclusive or spreads 8 lines over all banks.
+// Returns a chunk's byte offset in a panel. The XOR spreads 8 lines over all memory banks.
 template <int kChunks>
 GEMM_CORE_DEVICE int panel_offset(int line, int chunk) {
   return (line * kChunks + (chunk ^ (line & 7))) * int{sizeof(Chunk)};
 }
 
-// One thread's share of a panel, on its way there.
+// Moves one thread's share of a panel from global to shared memory.
 template <typename Element, int kLines, int kChunks, int kThreads>
 class PanelLoader {
  public:
   static constexpr int kBytes = kLines * kChunks * sizeof(Chunk);
 
-  // Starts the loads. Other work can hide their latency until `land`.
-  GEMM_CORE_DEVICE void fetch(const Operand& operand, const Window& window) {
-    const Access access = access_for(operand, window);
-    if (access == Access::kChunks) {
+  // Starts the loads into registers. Other work can hide their latency until store().
+  GEMM_CORE_DEVICE void fetch(const OperandAccess& operand, const Window& window) {
+    const LoadMode access = access_for(operand, window);
+    if (access == LoadMode::kChunks) {
       fetch_chunks<Chunk>(operand, window);
-    } else if (kTakesFloat8 && access == Access::kFloat8Chunks) {
+    } else if (kTakesFloat8 && access == LoadMode::kFloat8Chunks) {
       fetch_chunks<Vector<uint32_t, 2>>(operand, window);
-    } else if (!kIsNarrow || access == Access::kWords) {
+    } else if (!kIsNarrow || access == LoadMode::kWords) {
       fetch_words(operand, window);
     }
   }
 
-  GEMM_CORE_DEVICE void land(const Operand& operand, const Window& window, char* panel) const {
-    const Access access = access_for(operand, window);
-    if (access == Access::kChunks) {
+  // Writes what fetch() loaded to the panel.
+  GEMM_CORE_DEVICE void store(const OperandAccess& operand, const Window& window,
+                              char* panel) const {
+    const LoadMode access = access_for(operand, window);
+    if (access == LoadMode::kChunks) {
 #pragma unroll
       for (int i = 0; i < kShare; ++i) *own_chunk(panel, i) = held_[i];
-    } else if (kTakesFloat8 && access == Access::kFloat8Chunks) {
-      land_float8(window, panel);
-    } else if (!kIsNarrow || access == Access::kWords) {
-      land_words(operand, panel);
+    } else if (kTakesFloat8 && access == LoadMode::kFloat8Chunks) {
+      store_float8(window, panel);
+    } else if (!kIsNarrow || access == LoadMode::kWords) {
+      store_words(operand, panel);
     } else {
       copy_elements(operand, window, panel);
     }
   }
 
-  // Both at once, where copies are asynchronous.
-  GEMM_CORE_DEVICE void copy(const Operand& operand, const Window& window, char* panel) {
-    const Access access = access_for(operand, window);
-    if (access == Access::kChunks) {
+  // Loads and stores in one step, on GPUs with asynchronous copies.
+  GEMM_CORE_DEVICE void copy(const OperandAccess& operand, const Window& window, char* panel) {
+    const LoadMode access = access_for(operand, window);
+    if (access == LoadMode::kChunks) {
       for_own_chunks<Chunk>(operand, window, [&](int i, const char* source, bool inside) {
         copy_chunk_or_zero(reinterpret_cast<char*>(own_chunk(panel, i)), source, inside);
       });
-    } else if (kTakesFloat8 && access == Access::kFloat8Chunks) {
+    } else if (kTakesFloat8 && access == LoadMode::kFloat8Chunks) {
       fetch_chunks<Vector<uint32_t, 2>>(operand, window);
-      land_float8(window, panel);
-    } else if (!kIsNarrow || access == Access::kWords) {
+      store_float8(window, panel);
+    } else if (!kIsNarrow || access == LoadMode::kWords) {
       fetch_words(operand, window);
-      land_words(operand, panel);
+      store_words(operand, panel);
     } else {
       copy_elements(operand, window, panel);
     }
@@ -104,21 +107,24 @@ class PanelLoader {
   static_assert(kChunks % 8 == 0 && kLinesAtOnce % 8 == 0 && kLines % kLinesAtOnce == 0);
   static_assert(kShare % kPerWord == 0);
 
-  // The last step may end within a chunk, which only loads of single elements can follow.
-  static GEMM_CORE_DEVICE Access access_for(const Operand& operand, const Window& window) {
-    return window.depth & (kPerChunk - 1) ? Access::kElements : operand.access;
+  // Returns how to load this step. The last step may end within a chunk, and then needs single
+  // elements.
+  static GEMM_CORE_DEVICE LoadMode access_for(const OperandAccess& operand, const Window& window) {
+    return window.depth & (kPerChunk - 1) ? LoadMode::kElements : operand.access;
   }
 
   static GEMM_CORE_DEVICE Place along_depth(unsigned slot) {
     return {static_cast<int>(slot / kChunks), static_cast<int>(slot % kChunks)};
   }
 
-  // Else the compiler keeps addresses for every access across the main loop, and registers run out.
+  // Returns the thread's index, hidden from the optimizer. Otherwise the compiler keeps the address
+  // of every access in registers across the main loop, and runs out of them.
   static GEMM_CORE_DEVICE unsigned unhoisted_thread() { return opaque(threadIdx.x) % kThreads; }
 
-  // Neighbouring threads take what is nearest in memory, `kWidth` lines each.
+  // Returns a thread's place, such that neighbouring threads load neighbouring addresses. Each
+  // takes kWidth lines.
   template <int kWidth>
-  static GEMM_CORE_DEVICE Place nearest_first(const Operand& operand, unsigned slot) {
+  static GEMM_CORE_DEVICE Place nearest_first(const OperandAccess& operand, unsigned slot) {
     constexpr int kAcross = kLines / kWidth;
     if (kWidth == 1 && operand.line_stride > operand.depth_stride) return along_depth(slot);
     return {static_cast<int>(slot % kAcross * kWidth), static_cast<int>(slot / kAcross)};
@@ -134,7 +140,7 @@ class PanelLoader {
   }
 
   template <typename Stored, typename Visit>
-  static GEMM_CORE_DEVICE void for_own_chunks(const Operand& operand, const Window& window,
+  static GEMM_CORE_DEVICE void for_own_chunks(const OperandAccess& operand, const Window& window,
                                               Visit visit) {
     const Place first = along_depth(threadIdx.x);
     const char* source =
@@ -147,14 +153,14 @@ class PanelLoader {
   }
 
   template <typename Stored>
-  GEMM_CORE_DEVICE void fetch_chunks(const Operand& operand, const Window& window) {
+  GEMM_CORE_DEVICE void fetch_chunks(const OperandAccess& operand, const Window& window) {
     for_own_chunks<Stored>(operand, window, [&](int i, const char* source, bool inside) {
       const Stored stored = load_or_zero<Stored>(source, inside);
       __builtin_memcpy(&held_[i], &stored, sizeof stored);
     });
   }
 
-  GEMM_CORE_DEVICE void land_float8(const Window& window, char* panel) const {
+  GEMM_CORE_DEVICE void store_float8(const Window& window, char* panel) const {
 #pragma unroll
     for (int i = 0; i < kShare; ++i) {
       Chunk halves;
@@ -168,9 +174,9 @@ class PanelLoader {
     }
   }
 
-  // A word spans kPerWord lines, so one for each k of a chunk makes kPerWord chunks. An element of
-  // 4 or 8 bytes is a word of its own, whatever the strides.
-  GEMM_CORE_DEVICE void fetch_words(const Operand& operand, const Window& window) {
+  // Loads a word at a time. A word spans kPerWord lines, so one word for each k of a chunk makes
+  // kPerWord chunks. An element of 4 or 8 bytes is a word of its own, whatever the strides.
+  GEMM_CORE_DEVICE void fetch_words(const OperandAccess& operand, const Window& window) {
     using Word = std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>;
     const unsigned thread = unhoisted_thread();
 #pragma unroll
@@ -198,7 +204,7 @@ class PanelLoader {
     }
   }
 
-  GEMM_CORE_DEVICE void land_words(const Operand& operand, char* panel) const {
+  GEMM_CORE_DEVICE void store_words(const OperandAccess& operand, char* panel) const {
     const unsigned thread = unhoisted_thread();
 #pragma unroll
     for (int i = 0; i < kShare / kPerWord; ++i) {
@@ -217,7 +223,7 @@ class PanelLoader {
     }
   }
 
-  static GEMM_CORE_DEVICE void copy_elements(const Operand& operand, const Window& window,
+  static GEMM_CORE_DEVICE void copy_elements(const OperandAccess& operand, const Window& window,
                                              char* panel) {
     using Bits = std::conditional_t<sizeof(Element) == 1, uint8_t, uint16_t>;
     const unsigned thread = unhoisted_thread();

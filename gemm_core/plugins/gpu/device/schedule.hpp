@@ -1,5 +1,5 @@
-// Chooses how our kernels run a problem: the orientation, the tile, and where k is split. Host
-// code.
+// Host code that chooses how the built-in kernel runs a problem: the orientation, the tile, and the
+// split of k.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace gemm_core::kernels {
 constexpr int64_t kScratchBytes = 24 << 20;
 constexpr int64_t kMaxParts = 64;
 
-// Stores are fastest along rows. Otherwise the kernels compute d.T = b.T @ a.T.
+// Returns whether to compute d.T = b.T @ a.T instead, because stores are fastest along rows.
 inline bool runs_transposed(const Problem& problem) {
   if (problem.m == 1 || problem.n == 1) return false;
   return std::abs(problem.d.row_stride) < std::abs(problem.d.column_stride);
@@ -24,6 +24,7 @@ inline Problem with_columns(Problem problem, int64_t count) {
   return problem;
 }
 
+// Returns the call with its pointers advanced to a column of d.
 inline Call from_column(const Problem& problem, Call call, int64_t column) {
   const auto move = [&](const void* data, const Layout& layout) -> const void* {
     if (!data) return nullptr;
@@ -38,8 +39,9 @@ inline Call from_column(const Problem& problem, Call call, int64_t column) {
   return call;
 }
 
-// Blocks run in rounds that fill the GPU. Columns that make whole rounds run as they are; the rest
-// would leave most of it idle, so their k is cut into parts.
+// A kernel, a split of k, and the estimated time. Blocks run in rounds that fill the GPU. The first
+// `whole_columns` columns make full rounds and run unsplit. The rest would leave most of the GPU
+// idle, so their k is cut into `parts`.
 struct Schedule {
   Kernel kernel{};
   int64_t whole_columns = 0;
@@ -51,6 +53,7 @@ inline Schedule faster(const Schedule& a, const Schedule& b) {
   return a.microseconds < b.microseconds ? a : b;
 }
 
+// Estimates the time of each split of k with a cost model, for one problem and kernel.
 class Scheduler {
  public:
   Scheduler(const Problem& problem, const Kernel& kernel, int compute_units)
@@ -69,14 +72,15 @@ class Scheduler {
     return best;
   }
 
-  // As near to `wanted` parts as k and the scratch allow.
+  // Returns the schedule with as close to `wanted` parts as k and the scratch memory allow.
   Schedule in_parts(int64_t wanted) const {
     const int parts = std::min(wanted, most_parts(0));
     return parts > 1 ? split(0, parts) : unsplit();
   }
 
  private:
-  // Fitted on an H100, in microseconds. Only their proportions matter.
+  // The cost model's constants, fitted on an H100. Times are in microseconds, and rates per
+  // microsecond. Only their proportions matter.
   static constexpr double kLaunch = 3, kPerPart = 0.2, kStepLatency = 0.4;
   static constexpr double kMemoryRate = 3e6;                     // bytes, for the device
   static constexpr double kLoadRate = 1e5;                       // bytes, for one compute unit
@@ -123,7 +127,7 @@ class Scheduler {
   int units_;
 };
 
-// `problem` and `call` are already transposed, if they are to be.
+// Launches a schedule. `problem` and `call` must already be transposed if runs_transposed says so.
 inline int launch(const Schedule& schedule, const Problem& problem, const Call& call,
                   void* scratch) {
   const int64_t whole = schedule.whole_columns;

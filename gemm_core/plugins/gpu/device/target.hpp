@@ -1,5 +1,5 @@
-// All that differs between vendors and architectures in device code: the runtime's names, the copy
-// into shared memory, and the instruction that multiplies.
+// Everything that differs between vendors and architectures in device code: the runtime's names,
+// the copy into shared memory, and the matrix instructions.
 #pragma once
 
 #include <type_traits>
@@ -21,7 +21,8 @@
 
 #define GEMM_CORE_DEVICE __device__ __forceinline__
 
-// The compiler is asked, so generic targets and later GPUs need no list.
+// Tests for an AMD instruction by asking the compiler, so generic targets and later GPUs need no
+// list.
 #if defined(__HIP_DEVICE_COMPILE__)
 #define GEMM_CORE_AMD_HAS(name) __has_builtin(__builtin_amdgcn_##name)
 #else
@@ -42,7 +43,7 @@ struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Ve
   Element at[kCount];
 };
 
-// The parts of a chunk, as an array of `Part`.
+// Reads a chunk as an array of `Part`, and returns one element.
 template <typename Part>
 GEMM_CORE_DEVICE Part part_of(const Chunk& chunk, int index) {
   Part part;
@@ -93,7 +94,7 @@ GEMM_CORE_DEVICE unsigned opaque(unsigned value) {
   asm volatile("" : "+r"(value));
   return value;
 }
-// What kCopiesAsync was when this kernel was compiled.
+// Returns the value that kCopiesAsync had when this kernel was compiled.
 inline bool copies_async(const cudaFuncAttributes& kernel) { return kernel.ptxVersion >= 80; }
 inline cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
   return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
@@ -145,10 +146,7 @@ struct Cell {
   int row, column;
 };
 
-// A Multiplier is one step of a wave of kLanes threads: kRows lines of a times kColumns lines of b,
-// kChunks chunks deep. Each lane loads its fragments from a_place and b_place, and holds kSums
-// sums, those of the cells that `cell` names. Lanes may take k in any order, as a and b agree on
-// it.
+// The base of the Multipliers in which each lane loads one chunk.
 struct ChunkPerLane {
   using Fragment = Chunk;
   static GEMM_CORE_DEVICE Chunk load(const char* panel, int offset) {
@@ -156,7 +154,11 @@ struct ChunkPerLane {
   }
 };
 
-// Plain multiply-adds, for a type that has no matrix instruction here.
+// Multiplies one step with a wave of kLanes threads: kRows lines of a times kColumns lines of b,
+// kChunks chunks deep. Each lane loads its fragments from a_place and b_place, and holds the kSums
+// sums of the cells that cell() names. Lanes may take k in any order on which a and b agree.
+//
+// This general form uses plain multiply-adds. The specializations below use matrix instructions.
 template <typename Element>
 struct Multiplier : ChunkPerLane {
   static constexpr int kLanes = 32, kRows = 4, kColumns = 8, kChunks = 1, kSums = 1;
@@ -188,7 +190,7 @@ struct Multiplier : ChunkPerLane {
 
 #if defined(__CUDA_ARCH__)
 
-// Two mma instructions of 16 x 8 side by side.
+// NVIDIA's Multiplier: two mma instructions of 16 x 8 side by side.
 template <typename Element>
 struct Mma {
   static constexpr int kLanes = 32, kRows = 16, kColumns = 16, kChunks = 2, kSums = 8, kUnroll = 8;
@@ -280,8 +282,9 @@ struct Multiplier<double> : ChunkPerLane {
 template <typename Element, int kCount>
 using Registers = Element __attribute__((ext_vector_type(kCount)));
 
-// MFMA and WMMA multiply 16 x 16, with a line for each of 16 lanes. Further groups of 16 lanes take
-// further chunks, or the same ones. A lane's sums lie in one column.
+// The base of AMD's Multipliers. MFMA and WMMA multiply 16 x 16, with a line for each of 16 lanes.
+// Further groups of 16 lanes take further chunks, or the same ones. A lane's sums lie in one
+// column.
 template <typename Element, int kWave, int kDepth, bool kGroupsShareChunks, bool kRowsInterleave>
 struct AmdMatrix : ChunkPerLane {
   static constexpr int kLanes = kWave, kRows = 16, kColumns = 16, kChunks = kDepth, kUnroll = 1;

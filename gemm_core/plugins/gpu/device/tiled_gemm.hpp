@@ -1,4 +1,4 @@
-// The GEMM kernel: one block computes one tile of d, for one batch and one part of k.
+// The built-in GEMM kernel. Each block computes one tile of d, for one batch and one part of k.
 #pragma once
 
 #include "gpu/device/epilogue.hpp"
@@ -6,9 +6,11 @@
 
 namespace gemm_core::kernels {
 
-// Waves stand in two rows. Those of a row share either the tile's columns or its depth.
+// How the waves divide a tile. They form two rows, and those of a row share either the tile's
+// columns or its depth.
 enum class WavesShare { kColumns, kDepth };
 
+// The compile-time shape of a tile, and the shared memory that it needs.
 template <typename ElementType, int kTileRows, int kTileColumns, int kTileChunks, int kBlockThreads,
           WavesShare kHowWavesShare, int kAsyncStages, int kAsyncBlocks>
 struct Tile {
@@ -38,7 +40,7 @@ struct Tile {
 struct GemmArguments {
   Problem problem;
   Call call;
-  Operand a, b;
+  OperandAccess a, b;
   int64_t first_batch;  // a grid has limits, so a problem may take several launches
   uint32_t first_tile, tiles_down, tiles_across;
   bool vectors;
@@ -75,7 +77,7 @@ class WaveSums {
     }
   }
 
-  // Into an array of [kParts, kRows, kSumPitch].
+  // Stores the sums into an array of [kParts, kRows, kSumPitch].
   GEMM_CORE_DEVICE void store(typename Tile::Sum* to) const {
     to += part() * Tile::kSumsPerPart + left();
 #pragma unroll
@@ -106,7 +108,8 @@ class WaveSums {
     return panel_offset<Tile::kChunks>(first_line + place.line, part() * kChunks + place.chunk);
   }
 
-  // panel_offset, `line` and `chunk` further on, in a form that leaves the compiler constants.
+  // Loads the fragment that is `line` and `chunk` beyond `first`. This is panel_offset, in a form
+  // whose terms the compiler can fold into constants.
   static GEMM_CORE_DEVICE auto load(const char* panel, int first, int line, int chunk) {
     return Step::load(panel + line * Tile::kChunks * int{sizeof(Chunk)},
                       first ^ (chunk ^ (line & 7)) * int{sizeof(Chunk)});
@@ -120,7 +123,8 @@ struct Corner {
   int64_t top, left;
 };
 
-// Tiles go down bands of a few rows, so that the blocks that run together share a and b in L2.
+// Returns the top left corner of this block's tile. Tiles go down bands of a few rows, so that the
+// blocks that run together share a and b in L2.
 template <typename Tile>
 GEMM_CORE_DEVICE Corner corner_of_block(const GemmArguments& arguments) {
   constexpr uint32_t kBand = 8;
@@ -132,10 +136,11 @@ GEMM_CORE_DEVICE Corner corner_of_block(const GemmArguments& arguments) {
           int64_t{within / height} * Tile::kColumns};
 }
 
-// The first step's window. The table is ready after the next barrier.
+// Returns the window of the first step, and fills the FP8 table, which is ready after the next
+// barrier.
 template <typename Tile>
 GEMM_CORE_DEVICE Window open_window(const void* data, gemm_core_dtype dtype, int64_t batch_offset,
-                                    const Operand& operand, int64_t first_line, int lines,
+                                    const OperandAccess& operand, int64_t first_line, int lines,
                                     int64_t first_k, Float8Table& table) {
   Window window{static_cast<const char*>(data), lines, 0, nullptr};
   window.origin += first_line * operand.line_stride + first_k * operand.depth_stride;
@@ -202,8 +207,8 @@ GEMM_CORE_DEVICE void accumulate(const GemmArguments& arguments, Corner corner, 
 
     if (!kCopiesAsync && unread > 0) {
       __syncthreads();
-      a_loader.land(arguments.a, a, filling);
-      b_loader.land(arguments.b, b, filling + ALoader::kBytes);
+      a_loader.store(arguments.a, a, filling);
+      b_loader.store(arguments.b, b, filling + ALoader::kBytes);
       __syncthreads();
     }
     a.origin += Tile::kDepth * arguments.a.depth_stride;
@@ -238,8 +243,9 @@ GEMM_CORE_DEVICE uint32_t finish_rows(const GemmArguments& arguments, const Batc
   return largest;
 }
 
-// The sums pass through shared memory. That joins the parts of k, makes stores contiguous, and lets
-// the epilogue be one small loop instead of a copy for each register.
+// Applies the epilogue to a tile. The sums pass through shared memory, which adds up the waves'
+// parts of k, makes stores contiguous, and lets the epilogue be one small loop instead of a copy
+// for each register.
 template <typename Tile>
 GEMM_CORE_DEVICE void finish_tile(const GemmArguments& arguments, Corner corner, char* shared,
                                   const WaveSums<Tile>& sums) {
@@ -270,7 +276,8 @@ __global__ void GEMM_CORE_BOUNDS(Tile::kThreads, Tile::kResidentBlocks)
   finish_tile(arguments, corner, shared, sums);
 }
 
-// For needs_int64_sum. A block takes the parts of k in turn, each too short to overflow int32.
+// The kernel for a problem that needs_int64_sum. A block sums the parts of k one after another,
+// each too short to overflow int32.
 template <typename Tile>
 __global__ void GEMM_CORE_BOUNDS(Tile::kThreads, Tile::kResidentBlocks)
     int64_gemm_kernel(GEMM_CORE_ARGUMENT GemmArguments arguments) {
