@@ -135,7 +135,7 @@ void Tunings::read(const std::string& path) {
   }
   if (first_damaged) {
     warn(path, "is damaged at line " + std::to_string(first_damaged) +
-                   ", and only its whole lines are used");
+                   ", and only its undamaged lines are used");
   }
 }
 

@@ -48,7 +48,7 @@ class BlasGemm {
 
   BlasGemm(const Problem& problem, const std::string& kernel, State& state)
       : gemm_(problem), tf32_(problem.allow_tf32) {
-    if (needs_epilogue(problem)) throw_unsupported("the library has none");
+    if (needs_epilogue(problem)) throw_unsupported("the library has no fused epilogue");
     require_library_output(problem);
     vendor::check_blas_limits(gemm_);
     if (kernel.empty()) return;

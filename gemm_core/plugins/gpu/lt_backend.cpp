@@ -49,7 +49,7 @@ void require_fusable_epilogue(const Problem& problem, const LibraryGemm& gemm) {
   const Layout& bias = problem.bias;
   if ((present(bias) || problem.activation != GEMM_CORE_ACTIVATION_NONE) &&
       problem.a.dtype == GEMM_CORE_FLOAT64) {
-    throw_unsupported("the library has none for float64");
+    throw_unsupported("the library has no fused epilogue for float64");
   }
   if (present(bias)) {
     if (bias.dtype != vendor::lt_bias_type(gemm))
@@ -66,7 +66,7 @@ void require_fusable_epilogue(const Problem& problem, const LibraryGemm& gemm) {
     throw_unsupported("the library's FP8 results may differ for NaN and infinity");
   }
   if (is_float8(problem.d.dtype) && present(problem.c))
-    throw_unsupported("the library adds no FP8 c");
+    throw_unsupported("the library cannot add an FP8 c");
 }
 
 // Returns whether the scales are vectors. Throws unless they have a form that the libraries take:

@@ -84,7 +84,8 @@ class StreamPool {
     GPU_CALL(StreamGetCaptureInfo, stream, &status, &capture);
     const std::lock_guard lock(mutex_);
     if (own_.empty() && shared_.empty()) {
-      throw_failure("a graph is being captured, and no earlier call has made a handle");
+      throw_failure(
+          "a graph is being captured, and no ordinary call before it has made a library handle");
     }
     if (!exclusive) return own_.empty() ? *shared_.front() : *own_.front();
     for (const auto& slot : graphs_) {
@@ -96,7 +97,9 @@ class StreamPool {
                     " workspaces that GEMM_CORE_GRAPH_WORKSPACES allows");
     }
     if (!spare_)
-      throw_failure("a graph is being captured, and no call since the last one made a spare");
+      throw_failure(
+          "a graph is being captured, and no ordinary call since the last capture has made a spare "
+          "workspace");
     spare_->stream = stream;
     spare_->capture = capture;
     graphs_.push_back(std::move(spare_));

@@ -31,7 +31,7 @@ class TritonGemm {
       throw_unsupported("the Triton kernel does not take this problem");
     }
     if (parts_ > 1 && parts_ * outputs() * int64_t{sizeof(float)} > kernels::kScratchBytes) {
-      throw_unsupported("the parts do not fit the scratch memory");
+      throw_unsupported("the partial sums of the split k do not fit the scratch memory");
     }
     leading_ = {a->leading, b->leading, d->leading};
     function_ = load(solution.code(), stream);
