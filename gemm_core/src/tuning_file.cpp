@@ -50,7 +50,7 @@ std::string contents_of(const std::string& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(fdopen(descriptor, "r"), std::fclose);
   struct stat status;
   if (!file || fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-    throw_unsupported("is no file");
+    throw_unsupported("is not a file");
   if (status.st_size > kLargestTuningFile) throw_unsupported("is larger than 256 MiB");
   std::string text(status.st_size, '\0');
   text.resize(std::fread(text.data(), 1, text.size(), file.get()));
@@ -128,7 +128,7 @@ void Tunings::read(const std::string& path) {
     if (has_header) {
       if (!parse_line(line, path) && !first_damaged) first_damaged = number;
     } else if (!(has_header = starts_with(line, kTuningHeader))) {
-      throw_unsupported("is no tuning file");
+      throw_unsupported("is not a tuning file");
     } else if (line.substr(kTuningHeader.size()) != kTuningVersion) {
       throw_unsupported("has a format that only a later gemm-core knows");
     }

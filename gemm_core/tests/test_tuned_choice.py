@@ -120,7 +120,7 @@ DAMAGE = {
     "newer": (lambda data: data.replace(b"tuning 1", b"tuning 2"), "only a later gemm-core"),
     "cut": (lambda data: data[:-20], "damaged at line 2"),
     "changed": (lambda data: data.replace(b"side=128", b"side=129"), "damaged at line 2"),
-    "noise": (lambda _: random.Random(0).randbytes(5000), "no tuning file"),
+    "noise": (lambda _: random.Random(0).randbytes(5000), "not a tuning file"),
 }
 
 
@@ -138,7 +138,7 @@ def test_a_bad_file_breaks_no_gemm_and_is_never_overwritten(user, entry, kind):
     good = write_tunings(user.directory / "good.tuning", entry)
     for command in (["tune", "-m", "8", "-n", "8", "-k", "8"], ["merge", good]):
         refusal = user.command(*command, status=2).stderr
-        assert words.replace("no tuning", "not a tuning") in refusal
+        assert words in refusal
     assert path.read_bytes() == data
 
 
@@ -148,7 +148,7 @@ def test_a_pipe_or_a_huge_file_does_not_block_a_gemm(user):
     with open(user.directory / "huge", "wb") as file:
         file.truncate(300 << 20)
     errors = user.matmul(SHAPE, GEMM_CORE_TUNING="pipe:huge")["stderr"]
-    assert "pipe is no file" in errors
+    assert "pipe is not a file" in errors
     assert "huge is larger than 256 MiB" in errors
 
 

@@ -213,7 +213,7 @@ bool MatmulCall::prepare(bool allocate) {
   if (!read_options() || !read_a_and_stream()) return false;
   static bool has_registered_wheels = false;
   if (operands_[kA].tensor.memory != GEMM_CORE_HOST && !has_registered_wheels) {
-    if (!Reference(call_hook("announce_wheel_folders", "()"))) return false;
+    if (!Reference(call_hook("register_wheel_directories", "()"))) return false;
     has_registered_wheels = true;
   }
   if (given_[kScaleOut] && is_number(given_[kScaleOut])) {
@@ -274,8 +274,9 @@ PyObject* MatmulCall::run(const gemm_core_plan* plan) {
   if (!succeeded(status)) return nullptr;
   if (args_.report) {
     const Reference choices(rows.finish(status));
-    if (!choices || !Reference(call_hook("note_call", "(ONNii)", choices.get(), shape_of(*args_.a),
-                                         shape_of(*args_.b), args_.a->dtype, args_.out->dtype)))
+    if (!choices ||
+        !Reference(call_hook("record_call", "(ONNii)", choices.get(), shape_of(*args_.a),
+                             shape_of(*args_.b), args_.a->dtype, args_.out->dtype)))
       return nullptr;
   }
   bool needs_wait = false;

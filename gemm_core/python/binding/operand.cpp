@@ -55,7 +55,7 @@ const FastPath* fast_path_of(PyTypeObject* type) {
   for (size_t index = 0; index < count; ++index) {
     if (fast_paths[index].type == type) return &fast_paths[index];
   }
-  Reference answer(call_hook("quick_route", "(O)", type));
+  Reference answer(call_hook("fast_path", "(O)", type));
   FastPath fast_path{};
   fast_path.type = type;
   PyObject* capsule = nullptr;
