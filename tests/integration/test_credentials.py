@@ -5,6 +5,7 @@ import json
 import shutil
 import stat
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +17,6 @@ import pytest
 from wheel.wheelfile import WheelFile
 
 from hipship.config.loader import load_recipe
-from hipship.runtime.host import Native
 from hipship.util.errors import BadInputError
 from hipship.util.files import sha256_of
 from support.command import REPOSITORY, Hipship, replace_in
@@ -215,7 +215,12 @@ def test_no_error_or_log_repeats_a_url_of_the_environment_whole(tmp_path, monkey
     url = url.replace("SECRET", SECRET)
     assert SECRET not in BadInputError(f"at {url} it failed", f"See {url}").message
     monkeypatch.setenv("SOME_PROXY", url)
-    Native(tmp_path, tmp_path / "log").run(["sh", "-c", 'echo "before $SOME_PROXY after"'])
+    # In a process of its own, since hipship reads the environment's secrets once.
+    code = (
+        "from pathlib import Path; from hipship.util import process\n"
+        """process.run(["sh", "-c", 'echo "before $SOME_PROXY after"'], log=Path("log"))"""
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     log = (tmp_path / "log").read_text()
     assert (SECRET in log, "example.org" in log, log.endswith(" after\n")) == (False, True, True)
 

@@ -1,21 +1,22 @@
-"""The `hipship` command."""
+"""The entry point of `hipship`: its commands, its global flags, signals and errors."""
 
 import importlib
 import io
+import itertools
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import hipship
 from hipship.cli import output
-from hipship.cli.output import make_listener
 from hipship.util import process, progress
 from hipship.util.errors import HipshipError, explaining_os_errors
 
-# Each is a module here, with a `command`, or an `app` of several.
+# Each is a module of this package, with a `command` function or an `app` of sub-commands.
 _COMMANDS = (
     "init",
     "matrix",
@@ -33,11 +34,37 @@ _COMMANDS = (
 )
 
 
-def make_app(first_word: str = "") -> typer.Typer:
-    """With that command alone, if it is one: importing all takes longer than an audit does."""
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback(help=hipship.__doc__)(_options)
-    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, or in a script's background, a signal is meant to be ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # A test may print characters that the locale can't encode.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command line, print any expected error, and exit with the command's status."""
+    own = list(itertools.takewhile(lambda word: word != "--", arguments))
+    command = next((word for word in own if word != "--verbose"), "")
+    progress.listen(output.make_listener())
+    try:
+        with explaining_os_errors():
+            make_app(command)(arguments, prog_name="hipship")
+    except HipshipError as error:
+        output.print_error("error", error)
+        if "--json" in own:
+            output.print_json({"error": output.error_as_json(error)})
+        sys.exit(error.exit_status)
+
+
+def make_app(command: str = "") -> typer.Typer:
+    """Return the application. If `command` names one, it has only that: importing all is slow."""
+    app = typer.Typer(cls=_RootGroup, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback(help=hipship.__doc__)(_global_options)
+    for name in [command] if command in _COMMANDS else _COMMANDS:
         module = importlib.import_module(f"hipship.cli.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
@@ -46,15 +73,42 @@ def make_app(first_word: str = "") -> typer.Typer:
     return app
 
 
+class _RootGroup(TyperGroup):
+    """The top-level command, which shares its --verbose with every command below it."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        verbose = next(option for option in self.params if option.name == "verbose")
+        pending = list(self.commands.values())
+        for command in pending:
+            command.params.append(verbose)
+            if isinstance(command, TyperGroup):
+                pending.extend(command.commands.values())
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"hipship {hipship.__version__}")
         raise typer.Exit
 
 
-def _options(
+def _be_verbose(wanted: bool) -> None:
+    if wanted:
+        output.show_debug_log()
+
+
+def _global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    verbose: Annotated[
+        bool,
+        typer.Option(
+            "--verbose",
+            callback=_be_verbose,
+            expose_value=False,
+            help="Print each program that hipship runs, and its output, to standard error.",
+        ),
     ] = False,
 ) -> None:
     pass
@@ -62,24 +116,5 @@ def _options(
 
 def _interrupt(_number: int, _frame: object) -> None:
     process.cancel_all()
-    os.write(sys.stderr.fileno(), b"\ninterrupted: run the same command again to go on\n")
+    os.write(sys.stderr.fileno(), b"\ninterrupted: run the same command again to continue\n")
     raise KeyboardInterrupt
-
-
-def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup, or in a script's background, a signal is meant to be ignored.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        # A test may print what the locale can't spell.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    progress.listen(make_listener())
-    try:
-        with explaining_os_errors():
-            make_app(*sys.argv[1:2])(prog_name="hipship")
-    except HipshipError as error:
-        output.print_error("error", error)
-        if "--json" in sys.argv:
-            output.print_json({"error": output.error_as_json(error)})
-        sys.exit(error.exit_status)

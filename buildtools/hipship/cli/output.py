@@ -1,25 +1,30 @@
 """Prints results to standard output, and progress and errors to standard error."""
 
 import json
+import logging
 import re
 import shutil
 import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from hipship.util import progress
 from hipship.util.errors import HipshipError, ProofError, SdkUnavailableError
 from hipship.util.progress import Listener, Step
 
-# Results go to standard output, and everything else to standard error.
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _PIPE_WIDTH, _GAP = 1000, 3
-_MOST_STYLED_ROWS = 200
+_MAX_STYLED_ROWS = 200
+_SECONDS_BETWEEN_LINES = 10
 _STYLES = {
     "built": "green",
     "cached": "green",
@@ -30,7 +35,7 @@ _STYLES = {
 
 
 def as_text(text: str) -> str:
-    """A tool's output or a file's name can't drive the terminal."""
+    """Replace control characters, so that a tool's output or a file name can't drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
@@ -39,9 +44,10 @@ def print_json(value: Mapping[str, object]) -> None:
 
 
 def print_table(header: Sequence[str], groups: Iterable[Iterable[Sequence[str]]]) -> None:
+    """Print a table, with a blank line between groups of rows."""
     listed = list(map(list, groups))
-    # In a log or a pipe, a row stays on its line. And rich takes a second for 2,000 rows.
-    if not sys.stdout.isatty() or sum(map(len, listed)) > _MOST_STYLED_ROWS:
+    # In a log or a pipe a row must stay on one line, and rich takes a second for 2,000 rows.
+    if not sys.stdout.isatty() or sum(map(len, listed)) > _MAX_STYLED_ROWS:
         print(_plain_table(header, listed))
         return
     from rich import box
@@ -65,7 +71,8 @@ def print_table(header: Sequence[str], groups: Iterable[Iterable[Sequence[str]]]
 def _plain_table(header: Sequence[str], groups: Sequence[Sequence[Sequence[str]]]) -> str:
     lines: list[Sequence[str]] = [list(map(as_text, header))]
     for number, rows in enumerate(groups):
-        lines += [()] if number else []
+        if number:
+            lines.append(())
         for row in rows:
             lines += zip_longest(*(as_text(cell).split("\n") for cell in row), fillvalue="")
     widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
@@ -75,7 +82,7 @@ def _plain_table(header: Sequence[str], groups: Sequence[Sequence[Sequence[str]]
 
 
 def print_grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Each row keeps its first column. Others that the terminal has no room for go below."""
+    """Print a wide table in parts that fit the terminal. Each part repeats the first column."""
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
     widths = [
         _GAP + max(len(line) for row in (header, *rows) for line in row[column].split("\n"))
@@ -83,20 +90,22 @@ def print_grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     ]
     parts = [[0]]
     for column in range(1, len(header)):
-        if parts[-1][1:] and sum(widths[each] for each in (*parts[-1], column)) - _GAP > room:
+        if parts[-1][1:] and sum(widths[index] for index in (*parts[-1], column)) - _GAP > room:
             parts.append([0])
         parts[-1].append(column)
     for number, part in enumerate(parts):
-        print(end="\n" * bool(number))
-        print_table(
-            [header[each] for each in part], [[[row[each] for each in part]] for row in rows]
-        )
+        if number:
+            print()
+        titles, *cells = ([row[column] for column in part] for row in (header, *rows))
+        print_table(titles, [[row] for row in cells])
 
 
 def print_error(heading: str, error: HipshipError) -> None:
     lines = [f"{heading}: {error.message}"]
-    lines += [f"  {error.remedy}"] if error.remedy else []
-    lines += [f"  Log: {error.log}"] if error.log else []
+    if error.remedy:
+        lines.append(f"  {error.remedy}")
+    if error.log:
+        lines.append(f"  Log: {error.log}")
     print(as_text("\n".join(lines)), file=sys.stderr)
 
 
@@ -104,13 +113,13 @@ def error_as_json(error: HipshipError) -> dict[str, object]:
     return {
         "message": error.message,
         "remedy": error.remedy,
-        "log": error.log and str(error.log),
+        "log": str(error.log) if error.log else None,
         "findings": list(map(asdict, error.findings)) if isinstance(error, ProofError) else [],
     }
 
 
 def end_with_cells(errors: Mapping[str, HipshipError], hints: Iterable[str] = ()) -> NoReturn:
-    """Print each error once, under all the cells that it failed, and exit."""
+    """Print each error once, headed by the cells that it failed, and exit with the worst status."""
     for error in {id(error): error for error in errors.values()}.values():
         print_error(", ".join(cell for cell in errors if errors[cell] is error), error)
     for hint in hints:
@@ -121,16 +130,22 @@ def end_with_cells(errors: Mapping[str, HipshipError], hints: Iterable[str] = ()
     raise typer.Exit(max(statuses, default=0))
 
 
-# Steps on standard error: live on a terminal, and a line each in a log.
-
-if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
-
-_SECONDS_BETWEEN_LINES = 10
-
-
 def make_listener() -> Listener:
-    return _Live() if sys.stderr.isatty() else _Lines()
+    return _LiveProgress() if sys.stderr.isatty() else _PlainProgress()
+
+
+def show_debug_log() -> None:
+    """Print hipship's debug log as progress notes, which stay above the live display."""
+    logger = logging.getLogger("hipship")
+    logger.handlers = [_NoteHandler()]
+    logger.setLevel(logging.DEBUG)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A closed standard error must not fail the command.
+        with suppress(OSError):
+            progress.note(self.format(record))
 
 
 def _amount(step: Step) -> str:
@@ -143,7 +158,9 @@ def _outcome(step: Step) -> str:
     return f"{step.label}: {'stopped after' if step.failed else 'done in'} {step.seconds:.0f} s"
 
 
-class _Lines(Listener):
+class _PlainProgress(Listener):
+    """Shows steps as plain lines, for a log or a pipe."""
+
     def __init__(self) -> None:
         self._last_line: dict[Step, float] = {}
 
@@ -162,8 +179,8 @@ class _Lines(Listener):
         sys.stderr.write(as_text(message) + "\n")
 
 
-class _Live(Listener):
-    """The display exists only while steps run, so that it never overwrites a result."""
+class _LiveProgress(Listener):
+    """Shows progress bars on a terminal, only while steps run, so that no result is overwritten."""
 
     def __init__(self) -> None:
         self._mutex = threading.RLock()
@@ -193,7 +210,7 @@ class _Live(Listener):
     def noted(self, message: str) -> None:
         with self._mutex:
             if self._display:
-                self._display.console.print(as_text(message), markup=False, highlight=False)
+                self._display.console.out(as_text(message), highlight=False)
             else:
                 print(as_text(message), file=sys.stderr)
 

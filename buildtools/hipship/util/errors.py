@@ -1,4 +1,4 @@
-"""Expected failures, each with an exit status and a remedy, and help in wording them."""
+"""Expected failures, each with an exit status and a remedy, and helpers to word them."""
 
 import difflib
 import errno
@@ -8,95 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hipship.util.findings import Finding
-from hipship.util.secrets import redact
+from hipship.util.secrets import masked
 
-# Every expected failure, with its exit status and a remedy. Only a bug shows a traceback.
-
-
-class HipshipError(Exception):
-    exit_status = 1
-
-    def __init__(self, message: str, remedy: str = "", log: Path | None = None) -> None:
-        self.message = redact(message)
-        self.remedy = redact(remedy)
-        self.log = log
-        super().__init__(self.message)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """Lets an error return from a job on another machine, whatever its class's arguments."""
-        return _blank, (type(self), self.message), self.__dict__
-
-
-def _blank(kind: type[HipshipError], message: str) -> HipshipError:
-    return kind.__new__(kind, message)
-
-
-class StepFailedError(HipshipError):
-    """A download, patch, build, proof or test went wrong."""
-
-
-class ProofError(StepFailedError):
-    """An artifact was built, and is not what was asked for."""
-
-    def __init__(self, findings: Sequence[Finding], log: Path | None) -> None:
-        message = "the proof failed: " + "; ".join(finding.message for finding in findings)
-        super().__init__(message, " ".join(dict.fromkeys(each.remedy for each in findings)), log)
-        self.findings = findings
-
-
-class BadInputError(HipshipError):
-    """A flag, recipe, lock or other input file is wrong."""
-
-    exit_status = 2
-
-
-class MachineError(HipshipError):
-    """This machine lacks a tool, a permission or room."""
-
-    exit_status = 3
-
-
-class SdkUnavailableError(HipshipError):
-    """No source offers the ROCm version that was asked for."""
-
-    exit_status = 3
-
-
-class NotOnMachineError(SdkUnavailableError, MachineError):
-    """This machine lacks what one SDK needs. The other SDKs' cells go on."""
-
-
-class Cancelled(BaseException):
-    """Unwinds a worker thread after Ctrl-C, as KeyboardInterrupt unwinds the main one."""
-
-
-def disk_full(where: object, log: Path | None = None) -> MachineError:
-    return MachineError(
-        f"no space left on the disk that holds {where}",
-        "Free some space, or point HIPSHIP_CACHE or --output at a larger disk, and run again.",
-        log,
-    )
-
-
-@contextmanager
-def explaining_os_errors() -> Iterator[None]:
-    """Turn what the file system refuses into an error with a remedy."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        where = error.filename2 or error.filename or "the cache or the output folder"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise disk_full(where) from error
-        raise MachineError(
-            f"{where}: {error.strerror or error}", "Check that path and its permissions."
-        ) from error
-
-
-# Finding the cause of a failure in a tool's output.
-
-_LINE_LIMIT = 400
+_MAX_LINE_LENGTH = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 # From causes to consequences: a compiler's error explains ninja's, which explains pip's.
@@ -114,10 +28,95 @@ _CAUSES = [
 ]
 
 
+class HipshipError(Exception):
+    """An expected failure. It is printed without a traceback, which only a bug shows."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, remedy: str = "", log: Path | None = None) -> None:
+        self.message = masked(message)
+        self.remedy = masked(remedy)
+        self.log = log
+        super().__init__(self.message)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle any subclass, whatever its arguments, so that a cluster job can return it."""
+        return _new_error, (type(self), self.message), self.__dict__
+
+
+def _new_error(kind: type[HipshipError], message: str) -> HipshipError:
+    return kind.__new__(kind, message)
+
+
+class StepFailedError(HipshipError):
+    """A download, patch, build, proof or test went wrong."""
+
+
+class ProofError(StepFailedError):
+    """An artifact was built, and is not what was asked for."""
+
+    def __init__(self, findings: Sequence[Finding], log: Path | None) -> None:
+        message = "the proof failed: " + "; ".join(finding.message for finding in findings)
+        remedies = dict.fromkeys(finding.remedy for finding in findings)
+        super().__init__(message, " ".join(remedies), log)
+        self.findings = findings
+
+
+class BadInputError(HipshipError):
+    """A flag, recipe, lock or other input file is wrong."""
+
+    exit_status = 2
+
+
+class MachineError(HipshipError):
+    """This machine lacks a tool, a permission or disk space."""
+
+    exit_status = 3
+
+
+class SdkUnavailableError(HipshipError):
+    """No source offers the ROCm version that was asked for."""
+
+    exit_status = 3
+
+
+class NotOnMachineError(SdkUnavailableError, MachineError):
+    """This machine lacks what one SDK needs. The other SDKs' cells continue."""
+
+
+class Cancelled(BaseException):
+    """Unwinds a worker thread after Ctrl-C, as KeyboardInterrupt unwinds the main one."""
+
+
+def _disk_full(where: object, log: Path | None = None) -> MachineError:
+    return MachineError(
+        f"no space left on the disk that holds {where}",
+        "Free some space, or point HIPSHIP_CACHE or --output at a larger disk, and run again.",
+        log,
+    )
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Turn an OSError in the block into a MachineError with a remedy."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = error.filename2 or error.filename or "the cache or the output directory"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _disk_full(where) from error
+        raise MachineError(
+            f"{where}: {error.strerror or error}", "Check that path and its permissions."
+        ) from error
+
+
 def first_error(output: str) -> str:
-    # Before lines are cut, since half a URL is no longer known as one.
-    text = redact(_COLOUR.sub("", output))
-    lines = [line[:_LINE_LIMIT] for line in text.splitlines()]
+    """Return the line of a tool's output that best explains its failure."""
+    # Masked before lines are cut, since part of a secret would not be recognised.
+    text = masked(_COLOUR.sub("", output))
+    lines = [line[:_MAX_LINE_LENGTH] for line in text.splitlines()]
     for cause in _CAUSES:
         for number, line in enumerate(lines):
             if cause.search(line.strip()):
@@ -126,7 +125,7 @@ def first_error(output: str) -> str:
 
 
 def _with_continuation(lines: list[str], number: int) -> str:
-    """CMake and dpkg end a heading with a colon, and indent the cause below it."""
+    """Return a line and, if it ends in a colon as in CMake and dpkg, the indented ones below."""
     words = [lines[number].strip()]
     if words[0].endswith(":"):
         for line in lines[number + 1 : number + 9]:
@@ -137,16 +136,14 @@ def _with_continuation(lines: list[str], number: int) -> str:
 
 
 def failure(what: str, output: str, log: Path | None = None, remedy: str = "") -> HipshipError:
+    """Return the error for a failed command, with the cause taken from its output."""
     if "No space left on device" in output or "Disk quota exceeded" in output:
-        return disk_full("the cache", log)
+        return _disk_full("the cache", log)
     return StepFailedError(f"{what} failed: {first_error(output)}", remedy, log)
 
 
-# Answers to typing mistakes.
-
-
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The nearest known word as a question, else the list of them."""
+    """Return a suggestion of the nearest known word, or else a list of all of them."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     if nearest:
@@ -155,7 +152,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """The known word that this one is almost surely a slip for. Other words may well be right."""
+    """Return the known word that `word` is almost surely a typo of, if there is one."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.85)
     return by_lower_case[nearest[0]] if nearest and nearest[0] != word.lower() else None

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files whole or not at all."""
+"""Reads users' text files, hashes files, and writes files atomically."""
 
 import codecs
 import hashlib
@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hipship.util.errors import BadInputError
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_log
 
 TEXT_LIMIT = 16 << 20
-# Where an output directory keeps the artifacts that later builds have displaced.
+# Where an output directory keeps the artifacts that later builds have replaced.
 PREVIOUS_BUILDS = ".previous"
 
 
@@ -25,12 +25,12 @@ def sha256_of(file: Path) -> str:
 
 
 def digest_of(value: object) -> str:
-    """The hash of anything that JSON can hold."""
+    """Return the SHA-256 hash of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def read_table(module_file: str, name: str) -> dict[str, Any]:
-    """A data file that lies beside one of our modules."""
+    """Read the TOML data file `name` that lies beside one of hipship's modules."""
     return tomllib.loads(Path(module_file).with_name(name).read_text(encoding="utf-8"))
 
 
@@ -45,15 +45,20 @@ def read_user_bytes(file: Path, limit: int = TEXT_LIMIT) -> bytes:
     return data
 
 
-def decode_text(data: bytes) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
+def without_bom(data: bytes) -> bytes:
+    """Return the data without its byte-order mark, converted to UTF-8 if the mark is UTF-16's."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+        return data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def decode_text(data: bytes) -> str:
+    """Decode a user's text, with any byte-order mark and line endings, to text with plain ones."""
+    try:
+        text = without_bom(data).decode()
+    except UnicodeDecodeError:
+        # Authors' names in changelogs, specs and patches are often in Latin-1.
+        text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -63,13 +68,13 @@ def read_user_text(file: Path) -> str:
 
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
-    """A stream whose contents take the place of `file` once they are complete."""
+    """Open a stream whose contents atomically replace `file` when the block succeeds."""
     partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
     try:
         # A file without a name vanishes with the process, however that ends.
         descriptor = os.open(file.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
         nameless = True
-    except OSError:
+    except OSError:  # NFS, for one, has no such files.
         descriptor = os.open(partial, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o666)
         nameless = False
     try:
@@ -77,7 +82,7 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             if nameless:
-                # Naming a folder descriptor makes Python use linkat, which follows the link.
+                # Passing a directory descriptor makes Python use linkat, which follows the link.
                 os.link(f"/proc/self/fd/{descriptor}", partial, src_dir_fd=descriptor)
         partial.replace(file)
     except OSError as error:
@@ -94,7 +99,7 @@ def write_text(file: Path, text: str) -> None:
 
 @contextmanager
 def copying(targets: Mapping[Path, Path]) -> Iterator[None]:
-    """All copies are written before the block, and take their places after it, in order."""
+    """Copy each source before the block, and move the copies into place, in order, after it."""
     with ExitStack() as pending:
         for source, target in reversed(list(targets.items())):
             copy = pending.enter_context(replacing(target))
@@ -105,7 +110,7 @@ def copying(targets: Mapping[Path, Path]) -> Iterator[None]:
 
 
 def remove_tree(directory: Path) -> bool:
-    """Remove all that we can, read-only folders included, and say whether it is gone."""
+    """Remove a directory, even with read-only ones inside, and return whether it is gone."""
     shutil.rmtree(directory, ignore_errors=True)
     for parent, names, _ in os.walk(directory):
         for child in (Path(parent, name) for name in names):
@@ -122,11 +127,5 @@ def masking(log: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if log.exists() and any(line != masked(line) for line in _lines(log)):
-            with replacing(log) as stream:
-                stream.writelines(os.fsencode(masked(line)) for line in _lines(log))
-
-
-def _lines(log: Path) -> Iterator[str]:
-    with log.open("rb") as stream:
-        yield from map(os.fsdecode, stream)
+        if log.exists():
+            mask_log(log)

@@ -1,4 +1,4 @@
-"""Running git so that neither the user's settings nor a hook's variables change the result."""
+"""Runs git so that neither the user's settings nor a hook's variables change the result."""
 
 import os
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ COMMITTER = ("hipship", "hipship@invalid")
 
 
 def is_checkout(directory: Path) -> bool:
-    """Return whether `folder` is the top of a git checkout, even of one that we can't read."""
+    """Return whether `directory` is the top of a git checkout, even an unreadable one."""
     repository = f"{directory}/.git"
     if os.path.isdir(repository) and os.access(repository, os.X_OK):
         return os.path.lexists(f"{repository}/HEAD")
@@ -28,17 +28,19 @@ def is_checkout(directory: Path) -> bool:
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one directory."""
+
     directory: Path
-    # The user's repository keeps its settings; one of ours has none.
+    # A repository that hipship made ignores the user's git settings.
     is_ours: bool = False
-    # What stands between `git` and each command.
+    # The options between `git` and each sub-command.
     options: tuple[str, ...] = ()
 
     @classmethod
     def reading(cls, directory: Path) -> "Git | None":
-        """Return a git for reading the checkout that holds `folder`, or None outside one.
+        """Return a Git for reading the checkout that holds `directory`, or None outside one.
 
-        It reads a checkout of another owner too, as one mounted in a container is. Such a
+        It reads a checkout of another owner too, such as one mounted in a container. Such a
         repository's settings can't be trusted, so those that would run a program are turned off.
         """
         top = next(filter(is_checkout, (directory, *directory.parents)), None)
@@ -60,16 +62,17 @@ class Git:
     def attempt(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> process.CommandResult:
+        """Run a git command and return its result, even if it fails."""
         variables = dict(env or {})
         if self.is_ours:
-            variables |= _NO_SETTINGS | {
-                "GIT_CEILING_DIRECTORIES": str(self.directory.resolve().parent)
-            }
+            variables |= _NO_SETTINGS
+            variables["GIT_CEILING_DIRECTORIES"] = str(self.directory.resolve().parent)
             for role in ("AUTHOR", "COMMITTER"):
                 variables[f"GIT_{role}_NAME"], variables[f"GIT_{role}_EMAIL"] = COMMITTER
         unset = [f"--unset={name}" for name in _REPOSITORY_VARIABLES if name not in variables]
         command = ["env", *unset, process.tool("git"), *self.options, *arguments]
-        return process.run(command, cwd=self.directory, env=variables, stdin=stdin)
+        shown = ["git", *arguments]
+        return process.run(command, cwd=self.directory, env=variables, stdin=stdin, shown=shown)
 
     def __call__(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
@@ -84,5 +87,5 @@ class Git:
         return result.stdout.strip() if result.ok else None
 
     def names(self, *arguments: str) -> list[str]:
-        """The output of a command that was given -z."""
+        """Run a command that was given -z, and return the names that it prints."""
         return self(*arguments).split("\0")[:-1]

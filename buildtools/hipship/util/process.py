@@ -1,5 +1,8 @@
-"""The one place that starts subprocesses, so that all of them end when hipship does."""
+"""Runs subprocesses. No other module does, so all of them are logged, and end with hipship."""
 
+import itertools
+import logging
+import math
 import os
 import shlex
 import shutil
@@ -7,12 +10,16 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
+from hipship.util import progress
 from hipship.util.errors import Cancelled, MachineError
+from hipship.util.secrets import mask_log, masked
 
 Command = Sequence[str | Path]
 
@@ -30,11 +37,17 @@ _PACKAGE_OF_TOOL = {
     "unshare": "util-linux",
 }
 
-# Of a longer log only the end is read back.
+# Only the end of a longer output is read back from a log.
 _OUTPUT_LIMIT = 32 << 20
-# How long a command that is out of time gets to end its processes.
+# How long a command that has timed out gets to end its processes.
 _GRACE_SECONDS = 10
+# For --verbose: how often output is shown, and how much of what hipship captures to parse.
+_POLL_SECONDS = 0.1
+_MAX_CAPTURED_LINES = 50
+_MAX_LINE_LENGTH = 2000
 
+_logger = logging.getLogger(__name__)
+_command_numbers = itertools.count(1)
 _running: set[int] = set()
 _cancelled = threading.Event()
 
@@ -56,7 +69,7 @@ class CommandResult:
 
 
 def tool(name: str | Path) -> str:
-    """The path of a program on this machine, or an error that says how to get it."""
+    """Return the path of a program on this machine, or raise an error that says how to get it."""
     found = shutil.which(name)
     if found is None:
         program = Path(name).name
@@ -78,12 +91,12 @@ def run(
     timeout: float | None = None,
     shown: Command | None = None,
 ) -> CommandResult:
-    """Run to the end. With `log`, output is appended there as it comes, and returned as stdout.
+    """Run a command to its end, and return its status and output.
 
-    Only a command that `cleans_up` outlasts Ctrl-C. With a `timeout`, nothing of the
-    command's process group outlives it, or that many seconds. To end the processes that leave
-    the group too, run it in a sandbox or `with_reaper`. `shown` is what --verbose logs in
-    place of the command, such as the command without its sandbox.
+    With `log`, all output is appended there as it comes, masked at the end, and returned as stdout.
+    Only a command that `cleans_up` outlasts Ctrl-C. With a `timeout`, nothing in the command's
+    process group outlives the command, or that many seconds; a sandbox or `with_reaper` also ends
+    processes that leave the group. --verbose logs `shown`, if given, in place of the command.
     """
 
     def stop_if_cancelled() -> None:
@@ -93,9 +106,13 @@ def run(
     stop_if_cancelled()
     # The death signal covers a SIGKILL, after which no code of ours runs.
     argv = [tool("setpriv"), "--pdeathsig=KILL", "--", tool(command[0]), *map(str, command[1:])]
+    verbose = _VerboseLog.start(shown or command, log)
     with ExitStack() as stack:
-        sink = stack.enter_context(log.open("a+b")) if log else None
-        start = sink.tell() if sink else 0
+        sink, start = None, 0
+        if log:
+            sink = stack.enter_context(log.open("a+b"))
+            start = sink.tell()
+            stack.callback(mask_log, log, start)
         child = stack.enter_context(
             subprocess.Popen(
                 argv,
@@ -116,7 +133,10 @@ def run(
                 kill = ["/bin/sh", "-c", f"kill -s KILL -- -{child.pid}"]
                 stack.enter_context(if_we_are_killed(kill))
             stop_if_cancelled()
-            stdout, stderr = child.communicate(stdin, timeout)
+            if verbose:
+                stdout, stderr = verbose.communicate(child, stdin, timeout, sink, start)
+            else:
+                stdout, stderr = child.communicate(stdin, timeout)
         except subprocess.TimeoutExpired as expired:
             timed_out, stdout, stderr = True, expired.stdout or b"", expired.stderr or b""
             child.terminate()
@@ -143,7 +163,7 @@ def with_reaper(command: Command) -> list[str | Path]:
 
 @contextmanager
 def if_we_are_killed(command: Command) -> Iterator[None]:
-    """Run a command if hipship dies within this block. A shell waits for our pipe to close."""
+    """Run a command if hipship dies within this block. A shell waits for a pipe to close."""
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "hipship", *command],
         stdin=subprocess.PIPE,
@@ -157,8 +177,9 @@ def if_we_are_killed(command: Command) -> Iterator[None]:
             watcher.kill()
 
 
-def run_attached(command: Command) -> int:
-    """Run on the user's terminal. Ctrl-C is the child's to handle."""
+def run_attached(command: Command, *, shown: Command | None = None) -> int:
+    """Run a command on the user's terminal, and return its status. It handles Ctrl-C itself."""
+    _VerboseLog.start(shown or command)
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         status = subprocess.call([tool(command[0]), *map(str, command[1:])])
@@ -172,7 +193,7 @@ def render(command: Command) -> str:
 
 
 def cancel_all() -> None:
-    """End every child, and make each worker thread unwind."""
+    """Kill every running command, and make each worker thread raise Cancelled."""
     _cancelled.set()
     for pid in list(_running):
         _kill_group(pid)
@@ -186,3 +207,100 @@ def check_cancelled() -> None:
 def _kill_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+
+
+class _VerboseLog:
+    """Logs one command and its output, each line marked with the step and the command's number."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+
+    @classmethod
+    def start(cls, command: Command, log: Path | None = None) -> "_VerboseLog | None":
+        """Log the command line, or return None without --verbose."""
+        if not _logger.isEnabledFor(logging.DEBUG):
+            return None
+        name = progress.current_label() or Path(log.stem if log else command[0]).name
+        verbose = cls(f"[{name} #{next(_command_numbers)}]")
+        # Quoting would change a secret that has a quote in it.
+        verbose.write("$ " + render([masked(str(word)) for word in command]))
+        return verbose
+
+    def write(self, text: str) -> None:
+        for line in masked(text).splitlines():
+            if len(line) > _MAX_LINE_LENGTH:
+                line = line[:_MAX_LINE_LENGTH] + " ..."
+            _logger.debug("%s %s", self._mark, line)
+
+    def communicate(
+        self,
+        child: "subprocess.Popen[bytes]",
+        stdin: bytes,
+        timeout: float | None,
+        sink: BinaryIO | None,
+        start: int,
+    ) -> tuple[bytes, bytes]:
+        """Do what `child.communicate` does, and log the output, in pipes or `sink`, as it comes."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        streams = [_VerboseStream(self, is_captured=not sink) for _ in range(2)]
+
+        def show(*captured: bytes | None) -> None:
+            if sink:
+                # Not with seek and read: the child shares the file's position.
+                end = os.fstat(sink.fileno()).st_size
+                for offset in range(start + streams[0].size, end, 1 << 16):
+                    streams[0].add(os.pread(sink.fileno(), 1 << 16, offset))
+            for stream, data in zip(streams, captured, strict=True):
+                stream.add((data or b"")[stream.size :])
+
+        try:
+            while True:
+                try:
+                    # A second call would not send the rest of the input, so input gets only one.
+                    stdout, stderr = child.communicate(stdin, timeout if stdin else _POLL_SECONDS)
+                except subprocess.TimeoutExpired as expired:
+                    show(expired.stdout, expired.stderr)
+                    if time.monotonic() >= deadline:
+                        raise
+                else:
+                    show(stdout, stderr)
+                    return stdout, stderr
+        finally:
+            for stream in streams:
+                stream.close()
+            if child.returncode:
+                self.write(f"(exit status {child.returncode})")
+
+
+class _VerboseStream:
+    """Passes one output stream to a `_VerboseLog` in whole lines, so that no secret is split."""
+
+    def __init__(self, verbose: _VerboseLog, *, is_captured: bool) -> None:
+        self.size = 0
+        self._verbose = verbose
+        self._is_captured = is_captured
+        self._lines_left = _MAX_CAPTURED_LINES if is_captured else math.inf
+        self._unfinished = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        if self._lines_left >= 0 and self._is_captured and b"\0" in data:
+            self._verbose.write("(binary output is not shown)")
+            self._lines_left = -1
+        if self._lines_left < 0:
+            return
+        finished, newline, rest = data.rpartition(b"\n")
+        if newline:
+            self._write(bytes(self._unfinished) + finished + newline)
+            self._unfinished.clear()
+        self._unfinished += rest
+
+    def close(self) -> None:
+        self._write(bytes(self._unfinished))
+
+    def _write(self, data: bytes) -> None:
+        for line in data.splitlines():
+            if self._lines_left < 0:
+                break
+            self._verbose.write(os.fsdecode(line) if self._lines_left else "(more is not shown)")
+            self._lines_left -= 1

@@ -1,11 +1,12 @@
-"""Progress events. Library code announces them; the command line decides how they look."""
+"""Progress events: library code reports steps and notes, and the command line shows them."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from hipship.util.secrets import redact
+from hipship.util.secrets import masked
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class Step:
 
 
 class Listener:
-    """Ignores every event. Its methods are called from any thread."""
+    """Receives progress events, from any thread. This base class ignores them."""
 
     def started(self, step: Step) -> None: ...
 
@@ -38,6 +39,7 @@ class Listener:
 
 
 _listener = Listener()
+_label = ContextVar("label", default="")
 
 
 def listen(listener: Listener) -> None:
@@ -46,17 +48,24 @@ def listen(listener: Listener) -> None:
 
 
 def note(message: str) -> None:
-    _listener.noted(redact(message))
+    _listener.noted(masked(message))
+
+
+def current_label() -> str:
+    """Return the label of the step that this thread is in, or an empty string."""
+    return _label.get()
 
 
 @contextmanager
 def step(label: str, total_bytes: int | None = None) -> Iterator[Step]:
-    current = Step(redact(label), total_bytes)
+    current = Step(masked(label), total_bytes)
     _listener.started(current)
+    outer = _label.set(current.label)
     try:
         yield current
     except BaseException:
         current.failed = True
         raise
     finally:
+        _label.reset(outer)
         _listener.ended(current)

@@ -1,0 +1,115 @@
+"""--verbose prints the programs that hipship runs, and their output, to standard error."""
+
+import os
+import pty
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+
+import pytest
+import typer
+
+from hipship.cli.main import make_app
+from hipship.util.files import sha256_of
+from support.checkouts import put
+from support.command import HIPSHIP, replace_in
+
+
+@pytest.fixture
+def before_tar(recipe_file, tmp_path, monkeypatch):
+    """Make the recipe's source an archive, and return a function that adds shell code to `tar`."""
+    shutil.make_archive(tmp_path / "release", "tar", tmp_path / "source")
+    source = f'{{ url = "release.tar", sha256 = "{sha256_of(tmp_path / "release.tar")}" }}'
+    replace_in(recipe_file, '"source"', f'{source}\npatches = "patches"')
+    put(tmp_path, {"patches/series": ""})
+
+    def install(code):
+        put(tmp_path, {"bin/tar": f'#!/bin/sh\n{code}\nexec {shutil.which("tar")} "$@"\n'})
+        (tmp_path / "bin/tar").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+
+    return install
+
+
+def output_of_tar(stderr):
+    return re.findall(r"(?m)^\[fetch the source #\d+\] (.*)", stderr)
+
+
+def test_every_command_and_sub_command_has_the_flag_once():
+    commands = [typer.main.get_command(make_app())]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        shown = [option.opts for option in command.params if not option.hidden]
+        assert shown.count(["--verbose"]) == 1, command.name
+    assert {"build", "install", "apply"} <= {command.name for command in commands}
+
+
+def test_commands_and_their_output_go_to_standard_error_only_with_the_flag(hipship, before_tar):
+    before_tar("echo said; printf warned >&2")
+    verbose = hipship("--verbose", "patch", "check", "--json")
+    command, *output = output_of_tar(verbose.stderr)
+    assert command.startswith("$ tar --extract ")
+    assert output == ["said", "warned"]
+    shutil.rmtree(hipship.cache)
+    quiet = hipship("patch", "check", "--json")
+    assert quiet.json == verbose.json
+    assert "said" not in quiet.stderr
+
+
+def test_a_line_appears_before_its_command_ends(hipship, before_tar, tmp_path):
+    # The command fails unless the test answers its line within a minute.
+    wait = f"until test -e '{tmp_path}/seen'; do sleep 0.05; done"
+    before_tar(f'echo waiting; timeout 60 sh -c "{wait}" || exit 1')
+    with hipship.start("patch", "check", "--verbose") as child:
+        for line in child.stderr:
+            if line.endswith("] waiting\n"):
+                (tmp_path / "seen").touch()
+    assert child.returncode == 0
+
+
+def test_secrets_are_masked_in_commands_output_and_errors(hipship, before_tar):
+    before_tar(
+        "printf 'https://me:hun'; sleep 0.3; echo ter2@host.invalid/a?k=hunter2\n"
+        'echo "error: $MY_TOKEN" >&2; exit 4'
+    )
+    secret = "hunter2's token"
+    # The cache's path is in tar's command line.
+    env = {"MY_TOKEN": secret, "HIPSHIP_CACHE": str(hipship.cache / secret)}
+    stderr = hipship("patch", "check", "--verbose", env=env, expect=2).stderr
+    command, *output = output_of_tar(stderr)
+    assert "/***/tmp/" in command
+    assert output == ["https://***@host.invalid/a?***", "error: ***", "(exit status 4)"]
+    assert "hunter2" not in stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("head -c 5000000 /dev/zero", ["(binary output is not shown)"]),
+        ("seq 100000", [*map(str, range(1, 51)), "(more is not shown)"]),
+        ("head -c 5000000 /dev/zero | tr -c x x", ["x" * 2000 + " ..."]),
+    ],
+    ids=["binary", "many lines", "one long line"],
+)
+def test_captured_output_does_not_flood_the_terminal(hipship, before_tar, code, expected):
+    before_tar(code)
+    assert output_of_tar(hipship("patch", "check", "--verbose").stderr)[1:] == expected
+
+
+def test_lines_stay_whole_above_the_live_display(hipship, before_tar):
+    line = "[red] :smile:" + " long" * 40
+    before_tar(f"echo '{line}'")
+    terminal, device = pty.openpty()
+    env = {**os.environ, "HIPSHIP_CACHE": str(hipship.cache), "TERM": "xterm", "COLUMNS": "80"}
+    command = [*HIPSHIP, "patch", "check", "--verbose"]
+    screen = b""
+    with subprocess.Popen(command, cwd=hipship.cwd, env=env, stderr=device) as child:
+        os.close(device)
+        with suppress(OSError):  # Reading fails once the other end has closed.
+            while data := os.read(terminal, 1 << 16):
+                screen += data
+    os.close(terminal)
+    assert child.returncode == 0
+    # The display's own line is erased first.
+    assert re.search(rf"\x1b\[2K\[fetch the source #\d+\] {re.escape(line)}\r\n", screen.decode())
