@@ -1,7 +1,5 @@
 """What is installed (`info`), what would run (`explain`), and what did run (`record`)."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,8 +7,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from gemm_core import _native
-from gemm_core._constants import BACKEND_MEMORIES, DTYPE_NAMES, MEMORY_NAMES
-from gemm_core._errors import InputError
+from gemm_core._constants import DTYPE_NAMES, MEMORY_NAMES
 from gemm_core._wheels import register_wheel_directories
 
 # A back end, why it was skipped, its tuned kernel, and a note on tuning.
@@ -154,16 +151,3 @@ def explain_arch(arch: str) -> Explanation:
     """Return the first back end with kernels for an AMD target such as "gfx942". Needs no GPU."""
     register_wheel_directories()
     return to_explanation(_native.explain_arch(arch.lower()))
-
-
-def allowed_backends() -> list[str]:
-    """Return the names that GEMM_CORE_BACKENDS allows. Raises InputError for an unknown one."""
-    text = os.environ.get("GEMM_CORE_BACKENDS")
-    names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as src/policy.cpp
-    for name in names:
-        if name != "none" and name not in BACKEND_MEMORIES:
-            known = ", ".join(BACKEND_MEMORIES)
-            raise InputError(
-                f"GEMM_CORE_BACKENDS names {name!r}, but must be 'none' or list some of {known}"
-            )
-    return names

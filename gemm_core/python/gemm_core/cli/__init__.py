@@ -3,12 +3,14 @@
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import gemm_core
+from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._errors import InputError
 
 # Each module has `add_arguments(parser)` and `run(arguments)`, and is imported only when used.
@@ -22,6 +24,19 @@ _COMMANDS = {
     "export": "write tuned choices for other libraries, or as C kernels",
     "merge": "merge tuning files into one",
 }
+
+
+def allowed_backends() -> list[str]:
+    """Return the names that GEMM_CORE_BACKENDS allows. Raises InputError for an unknown one."""
+    text = os.environ.get("GEMM_CORE_BACKENDS")
+    names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as src/policy.cpp
+    for name in names:
+        if name != "none" and name not in BACKEND_MEMORIES:
+            known = ", ".join(BACKEND_MEMORIES)
+            raise InputError(
+                f"GEMM_CORE_BACKENDS names {name!r}, but must be 'none' or list some of {known}"
+            )
+    return names
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:

@@ -8,9 +8,9 @@ from importlib import import_module
 
 import gemm_core
 from gemm_core._errors import InputError
-from gemm_core._introspection import allowed_backends
 from gemm_core._terminal import whole_number
 from gemm_core.bench.comparison import Comparison, Settings, UnavailableError, WrongResultError
+from gemm_core.cli import allowed_backends
 
 # The module of each section, which has a function `measure_SECTION`.
 SECTIONS = {"libraries": "gpu", "kernel": "gpu", "calls": "gpu", "cpu": "cpu", "startup": "startup"}

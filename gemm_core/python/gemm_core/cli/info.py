@@ -16,7 +16,7 @@ from typing import Any
 from gemm_core import BackendError, Explanation, Info
 from gemm_core._constants import BACKEND_MEMORIES
 from gemm_core._errors import InputError
-from gemm_core._introspection import allowed_backends
+from gemm_core.cli import allowed_backends
 
 
 def _run_child(backend: str, timeout: float, *arguments: str) -> tuple[list[Any], str]:
