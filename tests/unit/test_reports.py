@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from hipship.artifacts.manifest import PatchRecord
 from hipship.reports.html import render_html
 from hipship.reports.junit import render_junit
-from hipship.reports.markdown import render_markdown
+from hipship.reports.render import render_markdown
 from hipship.reports.report import make_report
 from hipship.testing.journal import (
     BuildRecord,

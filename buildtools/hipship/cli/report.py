@@ -43,7 +43,7 @@ def command(
     # Slow to import, and a cached build needs none of it.
     from hipship.reports.html import render_html
     from hipship.reports.junit import render_junit
-    from hipship.reports.markdown import render_markdown
+    from hipship.reports.render import render_markdown
     from hipship.reports.report import make_report
     from hipship.testing.journal import has_no_journal, read_runs
 

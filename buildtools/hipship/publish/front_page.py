@@ -121,7 +121,7 @@ def front_page(offers: Sequence[Offer], url: str | None) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             '<link rel="icon" href="data:,">',
             f"<title>{title}</title>",
-            f"<style>\n{Path(__file__).with_name('front_page.css').read_text()}</style>",
+            f"<style>\n{Path(__file__).with_name('templates').joinpath('front_page.css').read_text()}</style>",
             f"</head>\n<body>\n<h1>{title}</h1>",
             *([f"<p>{summary}</p>"] if summary else []),
             '<p class="quiet">Take the index of your ROCm: <code>hipconfig --version</code> or '

@@ -12,7 +12,12 @@ from pathlib import Path
 from hipship.artifacts.manifest import SBOM_SUFFIX, sbom_of
 from hipship.build.source import LEDGER_NAME
 from hipship.patches.findings import listed
-from hipship.publish.collect import Distribution, files_under, read_distribution, read_published
+from hipship.publish.distributions import (
+    Distribution,
+    files_under,
+    read_distribution,
+    read_published,
+)
 from hipship.publish.front_page import Offer, front_page, offers_in
 from hipship.publish.ledger import Ledger, LedgerEntry, read_ledger
 from hipship.publish.simple_index import index_pages, is_own_page

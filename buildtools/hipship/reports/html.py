@@ -29,7 +29,7 @@ def _tag(tag: str, /, *children: str, **attributes: str) -> _Markup:
 
 
 def render_html(report: Report) -> str:
-    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    style = Path(__file__).parent.joinpath("templates/report.css").read_text(encoding="utf-8")
     return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
