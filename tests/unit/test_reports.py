@@ -8,9 +8,8 @@ from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
 from hipship.artifacts.manifest import PatchRecord
-from hipship.reports.html import render_html
-from hipship.reports.junit import render_junit
-from hipship.reports.render import render_markdown
+from hipship.cli import report
+from hipship.reports.render import render_html, render_junit, render_markdown
 from hipship.reports.report import make_report
 from hipship.testing.journal import (
     BuildRecord,
@@ -21,9 +20,9 @@ from hipship.testing.journal import (
     RunRecord,
     SdkRecord,
     SourceRecord,
-    read_runs,
 )
 from hipship.util.errors import BadInputError
+from support.in_process import run
 
 HOSTILE = "</pre><script>alert(1)</script>\n```\n![a](b) | `` ]]> \x1b[31m\x00\n::error::x \ud800"
 
@@ -50,19 +49,15 @@ def save(directory, *records, **header):
     return next(journal.directory.iterdir())
 
 
-def report_of(directory):
-    return make_report(read_runs([directory]))
+def report_of(*arguments, expect=0):
+    return run(report.command, *arguments, "--json", expect=expect).json
 
 
-def test_shards_merge_and_a_shard_that_left_nothing_is_no_pass(tmp_path):
+def test_shards_merge_and_a_shard_that_left_nothing_fails_the_report(tmp_path):
     save(tmp_path / "1", cell("gfx90a"), planned=[name("gfx90a")], elsewhere=[name("gfx942")])
-    assert (report_of(tmp_path).summary, report_of(tmp_path).matrix.ok) == (
-        "1 passed on hardware, 1 missing",
-        False,
-    )
+    assert report_of(tmp_path, expect=1)["summary"] == "1 passed on hardware, 1 missing"
     save(tmp_path / "2", cell("gfx942", level="host"), elsewhere=[name("gfx90a")])
-    assert report_of(tmp_path).summary == "1 passed on hardware, 1 passed on the host"
-    assert report_of(tmp_path).matrix.ok
+    assert report_of(tmp_path)["summary"] == "1 passed on hardware, 1 passed on the host"
 
 
 @pytest.mark.parametrize(
@@ -76,12 +71,13 @@ def test_shards_merge_and_a_shard_that_left_nothing_is_no_pass(tmp_path):
         ("1a 2b 1c 2d", []),
     ],
 )
-def test_a_shards_pass_does_not_outlive_its_source(tmp_path, runs, missing):
+def test_a_pass_is_stale_once_another_shard_reruns_on_a_new_source(tmp_path, runs, missing):
     for shard, source in runs.split():
         own, other = ("gfx90a", "gfx942") if shard == "1" else ("gfx942", "gfx90a")
         records = SourceRecord(digest=source), cell(own)
         save(tmp_path, *records, planned=[name(own)], elsewhere=[name(other)])
-    assert [each.arch for each in report_of(tmp_path).cells if each.status != "passed"] == missing
+    results = report_of(tmp_path, expect=1 if missing else 0)["cells"]
+    assert [result["arch"] for result in results if result["status"] != "passed"] == missing
 
 
 @pytest.mark.parametrize("directory", ["a", "z"])
@@ -89,22 +85,23 @@ def test_a_copy_taken_during_a_run_hides_none_of_its_results(tmp_path, directory
     file = save(tmp_path / "m", cell("gfx90a"), cell("gfx942", "failed"))
     (tmp_path / directory).mkdir()
     (tmp_path / directory / file.name).write_text("".join(file.read_text().splitlines(True)[:-1]))
-    assert report_of(tmp_path).summary == "1 passed on hardware, 1 failed"
+    assert report_of(tmp_path, expect=1)["summary"] == "1 passed on hardware, 1 failed"
 
 
-def test_a_job_that_left_an_empty_directory_is_no_pass(hipship, tmp_path):
+def test_a_job_that_left_an_empty_directory_fails_the_report(tmp_path):
     save(tmp_path / "one", cell("gfx90a"))
     (tmp_path / "two").mkdir()
-    assert "no results in two" in hipship("report", "one", "two", expect=2).stderr
+    with pytest.raises(BadInputError, match=r"no results in \S*/two"):
+        report_of(tmp_path / "one", tmp_path / "two")
     save(tmp_path / "one", elsewhere=[name("gfx942")])
-    assert "1 missing" in hipship("report", "one", "two", expect=1).stdout
+    assert "1 missing" in report_of(tmp_path / "one", tmp_path / "two", expect=1)["summary"]
 
 
-def test_an_earlier_pass_does_not_stand_in_for_a_run_that_was_cut_short(tmp_path):
+def test_an_earlier_pass_does_not_hide_an_interrupted_run(tmp_path):
     save(tmp_path, cell("gfx90a"), cell("gfx942"))
     file = save(tmp_path, cell("gfx90a"), cell("gfx942"), planned=[name("gfx90a"), name("gfx942")])
     file.write_bytes(file.read_bytes()[:-20])
-    assert report_of(tmp_path).summary == "1 passed on hardware, 1 missing"
+    assert report_of(tmp_path, expect=1)["summary"] == "1 passed on hardware, 1 missing"
 
 
 @pytest.mark.parametrize(
@@ -115,13 +112,13 @@ def test_an_earlier_pass_does_not_stand_in_for_a_run_that_was_cut_short(tmp_path
         ([], "1 failed, 1 not built"),
     ],
 )
-def test_built_only_takes_a_build(tmp_path, builds, summary):
+def test_a_cell_without_a_runner_fails_unless_it_was_built(tmp_path, builds, summary):
     save(tmp_path, *builds)
     save(tmp_path, builds=["rocm7.2-wheel"], built_only=[name("gfx942")])
-    assert report_of(tmp_path).summary == summary
+    assert report_of(tmp_path, expect=1 if "failed" in summary else 0)["summary"] == summary
 
 
-def test_changes_in_results_packages_and_patches(tmp_path):
+def test_changes_in_results_packages_and_patches_are_listed(tmp_path):
     def sdk(**packages):
         return SdkRecord(name="7.2", packages=packages)
 
@@ -134,15 +131,17 @@ def test_changes_in_results_packages_and_patches(tmp_path):
     save(tmp_path / "old", *old, sdk(hip="7.2.3", gone="1", same="1"))
     new = [cell("gfx90a", backend="rocblas"), cell("gfx942", seconds=9), build(b="3")]
     save(tmp_path / "new", *new, sdk(hip="7.2.4", same="1"))
-    report = make_report(read_runs([tmp_path / "new"]), read_runs([tmp_path / "old"]))
-    assert report.change_rows == [
+    table = run(report.command, tmp_path / "new", "--against", tmp_path / "old").stdout
+    assert [re.split("  +", row) for row in table.splitlines()[-7:-2]] == [
         ["result", "rocm7.2-gfx90a", "passed, hardware, hipblaslt", "passed, hardware, rocblas"],
         ["patch", "rocm7.2-wheel a", "1", "absent"],
         ["patch", "rocm7.2-wheel b", "2", "3"],
         ["package", "SDK 7.2 gone", "1", "absent"],
         ["package", "SDK 7.2 hip", "7.2.3", "7.2.4"],
     ]
-    assert report_of(tmp_path).changes == report.changes
+    changes = report_of(tmp_path / "new", "--against", tmp_path / "old")["changes"]
+    assert len(changes) == 5
+    assert report_of(tmp_path)["changes"] == changes
 
 
 @pytest.mark.parametrize(
@@ -154,23 +153,17 @@ def test_changes_in_results_packages_and_patches(tmp_path):
         (f"{cell('gfx90a').model_dump_json()}\n", "its first line is gone"),
     ],
 )
-def test_a_file_that_is_no_journal_is_refused(tmp_path, text, message):
+def test_a_file_that_is_not_a_journal_is_refused(tmp_path, text, message):
     (tmp_path / "file").write_text(text)
     with pytest.raises(BadInputError, match=message):
-        read_runs([tmp_path / "file"])
+        report_of(tmp_path / "file")
 
 
 def report_with(text):
-    """It has the text wherever a test's output can get."""
-    failed = cell(
-        "gfx90a",
-        "failed",
-        reason=f"x{text}",
-        log_tail=f"x{text}",
-        describe=f"x{text}",
-        backend=f"x{text}",
-    )
-    runs = [Run(RunRecord(package="demo"), [each]) for each in (cell("gfx90a"), failed)]
+    """Return a report with the text in every field that a test's output can reach."""
+    fields = dict.fromkeys(["reason", "log_tail", "describe", "backend"], f"x{text}")
+    results = cell("gfx90a"), cell("gfx90a", "failed", **fields)
+    runs = [Run(RunRecord(package="demo"), [result]) for result in results]
     return make_report(runs)
 
 
@@ -186,17 +179,17 @@ def structure(page):
     st.lists(st.sampled_from([*"<>&\"'`|\\*[]()!#\n\r \x1b", "```", "<b>", "</pre>"])).map("".join)
 )
 @example(HOSTILE)
-def test_test_output_stays_text(text):
-    report, harmless = report_with(text), report_with("")
-    assert structure(render_html(report)) == structure(render_html(harmless))
+def test_a_tests_output_never_becomes_markup(text):
+    hostile, harmless = report_with(text), report_with("")
+    assert structure(render_html(hostile)) == structure(render_html(harmless))
     markdown = MarkdownIt("commonmark").enable("table").render
-    assert structure(markdown(render_markdown(report))) == structure(
+    assert structure(markdown(render_markdown(hostile))) == structure(
         markdown(render_markdown(harmless))
     )
-    assert JUnitXml.fromstring(render_junit(report).encode()).failures == 1
+    assert JUnitXml.fromstring(render_junit(hostile).encode()).failures == 1
 
 
-def test_the_command_writes_every_form(hipship, tmp_path):
+def test_the_command_writes_every_format(hipship, tmp_path):
     failed = cell(
         "gfx942", "failed", reason=f"é{HOSTILE}", log_tail="a < b", reproduce="hipship test"
     )

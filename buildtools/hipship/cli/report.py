@@ -1,3 +1,5 @@
+"""`hipship report`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -5,13 +7,12 @@ import typer
 
 from hipship.cli import options, output
 from hipship.util import progress
-from hipship.util.errors import BadInputError
 
 if TYPE_CHECKING:
     from hipship.reports.report import Report
 
 
-def _file(flag: str, text: str) -> Any:
+def _file_option(flag: str, text: str) -> Any:
     return typer.Option(flag, metavar="FILE", help=text)
 
 
@@ -21,7 +22,7 @@ def command(
         typer.Argument(
             metavar="RESULTS",
             parser=options.path,
-            help="Folders with results, at any depth. Default: dist/results.",
+            help="Directories to search for results, at any depth. Default: dist/results.",
             show_default=False,
         ),
     ] = None,
@@ -31,67 +32,49 @@ def command(
             "--against",
             metavar="DIR",
             parser=options.path,
-            help="Earlier results to compare with. Repeats.",
+            help="Compare with the earlier results in this directory. Can be repeated.",
         ),
     ] = None,
-    html: Annotated[Path | None, _file("--html", "Write one self-contained page.")] = None,
-    junit: Annotated[Path | None, _file("--junit", "Write JUnit XML.")] = None,
-    markdown: Annotated[Path | None, _file("--markdown", "Write a job summary.")] = None,
+    html: Annotated[Path | None, _file_option("--html", "Write a standalone HTML page.")] = None,
+    junit: Annotated[Path | None, _file_option("--junit", "Write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, _file_option("--markdown", "Write a CI job summary.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Merge runs and shards into one matrix. Fails if a cell failed or has no result."""
-    # Slow to import, and a cached build needs none of it.
-    from hipship.reports.html import render_html
-    from hipship.reports.junit import render_junit
-    from hipship.reports.render import render_markdown
-    from hipship.reports.report import make_report
-    from hipship.testing.journal import has_no_journal, read_runs
+    """Merge the results of runs and shards into one report. Fail if a cell failed or is missing."""
+    from hipship.reports.render import render_html, render_junit, render_markdown  # Slow to import.
+    from hipship.reports.report import read_report
 
-    places = results or [options.DEFAULT_OUTPUT / "results"]
-    report = make_report(read_runs(places), read_runs(against) if against else None)
-    # A job that left an empty folder is no pass, even if no other job knew of its cells.
-    empty = list(filter(has_no_journal, places)) if report.cells or report.builds else places
-    if empty:
-        message = f"there are no results in {', '.join(map(str, empty))}"
-        if report.matrix.ok:
-            raise BadInputError(message, "Run `hipship test` first.")
-        progress.note(message)
-    if against and not report.has_earlier:
-        progress.note("--against: there are no results to compare with")
+    report = read_report(results or [options.DEFAULT_OUTPUT / "results"], against or ())
     written = []
     for file, render in ((html, render_html), (junit, render_junit), (markdown, render_markdown)):
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)
-            # In place: it may be a pipe, or a file that a CI system holds open.
+            # Written in place, since it may be a pipe, or a file that a CI system holds open.
             file.write_text(render(report), encoding="utf-8")
             progress.note(f"wrote {file}")
             written.append(str(file.absolute()))
     if as_json:
         output.print_json({**report.as_json(), "written": written})
     else:
-        _print(report)
+        _print_report(report)
     raise typer.Exit(0 if report.matrix.ok else 1)
 
 
-def _print(report: "Report") -> None:
-    from hipship.reports.report import CHANGE_HEADER, lines_of, verdict_of
+def _print_report(report: "Report") -> None:
+    from hipship.reports.report import CHANGE_HEADER, cell_lines, status_word
 
-    if report.rows:
-        rows = [
-            [name, *("\n".join(lines_of(cell)) if cell else "" for cell in row)]
-            for name, row in report.rows.items()
-        ]
+    rows = []
+    for name, cells in report.rows.items():
+        rows.append([name, *("\n".join(cell_lines(cell)) if cell else "" for cell in cells)])
+    if rows:
         output.print_grid(["SDK", *report.archs], rows)
     remarks = [f"{build.id} was not built: {build.reason}" for build in report.failed_builds]
-    for cell in report.remarkable:
-        remarks.append(f"{cell.label}: {verdict_of(cell)}: {cell.reason}")
-        remarks += (
-            [f"  To run it again: {cell.reproduce}"]
-            if cell.status == "failed" and cell.reproduce
-            else []
-        )
+    for cell in report.notable_cells:
+        remarks.append(f"{cell.label}: {status_word(cell)}: {cell.reason}")
+        if cell.status == "failed" and cell.reproduce:
+            remarks.append(f"  To run it again: {cell.reproduce}")
     if remarks:
-        # Indented, so that no line of a test's output is a command to a CI system.
+        # Further lines get a prefix, so that a CI system takes no test output for a command.
         print("\n" + "\n".join(output.as_text(line).replace("\n", "\n  | ") for line in remarks))
     if report.changes:
         print()

@@ -1,1 +1,1 @@
-"""Runs, merged into one report, and the forms that it takes."""
+"""Merges test results into one report, for `hipship report`."""

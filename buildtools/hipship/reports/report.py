@@ -1,52 +1,58 @@
-"""A report, and the wording that all of its forms share."""
+"""The report: merged results as a grid, and the wording that all output formats share."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 
 from hipship.config.cells import directory_name
-from hipship.config.fields import LEVELS
 from hipship.reports.merge import ResultMatrix, RunChange, changes_between, merge
 from hipship.rocm.architectures import is_nvidia, sort_archs
-from hipship.testing.journal import BuildRecord, CellRecord, Run
+from hipship.testing.journal import BuildRecord, CellRecord, Run, has_no_journal, read_runs
+from hipship.util import progress
+from hipship.util.errors import BadInputError
 
 CHANGE_HEADER = ("changed", "where", "before", "now")
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# What XML can't hold, and what would drive a terminal or turn text around.
-_NO_TEXT = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
+_LEVEL_PHRASES = {"hardware": "on hardware", "emulated": "emulated", "host": "on the host"}
 
 
 @dataclass(frozen=True)
 class Report:
     matrix: ResultMatrix
     changes: Sequence[RunChange]
-    # Whether there was anything to compare with.
+    # Whether there were earlier results to compare with.
     has_earlier: bool
 
     @cached_property
     def archs(self) -> list[str]:
+        """The columns of the grid, with AMD's architectures first."""
         return sorted(sort_archs(cell.arch for cell in self.matrix.cells.values()), key=is_nvidia)
 
     @cached_property
     def rows(self) -> dict[str, list[CellRecord | None]]:
-        """By SDK, a place for each architecture."""
+        """The rows of the grid, one for each SDK, variant and runtime. None is an empty square."""
         rows: dict[str, dict[str, CellRecord]] = {}
-        for cell in sorted(self.matrix.cells.values(), key=_by_version):
-            name = (
-                directory_name(cell.rocm)
-                + cell.variant.suffix
-                + (f" on {cell.on}" if cell.on else "")
-            )
+        for cell in sorted(self.matrix.cells.values(), key=_row_order):
+            name = directory_name(cell.rocm) + cell.variant.suffix
+            if cell.on:
+                name += f" on {cell.on}"
             rows.setdefault(name, {})[cell.arch] = cell
         return {name: list(map(row.get, self.archs)) for name, row in rows.items()}
 
     @cached_property
     def cells(self) -> list[CellRecord]:
         return [cell for row in self.rows.values() for cell in row if cell]
+
+    @property
+    def notable_cells(self) -> list[CellRecord]:
+        """The cells whose details are shown first, starting with the failures."""
+        return sorted(filter(_is_notable, self.cells), key=lambda cell: cell.status != "failed")
+
+    @property
+    def other_cells(self) -> list[CellRecord]:
+        return [cell for cell in self.cells if not _is_notable(cell)]
 
     @property
     def builds(self) -> list[BuildRecord]:
@@ -57,36 +63,23 @@ class Report:
         return [build for build in self.builds if build.status == "failed"]
 
     @property
-    def remarkable(self) -> list[CellRecord]:
-        """The cells that need a word, failures first."""
-        cells = [cell for cell in self.cells if cell.marks != ["built only"]]
-        cells = [cell for cell in cells if cell.status != "passed" or cell.marks or cell.log_tail]
-        return sorted(cells, key=lambda cell: cell.status != "failed")
-
-    @property
     def change_rows(self) -> list[list[str]]:
-        return [
-            [
-                each.kind,
-                f"{each.where} {each.name}".strip(),
-                each.before or "absent",
-                each.after or "absent",
-            ]
-            for each in self.changes
-        ]
+        """The changes, as the rows of a table under CHANGE_HEADER."""
+        rows = []
+        for change in self.changes:
+            where = f"{change.where} {change.name}".strip()
+            rows.append([change.kind, where, change.before or "absent", change.after or "absent"])
+        return rows
 
     @property
     def summary(self) -> str:
-        """Passes are counted by level, so that none is taken for more than it is."""
-        passed = Counter(cell.level for cell in self.cells if cell.status == "passed")
-        others = Counter(verdict_of(cell) for cell in self.cells if cell.status != "passed")
-        places = {"hardware": "on hardware", "emulated": "emulated", "host": "on the host"}
-        counts = [
-            f"{passed[level]} passed {places[level]}" for level in LEVELS[::-1] if passed[level]
-        ]
-        counts += [f"{count} {word}" for word, count in others.items()]
-        counts += [f"{len(self.failed_builds)} not built"] if self.failed_builds else []
-        return ", ".join(counts) or f"{len(self.builds)} built, and no test ran"
+        """One line of counts. Passes count by level, so that none is mistaken for a GPU's."""
+        passed = Counter(str(cell.level) for cell in self.cells if cell.status == "passed")
+        counts = {f"passed {phrase}": passed[level] for level, phrase in _LEVEL_PHRASES.items()}
+        counts |= Counter(status_word(cell) for cell in self.cells if cell.status != "passed")
+        counts["not built"] = len(self.failed_builds)
+        line = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+        return line or f"{len(self.builds)} built, and no test ran"
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -100,45 +93,65 @@ class Report:
         }
 
 
+def read_report(paths: Sequence[Path], against: Sequence[Path] = ()) -> Report:
+    """Return the report of the results under `paths`, compared with those under `against`.
+
+    A path without results is an error, unless the report fails anyway: a job that left an empty
+    directory has not passed, even if no other job knew of its cells.
+    """
+    report = make_report(read_runs(paths), read_runs(against) if against else None)
+    empty = list(filter(has_no_journal, paths)) if report.cells or report.builds else paths
+    if empty:
+        message = f"there are no results in {', '.join(map(str, empty))}"
+        if report.matrix.ok:
+            raise BadInputError(message, "Run `hipship test` first.")
+        progress.note(message)
+    if against and not report.has_earlier:
+        progress.note("--against: there are no results to compare with")
+    return report
+
+
 def make_report(runs: Sequence[Run], against: Sequence[Run] | None = None) -> Report:
-    """Without other runs to hold it `against`, each result is compared with its forerunner."""
+    """Merge the runs. Each result is compared with `against`, or else with the one it replaced."""
     latest, earlier = merge(runs)
-    earlier = earlier if against is None else merge(against)[0]
+    if against is not None:
+        earlier, _ = merge(against)
     return Report(latest, changes_between(earlier, latest), bool(earlier.cells))
 
 
-def _by_version(cell: CellRecord) -> tuple[object, ...]:
-    """10.0 comes after 7.2."""
-    padded = re.sub(r"[0-9]+", lambda number: number[0].zfill(9), cell.rocm)
-    return padded, cell.on or "", cell.variant.suffix
-
-
-def verdict_of(cell: CellRecord) -> str:
-    """The status, or the mark that says more."""
+def status_word(cell: CellRecord) -> str:
+    """Return the cell's status, or a more precise mark such as "missing" if it did not pass."""
     return cell.marks[0] if cell.marks and cell.status != "passed" else cell.status
 
 
-def lines_of(cell: CellRecord) -> list[str]:
-    """What a grid shows for a cell."""
-    marks = cell.marks if cell.status == "passed" else []
-    lines = [
-        verdict_of(cell),
-        *marks,
-        cell.level,
-        cell.backend,
-        cell.level and duration(cell.seconds),
-    ]
-    return [line for line in lines if line]
+def cell_lines(cell: CellRecord, quote: Callable[[str], str] = str) -> list[str]:
+    """Return the lines of a cell in the grid. `quote` is applied to text that a test printed."""
+    lines = [status_word(cell)]
+    if cell.status == "passed":
+        lines += cell.marks
+    if cell.level:
+        lines.append(cell.level)
+    if cell.backend:
+        lines.append(quote(cell.backend))
+    if cell.level:
+        lines.append(format_duration(cell.seconds))
+    return lines
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def plain(text: str) -> str:
-    return _NO_TEXT.sub(
-        "?", _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    )
+def _is_notable(cell: CellRecord) -> bool:
+    if cell.marks == ["built only"]:
+        return False
+    return cell.status != "passed" or bool(cell.marks or cell.log_tail)
+
+
+def _row_order(cell: CellRecord) -> tuple[str, ...]:
+    """Return a sort key that compares numbers in SDK names by value: 10.0 comes after 7.2."""
+    padded = re.sub(r"[0-9]+", lambda number: number[0].zfill(9), cell.rocm)
+    return padded, cell.on or "", cell.variant.suffix
