@@ -1,4 +1,4 @@
-"""The real pip and uv, against the site on a loopback server."""
+"""Installs with the real pip and uv from a site on a loopback server."""
 
 import html
 import os
@@ -52,7 +52,7 @@ def index(tmp_path):
 
 
 def install(installer, words, target):
-    """None of the machine's settings apply, so no other index is asked."""
+    """Run an installer without the machine's settings, so that it asks no other index."""
     env = {"PATH": os.environ["PATH"], "PIP_CONFIG_FILE": os.devnull, "UV_PYTHON": sys.executable}
     command = [*INSTALLERS[installer], *words, "--no-cache-dir", "--target", target]
     return subprocess.run(command, env=env, capture_output=True, text=True)
@@ -83,7 +83,7 @@ def test_pip_refuses_a_file_that_was_changed_on_the_server(index, server, tmp_pa
     assert "DO NOT MATCH THE HASHES" in done.stderr
 
 
-def test_runs_at_once_lose_none_of_each_others_files(index, tmp_path):
+def test_concurrent_runs_lose_none_of_each_others_files(index, tmp_path):
     wheels = [make_wheel(tmp_path / "dist", version=f"1.{number}") for number in range(3)]
     with ThreadPoolExecutor() as pool:
         list(pool.map(index, wheels))
@@ -94,7 +94,7 @@ def test_runs_at_once_lose_none_of_each_others_files(index, tmp_path):
 
 
 @pytest.mark.parametrize("version", ["1.0", "1.0+rocm7.2"])
-def test_a_command_takes_no_strangers_release(index, server, tmp_path, version):
+def test_the_install_command_ignores_a_namesake_on_pypi(index, server, tmp_path, version):
     for name, needs in {"demo": "middle", "middle": "own", "own": "needed"}.items():
         fields, files = [f"Requires-Dist: {needs}"], {f"{name}.py": "ours"}
         make_wheel(tmp_path / "dist", name, version, fields=fields, files=files)

@@ -1,1 +1,1 @@
-"""A static site of package indexes, one for each ROCm version."""
+"""Publishes wheels as a static site with one package index for each ROCm version."""

@@ -1,4 +1,4 @@
-"""Finding wheels and sdists, and reading what an index says of each."""
+"""Finds wheels and sdists, and reads what an index needs to know about them."""
 
 import hashlib
 import os
@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
+from hipship.config.cells import Variant
 from hipship.config.wheels import ALL_GROUPS
 from hipship.formats.base import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
@@ -24,21 +25,15 @@ from hipship.registry import UNIVERSAL
 from hipship.util.errors import BadInputError
 from hipship.util.files import TEXT_LIMIT, sha256_of
 
-_INDEX = re.compile(rf"(rocm|cuda)\d[\w.+-]*|{UNIVERSAL}(-[\w.+-]+)?", re.ASCII)
+_INDEX_NAME = re.compile(rf"(rocm|cuda)\d[\w.+-]*|{UNIVERSAL}(-[\w.+-]+)?", re.ASCII)
 # zipfile raises a RuntimeError for a password or an unknown compression.
-_UNREADABLE = (
-    EOFError,
-    OSError,
-    RuntimeError,
-    ValueError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_ARCHIVE_ERRORS = (EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """A wheel or sdist on disk, and its entry for the ledger."""
+
     file: Path
     entry: LedgerEntry
     metadata: bytes
@@ -46,78 +41,97 @@ class Distribution:
     untracked: Sequence[str]
 
 
-def files_under(place: Path) -> Iterator[Path]:
-    """Possible distributions. Hidden folders, such as .previous or a .venv, are passed over."""
-    if place.is_file():
-        yield place
-    for parent, directories, names in os.walk(place):
+def find_distributions(path: Path) -> list[Distribution]:
+    """Return the wheels and sdists in a directory, or the one that `path` is. Raise if none."""
+    found = list(filter(None, (_read(file, path) for file in _candidate_files(path))))
+    if found:
+        return found
+    remedy = "Name the directory that `hipship build` wrote. The site's directory is --output."
+    if not path.exists():
+        raise BadInputError(f"{path} does not exist", remedy)
+    raise BadInputError(f"there is no wheel or sdist in {path}", remedy)
+
+
+def find_unrecorded(site: Path, recorded: set[str]) -> Iterator[Distribution]:
+    """Yield the files at INDEX/PROJECT/FILE in a site whose paths are not in its ledger.
+
+    A killed run or a lost ledger leaves such files, and they may already have been served.
+    """
+    for file in _candidate_files(site):
+        path = file.relative_to(site)
+        if str(path) in recorded or len(path.parts) != 3:
+            continue
+        index, project, _ = path.parts
+        found = _read(file, site) if _INDEX_NAME.fullmatch(index) else None
+        if found and found.entry.project == project:
+            yield replace(found, entry=found.entry.model_copy(update={"index": index}))
+
+
+def _candidate_files(path: Path) -> Iterator[Path]:
+    """Yield the files named like distributions, outside hidden directories such as .previous."""
+    if path.is_file():
+        yield path
+    for parent, directories, names in os.walk(path):
         directories[:] = sorted(name for name in directories if not name.startswith("."))
         for name in sorted(names):
             if name.endswith((".whl", ".tar.gz")) and not name.startswith("."):
                 yield Path(parent, name)
 
 
-def read_distribution(file: Path, place: Path) -> Distribution | None:
-    """None for a file that is no Python package, such as a .deb's source."""
+def _read(file: Path, root: Path) -> Distribution | None:
+    """Read a file found under `root`. Return None for another tarball, such as a .deb's source."""
     manifest, is_wheel = checked_manifest(file), file.suffix == ".whl"
-    if not is_wheel and (not file.name.endswith(".tar.gz") or _is_for_another_format(manifest)):
+    may_be_sdist = file.name.endswith(".tar.gz") and (not manifest or manifest.format == "sdist")
+    if not (is_wheel or may_be_sdist):
         return None
     try:
         metadata = _wheel_metadata(file) if is_wheel else _sdist_metadata(file)
         if metadata is None:
             return None
-        untracked = manifest.untracked if manifest and not is_wheel else []
-        if not (is_wheel or untracked) and UNPUBLISHED.encode() in metadata:
-            untracked = ["see `git status`"]  # `patch export` writes no manifest.
-        return Distribution(file, _entry(file, place, metadata, manifest), metadata, untracked)
-    except _UNREADABLE as error:
-        reason = str(error).partition("\n")[0] or "it is cut short"
+        untracked = [] if is_wheel else _untracked_files(metadata, manifest)
+        return Distribution(file, _entry(file, root, metadata, manifest), metadata, untracked)
+    except (OSError, ValueError, *_ARCHIVE_ERRORS) as error:
+        reason = str(error).partition("\n")[0] or "it is truncated"
         kind = "wheel" if is_wheel else "sdist"
-        raise BadInputError(f"{file} is no valid {kind}: {reason}") from error
+        raise BadInputError(f"{file} is not a valid {kind}: {reason}") from error
 
 
-def read_published(file: Path, site: Path) -> Distribution | None:
-    """None unless it lies where a run would have put it. Its index is the folder that it is in."""
-    parts = file.relative_to(site).parts
-    if len(parts) != 3 or not _INDEX.fullmatch(parts[0]):
-        return None
-    found = read_distribution(file, site)
-    if not found or found.entry.project != parts[1]:
-        return None
-    return replace(found, entry=found.entry.model_copy(update={"index": parts[0]}))
-
-
-def _is_for_another_format(manifest: Manifest | None) -> bool:
-    return manifest is not None and manifest.format != "sdist"
+def _untracked_files(metadata: bytes, manifest: Manifest | None) -> list[str]:
+    if manifest and manifest.untracked:
+        return manifest.untracked
+    # `hipship patch export` writes no manifest, so its sdist has only the classifier.
+    fields, undecodable = parse_email(metadata)
+    classifiers = fields.get("classifiers") or undecodable.get("classifier", [])
+    return ["see `git status`"] if UNPUBLISHED in classifiers else []
 
 
 def _wheel_metadata(file: Path) -> bytes:
     with zipfile.ZipFile(file) as wheel:
-        names = [n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)]
+        names = list(filter(re.compile(r"[^/]+\.dist-info/METADATA").fullmatch, wheel.namelist()))
         if len(names) != 1:
             raise ValueError(f"it has {len(names)} METADATA files")
-        # What is published can't be mended.
+        # Every member is checked, since a published file can't be replaced.
         if damaged := wheel.testzip():
             raise ValueError(f"{damaged} is damaged")
         with wheel.open(names[0]) as stream:
-            return _limited(stream)
+            return _read_metadata(stream)
 
 
 def _sdist_metadata(file: Path) -> bytes | None:
     with tarfile.open(file, "r:gz") as sdist:
-        top = file.name.removesuffix(".tar.gz")
-        found = [each for each in sdist.getmembers() if each.name == f"{top}/PKG-INFO"]
+        name = f"{file.name.removesuffix('.tar.gz')}/PKG-INFO"
+        found = [member for member in sdist.getmembers() if member.name == name]
         stream = sdist.extractfile(found[0]) if found and found[0].isfile() else None
-        return _limited(stream) if stream else None
+        return _read_metadata(stream) if stream else None
 
 
-def _limited(stream: IO[bytes]) -> bytes:
+def _read_metadata(stream: IO[bytes]) -> bytes:
     if len(data := stream.read(TEXT_LIMIT + 1)) > TEXT_LIMIT:
         raise ValueError(f"its metadata is larger than the limit of {TEXT_LIMIT >> 20} MiB")
     return data
 
 
-def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) -> LedgerEntry:
+def _entry(file: Path, root: Path, metadata: bytes, manifest: Manifest | None) -> LedgerEntry:
     is_wheel, fields = file.suffix == ".whl", parse_email(metadata)[0]
     project, version, *_ = (parse_wheel_filename if is_wheel else parse_sdist_filename)(file.name)
     stated = canonicalize_name(fields.get("name", "")), Version(fields.get("version", ""))
@@ -127,10 +141,11 @@ def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) 
         raise ValueError("its name has characters that installers refuse")
     requires = list(map(Requirement, fields.get("requires_dist", [])))
     groups = _groups(project, version, fields.get("provides_extra", []), requires)
-    # The front page's command asks for no extra, or for that of all groups.
-    wanted = (each for each in requires if _extras_of(each) in ([], [ALL_GROUPS] * bool(groups)))
+    # The front page's command asks for no extra, except the one that installs all groups.
+    extras = [ALL_GROUPS] if groups else []
+    installed = [required for required in requires if _extras_of(required) in ([], extras)]
     return LedgerEntry(
-        index=_index_of(file, place, project, version, manifest),
+        index=_index_name(file, root, project, version, manifest),
         project=project,
         version=str(version),
         filename=file.name,
@@ -139,7 +154,7 @@ def _entry(file: Path, place: Path, metadata: bytes, manifest: Manifest | None) 
         metadata_sha256=hashlib.sha256(metadata).hexdigest() if is_wheel else None,
         requires_python=fields.get("requires_python"),
         summary=fields.get("summary", ""),
-        requires=sorted({canonicalize_name(each.name) for each in wanted}),
+        requires=sorted({canonicalize_name(required.name) for required in installed}),
         groups=groups,
         archs=manifest.archs if manifest and is_wheel else [],
         features=[name for name, is_on in manifest.features.items() if is_on] if manifest else [],
@@ -152,31 +167,35 @@ def _extras_of(requirement: Requirement) -> list[str]:
     return re.findall(r'extra == "([^"]*)"', str(requirement.marker))
 
 
-def _groups(
-    project: str, version: Version, extras: Sequence[str], requires: Sequence[Requirement]
-) -> list[str]:
-    """Other projects have plugins called PROJECT-EXTRA too, but `all` doesn't pin them."""
-    pinned = {
-        canonicalize_name(each.name)
-        for each in requires
-        if each.specifier == f"=={version}" and _extras_of(each) == [ALL_GROUPS]
-    }
-    return [extra for extra in extras if f"{project}-{extra}" in pinned]
+def _groups(name: str, version: Version, extras: list[str], needs: list[Requirement]) -> list[str]:
+    """Return the extras that install a group of architectures.
+
+    Plugins may be called PROJECT-EXTRA too, but `all` doesn't pin them to this version.
+    """
+    pinned = set()
+    for required in needs:
+        if required.specifier == f"=={version}" and _extras_of(required) == [ALL_GROUPS]:
+            pinned.add(canonicalize_name(required.name))
+    return [extra for extra in extras if f"{name}-{extra}" in pinned]
 
 
-def _index_of(
-    file: Path, place: Path, project: str, version: Version, manifest: Manifest | None
+def _index_name(
+    file: Path, root: Path, project: str, version: Version, manifest: Manifest | None
 ) -> str:
-    """By the manifest, else by a folder's name, else by the local version."""
+    """Choose a file's index: by its manifest, else a directory's name, else its local version."""
     if manifest and manifest.parts:
-        # Installers tell Pythons apart by themselves.
-        return re.sub(r"-py\d[^-]*", "", manifest.cell)
+        # One index serves all Python versions, since installers tell those wheels apart.
+        axes = Variant.of_cell(manifest.cell).values
+        return UNIVERSAL + Variant(tuple(axis for axis in axes if axis[0] != "python")).suffix
     if manifest:
         sdk = manifest.sdk
-        return sdk.name if sdk.cuda else f"rocm{sdk.name if sdk.name[0].isdigit() else sdk.rocm}"
-    top = Path(os.path.abspath(place if place.is_dir() else place.parent))
+        if sdk.cuda:
+            return sdk.name
+        return f"rocm{sdk.name if sdk.name[0].isdigit() else sdk.rocm}"
+    top = Path(os.path.abspath(root if root.is_dir() else root.parent))
     directories = [top.name, *Path(os.path.abspath(file)).relative_to(top).parent.parts]
-    # In a site, the last folder is the project's, which may be named like an index.
-    directories = directories[:-1] if directories[-1] == project else directories
+    # In a site, the last directory is the project's, which may be named like an index.
+    if directories[-1] == project:
+        directories.pop()
     in_version = re.findall(r"rocm\d+\.\d+|cuda\d+", version.local or "")
-    return next(filter(_INDEX.fullmatch, [*reversed(directories), *in_version, UNIVERSAL]))
+    return next(filter(_INDEX_NAME.fullmatch, [*reversed(directories), *in_version, UNIVERSAL]))

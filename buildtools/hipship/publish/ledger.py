@@ -1,6 +1,7 @@
-"""The site's record of all that it has published. Every page is made from it."""
+"""The ledger: a site's record of every file that it has published. All pages come from it."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,29 +10,32 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field
 
 from hipship.build.source import LEDGER_NAME
+from hipship.registry import UNIVERSAL
 from hipship.util.documents import Stored, read_document
 
-# Each is one part of a path in the site.
+# A name that is safe as one component of a path in the site.
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9_.+!-]*$"
 
 
-def _as_distribution(filename: str) -> str:
+def _checked_filename(filename: str) -> str:
     (parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename)(filename)
     return filename
 
 
 class LedgerEntry(Stored):
+    """One published wheel or sdist."""
+
     index: str = Field(pattern=_NAME)
     project: str = Field(pattern=_NAME)
     version: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
-    filename: Annotated[str, Field(pattern=_NAME), AfterValidator(_as_distribution)]
+    filename: Annotated[str, Field(pattern=_NAME), AfterValidator(_checked_filename)]
     size: int
     sha256: str
-    # Of FILENAME.metadata, which only wheels have.
+    # The hash of FILENAME.metadata, which only wheels have.
     metadata_sha256: str | None
     requires_python: str | None
     summary: str
-    # The projects that it requires, as the front page installs it.
+    # The projects that it requires when the front page's command installs it.
     requires: list[str]
     # The extras that install a group of architectures.
     groups: list[str]
@@ -46,22 +50,31 @@ class LedgerEntry(Stored):
         return f"{self.index}/{self.project}/{self.filename}"
 
     @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
+    def group_projects(self) -> list[str]:
+        """The projects that hold the code of its groups of architectures."""
+        return [f"{self.project}-{group}" for group in self.groups]
+
+    @property
     def identity(self) -> tuple[object, ...]:
-        """To installers, Demo-1.0 and demo-1.0.0 are one file, and either may be taken."""
-        tags = parse_wheel_filename(self.filename)[2:] if self.filename.endswith(".whl") else None
+        """What installers identify the file by. To them, Demo-1.0 and demo-1.0.0 are the same."""
+        tags = parse_wheel_filename(self.filename)[2:] if self.is_wheel else None
         return self.index, self.project, Version(self.version), tags
 
     @property
-    def order(self) -> tuple[object, ...]:
-        """The newest ROCm first, and in it the oldest release. 10.0 is newer than 7.2."""
+    def sort_key(self) -> tuple[object, ...]:
+        """Universal indexes first, then ROCm's from the newest; in each, the oldest release."""
         numbers = [-int(number) for number in re.findall(r"\d+", self.index)]
-        kind = ("univ", "rocm", self.index[:4]).index(self.index[:4])
+        kind = not self.index.startswith(UNIVERSAL), not self.index.startswith("rocm")
         return kind, numbers, self.index, self.project, Version(self.version), self.filename
 
 
 class Ledger(Stored):
     version: Literal[1] = 1
-    # Where the site is served, if it was ever told.
+    # Where the site is served, if any run had --url.
     url: str | None = None
     files: list[LedgerEntry] = Field(default_factory=list)
 
@@ -69,5 +82,13 @@ class Ledger(Stored):
 def read_ledger(site: Path) -> Ledger:
     if not (site / LEDGER_NAME).exists():
         return Ledger()
-    remedy = "Restore it, or delete it: the next run makes it anew from the site's files."
+    remedy = "Restore it, or delete it: the next run rebuilds it from the site's files."
     return read_document(site / LEDGER_NAME, Ledger, remedy)
+
+
+def group_by_index(entries: Iterable[LedgerEntry]) -> dict[str, dict[str, list[LedgerEntry]]]:
+    """Return the entries by index and then by project, in their given order."""
+    indexes: dict[str, dict[str, list[LedgerEntry]]] = {}
+    for entry in entries:
+        indexes.setdefault(entry.index, {}).setdefault(entry.project, []).append(entry)
+    return indexes

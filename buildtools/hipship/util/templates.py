@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def render_template(package: str, name: str, /, **values: object) -> str:
-    """Render the file `templates/NAME` of a package, such as "hipship.reports".
+    """Render the file `templates/NAME` of a package, usually the caller's `__package__`.
 
     Values are HTML-escaped if the name ends in .html, and an undefined one is an error.
     A line that holds only a block tag leaves no trace, and the final newline is kept.
