@@ -22,7 +22,7 @@ def git(directory, *arguments):
 
 
 def publish(directory):
-    """Makes a folder look like a clone whose one commit is pushed."""
+    """Make a directory look like a clone whose one commit is pushed."""
     git(directory, "init")
     git(directory, "add", ".")
     git(directory, "commit", "--message", "Start")
@@ -60,7 +60,7 @@ def project(tmp_path):
 
 
 def generate(project, packages, *flags, expect=0):
-    """Runs the hipship that lies in `packages`."""
+    """Run `hipship ci gitlab` with the hipship that is in the directory `packages`."""
     env = {"PYTHONPATH": str(packages), "PYTHONDONTWRITEBYTECODE": ""}
     return project("ci", "gitlab", *flags, env=env, expect=expect)
 
@@ -74,10 +74,10 @@ def requirement(project, packages):
 
 
 def refusal(project, packages):
-    said = " ".join(generate(project, packages, expect=2).stderr.split())
-    assert "ci.hipship is required" in said
+    message = " ".join(generate(project, packages, expect=2).stderr.split())
+    assert "ci.hipship is required" in message
     assert not (project.cwd / ".gitlab-ci.yml").exists()
-    return said
+    return message
 
 
 def pip_install(what, target):
@@ -102,12 +102,12 @@ def test_a_checkout_gives_its_remote_without_credentials(project, checkout, remo
 
 
 @pytest.mark.parametrize("remote", ["/srv/h.git", "file:///srv/h.git", "kim@example.org:h.git"])
-def test_a_remote_that_a_runner_cant_fetch_is_no_default(project, checkout, remote):
+def test_a_remote_that_a_runner_cant_fetch_is_refused(project, checkout, remote):
     git(checkout, "remote", "set-url", "origin", remote)
     assert "that a runner can fetch" in refusal(project, checkout / "buildtools")
 
 
-def test_changes_that_are_not_committed_and_pushed_are_no_default(project, checkout):
+def test_changes_that_are_not_committed_and_pushed_are_refused(project, checkout):
     with (checkout / "buildtools/hipship/__init__.py").open("a") as stream:
         stream.write("# Changed.\n")
     assert "not committed" in refusal(project, checkout / "buildtools")

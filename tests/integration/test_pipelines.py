@@ -68,7 +68,7 @@ def check_schema(name, *files):
     subprocess.run(command, check=True)
 
 
-def test_they_pass_actionlint_and_the_schemas(project, users_cache, tmp_path):
+def test_pipelines_pass_actionlint_and_the_schemas(project, users_cache, tmp_path):
     child = tmp_path / "child.yml"
     project("ci", "plan", "--gitlab", child)
     workflows = [directory / GITHUB for directory in (project.cwd, REPOSITORY)]
@@ -77,14 +77,12 @@ def test_they_pass_actionlint_and_the_schemas(project, users_cache, tmp_path):
     subprocess.run([actionlint, *workflows], check=True)
     check_schema("github-workflows", *workflows)
     check_schema("gitlab-ci", project.cwd / GITLAB, REPOSITORY / GITLAB, child)
-    assert yaml.safe_load(child.read_text())["test rocm5.7-gfx942"]["tags"] == [
-        "self-hosted",
-        "mi300",
-    ]
+    job = yaml.safe_load(child.read_text())["test rocm5.7-gfx942"]
+    assert job["tags"] == ["self-hosted", "mi300"]
 
 
 @pytest.mark.parametrize("system", ["github", "gitlab"])
-def test_this_repositorys_are_up_to_date(system, tmp_path):
+def test_this_repositorys_pipelines_are_up_to_date(system, tmp_path):
     Hipship(tmp_path, REPOSITORY)("ci", system, "--check")
 
 
@@ -111,14 +109,10 @@ class Runner:
 
 
 def test_githubs_commands_build_test_and_give_one_status(project, tmp_path):
-    jobs, runner = (
-        yaml.safe_load((project.cwd / GITHUB).read_text())["jobs"],
-        Runner(project, tmp_path),
-    )
-    files = {
-        name: str(tmp_path / name)
-        for name in ("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")
-    }
+    jobs = yaml.safe_load((project.cwd / GITHUB).read_text())["jobs"]
+    runner = Runner(project, tmp_path)
+    names = "GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"
+    files = {name: str(tmp_path / name) for name in names}
     runner.env |= files | {"RESULTS": "success"}
 
     def scripts(job):
@@ -134,7 +128,7 @@ def test_githubs_commands_build_test_and_give_one_status(project, tmp_path):
     dist = [(built / "dist", "hipship-ci/dist")]
     tested = runner.job("test", scripts("test"), variables(test), dist) / "hipship-ci"
     results = [
-        (each / "results", f"hipship-ci/results/{each.parent.name}") for each in (built, tested)
+        (job / "results", f"hipship-ci/results/{job.parent.name}") for job in (built, tested)
     ]
 
     report = runner.job("summary", scripts("summary"), downloads=results) / "hipship-ci/report"
@@ -154,7 +148,7 @@ def test_githubs_commands_build_test_and_give_one_status(project, tmp_path):
     assert "it did not run: a fork" in summary.read_text()
 
 
-def test_gitlabs_commands_do_the_same(project, tmp_path):
+def test_gitlabs_commands_build_test_and_report(project, tmp_path):
     runner = Runner(project, tmp_path)
     plan = yaml.safe_load((project.cwd / GITLAB).read_text())["hipship-plan"]
     (file,) = plan["artifacts"]["paths"]

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from hipship.cli import ci, report
-from hipship.util.errors import BadInputError
+from hipship.util.errors import BadInputError, StepFailedError
 from support.command import replace_in
 from support.in_process import run
 
@@ -17,7 +17,7 @@ FILES = {"github": ".github/workflows/hipship.yml", "gitlab": ".gitlab-ci.yml"}
 
 @pytest.fixture(autouse=True)
 def configure(recipe_file, monkeypatch):
-    """Adds lines to the recipe's [ci] table."""
+    """Return a function that adds lines to the recipe's [ci] table."""
 
     def add(*lines):
         recipe_file.write_text("\n".join([recipe_file.read_text(), *lines]))
@@ -38,7 +38,7 @@ def gitlab_child(*flags):
 
 
 def evaluate(expression, context):
-    """A stand-in for both systems' expressions, whose operators work as Python's do."""
+    """Evaluate a GitHub or GitLab expression by translating it into Python."""
     if not isinstance(expression, str):
         return expression
     operators = {"&&": "and", "||": "or", "!": "not"}
@@ -57,20 +57,22 @@ def evaluate(expression, context):
     return eval(re.sub(tokens, translate, text).strip(), functions)
 
 
-def test_check_fails_once_the_recipe_has_moved_on(hipship, configure):
-    file = hipship.cwd / ".gitlab-ci.yml"
-    hipship("ci", "gitlab")
+def test_check_fails_once_the_recipe_has_changed(configure):
+    file = Path(".gitlab-ci.yml")
+    run(ci.gitlab)
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-    hipship("ci", "gitlab", "--check")
+    run(ci.gitlab, "--check")
     configure('gitlab-tags = "big"')
-    assert "+  - big" in hipship("ci", "gitlab", "--check", expect=1).stderr
+    with pytest.raises(StepFailedError, match=r"\+  - big"):
+        run(ci.gitlab, "--check")
     assert "big" not in file.read_text()
 
 
-def test_a_pipeline_of_the_users_own_is_kept(hipship):
-    (hipship.cwd / ".gitlab-ci.yml").write_text("mine: {}\n")
-    assert "was not written by hipship" in hipship("ci", "gitlab", expect=2).stderr
-    assert (hipship.cwd / ".gitlab-ci.yml").read_text() == "mine: {}\n"
+def test_a_pipeline_of_the_users_own_is_kept():
+    Path(".gitlab-ci.yml").write_text("mine: {}\n")
+    with pytest.raises(BadInputError, match="was not written by hipship"):
+        generate("gitlab")
+    assert Path(".gitlab-ci.yml").read_text() == "mine: {}\n"
 
 
 @pytest.mark.parametrize("system", FILES)
@@ -95,11 +97,11 @@ def test_an_edited_pipeline_is_kept(system, edit):
 
 
 def test_a_pipeline_with_no_checksum_is_kept():
-    written_by_d8f4cb4 = Path(__file__).parents[1] / "data/pipeline-without-checksum.yml"
-    shutil.copy(written_by_d8f4cb4, ".gitlab-ci.yml")
+    from_first_release = Path(__file__).parents[1] / "data/pipeline-without-checksum.yml"
+    shutil.copy(from_first_release, ".gitlab-ci.yml")
     with pytest.raises(BadInputError, match="has no checksum"):
         generate("gitlab")
-    assert Path(".gitlab-ci.yml").read_bytes() == written_by_d8f4cb4.read_bytes()
+    assert Path(".gitlab-ci.yml").read_bytes() == from_first_release.read_bytes()
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
@@ -124,8 +126,8 @@ def test_an_image_with_no_git_gets_it_before_the_checkout(configure, tmp_path):
         (image / name).chmod(0o755)
     for job in generate("github")["jobs"].values():
         first, second, *_ = job["steps"]
-        said = subprocess.check_output(["/bin/sh", "-ec", first["run"]], env={"PATH": str(image)})
-        assert said.split()[-1] == b"git"
+        stdout = subprocess.check_output(["/bin/sh", "-ec", first["run"]], env={"PATH": str(image)})
+        assert stdout.split()[-1] == b"git"
         assert second["uses"].startswith("actions/checkout")
 
 
@@ -154,9 +156,10 @@ def test_a_container_learns_which_gpus_are_the_runners_and_caches_its_sdk(config
     assert job["cache"].startswith("hipship-sdk-7.2-")
 
 
-def test_no_check_takes_the_place_of_another(hipship, configure):
+def test_two_checks_with_the_same_job_id_are_refused(configure):
     configure('checks."a.b" = "false"', 'checks.A-b = "true"')
-    assert "a.b and A-b would both be" in hipship("ci", "github", expect=2).stderr
+    with pytest.raises(BadInputError, match=r"a\.b and A-b would both be"):
+        generate("github")
 
 
 @pytest.mark.parametrize(
@@ -241,7 +244,7 @@ def pull_request(source):
 
 
 def github_runners(context):
-    """Where the jobs go, if the plan names a GPU runner."""
+    """Return each job's runner, given a plan that names a GPU runner."""
     context = context | {"matrix.labels": ["radeon"]}
     jobs = generate("github")["jobs"]
     return {name: evaluate(job["runs-on"], context) for name, job in jobs.items()}
@@ -271,7 +274,7 @@ def test_on_github_own_code_and_trusted_forks_get_the_own_runners(configure, key
 
 
 def gitlab_jobs(source, running_in):
-    """The jobs of a merge request to project 1, each with the variables of its rule."""
+    """Return the jobs of a merge request to project 1, each with the variables of its rule."""
     context = {
         "$CI_PIPELINE_SOURCE": "merge_request_event",
         "$CI_MERGE_REQUEST_PROJECT_ID": 1,
@@ -286,7 +289,7 @@ def gitlab_jobs(source, running_in):
     return jobs
 
 
-def test_on_gitlab_nothing_of_a_forks_runs_in_the_project_and_that_is_no_pass(configure):
+def test_on_gitlab_a_forks_pipeline_in_the_parent_project_runs_nothing_and_fails(configure):
     configure(*OWN_RUNNERS)
     (job,) = gitlab_jobs(source=2, running_in=1).values()
     assert job["variables"] == {"GIT_STRATEGY": "none"}
@@ -323,6 +326,12 @@ def test_a_forks_plan_skips_each_test_that_needs_an_own_runner(configure, runner
     plan = run(ci.plan, "--fork", "--json").json
     assert (len(plan["builds"]), plan["tests"]) == (2, [])
     assert plan["skipped"] == ["rocm5.7-gfx90a", "rocm7.2-gfx90a"]
+
+
+def test_the_plans_json_keeps_its_keys():
+    build, _ = run(ci.plan, "--json").json["builds"]
+    keys = "name folder flags cache_key labels image is_sandboxed is_on_gpu"
+    assert list(build) == keys.split()
 
 
 def test_a_build_that_needs_an_own_runner_is_reported_as_not_run(recipe_file, configure):

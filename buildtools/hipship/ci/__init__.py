@@ -1,1 +1,1 @@
-"""Generates the pipelines of `hipship ci`."""
+"""Generates CI pipelines and plans their jobs, for `hipship ci`."""

@@ -1,16 +1,15 @@
-"""A GitLab pipeline, whose set-up job writes a child pipeline with the matrix."""
+"""Generates a GitLab pipeline, whose set-up job writes a child pipeline with the matrix."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from hipship.ci import pipeline
 from hipship.ci.jobs import Job, Jobs
-from hipship.ci.pipeline import ARTIFACTS, CACHED_DIRECTORIES, EARLIER, REPORT, RESULTS, Scripts
-
-DEFAULT_FILE = ".gitlab-ci.yml"
-Table = dict[str, object]
+from hipship.ci.pipeline import ARTIFACTS, EARLIER, REPORT, RESULTS, Pipeline, Scripts, Table
+from hipship.config.loader import Recipe
 
 _CHILD = "hipship-ci/matrix.yml"
-# GitLab caches only what lies in the project's folder.
+# GitLab caches only paths in the project's directory.
 _CACHE = "hipship-ci/cache"
 _VARIABLES = {
     "HIPSHIP_VENV": "/tmp/hipship-$CI_JOB_ID",
@@ -18,15 +17,13 @@ _VARIABLES = {
     # A project's version may come from its tags.
     "GIT_DEPTH": "0",
 }
-_KEPT_FOR = "2 weeks"
-
 _IS_MERGE_REQUEST = '$CI_PIPELINE_SOURCE == "merge_request_event"'
 _IS_FORK = (
     f"{_IS_MERGE_REQUEST} && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID"
 )
-# In this project any runner may take a job, even one with no tags, and the fork's recipe would
-# write the child pipeline. So nothing of the fork's runs here, and that is no pass.
-_REFUSAL = {
+# In the parent project any runner may take a job, even an untagged one, and the fork's recipe
+# would write the child pipeline. So none of the fork's code runs there, and the pipeline fails.
+_REFUSE_FORK_JOB = {
     "rules": [{"if": f"{_IS_FORK} && $CI_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID"}],
     "needs": [],
     "inherit": {"default": False},
@@ -39,107 +36,107 @@ _REFUSAL = {
 }
 
 
-def pipeline(scripts: Scripts, file: str) -> Table:
-    def rule(condition: str, tier: str, **variables: str) -> Table:
-        return {"if": condition, "variables": {"HIPSHIP_TIER": tier, **variables}}
-
+def gitlab_pipeline(recipe: Recipe, file: Path | None) -> Pipeline:
+    scripts = Scripts.for_recipe(recipe)
+    file = file or pipeline.default_file(".gitlab-ci.yml")
     branch = scripts.config.branch.replace('"', '\\"')
     rules = [
-        rule(_IS_MERGE_REQUEST, "pull-request"),
-        rule('$CI_PIPELINE_SOURCE == "schedule"', "nightly"),
-        rule(f'$CI_COMMIT_BRANCH == "{branch}" || $CI_PIPELINE_SOURCE == "web"', "merge"),
+        _rule(_IS_MERGE_REQUEST, "pull-request"),
+        _rule('$CI_PIPELINE_SOURCE == "schedule"', "nightly"),
+        _rule(f'$CI_COMMIT_BRANCH == "{branch}" || $CI_PIPELINE_SOURCE == "web"', "merge"),
     ]
     if scripts.config.trust_forks:
-        return _plan_and_trigger("hipship", scripts, file, rules)
-    in_fork = f"{_IS_FORK} && $CI_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID"
-    fork_rule = rule(in_fork, "pull-request", HIPSHIP_FORK="true")
-    return {
+        return Pipeline("gitlab", file, scripts, _plan_and_trigger("hipship", scripts, file, rules))
+    runs_in_fork = f"{_IS_FORK} && $CI_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID"
+    fork_rule = _rule(runs_in_fork, "pull-request", HIPSHIP_FORK="true")
+    document = {
         **_plan_and_trigger("hipship", scripts, file, [{"if": _IS_FORK, "when": "never"}, *rules]),
         **_plan_and_trigger("hipship-fork", _untagged(scripts), file, [fork_rule]),
-        "hipship-not-run-for-a-fork": _REFUSAL,
+        "hipship-not-run-for-a-fork": _REFUSE_FORK_JOB,
     }
+    return Pipeline("gitlab", file, scripts, document)
 
 
-def _untagged(scripts: Scripts) -> Scripts:
-    """Return the scripts for a fork's own project, whose jobs ask for none of our runners."""
-    return replace(scripts, config=scripts.config.model_copy(update={"gitlab_tags": []}))
-
-
-def _plan_and_trigger(name: str, scripts: Scripts, file: str, rules: list[Table]) -> Table:
-    script = [scripts.install, scripts.check("gitlab", file), scripts.plan(f"--gitlab {_CHILD}")]
-    plan = f"{name}-plan"
-    return {
-        plan: _job(scripts, script)
-        | {"rules": rules, "needs": [], "artifacts": {"paths": [_CHILD]}},
-        name: {
-            "rules": rules,
-            "needs": [plan],
-            "trigger": {"include": [{"artifact": _CHILD, "job": plan}], "strategy": "depend"},
-        },
-    }
-
-
-def child_pipeline(scripts: Scripts, jobs: Jobs, tier: str, is_fork: bool = False) -> Table:
-    variables = {"HIPSHIP_TIER": tier}
+def child_pipeline(recipe: Recipe, file: Path, jobs: Jobs, tier: str, is_fork: bool) -> Pipeline:
+    """Return the pipeline with a tier's builds, tests, checks and summary."""
+    scripts, variables = Scripts.for_recipe(recipe), {"HIPSHIP_TIER": tier}
     if is_fork:
         scripts = _untagged(scripts)
         variables["HIPSHIP_FORK"] = "true"
-    return {
+    document: Table = {
         # Without a rule, a child of a merge request's pipeline has no jobs.
         "workflow": {"rules": [{"when": "always"}]},
         "variables": variables,
         "stages": ["build", "test", "summary"],
-        **{f"build {job.name}": _build(scripts, job) for job in jobs.builds},
-        **{f"test {job.name}": _test(scripts, job) for job in jobs.tests},
-        **{
-            f"check {name}": _job(scripts, [check.command]) | {"stage": "test", "needs": []}
-            for name, check in scripts.config.checks.items()
-            if not check.tiers or tier in check.tiers
-        },
-        "summary": _summary(scripts),
+        **{f"build {job.name}": _build_job(scripts, job) for job in jobs.builds},
+        **{f"test {job.name}": _test_job(scripts, job) for job in jobs.tests},
     }
+    for name, check in scripts.config.checks.items():
+        if not check.tiers or tier in check.tiers:
+            job = _job(scripts, [check.command])
+            document[f"check {name}"] = job | {"stage": "test", "needs": []}
+    document["summary"] = _summary_job(scripts)
+    return Pipeline("plan", file, scripts, document)
 
 
-def _job(scripts: Scripts, script: Sequence[str], job: Job | None = None) -> Table:
-    config, variables = scripts.config, dict(_VARIABLES)
-    table: Table = {"image": (job and job.image) or config.gitlab_image, "variables": variables}
-    if tags := (job and job.labels) or config.gitlab_tags:
-        table["tags"] = list(tags)
-    if job:
-        variables["HIPSHIP_FLAGS"] = " ".join(job.flags)
-        variables["HIPSHIP_SANDBOX"] = str(job.is_sandboxed).lower()
-    if job and job.is_sandboxed:
-        # A container keeps nothing from job to job, whoever owns the runner.
-        variables["HIPSHIP_CACHE"] = f"$CI_PROJECT_DIR/{_CACHE}"
-        directories = [f"{_CACHE}/{name}" for name in (*CACHED_DIRECTORIES, "ccache")]
-        table["cache"] = {"key": job.cache_key, "paths": directories, "when": "always"}
-    return table | {"script": list(script)}
+def _rule(condition: str, tier: str, **variables: str) -> Table:
+    return {"if": condition, "variables": {"HIPSHIP_TIER": tier, **variables}}
 
 
-def _artifacts(*paths: str) -> Table:
-    return {"when": "always", "expire_in": _KEPT_FOR, "paths": list(paths)}
+def _untagged(scripts: Scripts) -> Scripts:
+    """Return the scripts for a fork's own project, whose jobs ask for no tagged runner."""
+    return replace(scripts, config=scripts.config.model_copy(update={"gitlab_tags": []}))
 
 
-def _build(scripts: Scripts, job: Job) -> Table:
-    table = _job(scripts, [scripts.install_for_job, scripts.build], job)
+def _plan_and_trigger(name: str, scripts: Scripts, file: Path, rules: list[Table]) -> Table:
+    """Return the set-up job, which writes the child pipeline, and the job that starts that."""
+    script = [scripts.install(), scripts.check("gitlab", file), scripts.plan(f"--gitlab {_CHILD}")]
+    plan = f"{name}-plan"
+    job = _job(scripts, script) | {"rules": rules, "needs": [], "artifacts": {"paths": [_CHILD]}}
+    trigger = {"include": [{"artifact": _CHILD, "job": plan}], "strategy": "depend"}
+    return {plan: job, name: {"rules": rules, "needs": [plan], "trigger": trigger}}
+
+
+def _build_job(scripts: Scripts, job: Job) -> Table:
+    table = _job(scripts, [scripts.install(is_matrix_job=True), scripts.build()], job)
     return table | {"stage": "build", "artifacts": _artifacts(ARTIFACTS, RESULTS)}
 
 
-def _test(scripts: Scripts, job: Job) -> Table:
-    table = _job(scripts, [scripts.install_for_job, scripts.test], job)
+def _test_job(scripts: Scripts, job: Job) -> Table:
+    table = _job(scripts, [scripts.install(is_matrix_job=True), scripts.test()], job)
     needs = [f"build {job.directory}"]
     return table | {"stage": "test", "needs": needs, "artifacts": _artifacts(RESULTS)}
 
 
-def _summary(scripts: Scripts) -> Table:
-    return _job(scripts, [scripts.install, scripts.report(f"{REPORT}/summary.md")]) | {
+def _summary_job(scripts: Scripts) -> Table:
+    cache = {"key": "hipship-results-$CI_COMMIT_REF_SLUG", "paths": [EARLIER], "when": "always"}
+    return _job(scripts, [scripts.install(), scripts.report(f"{REPORT}/summary.md")]) | {
         "stage": "summary",
         "when": "always",
-        "cache": {
-            "key": "hipship-results-$CI_COMMIT_REF_SLUG",
-            "paths": [EARLIER],
-            "when": "always",
-        },
-        "after_script": [scripts.keep_results],
+        "cache": cache,
+        "after_script": [scripts.keep_results()],
         "artifacts": _artifacts(REPORT) | {"reports": {"junit": f"{REPORT}/junit.xml"}},
     }
+
+
+def _job(scripts: Scripts, script: list[str], job: Job | None = None) -> Table:
+    """Return a job that runs a script on the CPU runner, or where the matrix's `job` says."""
+    image, tags = scripts.config.gitlab_image, list(scripts.config.gitlab_tags)
+    variables = dict(_VARIABLES)
+    if job:
+        image, tags = job.image or image, list(job.labels or tags)
+        variables["HIPSHIP_FLAGS"] = " ".join(job.flags)
+        variables["HIPSHIP_SANDBOX"] = str(job.is_sandboxed).lower()
+    table: Table = {"image": image, "variables": variables}
+    if tags:
+        table["tags"] = tags
+    if job and job.is_sandboxed:
+        # A container keeps nothing from job to job, whoever owns the runner.
+        variables["HIPSHIP_CACHE"] = f"$CI_PROJECT_DIR/{_CACHE}"
+        directories = [f"{_CACHE}/{name}" for name in (*pipeline.CACHED_DIRECTORIES, "ccache")]
+        table["cache"] = {"key": job.cache_key, "paths": directories, "when": "always"}
+    return table | {"script": script}
+
+
+def _artifacts(*paths: str) -> Table:
+    return {"when": "always", "expire_in": "2 weeks", "paths": list(paths)}

@@ -1,202 +1,195 @@
-"""What the pipelines of all CI systems share: their shell commands, and their YAML file."""
+"""What the pipelines of all CI systems share: their shell commands and their YAML file."""
 
 import difflib
+import os
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from hipship.ci.requirement import hipship_requirement
+from hipship.config.loader import Recipe
 from hipship.config.model import Ci
 from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.files import digest_of, read_user_text, write_text
+from hipship.util.templates import render_template
 
-# The shell commands of a pipeline, which are the same for each CI system.
+Table = dict[str, object]
 
+# The directories that jobs write, relative to the checkout.
 RESULTS, EARLIER, REPORT = "hipship-ci/results", "hipship-ci/earlier", "hipship-ci/report"
 ARTIFACTS = "hipship-ci/dist"
-# The parts of hipship's cache that hold SDKs. Builds and logs are each run's own.
+# The parts of hipship's cache that hold SDKs. Builds and logs are not kept between runs.
 CACHED_DIRECTORIES = ("sdks", "probes", "sysroots", "python", "wheel-sets")
 
-_AS_ROOT = """\
-as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
-need() {
-  missing=
-  for package; do
-    dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
-      grep -qx installed || missing="$missing $package"
-  done
-  [ -n "$missing" ] || return 0
-  as_root apt-get update -qq
-  # shellcheck disable=SC2086
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
-}
-"""
-
-_GIT = "command -v git >/dev/null || need ca-certificates git\n"
-_FOR_PATCHES = "command -v patch >/dev/null || need patch\n"
-
-_SANDBOX = """\
-need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
-# Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
-switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
-if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
-  as_root sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-fi
-"""
-
-_VENV = """\
-python3 -c 'import ensurepip' 2>/dev/null || need ca-certificates python3-venv
-python3 -m venv --clear "$HIPSHIP_VENV"
-{variables}"$HIPSHIP_VENV/bin/pip" install --quiet {requirement}
-# So that none of this is taken for the project's source.
-mkdir -p hipship-ci
-echo '*' >hipship-ci/.gitignore
-"""
-
-# The virtual environment is never activated: tests with no sandbox take the job's own Python.
+# The virtual environment is never activated: tests with no sandbox use the job's own Python.
 _HIPSHIP = '"$HIPSHIP_VENV/bin/hipship"'
-_FORK = "${HIPSHIP_FORK:+--fork}"
-_SPLIT = "# shellcheck disable=SC2086\n"
+_HEADER_START = "# Written by `hipship ci"
+_CHECKSUM_LINE = re.compile(r"^# Checksum: (\w+)\n", re.MULTILINE)
+_MAX_DIFF_LINES = 30
 
 
 @dataclass(frozen=True)
 class Scripts:
-    """The commands of a recipe's jobs.
+    """The shell commands of a recipe's jobs.
 
     They read $HIPSHIP_VENV, $HIPSHIP_TIER, $HIPSHIP_FORK and, in the matrix, $HIPSHIP_FLAGS.
     """
 
     config: Ci
-    # As the repository's root names it.
+    # The recipe's path, relative to the repository's root.
     recipe: str
-    # What pip installs.
+    # What pip installs to get hipship.
     requirement: str
 
-    @property
-    def install_git(self) -> str:
-        """Most images have none, and a checkout or pip may need it."""
-        return _AS_ROOT + _GIT
+    @classmethod
+    def for_recipe(cls, recipe: Recipe) -> "Scripts":
+        path = path_in_repository(recipe.file)
+        if path.split("/")[0] == ".." or "${{" in path:
+            message = f"a pipeline in {_repository_root()} can't refer to {recipe.file}"
+            raise BadInputError(message, "Run this in the repository that holds the recipe.")
+        return cls(recipe.config.ci, path, hipship_requirement(recipe.config.ci.hipship))
 
-    @property
-    def install(self) -> str:
-        variables = ""
-        if self.config.constraints:
-            # --constraint would not reach the build of hipship. From pip 25.3, the second does.
-            file = shlex.quote(self.config.constraints)
-            variables = f"PIP_CONSTRAINT={file} PIP_BUILD_CONSTRAINT={file} "
-        requirement = shlex.quote(self.requirement)
-        return self.install_git + _VENV.format(variables=variables, requirement=requirement)
+    def install(self, *, with_hipship: bool = True, is_matrix_job: bool = False) -> str:
+        """Return the commands that install git, hipship and, in the matrix, what SDKs need."""
+        return render_template(
+            __package__,
+            "install.sh.jinja",
+            requirement=self.requirement if with_hipship else None,
+            constraints=self.config.constraints,
+            is_matrix_job=is_matrix_job,
+            quote=shlex.quote,
+        )
 
-    @property
-    def install_for_job(self) -> str:
-        sandbox = "".join(f"  {line}\n" for line in _SANDBOX.splitlines())
-        return f'{self.install}{_FOR_PATCHES}if [ "$HIPSHIP_SANDBOX" = true ]; then\n{sandbox}fi\n'
-
-    def check(self, system: str, file: str) -> str:
-        return f"{self._hipship(f'ci {system}')} --check --output {shlex.quote(file)}"
+    def check(self, system: str, file: Path) -> str:
+        output = shlex.quote(path_in_repository(file))
+        return f"{self._hipship(f'ci {system}')} --check --output {output}"
 
     def plan(self, flags: str) -> str:
-        return f'{self._hipship("ci plan")} --tier "$HIPSHIP_TIER" {_FORK} {flags}'
+        fork = "${HIPSHIP_FORK:+--fork}"
+        return f'{self._hipship("ci plan")} --tier "$HIPSHIP_TIER" {fork} {flags}'
 
-    @property
     def build(self) -> str:
         return self._in_matrix("build", "--output")
 
-    @property
     def test(self) -> str:
         return self._in_matrix("test", "--artifacts")
 
-    def _in_matrix(self, command: str, flag_for_artifacts: str) -> str:
-        directories = f"{flag_for_artifacts} {ARTIFACTS} --results {RESULTS}"
-        return f"{_SPLIT}{self._hipship(command)} $HIPSHIP_FLAGS {directories}\n"
-
     def report(self, markdown: str) -> str:
-        """The plan is made again, so that it counts even if no job left anything."""
+        """Return the summary job's commands. They plan again, in case no job left a result."""
         return (
             f"{self.plan(f'--results {RESULTS}')}\nmkdir -p {EARLIER}\n"
             f"{_HIPSHIP} report {RESULTS} --against {EARLIER} --markdown {markdown} \\\n"
             f"  --html {REPORT}/index.html --junit {REPORT}/junit.xml\n"
         )
 
-    @property
     def keep_results(self) -> str:
         return f"rm -rf {EARLIER}\ncp -r {RESULTS} {EARLIER}\n"
+
+    def _in_matrix(self, command: str, artifacts_flag: str) -> str:
+        flags = f"$HIPSHIP_FLAGS {artifacts_flag} {ARTIFACTS} --results {RESULTS}"
+        return f"# shellcheck disable=SC2086\n{self._hipship(command)} {flags}\n"
 
     def _hipship(self, command: str) -> str:
         return f"{_HIPSHIP} {command} {shlex.quote(self.recipe)}"
 
 
-# A pipeline as YAML, and whether the committed one is stale or edited.
+@dataclass(frozen=True)
+class Pipeline:
+    """A generated pipeline, and the file that it belongs in."""
 
-_MARK = "# Written by `hipship ci"
-_CHECKSUM = re.compile(r"^# Checksum: (\w+)\n", re.MULTILINE)
-_DIFF_LINES = 30
+    # The sub-command of `hipship ci` that generates it.
+    command: str
+    file: Path
+    scripts: Scripts
+    document: Table
+
+    def as_yaml(self) -> str:
+        """Return the file's text, under a checksum that shows later edits."""
+        body = yaml.dump(
+            self.document, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True
+        )
+        header = f"{_HEADER_START} {self.command}`. Change the recipe, and run that again.\n"
+        return f"{header}# Checksum: {_checksum(header + body)}\n{body}"
+
+    def write(self) -> None:
+        """Write the file, unless that would lose something that a person wrote."""
+        text = self.as_yaml()
+        old_text = read_user_text(self.file) if self.file.exists() else ""
+        if _content(old_text) not in ("", _content(text)):
+            _require_unedited(self.file, old_text)
+        target = self.file.resolve()  # A symbolic link stays a link.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_text(target, text)
+
+    def check(self) -> None:
+        """Raise StepFailedError if the file is missing or stale."""
+        words = [self.command, self.scripts.recipe, "--output", path_in_repository(self.file)]
+        remedy = f"Run `hipship ci {shlex.join(words)}`, and commit the file."
+        if not self.file.exists():
+            raise StepFailedError(f"{self.file} does not exist", remedy)
+        old = _content(read_user_text(self.file)).splitlines()
+        new = _content(self.as_yaml()).splitlines()
+        diff = difflib.unified_diff(old, new, "committed", "from the recipe", n=1, lineterm="")
+        if lines := list(diff)[:_MAX_DIFF_LINES]:
+            raise StepFailedError("\n".join([f"{self.file} is stale:", *lines]), remedy)
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes scripts as literal blocks, and repeats a value where YAML would use an alias."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
-
-def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-
-
-_Dumper.add_representer(str, _text)
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
 
 
-def as_yaml(system: str, pipeline: Mapping[str, object]) -> str:
-    body = yaml.dump(pipeline, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True)
-    title = f"{_MARK} {system}`. Change the recipe, and run that again.\n"
-    return f"{title}# Checksum: {_checksum(title + body)}\n{body}"
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def default_file(name: str) -> Path:
+    """Return the path from the working directory to a file under the repository's root."""
+    return Path(os.path.relpath(_repository_root() / name))
+
+
+def path_in_repository(path: Path) -> str:
+    """Return a path as a job's commands name it: from the root, and never like a flag."""
+    relative = os.path.relpath(path.resolve(), _repository_root())
+    return f"./{relative}" if relative.startswith("-") else relative
+
+
+def _repository_root() -> Path:
+    """Return the top of the git work tree, or the working directory if it is in none."""
+    here = Path.cwd()
+    return next((path for path in (here, *here.parents) if (path / ".git").exists()), here)
 
 
 def _content(text: str) -> str:
     """Return what the checksum covers: all but its own line and the final newlines."""
-    return _CHECKSUM.sub("", text, count=1).rstrip()
+    return _CHECKSUM_LINE.sub("", text, count=1).rstrip()
 
 
 def _checksum(text: str) -> str:
     return digest_of(_content(text))[:16]
 
 
-def write_pipeline(file: Path, text: str) -> None:
-    """Write the pipeline, unless that would lose something that a person wrote."""
-    earlier = read_user_text(file) if file.exists() else ""
-    if _content(earlier) not in ("", _content(text)):
-        _require_unedited(file, earlier)
-    # A link stays a link.
-    target = file.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    write_text(target, text)
-
-
 def _require_unedited(file: Path, text: str) -> None:
-    if _MARK not in text:
-        raise BadInputError(
-            f"{file} was not written by hipship, so it is kept",
-            "Name another file with --output; GitLab can `include` it.",
-        )
+    if _HEADER_START not in text:
+        remedy = "Name another file with --output; GitLab can `include` it."
+        raise BadInputError(f"{file} was not written by hipship, so it is not replaced", remedy)
     remedy = (
         "Move it away and run this again, then compare the two. Changes belong in the recipe's"
         " [ci] table, and jobs of your own in ci.checks or another file."
     )
-    checksum = _CHECKSUM.search(text)
+    checksum = _CHECKSUM_LINE.search(text)
     if not checksum:
-        raise BadInputError(f"{file} has no checksum and may hold edits, so it is kept", remedy)
+        raise BadInputError(
+            f"{file} has no checksum and may hold edits, so it is not replaced", remedy
+        )
     if checksum[1] != _checksum(text):
-        raise BadInputError(f"{file} was edited after hipship wrote it, so it is kept", remedy)
-
-
-def check_pipeline(file: Path, text: str, command: str) -> None:
-    remedy = f"Run `{command}`, and commit the file."
-    if not file.exists():
-        raise StepFailedError(f"{file} does not exist", remedy)
-    old, new = (_content(each).splitlines() for each in (read_user_text(file), text))
-    if diff := list(
-        difflib.unified_diff(old, new, "committed", "from the recipe", n=1, lineterm="")
-    ):
-        raise StepFailedError("\n".join([f"{file} is stale:", *diff[:_DIFF_LINES]]), remedy)
+        raise BadInputError(
+            f"{file} was edited after hipship wrote it, so it is not replaced", remedy
+        )

@@ -1,6 +1,6 @@
-"""What a pipeline gives pip to install hipship.
+"""Chooses the pip requirement by which a pipeline installs hipship.
 
-The default is never a name: hipship is on no public index, so anyone could register it there.
+The default is never a bare name: hipship is on no public index, so anyone could register it there.
 """
 
 import filecmp
@@ -17,21 +17,21 @@ from hipship.util.git import Git
 from hipship.util.secrets import without_credentials
 
 _PACKAGE = Path(hipship.__file__).resolve().parent
-# Where the package lies in hipship's repository.
+# The package's path in hipship's repository.
 _IN_CHECKOUT = "buildtools/hipship"
-# These serve each repository at the same path over HTTPS, for which a runner needs no key.
+# These hosts serve each repository at the same path over HTTPS, for which a runner needs no key.
 _FORGES = ("github.com", "gitlab.com", "codeberg.org", "bitbucket.org")
 # git's short form of an ssh URL, such as git@host:team/project.git.
 _SCP_STYLE = re.compile(r"([^/:]+):(?!//|:)/?(.+)")
 
 
 class UnknownOriginError(BadInputError):
-    """The running hipship came from nowhere that a runner could fetch it from."""
+    """The running hipship has no source that a CI runner could install it from."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(
             f"ci.hipship is required, since {reason}",
-            "Name what the pipeline installs in the recipe's [ci] table, such as"
+            "Set what the pipeline installs in the recipe's [ci] table, such as"
             ' hipship = "git+https://HOST/hipship.git@COMMIT", or a path in your repository.',
         )
 
@@ -44,7 +44,7 @@ def hipship_requirement(configured: str | None) -> str:
     if configured and without_credentials(configured) != configured:
         raise BadInputError(
             "ci.hipship has credentials or a query in its URL, which the pipeline would show",
-            "Take that out. Credentials go in the runners' ~/.netrc.",
+            "Remove that part. Credentials belong in the runners' ~/.netrc.",
         )
     if configured:
         return configured
@@ -58,17 +58,18 @@ def hipship_requirement(configured: str | None) -> str:
         return _from_checkout(Path(url2pathname(urlsplit(origin["url"]).path), subdirectory))
     if origin.get("vcs_info", {}).get("vcs") != "git":
         raise UnknownOriginError("this hipship was not installed from git")
-    url = _for_runners(origin["url"])
+    url = _url_for_runners(origin["url"])
     if not url:
         raise UnknownOriginError("this hipship came from a repository that a runner can't fetch")
-    return _pinned(url, origin["vcs_info"]["commit_id"], subdirectory)
+    return _git_requirement(url, origin["vcs_info"]["commit_id"], subdirectory)
 
 
 def _from_checkout(directory: Path) -> str:
+    """Return a requirement for a checkout's commit, which must be pushed and be what runs."""
     git = Git(directory)
     if not directory.is_dir():
         raise UnknownOriginError(f"this hipship came from {directory}, which is gone")
-    # A repository that lies around the directory, and does not track it, is another project's.
+    # An enclosing repository that does not track the package belongs to another project.
     tracked = git.attempt("ls-tree", "-rz", "--name-only", "--full-tree", f"HEAD:./{_IN_CHECKOUT}")
     if not tracked.ok:
         raise UnknownOriginError(f"git finds no commit of this hipship in {directory}")
@@ -80,15 +81,14 @@ def _from_checkout(directory: Path) -> str:
         raise UnknownOriginError(f"this hipship has changes that are not committed in {directory}")
     commit = git("rev-parse", "HEAD").strip()
     for remote in sorted(git("remote").split(), key=lambda name: name != "origin"):
-        url = _for_runners(git("remote", "get-url", "--", remote).strip())
+        url = _url_for_runners(git("remote", "get-url", "--", remote).strip())
         if url and git("for-each-ref", "--contains", commit, f"refs/remotes/{remote}/"):
-            return _pinned(url, commit, git("rev-parse", "--show-prefix").rstrip("/\n"))
-    raise UnknownOriginError(
-        f"no remote of {directory} that a runner can fetch has commit {commit[:12]} on a branch"
-    )
+            return _git_requirement(url, commit, git("rev-parse", "--show-prefix").rstrip("/\n"))
+    reason = f"no remote of {directory} that a runner can fetch has {commit[:12]} on a branch"
+    raise UnknownOriginError(reason)
 
 
-def _for_runners(remote: str) -> str | None:
+def _url_for_runners(remote: str) -> str | None:
     """Return a remote's URL without credentials, or None for a path or a person's ssh login."""
     if short := _SCP_STYLE.fullmatch(remote):
         remote = f"ssh://{short[1]}/{short[2]}"
@@ -106,6 +106,6 @@ def _for_runners(remote: str) -> str | None:
     return None
 
 
-def _pinned(url: str, commit: str, subdirectory: str) -> str:
+def _git_requirement(url: str, commit: str, subdirectory: str) -> str:
     fragment = f"#subdirectory={quote(subdirectory)}" if subdirectory else ""
     return f"git+{url}@{commit}{fragment}"

@@ -1,5 +1,5 @@
-import os
-import shlex
+"""`hipship ci`."""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,22 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hipship.cli import options, output
-from hipship.config.loader import Recipe, find_recipe, load_recipe
+from hipship.config.loader import find_recipe, load_recipe
 from hipship.util import progress
-from hipship.util.errors import BadInputError
 
-if TYPE_CHECKING:
-    from hipship.ci.pipeline import Scripts
+if TYPE_CHECKING:  # hipship.ci is slow to import, and --help needs none of it.
+    from hipship.ci.jobs import Job
+    from hipship.ci.pipeline import Pipeline
 
-# The scaffold is slow to import, and a cached build needs none of it.
-app = typer.Typer(
-    no_args_is_help=True, help="Write CI pipelines from a recipe, and plan their jobs."
-)
+app = typer.Typer(no_args_is_help=True, help="Generate CI pipelines, and plan their jobs.")
 
-File = Annotated[
-    Path | None,
-    typer.Option("--output", metavar="FILE", help="Default: where the CI system looks."),
-]
+_FILE_HELP = "The file to write. Default: where the CI system looks for it."
+File = Annotated[Path | None, typer.Option("--output", metavar="FILE", help=_FILE_HELP)]
 Check = Annotated[bool, typer.Option("--check", help="Write nothing; fail if the file is stale.")]
 
 
@@ -33,8 +28,10 @@ def github(
     check: Check = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a GitHub Actions workflow."""
-    _write("github", load_recipe(find_recipe(recipe)), file, check, as_json)
+    """Write a GitHub Actions workflow that builds and tests the recipe's matrix."""
+    from hipship.ci.github import github_workflow
+
+    _write_or_check(github_workflow(load_recipe(find_recipe(recipe)), file), check, as_json)
 
 
 @app.command()
@@ -44,8 +41,10 @@ def gitlab(
     check: Check = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a GitLab pipeline."""
-    _write("gitlab", load_recipe(find_recipe(recipe)), file, check, as_json)
+    """Write a GitLab pipeline that builds and tests the recipe's matrix."""
+    from hipship.ci.gitlab import gitlab_pipeline
+
+    _write_or_check(gitlab_pipeline(load_recipe(find_recipe(recipe)), file), check, as_json)
 
 
 @app.command()
@@ -55,11 +54,13 @@ def plan(
     is_fork: Annotated[
         bool, typer.Option("--fork", help="Leave out the jobs that need the project's own runners.")
     ] = False,
-    for_github: Annotated[
-        Path | None, typer.Option("--github", metavar="FILE", help="Append the job matrices.")
+    github_file: Annotated[
+        Path | None,
+        typer.Option("--github", metavar="FILE", help="Append GitHub's job matrices to this file."),
     ] = None,
-    for_gitlab: Annotated[
-        Path | None, typer.Option("--gitlab", metavar="FILE", help="Write a child pipeline.")
+    gitlab_file: Annotated[
+        Path | None,
+        typer.Option("--gitlab", metavar="FILE", help="Write GitLab's child pipeline here."),
     ] = None,
     results: Annotated[
         Path | None,
@@ -67,98 +68,62 @@ def plan(
             "--results",
             metavar="DIR",
             parser=options.path,
-            help="Record what `hipship report` must find.",
+            help="Record the planned cells here, so that `hipship report` notices missing ones.",
         ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show the jobs of a tier. This is what a pipeline's set-up job runs."""
-    from hipship.ci import github, gitlab
+    """Show the CI jobs of a tier. A pipeline's set-up job runs this."""
+    from hipship.ci.github import append_matrices
+    from hipship.ci.gitlab import child_pipeline
     from hipship.ci.jobs import plan_jobs
-    from hipship.ci.pipeline import as_yaml, write_pipeline
     from hipship.testing.journal import Journal
 
     selection = options.read_selection(recipe, tier=tier)
     jobs = plan_jobs(selection, tier, is_fork)
-    built_only = [cell.id for cell in jobs.expected.built_only]
-    skipped = [cell.id for cell in jobs.skipped]
-    if for_github:
-        with for_github.open("a") as stream:
-            stream.write(github.outputs(jobs, selection.recipe.config.ci))
-    if for_gitlab:
-        child = gitlab.child_pipeline(_scripts(selection.recipe), jobs, tier or "merge", is_fork)
-        write_pipeline(for_gitlab, as_yaml("plan", child))
+    if github_file:
+        append_matrices(github_file, jobs, selection.recipe.config.ci)
+    if gitlab_file:
+        child_pipeline(selection.recipe, gitlab_file, jobs, tier or "merge", is_fork).write()
     if results:
         journal = Journal(results, jobs.expected)
         for record in jobs.skipped:
             journal.add(record)
+    built_only = [cell.id for cell in jobs.expected.built_only]
+    skipped = [cell.id for cell in jobs.skipped]
     if as_json:
-        builds, tests = (list(map(asdict, each)) for each in (jobs.builds, jobs.tests))
+        builds, tests = list(map(_job_as_json, jobs.builds)), list(map(_job_as_json, jobs.tests))
         output.print_json(
             {"builds": builds, "tests": tests, "built_only": built_only, "skipped": skipped}
         )
         return
     groups = [
-        [
-            [f"{verb} {job.name}", " ".join(job.labels or ["CPU"]), " ".join(job.flags)]
-            for job in each
-        ]
-        for verb, each in (("build", jobs.builds), ("test", jobs.tests))
+        [_job_row("build", job) for job in jobs.builds],
+        [_job_row("test", job) for job in jobs.tests],
+        [[cell, "none", "built only"] for cell in built_only],
+        [[cell, "none", "skipped for a fork"] for cell in skipped],
     ]
-    groups.append([[cell, "none", "built only"] for cell in built_only])
-    groups.append([[cell, "none", "skipped for a fork"] for cell in skipped])
     output.print_table(["job", "runner", "flags"], filter(None, groups))
 
 
-def _repository() -> Path:
-    """The top of the work tree, where pipelines lie and their commands start."""
-    here = Path.cwd()
-    return next(
-        (directory for directory in (here, *here.parents) if (directory / ".git").exists()), here
-    )
+def _job_as_json(job: "Job") -> dict[str, object]:
+    return {"folder" if key == "directory" else key: value for key, value in asdict(job).items()}
 
 
-def _from_top(path: Path) -> str:
-    relative = os.path.relpath(path.resolve(), _repository())
-    return f"./{relative}" if relative.startswith("-") else relative
+def _job_row(stage: str, job: "Job") -> list[str]:
+    return [f"{stage} {job.name}", " ".join(job.labels or ["CPU"]), " ".join(job.flags)]
 
 
-def _scripts(recipe: Recipe) -> "Scripts":
-    from hipship.ci.pipeline import Scripts
-    from hipship.ci.requirement import hipship_requirement
-
-    path = _from_top(recipe.file)
-    if path.split("/")[0] == ".." or "${{" in path:
-        raise BadInputError(
-            f"a pipeline in {_repository()} can't name {recipe.file}",
-            "Run this in the repository that holds the recipe.",
-        )
-    return Scripts(recipe.config.ci, path, hipship_requirement(recipe.config.ci.hipship))
-
-
-def _write(system: str, recipe: Recipe, file: Path | None, check: bool, as_json: bool) -> None:
-    from hipship.ci import github, gitlab
-    from hipship.ci.pipeline import as_yaml, check_pipeline, write_pipeline
-
-    scripts, default = (
-        _scripts(recipe),
-        github.DEFAULT_FILE if system == "github" else gitlab.DEFAULT_FILE,
-    )
-    file = file or Path(os.path.relpath(_repository() / default))
-    if system == "github":
-        text = as_yaml(system, github.workflow(scripts, _from_top(file), list(recipe.config.tiers)))
-    else:
-        text = as_yaml(system, gitlab.pipeline(scripts, _from_top(file)))
+def _write_or_check(pipeline: "Pipeline", check: bool, as_json: bool) -> None:
     if check:
-        again = ["hipship", "ci", system, scripts.recipe, "--output", _from_top(file)]
-        check_pipeline(file, text, shlex.join(again))
-        progress.note(f"{file} is up to date")
+        pipeline.check()
+        progress.note(f"{pipeline.file} is up to date")
     else:
-        write_pipeline(file, text)
-        progress.note(f"wrote {file}")
-        if not recipe.config.ci.hipship:
-            progress.note(f"it installs {scripts.requirement}; ci.hipship names another")
-        if not recipe.config.ci.runners:
-            progress.note("the recipe has no ci.runners, so every cell is built only")
+        pipeline.write()
+        progress.note(f"wrote {pipeline.file}")
+        if not pipeline.scripts.config.hipship:
+            progress.note(f"it installs {pipeline.scripts.requirement}; ci.hipship overrides that")
+        if not pipeline.scripts.config.runners:
+            progress.note("the recipe has no ci.runners, so every cell is built and none is tested")
     if as_json:
-        output.print_json({"written": [] if check else [str(file.absolute())]})
+        output.print_json({"written": [] if check else [str(pipeline.file.absolute())]})
