@@ -19,6 +19,7 @@ from wheel.wheelfile import WheelFile
 from hipship.config.loader import load_recipe
 from hipship.util.errors import BadInputError
 from hipship.util.files import sha256_of
+from support.checkouts import git
 from support.command import REPOSITORY, Hipship, replace_in
 from support.serving import Quiet
 
@@ -27,7 +28,7 @@ SECRET = "s3cr3t"
 
 @contextmanager
 def private_server(directory, *, is_open=False):
-    """Yields its address, and each request's Authorization. `?to=URL` redirects."""
+    """Yield a server's address, and each request's Authorization header. `?to=URL` redirects."""
     seen = []
 
     class Handler(Quiet):
@@ -53,11 +54,6 @@ def private_server(directory, *, is_open=False):
             server.shutdown()
 
 
-def git(directory, *arguments):
-    command = ["git", "-C", directory, "-c", "user.name=a", "-c", "user.email=a@b.invalid"]
-    return subprocess.check_output([*command, *arguments], text=True).strip()
-
-
 def write_recipe(directory, source, rest=""):
     directory.mkdir(exist_ok=True)
     (directory / "hipship.toml").write_text(
@@ -75,7 +71,7 @@ def readable_by_others_with_the_secret(directory):
 
 @pytest.fixture
 def served(tmp_path):
-    """A folder with a project as up.git and as up.tar."""
+    """Return a directory with a project as up.git and as up.tar."""
     work = tmp_path / "work"
     shutil.copytree(Path(__file__).parent / "projects/scale/debian", work / "debian")
     (work / "file").write_text("one")
@@ -158,7 +154,7 @@ def test_an_at_sign_in_an_archives_path_does_not_name_its_server(served, tmp_pat
     assert seen_by_other == []
 
 
-def test_an_earlier_lock_with_a_token_serves_and_locking_removes_all_tokens(
+def test_a_released_lock_with_a_token_is_read_and_locking_removes_all_tokens(
     new_cache, served, tmp_path, monkeypatch
 ):
     cache = new_cache(["downloads", "locks", "probes", "sdks"])
@@ -211,7 +207,9 @@ def test_a_debian_archives_password_is_sent_and_not_shown_or_left_readable(tmp_p
         "ssh://git:SECRET@example.org/a",
     ],
 )
-def test_no_error_or_log_repeats_a_url_of_the_environment_whole(tmp_path, monkeypatch, url):
+def test_errors_and_logs_mask_the_credentials_of_a_url_in_the_environment(
+    tmp_path, monkeypatch, url
+):
     url = url.replace("SECRET", SECRET)
     assert SECRET not in BadInputError(f"at {url} it failed", f"See {url}").message
     monkeypatch.setenv("SOME_PROXY", url)

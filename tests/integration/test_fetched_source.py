@@ -1,5 +1,6 @@
+"""Sources that a recipe fetches: archives and git revisions."""
+
 import shutil
-import subprocess
 
 import pytest
 
@@ -9,13 +10,14 @@ from hipship.config.loader import load_recipe
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError, MachineError, StepFailedError
 from hipship.util.files import sha256_of
+from support.checkouts import git
 from support.command import Hipship
 from support.serving import serving
 
 
 @pytest.fixture
 def fetch(tmp_path, monkeypatch):
-    """The files that a build would get. As in many pipelines, the cache lies in a work tree."""
+    """Return a function that gives a source's files. As in many pipelines, git sees the cache."""
     git(tmp_path, "init")
     monkeypatch.setenv("HIPSHIP_CACHE", str(tmp_path / "cache"))
 
@@ -26,19 +28,6 @@ def fetch(tmp_path, monkeypatch):
         return {name: (tree.directory / name).read_text() for name in tree.entries}, tree
 
     return files
-
-
-def git(directory, *arguments):
-    options = [
-        "-c",
-        "user.name=a",
-        "-c",
-        "user.email=a@b.invalid",
-        "-c",
-        "protocol.file.allow=always",
-    ]
-    command = ["git", "-C", directory, *options, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 def commit(directory, text):
@@ -145,7 +134,7 @@ def test_a_branch_that_is_named_like_a_hash_is_followed(fetch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["archive", "git"])
-def test_no_link_brings_in_a_file_of_this_machine(fetch, tmp_path, kind):
+def test_links_that_leave_the_source_are_dropped(fetch, tmp_path, kind):
     (tmp_path / "private").mkdir()
     (tmp_path / "private/key").write_text("mine")
     (tmp_path / "up").mkdir()

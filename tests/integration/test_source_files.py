@@ -58,13 +58,13 @@ def test_no_source_package_of_a_checkout_has_untracked_hidden_files_or_outward_l
     assert len(tarballs) == 4
     for tarball in tarballs:
         with tarfile.open(tarball) as members:
-            texts = {members.extractfile(each).read() for each in members if each.isfile()}
+            texts = {members.extractfile(file).read() for file in members if file.isfile()}
         assert {b".clang-format\n", b"src/.kept/tracked.txt\n", b"new.txt\n"} <= texts
         leaks = [*SECRETS, "keys/id_rsa", "build2/log"]
         assert texts.isdisjoint(f"{name}\n".encode() for name in leaks), tarball
 
 
-def test_a_tracked_link_brings_a_neighbours_file_but_no_untracked_hidden_one(hipship):
+def test_a_tracked_link_includes_an_outside_file_unless_that_is_untracked_and_hidden(hipship):
     project = hipship.cwd
     put(project.parent, ["COPYING"])
     for name in ("COPYING", ".env"):
@@ -135,7 +135,7 @@ def test_without_git_the_ignore_rules_choose_what_git_would(hipship, tmp_path):
         "[",
     ]
     directories = sorted({Path(name).parent for name in files})
-    rules = {f"{each}/.gitignore": "\r\n".join(chance.sample(patterns, 3)) for each in directories}
+    rules = {f"{path}/.gitignore": "\r\n".join(chance.sample(patterns, 3)) for path in directories}
     put(project, {**rules, ".gitignore": "\ufeff.env\n"})
     without_git = packed(hipship)
     commit(project)
@@ -150,7 +150,9 @@ def test_the_ignore_rules_above_the_source_hold_without_git(hipship):
     assert packed(hipship) & {".env", ".clang-format"} == {".clang-format"}
 
 
-def test_every_member_of_an_archive_counts_also_in_its_unpacked_source_package(hipship, tmp_path):
+def test_every_member_of_an_archive_is_source_also_in_its_unpacked_source_package(
+    hipship, tmp_path
+):
     members = {".gitignore": "configure\n*.in\n", "configure": "", "t/CMakeCache.txt": ""}
     put(hipship.cwd, members | {"debian/control.in": ""})
     archive = Path(shutil.make_archive(tmp_path / "release", "gztar", hipship.cwd))
@@ -168,7 +170,7 @@ def test_every_member_of_an_archive_counts_also_in_its_unpacked_source_package(h
     assert "mine.in" not in names
 
 
-def test_the_members_of_a_source_packages_further_tarball_count(hipship, tmp_path):
+def test_the_members_of_a_component_tarball_are_source(hipship, tmp_path):
     put(hipship.cwd, {".gitignore": "*.in\n", "extra/kept.in": "", "extra/mine.in": ""})
     with tarfile.open(tmp_path / "scale_1.0.orig-extra.tar.gz", "w:gz") as archive:
         archive.add(hipship.cwd / "extra/kept.in", "extra-2/kept.in")
@@ -198,7 +200,7 @@ def test_a_sparse_checkout_is_refused(hipship):
 
 
 @pytest.mark.parametrize("is_checkout", [True, False])
-def test_a_site_in_docs_stays_out_of_the_source_and_takes_nothing_with_it(
+def test_an_index_in_docs_is_left_out_of_the_source_and_other_docs_stay(
     hipship, tmp_path, is_checkout
 ):
     put(hipship.cwd, ["docs/manual.md"])

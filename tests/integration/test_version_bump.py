@@ -1,4 +1,4 @@
-"""A new version leaves the last one's artifacts whole, and out of every later step."""
+"""A new version keeps the previous one's artifacts, where no later step uses them."""
 
 from support.command import replace_in
 
@@ -8,10 +8,10 @@ def test_the_last_versions_files_are_set_aside(hipship):
     hipship("build")
     first = {file.name: file.read_bytes() for file in dist.glob("rocm5.7/*")}
     replace_in(hipship.cwd / "pyproject.toml", 'version = "1.0"', 'version = "1.1"')
-    said = hipship("build").stderr
+    stderr = hipship("build").stderr
 
     (aside,) = dist.glob(".previous/*")
-    assert str(aside) in said
+    assert str(aside) in stderr
     assert {file.name: file.read_bytes() for file in aside.iterdir()} == first
     assert [file.name[:9] for file in dist.glob("*/*.whl")] == ["scale-1.1"]
     (index,) = hipship("index", "--json").json["indexes"]

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from hipship.config.loader import load_recipe
 from hipship.project.version import from_distro, to_distro, versions_of
+from hipship.util.errors import BadInputError
 from support.checkouts import commit, git, put
 from support.command import Hipship, replace_in
 from support.wheels import members_of
@@ -58,12 +59,12 @@ def init(hipship, *flags):
     return hipship("init", "--rocm=5.7", "--arch=gfx90a", *flags)
 
 
-def made(outcome):
+def artifact_names(outcome):
     return {Path(file).name for cell in outcome.json["cells"] for file in cell["artifacts"]}
 
 
 def exported(hipship, formats="deb,rpm,conan"):
-    return made(hipship("patch", "export", f"--format={formats}", "--json"))
+    return artifact_names(hipship("patch", "export", f"--format={formats}", "--json"))
 
 
 def wheel_version(project):
@@ -75,10 +76,10 @@ def test_a_new_tag_gives_every_format_its_version(tiny):
     init(tiny)
     commit(tiny.cwd)
     assert "tiny_1.0+post1-1+rocm5.7.dsc" in exported(tiny, "deb")
-    (first,) = made(tiny("build", "--format=wheel", "--json"))
+    (first,) = artifact_names(tiny("build", "--format=wheel", "--json"))
     assert first.startswith("tiny-1.0.post1+rocm5.7-")
     git(tiny.cwd, "tag", "v2.0")
-    (second,) = made(tiny("build", "--format=wheel", "--json"))
+    (second,) = artifact_names(tiny("build", "--format=wheel", "--json"))
     assert second.startswith("tiny-2.0+rocm5.7-")
     assert exported(tiny) >= {
         "tiny_2.0.orig.tar.gz",
@@ -94,7 +95,7 @@ def test_setuptools_scm_gets_its_own_version_between_tags(tiny):
     commit(tiny.cwd, "v2.0")
     commit(tiny.cwd)
     outcome = tiny("build", "--format=sdist", "--json")
-    assert made(outcome) == {"tiny-2.1.dev1.tar.gz"}
+    assert artifact_names(outcome) == {"tiny-2.1.dev1.tar.gz"}
     assert "tiny_2.1~~dev1-1+rocm5.7.dsc" in exported(tiny, "deb")
 
 
@@ -243,7 +244,7 @@ def test_a_project_with_no_version_yet_takes_its_first_tag(tiny):
         ),
     ],
 )
-def test_a_recipe_that_names_no_version_gives_wheels_that_of_the_tags(
+def test_without_a_version_in_the_recipe_wheels_get_it_from_the_tags(
     tmp_path, files, tags, expected
 ):
     recipe = 'package.name = "tiny"\nmatrix = { rocm = ["5.7"], archs = ["gfx90a"] }\n'
@@ -255,7 +256,44 @@ def test_a_recipe_that_names_no_version_gives_wheels_that_of_the_tags(
     assert wheel_version(tmp_path) == expected
 
 
-def test_a_copy_that_shows_no_tag_is_refused_and_a_fetched_revision_has_its_tag(tiny, tmp_path):
+@pytest.mark.parametrize(
+    ("pyproject", "tags", "expected"),
+    [
+        (SCM, ["v2.0", "v2.0rc1", "v1.9"], "2.1.dev1"),
+        (SCM, ["v1.0", "cuda12.4-works", "nightly-20250101", "debian/7.0-1"], "1.1.dev1"),
+        (SCM + "tag_regex = '^lib(?P<version>.+)'", ["lib1.0"], "1.1.dev1"),
+    ],
+    ids=["highest", "bookmarks", "own regex"],
+)
+def test_a_fetched_branch_gets_the_same_version_as_its_checkout(
+    tmp_path, monkeypatch, pyproject, tags, expected
+):
+    monkeypatch.setenv("HIPSHIP_CACHE", str(tmp_path / "cache"))
+    recipe = 'package.name = "tiny"\nmatrix = { rocm = ["5.7"], archs = ["gfx90a"] }\n'
+    checkout = put(tmp_path / "checkout", {"pyproject.toml": pyproject, "hipship.toml": recipe})
+    commit(checkout)
+    for tag in tags:
+        # Git by itself would prefer the annotated tags.
+        git(checkout, "tag", tag, *([] if tag == tags[0] else ["--message=a tag"]))
+    commit(checkout)
+    source = 'package.source = { git = "../checkout", rev = "HEAD" }\n'
+    fetching = put(tmp_path / "fetching", {"hipship.toml": source + recipe})
+    assert wheel_version(fetching) == wheel_version(checkout) == expected
+
+
+@pytest.mark.parametrize("heading", ["", "tiny 2.0", "tiny (2.0) unstable", "tiny (2/0) sid; a=b"])
+def test_a_broken_changelog_heading_gives_no_version_not_an_older_one(tmp_path, heading, caplog):
+    recipe = (
+        'package = { name = "tiny", version-from = "debian/changelog" }\nmatrix.archs = "gfx90a"'
+    )
+    older = CHANGELOG.format("1.0-1") if heading else ""
+    put(tmp_path, {"hipship.toml": recipe, "debian/changelog": f"{heading}\n\n{older}"})
+    with pytest.raises(BadInputError, match="found no version in debian/changelog"):
+        wheel_version(tmp_path)
+    assert not caplog.records
+
+
+def test_a_copy_without_tags_is_refused_and_a_fetched_revision_has_its_tag(tiny, tmp_path):
     commit(tiny.cwd, "v1.0")
     init(tiny)
     commit(tiny.cwd)

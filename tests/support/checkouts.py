@@ -20,7 +20,7 @@ def commit(directory, tag=None):
 
 
 def put(directory, files):
-    """`files` are names, or names with their contents."""
+    """Write files, given as names or as a dict of names and contents, and return the directory."""
     for name in files:
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / name).write_text(files[name] if isinstance(files, dict) else f"{name}\n")

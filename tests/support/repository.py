@@ -1,4 +1,4 @@
-"""This checkout as a git repository of its own, with what is not committed yet."""
+"""Copies this checkout, with its uncommitted changes, into a new git repository."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""A folder on a web server of the test's own."""
+"""Serves a directory over HTTP on this machine."""
 
 import threading
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ class Quiet(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving(directory):
-    """Yields its URL."""
+    """Serve a directory, and yield its URL."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=directory)) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:

@@ -1,3 +1,5 @@
+"""The cache, atomic writes and the download store, also when a run fails or is killed."""
+
 import errno
 import hashlib
 import subprocess
@@ -6,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hipship.util import downloads as store
 from hipship.util.downloads import DownloadStore, PinnedFile
 from hipship.util.errors import MachineError, StepFailedError, explaining_os_errors
 from hipship.util.files import replacing
@@ -15,12 +16,7 @@ CONTENTS = b"a package"
 PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())
 
 
-@pytest.fixture(autouse=True)
-def _no_pauses(monkeypatch):
-    monkeypatch.setattr(store, "_PAUSES", (0.0, 0.001))
-
-
-def die_in(code, path):
+def run_until_killed(code, path):
     prelude = "import os, sys; from pathlib import Path; path = Path(sys.argv[1])\n"
     assert subprocess.run([sys.executable, "-c", prelude + code, path]).returncode == -9
 
@@ -36,7 +32,7 @@ def test_a_failed_entry_leaves_nothing(cache):
 
 
 def test_a_killed_run_leaves_no_entry_and_the_next_one_cleans_up(cache):
-    die_in(
+    run_until_killed(
         "from hipship.util.cache import Cache\n"
         "Cache(path).entry('things', 'key', lambda entry: os.kill(os.getpid(), 9))",
         cache.root,
@@ -58,7 +54,7 @@ def test_an_entry_is_filled_once(cache):
 
 def test_a_kill_while_writing_keeps_the_old_file_and_adds_none(tmp_path):
     (tmp_path / "demo.whl").write_text("old")
-    die_in(
+    run_until_killed(
         "from hipship.util.files import replacing\n"
         "with replacing(path) as stream:\n"
         "    stream.write(bytes(1 << 20)); os.kill(os.getpid(), 9)",
@@ -74,7 +70,8 @@ def test_files_are_replaced_where_nameless_ones_are_unsupported(tmp_path, monkey
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"demo.whl": "new"}
 
 
-def test_a_download_with_the_wrong_hash_is_never_kept(cache):
+def test_a_download_with_the_wrong_hash_is_never_kept(cache, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)  # Between the attempts.
     with pytest.raises(StepFailedError, match=r"a\.deb .* wrong SHA-256"):
         DownloadStore(cache).fetch("x", [PINNED], lambda to: to[PINNED].write_bytes(b"b package"))
     assert not [file for file in cache.root.glob("downloads/**/*") if file.is_file()]

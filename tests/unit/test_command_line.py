@@ -1,9 +1,30 @@
+"""The command line: flags, bad input and exit statuses. Commands run in this process."""
+
 import json
 import shutil
 
 import pytest
 
-from support.command import replace_in
+from hipship.cli.main import run
+from hipship.util import progress
+from support.command import ON_THE_HOST, Hipship, Outcome, replace_in
+
+
+@pytest.fixture
+def hipship(cache, recipe_file, monkeypatch, capsys):
+    monkeypatch.chdir(recipe_file.parent)
+    for name, value in {**ON_THE_HOST, "HIPSHIP_CACHE": str(cache.root)}.items():
+        monkeypatch.setenv(name, value)
+
+    def call(*arguments, expect=0):
+        with pytest.raises(SystemExit) as ended:
+            run(list(arguments))
+        outcome = Outcome(ended.value.code, *capsys.readouterr())
+        assert outcome.status == expect, outcome.stderr
+        return outcome
+
+    yield call
+    progress.listen(progress.Listener())
 
 
 def test_matrix_lists_cells_and_says_what_is_left_out(hipship):
@@ -42,11 +63,11 @@ def test_flags_replace_the_recipes_lists(hipship):
         (["sdk", "install", "6.4lt"], "did you mean '6.4-lt'?"),
     ],
 )
-def test_bad_input_exits_with_2_before_any_download(hipship, arguments, message):
+def test_bad_input_exits_with_2_before_any_download(hipship, cache, arguments, message):
     result = hipship(*arguments, "--json", expect=2)
     assert message in result.stderr
     assert message in result.json["error"]["message"]
-    assert not (hipship.cache / "apt").exists()
+    assert not (cache.root / "apt").exists()
 
 
 def test_sdk_list_needs_no_sdk(hipship):
@@ -58,9 +79,11 @@ def test_sdk_list_needs_no_sdk(hipship):
     assert (sdks[-1]["name"], sdks[-1]["provider"]) == ("local", "local")
 
 
-def test_a_missing_tool_gets_the_remedy(hipship, tmp_path):
+def test_a_missing_tool_is_reported_with_its_package(cache, recipe_file, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/setpriv").symlink_to(shutil.which("setpriv"))
+    # In a process of its own, since hipship checks each tool once.
+    hipship = Hipship(cache.root, recipe_file.parent)
     result = hipship("build", env={"PATH": str(tmp_path / "bin")}, expect=3)
     assert "sudo apt-get install mmdebstrap" in result.stderr
 
@@ -73,19 +96,19 @@ def test_a_missing_tool_gets_the_remedy(hipship, tmp_path):
         ('{"version": 1, "sdks": {"7.2": {}}}', "sdks: 7.2: root: Field required"),
     ],
 )
-def test_a_lock_that_cannot_be_read_is_named_and_kept(hipship, lock, message):
-    (hipship.cwd / "hipship.lock").write_text(lock)
+def test_a_lock_that_cannot_be_read_is_named_and_kept(hipship, tmp_path, lock, message):
+    (tmp_path / "hipship.lock").write_text(lock)
     assert message in hipship("sdk", "lock", expect=2).stderr
-    assert (hipship.cwd / "hipship.lock").read_text() == lock
+    assert (tmp_path / "hipship.lock").read_text() == lock
 
 
-def test_a_lock_that_lacks_the_recipes_packages_is_stale(hipship, recipe_file):
+def test_a_lock_that_lacks_the_recipes_packages_is_stale(hipship, tmp_path):
     root = {"spec": {"rocm": "7.2"}, "extras": [], "suites": [], "packages": []}
-    (hipship.cwd / "hipship.lock").write_text(json.dumps({"sdks": {"7.2": {"root": root}}}))
+    (tmp_path / "hipship.lock").write_text(json.dumps({"sdks": {"7.2": {"root": root}}}))
     assert "hipship sdk lock" in hipship("build", "--rocm", "7.2", expect=2).stderr
 
 
-def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
+def test_control_characters_in_a_recipe_are_not_printed(hipship, recipe_file):
     replace_in(recipe_file, 'source = "source"', 'source = "\\u001b[2J[red]"')
     stderr = hipship("matrix", expect=2).stderr
     assert "?[2J[red]" in stderr
@@ -93,10 +116,14 @@ def test_a_recipes_text_cannot_drive_the_terminal(hipship, recipe_file):
 
 
 @pytest.mark.parametrize("words", ["test --artifacts", "test --results", "report"])
-def test_an_unset_variable_is_not_taken_for_this_directory(hipship, words):
+def test_an_empty_path_is_not_taken_for_the_current_directory(hipship, words):
     assert "it is empty" in hipship(*words.split(), "", expect=2).stderr
 
 
 @pytest.mark.parametrize("command", ["test", "report"])
 def test_the_usage_line_brackets_an_argument_once(hipship, command):
     assert "[[" not in hipship(command, "--help").stdout
+
+
+def test_json_after_two_dashes_belongs_to_the_command(hipship):
+    assert hipship("sdk", "run", "9.9", "--", "tool", "--json", expect=2).stdout == ""

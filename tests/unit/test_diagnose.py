@@ -1,3 +1,5 @@
+"""Finding the cause of a failure, and its remedy."""
+
 import pytest
 
 from hipship.util.errors import MachineError, failure, first_error
@@ -33,17 +35,17 @@ def test_takes_the_first_of_several_errors_without_its_colours():
     assert first_error(output) == "a.c:2:1: error: first"
 
 
-def test_a_cmake_error_brings_its_message():
+def test_a_cmake_error_includes_its_indented_message():
     output = "CMake Error at a.cmake:3 (message):\n  FAST is ON,\n  but missing\nCall Stack\n"
     assert first_error(output) == "CMake Error at a.cmake:3 (message): FAST is ON, but missing"
 
 
-def test_a_full_disk_is_the_machines_fault():
+def test_a_full_disk_is_a_machine_error():
     error = failure("the build", "a.c:1:1: fatal error: can't write a.o: No space left on device")
     assert isinstance(error, MachineError)
 
 
-def test_the_remedy_names_the_switch_that_blocks_user_namespaces(tmp_path):
+def test_the_remedy_names_the_sysctl_that_blocks_user_namespaces(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
     assert "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0" in remedy(tmp_path)

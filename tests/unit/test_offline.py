@@ -1,4 +1,4 @@
-"""--offline names what is missing before anything reaches for a server."""
+"""--offline names what is missing before anything contacts a server."""
 
 import os
 
@@ -18,7 +18,7 @@ def refuse(*arguments, **options):
     pytest.fail("something was downloaded")
 
 
-def test_only_what_the_store_lacks_is_an_error(cache, tmp_path):
+def test_only_a_file_missing_from_the_store_is_an_error(cache, tmp_path):
     os.environ["HIPSHIP_OFFLINE"] = "1"
     (tmp_path / "kept.deb").write_text("kept")
     kept = DownloadStore(cache).adopt(tmp_path / "kept.deb")

@@ -1,3 +1,5 @@
+"""How many compiler jobs run, and how builds share them."""
+
 import contextlib
 
 import pytest

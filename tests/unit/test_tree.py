@@ -1,10 +1,12 @@
+"""Hashing and copying a directory's source files."""
+
 import os
-import subprocess
 
 import pytest
 
 from hipship.util.errors import BadInputError
 from hipship.util.source_tree import scan_tree
+from support.checkouts import git, put
 
 
 @pytest.fixture
@@ -12,12 +14,6 @@ def source(tmp_path):
     (tmp_path / "source/src").mkdir(parents=True)
     (tmp_path / "source/src/main.cpp").write_text("int main() {}\n")
     return tmp_path / "source"
-
-
-def add(directory, *names):
-    for name in names:
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_text(name)
 
 
 @pytest.mark.parametrize(
@@ -40,41 +36,44 @@ def test_the_digest_ignores_dates_the_umask_and_generated_directories(source):
     before = scan_tree(source).digest
     os.utime(source / "src/main.cpp", (0, 0))
     (source / "src/main.cpp").chmod(0o660)
-    add(source, "b/CMakeCache.txt", "env/pyvenv.cfg", "src/__pycache__/x.pyc", "dist/rocm7.2/x.whl")
+    put(
+        source,
+        ["b/CMakeCache.txt", "env/pyvenv.cfg", "src/__pycache__/x.pyc", "dist/rocm7.2/x.whl"],
+    )
     assert scan_tree(source, leave_out=[source / "dist/rocm7.2"]).digest == before
 
 
-def test_in_git_it_takes_what_is_tracked_and_what_is_neither_ignored_nor_hidden(source):
-    add(source, "notes.log", "kept.log", "new.cpp", "deleted.cpp", "module/inner.cpp")
+def test_a_checkouts_source_is_what_is_tracked_or_neither_ignored_nor_hidden(source):
+    put(source, ["notes.log", "kept.log", "new.cpp", "deleted.cpp", "module/inner.cpp"])
     (source / ".gitignore").write_text("*.log\n")
-    subprocess.run(["git", "init", "-q", source], check=True)
-    subprocess.run(["git", "init", "-q", source / "module"], check=True)
-    subprocess.run(["git", "-C", source, "add", "-f", "kept.log", "deleted.cpp"], check=True)
+    git(source, "init")
+    git(source / "module", "init")
+    git(source, "add", "--force", "kept.log", "deleted.cpp")
     (source / "deleted.cpp").unlink()
     expected = ["kept.log", "module/inner.cpp", "new.cpp", "src/main.cpp"]
     assert list(scan_tree(source).entries) == expected
 
 
-def test_a_copy_keeps_inner_links_and_takes_in_what_outer_ones_name(source, tmp_path):
-    add(tmp_path, "LICENSE", "vendor/lib.h")
+def test_a_copy_keeps_inner_links_and_replaces_outward_ones_by_their_targets(source, tmp_path):
+    put(tmp_path, ["LICENSE", "vendor/lib.h"])
     (source / "LICENSE").symlink_to("../LICENSE")
     (source / "vendor").symlink_to("../vendor")
     (source / "main.cpp").symlink_to("src/main.cpp")
     (tmp_path / "deep").mkdir()
     copy = scan_tree(source).copy_to(tmp_path / "deep/copy").directory
     assert (copy / "main.cpp").is_symlink()
-    assert (copy / "LICENSE").read_text() == "LICENSE"
-    assert (copy / "vendor/lib.h").read_text() == "vendor/lib.h"
+    assert (copy / "LICENSE").read_text() == "LICENSE\n"
+    assert (copy / "vendor/lib.h").read_text() == "vendor/lib.h\n"
 
 
 def test_a_link_to_a_parent_is_refused(source):
     (source / "up").symlink_to("..")
-    with pytest.raises(BadInputError, match="links to a folder that contains it"):
+    with pytest.raises(BadInputError, match="links to a directory that contains it"):
         scan_tree(source)
 
 
-def test_a_copy_is_known_by_what_was_copied(source, tmp_path):
-    add(source, "gone.cpp")
+def test_a_copys_digest_covers_changes_made_after_the_scan(source, tmp_path):
+    put(source, ["gone.cpp"])
     tree = scan_tree(source)
     (source / "src/main.cpp").write_text("edited")
     (source / "gone.cpp").unlink()

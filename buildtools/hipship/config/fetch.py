@@ -1,10 +1,9 @@
-"""Bringing the source of an archive or a git revision into the cache."""
+"""Fetches a recipe's source, an archive or a git revision, into the cache."""
 
 import os
 import re
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from hipship.config.lock import LOCK_NAME, SourceLock, locked_commit
 from hipship.config.model import ArchiveSource, GitSource
@@ -15,33 +14,33 @@ from hipship.util.downloads import download
 from hipship.util.errors import BadInputError, failure
 from hipship.util.files import digest_of, remove_tree, sha256_of, write_text
 from hipship.util.git import Git
+from hipship.util.git_tags import NearestTag, nearest_tag
 from hipship.util.secrets import without_credentials
-from hipship.util.settings import is_offline, require_network
+from hipship.util.source_tree import leads_outside
 
-_MOST_BYTES = 8 << 30
+_MAX_BYTES = 8 << 30
 _NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _GIT_REMEDY = "Check package.source.git, the network and your access to the repository."
-# The tags that can name a version, as `git describe --match` takes them.
-_VERSION_TAGS = "*[0-9]*"
+# A project's own tag_regex is not known yet, and may find a version in any tag with a number.
+_NUMBERED_TAG = r"(?!debian/)\D*(\d+(?:\.\d+)*)"
 
 
-@dataclass(frozen=True)
-class _Revision:
+class _Revision(NamedTuple):
     commit: str
     # Changes with the repository's tags, where they decide the commit's version.
     tags_digest: str = ""
 
 
 def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
-    """Return the source's folder in the cache. Paths in `source` are relative to `folder`.
+    """Return the source's directory in the cache. Paths in `source` are relative to `directory`.
 
-    Beside a git revision's folder, the file `describe` has what `git describe --long` says of it.
+    Beside a git revision, the file `describe` has its tag, as `git describe --long` prints one.
     """
     cache = Cache(settings.cache_directory())
     if isinstance(source, ArchiveSource):
-        entry = _archive(cache, source, directory)
+        entry = _fetch_archive(cache, source, directory)
     else:
-        entry = _revision(cache, source, directory)
+        entry = _fetch_revision(cache, source, directory)
     # In a cache that lies in a work tree, git must not choose among the files.
     if not (entry / ".gitignore").exists():
         write_text(entry / ".gitignore", "*\n")
@@ -49,25 +48,25 @@ def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
 
 
 def pin_revision(cache: Cache, source: GitSource, directory: Path) -> SourceLock | None:
-    """What a tag or branch names now. A commit needs no pin."""
+    """Return a pin of the commit that a tag or branch names now. A commit needs no pin."""
     if _is_full_hash(source.rev):
         return None
     commit = _look_up(cache, _url(source, directory), source.rev).commit
     return SourceLock(git=source.git, rev=source.rev, commit=commit)
 
 
-def _archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path:
+def _fetch_archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path:
     def fill(entry: Path) -> None:
         with progress.step("fetch the source"), cache.scratch() as scratch:
             archive = directory / os.path.expanduser(source.url)
             if "://" in source.url:
                 _require_network(source.url)
                 archive = scratch / "download"
-                if not download(source.url, archive, _MOST_BYTES, "Check package.source.url."):
+                if not download(source.url, archive, _MAX_BYTES, "Check package.source.url."):
                     raise _too_large(source)
             elif not archive.is_file():
                 raise BadInputError(f"package.source.url: {archive} is not a file")
-            elif archive.stat().st_size > _MOST_BYTES:
+            elif archive.stat().st_size > _MAX_BYTES:
                 raise _too_large(source)
             if (found := sha256_of(archive)) != source.sha256:
                 raise BadInputError(
@@ -87,43 +86,38 @@ def _archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path:
 
 def _too_large(source: ArchiveSource) -> BadInputError:
     return BadInputError(
-        f"package.source.url: {source.url} is larger than the limit of {_MOST_BYTES >> 30} GiB",
-        "Unpack it, and name its folder in package.source.",
+        f"package.source.url: {source.url} is larger than the limit of {_MAX_BYTES >> 30} GiB",
+        "Unpack it, and name its directory in package.source.",
     )
 
 
-def _revision(cache: Cache, source: GitSource, directory: Path) -> Path:
+def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
     url = _url(source, directory)
+    options: tuple[str, ...] = ("-c", "core.autocrlf=false")
     # A repository on this machine may have its submodules here too. One from elsewhere may not.
-    allowed = ["-c", "protocol.file.allow=always"] if _is_local(url) else []
+    if _is_local(url):
+        options += ("-c", "protocol.file.allow=always")
     locked = None if _is_full_hash(source.rev) else locked_commit(source, directory)
-    revision = _Revision(locked) if locked else _look_up(cache, url, source.rev)
-    commit = revision.commit
+    commit, tags_digest = _Revision(locked) if locked else _look_up(cache, url, source.rev)
 
     def fill(entry: Path) -> None:
         _require_network(url)
-        git = Git(entry / "source")
+        git = Git(entry / "source", options=options)
         git.directory.mkdir()
 
-        def run(*arguments: str) -> str:
-            options = [*allowed, "-c", "core.autocrlf=false"]
-            if not (result := git.attempt(*options, *arguments, env=_NO_PROMPT)).ok:
-                raise failure(
-                    f"git {arguments[0]} of {source.git}", result.output, None, _GIT_REMEDY
-                )
+        def run(name: str, *arguments: str) -> str:
+            if not (result := git.attempt(name, *arguments, env=_NO_PROMPT)).ok:
+                raise failure(f"git {name} of {source.git}", result.output, None, _GIT_REMEDY)
             return result.stdout
 
-        def describe() -> str:
+        def find_tag() -> NearestTag | None:
             tag = source.rev.removeprefix("refs/tags/")
-            if fnmatchcase(tag, _VERSION_TAGS) and run("ls-remote", "origin", f"refs/tags/{tag}"):
-                return f"{tag}-0-g{commit[:7]}\n"
+            if re.match(_NUMBERED_TAG, tag) and run("ls-remote", "origin", f"refs/tags/{tag}"):
+                return NearestTag(tag, 0)
             if (git.directory / ".git/shallow").exists():
                 commits_only = ["--filter=tree:0", "--no-recurse-submodules"]
                 run("fetch", "--unshallow", "--tags", *commits_only, "origin", commit)
-            command = ["describe", "--tags", "--long", "--abbrev=7", "--exclude=debian/*"]
-            # Beside a release's tag, one such as nightly-20250101 is a bookmark.
-            release = git.attempt(*command, "--match=*[0-9].[0-9]*", commit).stdout
-            return release or git.attempt(*command, f"--match={_VERSION_TAGS}", commit).stdout
+            return nearest_tag(git) or nearest_tag(git, _NUMBERED_TAG)
 
         with progress.step("fetch the source"):
             run("init", "--quiet", "--template=")
@@ -136,51 +130,54 @@ def _revision(cache: Cache, source: GitSource, directory: Path) -> Path:
             run("checkout", "--quiet", "--detach", commit)
             if source.submodules:
                 run("submodule", "update", "--init", "--recursive")
-            write_text(entry / "describe", describe())
+            found = find_tag()
+            description = f"{found.tag}-{found.distance}-g{commit[:7]}\n" if found else ""
+            write_text(entry / "describe", description)
             remove_tree(git.directory / ".git")
             _drop_outward_links(git.directory)
 
-    key = [without_credentials(url), source.rev, commit, revision.tags_digest, source.submodules]
+    key = [without_credentials(url), source.rev, commit, tags_digest, source.submodules]
     return cache.entry("sources", digest_of(key), fill)
 
 
 def _drop_outward_links(directory: Path) -> None:
-    """A build gets what a link points to, and no checksum covers this machine's files."""
+    """Delete links that leave the source, since a build would get this machine's files by them."""
     top = directory.resolve()
-    paths = (
-        Path(at, name) for at, directories, files in os.walk(top) for name in (*directories, *files)
-    )
-    links = filter(Path.is_symlink, paths)
-    for link in [each for each in links if not Path(os.path.realpath(each)).is_relative_to(top)]:
+    outward = []
+    for parent, directories, files in os.walk(top):
+        paths = (Path(parent, name) for name in (*directories, *files))
+        outward += [path for path in paths if leads_outside(path, top)]
+    for link in outward:
         progress.note(f"left out {link.relative_to(top)}, a link that leads out of the source")
         link.unlink()
 
 
 def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
-    """Ask what a tag or branch names now. Offline, the server's last answer stands."""
+    """Ask the server which commit a tag or branch names. Offline, use its last answer."""
     if _is_full_hash(revision):
         return _Revision(revision)
     file = cache.directory("sources", "names") / digest_of([without_credentials(url), revision])
     last = _Revision(*file.read_text().split()) if file.exists() else None
     is_short_hash = re.fullmatch(r"[0-9a-f]{7,39}", revision)
     # A name such as 20251201 only looks like a hash.
-    if last and (is_offline() or (is_short_hash and last.commit == revision)):
+    if last and (settings.is_offline() or (is_short_hash and last.commit == revision)):
         return last
     _require_network(url)
-    patterns = revision, f"{revision}^{{}}"
+    patterns = f"{revision}^{{}}", revision
     result = Git(file.parent).attempt("ls-remote", url, *patterns, "refs/tags/*", env=_NO_PROMPT)
     if not result.ok:
         remedy = _GIT_REMEDY
         if last:
-            remedy += f" With --offline, {revision} is taken as it was last seen."
+            remedy += f" With --offline, hipship uses the commit that {revision} named last time."
         raise failure(f"asking {url} for {revision}", result.stderr.split("\n")[0], None, remedy)
     commits = {name: commit for commit, name in map(str.split, result.stdout.splitlines())}
-    names = (start + end for start in ("", "refs/tags/", "refs/heads/") for end in patterns[::-1])
+    # NAME^{} is the commit of an annotated tag, so it goes first.
+    names = (start + end for start in ("", "refs/tags/", "refs/heads/") for end in patterns)
     commit = next((commits[name] for name in names if name in commits), None)
     if not (commit or is_short_hash):
         raise _no_revision(url, revision)
     tags = {name: commits[name] for name in commits if name.startswith("refs/tags/")}
-    is_version = f"refs/tags/{revision}" in tags and fnmatchcase(revision, _VERSION_TAGS)
+    is_version = f"refs/tags/{revision}" in tags and re.match(_NUMBERED_TAG, revision)
     found = _Revision(commit or revision, "" if is_version else digest_of(tags))
     write_text(file, f"{found.commit} {found.tags_digest}")
     return found
@@ -212,4 +209,4 @@ def _is_local(url: str) -> bool:
 
 def _require_network(url: str) -> None:
     if not _is_local(url):
-        require_network(f"the source {url}")
+        settings.require_network(f"the source {url}")

@@ -1,4 +1,4 @@
-"""The lock beside a recipe, and what it says of the source. `sdk.lock` has the rest of it."""
+"""Reads hipship.lock and its pin of the source. `hipship.sdk.lock` adds the SDKs' pins."""
 
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -14,7 +14,7 @@ LOCK_NAME = "hipship.lock"
 
 
 class SourceLock(Stored):
-    """The commit that a tag or branch named."""
+    """The commit that a tag or branch named when it was locked."""
 
     git: str
     rev: str
@@ -49,6 +49,7 @@ def out_of_date(why: str) -> BadInputError:
 
 
 def locked_commit(source: GitSource, directory: Path) -> str | None:
+    """Return the commit that the lock pins, if any. A pin of another source is an error."""
     lock = find_lock(directory, RecipeLock)
     if not (lock and lock.source):
         return None

@@ -1,15 +1,40 @@
-"""Unpacking source archives. One folder that wraps all the rest is not part of the source."""
+"""Unpacks and lists source archives, and reads the heading of a debian/changelog."""
 
+import logging
 import os
 import re
 import stat
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hipship.util import process
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text, remove_tree
+
+
+class ChangelogHead(NamedTuple):
+    source: str
+    version: str
+    upstream_version: str
+
+
+def read_changelog_head(file: Path) -> ChangelogHead | None:
+    """Return the newest entry's package and version, or None if there is no valid heading."""
+    if not file.is_file():
+        return None
+    from debian.changelog import Changelog  # Slow to import.
+
+    # Given more, the parser would skip a broken heading. It warns that the entry is cut short.
+    heading = read_user_text(file).lstrip().partition("\n")[0]
+    logging.getLogger("debian.changelog").disabled = True
+    with suppress(IndexError, ValueError):  # The file is empty, or the version is invalid.
+        entry = Changelog(heading, strict=False)[0]
+        if entry.package and (version := entry.version):
+            return ChangelogHead(entry.package, str(version), str(version.upstream_version))
+    return None
 
 
 def is_zip(archive: Path) -> bool:
@@ -17,7 +42,8 @@ def is_zip(archive: Path) -> bool:
 
 
 def untar(archive: Path, directory: Path) -> Path:
-    # GNU tar keeps members inside the folder, and knows every compression.
+    """Unpack a tar archive into `directory`, and return the top of the source in it."""
+    # GNU tar keeps members inside the directory, and knows every compression.
     options = ["--extract", "--force-local", "--no-same-owner", f"--directory={directory}"]
     result = process.run(["tar", *options, f"--file={archive}"], env={"TAR_OPTIONS": ""})
     if not result.ok or not any(directory.iterdir()):
@@ -27,6 +53,7 @@ def untar(archive: Path, directory: Path) -> Path:
 
 
 def unzip(archive: Path, directory: Path) -> Path:
+    """Unpack a zip archive into `directory`, and return the top of the source in it."""
     links = []
     try:
         with zipfile.ZipFile(archive) as members:
@@ -38,7 +65,7 @@ def unzip(archive: Path, directory: Path) -> Path:
                     file.chmod(0o755)
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise BadInputError(f"{archive}: not a whole zip archive: {error}") from error
-    # Last, so that no member is written through one.
+    # Links are made last, so that no member is written through one.
     for link, target in {link: os.fsdecode(link.read_bytes()) for link in links}.items():
         link.unlink()
         link.symlink_to(target)
@@ -47,25 +74,22 @@ def unzip(archive: Path, directory: Path) -> Path:
 
 
 def members_beside(directory: Path) -> set[str]:
-    """Return those files of `folder` that are members of the archives that it came from.
+    """Return the files of `directory` that came from the archives beside it.
 
-    These lie beside it: NAME-1.0.tar.* or .zip for a directory NAME-1.0, or the tarballs of the
-    source package that its debian/changelog names, together with what their patches added.
+    Those are NAME-1.0.tar.* or .zip for a directory NAME-1.0, or the tarballs of the source
+    package that its debian/changelog names. Files that the package's patches added count too.
     """
-    # Without a version in its name it would be someone's backup, ignored files and all.
-    is_release = re.search(r"-v?\d+\.\d", directory.name)
-    patterns = [rf"{re.escape(directory.name)}\.(tar(\.\w+)?|tgz|zip)"] if is_release else []
-    names: set[str] = set()
-    changelog = directory / "debian/changelog"
-    if changelog.is_file() and (
-        head := re.match(r"(\S+) \((?:\d+:)?(\S+)\)", read_user_text(changelog))
-    ):
-        full, upstream = re.escape(head[2]), re.escape(head[2].rsplit("-", 1)[0])
+    patterns = []
+    # Without a version in its name, an archive would be someone's backup, ignored files and all.
+    if re.search(r"-v?\d+\.\d", directory.name):
+        patterns.append(rf"{re.escape(directory.name)}\.(tar(\.\w+)?|tgz|zip)")
+    if head := read_changelog_head(directory / "debian/changelog"):
+        upstream, full = re.escape(head.upstream_version), re.escape(head.version.split(":")[-1])
         kinds = rf"{upstream}\.orig(-[\w-]+)?|{full}(\.debian)?"
-        patterns.append(rf"{re.escape(head[1])}_({kinds})\.tar\.\w+")
-    archives = [
-        file for file in directory.parent.glob("*") if re.fullmatch("|".join(patterns), file.name)
-    ]
+        patterns.append(rf"{re.escape(head.source)}_({kinds})\.tar\.\w+")
+    pattern = re.compile("|".join(patterns))
+    archives = [file for file in directory.parent.glob("*") if pattern.fullmatch(file.name)]
+    names: set[str] = set()
     for archive in archives:
         # NAME_1.0.orig-extra.tar.gz is unpacked in extra/.
         component = re.search(r"\.orig-([\w-]+)\.tar", archive.name)
@@ -75,13 +99,12 @@ def members_beside(directory: Path) -> set[str]:
         # dpkg-source copies only the upstream tarball to where it unpacks.
         packaging = (str(file.relative_to(directory)) for file in directory.glob("debian/**/*"))
         names.update(name for name in packaging if "/." not in name)
-        applied = directory / ".pc/applied-patches"
-        for patch in read_user_text(applied).splitlines() if applied.is_file() else ():
-            backups = applied.parent / patch
-            names.update(str(file.relative_to(backups)) for file in backups.rglob("*"))
-    return {
-        name for name in names if (directory / name).is_file() or (directory / name).is_symlink()
-    }
+        if (applied := directory / ".pc/applied-patches").is_file():
+            for patch in read_user_text(applied).splitlines():
+                backups = applied.parent / patch
+                names.update(str(file.relative_to(backups)) for file in backups.rglob("*"))
+    paths = {name: directory / name for name in names}
+    return {name for name, path in paths.items() if path.is_file() or path.is_symlink()}
 
 
 def _members(archive: Path) -> list[str]:
@@ -99,6 +122,7 @@ def _members(archive: Path) -> list[str]:
 
 
 def _unwrapped(directory: Path) -> Path:
+    """Return the one directory that wraps all the rest, if there is one, or else `directory`."""
     tops = list(directory.iterdir())
     is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
     return tops[0] if is_wrapped else directory

@@ -1,10 +1,10 @@
-"""The cache. An entry appears whole, by one rename, so no failure can leave half of one."""
+"""The cache directory: its entries, locks, logs and scratch directories."""
 
 import fcntl
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,14 +21,14 @@ class Cache:
         return directory
 
     def new_log(self, name: str) -> Path:
-        """An empty log. The caller holds the lock of the work that `name` stands for."""
+        """Create an empty log. The caller must hold the lock of the work that `name` stands for."""
         log = self.directory("logs") / f"{name}.log"
         log.write_bytes(b"")
         return log
 
     @contextmanager
     def lock(self, name: str, waiting_for: str = "") -> Iterator[None]:
-        """Exclude other runs and other threads. The kernel frees the lock of a killed run."""
+        """Hold a lock against other runs and threads. The kernel frees the lock of a killed run."""
         from filelock import FileLock, Timeout  # Slow to import, and a cached run needs none.
 
         lock = FileLock(self.directory("locks") / f"{name}.lock")
@@ -46,7 +46,7 @@ class Cache:
             lock.release()
 
     def entry(self, kind: str, key: str, fill: Callable[[Path], None]) -> Path:
-        """The entry's folder. If it is missing, `fill` writes its contents, in one run only."""
+        """Return an entry's directory. If it is missing, one run calls `fill` to write it."""
         entry = self.root / kind / key
         if not entry.exists():
             with self.lock(f"{kind}-{key}"):
@@ -54,12 +54,13 @@ class Cache:
                     with self.scratch() as scratch:
                         (scratch / "entry").mkdir()
                         fill(scratch / "entry")
+                        # One rename, so that no failure can leave half an entry.
                         (scratch / "entry").rename(self.directory(kind) / key)
         return entry
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A fresh folder on the cache's disk, which is removed after use, or by the next run."""
+        """Make a directory on the cache's disk. It is removed after use, or by the next run."""
         with self.lock("scratch"):
             directory = Path(tempfile.mkdtemp(dir=self.directory("tmp")))
             claim = hold(directory, fcntl.LOCK_EX)
@@ -74,23 +75,21 @@ class Cache:
             entry.rename(scratch / "discarded")
 
     def sweep(self) -> None:
-        """Remove the scratch folders of runs that were killed."""
+        """Remove the scratch directories of runs that were killed."""
         if not any(self.root.glob("tmp/*")):
             return
         abandoned = {}
         with self.lock("scratch"):
             for directory in self.root.glob("tmp/*"):
-                try:
+                with suppress(BlockingIOError, FileNotFoundError):
                     abandoned[directory] = hold(directory, fcntl.LOCK_EX)
-                except (BlockingIOError, FileNotFoundError):
-                    continue
         for directory, claim in abandoned.items():
             namespaces.remove_tree(directory)
             os.close(claim)
 
 
 def hold(path: Path, mode: int) -> int:
-    """Mark a file or folder as in use until the descriptor is closed, or raise BlockingIOError."""
+    """Lock a path until the returned descriptor is closed, or raise BlockingIOError."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""The JSON files that hipship stores. The `version` of each is that of its format."""
+"""Reads and writes the JSON files that hipship stores. Their `version` is their format's."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,8 @@ from hipship.util.files import read_user_text, write_text
 
 
 class Stored(BaseModel):
+    """The base of the frozen models that hipship stores as JSON."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 

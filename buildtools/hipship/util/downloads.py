@@ -4,29 +4,32 @@ import base64
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from hipship.util import process, progress
 from hipship.util.cache import Cache
+from hipship.util.documents import Stored
 from hipship.util.errors import StepFailedError
 from hipship.util.files import sha256_of
 from hipship.util.secrets import split_user, without_credentials
 from hipship.util.settings import require_network
 
-# Getting one file by its URL.
+_CONNECTIONS = 4
+_PAUSES = (0.0, 0.2, 1.0, 3.0)  # Seconds before each attempt: busy mirrors drop a few requests.
 
 
-def download(url: str, target: Path, most_bytes: int, remedy: str) -> bool:
-    """Download a file, and return False as soon as it proves larger than `most_bytes`.
+def download(url: str, target: Path, max_bytes: int, remedy: str) -> bool:
+    """Download a file, and return False as soon as it proves larger than `max_bytes`.
 
-    A `user:password@` in the URL goes to that server alone, wherever it redirects.
+    A `user:password@` in the URL goes only to that server, wherever it redirects.
     """
-    import http.client
-    import urllib.error
-    import urllib.request
+    import urllib.request  # Slow to import.
+    from http.client import HTTPException
+    from urllib.error import URLError
 
     address, user = split_user(url)
 
@@ -43,33 +46,20 @@ def download(url: str, target: Path, most_bytes: int, remedy: str) -> bool:
     try:
         with urllib.request.build_opener(Authorize).open(address, timeout=60) as response:
             announced = response.headers.get("Content-Length", "")
-            if announced.isdecimal() and int(announced) > most_bytes:
+            if announced.isdecimal() and int(announced) > max_bytes:
                 return False
             with target.open("wb") as stream:
-                while stream.tell() <= most_bytes and (chunk := response.read(1 << 16)):
+                while stream.tell() <= max_bytes and (chunk := response.read(1 << 16)):
                     process.check_cancelled()
                     stream.write(chunk)
-                return stream.tell() <= most_bytes
-    except (
-        urllib.error.URLError,
-        http.client.HTTPException,
-        ConnectionError,
-        TimeoutError,
-    ) as error:
+                return stream.tell() <= max_bytes
+    except (URLError, HTTPException, ConnectionError, TimeoutError) as error:
         name = without_credentials(url).rpartition("/")[2]
         raise StepFailedError(f"the download of {name} failed: {error}", remedy) from error
 
 
-# Downloads, kept by their hash, so that they outlive the server's copy.
-
-_CONNECTIONS = 4
-_PAUSES = (0.0, 0.2, 1.0, 3.0)  # Seconds before each attempt: busy mirrors drop a few requests.
-
-
-class PinnedFile(BaseModel):
-    """A file by its contents. Its path is relative to a mirror, which no lock names."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
+class PinnedFile(Stored):
+    """A file pinned by size and hash. Its path is relative to a mirror, which no lock names."""
 
     path: str = Field(pattern=r"^[\w+~%@:!-][\w.+~^%@:!-]*(/[\w+~%@:!-][\w.+~^%@:!-]*)*$")
     size: int = Field(ge=0)
@@ -80,11 +70,13 @@ class PinnedFile(BaseModel):
         return PurePosixPath(self.path).name
 
 
-# Writes each file to its path, going on from what is there if it can, or raises StepFailedError.
+# Writes each file to its path, resuming a partial one if it can, or raises StepFailedError.
 Transport = Callable[[Mapping[PinnedFile, Path]], None]
 
 
 class DownloadStore:
+    """The downloaded files in the cache, named by their hash."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
@@ -92,7 +84,7 @@ class DownloadStore:
         return self._cache.directory("downloads") / file.sha256
 
     def adopt(self, downloaded: Path) -> PinnedFile:
-        """Move in a file from a scratch folder."""
+        """Move a file from a scratch directory into the store, and return its pin."""
         file = PinnedFile(
             path=downloaded.name, size=downloaded.stat().st_size, sha256=sha256_of(downloaded)
         )
@@ -100,7 +92,7 @@ class DownloadStore:
         return file
 
     def fetch(self, label: str, files: Sequence[PinnedFile], transport: Transport) -> None:
-        """Afterwards each file is in the store, and its hash has just been checked."""
+        """Check the hash of each file in the store, and download those missing or damaged."""
         missing = [file for file in files if not self._is_intact(file, self.path_of(file))]
         if not missing:
             return
@@ -110,14 +102,14 @@ class DownloadStore:
             missing = [file for file in missing if not self._is_intact(file, self.path_of(file))]
             missing.sort(key=lambda file: -file.size)
             # A batch per connection: a connection per file is slow, and resolvers throttle it.
-            batches = [missing[first::_CONNECTIONS] for first in range(_CONNECTIONS)]
+            batches = filter(None, (missing[first::_CONNECTIONS] for first in range(_CONNECTIONS)))
             with (
                 progress.step(label, sum(file.size for file in missing)) as step,
                 ThreadPoolExecutor(_CONNECTIONS) as pool,
             ):
-                jobs = [pool.submit(self._fetch_batch, each, transport) for each in batches if each]
+                jobs = [pool.submit(self._fetch_batch, batch, transport) for batch in batches]
                 while wait(jobs, timeout=0.5).not_done:
-                    step.advance_to(sum(map(self._bytes_here, missing)))
+                    step.advance_to(sum(map(self._bytes_downloaded, missing)))
                 for job in jobs:
                     job.result()
 
@@ -135,27 +127,26 @@ class DownloadStore:
                 return
         raise failure or StepFailedError(
             f"{files[0].filename} was cut short or has the wrong SHA-256 hash",
-            "Run again. If it happens again, the server has another file than the pinned one.",
+            "Run again. If it happens again, the server's file differs from the pinned one.",
         )
 
     def _accept(self, file: PinnedFile, *, keep_part: bool) -> bool:
+        """Move a complete download into the store, and return whether there was one."""
         partial = self._partial(file)
         if self._is_intact(file, partial):
             partial.replace(self.path_of(file))
             return True
-        if not (keep_part and self._bytes_here(file) < file.size):
+        if not (keep_part and self._bytes_downloaded(file) < file.size):
             partial.unlink(missing_ok=True)
         return False
 
     def _partial(self, file: PinnedFile) -> Path:
         return self._cache.directory("downloads", "partial") / file.sha256
 
-    def _bytes_here(self, file: PinnedFile) -> int:
+    def _bytes_downloaded(self, file: PinnedFile) -> int:
         for path in (self._partial(file), self.path_of(file)):
-            try:
+            with suppress(FileNotFoundError):
                 return path.stat().st_size
-            except FileNotFoundError:
-                continue
         return 0
 
     @staticmethod

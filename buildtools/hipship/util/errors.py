@@ -41,11 +41,7 @@ class HipshipError(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle any subclass, whatever its arguments, so that a cluster job can return it."""
-        return _new_error, (type(self), self.message), self.__dict__
-
-
-def _new_error(kind: type[HipshipError], message: str) -> HipshipError:
-    return kind.__new__(kind, message)
+        return Exception.__new__, (type(self), self.message), self.__dict__
 
 
 class StepFailedError(HipshipError):

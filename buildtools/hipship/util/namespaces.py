@@ -1,4 +1,4 @@
-"""User namespaces, which let an ordinary user make and enter a Debian root."""
+"""Checks and uses user namespaces, which let an ordinary user make and enter a Debian root."""
 
 import functools
 import os
@@ -9,8 +9,8 @@ from hipship.util import files, process
 from hipship.util.errors import MachineError
 
 _ALL_IDS = ["unshare", "--map-auto", "--map-root-user", "--"]
-_CUT_OFF = ["unshare", "--mount", "--net", "--pid", "--kill-child", "--mount-proc", "--"]
-
+_ISOLATED = ["unshare", "--mount", "--net", "--pid", "--kill-child", "--mount-proc", "--"]
+# Each sysctl that can block user namespaces, with its blocking and its allowing value.
 _SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
     "kernel.unprivileged_userns_clone": ("0", "1"),
@@ -23,7 +23,7 @@ def is_root() -> bool:
 
 
 def as_sandbox_root() -> list[str]:
-    """The bwrap options that give root and an ordinary user the same view and the same powers."""
+    """Return bwrap options that give root and an ordinary user the same view and powers."""
     if is_root():
         return ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
     return ["--unshare-user", "--uid", "0", "--gid", "0"]
@@ -31,12 +31,8 @@ def as_sandbox_root() -> list[str]:
 
 @functools.cache
 def require_sandbox() -> None:
-    trial = ["bwrap", *as_sandbox_root(), "--ro-bind", "/", "/", "--unshare-net", "--unshare-pid"]
-    result = process.run([*trial, "--proc", "/proc", "true"])
-    if not result.ok:
-        raise MachineError(
-            f"can't make a sandbox, which needs user namespaces: {result.output}", remedy()
-        )
+    bwrap = ["bwrap", *as_sandbox_root(), "--ro-bind", "/", "/", "--unshare-net", "--unshare-pid"]
+    _require([*bwrap, "--proc", "/proc"], "can't make a sandbox, which needs user namespaces")
 
 
 def remedy(sysctl: Path = Path("/proc/sys")) -> str:
@@ -56,32 +52,32 @@ def with_all_ids() -> list[str]:
     It uses no bwrap, whose children have no capabilities under Ubuntu's AppArmor profile.
     """
     require_sandbox()
-    prefix = [*_mapping_ids(), *_CUT_OFF]
-    result = process.run([*prefix, "true"])
-    if not result.ok:
-        raise MachineError(
-            f"can't mount in a user namespace, which installing an SDK needs: {result.output}",
-            remedy(),
-        )
+    prefix = [*_mapping_ids(), *_ISOLATED]
+    _require(prefix, "can't mount in a user namespace, which installing an SDK needs")
     return prefix
 
 
 def _mapping_ids() -> list[str]:
-    """The prefix that runs a command as a root who can give files to other users, as dpkg does."""
+    """Return the prefix that runs a command as a root who can chown files, as dpkg does."""
     if is_root():
         return []
     process.tool("newuidmap")
-    result = process.run([*_ALL_IDS, "true"])
-    if not result.ok:
-        raise MachineError(
-            f"can't map subordinate user ids, which installing an SDK needs: {result.output}",
-            "Give your user a range that is free in /etc/subuid and /etc/subgid: sudo usermod "
-            '--add-subuids 200000-265535 --add-subgids 200000-265535 "$USER"',
-        )
+    _require(
+        _ALL_IDS,
+        "can't map subordinate user ids, which installing an SDK needs",
+        "Give your user a range that is free in /etc/subuid and /etc/subgid: sudo usermod "
+        '--add-subuids 200000-265535 --add-subgids 200000-265535 "$USER"',
+    )
     return _ALL_IDS
 
 
+def _require(prefix: list[str], problem: str, fix: str = "") -> None:
+    result = process.run([*prefix, "true"])
+    if not result.ok:
+        raise MachineError(f"{problem}: {result.output}", fix or remedy())
+
+
 def remove_tree(directory: Path) -> None:
-    """Also removes what an interrupted install left to subordinate users."""
+    """Remove a directory, with any files of subordinate users that an interrupted install left."""
     if not files.remove_tree(directory) and shutil.which("newuidmap"):
         process.run([*_ALL_IDS, "rm", "-rf", "--", directory], cleans_up=True)

@@ -1,5 +1,6 @@
-"""Running work side by side, within a bound on compiler processes."""
+"""Runs work in parallel, within a limit on the number of compiler processes."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ MEMORY_PER_JOB = 2 << 30
 def in_parallel(
     work: Callable[[Item], Outcome], items: Sequence[Item], workers: int
 ) -> list[Outcome]:
-    """Outcomes in the order of `items`. An exception drops the items that have not started."""
+    """Return `work` of each item, in order. An exception cancels the items not yet started."""
     pool = ThreadPoolExecutor(max(1, workers))
     try:
         return list(pool.map(work, items))
@@ -48,7 +49,7 @@ class JobShares:
 
 
 def default_jobs(system: Path = Path("/")) -> int:
-    """One job per usable core, or fewer where memory or a container's limits are short."""
+    """Return one job per usable core, or fewer if memory or a container's limits require it."""
     limits = [len(os.sched_getaffinity(0))]
     for line in _lines(system / "proc/meminfo"):
         if line.startswith("MemAvailable:"):
@@ -59,12 +60,12 @@ def default_jobs(system: Path = Path("/")) -> int:
                 limits.append(int(line) // MEMORY_PER_JOB)
         for quota, period in map(str.split, _lines(group / "cpu.max")):
             if quota.isdecimal():
-                limits.append(-(-int(quota) // int(period)))
+                limits.append(math.ceil(int(quota) / int(period)))
     return max(1, min(limits))
 
 
 def _control_groups(system: Path) -> Iterator[Path]:
-    """This process's control groups and those above them, whose limits bind it too."""
+    """Yield this process's control groups and their parents, whose limits bind it too."""
     for line in _lines(system / "proc/self/cgroup"):
         _, controller, name = line.split(":", 2)
         own = Path(name.lstrip("/"))

@@ -58,6 +58,7 @@ def current_label() -> str:
 
 @contextmanager
 def step(label: str, total_bytes: int | None = None) -> Iterator[Step]:
+    """Report the block as a step, which fails if the block raises."""
     current = Step(masked(label), total_bytes)
     _listener.started(current)
     outer = _label.set(current.label)

@@ -1,4 +1,4 @@
-"""Settings of the machine, from environment variables, and the offline switch."""
+"""Reads the machine's settings, as opposed to the recipe's, from environment variables."""
 
 import os
 import shlex
@@ -8,21 +8,7 @@ import platformdirs
 
 from hipship.util.errors import BadInputError, MachineError
 
-# Settings of the machine, as opposed to the recipe. Each is an environment variable.
-
-
-def _value(name: str) -> str | None:
-    return os.environ.get(name, "").strip() or None
-
-
-def _url(name: str) -> str | None:
-    url = _value(name)
-    if url and (":/" not in url or any(character.isspace() for character in url)):
-        raise BadInputError(
-            f"{name} is not a URL",
-            "Start it with http://, https:// or file://, and write a space as %20.",
-        )
-    return url.rstrip("/") if url else None
+_OFFLINE = "HIPSHIP_OFFLINE"
 
 
 def cache_directory() -> Path:
@@ -52,12 +38,12 @@ def conda_channel() -> str | None:
 
 
 def container_engine() -> tuple[str, ...] | None:
-    """A program, with any options of its own."""
+    """Return the container engine that the user chose, with any options of its own."""
     command = _value("HIPSHIP_CONTAINER_ENGINE")
     try:
         return tuple(shlex.split(command)) if command else None
     except ValueError as error:
-        raise BadInputError(f"HIPSHIP_CONTAINER_ENGINE is no command: {error}") from error
+        raise BadInputError(f"HIPSHIP_CONTAINER_ENGINE is not a command: {error}") from error
 
 
 def emulators_file() -> Path | None:
@@ -75,30 +61,38 @@ def source_date_epoch() -> int | None:
     return None if seconds is None else int(seconds)
 
 
-# Offline runs. Whatever downloads asks here first; builds and tests have no network anyway.
-
-_VARIABLE = "HIPSHIP_OFFLINE"
-_ANSWERS = {
-    **dict.fromkeys(("1", "true", "yes", "on"), True),
-    **dict.fromkeys(("", "0", "false", "no", "off"), False),
-}
-
-
 def go_offline() -> None:
-    """Through the environment, which a cluster's jobs inherit."""
-    os.environ[_VARIABLE] = "1"
+    """Forbid downloads. It is set in the environment, so that a cluster's jobs inherit it."""
+    os.environ[_OFFLINE] = "1"
 
 
 def is_offline() -> bool:
-    value = os.environ.get(_VARIABLE, "").strip()
-    if value.lower() not in _ANSWERS:
-        raise BadInputError(f"{_VARIABLE} is neither 1 nor 0: {value!r}")
-    return _ANSWERS[value.lower()]
+    value = os.environ.get(_OFFLINE, "").strip()
+    if value.lower() in ("1", "true", "yes", "on"):
+        return True
+    if value.lower() not in ("", "0", "false", "no", "off"):
+        raise BadInputError(f"{_OFFLINE} is neither 1 nor 0: {value!r}")
+    return False
 
 
 def require_network(what: str) -> None:
+    """Raise an error if this run is offline. Everything that downloads calls this first."""
     if is_offline():
         raise MachineError(
             f"this run is offline, and the cache lacks {what}",
-            f"Fill the cache: run the same command once without --offline and {_VARIABLE}.",
+            f"Fill the cache: run the same command once without --offline and {_OFFLINE}.",
         )
+
+
+def _value(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+def _url(name: str) -> str | None:
+    url = _value(name)
+    if url and (":/" not in url or any(character.isspace() for character in url)):
+        raise BadInputError(
+            f"{name} is not a URL",
+            "Start it with http://, https:// or file://, and write a space as %20.",
+        )
+    return url.rstrip("/") if url else None

@@ -1,4 +1,4 @@
-"""Which files of a directory are source, and their contents and modes."""
+"""Finds a directory's source files by git's index and ignore rules, and hashes and copies them."""
 
 import codecs
 import functools
@@ -17,26 +17,17 @@ from hipship.util.errors import BadInputError
 from hipship.util.files import digest_of, sha256_of
 from hipship.util.git import Git, is_checkout
 
-# Which files of a directory are source, by git's index and the ignore rules.
-
 if TYPE_CHECKING:
     from dulwich.ignore import Pattern
 
-# Quilt's record of the applied patches. Builds need it to take them off, and no artifact gets it.
+# Quilt's record of the applied patches. Builds need it to unapply them, and no artifact gets it.
 QUILT_STATE = ".pc"
 
-_NEVER_SOURCE = {
-    ".git",
-    ".hg",
-    ".svn",
-    "__pycache__",
-    ".mypy_cache",
-    ".pytest_cache",
-    ".ruff_cache",
-}
+_CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+_NEVER_SOURCE = {".git", ".hg", ".svn", *_CACHES}
 # A directory with one of these is a build directory, a virtual environment or a cache.
 _GENERATED_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG")
-_LINK_LISTING, _SUBMODULE = 0o120000, 0o160000
+_LINK, _SUBMODULE = 0o120000, 0o160000
 
 # Each pattern with the directory of its .gitignore. The last one that matches decides.
 _Rules = tuple[tuple[str, "Pattern"], ...]
@@ -45,13 +36,12 @@ _Rules = tuple[tuple[str, "Pattern"], ...]
 class _IndexEntry(NamedTuple):
     name: str
     mode: int
-    # Left out by a sparse checkout.
-    is_sparse: bool
+    is_sparse: bool  # Left out by a sparse checkout.
 
 
 @dataclass
 class Listing:
-    """Files and links, by their names relative to the directory."""
+    """The names of a directory's files and links, sorted by whether they are source."""
 
     # What git tracks, or what the archive holds that the directory was unpacked from.
     tracked: set[str] = field(default_factory=set)
@@ -59,7 +49,7 @@ class Listing:
     untracked: set[str] = field(default_factory=set)
     # The other source files of a directory that is in no checkout.
     loose: set[str] = field(default_factory=set)
-    # No source, though no rule ignores them: a checkout's untracked hidden files and outward links.
+    # A checkout's untracked hidden files and outward links: not ignored, but not source either.
     withheld: set[str] = field(default_factory=set)
     # Submodules, and files of a sparse checkout, that are not checked out.
     absent: set[str] = field(default_factory=set)
@@ -75,8 +65,79 @@ class Listing:
             target.update(f"{name}/{file}" for file in names)
 
 
+@dataclass(frozen=True)
+class Tree:
+    """A directory's source files by mode and hash: what a cache key covers, and a build gets."""
+
+    directory: Path
+    # For each relative name: the mode, and the contents' hash or the link's target.
+    entries: dict[str, tuple[int, str]]
+    # The files that lie outside the directory.
+    elsewhere: dict[str, Path] = field(default_factory=dict)
+    # What git says of the entries, and of what was left out.
+    listing: Listing = field(default_factory=Listing)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.entries)
+
+    @property
+    def untracked(self) -> list[str]:
+        return sorted(self.listing.untracked.intersection(self.entries))
+
+    def without(self, names: Collection[str]) -> "Tree":
+        kept = {name: entry for name, entry in self.entries.items() if name not in names}
+        return replace(self, entries=kept)
+
+    def plus(self, name: str, path: Path) -> "Tree":
+        """Return the tree with the file or directory at `path` added as `name`."""
+        listing = Listing(**{kind: set(names) for kind, names in vars(self.listing).items()})
+        if path.is_dir():
+            inner = scan_tree(path)
+            found = {f"{name}/{file}": entry for file, entry in inner.entries.items()}
+            listing.include(name, inner.listing, is_tracked=True)
+        else:
+            found = {name: _file_entry(path)}
+        places = {file: path / os.path.relpath(file, name) for file in found}
+        return Tree(self.directory, self.entries | found, self.elsewhere | places, listing)
+
+    def copy_to(self, target: Path) -> "Tree":
+        """Copy the files, and return the tree of the copy. They may have changed since the scan."""
+        target.mkdir()
+        copied = {}
+        for name, (mode, identity) in self.entries.items():
+            original, copy = self.elsewhere.get(name, self.directory / name), target / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if mode == _LINK:
+                copy.symlink_to(identity)
+                copied[name] = (mode, identity)
+            elif original.exists():
+                shutil.copyfile(original, copy)
+                copy.chmod(mode)
+                copied[name] = (mode, sha256_of(copy))
+        return Tree(target, copied, listing=self.listing)
+
+
+def scan_tree(directory: Path, leave_out: Collection[Path] = ()) -> Tree:
+    """Hash the source files of a directory. A link that leaves it is replaced by its target."""
+    directory, left_out = directory.resolve(), {path.resolve() for path in leave_out}
+    return _hashed(directory, list_source(directory, left_out), left_out, ())
+
+
+def scan_unpacked(directory: Path) -> Tree:
+    """Hash every file of a directory that an archive or a git revision was unpacked into."""
+    return _hashed(directory, Listing(tracked=set(list_all(directory))), set(), ())
+
+
+def list_names(directory: Path, leave_out: Collection[str] = ()) -> list[str]:
+    """Return the names from `list_source`, without the top-level directories in `leave_out`."""
+    directory = directory.resolve()
+    names = list_source(directory, {directory / name for name in leave_out}).names
+    return [name for name in names if name.partition("/")[0] not in leave_out]
+
+
 def list_source(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
-    """List the source in `folder`. No file is read, and no link is followed."""
+    """List the source files of a directory. No file is read, and no link is followed."""
     git = Git.reading(directory)
     listing, others = _list_checkout(git) if git else (Listing(), [])
     # To git, a directory that is ignored as a whole is empty.
@@ -88,19 +149,21 @@ def list_source(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
         path = directory / name
         if name in listing.tracked or name.split("/")[0] == QUILT_STATE:
             continue
-        if git and (is_hidden(name) or _leads_outside(path, directory)):
+        if git and (is_hidden(name) or leads_outside(path, directory)):
             listing.withheld.add(name)
         elif path.is_dir() and not path.is_symlink():
             listing.include(name, list_source(path, leave_out), is_tracked=not git)
+        elif git:
+            listing.untracked.add(name)
         else:
-            (listing.untracked if git else listing.loose).add(name)
+            listing.loose.add(name)
     if (directory / QUILT_STATE / "applied-patches").is_file():
         listing.loose.update(f"{QUILT_STATE}/{name}" for name in list_all(directory / QUILT_STATE))
     return listing
 
 
 def list_all(directory: Path) -> Iterator[str]:
-    """List every file and link in `folder`, but for git's own."""
+    """List every file and link in a directory, except .git."""
     for entry in list(os.scandir(directory)):
         if entry.name == ".git":
             continue
@@ -115,7 +178,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_private(path: Path, directory: Path) -> bool:
-    """Return whether `path`, as seen from `folder`, is an untracked hidden file of a checkout."""
+    """Return whether `path`, seen from `directory`, is a checkout's untracked hidden file."""
     git = Git.reading(path.parent) if is_hidden(os.path.relpath(path, directory)) else None
     if git is None:
         return False
@@ -123,7 +186,7 @@ def is_private(path: Path, directory: Path) -> bool:
 
 
 def _read_checkout(git: Git) -> tuple[list[_IndexEntry], list[str]]:
-    """Return what git tracks in its folder, and the other names there that it does not ignore."""
+    """Return what git tracks in its directory, and the other names that it does not ignore."""
     if not shutil.which("git"):
         return _read_without_git(git.directory)
     result = git.attempt("ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
@@ -157,9 +220,7 @@ def _read_without_git(directory: Path) -> tuple[list[_IndexEntry], list[str]]:
     entries = []
     for path, entry in index.items():
         if not isinstance(entry, IndexEntry) or not path:
-            raise _unreadable(
-                directory, "its index is split or has conflicts, which only git can read"
-            )
+            raise _unreadable(directory, "only git can read a split or conflicted index")
         if (name := os.fsdecode(path)).startswith(prefix):
             entries.append(_IndexEntry(name.removeprefix(prefix), entry.mode, entry.skip_worktree))
     known = {entry.name for entry in entries}
@@ -176,11 +237,12 @@ def _unreadable(directory: Path, cause: str) -> BadInputError:
 
 def _list_checkout(git: Git) -> tuple[Listing, list[str]]:
     """Return the tracked files that are there, and the other names that git does not ignore."""
-    listing, (entries, others) = Listing(), _read_checkout(git)
+    listing = Listing()
+    entries, others = _read_checkout(git)
 
     @functools.cache
     def is_behind_link(parent: str) -> bool:
-        """Git's index still has the files of a directory that a link has replaced."""
+        """Return whether a link has replaced this directory, whose files git's index still has."""
         return bool(parent) and (
             os.path.islink(git.directory / parent) or is_behind_link(os.path.dirname(parent))
         )
@@ -192,7 +254,7 @@ def _list_checkout(git: Git) -> tuple[Listing, list[str]]:
                 _add_submodule(listing, name, Path(path))
         elif is_behind_link(os.path.dirname(name)):
             continue
-        elif mode != _LINK_LISTING and os.path.islink(path):
+        elif mode != _LINK and os.path.islink(path):
             others.append(name)
         elif os.path.isfile(path) or os.path.islink(path):
             listing.tracked.add(name)
@@ -212,12 +274,8 @@ def _add_submodule(listing: Listing, name: str, path: Path) -> None:
 def _without_generated(directory: Path, names: list[str], tracked: set[str]) -> Iterator[str]:
     """Drop caches, and directories that a tool has filled and that hold nothing tracked."""
     parents = {name: [name[: slash.end()] for slash in re.finditer("/", name)] for name in names}
-    generated = {
-        parent
-        for parent in set().union(*parents.values())
-        if _is_generated(directory / parent)
-        and not any(name.startswith(parent) for name in tracked)
-    }
+    marked = [path for path in set().union(*parents.values()) if _is_generated(directory / path)]
+    generated = {path for path in marked if not any(name.startswith(path) for name in tracked)}
     for name in names:
         if _NEVER_SOURCE.isdisjoint(name.split("/")) and generated.isdisjoint(parents[name]):
             yield name
@@ -227,7 +285,7 @@ def _is_generated(directory: Path) -> bool:
     return any(os.path.exists(f"{directory}/{mark}") for mark in _GENERATED_MARKS)
 
 
-def _leads_outside(path: Path, directory: Path) -> bool:
+def leads_outside(path: Path, directory: Path) -> bool:
     return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(directory)
 
 
@@ -249,9 +307,8 @@ def _walk(top: Path, leave_out: Collection[Path]) -> tuple[list[str], bool]:
         rules += _rules_in(directory)
         for entry in list(os.scandir(directory)):
             path, is_directory = Path(entry.path), entry.is_dir(follow_symlinks=False)
-            if is_directory and (
-                path.name in _NEVER_SOURCE or path in leave_out or _is_generated(path)
-            ):
+            is_left_out = path.name in _NEVER_SOURCE or path in leave_out
+            if is_directory and (is_left_out or _is_generated(path)):
                 continue
             if _is_ignored(entry.path, is_directory, rules):
                 has_ignored = True
@@ -281,90 +338,14 @@ def _is_ignored(path: str, is_directory: bool, rules: _Rules) -> bool:
     return False
 
 
-# A folder's files by contents and mode: what a cache key covers, and what a build gets.
-
-_LINK = 0o120000
-
-
-@dataclass(frozen=True)
-class Tree:
-    directory: Path
-    # For each relative name: the mode, and the contents' hash or the link's target.
-    entries: dict[str, tuple[int, str]]
-    # The files that lie outside the folder.
-    elsewhere: dict[str, Path] = field(default_factory=dict)
-    # What git says of the entries, and of what was left out.
-    listing: Listing = field(default_factory=Listing)
-
-    @cached_property
-    def digest(self) -> str:
-        return digest_of(self.entries)
-
-    @property
-    def untracked(self) -> list[str]:
-        return sorted(self.listing.untracked.intersection(self.entries))
-
-    def without(self, names: Collection[str]) -> "Tree":
-        kept = {name: entry for name, entry in self.entries.items() if name not in names}
-        return replace(self, entries=kept)
-
-    def plus(self, name: str, path: Path) -> "Tree":
-        """With that file, or that folder's files, under this name."""
-        listing = Listing(**{kind: set(names) for kind, names in vars(self.listing).items()})
-        if path.is_dir():
-            inner = scan_tree(path)
-            found = {f"{name}/{file}": entry for file, entry in inner.entries.items()}
-            listing.include(name, inner.listing, is_tracked=True)
-        else:
-            found = {name: _file_entry(path)}
-        places = {each: path / os.path.relpath(each, name) for each in found}
-        return Tree(self.directory, self.entries | found, self.elsewhere | places, listing)
-
-    def copy_to(self, target: Path) -> "Tree":
-        """The result describes what was copied, which may have changed since the scan."""
-        target.mkdir()
-        copied = {}
-        for name, (mode, identity) in self.entries.items():
-            original, copy = self.elsewhere.get(name, self.directory / name), target / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if mode == _LINK:
-                copy.symlink_to(identity)
-                copied[name] = (mode, identity)
-            elif original.exists():
-                shutil.copyfile(original, copy)
-                copy.chmod(mode)
-                copied[name] = (mode, sha256_of(copy))
-        return Tree(target, copied, listing=self.listing)
-
-
-def scan_tree(directory: Path, leave_out: Collection[Path] = ()) -> Tree:
-    """Hash the source files of `folder`. A link that leaves it is replaced by what it names."""
-    return _scan(directory.resolve(), {path.resolve() for path in leave_out}, ())
-
-
-def scan_unpacked(directory: Path) -> Tree:
-    """Hash every file of `folder`, which an archive or a git revision has filled."""
-    return _hashed(directory, Listing(tracked=set(list_all(directory))), set(), ())
-
-
-def list_names(directory: Path, leave_out: Collection[str] = ()) -> list[str]:
-    """List scan_tree's files, with none read and no link followed. Leaves out top folders."""
-    directory = directory.resolve()
-    names = list_source(directory, {directory / name for name in leave_out}).names
-    return [name for name in names if name.partition("/")[0] not in leave_out]
-
-
 def _file_entry(file: Path) -> tuple[int, str]:
     return 0o755 if file.stat().st_mode & 0o100 else 0o644, sha256_of(file)
-
-
-def _scan(directory: Path, leave_out: set[Path], outer: tuple[Path, ...]) -> Tree:
-    return _hashed(directory, list_source(directory, leave_out), leave_out, outer)
 
 
 def _hashed(
     directory: Path, listing: Listing, leave_out: set[Path], outer: tuple[Path, ...]
 ) -> Tree:
+    """Hash the listed files. `outer` holds the directories whose links led here."""
     # As text: comparing Path objects would cost more than hashing the files.
     left_out = tuple(os.path.join(path, "") for path in leave_out)
     entries = {}
@@ -382,8 +363,8 @@ def _hashed(
                 continue
         if path.is_dir():
             if path in outer or directory.is_relative_to(path):
-                raise BadInputError(f"{directory / name} links to a folder that contains it")
-            inner = _scan(path, leave_out, (*outer, directory))
+                raise BadInputError(f"{directory / name} links to a directory that contains it")
+            inner = _hashed(path, list_source(path, leave_out), leave_out, (*outer, directory))
             entries |= {f"{name}/{file}": entry for file, entry in inner.entries.items()}
             listing.include(name, inner.listing, is_tracked=True)
         elif path.is_file():
@@ -392,7 +373,7 @@ def _hashed(
 
 
 def _inner_target(link: Path, directory: Path) -> str | None:
-    """Return what a copy of the link should name, or None if the link leaves the folder."""
+    """Return the target for a copy of the link, or None if the link leaves the directory."""
     target = os.readlink(link)
     is_inside = Path(os.path.normpath(link.parent / target)).is_relative_to(directory)
     if not os.path.exists(link) or (is_inside and not os.path.isabs(target)):
