@@ -14,7 +14,7 @@ from typing import Any
 from hipship.build.builder import Builder
 from hipship.build.cell import BuildCell
 from hipship.build.locking import lock_sdk
-from hipship.build.steps import prepare_build
+from hipship.build.steps import Steps
 from hipship.config.loader import load_recipe
 from hipship.config.lock import LOCK_NAME
 from hipship.plan.selection import select
@@ -43,7 +43,7 @@ def timed(command: Sequence[str | Path], directory: Path) -> tuple[float, str]:
 def prepare_for_loop(cell: BuildCell, directory: Path, jobs: int) -> Path:
     """The loop gets hipship's sandbox and toolchain file ready made, without ccache."""
     directory.mkdir()
-    sandbox = cell.format.sandbox(prepare_build(cell, directory, None, jobs=jobs, ccache=False))
+    sandbox = cell.format.runtime(Steps(cell, jobs).context(directory, directory / "log"))
     if cell.format_name == "deb":
         off = (f"pkg.gemm-core.no{name}" for name, enabled in cell.features.items() if not enabled)
         sandbox = sandbox.extended(

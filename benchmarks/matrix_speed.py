@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
-from hipship.runtime.base import Sandbox
-from hipship.sdk.providers.debian.root import RECORD_NAME, DebianSdk, RootRecord
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest
+from hipship.sdk.providers.debian.provider import RECORD_NAME, DebianSdk, RootRecord
 from hipship.util import process, settings
 from hipship.util.cache import Cache
 from hipship.util.documents import write_document
@@ -85,7 +84,7 @@ def measure_running(directory: Path, sdk: DebianSdk) -> None:
     test += ["--emulators=emulators.toml", "--require=emulated", "--command=true", "--jobs=1"]
     one = seconds([*test, f"--cell=*-{archs[0]}"], directory)
     further = (seconds(test, directory) - one) / (RUN_CELLS - 1)
-    enter = process.render(Sandbox(sdk.root).wrap(["python3", "-c", "pass"]))
+    enter = process.render(sdk.runtime.wrap(["python3", "-c", "pass"]))
     bare = seconds(["sh", "-ec", f"{enter}\n" * RUN_CELLS], directory) / RUN_CELLS
     print(f"a run of one cell, with its start and the wheel's installation: {one:.2f} s")
     print(f"each further cell: {further:.3f} s, {further / bare:.1f} times Python in a sandbox")
@@ -93,7 +92,7 @@ def measure_running(directory: Path, sdk: DebianSdk) -> None:
 
 def main() -> None:
     cache = Cache(settings.cache_directory())
-    sdk = SdkRequest.of(None, SDK).install(cache).sdk
+    sdk = SdkRequest.of(None, SDK).install(cache)
     assert isinstance(sdk, DebianSdk)
     with cache.scratch() as directory:
         for kind in BORROWED:

@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from hipship.binary.model import Depth
 from hipship.binary.reader import read_artifact
 from hipship.rocm.architectures import known_archs, processor_of
-from hipship.sdk.providers.debian.provider import installed_sdks
+from hipship.sdk.provider import installed_roots
 from hipship.util.files import sha256_of
 from support.command import Hipship
 from support.in_process import by_code
@@ -221,7 +221,7 @@ def test_rpms_with_links_in_both_formats(made, here, rpm_format):
 
 @pytest.mark.parametrize("sdk", ["5.7", "6.4", "7.2"])
 def test_each_sdks_rocblas_is_as_the_bundler_lists_it(here, users_cache, sdk):
-    installed = installed_sdks(users_cache, sdk)[0]
+    installed = installed_roots(users_cache, sdk)[0]
     library = installed.installation.library_file("librocblas")
     (file,) = here("audit", library, "--json").json["files"]
     assert {*installed.installation.kernel_archs("librocblas")} <= {
@@ -232,7 +232,7 @@ def test_each_sdks_rocblas_is_as_the_bundler_lists_it(here, users_cache, sdk):
 
 
 def test_symbols_and_libraries_are_as_pyelftools_reads_them(users_cache):
-    library = installed_sdks(users_cache, "7.2")[0].installation.library_file("libamdhip64")
+    library = installed_roots(users_cache, "7.2")[0].installation.library_file("libamdhip64")
     (binary,) = read_artifact(library).binaries
     with library.open("rb") as stream:
         elf = ELFFile(stream)

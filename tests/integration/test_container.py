@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from hipship.runtime.base import Mount, Sandbox
+from hipship.runtime.base import Mount
 from hipship.runtime.container import Container, find_engine
 from hipship.util import settings
 from hipship.util.cache import Cache
@@ -23,10 +23,8 @@ TOOLS = ("env", "head", "ls", "setsid", "sleep", "touch")
 PROGRAMS = ["/bin/sh", *(f"/usr/bin/{name}" for name in TOOLS)]
 SLEEPER = f"""
 from hipship.util import process
-from hipship.sdk.container import Container
-from hipship.sdk.engine import find_engine
-from hipship.runtime.base import Sandbox
-process.{{}}(Sandbox(Container(find_engine(), "{IMAGE}")).wrap(["sleep", "600"]))
+from hipship.runtime.container import Container, find_engine
+process.{{}}(Container(find_engine(), "{IMAGE}").wrap(["sleep", "600"]))
 """
 
 
@@ -68,7 +66,7 @@ def test_it_writes_as_the_user_in_a_read_only_image_with_no_network(
         for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
         mounts = (Mount(directory, inside, writable=True),)
-        sandbox = Sandbox(Container(find_engine(), IMAGE), mounts, cwd=inside)
+        sandbox = Container(find_engine(), IMAGE, mounts=mounts, cwd=inside)
         result = sandbox.capture(["/bin/sh", "-c", script])
     assert (result.status, result.stdout.split()[:1]) == (7, ["read-only"]), result.output
     assert "lo" in result.stdout.split()
@@ -83,7 +81,7 @@ def test_a_test_gets_its_device_and_an_engine_that_is_root_writes_as_the_user(
         monkeypatch.setattr(os, "geteuid", lambda: 1234)
     tmp_path.chmod(0o777)
     device = Mount(Path("/dev/zero"), "/dev/kfd", is_device=True)
-    sandbox = Sandbox(container, (device, Mount(tmp_path, "/out", True)))
+    sandbox = container.extended(device, Mount(tmp_path, "/out", True))
     sandbox.check("reading the device", ["/bin/sh", "-c", "head -c 3 /dev/kfd > /out/read"])
     read = tmp_path / "read"
     assert (read.read_bytes(), read.stat().st_uid) == (bytes(3), os.geteuid())
@@ -101,7 +99,7 @@ def test_a_killed_run_leaves_no_container(podman, container, way):
 
 def test_the_time_limit_ends_the_container_and_its_daemons(podman, container, tmp_path):
     script = 'setsid /bin/sh -c "echo begun; sleep 600; :" "$0" & sleep 600'
-    result = Sandbox(container).capture(["/bin/sh", "-c", script, tmp_path], timeout=5)
+    result = container.capture(["/bin/sh", "-c", script, tmp_path], timeout=5)
     assert (result.timed_out, result.stdout) == (True, "begun\n")
     wait_until(lambda: not podman("ps", "--all", "--quiet"), seconds=60)
     wait_until(lambda: not processes_naming(tmp_path), seconds=10)
@@ -109,8 +107,7 @@ def test_the_time_limit_ends_the_container_and_its_daemons(podman, container, tm
 
 def test_a_view_goes_with_the_container_that_still_runs_in_it(podman, container):
     before = podman("images", "--all", "--quiet")
-    with container.throwaway() as view:
-        sandbox = Sandbox(view, writable=True)
+    with container.throwaway(None) as sandbox:
         sandbox.check("installing", ["touch", "/installed"])
         child = subprocess.Popen(sandbox.wrap(["sleep", "600"]), stdin=subprocess.DEVNULL)
         wait_until(lambda: "sleep 600" in podman("ps", "--no-trunc"), child)

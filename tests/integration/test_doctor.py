@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from hipship.sdk.providers.debian.provider import installed_sdks
+from hipship.sdk.provider import installed_roots
 from support import binaries as make
 from support.command import Hipship
 from support.gpus import on_machine_with
@@ -85,6 +85,6 @@ def test_an_sdk_is_asked_for_its_kernel_files(here, users_cache):
         "Debian's ROCm 7.2 it runs without hipblaslt"
         in by_code(result["findings"])["note forecast"]
     )
-    root = installed_sdks(users_cache, "6.4")[0].installation.root
+    root = installed_roots(users_cache, "6.4")[0].installation.root
     text = here("doctor", wheel, "--arch", "gfx942", "--rocm", root, expect=1).stdout
     assert "has libamdhip64.so.6" in text

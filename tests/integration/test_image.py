@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest
 from hipship.util.cache import Cache
 from support.command import Hipship, replace_in
 from support.podman import private_podman
@@ -19,7 +19,7 @@ UNUSED += ("lib/*/libclang-17*", "lib/llvm-*/lib/clang/*/lib/linux/*san*", "lib/
 
 @pytest.fixture(scope="module")
 def podman(users_cache):
-    sdk = SdkRequest.of(None, "5.7").install(users_cache).sdk
+    sdk = SdkRequest.of(None, "5.7").install(users_cache)
     with users_cache.scratch() as scratch, private_podman(scratch) as podman:
         small = Cache(scratch / "cache").directory("sdks") / sdk.directory.name
         subprocess.run(["cp", "-al", sdk.directory, small], check=True)

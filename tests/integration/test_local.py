@@ -12,15 +12,13 @@ import pytest
 
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec
-from hipship.formats.rest import FORMAT_BY_NAME
-from hipship.python_env.packages import with_wheels
-from hipship.python_env.sysroot import ensure_sysroot
-from hipship.runtime.base import Mount, Sandbox
-from hipship.runtime.bubblewrap import throwaway_view
-from hipship.runtime.host import with_wheels_installed
+from hipship.formats.base import InstallContext, get_format
+from hipship.python_env.packages import wheels_for, with_wheels
+from hipship.python_env.sysroot import ensure_sysroot, sysroot_for
+from hipship.runtime.base import Mount, Runtime
 from hipship.sdk.lock import WheelRequest
+from hipship.sdk.provider import SdkRequest, get_provider
 from hipship.sdk.providers.local import LocalSdk
-from hipship.sdk.request import SdkRequest, Toolbox
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
 from support.command import REPOSITORY, Outcome, replace_in
@@ -54,7 +52,7 @@ FEATURES = "".join(
 
 @dataclass
 class Root:
-    view: Sandbox
+    view: Runtime
 
     def shell(self, script):
         self.view.check("preparing the root", ["sh", "-ec", script])
@@ -69,17 +67,18 @@ class Root:
 @pytest.fixture
 def enter(users_cache, hipship, tmp_path):
     """The root's Python has what hipship needs. The builds' tools come from a folder of wheels."""
-    toolbox = SdkRequest.of(load_recipe(GEMM_CORE), "5.7").install(users_cache)
-    toolbox = Toolbox(users_cache, toolbox.sdk)  # The recipe's lock does not cover these packages.
+    # The recipe's lock does not cover these packages.
+    request = replace(SdkRequest.of(load_recipe(GEMM_CORE), "5.7"), locked=None, locked_peers=())
+    sdk = request.install(users_cache)
     own = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
-    wheels = toolbox.wheels(WheelRequest(requires=own))
-    (packages,) = with_wheels(Sandbox(toolbox.sdk.root), users_cache, toolbox.sdk, wheels).mounts
-    sysroot = ensure_sysroot(users_cache, toolbox.sysroot())
+    wheels = wheels_for(sdk, WheelRequest(requires=own))
+    (packages,) = with_wheels(sdk.runtime, sdk, wheels).mounts
+    sysroot = ensure_sysroot(users_cache, sysroot_for(sdk))
 
     @contextmanager
     def inside(recipe, formats, cache):
-        needs = [FORMAT_BY_NAME[name].needs(load_recipe(recipe)).python for name in formats]
-        sets = [toolbox.wheels(WheelRequest(requires=sorted(set(each)))) for each in needs]
+        needs = [get_format(name).needs(load_recipe(recipe)).python for name in formats]
+        sets = [wheels_for(sdk, WheelRequest(requires=sorted(set(each)))) for each in needs]
         for name in ("cache/sysroots", "opt"):
             (tmp_path / name).mkdir(parents=True)
         mounts = [
@@ -101,8 +100,8 @@ def enter(users_cache, hipship, tmp_path):
             "HIPSHIP_OFFLINE": "1",
             "PIP_FIND_LINKS": "/wheels",
         }
-        with throwaway_view(users_cache, toolbox.sdk, None) as view:
-            assert not toolbox.sdk.has("bwrap")
+        with sdk.runtime.throwaway(users_cache) as view:
+            assert not sdk.has("bwrap")
             yield Root(view.extended(*mounts, env=env, cwd=PROJECT))
 
     return inside
@@ -124,12 +123,11 @@ def test_pip_settings_for_the_users_own_installs_stop_none_of_hipships(tmp_path,
         path=str(make_amd(tmp_path / "rocm", "7.2.0")), python=sys.prefix + "/bin/python3"
     )
     cache = Cache(tmp_path / "cache")
-    sdk = LocalSdk(cache, "mine", spec)
-    wheels = Toolbox(cache, sdk).wheels(WheelRequest(requires=["tiny"]))
-    with_wheels(Sandbox(sdk.root), cache, sdk, wheels).check(
-        "import", ["python3", "-c", "import tiny"]
-    )
-    with_wheels_installed(sdk.root.native, [wheel], tmp_path / "site")
+    sdk = LocalSdk(cache, SdkRequest("mine", get_provider("local"), spec))
+    runtime = with_wheels(sdk.runtime, sdk, wheels_for(sdk, WheelRequest(requires=["tiny"])))
+    runtime.check("import", ["python3", "-c", "import tiny"])
+    site = str(tmp_path / "site")
+    get_format("wheel").install(InstallContext(sdk, sdk.runtime, runtime, [wheel], site, None))
     assert (tmp_path / "site/tiny.py").exists()
 
 

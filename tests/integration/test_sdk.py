@@ -11,9 +11,9 @@ import pytest
 
 from hipship.binary.reader import read_artifact
 from hipship.config.sdks import builtin_sdks
+from hipship.sdk.provider import SdkRequest
 from hipship.sdk.providers.debian.apt import find_root
-from hipship.sdk.providers.debian.root import RECORD_NAME, RootRecord
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.providers.debian.provider import RECORD_NAME, RootRecord
 from hipship.util.cache import Cache
 from hipship.util.documents import write_document
 from support.archive import Server
@@ -42,7 +42,7 @@ def test_list_reads_versions_sonames_and_kernels_from_the_sdks(hipship):
 
 def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
-    sdk = SdkRequest.of(None, "5.7").install(users_cache).sdk
+    sdk = SdkRequest.of(None, "5.7").install(users_cache)
     for digit, extras in (("1", []), ("2", ["libx-dev"])):
         directory = Cache(hipship.cache).directory("sdks", f"5.7-{digit * 16}")
         (directory / "root").symlink_to(sdk.root)
@@ -58,7 +58,7 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, t
 
 def test_an_exported_archive_has_the_root_and_nothing_of_the_host(users_cache, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
-    lock = SdkRequest.of(None, "5.7").install(users_cache).sdk.lock
+    lock = SdkRequest.of(None, "5.7").install(users_cache).lock
     directory = Cache(hipship.cache).directory("sdks", "tiny-0")
     write_document(directory / RECORD_NAME, RootRecord(name="tiny", lock=lock))
     kernel = "usr/lib/rocblas/library/Kernels.so-000-gfx90a.hsaco"

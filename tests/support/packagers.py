@@ -8,14 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from hipship.compiler.environment import CCACHE_DIRECTORY, ccache_environment
+from hipship.compiler.ccache import with_ccache
 from hipship.config.loader import find_recipe, load_recipe
 from hipship.formats.conan import build as conan_install
-from hipship.python_env.packages import with_wheels
-from hipship.runtime.base import Mount, Sandbox
-from hipship.runtime.bubblewrap import throwaway_view
+from hipship.python_env.packages import wheels_for, with_wheels
+from hipship.runtime.base import Mount
 from hipship.sdk.lock import WheelRequest
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest
 from hipship.util import namespaces
 from hipship.util.cache import Cache
 
@@ -25,21 +24,18 @@ class Packager:
 
     def __init__(self, cache, recipe, rocm, directory):
         self.directory, self._cache = directory, Cache(cache)
-        self._toolbox = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install(self._cache)
-        sdk = self._toolbox.sdk
-        mounts = (
-            Mount(directory, "/build", writable=True),
-            Mount(self._cache.directory("ccache"), CCACHE_DIRECTORY, writable=True),
-        )
-        self._sandbox = Sandbox(sdk.root, mounts, ccache_environment(sdk, directory), cwd="/build")
+        self._sdk = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install(self._cache)
+        workspace = Mount(directory, "/build", writable=True)
+        runtime = self._sdk.runtime.extended(workspace, cwd="/build")
+        self._sandbox = with_ccache(runtime, self._sdk, workspace)
 
     def copy_in(self, files):
         for file in files:
             shutil.copy(file, self.directory)
 
     def with_conan(self):
-        wheels = self._toolbox.wheels(WheelRequest(requires=list(conan_install.REQUIRES)))
-        self._sandbox = with_wheels(self._sandbox, self._cache, self._toolbox.sdk, wheels)
+        wheels = wheels_for(self._sdk, WheelRequest(requires=list(conan_install.REQUIRES)))
+        self._sandbox = with_wheels(self._sandbox, self._sdk, wheels)
         return self
 
     def run(self, script):
@@ -48,7 +44,7 @@ class Packager:
     def run_with_debs(self, debs, script):
         """As an ordinary user: for root, autopkgtest calls su, which no sandbox of ours allows."""
         nobody = ["--unshare-user", "--uid", "65534", "--gid", "65534"]
-        with throwaway_view(self._cache, self._toolbox.sdk, None) as clean:
+        with self._sdk.runtime.throwaway(self._cache) as clean:
             view = replace(clean, mounts=self._sandbox.mounts, cwd="/build")
             view.check("dpkg", ["dpkg", "--install", *(deb.name for deb in debs)])
             with mock.patch.object(namespaces, "as_sandbox_root", return_value=nobody):

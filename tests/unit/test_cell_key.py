@@ -10,8 +10,8 @@ from hipship.config.sdks import SdkSpec
 from hipship.formats.base import BuildInputs
 from hipship.patches.patch import Conditions, Patch
 from hipship.sdk.lock import DebianPackage, RootLock, WheelSet
-from hipship.sdk.providers.debian.root import DebianSdk
-from hipship.sdk.request import Toolbox
+from hipship.sdk.provider import SdkRequest, get_provider
+from hipship.sdk.providers.debian.provider import DebianSdk
 from hipship.util.downloads import PinnedFile
 from hipship.util.source_tree import Tree
 from support.command import replace_in
@@ -21,12 +21,12 @@ TREE = Tree(Path(), {"a": (0o644, "hash")})
 NO_INPUTS = BuildInputs(None, WheelSet(requires=[], files=[]), [])
 
 
-def toolbox(sha256):
+def sdk_with(sha256):
     package = DebianPackage(name="hipcc", version="1", path="a", size=1, sha256=sha256)
     lock = RootLock(spec=SdkSpec(rocm="7.2"), extras=[], suites=[], packages=[package])
-    sdk = DebianSdk(Path(), "7.2", lock)
+    sdk = DebianSdk(None, SdkRequest("7.2", get_provider("debian"), lock.spec), Path(), lock)
     vars(sdk)["rocm"] = "7.2"  # It has no root to read that from.
-    return Toolbox(None, sdk)
+    return sdk
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def cell(recipe_file):
     return BuildCell(
         id="rocm7.2-wheel",
         recipe=load_recipe(recipe_file),
-        toolbox=toolbox("0" * 64),
+        sdk=sdk_with("0" * 64),
         format_name="wheel",
         archs=["gfx90a", "gfx942"],
         features={"hipblaslt": True},
@@ -58,7 +58,7 @@ def cell(recipe_file):
         {"version": "2.0"},
         {"id": "rocm7.2-wheel-bits_64"},
         {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[], interpreter=[FILE]))},
-        {"toolbox": toolbox("1" * 64)},
+        {"sdk": sdk_with("1" * 64)},
         {"inputs": replace(NO_INPUTS, packaging=TREE)},
         {"inputs": replace(NO_INPUTS, sysroot=[FILE])},
         {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[FILE]))},

@@ -8,11 +8,8 @@ from support.trials import start_daemon
 
 STEP = """
 import pathlib, sys
-from hipship.runtime.host import Machine
-from hipship.runtime.host import Native
-from hipship.runtime.base import Sandbox
-here = pathlib.Path.cwd()
-Sandbox(Machine(Native(here)), cwd=str(here)).run(["sh", "-c", sys.argv[1]])
+from hipship.runtime.host import Host
+Host(cwd=str(pathlib.Path.cwd())).run(["sh", "-c", sys.argv[1]])
 """
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation
+from hipship.sdk.provider import SdkRequest, get_provider
 from hipship.sdk.providers.local import LocalSdk
 from hipship.sdk.providers.rocm_isolation import RocmIsolation
 from support.layouts import make_amd, make_tree
@@ -19,7 +20,9 @@ def rocm(tmp_path):
 def digest(rocm, cache, monkeypatch):
     # Asking the machine's Python would start a program.
     monkeypatch.setattr(LocalSdk, "python_id", "python")
-    return lambda: LocalSdk(cache, "mine", SdkSpec(path=str(rocm))).digest
+    return lambda: (
+        LocalSdk(cache, SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)))).digest
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,12 @@ def test_a_header_in_a_linked_directory_changes_the_key(digest, tmp_path, monkey
 )
 def test_only_the_variables_of_a_login_are_left_out(rocm, cache, monkeypatch, variable, counts):
     monkeypatch.setenv(variable, "1")
-    assert (variable in LocalSdk(cache, "mine", SdkSpec(path=str(rocm))).inherited) == counts
+    assert (
+        variable
+        in LocalSdk(
+            cache, SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)))
+        ).inherited
+    ) == counts
 
 
 def test_a_new_version_of_the_users_compiler_changes_the_key(digest, tmp_path, monkeypatch):

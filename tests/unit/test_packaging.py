@@ -9,10 +9,9 @@ from debian.debian_support import Version
 
 from hipship.build.reproducibility import differences
 from hipship.config.loader import load_recipe
-from hipship.formats.base import format_of, package_of
+from hipship.formats.base import format_of, get_format
 from hipship.formats.conan.build import read_conandata
 from hipship.formats.deb.build import version_for, with_profiles_set, without_tests_of
-from hipship.formats.rest import FORMAT_BY_NAME, read_installable
 from hipship.formats.rpm import spec as rpm_spec
 from hipship.formats.source_package import EmbeddedSettings, stage
 from hipship.patches.patch import make_patch
@@ -98,7 +97,11 @@ def test_a_spec_gets_the_cells_patches_and_one_default_for_each_feature(declared
     spec = f"%bcond a_bc 1\n{declared}\n{SPEC}".replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["old.patch", "listed.patch"]
     made = rpm_spec.for_cell(
-        spec, "7.2", ["new.patch"], {"a-b": False}, EmbeddedSettings("x", {}, {}, "")
+        spec,
+        "7.2",
+        ["new.patch"],
+        {"a-b": False},
+        EmbeddedSettings("x", {}, {}, "", "/build/source"),
     )
     assert rpm_spec.patch_names(made) == ["new.patch"]
     switches = [line for line in made.splitlines() if line.startswith("%bcond") and "a_b" in line]
@@ -110,7 +113,9 @@ def test_conditions_in_and_around_a_patch_list_stay_balanced():
     own = "%if 1\n%patchlist\n%ifarch x\na.patch\n%endif\n%name-b.patch\n%endif\n%description"
     spec = SPEC.replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["a.patch", "*-b.patch"]
-    made = rpm_spec.for_cell(spec, "7.2", [], {}, EmbeddedSettings("x", {}, {}, ""))
+    made = rpm_spec.for_cell(
+        spec, "7.2", [], {}, EmbeddedSettings("x", {}, {}, "", "/build/source")
+    )
     assert "%if 1\n%ifarch x\n%endif\n%endif\nSource9000:" in made
 
 
@@ -142,7 +147,7 @@ def test_packaging_that_hipship_cant_use_is_bad_input(recipe_file, format_name, 
     for name, text in files.items():
         (recipe_file.parent / name).write_text(text)
     with pytest.raises(BadInputError, match=message):
-        FORMAT_BY_NAME[format_name].needs(load_recipe(recipe_file))
+        get_format(format_name).needs(load_recipe(recipe_file))
 
 
 def test_gemm_cores_packaging_has_its_version_and_its_series():
@@ -166,7 +171,7 @@ def test_a_specs_further_sources_are_in_the_key_and_other_files_are_not(recipe_f
     files = {"demo.spec": SPEC.replace("BuildReq", "Source1: %{name}.conf\nBuildReq")}
     for name in ("demo.spec", "other.spec", "demo.conf", "demo.rpmlintrc", "notes.txt"):
         (recipe_file.parent / name).write_text(files.get(name, ""))
-    packaging = FORMAT_BY_NAME["rpm"].needs(load_recipe(recipe_file)).packaging
+    packaging = get_format("rpm").needs(load_recipe(recipe_file)).packaging
     assert list(packaging.entries) == ["demo.conf", "demo.rpmlintrc", "demo.spec"]
 
 
@@ -219,13 +224,16 @@ def test_a_patch_that_conan_would_apply_wrongly_is_refused_for_conan_alone(tmp_p
     ],
 )
 def test_artifacts_are_told_from_source_packages(name, expected):
-    assert (format_of(Path(name)) and (format_of(Path(name)), package_of(Path(name)))) == expected
+    found = format_of(Path(name))
+    assert (found and (found, get_format(found).package_name(Path(name)))) == expected
 
 
 def test_the_source_in_a_conan_archive_proves_nothing(tmp_path):
     files = {"pkglist.json": b"{}", "demo1/es/p/feature.h": b"", "b/demo2/p/include/demo.h": b""}
     binaries.write(tmp_path, {"demo.conan.tgz": binaries.tar_of(files, "gz")})
-    assert read_installable(tmp_path / "demo.conan.tgz").files == ("b/demo2/p/include/demo.h",)
+    assert get_format("conan").read(tmp_path / "demo.conan.tgz").files == (
+        "b/demo2/p/include/demo.h",
+    )
 
 
 def test_differences_are_named_down_to_the_section(tmp_path):

@@ -7,7 +7,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hipship.config.loader import load_recipe
-from hipship.formats.rest import FORMAT_BY_NAME
+from hipship.formats.base import get_format
+from hipship.registry import FORMATS
 from support.command import REPOSITORY
 
 CONSTRAINTS = REPOSITORY / "ci/constraints.txt"
@@ -23,7 +24,7 @@ def requirements():
             yield from extra
     recipe = load_recipe(REPOSITORY / "recipes/gemm-core/hipship.toml")
     yield from recipe.config.test.requires
-    for format_ in FORMAT_BY_NAME.values():
+    for format_ in map(get_format, FORMATS):
         yield from format_.needs(recipe).python
 
 

@@ -2,7 +2,7 @@ import pytest
 from packageurl import PackageURL
 
 from hipship.artifacts.manifest import Manifest
-from hipship.build.describe import write_records
+from hipship.artifacts.sbom import write_records
 from support.sbom import components, valid_sbom
 
 

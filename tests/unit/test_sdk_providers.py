@@ -10,17 +10,16 @@ import pytest
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec, builtin_sdks
 from hipship.rocm.installation import Installation
-from hipship.runtime.base import Mount, Sandbox, place_for
+from hipship.runtime.bubblewrap import Bubblewrap
 from hipship.runtime.container import Engine, repository_of
-from hipship.runtime.host import Machine, Native
+from hipship.runtime.host import Host
 from hipship.sdk.base import Interpreter
-from hipship.sdk.inventory import remove_cached
+from hipship.sdk.provider import SdkRequest, cached_sdks, get_provider
 from hipship.sdk.providers import image
 from hipship.sdk.providers.debian.bootstrap import share_files
-from hipship.sdk.providers.image import RECORD_NAME, ImageRecord, ImageScan, _named_files
+from hipship.sdk.providers.image import ImageRecord, ImageScan, _named_files
 from hipship.sdk.providers.installations import choose_rocm
 from hipship.sdk.providers.rocm_isolation import RocmIsolation
-from hipship.sdk.request import SdkRequest
 from hipship.util.documents import write_document
 from hipship.util.errors import BadInputError, MachineError, SdkUnavailableError
 from support.layouts import RUNTIME, make_amd, make_tree
@@ -52,7 +51,7 @@ def test_each_built_in_sdk_survives_a_lock():
     ("directory", "place"), [("/opt", "/mnt"), ("/usr/src", "/mnt"), ("/opt/mine", "/opt/mine")]
 )
 def test_the_current_directory_hides_nothing_of_an_sdk(directory, place):
-    assert place_for(Path(directory)) == place
+    assert Bubblewrap(Path()).mount_in_place(Path(directory)).inside == place
 
 
 def test_a_named_rocm_never_gives_way_to_another(tmp_path):
@@ -76,8 +75,8 @@ def test_a_named_rocm_never_gives_way_to_another(tmp_path):
 def test_a_path_is_relative_to_the_recipe(recipe_file, cache):
     make_amd(recipe_file.parent / "my rocm", "7.12.0")
     recipe_file.write_text(f'{recipe_file.read_text()}\n[sdk.mine]\npath = "my rocm"\n')
-    request = SdkRequest.of(load_recipe(recipe_file), "mine")
-    assert request.install(cache, builds=False).sdk.rocm == "7.12"
+    request = SdkRequest.of(load_recipe(recipe_file), "mine", builds=False)
+    assert request.install(cache).rocm == "7.12"
 
 
 def test_the_systems_libraries_count_for_a_proof_but_not_its_rocm(tmp_path):
@@ -103,19 +102,11 @@ def test_variables_lose_only_what_leads_into_another_rocm(tmp_path):
     ) == {"PATH": f"{conda}/bin:{own}/bin", "CXXFLAGS": f"-O2 -I{own}/include -g", "EMPTY": ""}
 
 
-@pytest.mark.parametrize(
-    ("text", "spelled"),
-    [
-        ("/build/a -L/build --x=/build:/build", "/build/w/a -L/build/w --x=/build/w:/build/w"),
-        ("cd '/build' && cp \"/build/a\" .", "cd '/build/w' && cp \"/build/w/a\" ."),
-        ('a/build ./build $x/build "$x"/build $(x)/build /builder /build.sh', None),
-        ("/build/w/source /build/rocm/include", None),
-    ],
-)
-def test_only_mount_points_are_rewritten_with_no_sandbox(monkeypatch, text, spelled):
-    monkeypatch.setattr(Path, "is_dir", lambda path: True)
-    machine = Machine(Native(Path("/")), [Path("/build/rocm")])
-    assert Sandbox(machine, (Mount(Path("/build/w"), "/build"),)).spell(text) == (spelled or text)
+def test_with_no_sandbox_commands_get_paths_that_need_no_quotes_and_keep_their_text(tmp_path):
+    (tmp_path / "a b:c").mkdir()
+    mount = Host().mount(tmp_path / "a b:c", "/build", writable=True)
+    Host().extended(mount).check("writing", ["sh", "-c", f"echo /build/x > {mount.inside}/file"])
+    assert (tmp_path / "a b:c/file").read_text() == "/build/x\n"
 
 
 def stand_in_engine(tmp_path, pull, repository="a/b"):
@@ -163,7 +154,8 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
 ):
     engine, spec = stand_in_engine(tmp_path, "true"), SdkSpec(image="a/b:1", setup="true")
     base = engine.pull(spec.image)
-    directory = cache.directory(image.KIND, image._directory_name("mine", spec, [], base))
+    request = SdkRequest("mine", get_provider("image"), spec)
+    directory = cache.directory("images", image._directory_name(request, base))
     record = ImageRecord(
         name="mine",
         spec=spec,
@@ -175,11 +167,11 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
         programs=[],
         python=Interpreter(version="3.12", build="", folders={}, packages=[]),
     )
-    write_document(directory / RECORD_NAME, record)
+    write_document(directory / image.RECORD_NAME, record)
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", shlex.join(engine.command))
-    assert image.find_image(cache, "mine", spec, [], None).image.digest == f"sha256:{'3' * 64}"
+    assert request.find(cache).image.digest == f"sha256:{'3' * 64}"
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", "no-such-engine")
-    remove_cached(cache, directory)
+    cached_sdks(cache, "mine")[0].remove(cache)
     assert not directory.exists()
 
 

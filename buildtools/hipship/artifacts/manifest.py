@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from hipship.sdk.lock import DebianPackage, ImageLock
+from hipship.runtime.container import ImageLock
+from hipship.sdk.lock import DebianPackage
 from hipship.util.documents import Stored, read_document
 from hipship.util.downloads import PinnedFile
 from hipship.util.errors import BadInputError
@@ -77,6 +78,10 @@ class Manifest(Stored):
     parts: list[SdkBuild] = Field(default_factory=list)
     # The files of the source that git does not track. Empty for a wheel.
     untracked: list[str] = Field(default_factory=list)
+    # What a wheel's binaries were built from: by member, hashes of "sdk", "flags" and "sources".
+    host_inputs: dict[str, dict[str, str]] = Field(
+        default_factory=dict, exclude_if=lambda inputs: not inputs
+    )
 
     def by_sdk(self) -> dict[str, "Manifest"]:
         """A universal wheel as each of its SDKs sees it, or any other artifact as it is."""

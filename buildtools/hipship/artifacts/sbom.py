@@ -1,16 +1,20 @@
 """An artifact's CycloneDX bill of materials: its manifest, in the terms that scanners read."""
 
+import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from packaging.utils import canonicalize_name
 
-from hipship.artifacts.manifest import Manifest, SdkBuild
+from hipship.artifacts.manifest import Manifest, SdkBuild, manifest_of, sbom_of
+from hipship.util.documents import write_document
 from hipship.util.downloads import PinnedFile
+from hipship.util.files import write_text
 
 Component = dict[str, Any]
 
@@ -130,3 +134,9 @@ def _hashes(sha256: str) -> list[dict[str, str]]:
 
 def _properties(facts: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"name": f"hipship:{name}", "value": value} for name, value in facts.items() if value]
+
+
+def write_records(artifact: Path, manifest: Manifest) -> None:
+    """Write an artifact's SBOM, and then its manifest, beside it."""
+    write_text(sbom_of(artifact), json.dumps(make_sbom(manifest), indent=1) + "\n")
+    write_document(manifest_of(artifact), manifest)

@@ -13,12 +13,13 @@ from hipship.build.install import build_requirements, fetch_tools
 from hipship.build.output import OutputDirectory, intact_artifacts
 from hipship.build.source import scan_source
 from hipship.executors.base import Cluster
-from hipship.formats.base import BuildInputs, FormatNeeds
-from hipship.formats.rest import FORMAT_BY_NAME
+from hipship.formats.base import BuildInputs, get_format
 from hipship.patches.series import patches_of
 from hipship.plan.plan import make_plan
 from hipship.plan.selection import Selection
 from hipship.project.version import versions_of
+from hipship.python_env.packages import wheels_for
+from hipship.python_env.sysroot import sysroot_for
 from hipship.registry import per_sdk_formats
 from hipship.util import progress, settings
 from hipship.util.cache import Cache
@@ -45,7 +46,7 @@ class Builder:
         self._jobs = jobs
         self._cluster = cluster
         self._needs = {
-            name: FORMAT_BY_NAME[name].needs(recipe) for name in per_sdk_formats(selection.formats)
+            name: get_format(name).needs(recipe) for name in per_sdk_formats(selection.formats)
         }
         self._versions = versions_of(recipe, self._needs)
         self._series = patches_of(recipe)
@@ -107,7 +108,12 @@ class Builder:
         missing = [result for result in results if result.is_missing]
         # The longest first, so that no core waits for one last cell. A distro's package costs
         # more than a wheel: it has debug information, and is linted.
-        missing.sort(key=lambda result: (result.format_name == "wheel", -len(result.target.archs)))
+        missing.sort(
+            key=lambda result: (
+                not get_format(result.format_name).ships_source,
+                -len(result.target.archs),
+            )
+        )
         shares = JobShares(self._jobs, len(missing))
 
         def build(result: BuildResult) -> None:
@@ -128,7 +134,7 @@ class Builder:
                 made.mkdir()
                 if self._cluster:
                     if isinstance(cell, BuildCell):
-                        fetch_tools(cell.toolbox, cell.inputs.wheels, cell.inputs.sysroot)
+                        fetch_tools(cell.sdk, cell.inputs.wheels, cell.inputs.sysroot)
                     work = partial(_produce, cell, made, None, use_cache)
                     result.compiled += self._cluster.call(cell.id, None, work)
                 else:
@@ -158,29 +164,22 @@ class Builder:
             patches,
             self._epoch,
         )
-        assert target.toolbox
-        needs = FormatNeeds() if target.toolbox.sdk.cuda else self._needs[name]
-        wheels = target.toolbox.wheels(build_requirements(recipe, needs, target.facts(name)))
-        sysroot = target.toolbox.sysroot() if needs.sysroot else []
+        assert target.sdk
+        variety = get_format(name).for_sdk(target.sdk)
+        needs = self._needs[name] if variety is get_format(name) else variety.needs(recipe)
+        wheels = wheels_for(target.sdk, build_requirements(recipe, needs, target.facts(name)))
+        sysroot = sysroot_for(target.sdk) if needs.sysroot else []
         inputs = BuildInputs(needs.packaging, wheels, sysroot)
-        return BuildCell(*common, target.toolbox, inputs, version=self._versions[name])
+        return BuildCell(*common, target.sdk, inputs, version=self._versions[name])
 
     def _entry(self, cell: Cell) -> Path:
         return self._cache.root / "builds" / cell.key
 
 
 def _produce(cell: Cell, directory: Path, jobs: int | None, ccache: bool) -> list[str]:
-    # Slow to import; a cached run needs none.
-    from hipship.build.steps import produce
-    from hipship.build.wheels import produce_groups, produce_universal
+    from hipship.build.steps import produce  # Slow to import, and a cached run needs none.
 
-    if isinstance(cell, universal.UniversalCell):
-        return produce_universal(cell, directory)
-    assert isinstance(cell, BuildCell)
-    is_split = cell.format_name == "wheel" and cell.recipe.config.wheel.groups_of(cell.archs)
-    return (produce_groups if is_split else produce)(
-        cell, directory, jobs=jobs or default_jobs(), ccache=ccache
-    )
+    return produce(cell, directory, jobs=jobs or default_jobs(), use_ccache=ccache)
 
 
 @contextmanager

@@ -10,13 +10,10 @@ import hipship
 from hipship.config.cells import Variant
 from hipship.config.loader import Recipe
 from hipship.config.overrides import BuildSettings, CellFacts, settings_for
-from hipship.formats.base import BuildInputs, Format
-from hipship.formats.rest import FORMAT_BY_NAME
-from hipship.formats.wheel.build import CudaWheel
+from hipship.formats.base import BuildInputs, Format, get_format
 from hipship.patches.patch import Patch
 from hipship.plan.plan import Target
 from hipship.sdk.base import Sdk
-from hipship.sdk.request import Toolbox
 from hipship.util.errors import HipshipError
 from hipship.util.files import digest_of, sha256_of
 from hipship.util.source_tree import Tree
@@ -40,6 +37,10 @@ class Cell(ABC):
     @property
     def log_name(self) -> str:
         return f"{self.recipe.config.package.name}-{self.id}-{self.key[:8]}"
+
+    @property
+    def format(self) -> Format:
+        return get_format(self.format_name)
 
     @property
     def variant(self) -> Variant:
@@ -84,16 +85,12 @@ class Cell(ABC):
 
 @dataclass(frozen=True)
 class BuildCell(Cell):
-    toolbox: Toolbox
+    sdk: Sdk
     inputs: BuildInputs
 
     @property
-    def sdk(self) -> Sdk:
-        return self.toolbox.sdk
-
-    @property
     def format(self) -> Format:
-        return CudaWheel() if self.sdk.cuda else FORMAT_BY_NAME[self.format_name]
+        return super().format.for_sdk(self.sdk)
 
     @property
     def facts(self) -> CellFacts:
@@ -105,7 +102,7 @@ class BuildCell(Cell):
     @property
     def untracked(self) -> list[str]:
         """The files that git does not track, and that the cell's source package would hold."""
-        if self.format_name == "wheel":
+        if not self.format.ships_source:
             return []
         packaging = self.inputs.packaging
         return sorted({*self.source.untracked, *(packaging.untracked if packaging else ())})
@@ -124,7 +121,7 @@ class BuildCell(Cell):
 @functools.cache
 def _own_code() -> str:
     package = Path(hipship.__file__).parent
-    files = [file for pattern in ("*.py", "*.toml") for file in package.rglob(pattern)]
+    files = [file for pattern in ("*.py", "*.toml", "*.jinja") for file in package.rglob(pattern)]
     return digest_of({str(file.relative_to(package)): sha256_of(file) for file in files})
 
 
@@ -166,7 +163,7 @@ class BuildResult:
     @property
     def directory(self) -> Path:
         """In the output. Only a wheel's name tells variants apart."""
-        variant = "" if self.format_name == "wheel" else self.target.variant.suffix
+        variant = "" if get_format(self.format_name).names_variants else self.target.variant.suffix
         return Path(self.target.directory_name, variant.removeprefix("-"))
 
     @property

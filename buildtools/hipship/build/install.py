@@ -10,18 +10,12 @@ from packaging.utils import canonicalize_name
 
 from hipship.config.loader import Recipe
 from hipship.config.overrides import BuildSettings, CellFacts, settings_for
-from hipship.formats.base import FormatNeeds
-from hipship.formats.conan import build as conan_install
-from hipship.formats.rest import FORMAT_BY_NAME, path_in, with_artifacts
+from hipship.formats.base import FormatNeeds, InstallContext, Installed, get_format
 from hipship.project.python import requirements_of
-from hipship.python_env.packages import with_wheels
+from hipship.python_env.packages import wheels_for, with_wheels
 from hipship.python_env.sysroot import fetch_sysroot
-from hipship.runtime.base import SYSTEM_PATH, Mount, Sandbox
-from hipship.runtime.bubblewrap import throwaway_view
-from hipship.runtime.host import Machine, Native
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import WheelRequest, WheelSet
-from hipship.sdk.request import Toolbox
 from hipship.util.downloads import PinnedFile
 
 # The Python packages that a cell takes, for its build and for its tests.
@@ -53,76 +47,36 @@ def _request(recipe: Recipe, requires: Sequence[str], settings: BuildSettings) -
     )
 
 
-# Artifacts, installed in a clean view of an SDK.
-
-_SITE = "/opt/hipship/site"
-
-
-def fetch_tools(toolbox: Toolbox, wheels: WheelSet, sysroot: Sequence[PinnedFile] = ()) -> None:
-    """Ahead of a job, since a cluster's nodes may have no network."""
-    with_wheels(Sandbox(toolbox.sdk.root), toolbox.cache, toolbox.sdk, wheels)
+def fetch_tools(sdk: Sdk, wheels: WheelSet, sysroot: Sequence[PinnedFile] = ()) -> None:
+    """Download what a job will need, since a cluster's nodes may have no network."""
+    with_wheels(sdk.runtime, sdk, wheels)
     if sysroot:
-        fetch_sysroot(toolbox.cache, list(sysroot))
+        fetch_sysroot(sdk.cache, list(sysroot))
 
 
 @contextmanager
 def installed(
-    toolbox: Toolbox, recipe: Recipe, facts: CellFacts, artifacts: Sequence[Path], log: Path
-) -> Iterator[Sandbox]:
-    if isinstance(machine := toolbox.sdk.root, Machine):
-        with toolbox.cache.scratch() as scratch:
-            yield _unpacked(machine, toolbox, recipe, facts, artifacts, scratch / "site", log)
-        return
-    wheels = toolbox.wheels(runtime_requirements(recipe, facts))
-    mounts = [Mount(artifact, f"/artifacts/{artifact.name}") for artifact in artifacts]
-    with throwaway_view(toolbox.cache, toolbox.sdk, log) as clean:
-        view = with_wheels(clean, toolbox.cache, toolbox.sdk, wheels)
-        if wheels.python:
-            # That Python's own prefix is shared, and read-only.
-            view = view.extended(env={"PIP_USER": "1", "PYTHONUSERBASE": "/usr/local"})
-        installer = view
-        if facts.format_name == "conan":
-            conan = toolbox.wheels(_conan_requirements(recipe, facts))
-            installer = with_wheels(clean, toolbox.cache, toolbox.sdk, conan)
-        variables = FORMAT_BY_NAME[facts.format_name].install(
-            installer.extended(*mounts), [each.inside for each in mounts]
+    sdk: Sdk, recipe: Recipe, facts: CellFacts, artifacts: Sequence[Path], log: Path
+) -> Iterator[Installed]:
+    """Install artifacts in a throw-away runtime of an SDK, which lasts as long as the block."""
+    package_format = get_format(facts.format_name)
+    wheels = wheels_for(sdk, runtime_requirements(recipe, facts))
+    with (
+        replace(sdk.runtime, log=log).throwaway(sdk.cache) as clean,
+        sdk.cache.scratch() as scratch,
+    ):
+        # In a sandbox this is not mounted, so that each test run has a layer of its own above it.
+        directory = clean.mount(scratch, "/var/lib/hipship", writable=True).inside
+        mounts = [clean.mount(file, f"/artifacts/{file.name}") for file in artifacts]
+        runtime = tools = with_wheels(clean.extended(*mounts), sdk, wheels)
+        if package_format.install_requires:
+            needs = FormatNeeds(python=package_format.install_requires)
+            own = wheels_for(sdk, build_requirements(recipe, needs, facts))
+            tools = with_wheels(clean.extended(*mounts), sdk, own)
+        files = [mount.inside for mount in mounts]
+        result = package_format.install(
+            InstallContext(sdk, runtime, tools, files, directory, wheels.python)
         )
-        earlier = {"PATH": SYSTEM_PATH, **view.env}
-        yield view.extended(env=conan_install.in_front_of(variables or {}, earlier))
-
-
-def _unpacked(
-    machine: Machine,
-    toolbox: Toolbox,
-    recipe: Recipe,
-    facts: CellFacts,
-    artifacts: Sequence[Path],
-    site: Path,
-    log: Path,
-) -> Sandbox:
-    """A machine can't be thrown away, so they go to a folder."""
-
-    def having(request: WheelRequest) -> Native:
-        sandbox, wheels = Sandbox(machine, log=log), toolbox.wheels(request)
-        native = machine.native_for(with_wheels(sandbox, toolbox.cache, toolbox.sdk, wheels))
-        return replace(native, cwd=site.parent)
-
-    native = having(runtime_requirements(recipe, facts))
-    is_conan = facts.format_name == "conan"
-    installer = having(_conan_requirements(recipe, facts)) if is_conan else native
-    native = with_artifacts(native, installer, facts.format_name, artifacts, site)
-    return Sandbox(replace(machine, native=native), (Mount(site, _SITE),), log=log)
-
-
-def _conan_requirements(recipe: Recipe, facts: CellFacts) -> WheelRequest:
-    return build_requirements(recipe, FormatNeeds(python=conan_install.REQUIRES), facts)
-
-
-def installed_path(sdk: Sdk, facts: CellFacts, member: str) -> str:
-    if sdk.provider == "local":
-        return path_in(Path(_SITE), facts.format_name, member)
-    path = FORMAT_BY_NAME[facts.format_name].installed_path(sdk, member)
-    if python := facts.variant.axes.get("python"):
-        own = f"/usr/local/lib/python{python}/site-packages"
-        return path.replace(sdk.python_directories["platlib"], own, 1)
-    return path
+        # Tests must use what was installed, and not the artifacts themselves.
+        kept = tuple(mount for mount in result.runtime.mounts if mount not in mounts)
+        yield replace(result, runtime=replace(result.runtime, mounts=kept))

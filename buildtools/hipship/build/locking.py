@@ -6,15 +6,14 @@ from hipship.build.install import build_requirements, runtime_requirements
 from hipship.config.loader import Recipe
 from hipship.config.lock import LOCK_NAME
 from hipship.config.model import GitSource
-from hipship.formats.rest import FORMAT_BY_NAME
+from hipship.formats.base import get_format
 from hipship.plan.plan import probed_targets
 from hipship.plan.selection import Selection
-from hipship.python_env.packages import resolve_wheels
-from hipship.python_env.sysroot import default_sysroot, fetch_sysroot
+from hipship.python_env.packages import pinned_wheels, resolve_wheels
+from hipship.python_env.sysroot import fetch_sysroot, sysroot_for
 from hipship.sdk.base import Sdk
-from hipship.sdk.lock import LockFile, SdkLock, WheelRequest, WheelSet, read_lock
-from hipship.sdk.providers.debian.root import DebianSdk
-from hipship.sdk.request import SdkRequest, Toolbox
+from hipship.sdk.lock import LockFile, WheelRequest, WheelSet, read_lock
+from hipship.sdk.provider import SdkRequest
 from hipship.util import progress
 from hipship.util.cache import Cache
 from hipship.util.documents import write_document
@@ -42,43 +41,35 @@ def lock_sdk(
 ) -> Sdk:
     """Pin one SDK, keeping every pin that still fits unless `update`, and download all of it."""
     recipe = selection.recipe
-    needs = {each: FORMAT_BY_NAME[each].needs(recipe) for each in selection.formats}
+    needs = {each: get_format(each).needs(recipe) for each in selection.formats}
     request = SdkRequest.of(recipe, name)
-    is_free = request.spec.provider == "debian" and not pin_debian
+    is_free = request.provider.locks_packages and not pin_debian
     kept = request.locked if request.fits_its_lock and not update else None
-    if update and not is_free:
-        sdk = request.newest(cache)
-    else:
-        sdk = replace(request, locked=kept).install(cache).sdk
-    earlier = Toolbox(cache, sdk, kept, () if update else request.locked_peers)
+    request = replace(request, locked=kept, locked_peers=() if update else request.locked_peers)
+    sdk = request.update(cache) if update and not is_free else request.install(cache)
 
     def pin(wanted: WheelRequest) -> WheelSet:
-        if wheels := earlier.pinned_wheels(wanted):
+        if wheels := pinned_wheels(sdk, wanted):
             return wheels
         # Other requirements are no reason to move conda-forge's Python.
         alike = [each for each in kept.wheels if each.python == wanted.python] if kept else []
         like = alike[0].model_copy(update={"files": []}) if alike else None
-        return resolve_wheels(cache, sdk, wanted, update=update, like=like)
+        return resolve_wheels(sdk, wanted, update=update, like=like)
 
     requests: list[WheelRequest] = []
-    for target in probed_targets(Toolbox(cache, sdk), selection):
+    for target in probed_targets(sdk, selection):
         for facts in map(target.facts, target.formats):
             requests.append(build_requirements(recipe, needs[facts.format_name], facts))
             requests.append(runtime_requirements(recipe, facts))
     distinct = {each.model_dump_json(): each for each in requests if each.requires or each.python}
     wheels = list(map(pin, distinct.values()))
-    sysroot = (kept and kept.sysroot) or default_sysroot()
+    sysroot = sysroot_for(sdk)
     sysroot = sysroot if any(each.sysroot for each in needs.values()) else []
     fetch_sysroot(cache, sysroot)
     with cache.lock("lock-file"):
         lock = read_lock(recipe.directory)
-        pins = SdkLock(
-            root=sdk.lock if isinstance(sdk, DebianSdk) and not is_free else None,
-            image=sdk.image,
-            python=sdk.python_version if is_free else None,
-            sysroot=sysroot,
-            wheels=wheels,
-        )
+        pins = request.provider.lock(sdk, pin_packages=pin_debian)
+        pins = pins.model_copy(update={"sysroot": sysroot, "wheels": wheels})
         sdks = dict(sorted((lock.sdks | {name: pins}).items()))
         write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
     return sdk

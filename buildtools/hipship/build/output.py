@@ -28,7 +28,7 @@ def intact_artifacts(cell: Cell, entry: Path) -> list[Path]:
 
 def for_output(cell: Cell, artifacts: list[Path]) -> list[Path]:
     """The wheel that was built from an sdist is only there to be proven and tested."""
-    return [each for each in artifacts if cell.format_name != "sdist" or each.suffix != ".whl"]
+    return [each for each in artifacts if cell.format.is_published(each)]
 
 
 def publish(cell: Cell, artifacts: list[Path], directory: Path, output: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from hipship.binary.model import FormatError
 from hipship.binary.streams import CHUNK, Region
 from hipship.build.builder import Builder
 from hipship.build.cell import BuildResult, Difference
+from hipship.formats.base import get_format
 from hipship.plan.selection import SdkSelection, Selection, join_variants
 from hipship.util import progress
 from hipship.util.cache import Cache
@@ -91,8 +92,6 @@ def _digest(data: Region) -> str:
 
 # Building each cell a second time, to see that the bytes are the same.
 
-# Conan builds in a folder of a random name, and dates its archives.
-_UNCHECKED = "conan"
 _MOST_SHOWN = 12
 
 
@@ -103,25 +102,28 @@ def check_reproducible(
     builder_for: Callable[[Selection, Path], Builder],
 ) -> None:
     """Gives each result its `differences`, and an error if there are any."""
-    if _UNCHECKED in selection.formats:
-        progress.note("Conan archives differ from build to build by design: they are not checked")
-    first = {each.id: each for each in results if not each.error and each.format_name != _UNCHECKED}
+    unchecked = [name for name in selection.formats if get_format(name).why_not_reproducible]
+    for name in unchecked:
+        progress.note(f"{get_format(name).why_not_reproducible}: they are not checked")
+    first = {
+        each.id: each for each in results if not each.error and each.format_name not in unchecked
+    }
     if not first:
         return
     progress.note("building again, in other folders and without the caches")
     with cache.scratch() as output:
-        for again in builder_for(_checked(selection), output).build(use_cache=False):
+        for again in builder_for(_without(selection, unchecked), output).build(use_cache=False):
             if again.id in first:
                 _compare(cache, first[again.id], again)
 
 
-def _checked(selection: Selection) -> Selection:
+def _without(selection: Selection, unchecked: Collection[str]) -> Selection:
     parts: dict[str, SdkSelection] = {}
     for name, part in selection.parts.items():
         variants = {
             variant: SdkSelection(own.archs, formats)
             for variant, own in part.by_variant.items()
-            if (formats := [each for each in own.formats if each != _UNCHECKED])
+            if (formats := [each for each in own.formats if each not in unchecked])
         }
         parts |= {name: join_variants(variants)} if variants else {}
     return replace(selection, parts=parts)

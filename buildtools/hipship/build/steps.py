@@ -1,230 +1,286 @@
-"""The steps that build one cell, from its source to proven artifacts or a source package."""
+"""The steps that take one cell from its source to proven artifacts, or to a source package."""
 
-import os
 import re
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import hipship
+from hipship.artifacts.manifest import BinaryRecord, Manifest, PatchRecord, SdkSummary
+from hipship.artifacts.sbom import write_records
 from hipship.audit.proof import Claim, prove
-from hipship.binary.model import Artifact
-from hipship.build.cell import BuildCell
-from hipship.build.describe import record
+from hipship.binary.model import Artifact, Binary
+from hipship.build.before_build import with_commands_as_patch
+from hipship.build.cell import BuildCell, Cell
 from hipship.build.install import installed
-from hipship.compiler import environment
-from hipship.formats.base import (
-    APPLY_THEIR_PATCHES,
-    SOURCE,
-    WORKSPACE,
-    BuildContext,
-    explaining_network,
-    format_of,
-    run_commands,
-)
-from hipship.formats.rest import read_installable
-from hipship.formats.source_package import files_in
-from hipship.formats.wheel.host_inputs import trace_host_inputs, write_host_inputs
-from hipship.patches.apply import apply_patches, apply_series, push_all
-from hipship.patches.author.commits import rewritten
-from hipship.patches.patch import make_patch
+from hipship.build.universal import UniversalCell
+from hipship.compiler import ccache, environment
+from hipship.config.loader import Recipe
+from hipship.config.overrides import settings_for
+from hipship.formats.base import BuildContext, Format, run_commands
+from hipship.patches.apply import apply_patches, apply_series
 from hipship.patches.series import Series, open_series
-from hipship.patches.snapshot import Snapshot
-from hipship.patches.transaction import write_changes
 from hipship.rocm.architectures import sort_archs
-from hipship.runtime.base import Mount, Sandbox
+from hipship.rocm.libraries import differences_from_amd
+from hipship.sdk.base import Sdk
 from hipship.util import progress
-from hipship.util.errors import ProofError
-from hipship.util.files import copying, remove_tree, sha256_of
+from hipship.util.downloads import PinnedFile
+from hipship.util.errors import ProofError, StepFailedError
+from hipship.util.files import copying, sha256_of
+from hipship.util.namespaces import remove_tree
 from hipship.util.settings import is_offline
 from hipship.util.source_tree import QUILT_STATE
 
-# The recipe's before-build commands, for the formats that build from a source package.
+# Every build in a sandbox has this path, so ccache finds its results and no host path leaks in.
+_WORKSPACE = "/build"
 
-_NAME = "hipship-before-build.patch"
-_HEADER = b"Description: What the recipe's before-build commands change\nForwarded: not-needed\n"
-
-
-def with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> BuildContext:
-    """They see the patched source, as for a wheel, and the source package gets what they did."""
-    source, unpatched = build.workspace / "source", build.workspace / "unpatched"
-    shutil.copytree(source, unpatched, symlinks=True)
-    apply_patches(build.patches, source)
-    before = (
-        push_all(build.patches, Snapshot(unpatched))[-1].after
-        if build.patches
-        else Snapshot(unpatched)
-    )
-    hashes = _hashes(source)
-    run()
-    changed = {name for name, _ in hashes.items() ^ _hashes(source).items()}
-    changes = {
-        name: Snapshot(source).get(name) for name in sorted(changed) if "__pycache__" not in name
-    }
-    # No patch can hold a new binary file, and none of the series can touch one.
-    added = {
-        name: entry
-        for name, entry in changes.items()
-        if entry and b"\0" in entry.data and not before.get(name)
-    }
-    edits = {name: entry for name, entry in changes.items() if name not in added}
-    earlier = {name: before.get(name) for name in edits}
-    shutil.rmtree(source)
-    unpatched.rename(source)
-    write_changes(source, added)
-    if not edits:
-        return build
-    patch = rewritten(make_patch(_NAME, b""), earlier, edits, _HEADER)
-    return replace(build, patches=[*build.patches, patch])
-
-
-def _hashes(directory: Path) -> dict[str, tuple[int, str]]:
-    """Describe each file and link by its mode and hash, since all of them may not fit in memory."""
-    return {
-        name: (0, os.readlink(path))
-        if path.is_symlink()
-        else (path.stat().st_mode & 0o100, sha256_of(path))
-        for name, path in files_in(directory).items()
-    }
-
-
-# One cell, from source to proven artifacts and their manifests.
-
-# As ccache names it: ours, that of rpmbuild, or either of them or Conan's by a relative path.
-_SOURCE_DIRECTORY = re.compile(
-    rf"^({SOURCE}/|{WORKSPACE}/rpm/BUILD/([^/]+-build/)?[^/]+/|(\.\./)+(source/)?)"
+# From the resolver, the kernel, curl, wget, git, CMake, pip and cargo.
+_NETWORK_FAILURE = re.compile(
+    r"^.*(Could(n't| not) resolve (host|proxy)|[Tt]emporary failure (in name resolution|resolving)"
+    r"|Name or service not known|unable to resolve host|Network is unreachable"
+    r"|Connection refused|Could(n't| not) connect to server|Failed to establish a new connection"
+    r"|could not find git for clone|Each download failed"
+    r"|FETCHCONTENT_FULLY_DISCONNECTED is set).*$",
+    re.MULTILINE,
 )
 
 
-def produce(cell: BuildCell, directory: Path, *, jobs: int, ccache: bool) -> list[str]:
-    """Fills `folder`, or raises. Returns the files that were compiled rather than cached."""
-    cache = cell.toolbox.cache
-    log = cache.new_log(cell.log_name)
-    with cache.scratch() as workspace:
-        if cell.format_name in APPLY_THEIR_PATCHES:
-            copy_unpatched(cell, workspace)
-        else:
-            cell.source.copy_to(workspace / "source")
-            log.write_text(apply_patches(cell.patches, workspace / "source"), errors="replace")
-            remove_tree(workspace / "source" / QUILT_STATE)
-        build = prepare_build(cell, workspace, log, jobs=jobs, ccache=ccache)
-        with explaining_network(build):
-            build = before_build(cell, build)
-            artifacts = list(map(read_installable, cell.format.build(build)))
-        artifacts = list(map(_with_fatbins, artifacts)) if cell.sdk.cuda else artifacts
-        prove_cell(cell, artifacts, log)
-        for artifact in artifacts:
-            inputs = trace_host_inputs(cell, build, artifact.path)
-            record(cell, artifact, directory)
-            write_host_inputs(directory / artifact.path.name, inputs)
-        statistics = workspace / environment.CCACHE_STATISTICS
-        text = statistics.read_text(errors="replace") if statistics.exists() else ""
-    return [_SOURCE_DIRECTORY.sub("", file) for file in environment.compiled_files(text)]
-
-
-def before_build(cell: BuildCell, build: BuildContext) -> BuildContext:
-    if not (commands := cell.settings.before_build):
-        return build
-    is_recorded = cell.format_name in APPLY_THEIR_PATCHES
-    sandbox = build.sandbox if is_recorded else cell.format.sandbox(build)
-    run = partial(run_commands, sandbox.extended(cwd=build.project), "before-build", commands)
-    if is_recorded:
-        return with_commands_as_patch(build, run)
-    run()
-    return build
-
-
-def copy_unpatched(cell: BuildCell, workspace: Path) -> None:
-    """The source may have come from `dpkg-source -x`, with the series applied."""
-    tree, directory = cell.source.copy_to(workspace / "source").directory, cell.recipe.patches
-    apply_series(
-        open_series(directory) if directory else Series(cell.recipe.directory, []), [], tree
-    )
-
-
-def prepare_build(
-    cell: BuildCell, workspace: Path, log: Path | None, *, jobs: int, ccache: bool
-) -> BuildContext:
-    features = cell.recipe.config.features
-    options = {features[name].option: enabled for name, enabled in cell.features.items()}
-    archs, settings = sort_archs(cell.archs), cell.settings
-    definitions = environment.cmake_definitions(cell.sdk, archs, options) | settings.definitions
-    sandbox = Sandbox(
-        cell.sdk.root,
-        mounts=(Mount(workspace, WORKSPACE, writable=True),),
-        env=environment.build_environment(definitions, jobs, cell.epoch)
-        | ({} if cell.sdk.cuda else environment.architecture_environment(archs))
-        | settings.environment,
-        cwd=SOURCE,
-        log=log,
-        network=settings.network and not is_offline(),
-    )
-    if ccache and cell.sdk.has("ccache") and cell.sdk.has("python3"):
-        shared = Mount(
-            cell.toolbox.cache.directory("ccache"), environment.CCACHE_DIRECTORY, writable=True
-        )
-        sandbox = sandbox.extended(shared, env=environment.ccache_environment(cell.sdk, workspace))
-    else:
-        # For a project that finds ccache by itself.
-        sandbox = sandbox.extended(env={"CCACHE_DISABLE": "1"})
-    return BuildContext(
-        cell.toolbox,
-        cell.inputs,
-        cell.features,
-        definitions,
-        jobs,
-        workspace,
-        sandbox,
-        cell.recipe,
-        settings,
-        archs,
-        cell.patches,
-        cell.version,
-        cell.source.untracked,
-    )
-
-
-def _with_fatbins(artifact: Artifact) -> Artifact:
-    """They are to NVIDIA's GPUs what bundles are to AMD's."""
-    binaries = tuple(replace(each, bundles=each.fatbins) for each in artifact.binaries)
-    return replace(artifact, binaries=binaries)
-
-
-def prove_cell(cell: BuildCell, artifacts: Sequence[Artifact], log: Path) -> None:
-    def succeeds(command: str) -> bool:
-        files = [artifact.path for artifact in artifacts if format_of(artifact.path)]
-        with installed(cell.toolbox, cell.recipe, cell.facts, files, log) as view:
-            return view.run(["sh", "-c", command]).ok
-
-    features, waivers = cell.recipe.config.features, cell.recipe.config.audit.waive
-    claim = Claim(cell.archs, cell.features, features, cell.sdk.installation, succeeds, waivers)
-    if findings := prove(artifacts, claim):
-        raise ProofError(findings, log)
-
-
-# A cell's source package.
+def produce(cell: Cell, directory: Path, *, jobs: int, use_ccache: bool) -> list[str]:
+    """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
+    if isinstance(cell, BuildCell):
+        return cell.format.produce(Steps(cell, jobs, use_ccache), directory)
+    assert isinstance(cell, UniversalCell)
+    parts = [(Steps(share), files) for share, files in cell.shares]
+    log = parts[0][0].sdk.cache.new_log(cell.log_name)
+    for manifest in cell.format.merge(parts, directory, log):
+        patches = (patch for part in manifest.parts for patch in part.patches)
+        merged = {
+            "cell": cell.id,
+            "key": cell.key,
+            "format": cell.format_name,
+            "patches": list(dict.fromkeys(patches)),
+            "features": cell.features,
+            "archs": cell.archs,
+            "sdk": SdkSummary(name=cell.format_name, provider="", rocm="", suites=[], packages=[]),
+            "sysroot": [],
+            "python_packages": [],
+        }
+        write_records(directory / manifest.artifact.path, manifest.model_copy(update=merged))
+    return []
 
 
 def export_source(cell: BuildCell, directory: Path) -> list[Path]:
-    """Nothing is compiled. The files go to `folder` together, or not at all."""
-    cache = cell.toolbox.cache
+    """Write a cell's source package to `directory`, all files or none. Nothing is compiled."""
+    steps, cache = Steps(cell), cell.sdk.cache
     with (
         progress.step(f"make the source package of {cell.id}"),
         cache.lock(f"source-{cell.key}"),
         cache.scratch() as workspace,
     ):
-        copy_unpatched(cell, workspace)
-        log = cache.new_log(f"{cell.log_name}-source")
-        build = prepare_build(cell, workspace, log, jobs=1, ccache=False)
-        if cell.format_name in APPLY_THEIR_PATCHES:
-            build = before_build(cell, build)
-        targets = {
-            file: directory / file.name for file in cell.format.source_package(build, build.patches)
-        }
+        _copy_unpatched(cell, workspace)
+        build = steps.context(workspace, steps.new_log("source"))
+        if cell.format.applies_patches:
+            build = _before_build(cell.format, build)
+        targets = {file: directory / file.name for file in cell.format.source_package(build)}
         directory.mkdir(parents=True, exist_ok=True)
         # If the output lies in the source, these keep it out of the next build.
         (directory / "CACHEDIR.TAG").touch()
         (directory / ".gitignore").write_text("*\n")
         with copying(targets):
             return list(targets.values())
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The steps of one cell's build. `formats.base.CellSteps` documents them."""
+
+    cell: BuildCell
+    jobs: int = 1
+    use_ccache: bool = False
+
+    @property
+    def sdk(self) -> Sdk:
+        return self.cell.sdk
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.cell.recipe
+
+    @property
+    def archs(self) -> Sequence[str]:
+        return self.cell.archs
+
+    @property
+    def epoch(self) -> int:
+        return self.cell.epoch
+
+    def for_archs(self, archs: Sequence[str]) -> "Steps":
+        return replace(self, cell=replace(self.cell, archs=list(archs)))
+
+    def new_log(self, purpose: str) -> Path:
+        return self.sdk.cache.new_log(f"{self.cell.log_name}-{purpose}")
+
+    def build(self, directory: Path) -> list[str]:
+        cell, package_format = self.cell, self.cell.format
+        log = self.sdk.cache.new_log(cell.log_name)
+        with self.sdk.cache.scratch() as workspace:
+            if package_format.applies_patches:
+                _copy_unpatched(cell, workspace)
+            else:
+                source = cell.source.copy_to(workspace / "source").directory
+                log.write_text(apply_patches(cell.patches, source), errors="replace")
+                remove_tree(source / QUILT_STATE)
+            build = self.context(workspace, log)
+            with _explaining_network(build):
+                build = _before_build(package_format, build)
+                artifacts = [package_format.read(file) for file in package_format.build(build)]
+            self.prove(artifacts, log)
+            for artifact in artifacts:
+                manifest = package_format.annotate(build, artifact.path, self.describe(artifact))
+                write_records(artifact.path.rename(directory / artifact.path.name), manifest)
+            compiled = ccache.compiled_files(workspace)
+        # ccache names a file by its whole path, or, with CCACHE_BASEDIR, from the build directory.
+        source_prefix = rf"^({_WORKSPACE}/{package_format.unpacked_source}|(\.\./)+(source/)?)"
+        return [re.sub(source_prefix, "", file) for file in compiled]
+
+    @contextmanager
+    def empty_workspace(self, log: Path) -> Iterator[BuildContext]:
+        with self.sdk.cache.scratch() as workspace:
+            (workspace / "source").mkdir()
+            yield Steps(self.cell).context(workspace, log)
+
+    def context(self, directory: Path, log: Path) -> BuildContext:
+        """Return what a format gets for a build in this workspace."""
+        cell, sdk, config = self.cell, self.sdk, self.recipe.config
+        workspace = sdk.runtime.mount(directory, _WORKSPACE, writable=True)
+        source, archs = f"{workspace.inside}/source", sort_archs(cell.archs)
+        settings = settings_for(config, replace(cell.facts, source=source))
+        options = {config.features[name].option: on for name, on in cell.features.items()}
+        definitions = environment.cmake_definitions(sdk, archs, options) | settings.definitions
+        env = environment.build_environment(definitions, self.jobs, cell.epoch)
+        env |= sdk.architecture_variables(archs) | settings.environment
+        runtime = replace(sdk.runtime, log=log, network=settings.network and not is_offline())
+        runtime = runtime.extended(workspace, env=env, cwd=source)
+        if self.use_ccache and sdk.has("ccache") and sdk.has("python3"):
+            runtime = ccache.with_ccache(runtime, sdk, workspace)
+        else:
+            # For a project that finds ccache by itself.
+            runtime = runtime.extended(env={"CCACHE_DISABLE": "1"})
+        return BuildContext(
+            sdk=sdk,
+            recipe=cell.recipe,
+            inputs=cell.inputs,
+            settings=settings,
+            archs=archs,
+            features=cell.features,
+            definitions=definitions,
+            patches=cell.patches,
+            version=cell.version,
+            untracked=cell.source.untracked,
+            epoch=cell.epoch,
+            jobs=self.jobs,
+            workspace_mount=workspace,
+            runtime=runtime,
+        )
+
+    def prove(self, artifacts: Sequence[Artifact], log: Path) -> None:
+        cell, config = self.cell, self.recipe.config
+
+        def succeeds(command: str) -> bool:
+            files = [each.path for each in artifacts if cell.format.is_installable(each.path)]
+            with installed(cell.sdk, cell.recipe, cell.facts, files, log) as result:
+                return result.runtime.run(["sh", "-c", command]).ok
+
+        installation, waivers = cell.sdk.installation, config.audit.waive
+        claim = Claim(cell.archs, cell.features, config.features, installation, succeeds, waivers)
+        if findings := prove(artifacts, claim):
+            raise ProofError(findings, log)
+
+    def describe(self, artifact: Artifact) -> Manifest:
+        cell, sdk, file = self.cell, self.sdk, artifact.path
+        return Manifest(
+            hipship=hipship.__version__,
+            package=cell.recipe.config.package.name,
+            cell=cell.id,
+            key=cell.key,
+            format=cell.format_name,
+            artifact=PinnedFile(path=file.name, size=file.stat().st_size, sha256=sha256_of(file)),
+            source_sha256=cell.source.digest,
+            source_date_epoch=cell.epoch,
+            patches=[PatchRecord(name=patch.name, sha256=patch.sha256) for patch in cell.patches],
+            features=cell.features,
+            archs=sort_archs(cell.archs),
+            binaries=[_describe_binary(binary, sdk.rocm) for binary in artifact.binaries],
+            sdk=SdkSummary(
+                name=sdk.name,
+                provider=sdk.provider.name,
+                rocm=sdk.rocm,
+                cuda=sdk.cuda,
+                image=sdk.image,
+                suites=sdk.suites,
+                packages=sdk.packages,
+            ),
+            sysroot=cell.inputs.sysroot,
+            python_packages=[*cell.inputs.wheels.interpreter, *cell.inputs.wheels.files],
+            untracked=cell.untracked,
+        )
+
+
+def _copy_unpatched(cell: BuildCell, workspace: Path) -> None:
+    """Copy the source, and take off the series if it is applied, as after `dpkg-source -x`."""
+    tree, directory = cell.source.copy_to(workspace / "source").directory, cell.recipe.patches
+    series = open_series(directory) if directory else Series(cell.recipe.directory, [])
+    apply_series(series, [], tree)
+
+
+def _before_build(package_format: Format, build: BuildContext) -> BuildContext:
+    """Run the recipe's before-build commands. A source package gets their changes as a patch."""
+    if not (commands := build.settings.before_build):
+        return build
+    runtime = build.runtime if package_format.applies_patches else package_format.runtime(build)
+    runtime = runtime.extended(cwd=build.inside(build.project))
+    run = partial(run_commands, runtime, "before-build", commands)
+    if package_format.applies_patches:
+        return with_commands_as_patch(build, run)
+    run()
+    return build
+
+
+@contextmanager
+def _explaining_network(build: BuildContext) -> Iterator[None]:
+    """Reword the failure of a build that wanted the network, and say how to do without it."""
+    try:
+        yield
+    except StepFailedError as error:
+        log = error.log.read_text(errors="replace") if error.log else ""
+        # The command that failed: an earlier one may have tried, and done without.
+        attempt = _NETWORK_FAILURE.search(log.rpartition("\n$ ")[2])
+        if build.runtime.network or not attempt:
+            raise
+        allow = "set network = true under [build]"
+        if build.settings.network and is_offline():
+            allow = "run without --offline"
+        if "find git" in attempt[0]:
+            allow += ", and add git to build.packages"
+        raise StepFailedError(
+            f"the build tried to use the network, and has none: {attempt[0].strip()[:300]}\n"
+            f"  {error.message}",
+            "Put what it downloads in build.packages, build.requires or the source. "
+            f"To allow downloads, which no lock pins, {allow}.",
+            error.log,
+        ) from error
+
+
+def _describe_binary(binary: Binary, rocm: str) -> BinaryRecord:
+    differences = differences_from_amd(list(binary.needs), rocm) if rocm else {}
+    is_unknown = not rocm or (bool(differences) and not any(differences.values()))
+    return BinaryRecord(
+        path=binary.path,
+        archs=binary.archs,
+        needs=list(binary.needs),
+        is_library=binary.is_library,
+        loads_on_amd_rocm=None if is_unknown else not differences,
+        amd_sonames=differences,
+    )

@@ -11,7 +11,7 @@ from hipship.config.cells import Variant, cell_id
 from hipship.config.overrides import CellFacts
 from hipship.plan.plan import Target
 from hipship.plan.selection import Selection, join_variants
-from hipship.registry import UNIVERSAL, per_sdk_formats
+from hipship.registry import FORMATS, UNIVERSAL, per_sdk_formats
 from hipship.rocm.architectures import sort_archs
 from hipship.util.errors import BadInputError, HipshipError
 
@@ -126,7 +126,7 @@ def _merged(targets: Sequence[Target]) -> Target:
 
 
 def _is_share(result: BuildResult) -> bool:
-    return result.format_name == "wheel" and UNIVERSAL in result.target.formats
+    return result.format_name == FORMATS[UNIVERSAL].merges and UNIVERSAL in result.target.formats
 
 
 def _result(shares: list[BuildResult]) -> UniversalResult:

@@ -10,7 +10,7 @@ from hipship.plan.plan import Target, forecast, forecasts
 from hipship.plan.selection import Selection
 from hipship.registry import per_sdk_formats
 from hipship.rocm.kfd import VISIBILITY_VARIABLES
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest
 from hipship.testing.journal import CellName, CellRecord, RunRecord
 from hipship.util import progress
 from hipship.util.files import digest_of
@@ -147,7 +147,7 @@ def _test_job(selection: Selection, build: Job, runner: Runner, cells: list[Cell
 
 
 def _is_sandboxed(selection: Selection, sdk: str) -> bool:
-    return SdkRequest.of(selection.recipe, sdk).spec.provider != "local"
+    return SdkRequest.of(selection.recipe, sdk).provider.is_sandboxed
 
 
 def _cache_key(selection: Selection, sdk: str) -> str:

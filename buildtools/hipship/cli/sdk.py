@@ -23,19 +23,9 @@ from hipship.config.lock import LOCK_NAME
 from hipship.config.sdks import SdkSpec, builtin_sdks
 from hipship.plan.selection import parse_flag
 from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
-from hipship.runtime.base import Mount, Sandbox, place_for
 from hipship.sdk.base import Sdk
-from hipship.sdk.inventory import (
-    cached_directories,
-    id_of,
-    names_of,
-    open_cached,
-    remove_cached,
-    use_cached,
-)
 from hipship.sdk.lock import read_lock
-from hipship.sdk.providers.debian.root import DebianSdk
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest, cached_sdks, get_provider
 from hipship.util import process, progress
 from hipship.util.errors import BadInputError, HipshipError, SdkUnavailableError, StepFailedError
 from hipship.util.parallel import default_jobs, in_parallel
@@ -57,23 +47,26 @@ RecipeOption = Annotated[
 ]
 
 
-def one_sdk(word: str, recipe: Recipe | None, provider: str = "") -> Sdk:
+def one_sdk(word: str, recipe: Recipe | None, *, for_export: bool = False) -> Sdk:
     cache = options.open_cache()
-    cached = {name for directory in cached_directories(cache) for name in names_of(directory)}
     specs = recipe.sdks if recipe else builtin_sdks()
-    name, *others = parse_flag(
-        "SDK", [word], lambda names: parse_sdk_names(names, {*specs, *cached})
-    )
+    known = {*specs, *(name for sdk in cached_sdks(cache) for name in (sdk.name, sdk.id))}
+    name, *others = parse_flag("SDK", [word], lambda names: parse_sdk_names(names, known))
     if others:
         raise BadInputError(f"this command takes one SDK, not {word!r}")
-    directories = cached_directories(cache, name)
-    sdk = None if name in specs else use_cached(cache, directories[0])
-    if provider not in ("", actual := (sdk or specs[name]).provider):
-        raise BadInputError(f"SDK {name} is of the {actual} provider, and this takes {provider}'s")
-    sdk = sdk or SdkRequest.of(recipe, name).install(cache).sdk
-    if not (recipe and name in specs) and len(ids := cached_directories(cache, name)) > 1:
-        rest = ", ".join(names_of(each)[1] for each in ids if names_of(each)[1] != id_of(sdk))
-        progress.note(f"taking SDK {id_of(sdk)}; to take another, name its id or a recipe: {rest}")
+    source = SdkRequest.of(recipe, name) if name in specs else cached_sdks(cache, name)[0]
+    if for_export and not source.provider.unpacks_root:
+        raise BadInputError(
+            f"SDK {name} is of the {source.provider.name} provider, which has no root to export"
+        )
+    if isinstance(source, SdkRequest):
+        sdk = source.install(cache)
+    else:
+        source.keep()
+        sdk = source.open(cache)
+    if not (recipe and name in specs) and len(cached := cached_sdks(cache, name)) > 1:
+        rest = ", ".join(other.id for other in cached if other.id != sdk.id)
+        progress.note(f"taking SDK {sdk.id}; to take another, name its id or a recipe: {rest}")
     return sdk
 
 
@@ -111,11 +104,11 @@ def print_sdks(sdks: Sequence[Listed], as_json: bool) -> None:
 
 def _as_json_sdk_output(name: str, known: Sdk | SdkSpec | None) -> dict[str, object]:
     sdk = known if isinstance(known, Sdk) else None
-    path = sdk.root if isinstance(sdk, DebianSdk) else sdk and sdk.prefix
+    path = sdk and (sdk.installation.root if sdk.provider.unpacks_root else sdk.prefix)
     return {
         "name": name,
-        "id": sdk and id_of(sdk),
-        "provider": known and known.provider,
+        "id": sdk and sdk.id,
+        "provider": sdk.provider.name if sdk else known and known.provider,
         "installed": sdk is not None,
         "rocm": sdk and sdk.rocm,
         "suites": sdk.suites if sdk else [],
@@ -128,16 +121,17 @@ def _as_json_sdk_output(name: str, known: Sdk | SdkSpec | None) -> dict[str, obj
 
 def _as_row(name: str, sdk: Sdk | SdkSpec | None, *, has_twin: bool) -> list[str]:
     if not isinstance(sdk, Sdk):
-        if sdk and sdk.provider == "local":
-            return [name, "", "this machine", "no ROCm that can build: see `hipship sdk detect`"]
-        return [name, "", sdk.image if sdk else "", "not installed"]
+        origin, why = (
+            get_provider(sdk.provider).describe_missing(sdk) if sdk else ("", "not installed")
+        )
+        return [name, "", origin, why]
     libraries = [
         f"{key} {library.version}: {' '.join(library.archs)}"
         for key, library in sdk.libraries().items()
         if library.archs
     ]
     origin = "\n".join([sdk.origin, *(f"with {package}" for package in sdk.extras)])
-    return [id_of(sdk) if has_twin else name, sdk.rocm, origin, "\n".join(libraries)]
+    return [sdk.id if has_twin else name, sdk.rocm, origin, "\n".join(libraries)]
 
 
 Prefix = Annotated[
@@ -211,10 +205,10 @@ def list_sdks(recipe: RecipeOption = None, as_json: options.Json = False) -> Non
     """Show the known SDKs, and what the installed ones hold."""
     found, cache = recipe_of(recipe, may_be_ambiguous=True), options.open_cache()
     specs = found.sdks if found else builtin_sdks()
-    sdks: list[Sdk] = [open_cached(cache, directory) for directory in cached_directories(cache)]
-    for name in (name for name in specs if specs[name].provider == "local"):
+    sdks: list[Sdk] = [cached.open(cache) for cached in cached_sdks(cache)]
+    for name in (name for name in specs if not get_provider(specs[name].provider).is_sandboxed):
         with suppress(SdkUnavailableError):
-            sdks.append(replace(SdkRequest.of(found, name), locked=None).install(cache).sdk)
+            sdks.append(replace(SdkRequest.of(found, name), locked=None).install(cache))
     listed: list[Listed] = []
     for name in sorted({*specs, *(sdk.name for sdk in sdks)}):
         listed += [(name, sdk) for sdk in sdks if sdk.name == name] or [(name, specs[name])]
@@ -226,7 +220,7 @@ def install(names: Names, recipe: RecipeOption = None, as_json: options.Json = F
     """Download and install SDKs."""
     found, cache = recipe_of(recipe), options.open_cache()
     _for_each(
-        sdk_names(names, found), lambda name: SdkRequest.of(found, name).install(cache).sdk, as_json
+        sdk_names(names, found), lambda name: SdkRequest.of(found, name).install(cache), as_json
     )
 
 
@@ -237,14 +231,14 @@ def remove(names: Names, as_json: options.Json = False) -> None:
     cache.sweep()
     known = {
         *builtin_sdks(),
-        *(name for each in cached_directories(cache) for name in names_of(each)),
+        *(name for sdk in cached_sdks(cache) for name in (sdk.name, sdk.id)),
     }
     chosen = parse_flag("SDK", names, lambda values: parse_sdk_names(values, known))
     for name in chosen:
-        directories = cached_directories(cache, name)
-        for directory in directories:
-            remove_cached(cache, directory)
-        progress.note(f"removed SDK {name}" if directories else f"SDK {name} is not in the cache")
+        cached = cached_sdks(cache, name)
+        for sdk in cached:
+            sdk.remove(cache)
+        progress.note(f"removed SDK {name}" if cached else f"SDK {name} is not in the cache")
     if as_json:
         print_sdks([(name, None) for name in chosen], as_json)
 
@@ -287,10 +281,10 @@ def run(
 ) -> None:
     """Run a command in an SDK. It sees the current folder, and can write there."""
     sdk, cwd = one_sdk(name, recipe_of(recipe)), Path.cwd()
-    here = Mount(cwd, str(cwd) if sdk.provider == "local" else place_for(cwd), writable=True)
+    here = sdk.runtime.mount_in_place(cwd)
     env = {"TERM": os.environ.get("TERM", "dumb"), "HIPCXX": sdk.clang}
-    sandbox = Sandbox(sdk.root, (here,), env, cwd=here.inside, is_attached=True)
-    raise typer.Exit(process.run_attached(sandbox.wrap(command)))
+    runtime = replace(sdk.runtime, is_attached=True).extended(here, env=env, cwd=here.inside)
+    raise typer.Exit(process.run_attached(runtime.wrap(command)))
 
 
 @app.command()
@@ -316,11 +310,11 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Make a container image of a Debian SDK, in podman or docker."""
-    from hipship.sdk.providers.debian.export import export_sdk
+    from hipship.sdk.export import export_sdk
 
     if file and tag is not None:
         raise BadInputError("--tag names an image, and --output makes none")
-    sdk = one_sdk(name, recipe_of(recipe), provider="debian")
+    sdk = one_sdk(name, recipe_of(recipe), for_export=True)
     made = export_sdk(sdk, tag, file, kernels=kernels)
     if as_json:
         output.print_json({"name": sdk.name, "rocm": sdk.rocm, "path" if file else "image": made})

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from hipship.build.cell import BuildResult
 from hipship.cli import output
-from hipship.formats.base import format_of
 
 if TYPE_CHECKING:
     from hipship.testing.evaluate import TestResult
@@ -59,7 +58,7 @@ def print_results(builds: Sequence[BuildResult], verdicts: Sequence["TestResult"
 def _build_details(build: BuildResult) -> str:
     if build.error or build.cell is None:
         return build.error.message.splitlines()[0] if build.error else ""
-    packages = list(filter(format_of, build.artifacts))
+    packages = list(filter(build.cell.format.is_installable, build.artifacts))
     first, *others = packages or build.artifacts
     made = f"{_near(first.parent)}/*{first.suffix} ({len(others) + 1})" if others else _near(first)
     made += ", with its source package" if 0 < len(packages) < len(build.artifacts) else ""

@@ -13,7 +13,7 @@ from hipship.config.cells import is_cuda
 from hipship.config.fields import LEVELS, Level, check_test_command, parse_seconds
 from hipship.config.loader import parse_sdk_names
 from hipship.config.model import MOST_RETRIES
-from hipship.config.validation import LOCAL
+from hipship.config.sdks import THIS_MACHINE
 from hipship.plan.selection import Selection
 from hipship.reports.merge import Key, merge
 from hipship.testing.context import TestPolicy
@@ -144,7 +144,7 @@ def parse_runtime(on: str | None, selection: Selection) -> str | None:
         return name
 
     name = _parsed("--on", on, parse)
-    for sdk in selection.parts if name and name != LOCAL else ():
+    for sdk in selection.parts if name and name != THIS_MACHINE else ():
         if is_cuda(sdk) != is_cuda(name or ""):
             raise BadInputError(f"--on: SDK {name} is for other GPUs than SDK {sdk}")
     return name
@@ -266,7 +266,7 @@ def command(
         selection=selection,
         choice=choice,
         policy=policy,
-        emulators=read_emulators(emulators, [*selection.recipe.sdks, "local"]),
+        emulators=read_emulators(emulators, [*selection.recipe.sdks, THIS_MACHINE]),
         output=directory,
         results=results,
         jobs=jobs or default_jobs(),

@@ -12,7 +12,7 @@ from hipship.config.model import BuildOptions, Override, RecipeFile
 from hipship.registry import FORMATS, is_among, parse_formats
 from hipship.rocm.architectures import sort_archs
 
-# Where every build finds the source.
+# Where a build in a sandbox finds the source. Cache keys have this path in every runtime.
 SOURCE = "/build/source"
 _VERSION_VARIABLES = ("HIPSHIP_VERSION", "SETUPTOOLS_SCM_PRETEND_VERSION")
 _COMPILERS = {"CC": "CMAKE_C_COMPILER", "CXX": "CMAKE_CXX_COMPILER"}
@@ -29,6 +29,8 @@ class CellFacts:
     archs: Sequence[str]
     variant: Variant = PLAIN
     version: str | None = None
+    # The source's path as the build's commands see it.
+    source: str = SOURCE
 
     @property
     def placeholders(self) -> dict[str, str]:
@@ -37,7 +39,7 @@ class CellFacts:
             **({"version": self.version} if self.version else {}),
             "format": self.format_name,
             "archs": ";".join(sort_archs(self.archs)),
-            "source": SOURCE,
+            "source": self.source,
             **self.variant.axes,
         }
 

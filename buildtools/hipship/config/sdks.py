@@ -1,28 +1,30 @@
 """A recipe's [sdk.NAME] tables, and the SDKs that are built in."""
 
 import functools
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from hipship.config.fields import AS_WORDS, DebianName, Section, Text, shaped
+from hipship.registry import DEFAULT_PROVIDER, PROVIDERS
 from hipship.util.files import read_table
 
 RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
 ImageName = Annotated[str, *shaped(r"[A-Za-z0-9][\w./:@-]*", "the name of an image")]
 Interpreter = Annotated[str, *shaped(r"[/~][^:\x00]*/python3", "a path that ends in /python3")]
 
-# For each provider, the keys that it takes. The first of them is required, unless it is `path`.
-_KEYS = {
-    "debian": ("rocm", "packages"),
-    "local": ("path", "rocm", "python"),
-    "image": ("image", "rocm", "path", "python", "setup", "packages"),
-}
+# The built-in SDK that is this machine's own ROCm.
+THIS_MACHINE = "local"
+
+if TYPE_CHECKING:
+    ProviderName = str
+else:
+    ProviderName = Literal[tuple(PROVIDERS)]
 
 
 class SdkSpec(Section):
-    provider: Literal["debian", "local", "image"] = Field(
-        "debian",
+    provider: ProviderName = Field(
+        DEFAULT_PROVIDER,
         description="Where the SDK comes from. With `image` it is image, with `path` alone local.",
     )
     rocm: RocmVersion = Field(
@@ -47,17 +49,19 @@ class SdkSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_provider(cls, table: object) -> object:
-        if isinstance(table, dict) and "provider" not in table and {"image", "path"} & set(table):
-            return {**table, "provider": "image" if "image" in table else "local"}
+        if isinstance(table, dict) and "provider" not in table:
+            for name, entry in reversed(PROVIDERS.items()):
+                if entry.implied_by in table:
+                    return {**table, "provider": name}
         return table
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:
-        required, *_ = keys = _KEYS[self.provider]
+        keys, required = PROVIDERS[self.provider].keys, PROVIDERS[self.provider].required
         for key in type(self).model_fields:
             if key not in (*keys, "provider") and getattr(self, key):
                 raise ValueError(f"the {self.provider} provider takes no {key}")
-        if required != "path" and not getattr(self, required):
+        if required and not getattr(self, required):
             raise ValueError(f"the {self.provider} provider requires the key {required}")
         return self
 

@@ -180,9 +180,6 @@ def _check_torch_index(config: RecipeFile) -> None:
 
 # Checks that the recipe's rules name cells, architectures and SDKs that can exist.
 
-# The built-in SDK that is this machine's own ROCm.
-LOCAL = "local"
-
 
 def check_rules(config: RecipeFile, sdks: Collection[str]) -> list[tuple[Location, str]]:
     problems: list[tuple[Location, str]] = []

@@ -43,7 +43,7 @@ from hipship.rocm.libraries import (
     kernel_directory_of,
     stem_of,
 )
-from hipship.sdk.providers.debian import provider
+from hipship.sdk.provider import installed_roots
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from hipship.util.findings import Finding, Severity
@@ -401,7 +401,7 @@ def target_named(rocm: str) -> RocmTarget:
 
 
 def sdk_named(cache: Cache, name: str) -> RocmTarget:
-    if found := provider.installed_sdks(cache, name):
+    if found := installed_roots(cache, name):
         return InstalledRocm(found[0].installation, f"the SDK {name}")
     raise BadInputError(
         f"--sdk: {name} is not installed, or is none of the debian provider's",
@@ -456,7 +456,7 @@ def _second_opinion(
     product: Product, amds: Diagnosis, version: str, cache: Cache
 ) -> Iterator[Finding]:
     """Elsewhere `--rocm 7.2` names an SDK, so say if that would give another answer."""
-    for sdk in provider.installed_sdks(cache, version)[:1]:
+    for sdk in installed_roots(cache, version)[:1]:
         other, _ = judge(product, InstalledRocm(sdk.installation), amds.arch)
         if (other.verdict, other.without.keys()) != (amds.verdict, amds.without.keys()):
             lost = f" without {', '.join(other.without)}" if other.without else ""

@@ -1,70 +1,89 @@
-"""The interface of a package format, and the build context that it is given."""
+"""`Format`, the interface of a package format, and what the build gives one to work with."""
 
+import functools
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
+from hipship.artifacts.manifest import Manifest
+from hipship.binary.model import Artifact
 from hipship.config.loader import Recipe
 from hipship.config.overrides import BuildSettings
 from hipship.patches.patch import Patch
 from hipship.project.version import is_read_by_build
-from hipship.runtime.base import Sandbox, Shell
+from hipship.registry import FORMATS
+from hipship.runtime.base import Mount, Runtime
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import WheelSet
-from hipship.sdk.request import Toolbox
 from hipship.util import progress
 from hipship.util.downloads import PinnedFile
-from hipship.util.errors import MachineError, StepFailedError
-from hipship.util.settings import is_offline
+from hipship.util.errors import BadInputError, MachineError
 from hipship.util.source_tree import Tree
-
-# What every package format provides, and what it is given.
-
-# Every build has the same paths, so ccache finds its results and no path of the host leaks in.
-WORKSPACE = "/build"
-SOURCE = f"{WORKSPACE}/source"
 
 
 @dataclass(frozen=True)
 class FormatNeeds:
     """What a format takes beside the source and the SDK."""
 
+    # Its own files from beside the recipe, such as debian/.
     packaging: Tree | None = None
+    # Requirements for the Python packages that it runs.
     python: Sequence[str] = ()
+    # Whether it builds against the manylinux sysroot.
     sysroot: bool = False
 
 
 @dataclass(frozen=True)
 class BuildInputs:
-    """Needs, with each download pinned."""
+    """A format's needs, with each download pinned."""
 
     packaging: Tree | None
     wheels: WheelSet
     sysroot: list[PinnedFile]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BuildContext:
-    toolbox: Toolbox
-    inputs: BuildInputs
-    features: Mapping[str, bool]
-    definitions: Mapping[str, str]
-    jobs: int
-    # The host's side of WORKSPACE. Its `source` is patched already, but for APPLY_THEIR_PATCHES.
-    workspace: Path
-    sandbox: Sandbox
+    """One build of one cell: its settings, its workspace, and the runtime that sees that."""
+
+    sdk: Sdk
     recipe: Recipe
+    inputs: BuildInputs
     settings: BuildSettings
     archs: Sequence[str]
+    features: Mapping[str, bool]
+    # For CMake: the SDK's, the architectures, the features and the recipe's own.
+    definitions: Mapping[str, str]
     patches: Sequence[Patch]
-    # The project's, where hipship has read it.
+    # The project's version, where hipship has read it.
     version: str | None
     # The source's files that git does not track.
     untracked: Sequence[str]
+    epoch: int
+    jobs: int
+    # It holds `source`, which is patched already unless the format `applies_patches`.
+    workspace_mount: Mount
+    runtime: Runtime
+
+    @property
+    def workspace(self) -> Path:
+        """The workspace on this machine. Commands get its files by `inside`."""
+        return self.workspace_mount.host
+
+    def inside(self, path: str | Path = "") -> str:
+        """Return the path at which commands see a file of the workspace, relative or absolute."""
+        relative = (self.workspace / path).relative_to(self.workspace)
+        return os.path.normpath(f"{self.workspace_mount.inside}/{relative}")
+
+    @property
+    def project(self) -> Path:
+        """The project's directory in the workspace."""
+        return self.workspace / "source" / self.recipe.config.package.subdirectory
 
     @property
     def imposed_version(self) -> str | None:
@@ -80,125 +99,192 @@ class BuildContext:
         """The version that replaces the one in debian/changelog, the spec or the conanfile."""
         return self.version if self.recipe.config.package.version_from else None
 
-    @property
-    def project(self) -> str:
-        """The project's folder in the sandbox."""
-        return os.path.normpath(f"{SOURCE}/{self.recipe.config.package.subdirectory}")
+
+@dataclass(frozen=True)
+class InstallContext:
+    """Artifacts to install, and the throw-away runtime to install them in."""
+
+    sdk: Sdk
+    # It sees the artifacts, and has the Python packages that the project and its tests need.
+    runtime: Runtime
+    # The same with the format's `install_requires` in place of those packages.
+    tools: Runtime
+    artifacts: Sequence[str]
+    # For files that have no place in the system. It may have to be made. Outside a sandbox,
+    # nothing else may be changed.
+    directory: str
+    # The version of the cell's Python, unless that is the SDK's own.
+    python: str | None
+
+
+@dataclass(frozen=True)
+class Installed:
+    """Installed artifacts."""
+
+    # With the variables that a user of them would set.
+    runtime: Runtime
+    # Returns the path at which commands see a file, given its name in an artifact.
+    locate: Callable[[str], str]
+
+
+class CellSteps(Protocol):
+    """The steps of a cell's build, for a format that takes several builds to make its artifacts."""
 
     @property
-    def project_on_host(self) -> Path:
-        return self.workspace / "source" / self.recipe.config.package.subdirectory
+    def sdk(self) -> Sdk: ...
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    @property
+    def archs(self) -> Sequence[str]: ...
+
+    @property
+    def epoch(self) -> int: ...
+
+    def for_archs(self, archs: Sequence[str]) -> "CellSteps":
+        """Return the steps of the same cell with other architectures."""
+
+    def build(self, directory: Path) -> list[str]:
+        """Build, prove and record the artifacts in `directory`. Return the files compiled."""
+
+    def prove(self, artifacts: Sequence[Artifact], log: Path) -> None:
+        """Raise ProofError unless the artifacts hold what the cell asks for."""
+
+    def describe(self, artifact: Artifact) -> Manifest:
+        """Return the manifest that the artifact gets as this cell's."""
+
+    def new_log(self, purpose: str) -> Path:
+        """Return an empty log for a further step of this cell."""
+
+    def empty_workspace(self, log: Path) -> AbstractContextManager[BuildContext]:
+        """Open a build with no source, in which the cell's tools can be run."""
 
 
-class Format(Protocol):
+class Format(ABC):
+    """A package format. A subclass implements the abstract methods, and has a registry row."""
+
+    # The endings of the artifacts that `install` takes, as opposed to source packages.
+    suffixes: ClassVar[tuple[str, ...]]
+    # Whether it gets the source unpatched, and builds from a source package with its own tools.
+    applies_patches: ClassVar[bool] = False
+    # Whether its artifacts hold the source, and so the files that git does not track.
+    ships_source: ClassVar[bool] = False
+    # Whether an artifact's name tells the values of the axes, so that all share a directory.
+    names_variants: ClassVar[bool] = False
+    supports_cuda: ClassVar[bool] = False
+    lints_patches_as_debian: ClassVar[bool] = False
+    # Why two builds can't give the same bytes, if they can't.
+    why_not_reproducible: ClassVar[str] = ""
+    # A regular expression for where its tools unpack the source, below the workspace.
+    unpacked_source: ClassVar[str] = "source/"
+    # Requirements for the Python packages that `install` runs.
+    install_requires: ClassVar[Sequence[str]] = ()
+
+    def for_sdk(self, sdk: Sdk) -> "Format":
+        """Return the variety of this format that an SDK builds."""
+        return self
+
     def needs(self, recipe: Recipe) -> FormatNeeds:
-        """Raises BadInputError if the recipe lacks this format's files."""
+        """Return what a build takes. Raise BadInputError if the recipe lacks the format's files."""
+        return FormatNeeds()
 
-    def sandbox(self, build: BuildContext) -> Sandbox:
-        """The build's sandbox, with this format's tools and variables."""
+    def runtime(self, build: BuildContext) -> Runtime:
+        """Return the build's runtime, with this format's tools and variables."""
+        return build.runtime
 
+    @abstractmethod
     def build(self, build: BuildContext) -> list[Path]:
-        """The artifacts, somewhere in the workspace. Source packages may be among them."""
+        """Build the artifacts, source packages included, somewhere in the workspace."""
 
-    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
-        """The files of one that has these patches by name. Here `source` is not patched yet."""
+    @abstractmethod
+    def install(self, target: InstallContext) -> Installed:
+        """Install artifacts with the tool that a user would take."""
 
-    def install(self, view: Sandbox, artifacts: Sequence[str]) -> Mapping[str, str] | None:
-        """Install with the tool that a user would take. Returns any variables that users set."""
+    def source_package(self, build: BuildContext) -> list[Path]:
+        """Make a source package that has the patches by name, from the unpatched source."""
+        raise BadInputError("this format has no source package")
 
-    def installed_path(self, sdk: Sdk, member: str) -> str:
-        """Where `install` puts a file of an artifact."""
+    def produce(self, steps: CellSteps, directory: Path) -> list[str]:
+        """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
+        return steps.build(directory)
 
+    def merge(
+        self, parts: Sequence[tuple[CellSteps, Sequence[Path]]], directory: Path, log: Path
+    ) -> list[Manifest]:
+        """Merge the SDKs' artifacts into `directory`, for a format whose registry row `merges`."""
+        raise NotImplementedError
 
-# Telling artifacts by their names.
+    def annotate(self, build: BuildContext, artifact: Path, manifest: Manifest) -> Manifest:
+        """Return an artifact's manifest, with what only the build's workspace can tell."""
+        return manifest
 
-CONAN_ARCHIVE = ".conan.tgz"
+    def is_installable(self, file: Path) -> bool:
+        return file.name.endswith(self.suffixes)
 
-# These get the source unpatched, make a source package of it, and build that with their own tools.
-APPLY_THEIR_PATCHES = ("deb", "rpm", "conan")
+    def is_published(self, file: Path) -> bool:
+        """Tell whether an artifact goes to the output directory, or is only proven and tested."""
+        return True
 
-# The first ending that fits counts.
-_FORMAT_OF_ENDING = {
-    ".whl": "wheel",
-    ".deb": "deb",
-    ".src.rpm": None,
-    ".rpm": "rpm",
-    CONAN_ARCHIVE: "conan",
-}
-
-# The classifier of an sdist with untracked files. PyPI refuses any that starts with "Private".
-UNPUBLISHED = "Private :: Has files that git does not track"
-
-
-def format_of(file: Path) -> str | None:
-    """The format that installs the file. None for the files of a source package, and any other."""
-    return next((name for end, name in _FORMAT_OF_ENDING.items() if file.name.endswith(end)), None)
-
-
-def package_of(file: Path) -> str:
-    """The name of the package in a file that `format_of` knows."""
-    if format_of(file) in ("rpm", "conan"):
+    def package_name(self, file: Path) -> str:
+        """Return the name of the package in an installable artifact, from its file name."""
         return file.name.rsplit("-", 2)[0]
-    return file.name.split("-" if format_of(file) == "wheel" else "_")[0].lower()
+
+    def read(self, file: Path) -> Artifact:
+        """Read what a user gets of an artifact.
+
+        A source package reads as empty: a source file must not pass for the proof of a feature,
+        nor a test's fixture for GPU code.
+        """
+        from hipship.binary.reader import read_artifact  # Slow to import.
+
+        return read_artifact(file) if self.is_installable(file) else Artifact(file, (), ())
 
 
-# The packaging tools of an SDK. Debian's roots have them, but an image or a machine may not.
-
-
-def require_programs(sdk: Sdk, *programs: str) -> None:
-    if missing := [program for program in programs if not sdk.has(program)]:
-        raise MachineError(
-            f"SDK {sdk.name} lacks {', '.join(missing)}",
-            "Run `hipship sdk lock --update`."
-            if sdk.provider == "debian"
-            else "Install it there, or build this format in another SDK.",
-        )
-
-
-def has_linter(sdk: Sdk, linter: str) -> bool:
-    if not (found := sdk.has(linter)):
-        progress.note(f"SDK {sdk.name} lacks {linter}: its packages are not linted")
+@functools.cache
+def get_format(name: str) -> Format:
+    """Return the format that the registry has under this name."""
+    found: Format = pkgutil.resolve_name(FORMATS[name].implementation)()
     return found
 
 
-# The recipe's own commands, and what a build that wants the network is told.
-
-# From the resolver, the kernel, curl, wget, git, CMake, pip and cargo.
-_NETWORK_FAILURE = re.compile(
-    r"^.*(Could(n't| not) resolve (host|proxy)|[Tt]emporary failure (in name resolution|resolving)"
-    r"|Name or service not known|unable to resolve host|Network is unreachable"
-    r"|Connection refused|Could(n't| not) connect to server|Failed to establish a new connection"
-    r"|could not find git for clone|Each download failed"
-    r"|FETCHCONTENT_FULLY_DISCONNECTED is set).*$",
-    re.MULTILINE,
-)
+def format_of(file: Path) -> str | None:
+    """Return the name of the format that installs a file, or None if no format does."""
+    return next((name for name in FORMATS if get_format(name).is_installable(file)), None)
 
 
-def run_commands(shell: Shell, key: str, commands: Sequence[str]) -> None:
+def with_prefix(runtime: Runtime, prefix: Path) -> Runtime:
+    """Return a runtime that finds what was unpacked under a prefix of this machine, as in /usr."""
+    libraries = [prefix / "lib", prefix / "lib64", *prefix.glob("lib/*-linux-gnu")]
+    search_paths = {
+        "PATH": [prefix / "bin"],
+        "PYTHONPATH": sorted(prefix.glob("lib*/python3*/*-packages")),
+        "LD_LIBRARY_PATH": libraries,
+        "PKG_CONFIG_PATH": [directory / "pkgconfig" for directory in libraries],
+        "CMAKE_PREFIX_PATH": [prefix],
+    }
+    for variable, directories in search_paths.items():
+        runtime = runtime.searching(variable, *(str(path) for path in directories if path.is_dir()))
+    return runtime
+
+
+def run_commands(runtime: Runtime, key: str, commands: Sequence[str]) -> None:
+    """Run the shell commands of one of the recipe's keys, such as before-build."""
     for command in commands:
         first, *others = command.strip().splitlines() or [""]
-        shell.check(f"{key} `{first}{' ...' * bool(others)}`", ["sh", "-ec", command])
+        shown = f"{first} ..." if others else first
+        runtime.check(f"{key} `{shown}`", ["sh", "-ec", command])
 
 
-@contextmanager
-def explaining_network(build: BuildContext) -> Iterator[None]:
-    try:
-        yield
-    except StepFailedError as error:
-        log = error.log.read_text(errors="replace") if error.log else ""
-        # The command that failed: an earlier one may have tried, and done without.
-        attempt = _NETWORK_FAILURE.search(log.rpartition("\n$ ")[2])
-        if build.sandbox.network or not attempt:
-            raise
-        allow = "set network = true under [build]"
-        if build.settings.network and is_offline():
-            allow = "run without --offline"
-        if "find git" in attempt[0]:
-            allow += ", and add git to build.packages"
-        raise StepFailedError(
-            f"the build tried to use the network, and has none: {attempt[0].strip()[:300]}\n"
-            f"  {error.message}",
-            "Put what it downloads in build.packages, build.requires or the source. "
-            f"To allow downloads, which no lock pins, {allow}.",
-            error.log,
-        ) from error
+def require_programs(sdk: Sdk, *programs: str) -> None:
+    """Raise unless an SDK has these packaging tools. An image or a machine may lack them."""
+    if missing := [program for program in programs if not sdk.has(program)]:
+        message = f"SDK {sdk.name} lacks {', '.join(missing)}"
+        raise MachineError(message, sdk.provider.missing_program_remedy)
+
+
+def has_linter(sdk: Sdk, linter: str) -> bool:
+    """Tell whether an SDK has a linter, and tell the user if it has not."""
+    if not (found := sdk.has(linter)):
+        progress.note(f"SDK {sdk.name} lacks {linter}: its packages are not linted")
+    return found

@@ -13,14 +13,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from hipship.compiler.environment import architecture_environment, rocm_environment
+from hipship.compiler.environment import rocm_environment
 from hipship.config.loader import Recipe
-from hipship.formats.base import SOURCE, BuildContext
+from hipship.formats.base import BuildContext
+from hipship.patches.apply import apply_patches, push_all
 from hipship.patches.findings import listed
 from hipship.patches.patch import Patch
+from hipship.patches.plain import plain_patch
 from hipship.patches.series import patches_of
 from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, same
-from hipship.runtime.base import Sandbox
+from hipship.runtime.base import Runtime
+from hipship.sdk.base import ARCHITECTURE_VARIABLES
 from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.source_tree import Tree
 
@@ -96,8 +99,6 @@ def stage(
 ) -> StagedPatches:
     """Nothing is written. Changes to names that start with `leave_out` are only `expected`."""
     # Slow to import, and a cached run needs neither.
-    from hipship.patches.apply import apply_patches, push_all
-    from hipship.patches.plain import plain_patch
 
     pushes = push_all(patches, Snapshot(tree))
     if pushes and not pushes[-1].ok:
@@ -175,15 +176,17 @@ class EmbeddedSettings:
     archs: str
     # Those that must list the same as GPU_TARGETS, each with its separator.
     arch_variables: dict[str, str]
-    # A path in these may start with SOURCE, for which the packaging has a name of its own.
+    # A path in these may start with `source`, for which the packaging has a name of its own.
     variables: dict[str, str]
     toolchain: str
+    # The source's path in this build.
+    source: str
 
 
 def carried(build: BuildContext) -> EmbeddedSettings:
     archs = ";".join(build.archs)
     # No distro's tools have flags for HIP, which would leave kernels at -O0.
-    wanted = {"HIPFLAGS": "-O2", **build.sandbox.env}
+    wanted = {"HIPFLAGS": "-O2", **build.runtime.env}
     variables = {
         name: value
         for name, value in wanted.items()
@@ -192,20 +195,22 @@ def carried(build: BuildContext) -> EmbeddedSettings:
     for name, value in variables.items():
         if re.search(r"[\n\r]", value):
             raise BadInputError(f"{name} has a line break, which no source package can carry")
-    separators = architecture_environment(["", ""])
+    separators = ARCHITECTURE_VARIABLES
     following = {
         name: separators.get(name, ";")
         for name, value in variables.items()
         if value == separators.get(name, ";").join(build.archs)
     }
     fixed = {name: value for name, value in variables.items() if name not in following}
-    return EmbeddedSettings(archs, following, fixed, _toolchain(build, archs))
+    return EmbeddedSettings(
+        archs, following, fixed, _toolchain(build, archs), build.inside("source")
+    )
 
 
-def without_settings(sandbox: Sandbox) -> Sandbox:
+def without_settings(runtime: Runtime) -> Runtime:
     """A build that works here works from the source package alone."""
-    kept = {name: value for name, value in sandbox.env.items() if _OF_THIS_RUN.fullmatch(name)}
-    return replace(sandbox, env=kept)
+    kept = {name: value for name, value in runtime.env.items() if _OF_THIS_RUN.fullmatch(name)}
+    return replace(runtime, env=kept)
 
 
 def identifier(feature: str) -> str:
@@ -222,7 +227,7 @@ def _toolchain(build: BuildContext, archs: str) -> str:
     lines = ["# Written by hipship: defaults for CMake. The packaging's own -D flags go first."]
     for name, value in build.definitions.items():
         text = '"' + re.sub(r'([\\"$])', r"\\\1", value) + '"'
-        text = text.replace(SOURCE, "$ENV{HIPSHIP_SOURCE}")
+        text = text.replace(build.inside("source"), "$ENV{HIPSHIP_SOURCE}")
         if name in features:
             text = f'"$ENV{{{feature_variable(features[name])}}}"'
         elif value == archs:
@@ -232,7 +237,7 @@ def _toolchain(build: BuildContext, archs: str) -> str:
             # Another distro, or a later release of this one, has its compiler elsewhere.
             line = f"if(EXISTS {text})\n  {line}\nendif()"
         lines.append(line)
-    places = rocm_environment(build.toolbox.sdk)
+    places = rocm_environment(build.sdk)
     lines.append(f'if(EXISTS "{places["HIP_DEVICE_LIB_PATH"]}")')
     unset = (name for name in places if name not in build.settings.environment)
     lines += [*(f'  set(ENV{{{name}}} "{places[name]}")' for name in unset), "endif()"]

@@ -8,9 +8,8 @@ from hipship.config.overrides import CellFacts
 from hipship.plan.selection import Selection, Slice, slices_of
 from hipship.rocm.architectures import is_expected_in
 from hipship.rocm.libraries import rocm_libraries
-from hipship.sdk import probe
 from hipship.sdk.base import Sdk
-from hipship.sdk.request import SdkRequest, Toolbox
+from hipship.sdk.provider import SdkRequest
 from hipship.util import progress
 from hipship.util.cache import Cache
 from hipship.util.errors import (
@@ -27,7 +26,7 @@ from hipship.util.parallel import in_parallel
 class Target:
     """Build cells of one SDK that differ in their format alone.
 
-    Without a toolbox it is a forecast, or has an error.
+    Without an SDK it is a forecast, or has an error.
     """
 
     name: str
@@ -36,13 +35,13 @@ class Target:
     left_out: list[str]
     formats: list[str]
     features: dict[str, bool] = field(default_factory=dict)
-    toolbox: Toolbox | None = None
+    sdk: Sdk | None = None
     error: HipshipError | None = None
     variant: Variant = PLAIN
 
     @property
     def is_installed(self) -> bool:
-        return bool(self.toolbox)
+        return bool(self.sdk)
 
     @property
     def directory_name(self) -> str:
@@ -61,8 +60,8 @@ def make_plan(cache: Cache, selection: Selection, *, install: bool, jobs: int) -
     def plan_one(name: str) -> list[Target]:
         try:
             request = requests[name]
-            toolbox = request.install(cache) if install else request.find(cache)
-            return probed_targets(toolbox, selection) if toolbox else forecasts(name, selection)
+            sdk = request.install(cache) if install else request.find(cache)
+            return probed_targets(sdk, selection) if sdk else forecasts(name, selection)
         except (SdkUnavailableError, StepFailedError) as error:
             is_forecast = isinstance(error, SdkUnavailableError) and not install
             own = None if is_forecast else error
@@ -122,24 +121,23 @@ def _refuse_mistyped(package: str, feature: str, sdk: Sdk, selection: Selection)
         )
 
 
-def probed_targets(toolbox: Toolbox, selection: Selection) -> list[Target]:
-    sdk, noted = toolbox.sdk, set[str]()
+def probed_targets(sdk: Sdk, selection: Selection) -> list[Target]:
+    noted = set[str]()
     slices = slices_of(selection.parts[sdk.name], selection.recipe.config, sdk.name, sdk.rocm)
-    return [_probed(toolbox, selection, each, noted) for each in slices]
+    return [_probed(sdk, selection, each, noted) for each in slices]
 
 
-def _probed(toolbox: Toolbox, selection: Selection, part: Slice, noted: set[str]) -> Target:
-    cache, sdk = toolbox.cache, toolbox.sdk
-    refusals = {arch: probe.why_no_arch(cache, sdk, arch) for arch in part.archs}
+def _probed(sdk: Sdk, selection: Selection, part: Slice, noted: set[str]) -> Target:
+    refusals = {arch: sdk.why_no_arch(arch) for arch in part.archs}
     archs = [arch for arch in part.archs if not refusals[arch]]
     features, error = {}, None
     for name, mode in _modes(selection, part).items():
         package = selection.recipe.config.features[name].needs
-        refusal = probe.why_no_package(cache, sdk, package) if package and mode != "off" else ""
-        if package and refusal and not sdk.cuda:
+        refusal = sdk.why_no_package(package) if package and mode != "off" else ""
+        if package and refusal and sdk.rocm:
             _refuse_mistyped(package, name, sdk, selection)
         features[name] = mode != "off" and not refusal
-        if refusal and mode == "auto" and name not in noted and not sdk.cuda:
+        if refusal and mode == "auto" and name not in noted and sdk.rocm:
             noted.add(name)
             progress.note(f"SDK {sdk.name}: feature {name} is off ({package}: {refusal})")
         elif refusal and mode == "on":
@@ -160,7 +158,7 @@ def _probed(toolbox: Toolbox, selection: Selection, part: Slice, noted: set[str]
         left_out,
         part.formats,
         features,
-        toolbox,
+        sdk,
         error,
         variant=part.variant,
     )

@@ -18,6 +18,7 @@ from hipship.config.cells import (
 from hipship.config.loader import Recipe, parse_sdk_names
 from hipship.config.model import EVENT_TIERS, RecipeFile, Tier
 from hipship.config.overrides import CellFacts, modes_for
+from hipship.formats.base import get_format
 from hipship.registry import UNIVERSAL, parse_formats, per_sdk_formats
 from hipship.rocm.architectures import is_nvidia, parse_archs, split_list
 from hipship.util import progress
@@ -215,7 +216,7 @@ def _parts(
             for each in formats
             if not matches(cell_id(name, each, variant.for_format(each)), excluded)
             if each not in newest_only or _is_newest(recipe, name)
-            if each == "wheel" or not is_cuda(name)
+            if not is_cuda(name) or get_format(each).supports_cuda
         ]
         return SdkSelection(kept, built)
 

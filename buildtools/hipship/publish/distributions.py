@@ -19,7 +19,7 @@ from packaging.version import Version
 from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
 from hipship.config.cells import Variant
 from hipship.config.wheels import ALL_GROUPS
-from hipship.formats.base import UNPUBLISHED
+from hipship.formats.wheel import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
 from hipship.registry import UNIVERSAL
 from hipship.util.errors import BadInputError

@@ -9,11 +9,10 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from hipship.python_env import interpreters
-from hipship.runtime.base import SYSTEM_PATH, Mount, Sandbox
+from hipship.runtime.base import SYSTEM_PATH, Runtime
 from hipship.sdk.base import PIP_ANYWHERE, Sdk
-from hipship.sdk.lock import WheelRequest, WheelSet
+from hipship.sdk.lock import WheelRequest, WheelSet, stale_lock
 from hipship.util import process, progress
-from hipship.util.cache import Cache
 from hipship.util.documents import read_document, write_document
 from hipship.util.downloads import DownloadStore, PinnedFile
 from hipship.util.errors import BadInputError, StepFailedError, failure
@@ -22,11 +21,42 @@ from hipship.util.secrets import without_credentials
 from hipship.util.settings import is_offline, require_network
 
 PIP_INSTALL = ("python3", "-m", "pip", "install", "--no-index", "--root-user-action=ignore")
-INSIDE = "/opt/hipship/python"
+_PACKAGES = "/opt/hipship/python"
+
+
+def wheels_for(sdk: Sdk, request: WheelRequest) -> WheelSet:
+    """Return a request's packages: those of the recipe's lock if it has one, else the newest."""
+    locked = sdk.request.locked
+    if wheels := pinned_wheels(sdk, request):
+        return wheels
+    if request.is_python_extra:
+        locks = [locked] if locked else sdk.request.locked_peers
+        like = next(filter(None, (lock.versions_for(request) for lock in locks)), None)
+        if like or not request.requires:
+            return resolve_wheels(sdk, request, like=like)
+    if locked is None or not (request.requires or request.python):
+        return resolve_wheels(sdk, request)
+    wanted = [*request.requires, *request.indexes.values()]
+    python = f"Python {request.python} with" if request.python else "the Python requirements"
+    raise stale_lock(sdk.name, f"{python} {', '.join(wanted) or 'no packages'}")
+
+
+def pinned_wheels(sdk: Sdk, request: WheelRequest) -> WheelSet | None:
+    """Return the locked files, or the same versions' if those files are another Python's."""
+    if locked := sdk.request.locked:
+        wheels = locked.wheels_for(request)
+        if not wheels or wheels.python or locked.python in (None, sdk.python_version):
+            return wheels
+        return resolve_wheels(sdk, request, like=wheels)
+    for peer in sorted(
+        sdk.request.locked_peers, key=lambda peer: peer.python != sdk.python_version
+    ):
+        if wheels := peer.wheels_for(request):
+            return resolve_wheels(sdk, request, like=wheels)
+    return None
 
 
 def resolve_wheels(
-    cache: Cache,
     sdk: Sdk,
     request: WheelRequest,
     *,
@@ -47,14 +77,14 @@ def resolve_wheels(
             progress.step(f"download Python packages for SDK {sdk.name}"),
             cache.scratch() as directory,
         ):
-            _download_pinned(cache, sdk, empty, pins, directory)
+            _download_pinned(sdk, empty, pins, directory)
             others = (wheel.name for wheel in directory.glob("*.whl") if "+rocm" not in wheel.name)
             _refuse_other_torch(sdk, request, (name.partition("-")[0] for name in others))
             files = [DownloadStore(cache).adopt(wheel) for wheel in sorted(directory.glob("*.whl"))]
         write_document(entry / "wheels.json", empty.model_copy(update={"files": files}))
 
     # A machine's own Python stays if it is of that version, and with it the packages that it has.
-    is_local, python = sdk.provider == "local", []
+    cache, is_local, python = sdk.cache, not sdk.provider.is_sandboxed, []
     if like and like.interpreter:
         python = like.interpreter
     elif request.python and not (is_local and request.python == sdk.python_version):
@@ -87,17 +117,15 @@ def _pin_of(wheel: PinnedFile) -> str:
     return "==".join(wheel.filename.split("-")[:2])
 
 
-def _download_pinned(
-    cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path
-) -> None:
+def _download_pinned(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) -> None:
     """Download a request at the pinned versions, but for those that this Python has no wheel of."""
     try:
-        _download_all(cache, sdk, wheels, pins, directory)
+        _download_all(sdk, wheels, pins, directory)
     except StepFailedError:
-        fitting = [pin for pin in pins if _hper_sdk_formats(cache, sdk, wheels, pin)]
+        fitting = [pin for pin in pins if _hper_sdk_formats(sdk, wheels, pin)]
         if fitting in ([], pins):
             raise
-        _download_all(cache, sdk, wheels, fitting, directory)
+        _download_all(sdk, wheels, fitting, directory)
         lacking = ", ".join(pin for pin in pins if pin not in fitting)
         progress.note(
             f"SDK {sdk.name} has Python {wheels.python or sdk.python_version}, for which pip finds "
@@ -105,17 +133,13 @@ def _download_pinned(
         )
 
 
-def _download_all(
-    cache: Cache, sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path
-) -> None:
+def _download_all(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) -> None:
     """Download a request, and again by name if it brought a package that has its own index."""
     named: set[str] = set()
     while True:
         for wheel in directory.glob("*.whl"):
             wheel.unlink()
-        _download(
-            cache, sdk, wheels, [*wheels.requires, *sorted(named)], directory, constraints=pins
-        )
+        _download(sdk, wheels, [*wheels.requires, *sorted(named)], directory, constraints=pins)
         brought = {_name_in(wheel.name.partition("-")[0]) for wheel in directory.glob("*.whl")}
         strays = (brought & wheels.indexes_of_others.keys()) - named
         if not strays:
@@ -123,10 +147,10 @@ def _download_all(
         named |= strays
 
 
-def _hper_sdk_formats(cache: Cache, sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
-    with cache.scratch() as directory:
+def _hper_sdk_formats(sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
+    with sdk.cache.scratch() as directory:
         try:
-            _download(cache, sdk, wheels, [pin], directory, with_dependencies=False)
+            _download(sdk, wheels, [pin], directory, with_dependencies=False)
         except StepFailedError:
             return False
     return True
@@ -145,43 +169,61 @@ def _name_in(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
-def with_wheels(sandbox: Sandbox, cache: Cache, sdk: Sdk, wheels: WheelSet) -> Sandbox:
-    """The sandbox with these packages importable, and their commands and their Python on PATH."""
-    store = DownloadStore(cache)
-    mounts, path = [], SYSTEM_PATH
+def with_wheels(
+    runtime: Runtime, sdk: Sdk, wheels: WheelSet, *, for_cmake: bool = False
+) -> Runtime:
+    """Return the runtime with these packages importable, and their commands and Python on PATH.
+
+    With `for_cmake`, CMake also finds packages among them, such as PyTorch's and pybind11's.
+    """
+    cache, store, installer = sdk.cache, DownloadStore(sdk.cache), sdk.runtime
+    # The recipe's own PATH must not hide the tools.
+    path = runtime.sdk_variables.get("PATH", SYSTEM_PATH)
     if wheels.interpreter:
-        mounts = [Mount(interpreters.ensure_python(cache, wheels.interpreter), interpreters.PREFIX)]
-        path = f"{interpreters.PREFIX}/bin:{path}"
-        sandbox = sandbox.extended(*mounts, env={"PATH": path})
+        prefix = interpreters.ensure_python(cache, wheels.interpreter)
+        python = runtime.mount(prefix, interpreters.PREFIX)
+        path = f"{python.inside}/bin:{path}"
+        runtime = runtime.extended(python, env={"PATH": path})
+        installer = installer.extended(python, env={"PATH": path})
+    if not wheels.files:
+        return runtime
 
     def download(targets: Mapping[PinnedFile, Path]) -> None:
         pins = [f"{_pin_of(file)} --hash=sha256:{file.sha256}" for file in targets]
         with cache.scratch() as directory:
-            _download(cache, sdk, wheels, pins, directory, with_dependencies=False)
+            _download(sdk, wheels, pins, directory, with_dependencies=False)
             for file, target in targets.items():
                 (directory / file.filename).replace(target)
 
     def fill(entry: Path) -> None:
         store.fetch("download locked Python packages", wheels.files, download)
-        files = [Mount(store.path_of(file), f"/wheels/{file.filename}") for file in wheels.files]
-        installer = Sandbox(sdk.root, (*mounts, *files, Mount(entry, INSIDE, writable=True)))
-        installer.extended(env={"PATH": path, **PIP_ANYWHERE}).check(
+        files = [
+            installer.mount(store.path_of(file), f"/wheels/{file.filename}")
+            for file in wheels.files
+        ]
+        target = installer.mount(entry, _PACKAGES, writable=True)
+        installer.extended(*files, target, env=PIP_ANYWHERE).check(
             "installing Python packages",
-            [*PIP_INSTALL, "--no-deps", "--target", INSIDE, *(file.inside for file in files)],
+            [
+                *PIP_INSTALL,
+                "--no-deps",
+                "--target",
+                target.inside,
+                *(file.inside for file in files),
+            ],
         )
 
-    if not wheels.files:
-        return sandbox
-    python = f"conda-forge {wheels.python}" if wheels.interpreter else sdk.python_id
-    key = digest_of([python, [file.sha256 for file in wheels.files]])
-    return sandbox.extended(
-        Mount(cache.entry("python", key, fill), INSIDE),
-        env={"PYTHONPATH": INSIDE, "PATH": f"{INSIDE}/bin:{path}"},
-    )
+    python_id = f"conda-forge {wheels.python}" if wheels.interpreter else sdk.python_id
+    key = digest_of([python_id, [file.sha256 for file in wheels.files]])
+    packages = runtime.mount(cache.entry("python", key, fill), _PACKAGES)
+    env = {"PYTHONPATH": packages.inside, "PATH": f"{packages.inside}/bin:{path}"}
+    if for_cmake:
+        prefixes = [runtime.env.get("CMAKE_PREFIX_PATH"), packages.inside]
+        env["CMAKE_PREFIX_PATH"] = ":".join(filter(None, prefixes))
+    return runtime.extended(packages, env=env)
 
 
 def _download(
-    cache: Cache,
     sdk: Sdk,
     wheels: WheelSet,
     requires: Sequence[str],
@@ -191,7 +233,9 @@ def _download(
     constraints: Sequence[str] = (),
 ) -> None:
     """A package with an index of its own comes from there alone, and its dependencies may."""
-    python = interpreters.ensure_python(cache, wheels.interpreter) if wheels.interpreter else None
+    python = (
+        interpreters.ensure_python(sdk.cache, wheels.interpreter) if wheels.interpreter else None
+    )
 
     def pip(lines: Sequence[str], *options: str, env: Mapping[str, str] = PIP_ANYWHERE) -> None:
         (directory / "wanted.txt").write_text("".join(f"{line}\n" for line in lines))

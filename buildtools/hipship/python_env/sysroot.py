@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from hipship.sdk.base import Sdk
 from hipship.util import settings
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore, PinnedFile, download
@@ -12,6 +13,12 @@ from hipship.util.files import digest_of, read_table
 
 def default_sysroot() -> list[PinnedFile]:
     return [PinnedFile(**file) for file in read_table(__file__, "sysroot.toml")["file"]]
+
+
+def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
+    """Return the sysroot that the recipe's lock pins for an SDK, or else the default one."""
+    locked = sdk.request.locked
+    return locked.sysroot if locked and locked.sysroot else default_sysroot()
 
 
 def conda_channel() -> str:

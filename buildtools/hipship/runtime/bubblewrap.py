@@ -1,65 +1,101 @@
-"""A throw-away, writable view of an SDK, to install artifacts in."""
+"""Runs commands in a root directory, with bubblewrap."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from hipship.runtime.base import Root, Sandbox
-from hipship.sdk.base import Sdk
+from hipship.runtime.base import LINKS_INTO_USR, SYSTEM_DIRECTORIES, Runtime
 from hipship.util import namespaces, process
 from hipship.util.cache import Cache
 from hipship.util.errors import failure
+from hipship.util.process import Command
 
-# Relative names, because mount options can't hold a path with a comma or a colon.
-_MOUNT = (
+_NETWORK_FILES = ("etc/resolv.conf", "etc/hosts", "etc/ssl/certs/ca-certificates.crt")
+# The names are relative, because mount options can't hold a path with a comma or a colon.
+_MOUNT_OVERLAY = (
     'cd "$0" && mount -t overlay overlay '
     '-o lowerdir={},upperdir=upper,workdir=work,userxattr view && exec "$@"'
 )
 
 
-def can_overlay(cache: Cache, sdk: Sdk) -> bool:
-    if isinstance(sdk.root, Root):
-        return True
-    with cache.scratch() as scratch:
-        return process.run([*_overlay(scratch, lower=sdk.root), "true"]).ok
+@dataclass(frozen=True)
+class Bubblewrap(Runtime):
+    """A sandbox whose /usr, /etc and /var are those of `root`."""
 
+    root: Path
+    # The command that mounts an overlay on `root` before bubblewrap starts, if it is one.
+    overlay: Command = ()
 
-@contextmanager
-def throwaway_view(cache: Cache, sdk: Sdk, log: Path | None) -> Iterator[Sandbox]:
-    """An overlay, or a copy where the cache's file system takes none, as in most containers."""
-    if isinstance(sdk.root, Root):
-        with sdk.root.throwaway() as root:
-            yield Sandbox(root, log=log, writable=True)
-        return
-    with cache.scratch() as scratch:
-        prefix = _overlay(scratch, lower=sdk.root)
-        if not process.run([*prefix, "true"]).ok:
-            prefix = []
-            copy = process.run(["cp", "-aT", "--reflink=auto", sdk.root, scratch / "view"])
-            if not copy.ok:
-                raise failure(f"copying SDK {sdk.name}", copy.output)
-        yield Sandbox(scratch / "view", log=log, writable=True, prefix=prefix)
+    def wrap(self, command: Command) -> list[str | Path]:
+        namespaces.require_sandbox()
+        argv: list[str | Path] = [*self.overlay, "bwrap", *namespaces.as_sandbox_root()]
+        if not self.network:
+            argv.append("--unshare-net")
+        argv += ["--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+        argv += ["--hostname", "localhost", "--die-with-parent", *self._file_system()]
+        argv += ["--clearenv", "--chdir", self.cwd or "/tmp"]
+        for name, value in self.variables.items():
+            argv += ["--setenv", name, value]
+        # The user's umask must not reach the files in a package.
+        return [*argv, "--", "/bin/sh", "-c", 'umask 022 && exec "$@"', "hipship", *command]
 
+    @contextmanager
+    def throwaway(self, cache: Cache) -> Iterator[Self]:
+        """Open an overlay, or a copy where the cache can't take one, as in most containers."""
+        with cache.scratch() as scratch:
+            overlay = _overlay(scratch, lower=self.root)
+            if not process.run([*overlay, "true"]).ok:
+                overlay = []
+                copy = process.run(["cp", "-aT", "--reflink=auto", self.root, scratch / "view"])
+                if not copy.ok:
+                    raise failure("copying the SDK", copy.output)
+            yield replace(self, root=scratch / "view", overlay=overlay, writable=True)
 
-@contextmanager
-def layer_over(cache: Cache, view: Sandbox) -> Iterator[Sandbox]:
-    """What was installed in `view`, for one of several users. They all share a copied view."""
-    if isinstance(view.root, Root) or not view.prefix:
-        yield view
-        return
-    with cache.scratch() as scratch:
-        below = view.root.parent
-        prefix = _overlay(scratch, installed=below / "upper", lower=below / "lower")
-        yield replace(view, root=scratch / "view", prefix=prefix)
+    @contextmanager
+    def layer(self, cache: Cache) -> Iterator[Self]:
+        """Open a second overlay above the installed artifacts. Test runs share a copied SDK."""
+        if not self.overlay:
+            yield self
+            return
+        with cache.scratch() as scratch:
+            below = self.root.parent
+            overlay = _overlay(scratch, installed=below / "upper", lower=below / "lower")
+            yield replace(self, root=scratch / "view", overlay=overlay)
+
+    def copies_sdk(self, cache: Cache) -> bool:
+        with cache.scratch() as scratch:
+            return not process.run([*_overlay(scratch, lower=self.root), "true"]).ok
+
+    def _file_system(self) -> list[str | Path]:
+        """Return the options that lay out the sandbox's files.
+
+        They are bound one by one on an empty root, which leaves room for any mount point.
+        """
+        options: list[str | Path] = []
+        for name in SYSTEM_DIRECTORIES:
+            options += ["--bind" if self.writable else "--ro-bind", self.root / name, f"/{name}"]
+        for name in LINKS_INTO_USR:
+            options += ["--symlink", f"usr/{name}", f"/{name}"]
+        for name in _NETWORK_FILES:
+            if self.network and os.path.exists(f"/{name}") and os.path.isfile(self.root / name):
+                options += ["--ro-bind", f"/{name}", f"/{name}"]
+        options += ["--dev", "/dev", "--proc", "/proc"]
+        options += ["--tmpfs", "/tmp", "--tmpfs", "/var/tmp", "--tmpfs", "/run"]
+        for mount in self.mounts:
+            bind = "--bind" if mount.writable else "--ro-bind"
+            options += ["--dev-bind" if mount.is_device else bind, mount.host, mount.inside]
+        return options if self.writable else [*options, "--remount-ro", "/"]
 
 
 def _overlay(scratch: Path, **layers: Path) -> list[str]:
-    """The prefix that mounts the layers, the topmost first, on `view` in the scratch folder."""
+    """Return the command prefix that mounts the layers, topmost first, on `scratch/view`."""
     for name in ("upper", "work", "view"):
         (scratch / name).mkdir()
     for name, directory in layers.items():
         (scratch / name).symlink_to(directory)
     as_root = [] if namespaces.is_root() else ["--map-root-user"]
-    mount = _MOUNT.format(":".join(layers))
+    mount = _MOUNT_OVERLAY.format(":".join(layers))
     return ["unshare", *as_root, "--mount", "sh", "-c", mount, str(scratch)]

@@ -12,16 +12,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
-from hipship.runtime.base import Mount, Root, Sandbox, over_own
-from hipship.sdk.lock import ImageLock
+from pydantic import Field
+
+from hipship.runtime.base import SYSTEM_PATH, Mount, Runtime
 from hipship.util import process, progress, settings
+from hipship.util.cache import Cache
+from hipship.util.documents import Stored
 from hipship.util.errors import MachineError, NotOnMachineError, SdkUnavailableError, first_error
 from hipship.util.process import Command
 from hipship.util.settings import require_network
 
-# podman or docker: finding it, and what it says about its images.
-
+_DIGEST = "^sha256:[0-9a-f]{64}$"
 _NO_SUCH_IMAGE = re.compile(r"no such image|image not known|failed to find image", re.IGNORECASE)
 _SHORT_NAME_REMEDY = (
     "Tell podman the image's registry, which for AMD's images is Docker Hub: make its host the one "
@@ -30,8 +33,19 @@ _SHORT_NAME_REMEDY = (
 )
 
 
+class ImageLock(Stored):
+    """An image, as a lock and a manifest pin it."""
+
+    reference: str
+    # What a registry knows it by, if it came from one, and what an engine does.
+    digest: str | None = Field(pattern=_DIGEST)
+    id: str = Field(pattern=_DIGEST)
+
+
 @dataclass(frozen=True)
 class Engine:
+    """podman or docker."""
+
     command: tuple[str, ...]
 
     @property
@@ -140,8 +154,6 @@ def find_engine() -> Engine:
     )
 
 
-# Running a command in an image. Each gets a container of its own, with no network.
-
 # A container outlives its client. If this shell or hipship is killed, a watcher outside their group
 # ends the client, which may still be making the container, and then removes that.
 # No --rm: with that, docker's client on podman's API reports success whatever the command did.
@@ -163,32 +175,61 @@ _ENTER = 'umask 022; "$@"; exit'
 
 
 @dataclass(frozen=True)
-class Container(Root):
+class Container(Runtime):
+    """An image, in which each command gets a container of its own."""
+
     engine: Engine
     image: str
-    # Over the image's own variables. Its PATH stands in for that of a Debian root.
-    env: Mapping[str, str] = field(default_factory=dict)
+    # The SDK's variables, over the image's own.
+    image_env: Mapping[str, str] = field(default_factory=dict)
     # Further options of `run`.
     options: Sequence[str] = ()
-    # Of a throw-away root: the image that each of its steps has left.
+    # In a throw-away runtime: the image that each `check` has left. Its copies share the list.
     layers: list[str] | None = None
     # The name of a container that is kept after its command, which runs as root.
     kept_as: str = ""
 
-    def wrap(self, sandbox: Sandbox, command: Command) -> list[str | Path]:
+    @property
+    def sdk_variables(self) -> dict[str, str]:
+        path = self.image_env.get("PATH", SYSTEM_PATH)
+        return {**self.image_env, **super().sdk_variables, "PATH": path}
+
+    def wrap(self, command: Command) -> list[str | Path]:
         name = self.kept_as or _new_name()
-        env = over_own(sandbox.variables, self.env)
         # Not by --env, which a commit would keep.
-        variables = [f"{key}={value}" for key, value in {**self.env, **env}.items()]
+        variables = [f"{key}={value}" for key, value in self.variables.items()]
         image = self.layers[-1] if self.layers else self.image
-        run = [*self.engine.command, "run", f"--name={name}", *self._options(sandbox), image]
+        run = [*self.engine.command, "run", f"--name={name}", *self._options(), image]
         remove = process.render(self._removal(name))
         watched = _WATCHED.format(remove=remove, after=":" if self.kept_as else remove)
         enter = ["/bin/sh", "-c", _ENTER, "hipship"]
         return ["sh", "-c", watched, "hipship", *run, *variables, *enter, *command]
 
+    def check(self, what: str, command: Command, remedy: str = "") -> None:
+        """Run a command that must succeed. A throw-away runtime keeps its changes, as a layer."""
+        if self.layers is None:
+            super().check(what, command, remedy)
+            return
+        name = _new_name()
+        try:
+            Runtime.check(replace(self, kept_as=name), what, command, remedy)
+            self.engine.read("commit", "--pause=false", name, f"localhost/hipship-view:{name}")
+            self.layers.append(f"localhost/hipship-view:{name}")
+        finally:
+            process.run(self._removal(name), cleans_up=True)
+
+    @contextmanager
+    def throwaway(self, cache: Cache) -> Iterator[Self]:
+        layers: list[str] = []
+        try:
+            yield replace(self, layers=layers, writable=True)
+        finally:
+            if layers:
+                self._remove_images(layers)
+
     def require_start(self, reference: str) -> None:
-        result = Sandbox(self).capture(["true"])
+        """Raise an error that explains the cause unless the engine can start the image."""
+        result = self.capture(["true"])
         if not result.ok:
             raise NotOnMachineError(
                 f"{self.engine.name} can't start {reference}: {first_error(result.output)}",
@@ -199,23 +240,27 @@ class Container(Root):
     def _removal(self, *names: str) -> list[str]:
         return [*self.engine.command, "rm", "--force", "--volumes", *names]
 
-    def _options(self, sandbox: Sandbox) -> Iterator[str]:
+    def _options(self) -> Iterator[str]:
         yield from ("--pull=never", "--interactive", "--log-driver=none", "--entrypoint=env")
-        yield from ("--security-opt=label=disable", f"--workdir={sandbox.cwd}", *self.options)
+        yield from (
+            "--security-opt=label=disable",
+            f"--workdir={self.cwd or '/tmp'}",
+            *self.options,
+        )
         # Its shell ignores SIGTERM, and podman would leave a hung test on the GPU for 10 s more.
         yield "--stop-signal=SIGKILL"
-        yield "--network=host" if sandbox.network else "--network=none"
+        yield "--network=host" if self.network else "--network=none"
         yield f"--user={'0:0' if self.kept_as else self.engine.user}"
-        if sandbox.is_attached and os.isatty(0) and os.isatty(1):
+        if self.is_attached and os.isatty(0) and os.isatty(1):
             yield "--tty"
-        if not sandbox.writable:
+        if not self.writable:
             yield "--read-only"
         # The last of one name wins, as with bubblewrap.
-        mounts = {mount.inside: mount for mount in sandbox.mounts}
+        mounts = {mount.inside: mount for mount in self.mounts}
         for directory in ("/tmp", "/var/tmp"):
             if directory not in mounts:
                 yield f"--tmpfs={directory}:rw,exec,mode=1777"
-        yield from self._devices([mount for mount in sandbox.mounts if mount.is_device])
+        yield from self._devices([mount for mount in self.mounts if mount.is_device])
         # The engine brings a /sys of its own.
         for mount in mounts.values():
             if not mount.is_device and mount.inside != "/sys":
@@ -232,32 +277,12 @@ class Container(Root):
                 f"--group-add={each}" for each in (["keep-groups"] if is_mapped else groups)
             )
 
-    @contextmanager
-    def throwaway(self) -> Iterator["Container"]:
-        layers: list[str] = []
-        try:
-            yield replace(self, layers=layers)
-        finally:
-            if layers:
-                self._remove_images(layers)
-
     def _remove_images(self, layers: Sequence[str]) -> None:
         """After Ctrl-C or a time-out, a container that its watcher has yet to see holds them."""
         listing = ["ps", "--all", "--quiet", *(f"--filter=ancestor={each}" for each in layers)]
         if left := process.run([*self.engine.command, *listing], cleans_up=True).stdout.split():
             process.run(self._removal(*left), cleans_up=True)
         process.run([*self.engine.command, "rmi", *reversed(layers)], cleans_up=True)
-
-    @contextmanager
-    def keeping_changes(self) -> Iterator["Container"]:
-        assert self.layers is not None
-        name = _new_name()
-        try:
-            yield replace(self, kept_as=name)
-            self.engine.read("commit", "--pause=false", name, f"localhost/hipship-view:{name}")
-            self.layers.append(f"localhost/hipship-view:{name}")
-        finally:
-            process.run(self._removal(name), cleans_up=True)
 
 
 def _new_name() -> str:

@@ -2,18 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import ClassVar, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from hipship.rocm.installation import Installation, Library
-from hipship.runtime.base import Root, Shell
-from hipship.sdk.lock import DebianPackage, ImageLock
+from hipship.runtime.base import Runtime
+from hipship.runtime.container import ImageLock
+from hipship.sdk import probe
+from hipship.sdk.lock import DebianPackage
 from hipship.util import process
+from hipship.util.cache import Cache
 from hipship.util.documents import Stored
 from hipship.util.errors import NotOnMachineError, StepFailedError, first_error
 
-# What the `python3` of an image, or of this machine, says about itself.
+if TYPE_CHECKING:
+    from hipship.sdk.provider import Provider, SdkRequest
+
+# These override a user's settings of pip that would refuse the directories that hipship fills.
+PIP_ANYWHERE = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
+
+ARCHITECTURE_DEFINITIONS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
+# Each with the separator that its reader expects. hipcc reads the last, with no --offload-arch.
+ARCHITECTURE_VARIABLES = {
+    **dict.fromkeys(ARCHITECTURE_DEFINITIONS, ";"),
+    **dict.fromkeys(("HIP_ARCHITECTURES", "PYTORCH_ROCM_ARCH", "GPU_ARCHS"), ";"),
+    "HCC_AMDGPU_TARGET": ",",
+}
 
 _ASK = """
 import json, os, sys, sysconfig
@@ -29,6 +45,8 @@ print(json.dumps({
 
 
 class Interpreter(Stored):
+    """What the `python3` of an image, or of this machine, says about itself."""
+
     version: str
     # With its place and its C library, which decides the wheels that it takes.
     build: str
@@ -36,8 +54,8 @@ class Interpreter(Stored):
     packages: list[str]
 
 
-def ask_python(shell: Shell, sdk: str) -> Interpreter:
-    result = shell.capture(["python3", "-c", _ASK])
+def ask_python(runtime: Runtime, sdk: str) -> Interpreter:
+    result = runtime.capture(["python3", "-c", _ASK])
     if not result.ok:
         raise NotOnMachineError(
             f"SDK {sdk} has no python3 that runs: {first_error(result.output)}",
@@ -46,20 +64,30 @@ def ask_python(shell: Shell, sdk: str) -> Interpreter:
     return Interpreter.model_validate_json(result.stdout.splitlines()[-1])
 
 
-# An SDK that is ready for use, whoever provides it, and what it says about itself.
-
-# Against a user's settings of pip that would refuse the folders that hipship fills.
-PIP_ANYWHERE = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
-
-
+@dataclass(frozen=True)
 class Sdk(ABC):
-    provider: ClassVar[str]
-    name: str
+    """A ROCm with its compiler and the system around it, installed for a request."""
+
+    cache: Cache
+    request: "SdkRequest"
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
+    def provider(self) -> "Provider":
+        return self.request.provider
+
+    @property
+    def id(self) -> str:
+        """What tells it from other installed SDKs of its name."""
+        return self.name
 
     @property
     @abstractmethod
-    def root(self) -> Path | Root:
-        """What a Sandbox enters. Files are read through `installation`."""
+    def runtime(self) -> Runtime:
+        """Runs commands in it. Its files are read through `installation`."""
 
     @property
     @abstractmethod
@@ -145,7 +173,7 @@ class Sdk(ABC):
     def vendor(self) -> str:
         """Whose build of ROCm it is."""
         layout = self.installation.layout
-        return {"wheels": "amd", "other": self.provider}.get(layout, layout)
+        return {"wheels": "amd", "other": self.provider.name}.get(layout, layout)
 
     def inside(self, path: Path) -> PurePosixPath:
         """What commands in the SDK call a file of its installation."""
@@ -166,6 +194,22 @@ class Sdk(ABC):
     @property
     def clang(self) -> str:
         return f"{self.llvm}/bin/clang++"
+
+    def architecture_definitions(self, archs: Sequence[str]) -> dict[str, str]:
+        """Return the CMake definitions that choose these architectures."""
+        return dict.fromkeys(ARCHITECTURE_DEFINITIONS, ";".join(archs))
+
+    def architecture_variables(self, archs: Sequence[str]) -> dict[str, str]:
+        """Return the environment variables that choose these architectures."""
+        return {name: separator.join(archs) for name, separator in ARCHITECTURE_VARIABLES.items()}
+
+    def why_no_arch(self, arch: str) -> str:
+        """Return the compiler's reason for refusing an architecture, or "" if it takes it."""
+        return probe.compile_kernel(self, arch)
+
+    def why_no_package(self, package: str) -> str:
+        """Return why a program can't be linked with a CMake package, or "" if it can."""
+        return probe.link_package(self, package)
 
     def libraries(self) -> dict[str, Library]:
         return self.installation.libraries()

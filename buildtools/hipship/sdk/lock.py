@@ -1,6 +1,7 @@
 """What a recipe's lock says of its SDKs: every file that a build takes from outside, by hash."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field, field_serializer
@@ -8,13 +9,12 @@ from pydantic import Field, field_serializer
 from hipship.config.fields import DebianName
 from hipship.config.lock import RecipeLock, find_lock, out_of_date
 from hipship.config.sdks import SdkSpec
+from hipship.runtime.container import ImageLock
 from hipship.util.documents import Stored
 from hipship.util.downloads import PinnedFile
 from hipship.util.errors import BadInputError
 from hipship.util.files import digest_of
 from hipship.util.secrets import without_credentials
-
-_DIGEST = "^sha256:[0-9a-f]{64}$"
 
 
 class DebianPackage(PinnedFile):
@@ -34,16 +34,9 @@ class RootLock(Stored):
     def digest(self) -> str:
         return digest_of(sorted(package.sha256 for package in self.packages))
 
-    def serves(self, spec: SdkSpec, extras: list[str]) -> bool:
+    def serves(self, spec: SdkSpec, extras: Sequence[str]) -> bool:
         same_sdk = self.spec.rocm == spec.rocm and set(self.spec.packages) == set(spec.packages)
         return same_sdk and set(extras) <= set(self.extras)
-
-
-class ImageLock(Stored):
-    reference: str
-    # What a registry knows it by, if it came from one, and what an engine does.
-    digest: str | None = Field(pattern=_DIGEST)
-    id: str = Field(pattern=_DIGEST)
 
 
 class WheelRequest(Stored):

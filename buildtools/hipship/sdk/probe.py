@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hipship.runtime.base import Sandbox
-from hipship.sdk.base import Sdk
-from hipship.sdk.providers.cuda import CudaSdk
-from hipship.util.cache import Cache
 from hipship.util.errors import MachineError, failure, first_error
 from hipship.util.files import digest_of
+
+if TYPE_CHECKING:
+    from hipship.sdk.base import Sdk
 
 _KERNEL = """
 echo '__attribute__((global)) void probe(float* x) { *x = 1; }' > probe.hip
@@ -42,33 +42,23 @@ cmake --build build
 """
 
 
-def why_no_arch(cache: Cache, sdk: Sdk, arch: str) -> str:
-    """The compiler's refusal of an architecture, or nothing if it takes it."""
-    if isinstance(sdk, CudaSdk):
-        return "" if arch in sdk.toolkit.archs else f"nvcc does not list {arch}"
-    return _ask(cache, sdk, _KERNEL, arch)
+def compile_kernel(sdk: "Sdk", arch: str, option: str = "") -> str:
+    """Compile a kernel, with an option if one is given. Return the compiler's refusal, or ""."""
+    script = _KERNEL.replace(" -c ", f" -Werror {option} -c ") if option else _KERNEL
+    return _ask(sdk, script, arch)
 
 
-def why_no_option(cache: Cache, sdk: Sdk, arch: str, option: str) -> str:
-    """Why a kernel can't be compiled with this option, or nothing if it can."""
-    return _ask(cache, sdk, _KERNEL.replace(" -c ", f" -Werror {option} -c "), arch)
-
-
-def why_no_package(cache: Cache, sdk: Sdk, package: str) -> str:
-    """Why a program can't be linked with a CMake package's libraries, or nothing if it can."""
-    if sdk.cuda:
-        return "a feature's package is one of ROCm's, and this SDK has no ROCm"
+def link_package(sdk: "Sdk", package: str) -> str:
+    """Link a program with a CMake package's libraries. Return why that failed, or ""."""
     options = [f"-D{name}={value}" for name, value in sdk.definitions.items()]
     options += ["-GNinja"] if sdk.has("ninja") else []
-    refusal = _ask(cache, sdk, _PACKAGE, package, *options)
+    refusal = _ask(sdk, _PACKAGE, package, *options)
     return re.sub(r"^CMake Error at \S+ \(message\): ", "", refusal)
 
 
-def _ask(cache: Cache, sdk: Sdk, script: str, subject: str, *options: str) -> str:
+def _ask(sdk: "Sdk", script: str, subject: str, *options: str) -> str:
     def fill(entry: Path) -> None:
-        result = Sandbox(sdk.root).run(
-            ["sh", "-euc", script, "probe", sdk.clang, subject, *options]
-        )
+        result = sdk.runtime.run(["sh", "-euc", script, "probe", sdk.clang, subject, *options])
         error = failure(f"probing SDK {sdk.name} for {subject}", result.output)
         # A probe that was killed or never started is no answer, and must not be kept as a "no".
         broke = result.status not in (0, 1) or result.stderr.startswith("bwrap:")
@@ -76,5 +66,5 @@ def _ask(cache: Cache, sdk: Sdk, script: str, subject: str, *options: str) -> st
             raise error
         (entry / "refusal").write_text("" if result.ok else first_error(result.output))
 
-    entry = cache.entry("probes", digest_of([sdk.digest, script, subject]), fill)
+    entry = sdk.cache.entry("probes", digest_of([sdk.digest, script, subject]), fill)
     return (entry / "refusal").read_text()

@@ -18,14 +18,13 @@ from hipship.build.cell import BuildResult
 from hipship.build.universal import UniversalResult
 from hipship.config.cells import PLAIN, Variant, cell_id, directory_name, is_cuda
 from hipship.config.overrides import CellFacts, modes_for
-from hipship.formats.base import format_of, package_of
+from hipship.formats.base import Format, format_of, get_format
 from hipship.patches.patch import Patch
 from hipship.patches.series import patches_of
 from hipship.plan.plan import forecast
 from hipship.plan.selection import SdkSelection, Selection, make_part
 from hipship.rocm.architectures import is_nvidia, runs_on, sort_archs
-from hipship.sdk.probe import why_no_package
-from hipship.sdk.request import Toolbox
+from hipship.sdk.base import Sdk
 from hipship.util import progress
 from hipship.util.errors import BadInputError, HipshipError
 from hipship.util.files import PREVIOUS_BUILDS
@@ -58,9 +57,9 @@ class ArtifactSet:
     def id(self) -> str:
         return cell_id(self.sdk, self.format_name, self.variant)
 
-    def facts(self, toolbox: Toolbox | None) -> CellFacts:
+    def facts(self, sdk: Sdk | None) -> CellFacts:
         """In the SDK where it is tested, if there is one."""
-        name, rocm = (toolbox.sdk.name, toolbox.sdk.rocm) if toolbox else (self.sdk, "")
+        name, rocm = (sdk.name, sdk.rocm) if sdk else (self.sdk, "")
         return CellFacts(name, rocm, self.format_name, self.archs, self.variant)
 
 
@@ -68,20 +67,18 @@ def records_of(patches: Sequence[Patch]) -> list[PatchRecord]:
     return [PatchRecord(name=patch.name, sha256=patch.sha256) for patch in patches]
 
 
-def switched_features(
-    selection: Selection, facts: CellFacts, toolbox: Toolbox | None
-) -> dict[str, bool]:
+def switched_features(selection: Selection, facts: CellFacts, sdk: Sdk | None) -> dict[str, bool]:
     """Return the features that a flag turned on or off, and that would be the other way without it.
 
-    With no toolbox to probe, a feature whose mode is `auto` counts as on.
+    With no SDK to probe, a feature whose mode is `auto` counts as on.
     """
     config, switched = selection.recipe.config, {}
     for name in selection.flagged:
         feature = config.features[name]
         mode = modes_for(config, facts).get(name, feature.mode)
         is_usually_on = mode != "off"
-        if mode == "auto" and feature.needs and toolbox:
-            is_usually_on = not why_no_package(toolbox.cache, toolbox.sdk, feature.needs)
+        if mode == "auto" and feature.needs and sdk:
+            is_usually_on = not sdk.why_no_package(feature.needs)
         if is_usually_on != (selection.modes[name] == "on"):
             switched[name] = not is_usually_on
     return switched
@@ -102,11 +99,15 @@ def _subject_of(build: BuildResult, selection: Selection) -> ArtifactSet:
         return ArtifactSet(
             build.target.name, build.format_name, error=build.error, variant=build.target.variant
         )
-    files = [file for file in build.originals if format_of(file)]
+    files = [file for file in build.originals if build.cell.format.is_installable(file)]
     patches = build.cell.patches
     records = records_of(patches)
     libraries = _outermost_libraries(
-        _binaries(files, [read_manifest(manifest_of(f)).by_sdk()[build.target.name] for f in files])
+        _binaries(
+            build.cell.format,
+            files,
+            [read_manifest(manifest_of(f)).by_sdk()[build.target.name] for f in files],
+        )
     )
     return ArtifactSet(
         build.target.name,
@@ -117,7 +118,7 @@ def _subject_of(build: BuildResult, selection: Selection) -> ArtifactSet:
         patches,
         libraries,
         variant=build.target.variant,
-        switched=switched_features(selection, build.cell.facts, build.target.toolbox),
+        switched=switched_features(selection, build.cell.facts, build.target.sdk),
     )
 
 
@@ -160,7 +161,7 @@ def _hints(file: Path) -> Iterator[str]:
 def given_subject(
     sdk: str, format_name: str, found: FoundFiles, series: Sequence[Patch]
 ) -> ArtifactSet:
-    _refuse_twins(found.files)
+    _refuse_twins(get_format(format_name), found.files)
     records = list(dict.fromkeys(patch for each in found.manifests for patch in each.patches))
     by_hash = {patch.sha256: patch for patch in series}
     patches = [by_hash[record.sha256] for record in records if record.sha256 in by_hash]
@@ -168,16 +169,16 @@ def given_subject(
         progress.note(f"{cell_id(sdk, format_name)} has other patches: tests get unpatched source")
         patches = []
     is_ours = len(found.manifests) == len(found.files)
-    binaries = _binaries(found.files, found.manifests)
+    binaries = _binaries(get_format(format_name), found.files, found.manifests)
     archs = sort_archs(arch for binary in binaries for arch in binary.archs)
     libraries = _outermost_libraries(binaries)
     return ArtifactSet(sdk, format_name, found.files, archs, records, patches, libraries, is_ours)
 
 
-def _refuse_twins(files: Sequence[Path]) -> None:
+def _refuse_twins(package_format: Format, files: Sequence[Path]) -> None:
     first_of_package: dict[str, Path] = {}
     for file in files:
-        first = first_of_package.setdefault(package_of(file), file)
+        first = first_of_package.setdefault(package_format.package_name(file), file)
         if first != file:
             raise BadInputError(
                 f"--artifacts: {first} and {file} are the same package",
@@ -185,12 +186,13 @@ def _refuse_twins(files: Sequence[Path]) -> None:
             )
 
 
-def _binaries(files: Sequence[Path], manifests: Sequence[Manifest]) -> list[BinaryRecord]:
+def _binaries(
+    package_format: Format, files: Sequence[Path], manifests: Sequence[Manifest]
+) -> list[BinaryRecord]:
     """From the manifests if they tell all: reading a large library's symbols takes seconds."""
     listed = [binary for manifest in manifests for binary in manifest.binaries]
     if len(manifests) == len(files) and all(each.is_library is not None for each in listed):
         return listed
-    from hipship.formats.rest import read_installable  # Slow to import.
 
     return [
         BinaryRecord(
@@ -202,7 +204,7 @@ def _binaries(files: Sequence[Path], manifests: Sequence[Manifest]) -> list[Bina
             amd_sonames={},
         )
         for file in files
-        for binary in read_installable(file).binaries
+        for binary in package_format.read(file).binaries
     ]
 
 

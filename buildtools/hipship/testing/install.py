@@ -1,6 +1,5 @@
 """Artifacts, installed once, and a fresh view of them for each run of the tests."""
 
-import os
 import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,16 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from hipship.build.install import installed, installed_path
+from hipship.build.install import installed
 from hipship.config.loader import Recipe
 from hipship.patches.apply import apply_patches
-from hipship.runtime.base import Mount, Sandbox, Shell
-from hipship.runtime.bubblewrap import layer_over
-from hipship.runtime.host import Machine
-from hipship.sdk.request import Toolbox
+from hipship.runtime.base import Mount, Runtime
+from hipship.sdk.base import Sdk
 from hipship.testing.artifact_sets import ArtifactSet
 from hipship.testing.devices import NO_GPU, Device
-from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import StepFailedError, failure
 from hipship.util.source_tree import Tree
@@ -39,26 +35,15 @@ except OSError as error:
 
 @dataclass(frozen=True)
 class TestSdk:
-    """Where tests run. It has no toolbox if that SDK can't be had."""
+    """Where tests run. `sdk` is None if it can't be had."""
 
     name: str
-    toolbox: Toolbox | None = None
-
-
-@dataclass(frozen=True)
-class _Reaped(Shell):
-    """A shell on this machine, where no PID namespace ends the processes that a test leaves."""
-
-    inner: Shell
-    log: Path | None
-
-    def wrap(self, command: process.Command) -> list[str | Path]:
-        return process.with_reaper(self.inner.wrap(command))
+    sdk: Sdk | None = None
 
 
 @dataclass(frozen=True)
 class TestEnvironment:
-    shell: Shell
+    shell: Runtime
     wrapper: Sequence[str]
     source: str
     # A folder that hipship and the commands both see, and the commands' name for it.
@@ -72,7 +57,7 @@ class TestEnvironment:
 @dataclass(frozen=True)
 class InstalledSet:
     cache: Cache
-    shell: Sandbox
+    shell: Runtime
     source: Path
 
     @contextmanager
@@ -82,21 +67,20 @@ class InstalledSet:
         env = {**variables, **device.env}
         with self.cache.scratch() as scratch:
             source = shutil.copytree(self.source, scratch / "source", symlinks=True)
-            exchange, empty = scratch / "exchange", scratch / "work"
-            exchange.mkdir()
-            if isinstance(machine := self.shell.root, Machine):
-                empty.mkdir()
-                env |= _reporting_to(str(exchange), os.environ.get("PYTEST_ADDOPTS", ""))
-                native = machine.native_for(self.shell.extended(env={**env, **device.hiding}))
-                shell = _Reaped(replace(native, cwd=empty), log)
-                yield TestEnvironment(shell, device.wrapper, str(source), exchange, str(exchange))
-                return
-            own = Mount(source, _SOURCE, writable=True), Mount(exchange, _EXCHANGE, writable=True)
-            with layer_over(self.cache, replace(self.shell, log=log)) as layer:
-                sandbox = layer.extended(
-                    *_mounts_of(device), *own, env=env | _reporting_to(_EXCHANGE)
+            (scratch / "exchange").mkdir()
+            with replace(self.shell, log=log).layer(self.cache) as runtime:
+                mount = partial(runtime.mount, writable=True, is_quoted=True)
+                tree, exchange = mount(source, _SOURCE), mount(scratch / "exchange", _EXCHANGE)
+                env |= _reporting_to(
+                    exchange.inside, runtime.sdk_variables.get("PYTEST_ADDOPTS", "")
                 )
-                yield TestEnvironment(sandbox, device.wrapper, _SOURCE, exchange, _EXCHANGE)
+                # A sandbox sees only the GPUs whose device nodes are mounted.
+                if not runtime.is_sandbox:
+                    env |= device.hiding
+                runtime = runtime.extended(*_mounts_of(device), tree, exchange, env=env)
+                yield TestEnvironment(
+                    runtime, device.wrapper, tree.inside, exchange.host, exchange.inside
+                )
 
 
 def _reporting_to(exchange: str, own_options: str = "") -> dict[str, str]:
@@ -125,20 +109,20 @@ def install(
     with cache.scratch() as scratch:
         patched = source.copy_to(scratch / "source").directory
         apply_patches(subject.patches, patched)
-        toolbox = runtime.toolbox
-        assert toolbox
-        facts = subject.facts(toolbox)
+        sdk = runtime.sdk
+        assert sdk
+        facts = subject.facts(sdk)
         if not facts.rocm and (spec := recipe.sdks.get(subject.sdk)):
             facts = replace(facts, sdk=subject.sdk, rocm=spec.rocm)
-        with installed(toolbox, recipe, facts, subject.files, log) as view:
-            sandbox = view.extended(env=subject.variant.environment)
+        with installed(sdk, recipe, facts, subject.files, log) as result:
+            sandbox = result.runtime.extended(env=subject.variant.environment)
             hidden = sandbox.extended(env=NO_GPU.hiding)
-            _load_libraries(hidden, seconds, subject, partial(installed_path, toolbox.sdk, facts))
+            _load_libraries(hidden, seconds, subject, result.locate)
             yield InstalledSet(cache, sandbox, patched)
 
 
 def _load_libraries(
-    shell: Shell, seconds: int, subject: ArtifactSet, path_of: Callable[[str], str]
+    shell: Runtime, seconds: int, subject: ArtifactSet, path_of: Callable[[str], str]
 ) -> None:
     """Each in a process of its own, so that none can lend another a symbol."""
     for library in subject.libraries:

@@ -66,7 +66,7 @@ class InstalledArtifacts:
 
     def probe(self, device: Device, arch: str) -> str:
         """Names the GPU that ran the kernel, or raises."""
-        orders, toolbox = self._orders, self.group.runtime.toolbox
+        orders, sdk = self._orders, self.group.runtime.sdk
         cell = self.group.cell_id(arch)
         setting = AttemptSettings(orders.policy, device, {arch: cell}, self.log_of(f"{cell}-probe"))
         installed = self._installed[self.installed[0]]
@@ -76,7 +76,7 @@ class InstalledArtifacts:
             installed.view(device, setting.env, setting.log) as view,
         ):
             # A machine that only runs tests has no compiler.
-            sdk = toolbox.sdk if toolbox and toolbox.sdk.provider != "local" else None
+            sdk = sdk if sdk and sdk.provider.is_sandboxed else None
             return run_probe(orders.cache, sdk, view, arch)
 
     def on_gpu(self, device: Device, arch: str) -> list[Attempt]:

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 from hipship.rocm.architectures import known_archs, processor_of, runs_on
-from hipship.runtime.base import Mount, Sandbox
 from hipship.sdk.base import Sdk
 from hipship.testing import probe_program
 from hipship.testing.install import TestEnvironment
@@ -44,7 +43,8 @@ def _code_object(cache: Cache, sdk: Sdk, arch: str) -> Path:
     def fill(entry: Path) -> None:
         (entry / "probe.hip").write_text(probe_program.KERNEL)
         flags = [f"--offload-arch={arch}", "--cuda-device-only", "-nogpuinc", "-O1"]
-        compiler = Sandbox(sdk.root, (Mount(entry, "/probe", writable=True),), cwd="/probe")
+        mount = sdk.runtime.mount(entry, "/probe", writable=True)
+        compiler = sdk.runtime.extended(mount, cwd=mount.inside)
         compiler.check("compiling the probe", [sdk.clang, *flags, "probe.hip", "-o", "probe.co"])
 
     key = digest_of([sdk.digest, probe_program.KERNEL, arch])

@@ -6,7 +6,7 @@ from pathlib import Path
 from hipship.build.cell import BuildResult
 from hipship.config.loader import Recipe
 from hipship.patches.series import patches_of
-from hipship.sdk.request import Toolbox
+from hipship.sdk.base import Sdk
 from hipship.testing.artifact_sets import ArtifactSet, records_of
 from hipship.testing.journal import (
     BuildRecord,
@@ -49,13 +49,13 @@ def build_record(build: BuildResult) -> BuildRecord:
     )
 
 
-def sdk_record(name: str, toolbox: Toolbox | None) -> SdkRecord:
-    return SdkRecord(name=name, packages=toolbox.sdk.versions if toolbox else {})
+def sdk_record(name: str, sdk: Sdk | None) -> SdkRecord:
+    return SdkRecord(name=name, packages=sdk.versions if sdk else {})
 
 
 def save_builds(results: Path, package: str, builds: Sequence[BuildResult]) -> None:
     journal = Journal(results, RunRecord(package=package))
     for target in {each.name: each for build in builds for each in build.targets}.values():
-        journal.add(sdk_record(target.name, target.toolbox))
+        journal.add(sdk_record(target.name, target.sdk))
     for build in builds:
         journal.add(build_record(build))

@@ -9,8 +9,8 @@ from functools import partial
 
 from hipship.build.install import fetch_tools, runtime_requirements
 from hipship.executors.base import Cluster
+from hipship.python_env.packages import wheels_for
 from hipship.rocm.architectures import runs_on
-from hipship.runtime.bubblewrap import can_overlay
 from hipship.testing.attempt import Attempt
 from hipship.testing.context import CellGroup, TestContext
 from hipship.testing.devices import Device, GpuPool, find_gpus
@@ -50,9 +50,9 @@ def run_here(
 
 def _groups_at_once(groups: Sequence[CellGroup], workers: int) -> int:
     """All of them, unless each format of each takes a copy of its SDK, which has gigabytes."""
-    toolboxes = filter(None, (group.runtime.toolbox for group in groups))
-    toolbox = next((each for each in toolboxes if each.sdk.provider == "debian"), None)
-    if len(groups) > 1 and toolbox and not can_overlay(toolbox.cache, toolbox.sdk):
+    sdks = filter(None, (group.runtime.sdk for group in groups))
+    sdk = next((sdk for sdk in sdks if sdk.provider.unpacks_root), None)
+    if len(groups) > 1 and sdk and sdk.runtime.copies_sdk(sdk.cache):
         return workers // max(len(group.subjects) for group in groups)
     return len(groups)
 
@@ -176,9 +176,9 @@ def _submit(
 ) -> list[TestResult]:
     with explaining_os_errors(), progress.step(f"test {name}"):
         # What a node's own Python lacks, only the node knows.
-        if (toolbox := group.runtime.toolbox) and toolbox.sdk.provider != "local":
-            for facts in (subject.facts(toolbox) for subject in group.subjects):
-                fetch_tools(toolbox, toolbox.wheels(runtime_requirements(orders.recipe, facts)))
+        if (sdk := group.runtime.sdk) and sdk.provider.is_sandboxed:
+            for facts in (subject.facts(sdk) for subject in group.subjects):
+                fetch_tools(sdk, wheels_for(sdk, runtime_requirements(orders.recipe, facts)))
         # Jobs on several machines can't append to the same logs.
         own = replace(orders, logs=orders.logs / name.replace(":", "_"))
         own.logs.mkdir()

@@ -13,7 +13,7 @@ from hipship.build.universal import with_every_share
 from hipship.config.cells import Variant
 from hipship.executors.base import Cluster
 from hipship.plan.selection import Selection
-from hipship.sdk.request import SdkRequest
+from hipship.sdk.provider import SdkRequest
 from hipship.testing import recording
 from hipship.testing.artifact_sets import ArtifactSet, subjects_of
 from hipship.testing.context import CellGroup, TestContext, TestPolicy
@@ -136,13 +136,13 @@ class Session:
             sdk, [arch for arch in archs if arch not in left_out], subjects, runtime, variant
         )
         journal.add(SdkRecord(name=sdk, left_out=list(map(group.cell_id, left_out))))
-        journal.add(recording.sdk_record(runtime.name, runtime.toolbox))
+        journal.add(recording.sdk_record(runtime.name, runtime.sdk))
         return group
 
     def _runtime(self, sdk: str) -> TestSdk:
         name = self.on or sdk
-        request = SdkRequest.of(self.selection.recipe, name)
-        return TestSdk(name, request.install(self.cache, builds=False))
+        request = SdkRequest.of(self.selection.recipe, name, builds=False)
+        return TestSdk(name, request.install(self.cache))
 
     def _test(
         self, orders: TestContext, groups: list[CellGroup], journal: Journal

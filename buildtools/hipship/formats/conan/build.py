@@ -3,23 +3,34 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hipship.binary.model import Artifact
 from hipship.config.loader import Recipe
-from hipship.formats.base import CONAN_ARCHIVE, SOURCE, WORKSPACE, BuildContext, FormatNeeds
+from hipship.formats.base import BuildContext, Format, FormatNeeds, InstallContext, Installed
 from hipship.formats.source_package import (
     TOOLCHAIN,
     EmbeddedSettings,
+    StagedPatches,
     carried,
+    copy_packaging,
     feature_variable,
+    files_in,
     identifier,
+    packaging_directories,
+    packaging_files,
+    require_one_series,
+    stage,
     without_settings,
+    write_tarball,
 )
-from hipship.patches.patch import Patch
+from hipship.patches.plain import CONAN
+from hipship.patches.snapshot import STATE_DIRECTORIES, FileEntry, read_entry
+from hipship.patches.transaction import write_changes
 from hipship.python_env.packages import with_wheels
-from hipship.runtime.base import Sandbox, Shell
-from hipship.sdk.base import Sdk
+from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text, remove_tree
 
@@ -87,7 +98,7 @@ def profile(
     package: str, rocm: str, features: Mapping[str, bool], settings: EmbeddedSettings
 ) -> str:
     variables = {
-        "HIPSHIP_SOURCE": SOURCE,
+        "HIPSHIP_SOURCE": settings.source,
         "GPU_TARGETS": settings.archs,
         **{name: settings.archs.replace(";", at) for name, at in settings.arch_variables.items()},
         **{feature_variable(name): "ON" if on else "OFF" for name, on in features.items()},
@@ -104,15 +115,15 @@ def profile(
         "[conf]",
         f'tools.cmake.cmaketoolchain:user_toolchain+=["{{{{profile_dir}}}}/{TOOLCHAIN}"]',
         "[buildenv]",
-        *(f"{name}={_text(value)}" for name, value in variables.items()),
+        *(f"{name}={_text(value, settings.source)}" for name, value in variables.items()),
     ]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _text(value: str) -> str:
+def _text(value: str, source: str) -> str:
     """A profile is a Jinja template, and Conan puts a value between a shell's double quotes."""
     text = re.sub(r"([\\$`])", r"\\\1", value).replace("{", "{{ '{' }}")
-    text = text.replace(SOURCE, "{{profile_dir}}/recipe")
+    text = text.replace(source, "{{profile_dir}}/recipe")
     # An empty substitution splits what Conan would take for a comment or an operator, and
     # shields the blanks that it would strip.
     return re.sub(r"(?<= )(?=#)|(?<=\+)(?==)|(?<==)(?=[+!])|^(?=[+!(\s])|(?<=\s)$", "$()", text)
@@ -135,12 +146,12 @@ def installed_name(member: str) -> str:
     return _PACKAGE_DIRECTORY.sub("package/", member, count=1)
 
 
-def hide_conanrc(shell: Shell, directory: str) -> None:
+def hide_conanrc(shell: Runtime, directory: str) -> None:
     """From a Conan that runs in `folder`: the nearest one above it would outrank CONAN_HOME."""
     shell.check("writing .conanrc", ["sh", "-c", 'mkdir -p "$0" && : > "$0/.conanrc"', directory])
 
 
-def install(shell: Shell, archives: Sequence[str | Path], directory: str) -> dict[str, str]:
+def install(shell: Runtime, archives: Sequence[str | Path], directory: str) -> dict[str, str]:
     """Returns the variables of the package's run environment."""
     hide_conanrc(shell, directory)
     conan = [
@@ -186,62 +197,53 @@ def install(shell: Shell, archives: Sequence[str | Path], directory: str) -> dic
     return {name: value for name, _, value in pairs if name not in _SET_BY_THE_SHELL}
 
 
-def in_front_of(variables: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
-    """Search paths keep what they held."""
-    return {
-        name: f"{value}:{earlier[name]}" if name.endswith("PATH") and earlier.get(name) else value
-        for name, value in variables.items()
-    }
-
-
 # Conan 2 packages, made by `conan create` in a Conan home of the build's own.
 
-if TYPE_CHECKING:
-    from hipship.formats.source_package import StagedPatches
 
 _FILE, _PROFILE = "conanfile.py", "hipship.profile"
-# In the throw-away view.
-_TEST_DIRECTORY = "/var/lib/hipship-conan"
+_ARCHIVE = ".conan.tgz"
 
 
-class Conan:
+class Conan(Format):
+    suffixes = (_ARCHIVE,)
+    applies_patches = True
+    ships_source = True
+    # Conan builds in a directory of a random name, and dates its archives.
+    why_not_reproducible = "Conan archives differ from build to build by design"
+    install_requires = REQUIRES
+
     def needs(self, recipe: Recipe) -> FormatNeeds:
-        from hipship.formats import source_package
 
-        for directory in source_package.packaging_directories(recipe):
+        for directory in packaging_directories(recipe):
             if (directory / _FILE).is_file():
                 data = directory / DATA
-                source_package.require_one_series(data, patch_names(data), recipe)
-                packaging = source_package.packaging_files(
-                    directory, (_FILE, data.name, "test_package")
-                )
+                require_one_series(data, patch_names(data), recipe)
+                packaging = packaging_files(directory, (_FILE, data.name, "test_package"))
                 return FormatNeeds(packaging=packaging, python=REQUIRES)
         raise BadInputError(
             f"the conan format needs {recipe.directory / _FILE}",
             "Add that file, or build another format.",
         )
 
-    def sandbox(self, build: BuildContext) -> Sandbox:
-        cache, sdk = build.toolbox.cache, build.toolbox.sdk
-        tools = with_wheels(without_settings(build.sandbox), cache, sdk, build.inputs.wheels)
+    def runtime(self, build: BuildContext) -> Runtime:
+        tools = with_wheels(without_settings(build.runtime), build.sdk, build.inputs.wheels)
         # Conan's build folders have random names, which ccache must not see.
-        env = {"CONAN_HOME": f"{WORKSPACE}/conan-home", "CCACHE_BASEDIR": WORKSPACE}
-        return tools.extended(env=env, cwd=WORKSPACE)
+        env = {"CONAN_HOME": build.inside("conan-home"), "CCACHE_BASEDIR": build.inside()}
+        return tools.extended(env=env, cwd=build.inside())
 
-    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
-        from hipship.formats.source_package import files_in, write_tarball
+    def source_package(self, build: BuildContext) -> list[Path]:
 
-        top = f"{self._stage(build, patches)[0]}.conan-recipe"
+        top = f"{self._stage(build)[0]}.conan-recipe"
         files = files_in(build.workspace / "conan")
-        epoch = int(build.sandbox.env["SOURCE_DATE_EPOCH"])
+        epoch = build.epoch
         return [write_tarball(build.workspace / f"{top}.tar.gz", top, files, epoch)]
 
     def build(self, build: BuildContext) -> list[Path]:
         """The archive holds the recipe, the source and the patches too."""
-        name, staged = self._stage(build, build.patches)
-        sandbox = self.sandbox(build)
-        sandbox.check("conan profile detect", ["conan", "profile", "detect"])
-        sandbox.check(
+        name, staged = self._stage(build)
+        runtime = self.runtime(build)
+        runtime.check("conan profile detect", ["conan", "profile", "detect"])
+        runtime.check(
             "the build",
             [
                 *("conan", "create", "conan/recipe", "--no-remote", f"--profile=conan/{_PROFILE}"),
@@ -255,30 +257,38 @@ class Conan:
             build.workspace / "conan-home" / source,
             _FILE,
             "Call export_conandata_patches() and apply_conandata_patches() there.",
-            sandbox.log,
+            runtime.log,
         )
-        archive = f"{name}{CONAN_ARCHIVE}"
+        archive = f"{name}{_ARCHIVE}"
         save = ["conan", "cache", "save", f"{made['ref']}:*", "--no-source", f"--file={archive}"]
-        sandbox.check("conan cache save", save)
+        runtime.check("conan cache save", save)
         return [build.workspace / archive]
 
-    def install(self, view: Sandbox, artifacts: Sequence[str]) -> Mapping[str, str]:
-        return install(view, artifacts, _TEST_DIRECTORY)
+    def install(self, target: InstallContext) -> Installed:
+        runtime, directory = target.runtime, target.directory
+        for name, value in install(target.tools, target.artifacts, directory).items():
+            if name.endswith("PATH"):
+                runtime = runtime.searching(name, value)
+            else:
+                runtime = runtime.extended(env={name: value})
+        return Installed(runtime, lambda member: f"{directory}/{installed_name(member)}")
 
-    def installed_path(self, sdk: Sdk, member: str) -> str:
-        return f"{_TEST_DIRECTORY}/{installed_name(member)}"
+    def read(self, file: Path) -> Artifact:
+        """Read the package in an archive, without the recipe and the source beside it."""
+        artifact = super().read(file)
+        return replace(
+            artifact,
+            files=tuple(filter(is_in_package, artifact.files)),
+            binaries=tuple(binary for binary in artifact.binaries if is_in_package(binary.path)),
+        )
 
-    def _stage(self, build: BuildContext, patches: Sequence[Patch]) -> tuple[str, "StagedPatches"]:
+    def _stage(self, build: BuildContext) -> tuple[str, "StagedPatches"]:
         """Lays the recipe over the source in `conan/recipe`, with a profile beside that."""
-        from hipship.formats import source_package
-        from hipship.patches.plain import CONAN
-        from hipship.patches.snapshot import STATE_DIRECTORIES, FileEntry, read_entry
-        from hipship.patches.transaction import write_changes
 
         directory, own = build.workspace / "conan", build.workspace / "packaging"
-        staged = source_package.stage(build.workspace / "source", patches, CONAN)
+        staged = stage(build.workspace / "source", build.patches, CONAN)
         assert build.inputs.packaging
-        source_package.copy_packaging(build.inputs.packaging, own)
+        copy_packaging(build.inputs.packaging, own)
         files = {
             f"recipe/{name}": read_entry(own / name) for name in build.inputs.packaging.entries
         }
@@ -290,11 +300,11 @@ class Conan:
             text = with_version(read_user_text(own / _FILE), build.packaging_version)
             files[f"recipe/{_FILE}"] = FileEntry(text.encode())
         write_changes(directory, files)
-        rocm, settings = build.toolbox.sdk.rocm, carried(build)
+        rocm, settings = build.sdk.rocm, carried(build)
         options = conan_options(rocm, build.features, settings)
-        sandbox = self.sandbox(build)
-        hide_conanrc(sandbox, WORKSPACE)
-        package, version = _inspect(sandbox, list(options))
+        runtime = self.runtime(build)
+        hide_conanrc(runtime, build.inside())
+        package, version = _inspect(runtime, list(options))
         named = {f"patches/{name}": patch for name, patch in staged.flat_patches().items()}
         data = conandata(own / DATA, version, list(named))
         written = {
@@ -307,10 +317,10 @@ class Conan:
         return f"{package}-{version}-rocm{rocm}", staged
 
 
-def _inspect(sandbox: Sandbox, options: Sequence[str]) -> tuple[str, str]:
+def _inspect(runtime: Runtime, options: Sequence[str]) -> tuple[str, str]:
     """The package's name and version."""
     command = ["conan", "inspect", "conan/recipe", "--format=json"]
-    found = json.loads(sandbox.read(f"reading {_FILE}", command))
+    found = json.loads(runtime.read(f"reading {_FILE}", command))
     if not found.get("name") or not found.get("version"):
         raise BadInputError(f"{_FILE} must state a name and a version")
     if lacking := [name for name in options if name not in found["options_definitions"]]:

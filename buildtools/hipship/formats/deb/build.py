@@ -3,35 +3,38 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from debian.deb822 import Deb822
 
 from hipship.config.loader import Recipe
 from hipship.formats.base import (
-    SOURCE,
-    WORKSPACE,
     BuildContext,
+    Format,
     FormatNeeds,
+    InstallContext,
+    Installed,
     has_linter,
     require_programs,
+    with_prefix,
 )
 from hipship.formats.source_package import (
     TOOLCHAIN,
     StagedPatches,
     carried,
+    copy_packaging,
     feature_variable,
+    stage,
     without_settings,
     write_tarball,
 )
 from hipship.patches.findings import listed
-from hipship.patches.patch import Patch, packed
+from hipship.patches.patch import packed
 from hipship.patches.snapshot import FileEntry, Snapshot
 from hipship.patches.transaction import write_changes
 from hipship.project.version import is_of_release, to_distro, upstream_part
-from hipship.runtime.base import Sandbox
-from hipship.sdk.base import Sdk
+from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.files import read_user_text
 from hipship.util.source_tree import scan_tree
@@ -70,7 +73,8 @@ def write_settings(debian: Path, build: BuildContext, source: str) -> None:
         for name, separator in settings.arch_variables.items()
     ]
     lines += [
-        f"export {name} {'+=' if name == 'DEB_BUILD_OPTIONS' else ':='} {_text(value)}"
+        f"export {name} {'+=' if name == 'DEB_BUILD_OPTIONS' else ':='} "
+        f"{_text(value, settings.source)}"
         for name, value in settings.variables.items()
     ]
     if off:
@@ -79,7 +83,7 @@ def write_settings(debian: Path, build: BuildContext, source: str) -> None:
         f"export {feature_variable(name)} := $(if $(filter {profile},$(DEB_BUILD_PROFILES)),OFF,ON)"
         for name, profile in profiles.items()
     ]
-    head = _MAKEFILE.format(rocm=build.toolbox.sdk.rocm, archs=settings.archs, toolchain=TOOLCHAIN)
+    head = _MAKEFILE.format(rocm=build.sdk.rocm, archs=settings.archs, toolchain=TOOLCHAIN)
     first, _, rules = read_user_text(debian / "rules").replace(_INCLUDE, "").partition("\n")
     if not re.match(r"#!.*\bmake\b", first):
         raise BadInputError("debian/rules doesn't start with `#!/usr/bin/make -f`")
@@ -104,10 +108,10 @@ def write_settings(debian: Path, build: BuildContext, source: str) -> None:
             tests.write_text(kept, encoding="utf-8")
 
 
-def _text(value: str) -> str:
+def _text(value: str, source: str) -> str:
     """As make must read it. An empty reference shields blanks and backslashes."""
     value = value.replace("$", "$$").replace("\\", "\\$()").replace("#", "\\#")
-    value = value.replace(SOURCE, "$(CURDIR)")
+    value = value.replace(source, "$(CURDIR)")
     return f"$(){value}" if value[:1].isspace() else value
 
 
@@ -169,9 +173,10 @@ def _remaining(formula: str, profiles: Collection[str]) -> str | None:
 
 
 def make_dsc(
-    sandbox: Sandbox, workspace: Path, staged: StagedPatches, package: str, version: str
+    build: BuildContext, runtime: Runtime, staged: StagedPatches, package: str, version: str
 ) -> list[Path]:
     """Leaves the source patched. dpkg-source does that itself, and must get what we get."""
+    workspace = build.workspace
     tree, is_native = workspace / "source", "-" not in version
     expected = {name: new for name, new in staged.expected.items() if name[:7] != "debian/"}
     for earlier in ("debian/patches", ".pc"):
@@ -189,20 +194,22 @@ def make_dsc(
             workspace / f"{package}_{upstream}.orig.tar.gz",
             f"{package}-{upstream}",
             staged.original,
-            int(sandbox.env["SOURCE_DATE_EPOCH"]),
+            build.epoch,
         )
     layout = "3.0 (native)" if is_native else "3.0 (quilt)"
     write_changes(tree, {"debian/source/format": FileEntry(f"{layout}\n".encode())})
     # hipship wrote these files, with the user's umask.
-    sandbox.check("chmod", ["chmod", "-R", "u=rwX,go=rX", SOURCE])
+    runtime.check("chmod", ["chmod", "-R", "u=rwX,go=rX", build.inside(tree)])
     # Any pattern replaces the usual ones, which would drop a *.a or *.so that the build needs.
     options = ["--tar-ignore=.git"] if is_native else ["--no-unapply-patches"]
-    sandbox.extended(cwd=WORKSPACE).check("dpkg-source", ["dpkg-source", *options, "-b", "source"])
+    runtime.extended(cwd=build.inside()).check(
+        "dpkg-source", ["dpkg-source", *options, "-b", "source"]
+    )
     if other := Snapshot(tree).differences(Snapshot(tree, expected), expected):
         raise StepFailedError(
             f"dpkg-source makes something else of {listed(other)} than the other formats get",
             "It removes a file that a patch leaves empty: give that file a line.",
-            sandbox.log,
+            runtime.log,
         )
     return sorted(workspace.glob(f"{package}_*"))
 
@@ -212,7 +219,12 @@ def make_dsc(
 _CHANGELOG_HEAD = re.compile(r"\s*(?P<source>[a-z0-9][a-z0-9.+-]+) \((?P<version>[^()\s]+)\)")
 
 
-class Deb:
+class Deb(Format):
+    suffixes = (".deb",)
+    applies_patches = True
+    ships_source = True
+    lints_patches_as_debian = True
+
     def needs(self, recipe: Recipe) -> FormatNeeds:
         for directory in (recipe.directory / "debian", recipe.source / "debian"):
             if directory.is_dir():
@@ -226,19 +238,17 @@ class Deb:
             "Add that folder, or build another format.",
         )
 
-    def sandbox(self, build: BuildContext) -> Sandbox:
+    def runtime(self, build: BuildContext) -> Runtime:
         options = f"parallel={build.jobs} noautodbgsym"
-        return without_settings(build.sandbox).extended(env={"DEB_BUILD_OPTIONS": options})
+        return without_settings(build.runtime).extended(env={"DEB_BUILD_OPTIONS": options})
 
-    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
-        from hipship.formats.source_package import copy_packaging, stage
-        from hipship.patches.transaction import write_changes
+    def source_package(self, build: BuildContext) -> list[Path]:
 
-        require_programs(build.toolbox.sdk, "dpkg-source", "dpkg-buildpackage")
+        require_programs(build.sdk, "dpkg-source", "dpkg-buildpackage")
         tree = build.workspace / "source"
         debian = tree / "debian"
         # debian/ is packed as the patches leave it, so they must not change it a second time.
-        staged = stage(tree, patches, "dpkg-source", leave_out="debian/")
+        staged = stage(tree, build.patches, "dpkg-source", leave_out="debian/")
         write_changes(tree, {n: new for n, new in staged.expected.items() if n[:7] == "debian/"})
         if build.inputs.packaging:
             shutil.rmtree(debian, ignore_errors=True)
@@ -251,34 +261,40 @@ class Deb:
         version = head["version"]
         if build.packaging_version:
             version = _following(version, build.packaging_version)
-        version = version_for(version, build.toolbox.sdk.rocm)
+        version = version_for(version, build.sdk.rocm)
         start, end = head.span("version")
         changelog = head.string[:start] + version + head.string[end:]
         (debian / "changelog").write_text(changelog, encoding="utf-8")
         write_settings(debian, build, head["source"])
-        return make_dsc(self.sandbox(build), build.workspace, staged, head["source"], version)
+        return make_dsc(build, self.runtime(build), staged, head["source"], version)
 
     def build(self, build: BuildContext) -> list[Path]:
-        sources, sandbox = self.source_package(build, build.patches), self.sandbox(build)
-        sandbox.check(
+        sources, runtime = self.source_package(build), self.runtime(build)
+        runtime.check(
             "the build", ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
         )
         debs = sorted(build.workspace.glob("*.deb"))
-        inside = [f"{WORKSPACE}/{deb.name}" for deb in debs]
+        inside = [build.inside(deb) for deb in debs]
         lintian = ["lintian", "--allow-root", "--fail-on=error", f"--jobs={build.jobs}"]
-        if has_linter(build.toolbox.sdk, "lintian"):
-            sandbox.check("lintian", [*lintian, *inside])
+        if has_linter(build.sdk, "lintian"):
+            runtime.check("lintian", [*lintian, *inside])
         return [*debs, *sources]
 
-    def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
-        view.check(
-            "dpkg --install",
-            ["dpkg", "--install", "--force-unsafe-io", *artifacts],
-            remedy="Tests have no network: name what the packages depend on in build.packages.",
-        )
+    def install(self, target: InstallContext) -> Installed:
+        runtime, root = target.runtime, target.directory
+        if runtime.is_sandbox:
+            runtime.check(
+                "dpkg --install",
+                ["dpkg", "--install", "--force-unsafe-io", *target.artifacts],
+                remedy="Tests have no network: name what the packages depend on in build.packages.",
+            )
+            return Installed(runtime, lambda member: f"/{member}")
+        for deb in target.artifacts:
+            runtime.check("dpkg-deb --extract", ["dpkg-deb", "--extract", deb, root])
+        return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
-    def installed_path(self, sdk: Sdk, member: str) -> str:
-        return f"/{member}"
+    def package_name(self, file: Path) -> str:
+        return file.name.split("_")[0].lower()
 
 
 def version_for(version: str, rocm: str) -> str:

@@ -5,22 +5,43 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipship.config.loader import Recipe
-from hipship.formats.base import WORKSPACE, BuildContext, FormatNeeds, has_linter, require_programs
-from hipship.formats.source_package import TOOLCHAIN, carried, without_settings
-from hipship.patches.patch import Patch
-from hipship.runtime.base import Sandbox
-from hipship.sdk.base import Sdk
+from hipship.formats.base import (
+    BuildContext,
+    Format,
+    FormatNeeds,
+    InstallContext,
+    Installed,
+    has_linter,
+    require_programs,
+    with_prefix,
+)
+from hipship.formats.rpm import spec as rpm_spec
+from hipship.formats.source_package import (
+    TOOLCHAIN,
+    carried,
+    copy_packaging,
+    packaging_directories,
+    packaging_files,
+    require_one_series,
+    stage,
+    without_settings,
+    write_tarball,
+)
+from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.files import read_user_text
+from hipship.util.process import tool
 
-_TOP = f"{WORKSPACE}/rpm"
+# A packager's ~/.rpmmacros often moves these directories, and a local SDK reads that file.
+_DIRECTORY_MACROS = {
+    "_sourcedir": "SOURCES",
+    "_specdir": "SPECS",
+    "_rpmdir": "RPMS",
+    "_srcrpmdir": "SRPMS",
+    "_builddir": "BUILD",
+    "_buildrootdir": "BUILDROOT",
+}
 _MACROS = (
-    f"_topdir {_TOP}",
-    # A packager's ~/.rpmmacros often moves these, and a local SDK reads it.
-    *(f"_{name}dir {_TOP}/{name.upper()}S" for name in ("source", "spec", "rpm")),
-    f"_srcrpmdir {_TOP}/SRPMS",
-    f"_builddir {_TOP}/BUILD",
-    f"_buildrootdir {_TOP}/BUILDROOT",
     # The same bytes at any time, on any machine. rpm 4.20 renamed the setting for files' dates.
     "_buildhost localhost",
     "use_source_date_epoch_as_buildtime 1",
@@ -55,84 +76,89 @@ Filters = [
 _NO_CHANGELOG = "Filters = [' no-changelogname-tag']\n"
 
 
-class Rpm:
-    def needs(self, recipe: Recipe) -> FormatNeeds:
-        from hipship.formats import source_package
-        from hipship.formats.rpm import spec as rpm_spec
+class Rpm(Format):
+    suffixes = (".rpm",)
+    applies_patches = True
+    ships_source = True
+    unpacked_source = "rpm/BUILD/([^/]+-build/)?[^/]+/"
 
-        file = _find_spec(source_package.packaging_directories(recipe), recipe.config.package.name)
+    def needs(self, recipe: Recipe) -> FormatNeeds:
+
+        file = _find_spec(packaging_directories(recipe), recipe.config.package.name)
         spec = read_user_text(file) + "\n"
         if part := rpm_spec.lacking(spec):
             raise BadInputError(f"{file} lacks {part}")
-        source_package.require_one_series(file, rpm_spec.patch_names(spec), recipe)
+        require_one_series(file, rpm_spec.patch_names(spec), recipe)
         patterns = ["*rpmlintrc", "*rpmlint.toml", *rpm_spec.other_sources(spec)]
         others = [each for pattern in patterns for each in file.parent.glob(pattern)]
         names = [each.name for each in others if each.is_file() and each.suffix != ".spec"]
-        return FormatNeeds(
-            packaging=source_package.packaging_files(file.parent, [file.name, *names])
+        return FormatNeeds(packaging=packaging_files(file.parent, [file.name, *names]))
+
+    def runtime(self, build: BuildContext) -> Runtime:
+        return without_settings(build.runtime).extended(
+            env={"RPM_BUILD_NCPUS": str(build.jobs)}, cwd=build.inside()
         )
 
-    def sandbox(self, build: BuildContext) -> Sandbox:
-        return without_settings(build.sandbox).extended(
-            env={"RPM_BUILD_NCPUS": str(build.jobs)}, cwd=WORKSPACE
-        )
+    def source_package(self, build: BuildContext) -> list[Path]:
 
-    def source_package(self, build: BuildContext, patches: Sequence[Patch]) -> list[Path]:
-        from hipship.formats import source_package
-        from hipship.formats.rpm import spec as rpm_spec
-        from hipship.formats.source_package import write_tarball
-
-        require_programs(build.toolbox.sdk, "rpmbuild", "rpmspec")
-        sandbox, sources = self.sandbox(build), build.workspace / "rpm/SOURCES"
-        staged = source_package.stage(build.workspace / "source", patches, "rpmbuild")
+        require_programs(build.sdk, "rpmbuild", "rpmspec")
+        runtime, sources = self.runtime(build), build.workspace / "rpm/SOURCES"
+        staged = stage(build.workspace / "source", build.patches, "rpmbuild")
         settings, named = carried(build), staged.flat_patches()
         sources.parent.mkdir()
         assert build.inputs.packaging
-        source_package.copy_packaging(build.inputs.packaging, sources)
+        copy_packaging(build.inputs.packaging, sources)
         (file,) = sources.glob("*.spec")
-        rocm, inside = build.toolbox.sdk.rocm, f"{_TOP}/SOURCES/{file.name}"
+        rocm, inside = build.sdk.rocm, build.inside(file)
         spec = read_user_text(file) + "\n"
         if build.packaging_version:
             spec = rpm_spec.with_version(spec, build.packaging_version)
         spec = rpm_spec.for_cell(spec, rocm, list(named), build.features, settings)
         file.write_text(rpm_spec.asking_for_names(spec), encoding="utf-8")
-        top, tarball = _names(sandbox, inside)
+        top, tarball = _names(build, runtime, inside)
         file.write_text(spec.rstrip() + "\n", encoding="utf-8")
         (sources / TOOLCHAIN).write_text(settings.toolchain, encoding="utf-8")
         for name, patch in named.items():
             (sources / name).write_bytes(patch.contents)
-        epoch = int(sandbox.env["SOURCE_DATE_EPOCH"])
+        epoch = build.epoch
         write_tarball(sources / tarball, top, staged.original, epoch)
         # hipship wrote these files, with the user's umask.
-        sandbox.check("chmod", ["chmod", "-R", "u=rwX,go=rX", _TOP])
-        _rpmbuild(sandbox, "the source RPM", "-bs", inside)
+        runtime.check("chmod", ["chmod", "-R", "u=rwX,go=rX", build.inside("rpm")])
+        _rpmbuild(build, runtime, "the source RPM", "-bs", inside)
         if staged.expected:
-            _rpmbuild(sandbox, "%prep", "-bp", inside)
+            _rpmbuild(build, runtime, "%prep", "-bp", inside)
             unpacked = sources.with_name("BUILD")
             directory = next(unpacked.glob(f"*-build/{top}"), unpacked / top)
-            staged.require_applied(directory, file.name, "Use %autosetup -p1.", sandbox.log)
+            staged.require_applied(directory, file.name, "Use %autosetup -p1.", runtime.log)
         return list(build.workspace.glob("rpm/SRPMS/*.rpm"))
 
     def build(self, build: BuildContext) -> list[Path]:
-        sandbox, top = self.sandbox(build), build.workspace / "rpm"
-        (source,) = self.source_package(build, build.patches)
-        _rpmbuild(sandbox, "the build", "--rebuild", f"{_TOP}/SRPMS/{source.name}")
+        runtime, top = self.runtime(build), build.workspace / "rpm"
+        (source,) = self.source_package(build)
+        _rpmbuild(build, runtime, "the build", "--rebuild", build.inside(source))
         made = sorted(top.glob("RPMS/**/*.rpm"))
         rpms = [each for each in made if not _DEBUG_PACKAGE.match(each.name)]
-        inside = [f"{_TOP}/{each.relative_to(top)}" for each in (source, *rpms)]
-        if has_linter(build.toolbox.sdk, "rpmlint"):
-            _lint(sandbox, [*_rpmlint_options(build), *inside])
+        inside = [build.inside(each) for each in (source, *rpms)]
+        if has_linter(build.sdk, "rpmlint"):
+            _lint(runtime, [*_rpmlint_options(build), *inside])
         return [*rpms, source]
 
-    def install(self, view: Sandbox, artifacts: Sequence[str]) -> None:
-        view.check(
-            "rpm --install",
-            ["rpm", "--install", *_unless_rpm_based(view), *artifacts],
-            remedy="Tests have no network: the SDK must have what the packages require.",
-        )
+    def install(self, target: InstallContext) -> Installed:
+        runtime, root = target.runtime, target.directory
+        if runtime.is_sandbox:
+            runtime.check(
+                "rpm --install",
+                ["rpm", "--install", *_unless_rpm_based(runtime), *target.artifacts],
+                remedy="Tests have no network: the SDK must have what the packages require.",
+            )
+            return Installed(runtime, lambda member: f"/{member}")
+        script = '"$0" - <"$1" | tar --extract --gzip --no-same-owner --directory="$2"'
+        for rpm in target.artifacts:
+            runtime.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, root])
+        return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
-    def installed_path(self, sdk: Sdk, member: str) -> str:
-        return f"/{member}"
+    def is_installable(self, file: Path) -> bool:
+        return super().is_installable(file) and not file.name.endswith(".src.rpm")
 
 
 def _find_spec(directories: Sequence[Path], package: str) -> Path:
@@ -148,35 +174,39 @@ def _find_spec(directories: Sequence[Path], package: str) -> Path:
     )
 
 
-def _unless_rpm_based(sandbox: Sandbox) -> list[str]:
+def _unless_rpm_based(runtime: Runtime) -> list[str]:
     """Where another package manager installed the system, rpm knows of no package at all."""
     script = "test ! -e /etc/debian_version && rpm --query rpm"
-    return [] if sandbox.run(["sh", "-c", script]).ok else ["--nodeps"]
+    return [] if runtime.run(["sh", "-c", script]).ok else ["--nodeps"]
 
 
-def _rpmbuild(sandbox: Sandbox, what: str, *arguments: str) -> None:
-    macros = [word for macro in _MACROS for word in ("--define", macro)]
-    if options := _unless_rpm_based(sandbox):
+def _rpmbuild(build: BuildContext, runtime: Runtime, what: str, *arguments: str) -> None:
+    top = build.inside("rpm")
+    directories = (f"{macro} {top}/{name}" for macro, name in _DIRECTORY_MACROS.items())
+    defined = (f"_topdir {top}", *directories, *_MACROS)
+    macros = [word for macro in defined for word in ("--define", macro)]
+    if options := _unless_rpm_based(runtime):
         # Or it complains that it can't make the system's database, and hides a real error.
-        options += ["--define", f"_dbpath {_TOP}/database"]
-    sandbox.check(what, ["rpmbuild", *macros, *options, *arguments])
+        options += ["--define", f"_dbpath {top}/database"]
+    runtime.check(what, ["rpmbuild", *macros, *options, *arguments])
 
 
-def _names(sandbox: Sandbox, spec: str) -> tuple[str, str]:
-    result = sandbox.capture(["rpmspec", "--define", _MACROS[0], "--query", "--srpm", spec])
+def _names(build: BuildContext, runtime: Runtime, spec: str) -> tuple[str, str]:
+    top = f"_topdir {build.inside('rpm')}"
+    result = runtime.capture(["rpmspec", "--define", top, "--query", "--srpm", spec])
     found = re.search(r"hipship (\S+) (\S+) \.", result.output)
     if not result.ok or not found:
-        raise failure("reading the spec", result.output, sandbox.log)
+        raise failure("reading the spec", result.output, runtime.log)
     return found[1], found[2].rpartition("/")[2]
 
 
-def _lint(sandbox: Sandbox, arguments: Sequence[str]) -> None:
-    result = sandbox.run(["rpmlint", *arguments])
+def _lint(runtime: Runtime, arguments: Sequence[str]) -> None:
+    result = runtime.run(["rpmlint", *arguments])
     if errors := re.findall(r"^\S+ E: .*", result.output, re.MULTILINE):
         remedy = "Mend the spec, or filter what is no fault in NAME.rpmlintrc beside it."
-        raise StepFailedError(f"rpmlint failed: {errors[0]}", remedy, sandbox.log)
+        raise StepFailedError(f"rpmlint failed: {errors[0]}", remedy, runtime.log)
     if not result.ok:
-        raise failure("rpmlint", result.output, sandbox.log)
+        raise failure("rpmlint", result.output, runtime.log)
 
 
 def _rpmlint_options(build: BuildContext) -> list[str]:
@@ -187,6 +217,6 @@ def _rpmlint_options(build: BuildContext) -> list[str]:
     if any("autochangelog" in read_user_text(spec) for spec in directory.glob("*.spec")):
         (directory / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG)
     # Of several --config, rpmlint reads the last alone. Of a folder it reads every file.
-    inside = f"{WORKSPACE}/rpmlint"
+    inside = build.inside("rpmlint")
     own = (f"--rpmlintrc={inside}/{file.name}" for file in sorted(directory.glob("*rpmlintrc")))
     return [f"--config={inside}", *own]

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from hipship.formats.base import SOURCE
 from hipship.formats.source_package import TOOLCHAIN, EmbeddedSettings, feature_variable, identifier
 from hipship.project.version import is_of_release, to_distro
 
@@ -178,7 +177,7 @@ def _exports(features: Mapping[str, bool], settings: EmbeddedSettings) -> str:
             for name, mark in settings.arch_variables.items()
         },
         **{
-            name: '"$PWD"'.join(map(shlex.quote, text.replace("%", "%%").split(SOURCE)))
+            name: '"$PWD"'.join(map(shlex.quote, text.replace("%", "%%").split(settings.source)))
             for name, text in settings.variables.items()
         },
         **{

@@ -1,1 +1,4 @@
 """Wheels and sdists."""
+
+# The classifier of an sdist with untracked files. PyPI refuses any that starts with "Private".
+UNPUBLISHED = "Private :: Has files that git does not track"

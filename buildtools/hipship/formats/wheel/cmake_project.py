@@ -12,28 +12,30 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 from wheel.wheelfile import WheelFile
 
+from hipship.binary.elf import is_x86_64_binary
 from hipship.binary.reader import read_artifact
-from hipship.formats.base import WORKSPACE, BuildContext, run_commands
-from hipship.runtime.base import Sandbox
+from hipship.formats.base import BuildContext, run_commands
+from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError, StepFailedError
 
 # Running CMake where no back end does, and asking it what it built.
 
-_NAME = "cmake"
-BUILD_DIRECTORY = f"{WORKSPACE}/{_NAME}"
-_API = f"{_NAME}/.cmake/api/v1"
+BUILD_DIRECTORY = "cmake"
+_API = f"{BUILD_DIRECTORY}/.cmake/api/v1"
 _DIRECTORY_OF_KIND = {"EXECUTABLE": "bin", "SHARED_LIBRARY": "lib", "MODULE_LIBRARY": "lib"}
 
 
-def configure_and_build(build: BuildContext, sandbox: Sandbox, defaults: Mapping[str, str]) -> None:
+def configure_and_build(build: BuildContext, runtime: Runtime, defaults: Mapping[str, str]) -> None:
     query = build.workspace / _API / "query"
     query.mkdir(parents=True, exist_ok=True)
     for kind in ("codemodel-v2", "cache-v2"):
         (query / kind).touch()
     flags = [f"-D{name}={value}" for name, value in {**defaults, **build.definitions}.items()]
-    generator = ["-G", "Ninja"] if build.toolbox.sdk.has("ninja") else []
-    sandbox.check("configuring", ["cmake", "-S", ".", "-B", BUILD_DIRECTORY, *generator, *flags])
-    sandbox.check("the build", ["cmake", "--build", BUILD_DIRECTORY])
+    generator = ["-G", "Ninja"] if build.sdk.has("ninja") else []
+    runtime.check(
+        "configuring", ["cmake", "-S", ".", "-B", build.inside(BUILD_DIRECTORY), *generator, *flags]
+    )
+    runtime.check("the build", ["cmake", "--build", build.inside(BUILD_DIRECTORY)])
 
 
 def cache_entry(build: BuildContext, name: str) -> str:
@@ -45,8 +47,8 @@ def built_targets(build: BuildContext) -> Iterator[tuple[str, Path]]:
     """Each program and shared library, and the folder of a prefix that it belongs in."""
     for target in _replies(build, "target"):
         for artifact in target.get("artifacts", []) if target["type"] in _DIRECTORY_OF_KIND else []:
-            inside = os.path.join(build.sandbox.spell(BUILD_DIRECTORY), artifact["path"])
-            file = build.workspace / os.path.relpath(inside, build.sandbox.spell(WORKSPACE))
+            inside = os.path.join(build.inside(BUILD_DIRECTORY), artifact["path"])
+            file = build.workspace / os.path.relpath(inside, build.inside())
             if file.is_file():
                 yield _DIRECTORY_OF_KIND[target["type"]], file
 
@@ -59,11 +61,9 @@ def _replies(build: BuildContext, kind: str) -> Iterator[Any]:
 # The wheel of a project with no Python: what it installs, in a package that finds and runs it.
 
 _TAG = "py3-none-linux_x86_64"
-_PREFIX = f"{WORKSPACE}/prefix"
 
 _DEFAULTS = {
     "CMAKE_BUILD_TYPE": "Release",
-    "CMAKE_INSTALL_PREFIX": _PREFIX,
     "CMAKE_INSTALL_LIBDIR": "lib",
     "CMAKE_INSTALL_RPATH": "$ORIGIN;$ORIGIN/../lib",
     # A wheel holds no links, so each further name of a library would be a copy.
@@ -93,15 +93,17 @@ def _run():
 '''
 
 
-def build_plain_wheel(build: BuildContext, sandbox: Sandbox, directory: Path) -> None:
-    prefix = build.workspace / Path(_PREFIX).name
+def build_plain_wheel(build: BuildContext, runtime: Runtime, directory: Path) -> None:
+    prefix, inside = build.workspace / "prefix", build.inside("prefix")
     prefix.mkdir()
-    has_cmake = (build.project_on_host / "CMakeLists.txt").exists()
+    has_cmake = (build.project / "CMakeLists.txt").exists()
     if has_cmake:
-        configure_and_build(build, sandbox, _DEFAULTS)
-        sandbox.check("the install", ["cmake", "--install", BUILD_DIRECTORY, "--prefix", _PREFIX])
+        configure_and_build(build, runtime, {**_DEFAULTS, "CMAKE_INSTALL_PREFIX": inside})
+        runtime.check(
+            "the install", ["cmake", "--install", build.inside(BUILD_DIRECTORY), "--prefix", inside]
+        )
     run_commands(
-        sandbox.extended(env={"HIPSHIP_PREFIX": _PREFIX}),
+        runtime.extended(env={"HIPSHIP_PREFIX": inside}),
         "before-wheel",
         build.settings.before_wheel,
     )
@@ -109,7 +111,7 @@ def build_plain_wheel(build: BuildContext, sandbox: Sandbox, directory: Path) ->
         for target, file in built_targets(build):
             (prefix / target).mkdir(exist_ok=True)
             shutil.copy(file, prefix / target)
-    _make_movable(sandbox, prefix)
+    _make_movable(build, runtime, prefix)
     _pack(build, prefix, directory)
 
 
@@ -126,14 +128,10 @@ def _files(prefix: Path) -> list[Path]:
 def _binaries(prefix: Path) -> list[Path]:
     """x86-64's programs and shared libraries, and not a GPU's code objects."""
 
-    def is_linked(file: Path) -> bool:
-        with file.open("rb") as stream:
-            return bool(re.match(rb"(?s)\x7fELF.{12}[\x02\x03]\x00\x3e\x00", stream.read(20)))
-
-    return [file for file in _files(prefix) if not file.is_symlink() and is_linked(file)]
+    return [file for file in _files(prefix) if not file.is_symlink() and is_x86_64_binary(file)]
 
 
-def _make_movable(sandbox: Sandbox, prefix: Path) -> None:
+def _make_movable(build: BuildContext, runtime: Runtime, prefix: Path) -> None:
     """What was copied from the build folder still looks there for the project's libraries."""
     names = {file.name for file in _files(prefix)}
     for file in _binaries(prefix):
@@ -142,8 +140,8 @@ def _make_movable(sandbox: Sandbox, prefix: Path) -> None:
         if kept != list(binary.run_paths) or (names.intersection(binary.needs) and not kept):
             name = file.relative_to(prefix)
             paths = dict.fromkeys([*kept, f"$ORIGIN/{'../' * (len(name.parts) - 1)}lib"])
-            command = ["patchelf", "--set-rpath", ":".join(paths), f"{_PREFIX}/{name}"]
-            sandbox.check("patchelf", command)
+            command = ["patchelf", "--set-rpath", ":".join(paths), build.inside(file)]
+            runtime.check("patchelf", command)
 
 
 def _version(build: BuildContext) -> str:
@@ -176,7 +174,7 @@ def _pack(build: BuildContext, prefix: Path, directory: Path) -> None:
     }
     licences = {
         file.name: file
-        for place in (build.workspace / "source", build.project_on_host)
+        for place in (build.workspace / "source", build.project)
         for file in sorted(place.iterdir())
         if re.match(r"(?i)licen[cs]e|copying|notice", file.name) and file.is_file()
     }

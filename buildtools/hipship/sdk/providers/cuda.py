@@ -3,16 +3,17 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from hipship.rocm.installation import Installation
-from hipship.runtime.host import Native
-from hipship.sdk.providers.local import LocalSdk
+from hipship.sdk.provider import SdkRequest
+from hipship.sdk.providers.local import LocalProvider, LocalSdk
 from hipship.sdk.providers.rocm_isolation import RocmIsolation
 from hipship.util import process
+from hipship.util.cache import Cache
 from hipship.util.errors import SdkUnavailableError
 
 
@@ -23,12 +24,12 @@ class CudaToolkit:
     archs: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CudaSdk(LocalSdk):
     toolkit: CudaToolkit
 
     @cached_property
-    def _fence(self) -> RocmIsolation:
+    def _isolation(self) -> RocmIsolation:
         return RocmIsolation(Installation(self.toolkit.nvcc.parents[1], Path("/")), [])
 
     @cached_property
@@ -47,12 +48,31 @@ class CudaSdk(LocalSdk):
     def definitions(self) -> dict[str, str]:
         return {"CMAKE_CUDA_COMPILER": str(self.toolkit.nvcc)}
 
+    def architecture_definitions(self, archs: Sequence[str]) -> dict[str, str]:
+        return {"CMAKE_CUDA_ARCHITECTURES": ";".join(archs).replace("sm", "")}
+
+    def architecture_variables(self, archs: Sequence[str]) -> dict[str, str]:
+        return {}
+
+    def why_no_arch(self, arch: str) -> str:
+        return "" if arch in self.toolkit.archs else f"nvcc does not list {arch}"
+
+    def why_no_package(self, package: str) -> str:
+        return "a feature's package is one of ROCm's, and this SDK has no ROCm"
+
     def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        machine = Native(Path("/")).searching("LD_LIBRARY_PATH", self.installation.prefix / "lib64")
-        return dict(machine.env)
+        libraries = self.installation.prefix / "lib64"
+        if not libraries.is_dir():
+            return {}
+        return {"LD_LIBRARY_PATH": f"{libraries}:{inherited.get('LD_LIBRARY_PATH', '')}".strip(":")}
 
     def _own_files(self) -> list[Path]:
         return [self.toolkit.nvcc]
+
+
+class CudaProvider(LocalProvider):
+    def install(self, cache: Cache, request: SdkRequest) -> CudaSdk:
+        return CudaSdk(cache, request, find_toolkit(request.name))
 
 
 def find_toolkit(name: str) -> CudaToolkit:

@@ -1,6 +1,5 @@
 """The `image` provider: pulls a container image, sets it up, and finds its ROCm."""
 
-import fcntl
 import json
 import os
 import re
@@ -9,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
 from urllib.parse import unquote
@@ -19,13 +18,14 @@ import platformdirs
 from hipship.config.lock import LOCK_NAME
 from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation, Library
-from hipship.runtime.base import Mount, Sandbox, place_for, proxy_variables
-from hipship.runtime.container import Container, Engine, find_engine, repository_of
+from hipship.runtime.base import Mount, hides_system_files, proxy_variables
+from hipship.runtime.container import Container, Engine, ImageLock, find_engine, repository_of
 from hipship.sdk.base import Interpreter, Sdk, ask_python
-from hipship.sdk.lock import ImageLock
+from hipship.sdk.lock import SdkLock
+from hipship.sdk.provider import CachedSdk, Provider, SdkRequest
 from hipship.sdk.providers.installations import choose_rocm, require_tools, variables_of
 from hipship.util import process, progress
-from hipship.util.cache import Cache, hold
+from hipship.util.cache import Cache
 from hipship.util.documents import Stored, read_document, write_document
 from hipship.util.errors import NotOnMachineError, SdkUnavailableError
 from hipship.util.files import digest_of
@@ -62,7 +62,7 @@ def _program(*arguments: str) -> list[str]:
 
 
 def survey(container: Container, directories: list[str]) -> ImageScan:
-    printed = Sandbox(container).read("reading the image", _program("survey", *directories))
+    printed = container.read("reading the image", _program("survey", *directories))
     return ImageScan(**json.loads(printed))
 
 
@@ -86,8 +86,8 @@ class ImageInstallation(Installation):
         container, inside = self.enter(), f"/{file.relative_to(self.root)}"
 
         def fill(entry: Path) -> None:
-            sandbox = Sandbox(container, (Mount(entry, "/hipship", writable=True),))
-            sandbox.check(f"reading {inside}", _program("outline", inside, f"/hipship/{file.name}"))
+            runtime = container.extended(Mount(entry, "/hipship", writable=True))
+            runtime.check(f"reading {inside}", _program("outline", inside, f"/hipship/{file.name}"))
 
         key = digest_of([container.image, inside])
         return self.cache.entry("probes", key, fill) / file.name
@@ -116,27 +116,25 @@ class ImageRecord(Stored):
 
 @dataclass(frozen=True)
 class ImageSdk(Sdk):
-    provider = "image"
-
-    cache: Cache
     directory: Path
-    name: str
     record: ImageRecord
 
-    @classmethod
-    def open(cls, cache: Cache, directory: Path) -> "ImageSdk":
-        record = read_document(directory / RECORD_NAME, ImageRecord, f"Delete {directory}.")
-        return cls(cache, directory, record.name, record)
+    @property
+    def id(self) -> str:
+        return CachedSdk(self.provider, self.directory).id
 
     @property
-    def root(self) -> Container:
+    def runtime(self) -> Container:
         return Container(find_engine(), self.record.id, self.record.env)
 
     @cached_property
     def installation(self) -> Installation:
         files = self.directory.resolve() / "files"
         return ImageInstallation(
-            files / self.record.prefix.lstrip("/"), files, cache=self.cache, enter=lambda: self.root
+            files / self.record.prefix.lstrip("/"),
+            files,
+            cache=self.cache,
+            enter=lambda: self.runtime,
         )
 
     @cached_property
@@ -183,7 +181,7 @@ class ImageSdk(Sdk):
     ) -> process.CommandResult:
         names = [name for name in os.environ if _PIP_VARIABLES.match(name)]
         # By name alone, since an index's address may hold a password.
-        root = replace(self.root, options=[f"--env={name}" for name in names])
+        runtime = replace(self.runtime, network=True, options=[f"--env={name}" for name in names])
         settings = _pip_settings()
         texts = [*arguments, *map(os.environ.__getitem__, names)]
         texts += [mount.host.read_text(errors="replace") for mount in settings]
@@ -197,7 +195,7 @@ class ImageSdk(Sdk):
             f"--dest={directory}",
             *arguments,
         ]
-        return Sandbox(root, mounts, {"HOME": _HOME, **env}, network=True).capture(pip)
+        return runtime.extended(*mounts, env={"HOME": _HOME, **env}).capture(pip)
 
 
 def _pip_settings() -> list[Mount]:
@@ -220,67 +218,75 @@ def _named_files(texts: Sequence[str]) -> list[Mount]:
 
 def _is_mountable(path: Path) -> bool:
     """Not a whole /usr or /tmp, which would hide the image's."""
-    is_own = len(path.parts) > 2 or (place_for(path) == str(path) and path != Path("/tmp"))
+    is_own = len(path.parts) > 2 or (not hides_system_files(path) and path != Path("/tmp"))
     return is_own and os.path.exists(path)
 
 
 # The `image` provider: pulls an image, sets it up, and finds its ROCm.
 
-KIND = "images"
+
 # For an image that states none.
 _ENGINES_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def find_image(
-    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: ImageLock | None
-) -> ImageSdk | None:
-    if not any(cache.root.glob(f"{KIND}/{name}-*")):
-        return None
-    engine = find_engine()
-    base = _present(engine, spec, locked)
-    if base is None:
-        return None
-    directory = cache.root / KIND / _directory_name(name, spec, extras, base)
-    if not directory.exists():
-        return None
-    sdk = ImageSdk.open(cache, directory)
-    if spec.setup and not engine.inspect(sdk.record.id):
-        # The engine's store was pruned, or the cache comes from another machine.
-        cache.discard(sdk.directory)
-        return None
-    # The same image may have been pushed or pulled since, and have a digest that it had not.
-    return replace(sdk, record=sdk.record.model_copy(update={"base": base}))
+class ImageProvider(Provider):
+    cache_kind = "images"
 
-
-def ensure_image(
-    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: ImageLock | None
-) -> ImageSdk:
-    sdk = find_image(cache, name, spec, extras, locked)
-    if sdk is None:
+    def find(self, cache: Cache, request: SdkRequest) -> ImageSdk | None:
+        if not self.cached(cache, request.name):
+            return None
         engine = find_engine()
-        base = _present(engine, spec, locked) or _pull(engine, spec, locked)
-        directory = cache.entry(
-            KIND,
-            _directory_name(name, spec, extras, base),
-            lambda entry: _fill(entry, cache, name, spec, extras, base),
-        )
-        sdk = ImageSdk.open(cache, directory)
-    # Never closed: it keeps `sdk remove` away for as long as this process lives.
-    hold(sdk.directory, fcntl.LOCK_SH)
-    return sdk
+        base = _present(engine, request.spec, request.locked.image if request.locked else None)
+        if base is None:
+            return None
+        directory = cache.root / self.cache_kind / _directory_name(request, base)
+        if not directory.exists():
+            return None
+        record = _read_record(directory)
+        if request.spec.setup and not engine.inspect(record.id):
+            # The engine's store was pruned, or the cache comes from another machine.
+            cache.discard(directory)
+            return None
+        # The same image may have been pushed or pulled since, and have a digest that it had not.
+        return ImageSdk(cache, request, directory, record.model_copy(update={"base": base}))
+
+    def install(self, cache: Cache, request: SdkRequest) -> ImageSdk:
+        sdk = self.find(cache, request)
+        if sdk is None:
+            engine, locked = find_engine(), request.locked.image if request.locked else None
+            base = _present(engine, request.spec, locked) or _pull(engine, request.spec, locked)
+            fill = partial(_fill, cache, request, base)
+            directory = cache.entry(self.cache_kind, _directory_name(request, base), fill)
+            sdk = ImageSdk(cache, request, directory, _read_record(directory))
+        CachedSdk(self, sdk.directory).keep()
+        return sdk
+
+    def update(self, cache: Cache, request: SdkRequest) -> ImageSdk:
+        if not request.spec.image.startswith("localhost/"):
+            find_engine().pull(request.spec.image)
+        return self.install(cache, request)
+
+    def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
+        return SdkLock(root=None, image=sdk.image)
+
+    def fits_lock(self, request: SdkRequest, lock: SdkLock) -> bool:
+        return bool(lock.image and lock.image.reference == request.spec.image)
+
+    def open(self, cache: Cache, directory: Path) -> ImageSdk:
+        record = _read_record(directory)
+        return ImageSdk(cache, SdkRequest(record.name, self, record.spec), directory, record)
+
+    def remove(self, cache: Cache, directory: Path) -> None:
+        """Delete the image that `setup` made. The base image is the user's, and stays."""
+        if _read_record(directory).spec.setup:
+            # The engine may be gone, and its images with it.
+            with suppress(NotOnMachineError):
+                find_engine().run("rmi", _tag_of(directory.name))
+        super().remove(cache, directory)
 
 
-def update_image(spec: SdkSpec) -> None:
-    if not spec.image.startswith("localhost/"):
-        find_engine().pull(spec.image)
-
-
-def remove_setup(sdk: ImageSdk) -> None:
-    """The base image is the user's, and stays."""
-    if sdk.record.spec.setup:
-        # The engine may be gone, and its images with it.
-        with suppress(NotOnMachineError):
-            find_engine().run("rmi", _tag_of(sdk.directory.name))
+def _read_record(directory: Path) -> ImageRecord:
+    return read_document(directory / RECORD_NAME, ImageRecord, f"Delete {directory}.")
 
 
 def _present(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock | None:
@@ -306,7 +312,8 @@ def _by_digest(locked: ImageLock) -> str:
     return f"{repository_of(locked.reference)}@{locked.digest}" if locked.digest else locked.id
 
 
-def _directory_name(name: str, spec: SdkSpec, extras: list[str], base: ImageLock) -> str:
+def _directory_name(request: SdkRequest, base: ImageLock) -> str:
+    name, spec, extras = request.name, request.spec, list(request.extras)
     return f"{name}-{digest_of([name, base.id, spec.model_dump(), spec.setup and extras])[:16]}"
 
 
@@ -314,21 +321,20 @@ def _tag_of(directory_name: str) -> str:
     return f"localhost/hipship-sdk:{directory_name[-16:]}"
 
 
-def _fill(
-    entry: Path, cache: Cache, name: str, spec: SdkSpec, extras: list[str], base: ImageLock
-) -> None:
+def _fill(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> None:
+    name, spec, extras = request.name, request.spec, list(request.extras)
     container = Container(find_engine(), base.id)
     container.require_start(spec.image)
     own_path = container.engine.path_in(base.id) or _ENGINES_PATH
     if spec.setup:
-        tag = _tag_of(_directory_name(name, spec, extras, base))
+        tag = _tag_of(_directory_name(request, base))
         with progress.step(f"set up SDK {name}"):
-            container = replace(container, env={"PATH": own_path})
-            container = _set_up(container, spec, extras, tag, cache.new_log(f"sdk-{name}"))
+            container = replace(container, image_env={"PATH": own_path})
+            container = _set_up(cache, container, spec, extras, tag, cache.new_log(f"sdk-{name}"))
     python = f"{PurePosixPath(spec.python).parent}:" if spec.python else ""
-    container = replace(container, env={"PATH": python + own_path})
+    container = replace(container, image_env={"PATH": python + own_path})
     with progress.step(f"read the image of SDK {name}"):
-        interpreter = ask_python(Sandbox(container), name)
+        interpreter = ask_python(container, name)
         found = survey(container, [spec.path] if spec.path else [])
         files = entry.resolve() / "files"
         found.write_to(files)
@@ -349,7 +355,9 @@ def _fill(
     write_document(entry / RECORD_NAME, record)
 
 
-def _set_up(base: Container, spec: SdkSpec, extras: list[str], tag: str, log: Path) -> Container:
+def _set_up(
+    cache: Cache, base: Container, spec: SdkSpec, extras: list[str], tag: str, log: Path
+) -> Container:
     require_network(f"what `setup` adds to {spec.image}")
     env = {"HIPSHIP_PACKAGES": " ".join([*spec.packages, *extras])}
     # An image keeps the command and the variables that made it, and a proxy's URL or the script
@@ -358,12 +366,12 @@ def _set_up(base: Container, spec: SdkSpec, extras: list[str], tag: str, log: Pa
     exports = [f"export {name}={shlex.quote(value)}" for name, value in proxies.items()]
     env |= dict.fromkeys(proxies, "")
     base = replace(base, options=["--http-proxy=false"] if base.engine.is_podman else [])
-    with base.throwaway() as view, tempfile.NamedTemporaryFile("w") as script:
+    with base.throwaway(cache) as view, tempfile.NamedTemporaryFile("w") as script:
         script.write("\n".join([*exports, spec.setup]))
         script.flush()
         mount = Mount(Path(script.name), "/tmp/hipship-setup")
-        sandbox = Sandbox(view, (mount,), env, log=log, writable=True, network=True)
-        sandbox.check("the SDK's setup", ["sh", "-e", mount.inside])
+        runtime = replace(view, log=log, network=True).extended(mount, env=env)
+        runtime.check("the SDK's setup", ["sh", "-e", mount.inside])
         assert view.layers
         base.engine.read("tag", view.layers[-1], tag)
     made = base.engine.inspect(tag)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation
-from hipship.runtime.host import Machine, Native
+from hipship.runtime.host import Host
 from hipship.sdk.base import Interpreter, Sdk, ask_python
-from hipship.sdk.providers.installations import choose_rocm, variables_of
+from hipship.sdk.provider import Provider, SdkRequest
+from hipship.sdk.providers.installations import choose_rocm, require_tools, variables_of
 from hipship.sdk.providers.rocm_isolation import RocmIsolation, headers_of, packages_of
 from hipship.util import process
 from hipship.util.cache import Cache
@@ -48,36 +49,30 @@ def _database() -> list[str]:
 class LocalSdk(Sdk):
     """All is found when it is first needed: a cluster's job must find its own node's."""
 
-    provider = "local"
-
-    cache: Cache
-    name: str
-    spec: SdkSpec
-    # Tests need no compiler, and on a machine with no GPU not even a ROCm.
-    builds: bool = True
-
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _fence(self) -> RocmIsolation:
+    def _isolation(self) -> RocmIsolation:
         root, place = Path("/"), "the usual places of this machine"
         try:
             return RocmIsolation(
-                *choose_rocm(self.name, self.spec, os.environ, root, place, self.builds)
+                *choose_rocm(
+                    self.name, self.request.spec, os.environ, root, place, self.request.builds
+                )
             )
         except NotOnMachineError:
-            if self.builds or self.spec.path or self.spec.rocm:
+            if self.request.builds or self.request.spec.path or self.request.spec.rocm:
                 raise
             return RocmIsolation(Installation(Path("/usr")), [])
 
     @property
     def installation(self) -> Installation:
-        return self._fence.own
+        return self._isolation.own
 
     @cached_property
     def rocm(self) -> str:
-        return super().rocm if self.builds else self.installation.version() or ""
+        return super().rocm if self.request.builds else self.installation.version() or ""
 
     @property
     def origin(self) -> str:
@@ -85,9 +80,9 @@ class LocalSdk(Sdk):
 
     @cached_property
     def _inherited(self) -> dict[str, str]:
-        environ = self._fence.cleaned(os.environ)
-        if self.spec.python:
-            python = Path(self.spec.python).expanduser()
+        environ = self._isolation.cleaned(os.environ)
+        if self.request.spec.python:
+            python = Path(self.request.spec.python).expanduser()
             if not os.access(python, os.X_OK):
                 raise NotOnMachineError(f"SDK {self.name}: there is no program {python}")
             environ["PATH"] = f"{python.parent}:{environ.get('PATH', os.defpath)}"
@@ -96,27 +91,26 @@ class LocalSdk(Sdk):
     def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         if not self.installation.library_directories:
             return {}
-        own = variables_of(self.installation, inherited, is_alone=not self._fence.others)
-        return own | self._fence.compiler_variables(self.cache, inherited)
+        own = variables_of(self.installation, inherited, is_alone=not self._isolation.others)
+        return own | self._isolation.compiler_variables(self.cache, inherited)
 
     @cached_property
-    def root(self) -> Machine:
+    def runtime(self) -> Host:
         environ = self._inherited | self._variables(self._inherited)
         changed = {name: value for name, value in environ.items() if os.environ.get(name) != value}
         without = [name for name in os.environ if name not in environ]
-        native = Native(Path("/"), None, changed, without)
-        is_foreign = self._fence.is_foreign_header if self._fence.others else None
-        return Machine(native, self.installation.prefixes, is_foreign)
+        is_foreign = self._isolation.is_foreign_header if self._isolation.others else None
+        return Host(changed, without, is_foreign)
 
     @property
     def definitions(self) -> dict[str, str]:
-        return super().definitions | self._fence.definitions
+        return super().definitions | self._isolation.definitions
 
     def has(self, program: str) -> bool:
         return bool(self._which(program))
 
     def _which(self, program: str) -> str | None:
-        return shutil.which(program, path=self.root.native.environ.get("PATH"))
+        return shutil.which(program, path=self.runtime.sdk_variables.get("PATH"))
 
     @cached_property
     def digest(self) -> str:
@@ -185,7 +179,7 @@ class LocalSdk(Sdk):
 
     @cached_property
     def _python(self) -> Interpreter:
-        return ask_python(self.root.native, self.name)
+        return ask_python(self.runtime, self.name)
 
     @property
     def python_version(self) -> str:
@@ -201,7 +195,7 @@ class LocalSdk(Sdk):
     ) -> process.CommandResult:
         """Only what this Python lacks, so that its own PyTorch and tools stay in use."""
         own = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **({"PIP_NO_INDEX": "1"} if is_offline() else {})}
-        machine, pip = self.root.native.extended(env={**env, **own}), ("python3", "-m", "pip")
+        machine, pip = self.runtime.extended(env={**env, **own}), ("python3", "-m", "pip")
         if "--require-hashes" not in arguments:
             trial = machine.capture([*pip, "install", "--dry-run", "-q", "--report=-", *arguments])
             lacking = json.loads(trial.stdout)["install"] if trial.ok else []
@@ -209,3 +203,20 @@ class LocalSdk(Sdk):
                 return trial
             arguments = ["--no-deps", *(each["download_info"]["url"] for each in lacking)]
         return machine.capture([*pip, "download", "--dest", directory, *arguments])
+
+
+class LocalProvider(Provider):
+    is_sandboxed = False
+
+    def find(self, cache: Cache, request: SdkRequest) -> LocalSdk:
+        return self.install(cache, request)
+
+    def install(self, cache: Cache, request: SdkRequest) -> LocalSdk:
+        """Return this machine's ROCm. Nothing is installed."""
+        sdk = LocalSdk(cache, request)
+        if request.builds:
+            require_tools(request.name, sdk.has, "Install that, and run again.")
+        return sdk
+
+    def describe_missing(self, spec: SdkSpec) -> tuple[str, str]:
+        return "this machine", "no ROCm that can build: see `hipship sdk detect`"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipship.rocm.installation import Installation
-from hipship.runtime.host import plain_name
+from hipship.runtime.host import plain_path
 from hipship.sdk.providers.installations import SYSTEM_PREFIXES
 from hipship.util.cache import Cache
 from hipship.util.files import digest_of
@@ -110,7 +110,7 @@ class RocmIsolation:
         headers = [*own, *(header for listed in foreign.values() for header in listed)]
         state = [(str(each), each.lstat().st_mtime_ns) for each in headers]
         key = digest_of([state, list(map(str, self.own.link_names().values()))])
-        view = plain_name(cache.entry("fences", key, fill), "fence")
+        view = plain_path(cache.entry("fences", key, fill), "fence")
         env = {
             name: f"{view}/own:{view}/foreign:{environ.get(name, '')}".rstrip(":")
             for name in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")

@@ -1,79 +1,179 @@
-"""The `debian` provider: installs and finds Debian roots in the cache."""
+"""The `debian` provider: an SDK is a Debian root in the cache, made from locked packages."""
 
-import fcntl
-from functools import partial
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal
 
-from hipship.config.sdks import SdkSpec
-from hipship.sdk.inventory import cached_directories
-from hipship.sdk.lock import RootLock
+from hipship.rocm.installation import MULTIARCH, Installation
+from hipship.runtime.base import SYSTEM_PATH
+from hipship.runtime.bubblewrap import Bubblewrap
+from hipship.sdk.base import Sdk
+from hipship.sdk.lock import DebianPackage, RootLock, SdkLock
+from hipship.sdk.provider import CachedSdk, Provider, SdkRequest
 from hipship.sdk.providers.debian import bootstrap
 from hipship.sdk.providers.debian.apt import TOOLS, download_debs, find_root
-from hipship.sdk.providers.debian.bootstrap import share_files
-from hipship.sdk.providers.debian.root import RECORD_NAME, DebianSdk, RootRecord
-from hipship.util import progress
-from hipship.util.cache import Cache, hold
-from hipship.util.documents import write_document
+from hipship.util import process, progress
+from hipship.util.cache import Cache
+from hipship.util.documents import Stored, read_document, write_document
 from hipship.util.downloads import DownloadStore
 from hipship.util.errors import StepFailedError
 
-
-def installed_sdks(cache: Cache, name: str | None = None) -> list[DebianSdk]:
-    """The newest first. One name has a root for each lock that was installed."""
-    directories = cached_directories(cache, name)
-    return [
-        DebianSdk.open(directory) for directory in directories if directory.parent.name == "sdks"
-    ]
+RECORD_NAME = "sdk.json"
 
 
-def find_installed(
-    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: RootLock | None
-) -> DebianSdk | None:
-    """The locked root. With no lock, the root with the fewest packages of other recipes."""
-    if locked:
-        directory = cache.root / "sdks" / _directory_name(name, locked)
-        return DebianSdk(directory, name, locked) if directory.exists() else None
-    fitting = [
-        sdk
-        for sdk in installed_sdks(cache, name)
-        # A root that an earlier hipship made may lack the tools of a newer format.
-        if sdk.lock.serves(spec, extras) and set(TOOLS) <= {each.name for each in sdk.lock.packages}
-    ]
-    return min(fitting, key=lambda sdk: len(sdk.lock.extras), default=None)
+class RootRecord(Stored):
+    version: Literal[1] = 1
+    name: str
+    lock: RootLock
 
 
-def ensure_sdk(
-    cache: Cache, name: str, spec: SdkSpec, extras: list[str], locked: RootLock | None
-) -> DebianSdk:
-    sdk = find_installed(cache, name, spec, extras, locked)
-    if sdk is None:
-        bootstrap.require_tools()
-        with cache.lock(f"install-{name}", waiting_for=f"installing SDK {name}"):
-            sdk = find_installed(cache, name, spec, extras, locked) or _install(
-                cache, name, locked or find_root(cache, name, spec, extras)
-            )
-    # Never closed: it keeps `sdk remove` away for as long as this process lives.
-    hold(sdk.directory, fcntl.LOCK_SH)
-    return sdk
+@dataclass(frozen=True)
+class DebianSdk(Sdk):
+    directory: Path
+    lock: RootLock
+
+    @property
+    def id(self) -> str:
+        return CachedSdk(self.provider, self.directory).id
+
+    @property
+    def runtime(self) -> Bubblewrap:
+        return Bubblewrap(self.root)
+
+    @property
+    def root(self) -> Path:
+        return self.directory / "root"
+
+    @cached_property
+    def installation(self) -> Installation:
+        return Installation(self.root / "usr")
+
+    @cached_property
+    def digest(self) -> str:
+        return self.lock.digest
+
+    @property
+    def origin(self) -> str:
+        return " + ".join(self.suites)
+
+    @property
+    def suites(self) -> list[str]:
+        return self.lock.suites
+
+    @property
+    def packages(self) -> list[DebianPackage]:
+        return self.lock.packages
+
+    @property
+    def extras(self) -> list[str]:
+        return self.lock.extras
+
+    @cached_property
+    def python_version(self) -> str:
+        return (self.root / "usr/bin/python3").readlink().name.removeprefix("python")
+
+    def has(self, program: str) -> bool:
+        directories = SYSTEM_PATH.split(":")
+        return any(
+            os.path.lexists(f"{self.root}{directory}/{program}") for directory in directories
+        )
+
+    def pip_download(
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
+        """Outside the sandbox. The host's pip with --python-version would judge markers wrongly."""
+        libraries = self.root / "usr/lib" / MULTIARCH
+        loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", ".")
+        pip = (self.root / "usr/bin/python3", "-I", "-B", "-m", "pip", "download")
+        # From the library folder, since a search path can't hold a name with a colon.
+        command: process.Command = [*loader, *pip, "--dest", directory, *arguments]
+        return process.run(command, cwd=libraries, env=env)
+
+
+class DebianProvider(Provider):
+    unpacks_root = True
+    locks_packages = True
+    cache_kind = "sdks"
+    lock_covers = "ROCm version or Debian packages"
+    missing_program_remedy = "Run `hipship sdk lock --update`."
+
+    def find(self, cache: Cache, request: SdkRequest) -> DebianSdk | None:
+        """Return the locked root, or with no lock the root with the fewest other packages."""
+        return self._find(cache, request, request.locked.root if request.locked else None)
+
+    def install(self, cache: Cache, request: SdkRequest) -> DebianSdk:
+        return self._ensure(cache, request, request.locked.root if request.locked else None)
+
+    def update(self, cache: Cache, request: SdkRequest) -> DebianSdk:
+        return self._ensure(cache, request, _resolve(cache, request))
+
+    def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
+        assert isinstance(sdk, DebianSdk)
+        if pin_packages:
+            return SdkLock(root=sdk.lock)
+        return SdkLock(root=None, python=sdk.python_version)
+
+    def fits_lock(self, request: SdkRequest, lock: SdkLock) -> bool:
+        if lock.leaves_debian_free:
+            return True
+        return bool(lock.root and lock.root.serves(request.spec, request.extras))
+
+    def open(self, cache: Cache, directory: Path) -> DebianSdk:
+        record = read_document(directory / RECORD_NAME, RootRecord, f"Delete {directory}.")
+        request = SdkRequest(record.name, self, record.lock.spec)
+        return DebianSdk(cache, request, directory, record.lock)
+
+    def _find(self, cache: Cache, request: SdkRequest, lock: RootLock | None) -> DebianSdk | None:
+        if lock:
+            directory = cache.root / self.cache_kind / _directory_name(request.name, lock)
+            return DebianSdk(cache, request, directory, lock) if directory.exists() else None
+        fitting = []
+        for cached in self.cached(cache, request.name):
+            sdk = self.open(cache, cached.directory)
+            # A root that an earlier hipship made may lack the tools of a newer format.
+            has_tools = set(TOOLS) <= {package.name for package in sdk.packages}
+            if has_tools and sdk.lock.serves(request.spec, request.extras):
+                fitting.append(replace(sdk, request=request))
+        return min(fitting, key=lambda sdk: len(sdk.extras), default=None)
+
+    def _ensure(self, cache: Cache, request: SdkRequest, lock: RootLock | None) -> DebianSdk:
+        sdk = self._find(cache, request, lock)
+        if sdk is None:
+            bootstrap.require_tools()
+            name = request.name
+            with cache.lock(f"install-{name}", waiting_for=f"installing SDK {name}"):
+                sdk = self._find(cache, request, lock)
+                sdk = sdk or self._bootstrap(cache, request, lock or _resolve(cache, request))
+        CachedSdk(self, sdk.directory).keep()
+        return sdk
+
+    def _bootstrap(self, cache: Cache, request: SdkRequest, lock: RootLock) -> DebianSdk:
+        name, store = request.name, DownloadStore(cache)
+
+        def fill(directory: Path) -> None:
+            download = partial(download_debs, lock.spec.rocm)
+            store.fetch(f"download SDK {name}", lock.packages, download)
+            with progress.step(f"install SDK {name} from {' + '.join(lock.suites)}"):
+                bootstrap.make_root(directory, lock, store, cache.new_log(f"sdk-{name}"))
+                found = DebianSdk(cache, request, directory, lock).rocm
+                if found != lock.spec.rocm:
+                    raise StepFailedError(
+                        f"SDK {name} should be ROCm {lock.spec.rocm}, but its packages hold {found}"
+                    )
+                others = [other.directory / "root" for other in self.cached(cache)]
+                bootstrap.share_files(directory / "root", others)
+            write_document(directory / RECORD_NAME, RootRecord(name=name, lock=lock))
+
+        directory = cache.entry(self.cache_kind, _directory_name(name, lock), fill)
+        return DebianSdk(cache, request, directory, lock)
+
+
+def _resolve(cache: Cache, request: SdkRequest) -> RootLock:
+    return find_root(cache, request.name, request.spec, list(request.extras))
 
 
 def _directory_name(name: str, lock: RootLock) -> str:
     return f"{name}-{lock.digest[:16]}"
-
-
-def _install(cache: Cache, name: str, lock: RootLock) -> DebianSdk:
-    store = DownloadStore(cache)
-
-    def fill(directory: Path) -> None:
-        store.fetch(f"download SDK {name}", lock.packages, partial(download_debs, lock.spec.rocm))
-        with progress.step(f"install SDK {name} from {' + '.join(lock.suites)}"):
-            bootstrap.make_root(directory, lock, store, cache.new_log(f"sdk-{name}"))
-            found = DebianSdk(directory, name, lock).rocm
-            if found != lock.spec.rocm:
-                raise StepFailedError(
-                    f"SDK {name} should be ROCm {lock.spec.rocm}, but its packages hold {found}"
-                )
-            share_files(directory / "root", [each / "root" for each in cached_directories(cache)])
-        write_document(directory / RECORD_NAME, RootRecord(name=name, lock=lock))
-
-    return DebianSdk(cache.entry("sdks", _directory_name(name, lock), fill), name, lock)

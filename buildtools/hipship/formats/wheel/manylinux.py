@@ -4,13 +4,14 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from hipship.compiler.environment import CCACHE_LAUNCHER, cmake_script, rocm_environment
-from hipship.formats.base import WORKSPACE, BuildContext
+from hipship.compiler.ccache import LAUNCHER
+from hipship.compiler.environment import cmake_script, rocm_environment
+from hipship.formats.base import BuildContext
 from hipship.python_env.sysroot import ensure_sysroot
 from hipship.rocm.installation import MULTIARCH
-from hipship.runtime.base import SYSTEM_PATH, Mount, Sandbox
+from hipship.runtime.base import Mount, Runtime
 from hipship.sdk.base import Sdk
-from hipship.sdk.probe import why_no_option
+from hipship.sdk.probe import compile_kernel
 
 # Compressing GPU code, where the SDK's compiler can.
 
@@ -18,8 +19,8 @@ _OPTION = "--offload-compress"
 
 
 def compression_flags(build: BuildContext) -> list[str]:
-    toolbox, is_wanted = build.toolbox, build.recipe.config.wheel.compress
-    if not is_wanted or why_no_option(toolbox.cache, toolbox.sdk, build.archs[0], _OPTION):
+    is_wanted = build.recipe.config.wheel.compress
+    if not is_wanted or compile_kernel(build.sdk, build.archs[0], _OPTION):
         return []
     # CMake also links with these flags, and a project may turn the warning into an error.
     return ["--start-no-unused-arguments", _OPTION, "--end-no-unused-arguments"]
@@ -54,22 +55,24 @@ class CompilerFlags:
 
     cc: str
     cxx: str
+    sysroot: str
     # For every call of the compiler. The other two are added for HIP, and for linking.
     compile: list[str]
     hip: list[str]
     link: list[str]
 
 
-def manylinux_flags(build: BuildContext) -> CompilerFlags:
-    sdk, sysroot = build.toolbox.sdk, ensure_sysroot(build.toolbox.cache, build.inputs.sysroot)
-    gcc = next(sysroot.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot)
+def _flags(build: BuildContext, sysroot: Mount) -> CompilerFlags:
+    sdk = build.sdk
+    gcc = next(sysroot.host.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot.host)
     own = (f"{sdk.inside(prefix)}/include" for prefix in sdk.installation.prefixes)
     return CompilerFlags(
         cc=f"{sdk.llvm}/bin/clang",
         cxx=sdk.clang,
+        sysroot=f"{sysroot.inside}/{_TRIPLE}/sysroot",
         compile=[
-            f"--sysroot={_SYSROOT}/{_TRIPLE}/sysroot",
-            f"--gcc-install-dir={_SYSROOT}/{gcc}",
+            f"--sysroot={sysroot.inside}/{_TRIPLE}/sysroot",
+            f"--gcc-install-dir={sysroot.inside}/{gcc}",
             # The SDK's headers come last, so that the sysroot's glibc hides the SDK's. CMake then
             # counts them as implicit, and imported targets can't bring them to the front.
             *(f"-idirafter{directory}" for directory in dict.fromkeys([*own, "/usr/include"])),
@@ -80,19 +83,15 @@ def manylinux_flags(build: BuildContext) -> CompilerFlags:
         ],
         # libgcc stays shared: with a static one, catching a ROCm library's exception aborts.
         link=[
-            *(f"-L{_SYSROOT}/{_TRIPLE}/lib", f"-L{WORKSPACE}/{_ROCM_LIBRARIES}"),
+            *(f"-L{sysroot.inside}/{_TRIPLE}/lib", f"-L{build.inside(_ROCM_LIBRARIES)}"),
             *("-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,--allow-shlib-undefined"),
         ],
     )
 
 
-def with_manylinux(sandbox: Sandbox, build: BuildContext) -> Sandbox:
-    sdk, flags = build.toolbox.sdk, manylinux_flags(build)
+def _write_manylinux_toolchain(build: BuildContext, flags: CompilerFlags) -> None:
+    sdk = build.sdk
     _link_rocm_libraries(build.workspace / _ROCM_LIBRARIES, sdk)
-    sandbox = sandbox.extended(
-        Mount(ensure_sysroot(build.toolbox.cache, build.inputs.sysroot), _SYSROOT),
-        env={"CMAKE_TOOLCHAIN_FILE": f"{WORKSPACE}/manylinux.cmake"},
-    )
 
     def joined(words: list[str]) -> str:
         return " ".join(f'\\"{word}\\"' if " " in word else word for word in words)
@@ -106,8 +105,7 @@ def with_manylinux(sandbox: Sandbox, build: BuildContext) -> Sandbox:
         hip=joined(flags.hip),
         link=joined(flags.link),
     )
-    (build.workspace / "manylinux.cmake").write_text(sandbox.spell(toolchain))
-    return sandbox
+    (build.workspace / "manylinux.cmake").write_text(toolchain)
 
 
 def _link_rocm_libraries(view: Path, sdk: Sdk) -> None:
@@ -120,7 +118,7 @@ def _link_rocm_libraries(view: Path, sdk: Sdk) -> None:
 
 # manylinux for any kind of build: CMake's, setuptools', or a Makefile's that calls hipcc.
 
-_WRAPPERS = f"{WORKSPACE}/compilers"
+_WRAPPERS = "compilers"
 _C_NAMES = ("cc", "gcc", "clang", "amdclang")
 _CXX_NAMES = ("c++", "g++", "clang++", "amdclang++")
 _HEADERS = ("hip*", "roc*", "amd*", "hsa*", "miopen*", "rccl*", "thrust")
@@ -144,27 +142,29 @@ add_link_options("$<$<LINK_LANGUAGE:C,CXX,HIP>:{link}>")
 """
 
 
-def with_compilers(sandbox: Sandbox, build: BuildContext) -> Sandbox:
-    sdk, flags = build.toolbox.sdk, manylinux_flags(build)
-    sandbox = with_manylinux(sandbox, build)
-    _write_wrappers(sandbox, build, flags)
+def with_compilers(runtime: Runtime, build: BuildContext) -> Runtime:
+    sdk, wrappers = build.sdk, build.inside(_WRAPPERS)
+    sysroot = runtime.mount(ensure_sysroot(sdk.cache, build.inputs.sysroot), _SYSROOT)
+    runtime, flags = runtime.extended(sysroot), _flags(build, sysroot)
+    _write_manylinux_toolchain(build, flags)
+    _write_wrappers(runtime, build, flags)
     toolchain = _TOOLCHAIN.format(
-        manylinux=sandbox.env["CMAKE_TOOLCHAIN_FILE"],
+        manylinux=build.inside("manylinux.cmake"),
         compile=";".join(flags.compile),
         link=";".join([*flags.compile, *flags.link]),
     )
     toolchain += cmake_script(build.definitions)
     for name in ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"):
         toolchain += f"set({name} $CACHE{{{name}}})\n" * (name in build.settings.definitions)
-    (build.workspace / "wheel.cmake").write_text(sandbox.spell(toolchain))
+    (build.workspace / "wheel.cmake").write_text(toolchain)
     (build.workspace / "targets").write_text("".join(f"{arch}\n" for arch in build.archs))
     own = {
         # For projects that ask rocm_agent_enumerator which GPUs to build for.
-        "ROCM_TARGET_LST": f"{WORKSPACE}/targets",
-        "CC": f"{_WRAPPERS}/cc",
-        "CXX": f"{_WRAPPERS}/c++",
-        "LDSHARED": f"{_WRAPPERS}/cc -shared",
-        "LDCXXSHARED": f"{_WRAPPERS}/c++ -shared",
+        "ROCM_TARGET_LST": build.inside("targets"),
+        "CC": f"{wrappers}/cc",
+        "CXX": f"{wrappers}/c++",
+        "LDSHARED": f"{wrappers}/cc -shared",
+        "LDCXXSHARED": f"{wrappers}/c++ -shared",
         # For a hipcc that is called by its path.
         "HIPCC_COMPILE_FLAGS_APPEND": " ".join(flags.compile),
         "HIPCC_LINK_FLAGS_APPEND": " ".join([*flags.compile, *flags.link]),
@@ -173,19 +173,20 @@ def with_compilers(sandbox: Sandbox, build: BuildContext) -> Sandbox:
     for name in own.keys() & build.settings.environment.keys():
         given = build.settings.environment[name]
         own[name] = f"{own[name]} {given}" if name.endswith("_APPEND") else given
-    own["PATH"] = f"{_WRAPPERS}:{sandbox.env.get('PATH', SYSTEM_PATH)}"
-    own["CMAKE_TOOLCHAIN_FILE"] = f"{WORKSPACE}/wheel.cmake"
-    if sdk.provider != "debian":
-        return sandbox.extended(env=own)
-    return sandbox.extended(Mount(_amd_layout(build.workspace, sdk), "/opt/rocm"), env=own)
+    own["PATH"] = runtime.searching("PATH", wrappers).env["PATH"]
+    own["CMAKE_TOOLCHAIN_FILE"] = build.inside("wheel.cmake")
+    if not (sdk.provider.unpacks_root and str(sdk.prefix) == "/usr"):
+        return runtime.extended(env=own)
+    return runtime.extended(
+        Mount(_amd_layout(build.workspace, sdk, wrappers), "/opt/rocm"), env=own
+    )
 
 
-def _write_wrappers(sandbox: Sandbox, build: BuildContext, flags: CompilerFlags) -> None:
-    sdk, directory = build.toolbox.sdk, build.workspace / Path(_WRAPPERS).name
+def _write_wrappers(runtime: Runtime, build: BuildContext, flags: CompilerFlags) -> None:
+    sdk, directory = build.sdk, build.workspace / _WRAPPERS
     directory.mkdir(exist_ok=True)
-    sysroot = flags.compile[0].removeprefix("--sysroot=")
-    link = [f"-L{sysroot}/usr/lib64", *flags.link, f"-L{_external_libraries(build)}"]
-    launcher = [CCACHE_LAUNCHER] if "CCACHE_DIR" in sandbox.env else []
+    link = [f"-L{flags.sysroot}/usr/lib64", *flags.link, f"-L{_external_libraries(build)}"]
+    launcher = [build.inside(LAUNCHER)] if "CCACHE_DIR" in runtime.env else []
     commands = {name: [flags.cc, *flags.compile] for name in _C_NAMES}
     commands |= {name: [flags.cxx, *flags.compile] for name in _CXX_NAMES}
     for file in sdk.installation.matching("bin/hipcc")[:1]:
@@ -193,23 +194,23 @@ def _write_wrappers(sandbox: Sandbox, build: BuildContext, flags: CompilerFlags)
     for name, command in commands.items():
         cached = command if name == "hipcc" else [*launcher, *command]
         lines = {"compile": cached, "link": [*command, *link]}
-        spelled = {key: shlex.join(map(sandbox.spell, words)) for key, words in lines.items()}
+        spelled = {key: shlex.join(words) for key, words in lines.items()}
         (directory / name).write_text(_WRAPPER.format(**spelled))
         (directory / name).chmod(0o755)
 
 
 def _external_libraries(build: BuildContext) -> str:
     """A folder in which `-l` finds those that the recipe leaves to the user's machine."""
-    sdk, directory = build.toolbox.sdk, build.workspace / "external-libraries"
+    sdk, directory = build.sdk, build.workspace / "external-libraries"
     directory.mkdir(exist_ok=True)
     for name in build.settings.external_libraries:
         for file in sdk.installation.named(f"{name.partition('.so')[0]}.so"):
             if not (directory / file.name).is_symlink():
                 (directory / file.name).symlink_to(sdk.inside(file))
-    return f"{WORKSPACE}/{directory.name}"
+    return build.inside(directory)
 
 
-def _amd_layout(workspace: Path, sdk: Sdk) -> Path:
+def _amd_layout(workspace: Path, sdk: Sdk, wrappers: str) -> Path:
     """For projects that have /opt/rocm written in. Only ROCm's files: glibc's lie beside them."""
     view, installation = workspace / "amd-layout", sdk.installation
     if view.exists():
@@ -219,7 +220,7 @@ def _amd_layout(workspace: Path, sdk: Sdk) -> Path:
         **{f"include/{file.name}": sdk.inside(file) for file in headers},
         **{f"bin/{f.name}": sdk.inside(f) for f in installation.matching("bin/hip*", "bin/roc*")},
         **{f"lib/{name}": sdk.inside(file) for name, file in installation.link_names().items()},
-        **{f"bin/{name}": f"{_WRAPPERS}/{name}" for name in ("hipcc", "amdclang", "amdclang++")},
+        **{f"bin/{name}": f"{wrappers}/{name}" for name in ("hipcc", "amdclang", "amdclang++")},
         **dict.fromkeys(("llvm", "lib/llvm"), sdk.llvm),
         "amdgcn/bitcode": sdk.device_libraries,
     }

@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 
 from hipship.rocm.libraries import kernel_directory_of, rocm_libraries
-from hipship.runtime.base import ENVIRONMENT
+from hipship.runtime.base import SYSTEM_PATH
 from hipship.runtime.container import find_engine
 from hipship.sdk.base import Sdk
-from hipship.sdk.providers.debian.root import DebianSdk
 from hipship.util import process, progress
 from hipship.util.errors import BadInputError, failure
 
@@ -18,7 +17,6 @@ _OF_THE_HOST = ("etc/hostname", "etc/resolv.conf", "etc/apt/sources.list", "var/
 
 def export_sdk(sdk: Sdk, tag: str | None, file: Path | None, *, kernels: bool) -> str:
     """Returns the file's path, else the image's name."""
-    assert isinstance(sdk, DebianSdk)
     tag = f"localhost/hipship/rocm:{sdk.name.replace('+', '_')}" if tag is None else tag
     if not re.fullmatch(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?", tag, re.ASCII):
         raise BadInputError(f"--tag: {tag!r} is no image's name, such as localhost/rocm:7.2")
@@ -32,9 +30,9 @@ def export_sdk(sdk: Sdk, tag: str | None, file: Path | None, *, kernels: bool) -
         return tag
 
 
-def _to_engine(sdk: DebianSdk, tag: str, *, kernels: bool) -> None:
+def _to_engine(sdk: Sdk, tag: str, *, kernels: bool) -> None:
     """Through a pipe, since the archive would take gigabytes."""
-    variables = {"PATH": ENVIRONMENT["PATH"], "LANG": "C.UTF-8", "HIPCXX": sdk.clang}
+    variables = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "HIPCXX": sdk.clang}
     changes = [*(f"ENV {name}={value}" for name, value in variables.items()), 'CMD ["bash"]']
     options = [f"--change={change}" for change in changes]
     importer = [*find_engine().command, "import", *options, "-", tag]
@@ -44,7 +42,7 @@ def _to_engine(sdk: DebianSdk, tag: str, *, kernels: bool) -> None:
         raise failure(f"importing SDK {sdk.name} as {tag}", result.stderr)
 
 
-def _to_file(sdk: DebianSdk, file: Path, *, kernels: bool) -> None:
+def _to_file(sdk: Sdk, file: Path, *, kernels: bool) -> None:
     """Compressed as the name's ending says. The file appears whole, or not at all."""
     partial = file.absolute().with_name(f".partial-{os.getpid()}-{file.name}")
     try:
@@ -57,13 +55,13 @@ def _to_file(sdk: DebianSdk, file: Path, *, kernels: bool) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _tar(sdk: DebianSdk, file: str, kernels: bool) -> list[str]:
-    libraries = sdk.installation.library_directory.relative_to(sdk.root)
+def _tar(sdk: Sdk, file: str, kernels: bool) -> list[str]:
+    libraries = sdk.installation.library_directory.relative_to(sdk.installation.root)
     directories = filter(None, map(kernel_directory_of, rocm_libraries()))
     left_out = [*_OF_THE_HOST, *(f"{libraries}/{name}/*" for name in directories if not kernels)]
     return [
         *("tar", "--create", "--auto-compress", "--force-local", f"--file={file}", "--sort=name"),
         *("--owner=0", "--group=0", "--numeric-owner", "--anchored"),
         *(f"--exclude=./{name}" for name in left_out),
-        *(f"--directory={sdk.root}", "."),
+        *(f"--directory={sdk.installation.root}", "."),
     ]

@@ -1,0 +1,146 @@
+"""Makes the wheels that are split by architecture or merged across SDKs, and proves them again."""
+
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from hipship.artifacts.manifest import Manifest, SdkBuild, manifest_of, read_manifest
+from hipship.artifacts.sbom import write_records
+from hipship.binary.model import Artifact
+from hipship.binary.reader import read_artifact
+from hipship.formats.base import CellSteps, get_format
+from hipship.formats.wheel.groups import Relink, split, wheel_name
+from hipship.formats.wheel.universal import SdkWheels, merge
+from hipship.formats.wheel.wheel_file import WheelContents, member_of, open_wheel, write_wheel
+from hipship.util import progress
+
+_PYPI_LIMIT = 100 << 20
+
+
+def produce_groups(steps: CellSteps, directory: Path) -> list[str]:
+    """Build once for each group of architectures, and split the result into a wheel for each.
+
+    With ccache, all builds but the first compile only GPU code.
+    """
+    compiled, builds = set(), {}
+    host_inputs: dict[str, dict[str, str]] = {}
+    with steps.sdk.cache.scratch() as scratch, ExitStack() as stack:
+        for group, archs in steps.recipe.config.wheel.groups_of(steps.archs).items():
+            (scratch / group).mkdir()
+            compiled.update(steps.for_archs(archs).build(scratch / group))
+            (built,) = (scratch / group).glob("*.whl")
+            builds[group] = _opened(built, stack)
+            # What stays in the main wheel has the same bytes in every group's build.
+            host_inputs = host_inputs or read_manifest(manifest_of(built)).host_inputs
+        log = steps.new_log("split")
+        wheels = {
+            contents.name: read_artifact(write_wheel(contents, directory, steps.epoch))
+            for contents in split(builds, steps.sdk.rocm, _relinker(steps, log))
+        }
+    _prove_each_group(steps, wheels, log)
+    for wheel in wheels.values():
+        own = {name: host_inputs[name] for name in wheel.files if name in host_inputs}
+        write_records(wheel.path, steps.describe(wheel).model_copy(update={"host_inputs": own}))
+    return sorted(compiled)
+
+
+def produce_universal(
+    parts: Sequence[tuple[CellSteps, Sequence[Path]]], directory: Path, log: Path
+) -> list[Manifest]:
+    """Merge the SDKs' wheels, and prove the result in each SDK with the files that it uses there.
+
+    The newest ROCm comes last in `parts`.
+    """
+    cells = [steps for steps, _ in parts]
+    with ExitStack() as stack:
+        shares = [_sdk_wheels(steps, files, log, stack) for steps, files in parts]
+        merged = merge(shares, cells[-1].recipe.config.wheel)
+        wheels = {
+            contents.name: read_artifact(write_wheel(contents, directory, cells[-1].epoch))
+            for contents in merged
+        }
+    own = [
+        {wheel.stored_name(name) for wheel in merged for name in share.own.get(wheel.name, ())}
+        for share in shares
+    ]
+    for steps, files in zip(cells, own, strict=True):
+        _prove_each_group(steps, wheels, log, others=set().union(*own) - files)
+    for wheel in wheels.values():
+        if wheel.size > _PYPI_LIMIT:
+            progress.note(f"{wheel.path.name} is over PyPI's usual 100 MiB: see wheel.groups")
+    return [_describe_merged(wheel, cells, own) for wheel in wheels.values()]
+
+
+def _describe_merged(
+    wheel: Artifact, cells: Sequence[CellSteps], own: Sequence[Collection[str]]
+) -> Manifest:
+    """Return the newest SDK's manifest of a merged wheel, with a part for each SDK.
+
+    `own` has, for each SDK, the members that are for it alone.
+    """
+    manifests = [steps.describe(wheel) for steps in cells]
+    binaries = {binary.path: binary for binary in manifests[-1].binaries}
+    parts = []
+    for manifest, files in zip(manifests, own, strict=True):
+        members = sorted(set(wheel.files) & set(files))
+        parts.append(SdkBuild.model_validate(dict(manifest, files=members)))
+        # Whether its sonames are AMD's depends on the ROCm that a binary is for.
+        binaries |= {binary.path: binary for binary in manifest.binaries if binary.path in files}
+    return manifests[-1].model_copy(update={"binaries": list(binaries.values()), "parts": parts})
+
+
+def _sdk_wheels(steps: CellSteps, files: Sequence[Path], log: Path, stack: ExitStack) -> SdkWheels:
+    wheels, host_inputs = [], {}
+    for file in files:
+        wheel, recorded = _opened(file, stack), read_manifest(manifest_of(file)).host_inputs
+        wheels.append(wheel)
+        for name in wheel.members:
+            if inputs := recorded.get(wheel.stored_name(name)):
+                host_inputs[name] = inputs
+    # The main wheel comes first, since a group's name starts with its name.
+    wheels.sort(key=lambda wheel: wheel.name)
+    groups = list(steps.recipe.config.wheel.groups_of(steps.archs))
+    sdk = steps.sdk
+    return SdkWheels(sdk.name, sdk.rocm, wheels, groups, host_inputs, _relinker(steps, log))
+
+
+def _opened(wheel: Path, stack: ExitStack) -> WheelContents:
+    return open_wheel(stack.enter_context(zipfile.ZipFile(wheel)))
+
+
+def _relinker(steps: CellSteps, log: Path) -> Relink:
+    """Return a function that sets a binary's RPATH, with the patchelf that the cell's lock pins."""
+
+    def relink(binary: bytes, rpath: Sequence[str]) -> bytes:
+        with steps.empty_workspace(log) as build:
+            (build.workspace / "binary").write_bytes(binary)
+            command = ["patchelf", "--force-rpath", "--set-rpath", ":".join(rpath), "binary"]
+            runtime = get_format("wheel").runtime(build)
+            runtime.extended(cwd=build.inside()).check("patchelf", command)
+            return (build.workspace / "binary").read_bytes()
+
+    return relink
+
+
+def _prove_each_group(
+    steps: CellSteps, wheels: Mapping[str, Artifact], log: Path, others: Collection[str] = ()
+) -> None:
+    """Prove the main wheel together with each group's wheel.
+
+    `wheels` are by name, the main one first. `others` are the members that are for other SDKs.
+    """
+    own = {
+        name: replace(
+            wheel,
+            files=tuple(file for file in wheel.files if file not in others),
+            binaries=tuple(binary for binary in wheel.binaries if member_of(binary) not in others),
+        )
+        for name, wheel in wheels.items()
+    }
+    main, groups = next(iter(own)), steps.recipe.config.wheel.groups_of(steps.archs)
+    if not groups:
+        steps.prove([own[main]], log)
+    for group, archs in groups.items():
+        steps.for_archs(archs).prove([own[main], own[wheel_name(main, group)]], log)

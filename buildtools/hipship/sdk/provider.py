@@ -1,0 +1,193 @@
+"""`Provider`, the interface that finds, locks and installs SDKs, and the SDKs in the cache."""
+
+import fcntl
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from hipship.config.cells import is_cuda
+from hipship.config.loader import Recipe
+from hipship.config.overrides import packages_for
+from hipship.config.sdks import THIS_MACHINE, SdkSpec, builtin_sdks
+from hipship.registry import CUDA_PROVIDER, PROVIDERS
+from hipship.sdk.base import Sdk
+from hipship.sdk.lock import SdkLock, read_lock, stale_lock
+from hipship.util.cache import Cache, hold
+from hipship.util.errors import StepFailedError
+
+
+@dataclass(frozen=True)
+class Provider(ABC):
+    """A source of SDKs. A subclass must implement `find` and `install`, and has a registry row."""
+
+    name: str
+
+    # False where the SDK is what this machine has installed, which hipship can't bring elsewhere.
+    is_sandboxed: ClassVar[bool] = True
+    # Whether an SDK is a whole root directory on this machine, which doctor and export can read.
+    unpacks_root: ClassVar[bool] = False
+    # Whether a lock pins each of the distro's packages, unless `sdk lock --no-debian` says not to.
+    locks_packages: ClassVar[bool] = False
+    # The directory of the cache that holds its SDKs, each as NAME-DIGEST. `open` reads one.
+    cache_kind: ClassVar[str | None] = None
+    # For messages: what a lock must agree on, and how an SDK gets a program that it lacks.
+    lock_covers: ClassVar[str] = "provider or image"
+    missing_program_remedy: ClassVar[str] = "Install it there, or build this format in another SDK."
+
+    @abstractmethod
+    def find(self, cache: Cache, request: "SdkRequest") -> Sdk | None:
+        """Return the SDK if it is installed. Nothing is downloaded."""
+
+    @abstractmethod
+    def install(self, cache: Cache, request: "SdkRequest") -> Sdk:
+        """Return the SDK, after installing it if it is missing."""
+
+    def update(self, cache: Cache, request: "SdkRequest") -> Sdk:
+        """Install the newest SDK for a request that has no lock, whatever is installed."""
+        return self.install(cache, request)
+
+    def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
+        """Return the pins from which `install` makes this SDK again."""
+        return SdkLock(root=None)
+
+    def fits_lock(self, request: "SdkRequest", lock: SdkLock) -> bool:
+        """Tell whether a lock's pins were made for this request."""
+        return not (lock.root or lock.image or lock.leaves_debian_free)
+
+    def open(self, cache: Cache, directory: Path) -> Sdk:
+        """Return the SDK in one of the directories of `cache_kind`."""
+        raise NotImplementedError
+
+    def remove(self, cache: Cache, directory: Path) -> None:
+        """Delete the SDK in one of the directories of `cache_kind`."""
+        cache.discard(directory)
+
+    def describe_missing(self, spec: SdkSpec) -> tuple[str, str]:
+        """Return where an SDK would come from, and why it is not here, for `sdk list`."""
+        return spec.image, "not installed"
+
+    def cached(self, cache: Cache, name_or_id: str | None = None) -> list["CachedSdk"]:
+        """Return its SDKs in the cache, the newest first."""
+        if not self.cache_kind:
+            return []
+        found = [CachedSdk(self, path) for path in cache.root.glob(f"{self.cache_kind}/*/")]
+        return _newest_first([sdk for sdk in found if name_or_id in (None, sdk.name, sdk.id)])
+
+
+def get_provider(name: str) -> Provider:
+    """Return the provider that the registry has under this name."""
+    provider: Provider = pkgutil.resolve_name(PROVIDERS[name].implementation)(name)
+    return provider
+
+
+@dataclass(frozen=True)
+class SdkRequest:
+    """One SDK as a recipe, and its lock, want it."""
+
+    name: str
+    provider: Provider
+    spec: SdkSpec
+    # The recipe's `build.packages`, beyond those of the spec.
+    extras: Sequence[str] = ()
+    locked: SdkLock | None = None
+    # For an SDK that the lock does not name: those whose versions of Python packages it takes.
+    locked_peers: Sequence[SdkLock] = ()
+    # False for tests alone, which need no compiler, and on a machine with no GPU not even a ROCm.
+    builds: bool = True
+
+    @classmethod
+    def of(cls, recipe: Recipe | None, name: str, *, builds: bool = True) -> "SdkRequest":
+        """Return the request for a recipe's SDK, or for a built-in one."""
+        if is_cuda(name):
+            spec = builtin_sdks()[THIS_MACHINE]
+            provider = pkgutil.resolve_name(CUDA_PROVIDER.implementation)(spec.provider)
+            return cls(name, provider, spec)
+        spec = (recipe.sdks if recipe else builtin_sdks())[name]
+        provider = get_provider(spec.provider)
+        if recipe is None:
+            return cls(name, provider, spec, builds=builds)
+        if spec.path and not provider.is_sandboxed:
+            path = recipe.directory / os.path.expanduser(spec.path)
+            spec = spec.model_copy(update={"path": str(path)})
+        wanted = packages_for(recipe.config, name, spec.rocm)
+        extras = [package for package in wanted if package not in spec.packages]
+        lock = read_lock(recipe.directory)
+        peers = lock.with_free_debian if provider.locks_packages else []
+        return cls(name, provider, spec, extras, lock.sdks.get(name), peers, builds)
+
+    @property
+    def fits_its_lock(self) -> bool:
+        return self.locked is None or self.provider.fits_lock(self, self.locked)
+
+    def find(self, cache: Cache) -> Sdk | None:
+        """Return the SDK if it is installed."""
+        self._require_fitting_lock()
+        return self.provider.find(cache, self)
+
+    def install(self, cache: Cache) -> Sdk:
+        """Return the SDK, after installing it if it is missing."""
+        self._require_fitting_lock()
+        return self.provider.install(cache, self)
+
+    def update(self, cache: Cache) -> Sdk:
+        """Install the newest SDK, whatever is locked or installed."""
+        return self.provider.update(cache, replace(self, locked=None, locked_peers=()))
+
+    def _require_fitting_lock(self) -> None:
+        if not self.fits_its_lock:
+            raise stale_lock(self.name, f"the recipe's {self.provider.lock_covers}")
+
+
+@dataclass(frozen=True)
+class CachedSdk:
+    """An SDK's directory in the cache. One name can have several, which their ids tell apart."""
+
+    provider: Provider
+    directory: Path
+
+    @property
+    def name(self) -> str:
+        return self.directory.name.rpartition("-")[0]
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}@{self.directory.name.rpartition('-')[2][:8]}"
+
+    def open(self, cache: Cache) -> Sdk:
+        return self.provider.open(cache, self.directory)
+
+    def keep(self) -> None:
+        """Keep `sdk remove` away from it for as long as this process lives."""
+        hold(self.directory, fcntl.LOCK_SH)
+
+    def remove(self, cache: Cache) -> None:
+        """Delete it. Its downloads stay in the cache, for locks that name them."""
+        try:
+            claim = hold(self.directory, fcntl.LOCK_EX)
+        except BlockingIOError:
+            message = f"another run uses SDK {self.name}"
+            raise StepFailedError(message, "Wait until it ends.") from None
+        try:
+            self.provider.remove(cache, self.directory)
+        finally:
+            os.close(claim)
+
+
+def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
+    """Return the SDKs of all providers in the cache, the newest first."""
+    providers = map(get_provider, PROVIDERS)
+    return _newest_first([sdk for each in providers for sdk in each.cached(cache, name_or_id)])
+
+
+def installed_roots(cache: Cache, name: str) -> list[Sdk]:
+    """Return the cached SDKs of this name whose files can all be read here, the newest first."""
+    cached = cached_sdks(cache, name)
+    return [sdk.open(cache) for sdk in cached if sdk.provider.unpacks_root]
+
+
+def _newest_first(sdks: list[CachedSdk]) -> list[CachedSdk]:
+    return sorted(sdks, key=lambda sdk: -sdk.directory.stat().st_mtime)
