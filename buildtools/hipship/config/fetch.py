@@ -18,7 +18,7 @@ from hipship.util.git_tags import NearestTag, nearest_tag
 from hipship.util.secrets import without_credentials
 from hipship.util.source_tree import leads_outside
 
-_MAX_BYTES = 8 << 30
+_MAX_GIB = 8
 _NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _GIT_REMEDY = "Check package.source.git, the network and your access to the repository."
 # A project's own tag_regex is not known yet, and may find a version in any tag with a number.
@@ -62,12 +62,16 @@ def _fetch_archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path
             if "://" in source.url:
                 _require_network(source.url)
                 archive = scratch / "download"
-                if not download(source.url, archive, _MAX_BYTES, "Check package.source.url."):
-                    raise _too_large(source)
-            elif not archive.is_file():
+                fits = download(source.url, archive, _MAX_GIB << 30, "Check package.source.url.")
+            elif archive.is_file():
+                fits = archive.stat().st_size <= _MAX_GIB << 30
+            else:
                 raise BadInputError(f"package.source.url: {archive} is not a file")
-            elif archive.stat().st_size > _MAX_BYTES:
-                raise _too_large(source)
+            if not fits:
+                raise BadInputError(
+                    f"package.source.url: {source.url} is larger than the limit of {_MAX_GIB} GiB",
+                    "Unpack it, and name its directory in package.source.",
+                )
             if (found := sha256_of(archive)) != source.sha256:
                 raise BadInputError(
                     f"{source.url} has the SHA-256 hash {found}, not {source.sha256}",
@@ -82,13 +86,6 @@ def _fetch_archive(cache: Cache, source: ArchiveSource, directory: Path) -> Path
             _drop_outward_links(entry / "source")
 
     return cache.entry("sources", source.sha256, fill)
-
-
-def _too_large(source: ArchiveSource) -> BadInputError:
-    return BadInputError(
-        f"package.source.url: {source.url} is larger than the limit of {_MAX_BYTES >> 30} GiB",
-        "Unpack it, and name its directory in package.source.",
-    )
 
 
 def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
@@ -126,7 +123,12 @@ def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
             if not git.attempt("fetch", "--depth=1", "origin", commit, env=_NO_PROMPT).ok:
                 run("fetch", "--tags", "origin")
             if not git.resolve(f"{commit}^{{commit}}"):
-                raise _lost_commit(source, commit) if locked else _no_revision(url, source.rev)
+                if not locked:
+                    raise _no_revision(url, source.rev)
+                raise BadInputError(
+                    f"{LOCK_NAME} pins {source.rev} as {commit}, which {source.git} no longer has",
+                    f"To take what {source.rev} names now, run `hipship sdk lock --update`.",
+                )
             run("checkout", "--quiet", "--detach", commit)
             if source.submodules:
                 run("submodule", "update", "--init", "--recursive")
@@ -185,13 +187,6 @@ def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
 
 def _no_revision(url: str, revision: str) -> BadInputError:
     return BadInputError(f"package.source.rev: {url} has no commit, tag or branch {revision!r}")
-
-
-def _lost_commit(source: GitSource, commit: str) -> BadInputError:
-    return BadInputError(
-        f"{LOCK_NAME} pins {source.rev} as {commit}, which {source.git} no longer has",
-        f"To take what {source.rev} names now, run `hipship sdk lock --update`.",
-    )
 
 
 def _url(source: GitSource, directory: Path) -> str:

@@ -12,7 +12,6 @@ _REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"),
     *("GIT_DIFF_OPTS", "GIT_DEFAULT_HASH", "GIT_CONFIG_PARAMETERS"),
 )
-_NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 # A tree's .gitattributes would convert line endings, or hide a file from diff and merge.
 _VERBATIM = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n"
 COMMITTER = ("hipship", "hipship@invalid")
@@ -65,7 +64,7 @@ class Git:
         """Run a git command and return its result, even if it fails."""
         variables = dict(env or {})
         if self.is_ours:
-            variables |= _NO_SETTINGS
+            variables |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
             variables["GIT_CEILING_DIRECTORIES"] = str(self.directory.resolve().parent)
             for role in ("AUTHOR", "COMMITTER"):
                 variables[f"GIT_{role}_NAME"], variables[f"GIT_{role}_EMAIL"] = COMMITTER

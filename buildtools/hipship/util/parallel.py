@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -74,7 +74,6 @@ def _control_groups(system: Path) -> Iterator[Path]:
 
 
 def _lines(file: Path) -> list[str]:
-    try:
+    with suppress(OSError):
         return file.read_text().splitlines()
-    except OSError:
-        return []
+    return []
