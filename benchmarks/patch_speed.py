@@ -22,8 +22,8 @@ COMMANDS = {
 
 
 def make_package(directory: Path, count: int) -> None:
-    """2,000 files of 400 lines. A patch has two hunks in each of three; every third is offset."""
-    chance = random.Random(0)
+    """Write 2,000 files of 400 lines, and patches of six hunks, every third with an offset."""
+    generator = random.Random(0)
     files = {
         f"src/{number // 50}/{number}.cpp": [
             f"int f{number}_{n}() {{ return {n}; }}\n" for n in range(400)
@@ -37,10 +37,10 @@ def make_package(directory: Path, count: int) -> None:
     patches.mkdir(parents=True)
     for number in range(count):
         text = [f"Description: Change {number}\nAuthor: A <a@example.org>\n"]
-        shift = ["// gone\n"] * (number % 3 == 0)
-        for name in chance.sample(list(files)[:200], 3):
+        shift = ["// gone\n"] if number % 3 == 0 else []
+        for name in generator.sample(list(files)[:200], 3):
             old, new = files[name], list(files[name])
-            for line in chance.sample(range(10, 390), 2):
+            for line in generator.sample(range(10, 390), 2):
                 new[line] = f"int patched{number}_{line}();\n"
             text += difflib.unified_diff(shift + old, shift + new, f"a/{name}", f"b/{name}")
             files[name] = new
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patches", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--package", type=Path, help="an unpatched Debian source, not a made one")
+    parser.add_argument("--package", type=Path, help="an unpatched Debian source to time instead")
     arguments = parser.parse_args()
     times: dict[str, list[float]] = {name: [] for name in COMMANDS}
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,8 +75,8 @@ def main() -> None:
             for name, command in COMMANDS.items():
                 times[name].append(timed(command, package, Path(scratch, "copy")))
     quilt = statistics.median(times["quilt push -a"])
-    for name, each in times.items():
-        median, spread = statistics.median(each), f"({min(each):.2f} to {max(each):.2f})"
+    for name, seconds in times.items():
+        median, spread = statistics.median(seconds), f"({min(seconds):.2f} to {max(seconds):.2f})"
         print(f"{name:22}{median:6.2f} s {spread}{quilt / median:7.2f} times quilt's speed")
 
 

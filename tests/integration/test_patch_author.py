@@ -1,7 +1,8 @@
-"""new, refresh, to-git and from-git, with the real git."""
+"""`hipship patch new`, `refresh`, `to-git` and `from-git`, with the real git."""
 
 import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from support.patching import (
     contents,
     diff,
     numbered,
+    on_series,
     patch_command,
     run,
     write,
@@ -47,16 +49,11 @@ def hipship(tmp_path, monkeypatch):
     monkeypatch.setenv("DEBFULLNAME", "Packager")
     monkeypatch.setenv("DEBEMAIL", "packager@example.org")
     write(tmp_path / "tree", OLD)
-
-    def hipship(command, *flags, **options):
-        places = ["--series=series"] + ["--tree=tree"] * (command != "from-git")
-        return patch_command(tmp_path, command, *places, *flags, **options)
-
-    return hipship
+    return partial(on_series, tmp_path)
 
 
 def patched(tmp_path, source):
-    """A copy of `source` with the series, which must apply with no remark."""
+    """Return a copy of `source` with the series applied, which must give no findings."""
     tree = shutil.copytree(tmp_path / source, tmp_path / "patched", symlinks=True)
     assert not patch_command(tmp_path, "apply", "--series=series", "--tree=patched").findings
     return tree
@@ -93,7 +90,7 @@ def test_new_takes_each_round_of_edits(hipship, tmp_path, in_git):
     assert contents(tree) == contents(tmp_path / "original")
 
 
-def test_new_starts_a_series_or_goes_on_with_the_numbers(hipship, tmp_path):
+def test_new_starts_a_series_and_continues_its_numbering(hipship, tmp_path):
     write(tmp_path / "tree", {"a": edited("a")})
     assert "--against" in hipship("new", "x", expect=2).stderr
     write(tmp_path / "original", OLD)
@@ -155,7 +152,7 @@ def test_refresh_merges_and_rewrites_only_what_it_must(hipship, tmp_path):
     assert contents(tmp_path / "tree", ()) == before
 
 
-def test_refresh_does_not_take_a_twin_of_the_change_for_the_change(hipship, tmp_path):
+def test_refresh_does_not_mistake_similar_code_for_the_change(hipship, tmp_path):
     write_series(tmp_path / "series", {"p": change("a")})
     write(tmp_path / "tree", {"a": OLD["a"] + edited("a")})
     write(tmp_path / "new", OLD | {"a": edited("a", 7, "theirs") + edited("a")})
@@ -191,7 +188,7 @@ def conflict(request, hipship, tmp_path):
     return file
 
 
-def test_a_conflict_is_resolved_and_the_refresh_goes_on(hipship, tmp_path, conflict):
+def test_a_refresh_continues_after_a_conflict_is_resolved(hipship, tmp_path, conflict):
     assert "under way" in hipship("refresh", expect=2).stderr
     assert hipship("refresh", "--continue", expect=1).codes == [("error", "conflict")]
     write(conflict.parent, {"b": edited("b", 9, "both"), "b~": "a backup", "added": "new\n"})
@@ -256,7 +253,7 @@ def test_a_series_comes_back_from_git_byte_for_byte(hipship, tmp_path, flags):
     assert contents(tmp_path / "series") == before
 
 
-def test_what_is_done_in_git_reaches_the_series(hipship, tmp_path):
+def test_an_interactive_rebase_reaches_the_series(hipship, tmp_path):
     write(tmp_path / "series", ODD_SERIES)
     hipship("to-git", "repository")
     repository = tmp_path / "repository"
@@ -286,7 +283,7 @@ def test_what_is_done_in_git_reaches_the_series(hipship, tmp_path):
     assert contents(tmp_path / "tree") == contents(repository)
 
 
-def test_from_git_takes_any_branch_and_keeps_what_it_does_not_know(hipship, tmp_path):
+def test_from_git_reads_any_branch_and_never_drops_an_unknown_patch(hipship, tmp_path):
     commit(tmp_path / "tree")
     commit(write(tmp_path / "tree", {"a": edited("a")}), "Fix a")
     assert hipship("from-git", "tree", "--base=HEAD~").statuses == {"fix-a.patch": "new"}
@@ -295,3 +292,17 @@ def test_from_git_takes_any_branch_and_keeps_what_it_does_not_know(hipship, tmp_
     assert contents(tmp_path / "series") == before
     write_series(tmp_path / "series", {"other": change("b")})
     assert "other" in hipship("from-git", "tree", "--base=HEAD~", expect=2).stderr
+
+
+def test_a_rewritten_series_file_keeps_every_comment(hipship, tmp_path):
+    files = {"a": change("a").replace(" a/", " ").replace(" b/", " "), "b": change("b")}
+    listing = b"# fixes\r\na -p0 # one\r\n# second\r\nb\r\nc\r\n#off"
+    write(tmp_path / "series", files | {"c": change("c"), "series": listing})
+    hipship("to-git", "git")
+    run(tmp_path / "git", "git", "reset", "--hard", "upstream")
+    run(tmp_path / "git", "git", "cherry-pick", "ORIG_HEAD", "ORIG_HEAD~2")
+    commit(write(tmp_path / "git", {"d": edited("d")}), "New")
+    hipship("from-git", "git")
+    assert (tmp_path / "series/series").read_bytes() == (
+        b"# second\r\nc\r\n# fixes\r\na -p0 # one\r\n#off\r\nnew.patch\r\n"
+    )

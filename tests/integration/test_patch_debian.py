@@ -1,4 +1,4 @@
-"""dpkg-source and quilt as the judges, on real source packages and on one of hard cases."""
+"""Compares the patch commands with dpkg-source and quilt, on real packages and on hard cases."""
 
 import shutil
 import subprocess
@@ -66,7 +66,7 @@ def same_as_dpkg_source(dsc, directory):
     return original
 
 
-def test_real_source_packages(real_packages, tmp_path):
+def test_real_source_packages_are_patched_as_dpkg_source_does(real_packages, tmp_path):
     for dsc in real_packages:
         directory = tmp_path / dsc.stem
         original = same_as_dpkg_source(dsc, directory)
@@ -81,12 +81,12 @@ def test_a_real_series_comes_back_from_git(real_packages, tmp_path):
     patch_command(tmp_path / "tree", "to-git", "../repository")
     assert contents(tmp_path / "repository") == contents(tmp_path / "tree")
     patch_command(tmp_path, "from-git", "repository", "--series=back/debian/patches")
-    back, original = (contents(tmp_path / each / "debian/patches") for each in ("back", "tree"))
+    back, original = (contents(tmp_path / top / "debian/patches") for top in ("back", "tree"))
     assert "series" in back
     assert back.items() <= original.items()
 
 
-def test_hard_cases_and_quilt_after_us(tmp_path):
+def test_hard_cases_match_dpkg_source_and_quilt_can_pop_them(tmp_path):
     files = {
         "a": numbered(),
         "sub/emptied": "x\n",

@@ -10,6 +10,7 @@ from support.patching import (
     contents,
     diff,
     numbered,
+    on_series,
     patch_command,
     run,
     write,
@@ -38,8 +39,7 @@ def tree(tmp_path, monkeypatch):
 
 
 def refresh(tree, *flags, **options):
-    places = ["--series=series", "--tree=tree"]
-    return patch_command(tree.parent, "refresh", *places, *flags, **options)
+    return on_series(tree.parent, "refresh", *flags, **options)
 
 
 def assert_refused(tree, *flags):
@@ -101,7 +101,7 @@ def test_what_was_pulled_from_upstream_is_dropped_even_under_applied_patches(tre
     "change",
     ["chmod +x a", "mv a c", "rm a", "echo new > c", "touch c", "printf '\\0' > a", "cp a c"],
 )
-def test_a_change_that_is_no_hunk_is_not_dropped_either(tree, change):
+def test_a_mode_name_or_binary_change_applied_by_hand_is_not_dropped(tree, change):
     release(tree)
     run(tree, "sh", "-c", f"{change} && git add --all")
     patch = run(tree, "git", "diff", "--cached", "--binary", "--find-copies-harder")
@@ -114,7 +114,7 @@ def test_a_patch_that_was_applied_to_a_renamed_file_is_not_dropped(tree):
     assert_refused(tree, "--from=old")
 
 
-def test_a_patch_that_now_fits_a_twin_of_its_lines_is_not_dropped(tree):
+def test_a_patch_that_now_applies_to_a_copy_of_its_lines_is_not_dropped(tree):
     write(tree.parent / "old", {"b": OLD["b"] * 2})
     write(tree, {"b": edited("b", 9) + OLD["b"]})
     assert_refused(tree, "--from=old")
@@ -122,9 +122,11 @@ def test_a_patch_that_now_fits_a_twin_of_its_lines_is_not_dropped(tree):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_an_unpacked_release_is_refused_exactly_if_it_has_some_of_the_patch(tree, seed):
-    chance = random.Random(seed)
-    places = chance.sample(range(1, 31, 2), 6)
-    ours = {f"line{n}": chance.choice(["gone", f"ours {n}", f"line {n}\n+{n}"]) for n in places[:4]}
+    generator = random.Random(seed)
+    places = generator.sample(range(1, 31, 2), 6)
+    ours = {
+        f"line{n}": generator.choice(["gone", f"ours {n}", f"line {n}\n+{n}"]) for n in places[:4]
+    }
     theirs = {f"line{n}": f"theirs {n}" for n in places[4:]}
     by_hand = dict(list(ours.items())[: seed % 3])
 
@@ -135,7 +137,7 @@ def test_an_unpacked_release_is_refused_exactly_if_it_has_some_of_the_patch(tree
     write_series(tree.parent / "series", {"p": diff("a", text({}), text(ours))})
     write(tree, {"a": text(theirs | by_hand)})
     if by_hand:
-        assert_refused(tree, *["--from=old"] * (seed % 2))
+        assert_refused(tree, *(["--from=old"] if seed % 2 else []))
     else:
         refresh(tree, "--from=old")
         patch_command(tree.parent, "apply", "--series=series", "--tree=tree")

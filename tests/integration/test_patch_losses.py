@@ -1,6 +1,7 @@
-"""Where a command could lose a packager's work, or hide that it has not done its own."""
+"""No patch command loses a packager's work, or hides that it left something undone."""
 
 import os
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from support.patching import (
     contents,
     diff,
     numbered,
+    on_series,
     patch_command,
     run,
     write,
@@ -29,12 +31,7 @@ def hipship(tmp_path, monkeypatch):
     for name in ("tree", "old", "new"):
         write(tmp_path / name, OLD)
     write_series(tmp_path / "series", {"a.patch": change("a"), "b.patch": change("b")})
-
-    def hipship(command, *flags, series="series", **options):
-        places = [f"--series={series}"] + ["--tree=tree"] * (command != "from-git")
-        return patch_command(tmp_path, command, *places, *flags, **options)
-
-    return hipship
+    return partial(on_series, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +98,7 @@ def test_a_refreshed_patch_keeps_its_mode(hipship, tmp_path):
         (None, [], "not in the tree", "no longer changes"),
     ],
 )
-def test_going_on_past_a_conflict_without_markers_says_what_it_did(
+def test_continuing_past_a_conflict_without_markers_warns_of_the_result(
     hipship, tmp_path, upstream, flags, at_the_stop, at_the_end
 ):
     write_series(tmp_path / "series", {"both": change("a") + change("b")})
@@ -112,7 +109,7 @@ def test_going_on_past_a_conflict_without_markers_says_what_it_did(
     assert at_the_end in finding["message"]
 
 
-def test_abort_says_what_it_did(hipship, tmp_path):
+def test_abort_prints_no_statuses_and_restores_the_tree(hipship, tmp_path):
     write(tmp_path / "new", {"a": THEIRS})
     hipship("refresh", "--against=new", expect=1)
     assert "no patches" not in hipship("refresh", "--abort", as_json=False).stdout
@@ -120,7 +117,7 @@ def test_abort_says_what_it_did(hipship, tmp_path):
 
 
 @pytest.mark.parametrize("command", [["refresh", "--against=new"], ["to-git", "git"]])
-def test_edits_that_reach_no_patch_are_named(hipship, tmp_path, command):
+def test_edits_that_are_in_no_patch_are_reported(hipship, tmp_path, command):
     hipship("apply")
     write(tmp_path / "tree", {"a": OURS + "more\n"})
     assert hipship(*command).codes == [("warning", "tree-edited")]
@@ -162,7 +159,7 @@ def test_new_takes_links_that_lead_out_of_the_tree(hipship, tmp_path):
     assert {name: os.readlink(tmp_path / "old" / name) for name in links} == links
 
 
-def test_a_patch_that_took_fuzz_stays_applied(hipship, tmp_path):
+def test_a_patch_that_needed_fuzz_stays_applied(hipship, tmp_path):
     write(tmp_path / "tree", {"b": numbered(line6="theirs")})
     hipship("apply", "--fuzz=1")
     before = contents(tmp_path / "tree", ())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hipship.util.files import sha256_of
-from support.patching import commit, diff, patch_command, run, write, write_series
+from support.patching import commit, diff, on_series, patch_command, run, write, write_series
 from support.serving import serving
 
 SOURCE = {"a": "old\n", ".gitignore": "*.key\nconfigure\n", ".clang-format": "old\n"}
@@ -21,9 +21,8 @@ def tree(tmp_path, monkeypatch):
     return write(tmp_path / "tree", SOURCE)
 
 
-def hipship(tree, command, *flags, **options):
-    places = ["--series=series"] + ["--tree=tree"] * (command != "from-git")
-    return patch_command(tree.parent, command, *places, *flags, **options)
+def hipship(tree, *arguments, **options):
+    return on_series(tree.parent, *arguments, **options)
 
 
 def files_in(tree, patch):
@@ -98,7 +97,7 @@ def test_a_resolved_conflict_takes_a_new_hidden_file_only_if_it_is_staged(tree):
     assert files_in(tree, "p") == {"a", "b", ".ci"}
 
 
-def test_the_way_through_git_takes_no_private_file(tree):
+def test_to_git_and_from_git_leave_private_files_out(tree):
     commit(tree)
     write(tree, PRIVATE)
     (tree / "outside").symlink_to(write(tree.parent / "home", {"token": "SECRET\n"}))
@@ -111,7 +110,7 @@ def test_the_way_through_git_takes_no_private_file(tree):
     assert files_in(tree, "p.patch") == {"a"}
 
 
-def test_every_member_of_a_fetched_source_counts(tree):
+def test_ignored_files_of_a_fetched_source_are_part_of_it(tree):
     directory = tree.parent
     write(directory / "old", {"configure": "old\n"})
     archive = Path(shutil.make_archive(directory / "release", "gztar", directory, "old"))

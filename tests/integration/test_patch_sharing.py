@@ -1,8 +1,9 @@
-"""A series that others use too: through links, or at the same time."""
+"""A series that is shared: through symbolic links, or between runs at the same time."""
 
 import errno
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from support.patching import (
     contents,
     diff,
     numbered,
-    patch_command,
+    on_series,
     write,
     write_series,
 )
@@ -31,17 +32,12 @@ def hipship(tmp_path, monkeypatch):
     for name, files in (("tree", OLD), ("old", OLD), ("new", NEW)):
         write(tmp_path / name, files)
     write_series(tmp_path / "shared", SERIES)
-
-    def hipship(command, *flags, series="linked", **options):
-        places = [f"--series={series}"] + ["--tree=tree"] * (command != "from-git")
-        return patch_command(tmp_path, command, *places, *flags, **options)
-
-    return hipship
+    return partial(on_series, tmp_path, series="linked")
 
 
 @pytest.fixture
 def linked(hipship, tmp_path):
-    """A folder of links to the shared series and its patches."""
+    """A directory of links to the shared series and its patches."""
     directory = write(tmp_path / "linked", {})
     for file in (tmp_path / "shared").iterdir():
         file.chmod(0o660)

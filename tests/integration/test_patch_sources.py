@@ -1,4 +1,4 @@
-"""One series, in the source package of each format."""
+"""`hipship patch export` puts one series in the source package of each format."""
 
 import subprocess
 import tarfile
@@ -7,7 +7,7 @@ from support.command import replace_in
 from support.patching import contents, diff, run, write_series
 
 
-def test_each_source_package_has_its_patches_by_name(hipship, tmp_path):
+def test_each_source_package_has_its_patches_as_separate_files(hipship, tmp_path):
     project, name = hipship.cwd, "src/factor.hpp"
     replace_in(
         project / "pyproject.toml", "package.name", 'package.patches = "../series"\npackage.name'

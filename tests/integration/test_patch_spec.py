@@ -1,4 +1,4 @@
-"""Fedora's way, with the real rpmspec, and rpmbuild as the judge."""
+"""Patches and sed commands of RPM specs, read by the real rpmspec and compared with rpmbuild."""
 
 import shutil
 
@@ -92,7 +92,7 @@ def test_a_spec_that_needs_fedoras_macros_is_read_anywhere(package):
     assert list(with_spec(package, "check", "--define=fedora 42", **options).statuses) == PATCHES
 
 
-def test_mistakes_are_named(package):
+def test_a_wrong_condition_spec_or_patch_name_is_explained(package):
     assert (
         "did you mean 'hipblaslt'"
         in with_spec(package, "check", "--without=hipblast", expect=2).stderr
@@ -104,7 +104,7 @@ def test_mistakes_are_named(package):
     assert f"no patch '{PATCHES[0]}'" in with_spec(package, "apply", expect=2).stderr
 
 
-def test_lint_reads_the_spec(package):
+def test_lint_reports_unused_patches_and_undeclared_conditions(package):
     def more(text):
         return text + "%if 0\nPatch9: %{name}.patch\n%endif\n%changelog\n- Drop 0001-Lost.patch\n"
 
@@ -124,13 +124,13 @@ def test_lint_reads_the_spec(package):
     ]
 
 
-def test_a_slip_in_a_short_condition_gets_a_hint(package):
+def test_a_typo_in_a_short_condition_gets_a_hint(package):
     prep = "%autosetup -p1\n%if %{with rocn}\n%endif"
     (finding,) = with_spec(package, "lint", prep=prep, edit="%bcond rocm 1\n".__add__).findings
     assert (finding["severity"], finding["suggestion"]) == ("warning", "rocm")
 
 
-def test_unapply_takes_the_flags_that_applied(package):
+def test_unapply_accepts_the_spec_that_apply_used(package):
     before = contents(package / "demo-1.0")
     with_spec(package, "apply")
     assert set(with_spec(package, "unapply").statuses.values()) == {"unapplied"}
@@ -159,6 +159,6 @@ def test_check_tries_each_sed_on_the_patched_tree(package):
     before = contents(package / "demo-1.0")
     outcome = with_spec(package, "check", prep="\n".join(["%autosetup -p1", *SEDS]), expect=1)
     expected = [(line, code) for line, code in enumerate(SEDS.values(), start=20) if code]
-    assert [(each["line"], each["code"]) for each in outcome.findings] == expected
+    assert [(finding["line"], finding["code"]) for finding in outcome.findings] == expected
     assert "'/fsspec/d'" in outcome.findings[1]["message"].partition("changes nothing")[2]
     assert contents(package / "demo-1.0") == before

@@ -1,4 +1,4 @@
-"""A real SIGKILL at a chosen moment."""
+"""Kills a process with a real SIGKILL at a chosen change to the file system."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ import traceback
 
 
 def is_killed_at_change(number, work):
-    """Runs `work` in a child that dies just before its rename or removal of this number."""
+    """Run `work` in a child that dies before its Nth rename or removal. Return whether it did."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, -signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Trees, series and the patch commands, for tests."""
+"""Builds source trees and patch series, and runs the patch commands, for tests."""
 
 import difflib
 import functools
@@ -40,19 +40,18 @@ class PatchOutcome(Outcome):
 
 @functools.cache
 def _command():
-    """Calling the app would build every subcommand's parser anew."""
+    """Build the command once: calling the app would build every parser again."""
     return typer.main.get_command(make_app("patch"))
 
 
 def patch_command(directory, *arguments, expect=0, as_json=True):
-    """In this process, which is many times faster than a new one."""
+    """Run `hipship patch` in this process, which is many times faster than a new one."""
     stdout, stderr, status = io.StringIO(), io.StringIO(), None
+    flags = ["--json"] if as_json else []
     with chdir(directory), redirect_stdout(stdout), redirect_stderr(stderr):
         try:
             with explaining_os_errors():
-                _command()(
-                    ["patch", *map(str, arguments), *["--json"] * as_json], prog_name="hipship"
-                )
+                _command()(["patch", *map(str, arguments), *flags], prog_name="hipship")
         except SystemExit as end:
             status = end.code
         except HipshipError as error:
@@ -62,8 +61,14 @@ def patch_command(directory, *arguments, expect=0, as_json=True):
     return PatchOutcome(status, stdout.getvalue(), stderr.getvalue())
 
 
+def on_series(directory, command, *flags, series="series", **options):
+    """Run a patch command on a series and on the tree called `tree`."""
+    tree = [] if command == "from-git" else ["--tree=tree"]
+    return patch_command(directory, command, f"--series={series}", *tree, *flags, **options)
+
+
 def write(directory, files):
-    """None removes a file."""
+    """Write these files, or remove those whose contents are None."""
     Path(directory).mkdir(parents=True, exist_ok=True)
     for name, contents in files.items():
         file = Path(directory, name)
@@ -76,13 +81,13 @@ def write(directory, files):
 
 
 def write_series(directory, patches):
-    """The keys are the lines of the series file."""
+    """Write patches and their series file, whose lines are the keys."""
     files = {line.split()[0]: contents for line, contents in patches.items()}
     return write(directory, files | {"series": "".join(f"{line}\n" for line in patches)})
 
 
 def contents(directory, leave_out=(".pc", ".git")):
-    """Every folder, file and link, with its mode."""
+    """Return the mode and contents of every directory, file and link."""
     found = {}
     for path in Path(directory).rglob("*"):
         name = path.relative_to(directory)
@@ -99,7 +104,7 @@ def diff(name, before, after, context=3):
 
 
 def numbered(count=30, **changes):
-    """Lines that all differ. `line7="x"` replaces the seventh."""
+    """Return lines that all differ. `line7="x"` replaces the seventh."""
     return "".join(changes.get(f"line{n}", f"line {n}") + "\n" for n in range(1, count + 1))
 
 

@@ -1,3 +1,5 @@
+"""`hipship patch apply` and `unapply`."""
+
 import errno
 import os
 import shutil
@@ -58,7 +60,7 @@ def test_an_edit_on_top_is_never_lost(apply, tree):
     assert (tree / "a.txt").read_text() == numbered(line5="five", line15="mine", line25="25")
 
 
-def test_a_record_that_the_tree_contradicts_is_not_believed(apply, tree):
+def test_a_pc_directory_that_the_tree_contradicts_is_not_trusted(apply, tree):
     apply({"1": FIRST})
     write(tree, {"a.txt": numbered()})
     assert apply({"1": FIRST}).statuses == {"1": "applied"}
@@ -124,7 +126,7 @@ def test_a_patch_or_a_directory_can_be_the_argument(tree, tmp_path):
         assert patch_command(tree, "check", argument).statuses == {"1.patch": "applies"}
 
 
-def test_offsets_are_reported_and_fuzz_needs_asking(apply, tree):
+def test_offsets_are_reported_and_fuzz_needs_its_flag(apply, tree):
     write(tree, {"a.txt": "new\nnew\n" + numbered(line2="two")})
     assert "--fuzz" in apply({"1": FIRST}, expect=1).findings[0]["remedy"]
     messages = [finding["message"] for finding in apply({"1": FIRST}, "--fuzz=1").findings]
@@ -134,12 +136,12 @@ def test_offsets_are_reported_and_fuzz_needs_asking(apply, tree):
     ]
 
 
-def test_what_a_patch_leaves_undone_is_reported(apply):
+def test_an_empty_patch_and_lines_past_a_hunk_are_reported(apply):
     outcome = apply({"1": "", "2": FIRST + "+past the hunk's end\n"})
     assert outcome.codes == [("warning", "empty-patch"), ("warning", "stray-lines")]
 
 
-def test_a_wrong_level_is_explained(apply):
+def test_a_wrong_strip_level_is_explained(apply):
     outcome = apply({"1": diff("sub/only.txt", "only\n", "").replace("a/sub", "sub")}, expect=1)
     assert outcome.statuses == {"1": "conflict"}
     assert "-p0" in outcome.findings[0]["remedy"]
@@ -175,7 +177,7 @@ ESCAPES = {
         "1 -p0": diff("OUTSIDE/file", "old\n", "x\n").replace(" a/", " ").replace(" b/", " ")
     },
     "absolute, stripped": {"1": diff("OUTSIDE/new", "", "x\n").replace(" b/", " ")},
-    "linked folder": {"1": diff("door/new", "", "x\n")},
+    "linked directory": {"1": diff("door/new", "", "x\n")},
     "linked file": {"1": diff("window", "old\n", "x\n")},
     "link of the same patch": {"1": link("hole", "../outside") + diff("hole/new", "", "x\n")},
     "link of an earlier patch": {"0": link("hole", "OUTSIDE"), "1": diff("hole/file", "old\n", "")},

@@ -1,3 +1,5 @@
+"""`hipship patch check`."""
+
 import shutil
 
 import pytest
@@ -24,7 +26,7 @@ def check(directory, *flags, **options):
 
 
 @pytest.mark.parametrize("against", ["new", "new.tar.gz", "new.tar.xz", "new.zip", "v2"])
-def test_each_patch_gets_a_verdict_against_another_upstream(tmp_path, against):
+def test_each_patch_gets_a_status_against_another_upstream(tmp_path, against):
     write_series(tmp_path / "series", SERIES)
     write(tmp_path / "new", OLD | NEW)
     for kind in ("gztar", "xztar", "zip"):
@@ -45,15 +47,16 @@ def test_each_patch_gets_a_verdict_against_another_upstream(tmp_path, against):
 
 
 @pytest.mark.parametrize(
-    ("against", "message"), [("v9", "no revision"), ("series/a", "not a whole tar")]
+    ("against", "message"),
+    [("v9", "not a directory, an archive, or a git revision"), ("series/a", "not a whole tar")],
 )
-def test_an_upstream_that_is_none_is_bad_input(tmp_path, against, message):
+def test_an_unknown_revision_or_a_damaged_archive_is_bad_input(tmp_path, against, message):
     write_series(tmp_path / "series", SERIES)
     write(tmp_path / "tree", OLD)
     assert message in check(tmp_path, "--against", against, expect=2).stderr
 
 
-def test_a_patched_tree_is_checked_as_it_was(tmp_path):
+def test_a_patched_tree_is_checked_without_its_patches(tmp_path):
     write_series(tmp_path / "series", SERIES)
     write(tmp_path / "tree", OLD)
     patch_command(tmp_path, "apply", "--series=series", "--tree=tree")
@@ -94,7 +97,7 @@ def test_a_later_patch_is_tried_without_any_part_of_one_that_conflicts(tmp_path)
     assert check(tmp_path, expect=1).statuses == {"1": "conflict", "2": "conflict", "3": "applies"}
 
 
-def test_a_patch_that_now_hits_a_twin_of_its_code_is_flagged(tmp_path):
+def test_a_patch_that_now_applies_to_a_copy_of_its_code_is_flagged(tmp_path):
     write_series(tmp_path / "series", {"1": SERIES["a"]})
     write(tmp_path / "tree", {"a": numbered(line9="ours") + numbered()})
     assert ("warning", "maybe-upstream") in check(tmp_path).codes

@@ -1,21 +1,23 @@
-"""Conan's patch program changes some line endings, so its package would be of another source."""
+"""Conan's patch program changes some line endings, so patches that it would alter are refused."""
 
 import pytest
 
-from hipship.formats.source_package import stage
+from hipship.patches.apply import apply_patches, push_all
 from hipship.patches.patch import make_patch
+from hipship.patches.plain import CONAN, plain_patch
+from hipship.patches.snapshot import Snapshot
 from hipship.util.errors import BadInputError
 from support.patching import commit, numbered, run, write
 
 LF, CRLF = numbered(), numbered().replace("\n", "\r\n")
 
 
-def stage_for_conan(directory, old, new):
+def convert_for_conan(directory, old, new):
     commit(write(directory, {"other": "x\n", "file": old} if old else {"other": "x\n"}))
     run(write(directory, {"file": new}), "git", "add", "file")
     patch = make_patch("odd.patch", run(directory, "git", "diff", "--cached"))
     run(directory, "git", "reset", "--hard")
-    return stage(directory, [patch], "Conan")
+    return plain_patch(*push_all([patch], Snapshot(directory)), CONAN)
 
 
 @pytest.mark.parametrize(
@@ -28,9 +30,9 @@ def stage_for_conan(directory, old, new):
         pytest.param(LF, CRLF + "new\r\n", "line ending", id="converted and edited"),
     ],
 )
-def test_a_line_that_conan_would_end_otherwise_is_refused(tmp_path, old, new, cause):
+def test_a_line_whose_ending_conan_would_change_is_refused(tmp_path, old, new, cause):
     with pytest.raises(BadInputError, match=f"odd.patch adds a line to file .*{cause}"):
-        stage_for_conan(tmp_path, old, new)
+        convert_for_conan(tmp_path, old, new)
 
 
 @pytest.mark.parametrize(
@@ -43,5 +45,6 @@ def test_a_line_that_conan_would_end_otherwise_is_refused(tmp_path, old, new, ca
         pytest.param(None, LF + CRLF, id="new and mixed"),
     ],
 )
-def test_line_endings_that_conan_keeps_are_taken(tmp_path, old, new):
-    assert stage_for_conan(tmp_path, old, new).expected["file"].data == new.encode()
+def test_line_endings_that_conan_keeps_are_accepted(tmp_path, old, new):
+    apply_patches([convert_for_conan(tmp_path, old, new)], tmp_path)
+    assert (tmp_path / "file").read_bytes() == new.encode()

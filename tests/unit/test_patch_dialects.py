@@ -8,9 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hipship.patches.patch import make_patch
-from hipship.patches.push import push
-from hipship.patches.snapshot import Snapshot
 from support.patching import commit, contents, numbered, patch_command, run, write, write_series
 
 LATIN = os.fsdecode(b"caf\xe9.txt")
@@ -43,7 +40,7 @@ def applies_both_ways(tmp_path, patch):
 
 
 @pytest.mark.parametrize("style", ["-u", "-c", "-U0", "-C1", "-up"])
-def test_what_diff_writes(tmp_path, style):
+def test_the_output_of_diff_applies_both_ways(tmp_path, style):
     write(tmp_path / "old", TEXT_BEFORE)
     write(tmp_path / "new", TEXT_AFTER)
     patch = subprocess.run(["diff", "-rN", style, "old", "new"], cwd=tmp_path, capture_output=True)
@@ -51,8 +48,8 @@ def test_what_diff_writes(tmp_path, style):
 
 
 @pytest.mark.parametrize("saved", ["as it is", "with CRLF"])
-def test_what_git_writes(tmp_path, saved):
-    more = {"logo": bytes(range(256)) * 9, "old.bin": b"\0old", "tool": "#!\n", "to folder": "x\n"}
+def test_the_output_of_git_applies_both_ways(tmp_path, saved):
+    more = {"logo": bytes(range(256)) * 9, "old.bin": b"\0old", "tool": "#!\n", "to dir": "x\n"}
     more |= {"old name": numbered(40), "to file/x": "y\n", "to link": "z\n", "emptied": "full\n"}
     new = write(tmp_path / "new", TEXT_BEFORE | more)
     os.symlink("a.txt", new / "link")
@@ -60,11 +57,9 @@ def test_what_git_writes(tmp_path, saved):
     shutil.copytree(new, tmp_path / "old", symlinks=True)
     for name in ("gone", "to file"):
         shutil.rmtree(new / name)
-    write(new, dict.fromkeys(["old name", "old.bin", "to folder", "to link", "link"]))
+    write(new, dict.fromkeys(["old name", "old.bin", "to dir", "to link", "link"]))
     write(new, TEXT_AFTER | {"logo": bytes(range(256)) * 8, "new.bin": b"\0\r\n", "empty": ""})
-    write(
-        new, {"dir/new name": numbered(41), "to folder/a": "a\n", "to file": "b\n", "emptied": ""}
-    )
+    write(new, {"dir/new name": numbered(41), "to dir/a": "a\n", "to file": "b\n", "emptied": ""})
     (new / "tool").chmod(0o755)
     os.symlink("tool", new / "link")
     os.symlink("tool", new / "to link")
@@ -77,7 +72,7 @@ def test_what_git_writes(tmp_path, saved):
     applies_both_ways(tmp_path, mails if saved == "as it is" else mails.replace(b"\n", b"\r\n"))
 
 
-def test_files_that_swap_names_and_copies(tmp_path):
+def test_swapped_names_and_copies_apply(tmp_path):
     new = write(
         tmp_path / "new", {"a": numbered(200), "b": numbered(200).upper(), "c": numbered(9)}
     )
@@ -101,13 +96,14 @@ FILES = st.builds(lambda lines, end: b"".join(lines) + end, LINES, st.sampled_fr
 
 @settings(max_examples=50)
 @given(FILES, FILES, st.sampled_from(["-U0", "-U1", "-U3", "-C0", "-C1", "-C3"]))
-def test_any_two_files(tmp_path_factory, old, new, style):
+def test_the_diff_of_any_two_files_applies(tmp_path_factory, old, new, style):
     directory = write(
         tmp_path_factory.mktemp("pair"), {"a/f": b"top\n" + old, "b/f": b"top\n" + new}
     )
     text = subprocess.run(
         ["diff", "-a", style, "a/f", "b/f"], cwd=directory, capture_output=True
     ).stdout
-    outcome = push(make_patch("p", text), Snapshot(directory / "a"))
-    assert not outcome.findings
-    assert outcome.after.get("f").data == b"top\n" + new
+    write_series(directory / "series", {"p": text})
+    outcome = patch_command(directory, "apply", "--series=series", "--tree=a")
+    assert outcome.codes == ([] if text else [("warning", "empty-patch")])
+    assert (directory / "a/f").read_bytes() == b"top\n" + new

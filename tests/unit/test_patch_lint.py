@@ -1,3 +1,5 @@
+"""`hipship patch lint`. In the tables, `...` means the same result with a tree as without."""
+
 import pytest
 
 from support.patching import diff, numbered, patch_command, write, write_series
@@ -25,21 +27,21 @@ OPTIONAL = {"cmake/Search.cmake": SEARCHES.replace("hipblaslt REQUIRED", "hipbla
 
 @pytest.fixture
 def lint(tmp_path):
-    """The findings on a patch that makes these files of TREE's."""
+    """Return a function that lints a patch from TREE to these files, and gives its findings."""
 
     def lint(files, *, tree):
         patch = "".join(diff(name, TREE.get(name, ""), text) for name, text in files.items())
         write(tmp_path, {"p.patch": f"A title\n\nSubject: [PATCH] x\n---\n{patch}-- \n2.45.2"})
         flags = ["--tree", write(tmp_path / "tree", TREE)] if tree else []
         outcome = patch_command(tmp_path, "lint", "p.patch", *flags, expect=None)
-        assert outcome.status == any(each["severity"] == "error" for each in outcome.findings)
+        assert outcome.status == any(finding["severity"] == "error" for finding in outcome.findings)
         return outcome.findings
 
     return lint
 
 
-def verdicts(findings):
-    return [(each["severity"], each["suggestion"] or each["code"]) for each in findings]
+def summary(findings):
+    return [(finding["severity"], finding["suggestion"] or finding["code"]) for finding in findings]
 
 
 def cmake(*lines):
@@ -51,13 +53,13 @@ def guarded(condition, end="#endif"):
 
 
 @pytest.mark.parametrize("tree", [False, True])
-def test_a_feature_that_a_typo_keeps_off(lint, tree):
+def test_a_typo_that_keeps_a_feature_off_is_an_error(lint, tree):
     def patch(variable):
         define = cmake(f"if({variable})", "  list(APPEND FLAGS -DUSE_HIPBLASLT)", "endif()")
         return guarded("#ifdef USE_HIPBLASLT") | define | OPTIONAL
 
     (finding,) = lint(patch("hipblast_FOUND"), tree=tree)
-    assert verdicts([finding]) == [("error", "hipblaslt_FOUND")]
+    assert summary([finding]) == [("error", "hipblaslt_FOUND")]
     assert (finding["file"], finding["line"], finding["patch_line"]) == ("CMakeLists.txt", 2, 27)
     assert lint(patch("hipblaslt_FOUND"), tree=tree) == []
 
@@ -81,6 +83,8 @@ def test_a_feature_that_a_typo_keeps_off(lint, tree):
         ("if(Widgets_FOUND OR CODEC_FOUND OR OWN_FOUND OR hipblas_FOUND)", None, None),
         ("if(THREADS_FOUND AND Boost_system_FOUND AND ${name}_FOUND)", None, None),
         ("# if(hipblast_FOUND)", None, None),
+        ("if(((A AND\n  hipblastl_FOUND)))", ("error", "hipblaslt_FOUND"), ...),
+        ('message(":(")\nfind_package(Gadgets)\nif(Gadgets_FOUND)', None, None),
         ("if(hipblastl_FOUND)\nset(LIBS a hipblastl)", ("error", "hipblaslt_FOUND"), ...),
         (
             "if(hipblastl_FOUND)\nadd_definitions(hipblastl_FOUND)",
@@ -101,17 +105,17 @@ def test_a_feature_that_a_typo_keeps_off(lint, tree):
         ("foreach(p Gadgets)\nfind_package(${p})\nendforeach()\nif(Gadgets_FOUND)", None, None),
     ],
 )
-def test_found_variables(lint, test, alone, with_tree):
+def test_a_found_variable_that_nothing_sets_is_reported(lint, test, alone, with_tree):
     for tree, expected in ((False, alone), (True, alone if with_tree is ... else with_tree)):
-        assert verdicts(lint(cmake(test) | OPTIONAL, tree=tree)) == [expected] * bool(expected)
+        assert summary(lint(cmake(test) | OPTIONAL, tree=tree)) == ([expected] if expected else [])
 
 
-def test_a_template_of_a_header_tests_variables_too(lint):
+def test_a_cmakedefine_counts_as_a_test_of_its_variable(lint):
     files = {"new.h.in": "#cmakedefine01 hipblastl_FOUND\n"} | OPTIONAL
-    assert verdicts(lint(files, tree=False)) == [("error", "hipblaslt_FOUND")]
+    assert summary(lint(files, tree=False)) == [("error", "hipblaslt_FOUND")]
 
 
-def test_a_search_that_is_removed_under_its_tests(tmp_path):
+def test_removing_a_search_whose_variable_is_still_tested_is_noted(tmp_path):
     test = numbered() + "if(rocblas_FOUND)\n"
     before = "find_package(rocblas)\n" + test
     write(tmp_path, {"tree/CMakeLists.txt": before, "p": diff("CMakeLists.txt", before, test)})
@@ -119,19 +123,19 @@ def test_a_search_that_is_removed_under_its_tests(tmp_path):
     assert outcome.codes == [("note", "found-never-set")]
 
 
-def test_a_file_that_diff_only_mentions(tmp_path):
+def test_a_file_that_diff_only_mentions_is_reported(tmp_path):
     write(tmp_path, {"p": diff("a", "1\n", "2\n") + "Only in b/src: new.c\nOnly in b: a.orig\n"})
     (finding,) = patch_command(tmp_path, "lint", "p").findings
     assert (finding["code"], "mentions b/src/new.c, so" in finding["message"]) == ("only-in", True)
 
 
 @pytest.mark.parametrize("search", ["(rocBLAS)", "(rocbals)"])
-def test_a_search_that_is_respelled_under_its_tests(tmp_path, search):
+def test_misspelling_a_search_whose_variable_is_tested_is_an_error(tmp_path, search):
     before = "find_package(rocblas)\n" + numbered() + "if(rocblas_FOUND)\n"
     write(tmp_path, {"tree/CMakeLists.txt": before})
     write(tmp_path, {"p": diff("CMakeLists.txt", before, before.replace("(rocblas)", search))})
     outcome = patch_command(tmp_path, "lint", "p", "--tree=tree", expect=1)
-    assert verdicts(outcome.findings) == [("error", "rocblas")]
+    assert summary(outcome.findings) == [("error", "rocblas")]
 
 
 @pytest.mark.parametrize(
@@ -176,9 +180,9 @@ def test_a_search_that_is_respelled_under_its_tests(tmp_path, search):
         (guarded("#ifdef SET_BY_THE_USER /* USE_FASTMATH */"), None, None),
     ],
 )
-def test_macros(lint, files, alone, with_tree):
+def test_a_mistyped_macro_is_reported(lint, files, alone, with_tree):
     for tree, expected in ((False, alone), (True, alone if with_tree is ... else with_tree)):
-        assert verdicts(lint(files, tree=tree)) == [expected] * bool(expected)
+        assert summary(lint(files, tree=tree)) == ([expected] if expected else [])
 
 
 @pytest.mark.parametrize("tree", [False, True])
@@ -192,7 +196,7 @@ def test_macros(lint, files, alone, with_tree):
         ({"old.c": "#ifdef ENABLE_TRACING\nint trace = 1;\n"}, 3),
     ],
 )
-def test_an_unbalanced_if(lint, files, line, tree):
+def test_an_unbalanced_if_is_reported_at_its_line(lint, files, line, tree):
     (finding,) = lint(files, tree=tree)
     assert (finding["severity"], finding["code"], finding["line"]) == (
         "error",
@@ -201,10 +205,10 @@ def test_an_unbalanced_if(lint, files, line, tree):
     )
 
 
-def test_an_endif_alone_may_be_a_cure(lint):
+def test_a_lone_endif_is_only_a_warning_without_the_tree(lint):
     files = {"gemm.cpp": numbered() + "#endif\n"}
-    assert verdicts(lint(files, tree=False)) == [("warning", "unbalanced-if")]
-    assert verdicts(lint(files, tree=True)) == [("error", "unbalanced-if")]
+    assert summary(lint(files, tree=False)) == [("warning", "unbalanced-if")]
+    assert summary(lint(files, tree=True)) == [("error", "unbalanced-if")]
 
 
 @pytest.mark.parametrize(
@@ -221,11 +225,12 @@ def test_an_endif_alone_may_be_a_cure(lint):
         ({"README.md": "Runs on gfx90a and gfx942.\n"}, False),
     ],
 )
-def test_architecture_lists(lint, files, is_flagged):
-    assert verdicts(lint(files, tree=False)) == [("warning", "hard-coded-archs")] * is_flagged
+def test_hard_coded_architecture_lists_are_reported(lint, files, is_flagged):
+    expected = [("warning", "hard-coded-archs")] if is_flagged else []
+    assert summary(lint(files, tree=False)) == expected
 
 
-def test_a_debian_series_as_a_whole(tmp_path):
+def test_debian_rules_apply_only_to_a_series_in_debian_patches(tmp_path):
     change = diff("a", "1\n", "2\n")
     series = {
         "dep3.patch": f"Description: x\nOrigin: upstream\n{change}",
@@ -249,7 +254,21 @@ def test_a_debian_series_as_a_whole(tmp_path):
     for directory, expected in (("elsewhere", everywhere), ("debian/patches", everywhere | debian)):
         outcome = patch_command(tmp_path, "lint", directory)
         assert {
-            (each["patch"], each["severity"], each["code"]) for each in outcome.findings
+            (finding["patch"], finding["severity"], finding["code"]) for finding in outcome.findings
         } == expected
     assert outcome.codes.count(("warning", "dep3-missing")) == 2
     assert list(outcome.statuses.values()) == ["clean", "clean", "warning", "warning"]
+
+
+def test_a_search_after_a_byte_order_mark_counts(lint):
+    files = {"new.cmake": "\ufefffind_package(Gadgets)\nif(Gadgets_FOUND)\n"}
+    assert lint(files, tree=True) == []
+
+
+@pytest.mark.parametrize("start", ['  the end of a string")', "  A OR (B AND C))"])
+def test_a_hunk_that_starts_inside_a_cmake_command_is_still_read(tmp_path, start):
+    before = f"{start}\nfind_package(Gadgets)\n"
+    after = f'{before}if(Gagdets_FOUND)\n  message("found")\n'
+    write(tmp_path, {"p": diff("CMakeLists.txt", before, after)})
+    outcome = patch_command(tmp_path, "lint", "p", expect=1)
+    assert summary(outcome.findings) == [("error", "Gadgets_FOUND")]

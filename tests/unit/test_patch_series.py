@@ -1,3 +1,5 @@
+"""Reading series files, patch files and the conditions in their headers, as a build does."""
+
 import gzip
 import os
 import textwrap
@@ -6,7 +8,7 @@ import pytest
 
 from hipship.patches.apply import apply_patches
 from hipship.patches.patch import make_patch
-from hipship.patches.series import read_series, relisted
+from hipship.patches.series import read_series
 from hipship.util.errors import BadInputError, StepFailedError
 from support.patching import write
 
@@ -83,9 +85,9 @@ def test_only_a_field_above_the_diff_is_a_condition():
         ("X-Hipship-Formats: debs", "did you mean 'deb'"),
         ("X-Hipship-Formats:", "is empty"),
         ("X-Hipship-Features: !hipblast", "did you mean 'hipblaslt'"),
-        ("X-Hipship-ROCm: 6.0-6.4", "no range"),
-        ("X-Hipship-ROCm: 6.4, 7.2", "no range"),
-        ("X-Hipship-ROCm: >=7.2.1", "no range"),
+        ("X-Hipship-ROCm: 6.0-6.4", "not a range"),
+        ("X-Hipship-ROCm: 6.4, 7.2", "not a range"),
+        ("X-Hipship-ROCm: >=7.2.1", "not a range"),
     ],
 )
 def test_a_mistyped_condition_is_refused(tmp_path, header, message):
@@ -115,7 +117,7 @@ def test_a_mistyped_condition_is_refused(tmp_path, header, message):
         ("digits.patch", DIFF.replace("a/notes.txt", "/home/me/old/notes.txt").encode()),
     ],
 )
-def test_applies_a_series_as_people_save_it(tmp_path, tree, listing, contents):
+def test_a_series_applies_however_an_editor_saved_it(tmp_path, tree, listing, contents):
     apply_patches(series(tmp_path, listing, contents), tree)
     assert (tree / "notes.txt").read_bytes() == b"one\n2\nthree\n"
     assert [file.name for file in tree.iterdir()] == ["notes.txt"]
@@ -126,7 +128,7 @@ def test_applies_a_series_as_people_save_it(tmp_path, tree, listing, contents):
     [
         ("#\ndigit.patch", "series:2: .*did you mean 'digits.patch'"),
         ("digits.patch\ndigits.patch", "series:2: digits.patch is listed twice"),
-        ("digits.patch --fuzz=3", "series:1: '--fuzz=3' is no option"),
+        ("digits.patch --fuzz=3", "series:1: '--fuzz=3' is not an option"),
         ("../digits.patch", "series:1: ../digits.patch lies outside"),
     ],
 )
@@ -160,7 +162,7 @@ def test_a_missing_file_is_named(tmp_path, tree):
         ("<html>Not found</html>", "holds no unified, context or git diff"),
         ("2c2\n< two\n---\n> 2\n", "holds no unified"),
         (DIFF.removesuffix("+2\n three\n"), ":3: the file ends in the middle"),
-        (DIFF.replace("+2", "2"), ":6: the hunk of line 3 has not the length"),
+        (DIFF.replace("+2", "2"), ":6: the hunk of line 3 has the wrong length"),
         (DIFF + "+more\n@@ -9 +9 @@\n-a\n+b\n", ":9: this hunk belongs to no file"),
         (DIFF + "--- a/other\n+++ b/other\n", "a hunk should start here"),
         (
@@ -180,7 +182,7 @@ def test_without_a_series_file_the_numbers_give_the_order(tmp_path):
     assert [patch.name for patch in read_series(tmp_path)] == names
 
 
-def test_a_series_file_under_another_name_is_not_passed_over(tmp_path):
+def test_a_misnamed_series_file_is_refused(tmp_path):
     with pytest.raises(BadInputError, match="must be called `series`"):
         read_series(write(tmp_path, {"series.txt": "a.patch", "a.patch": DIFF}))
 
@@ -195,12 +197,3 @@ def test_a_compressed_patch_is_read():
     assert make_patch("a.patch.gz", gzip.compress(DIFF.encode())).contents == DIFF.encode()
     with pytest.raises(BadInputError, match=r"a\.patch\.gz"):
         make_patch("a.patch.gz", gzip.compress(DIFF.encode())[:-9])
-
-
-def test_a_rewritten_series_file_keeps_every_comment(tmp_path):
-    saved = b"# fixes\r\na -p0 # one\r\n# second\r\nb\r\nc\r\n#off"
-    a, b, c, new = (make_patch(name, b"") for name in ("a", "b", "c", "new"))
-    assert relisted(saved, tmp_path, [a, b, c]) == saved
-    assert relisted(saved, tmp_path, [c, a, new]) == (
-        b"# second\r\nc\r\n# fixes\r\na -p0 # one\r\n#off\r\nnew\r\n"
-    )

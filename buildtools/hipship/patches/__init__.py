@@ -1,1 +1,1 @@
-"""Downstream patch series."""
+"""Reading, applying, checking and writing downstream patch series."""

@@ -1,84 +1,106 @@
-"""Applying patches to a folder: all of them or none, and only once."""
+"""Applies a series to a directory: all patches or none, and none twice."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipship.patches.check import PatchReport, explain_failure
-from hipship.patches.findings import PatchFinding, listed, side_by_side
+from hipship.patches.check import explain_failure
+from hipship.patches.findings import PatchFinding, PatchReport, listed
 from hipship.patches.patch import Patch
-from hipship.patches.push import DryRun, Push, push, taken_off
+from hipship.patches.push import Lookahead, Push, push, without_patches
+from hipship.patches.quilt_state import QuiltState, read_state, state_files
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
-from hipship.patches.state import QuiltState, read_state, state_files
 from hipship.patches.transaction import write_changes
 from hipship.util.errors import BadInputError, StepFailedError
 
-_POP = (
+_POP_REMEDY = (
     "Nothing was touched. `quilt pop -af` restores the patched files, and drops any edits to them."
 )
-
-
-def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Push]:
-    """Up to and including the first that fails."""
-    pushes: list[Push] = []
-    ahead = DryRun.of(patches, tree, fuzz)
-    for patch in patches:
-        pushes.append(push(patch, pushes[-1].after if pushes else tree, fuzz, run=ahead.run_patch))
-        if not pushes[-1].ok:
-            break
-    return pushes
 
 
 def apply_series(
     series: Series, patches: Sequence[Patch], directory: Path, fuzz: int = 0, *, record: bool = True
 ) -> PatchReport:
-    """Bring the tree to just these patches of the series. An error leaves it untouched.
+    """Make these the only applied patches of the series. An error leaves the tree untouched.
 
-    The caller holds the folder's lock, unless the folder is its own.
+    The caller holds the directory's lock, unless no other run can see the directory.
     """
     state = read_state(directory, series.names)
-    report = PatchReport(dict.fromkeys((patch.name for patch in patches), "not-applied"))
-    # What is applied stays so, even if that took a fuzz which this run does not allow.
-    on_top = state.is_as_we_left_it and state.starts(patches)
-    on_top = on_top or _must_keep_edits(state, series, patches, fuzz, report)
-    report.statuses |= dict.fromkeys(state.applied if on_top else (), "already-applied")
-    wanted = patches[len(state.applied) :] if on_top else patches
-    start = state.tree if on_top else state.base
+    statuses = dict.fromkeys((patch.name for patch in patches), "not-applied")
+    findings = []
+    # Applied patches stay if nothing has changed, even those that needed more fuzz than this run
+    # allows, or if there are edits on top. Otherwise they all come off, which loses nothing.
+    on_top = state.is_unchanged and state.is_prefix_of(patches)
+    if not on_top and (edited := _edited_files(state, series, fuzz)):
+        _check_edits_can_stay(edited, state, series, patches, fuzz)
+        findings.append(_edit_finding(edited, "the changes were kept"))
+        on_top = True
+    start, wanted = state.base, patches
+    if on_top:
+        start, wanted = state.tree, patches[len(state.applied) :]
+        statuses |= dict.fromkeys(state.applied, "already-applied")
     pushes = push_all(wanted, start, fuzz)
     if pushes and not pushes[-1].ok:
-        status, findings = explain_failure(pushes[-1], wanted[len(pushes) :], fuzz)
-        report.statuses[pushes[-1].patch.name] = status
-        report.findings += findings
-        return report
+        failure = explain_failure(pushes[-1], wanted[len(pushes) :], fuzz)
+        return PatchReport(statuses | failure.statuses, findings + failure.findings)
     end = pushes[-1].after if pushes else start
     changes = end.differences(state.tree, end.changes)
-    for each in pushes:
-        is_new = each.patch.name not in state.applied or changes.keys() & each.touched
-        report.statuses[each.patch.name] = "applied" if is_new else "already-applied"
-        report.findings += each.findings if is_new else []
-    removed = [name for name in state.applied if name not in report.statuses]
-    report.statuses |= dict.fromkeys(removed, "unapplied")
-    is_news = changes or removed or "applied" in report.statuses.values()
-    if is_news and (record or state.applied):
-        edited = state.edited if on_top else ()
+    for outcome in pushes:
+        if outcome.patch.name not in state.applied or changes.keys() & outcome.touched:
+            statuses[outcome.patch.name] = "applied"
+            findings += outcome.findings
+        else:
+            statuses[outcome.patch.name] = "already-applied"
+    removed = [name for name in state.applied if name not in statuses]
+    statuses |= dict.fromkeys(removed, "unapplied")
+    if (changes or removed or "applied" in statuses.values()) and (record or state.applied):
+        edited = state.edited if on_top else []
         changes |= state_files(state, series, pushes, on_top=on_top, edited=edited)
     write_changes(directory, changes)
-    return report
+    return PatchReport(statuses, findings)
 
 
-def _must_keep_edits(
-    state: QuiltState, series: Series, patches: Sequence[Patch], fuzz: int, report: PatchReport
-) -> bool:
-    """Otherwise the applied patches can be taken off with nothing lost, and we start afresh."""
-    edited = _edited(state, series, fuzz)
-    if not edited:
-        return False
+def apply_patches(patches: Sequence[Patch], tree: Path) -> str:
+    """Patch a build's copy of the source, and return the lines for its log, offsets included."""
+    report = apply_series(Series(tree, list(patches)), patches, tree, record=False)
+    for finding in report.findings:
+        if finding.severity == "error":
+            message = "\n".join([f"patch {finding.message}", *finding.details()])
+            raise StepFailedError(message, "See `hipship patch check`. A build allows no fuzz.")
+    lines = [f"{status} {name}" for name, status in report.statuses.items()]
+    lines += [finding.message for finding in report.findings]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Push]:
+    """Apply patches to a snapshot in order, up to and including the first that fails."""
+    pushes: list[Push] = []
+    lookahead = Lookahead(patches, tree, fuzz)
+    for patch in patches:
+        pushes.append(outcome := push(patch, tree, fuzz, run=lookahead.run_patch))
+        if not outcome.ok:
+            break
+        tree = outcome.after
+    return pushes
+
+
+def unsaved_edits(series: Series, directory: Path) -> list[PatchFinding]:
+    """Warn of edits to patched files, which a command that reads their backups in .pc misses."""
+    edited = _edited_files(read_state(directory, series.names), series)
+    return [_edit_finding(edited, "the changes were left out")] if edited else []
+
+
+def _check_edits_can_stay(
+    edited: Sequence[str], state: QuiltState, series: Series, patches: Sequence[Patch], fuzz: int
+) -> None:
+    """Raise unless the wanted patches can go on top of the tree, with its edits left in place."""
     by_quilt = [name for name in state.applied if name not in state.record.patches]
     if gone := [name for name in by_quilt if name not in series.names]:
         raise BadInputError(
-            f"{listed(gone)}: applied by quilt or dpkg-source, and no longer in the series", _POP
+            f"{listed(gone)}: applied by quilt or dpkg-source, and no longer in the series",
+            _POP_REMEDY,
         )
-    if not state.starts(patches):
+    if not state.is_prefix_of(patches):
         raise BadInputError(
             f"taking the applied patches off {state.tree.directory} would lose "
             f"edits to {listed(edited)}",
@@ -90,21 +112,19 @@ def _must_keep_edits(
                 f"{state.tree.directory}/.pc says that {patch.name} is applied, and it is not",
                 "If the source was replaced, remove .pc and apply again.",
             )
-    if by_quilt and not taken_off(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
+    if by_quilt and not without_patches(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
         raise BadInputError(
             f"{listed(edited)}: lacks a change of the patches that quilt or dpkg-source applied; "
             "a patch or its lines were edited since",
-            _POP,
+            _POP_REMEDY,
         )
-    report.findings.append(_edit_finding(edited, "the changes were kept"))
-    return True
 
 
-def _edited(state: QuiltState, series: Series, fuzz: int = 0) -> list[str]:
+def _edited_files(state: QuiltState, series: Series, fuzz: int = 0) -> list[str]:
     edited = state.edited
     by_name = {patch.name: patch for patch in series.patches}
     if edited and all(name in by_name for name in state.applied):
-        # quilt and dpkg-source leave no fingerprints, so see what the patches make.
+        # quilt and dpkg-source leave no fingerprints, so compare with what the patches produce.
         replay = push_all([by_name[name] for name in state.applied], state.base, max(fuzz, 2))
         return list(state.tree.differences(replay[-1].after, edited))
     return edited
@@ -114,20 +134,3 @@ def _edit_finding(edited: Sequence[str], fate: str) -> PatchFinding:
     message = f"{listed(edited)}: not as the applied patches leave it; {fate}"
     remedy = "`hipship patch new NAME` makes a patch of them."
     return PatchFinding("tree-edited", "warning", message, remedy, file=edited[0])
-
-
-def edits_in_no_patch(series: Series, directory: Path) -> list[PatchFinding]:
-    """For commands that read patched files from .pc. `quilt refresh` would take the edits in."""
-    edited = _edited(read_state(directory, series.names), series)
-    return [_edit_finding(edited, "the changes were left out")] if edited else []
-
-
-def apply_patches(patches: Sequence[Patch], tree: Path) -> str:
-    """For a build's copy of the source. Returns the lines for its log, offsets included."""
-    report = apply_series(Series(tree, list(patches)), patches, tree, record=False)
-    for finding in report.findings:
-        if finding.severity == "error":
-            message = "\n".join([f"patch {finding.message}", *side_by_side(finding)])
-            raise StepFailedError(message, "See `hipship patch check`. A build allows no fuzz.")
-    lines = [f"{status} {name}" for name, status in report.statuses.items()]
-    return "".join(f"{line}\n" for line in [*lines, *(each.message for each in report.findings)])

@@ -1,94 +1,109 @@
-"""What would become of each patch, with no file changed."""
+"""Dry run of a series: whether each patch applies, conflicts or is already upstream."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
-from hipship.patches.findings import PatchFinding, listed
+from hipship.patches.findings import PatchFinding, PatchReport, listed
 from hipship.patches.patch import Patch
-from hipship.patches.push import DryRun, Push, push
+from hipship.patches.push import Lookahead, Push, push
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.spec.sed import Sed, run_sed
+from hipship.util.findings import Severity
 
 # From best to worst.
-STATUSES = ("applies", "offset", "fuzz", "upstream", "conflict")
-_DROP = "If upstream has taken it, `hipship patch refresh` removes it from the series."
-
-
-@dataclass
-class PatchReport:
-    """A status for each patch by name, in order."""
-
-    statuses: dict[str, str] = field(default_factory=dict)
-    findings: list[PatchFinding] = field(default_factory=list)
+_STATUSES = ("applies", "offset", "fuzz", "upstream", "conflict")
+_DROP_REMEDY = "If upstream has taken it, `hipship patch refresh` removes it from the series."
 
 
 def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) -> PatchReport:
-    """A patch that does not apply is left out, and those after it are still tried."""
+    """Try each step in turn. A patch that fails is left out, and later ones are still tried."""
     outcomes: list[Push | list[PatchFinding]] = []
-    ahead = DryRun.of([step for step in steps if isinstance(step, Patch)], tree, fuzz)
+    lookahead = Lookahead([step for step in steps if isinstance(step, Patch)], tree, fuzz)
     for step in steps:
         if isinstance(step, Sed):
             tree, findings = run_sed(step, tree)
             outcomes.append(findings)
         else:
-            outcomes.append(outcome := push(step, tree, fuzz, run=ahead.run_patch))
+            outcomes.append(outcome := push(step, tree, fuzz, run=lookahead.run_patch))
             tree = outcome.after if outcome.ok else tree
-    failures = [each for each in outcomes if isinstance(each, Push) and not each.ok]
-    upstream = already_there(failures)
-    report = PatchReport()
+    upstream = already_applied([result for result in outcomes if isinstance(result, Push)])
+    statuses: dict[str, str] = {}
+    all_findings: list[PatchFinding] = []
+    # The last patch that conflicts in each file.
     broken: dict[str, str] = {}
-    for each in outcomes:
-        if isinstance(each, list):
-            report.findings += each
+    for result in outcomes:
+        if isinstance(result, list):
+            all_findings += result
             continue
-        name = each.patch.name
+        name = result.patch.name
         if name in upstream:
-            status, findings = "upstream", [upstream_finding(name, "error")]
-        elif each.ok:
-            status, findings = _verdict_on_success(each)
+            status, findings = "upstream", [_upstream_finding(name, "error")]
+        elif result.ok:
+            status, findings = _status_of_success(result)
         else:
-            status, findings = "conflict", _explained(each, broken, fuzz)
-            broken |= dict.fromkeys((file for file, _ in each.places.values()), name)
-        report.statuses[name] = status
-        report.findings += findings
-    return report
+            status, findings = "conflict", _errors_with_remedies(result, broken, fuzz)
+            broken |= dict.fromkeys((file for file, _ in result.places.values()), name)
+        statuses[name] = status
+        all_findings += findings
+    return PatchReport(statuses, all_findings)
 
 
-def already_there(failures: Sequence[Push]) -> set[str]:
-    """The patches that can be undone: each alone, or last first, as one may cover another."""
+def merge_reports(names: Sequence[str], reports: Sequence[PatchReport]) -> PatchReport:
+    """Merge the reports of several selections: each patch's worst status, each finding once."""
+    statuses = {}
+    for name in names:
+        found = [report.statuses[name] for report in reports if name in report.statuses]
+        statuses[name] = max(found, key=_STATUSES.index, default="skipped")
+    findings = dict.fromkeys(finding for report in reports for finding in report.findings)
+    return PatchReport(statuses, list(findings))
+
+
+def explain_failure(failure: Push, later: Sequence[Patch], fuzz: int) -> PatchReport:
+    """Return the status and findings that `patch check` would give a patch that failed."""
+    report = check_series([failure.patch, *later], failure.before, fuzz)
+    name = failure.patch.name
+    findings = [finding for finding in report.findings if finding.patch == name]
+    return PatchReport({name: report.statuses[name]}, findings)
+
+
+def already_applied(pushes: Sequence[Push]) -> set[str]:
+    """Return the failed patches that can be reversed: alone, or after those that lie on top."""
     found = set()
-    peeled = None
-    for failure in reversed(failures):
-        if failure.has("unsafe-path") or failure.has("wrong-strip") or _fails_blindly(failure):
+    unwound = None
+    for failure in reversed([outcome for outcome in pushes if not outcome.ok]):
+        if (
+            failure.has("unsafe-path")
+            or failure.has("wrong-strip")
+            or _fails_without_context(failure)
+        ):
             continue
-        for tree in filter(None, (peeled, failure.before)):
+        for tree in filter(None, (unwound, failure.before)):
             undone = push(failure.patch, tree, undo=True)
             if undone.ok:
                 found.add(failure.patch.name)
-                peeled = (peeled or tree).changed(undone.changes)
+                unwound = (unwound or tree).changed(undone.changes)
                 break
     return found
 
 
-def _fails_blindly(failure: Push) -> bool:
-    """A hunk that only removes lines, and has no context, can be undone in any file."""
-    blind = {hunk.patch_line for file in failure.patch.files for hunk in file.hunks if not hunk.new}
-    return any(each.found and each.patch_line in blind for each in failure.findings)
+def _fails_without_context(failure: Push) -> bool:
+    """Return whether a failed hunk only removes lines. That can be reversed in any file."""
+    bare = {hunk.patch_line for file in failure.patch.files for hunk in file.hunks if not hunk.new}
+    return any(error.found and error.patch_line in bare for error in failure.findings)
 
 
-def upstream_finding(name: str, severity: Literal["error", "warning"]) -> PatchFinding:
+def _upstream_finding(name: str, severity: Severity) -> PatchFinding:
     message = f"{name}: all its changes are already in the source"
-    return PatchFinding("already-upstream", severity, message, _DROP, name)
+    return PatchFinding("already-upstream", severity, message, _DROP_REMEDY, name)
 
 
-def _verdict_on_success(outcome: Push) -> tuple[str, list[PatchFinding]]:
+def _status_of_success(outcome: Push) -> tuple[str, list[PatchFinding]]:
     name, findings = outcome.patch.name, list(outcome.findings)
     if outcome.touched and not outcome.changes:
-        return "upstream", [upstream_finding(name, "warning")]
+        return "upstream", [_upstream_finding(name, "warning")]
     if outcome.has("offset") and _has_new_lines(outcome):
         undone = push(outcome.patch, outcome.before, undo=True)
-        if undone.ok and _distance(undone) < _distance(outcome):
+        if undone.ok and _total_offset(undone) < _total_offset(outcome):
             message = f"{name}: the source has its change nearer than the place where it applies"
             remedy = "It may be upstream, and now hit similar code. Look at the lines it changes."
             findings.append(PatchFinding("maybe-upstream", "warning", message, remedy, name))
@@ -96,7 +111,7 @@ def _verdict_on_success(outcome: Push) -> tuple[str, list[PatchFinding]]:
 
 
 def _has_new_lines(outcome: Push) -> bool:
-    """Whether undoing the patch has a chance, which is quicker to see than to try."""
+    """Return whether the source has each hunk's result. This is quicker than a trial reversal."""
     for file in outcome.patch.files:
         place = outcome.places.get(file.patch_line)
         entry = outcome.before.get(place[0]) if place else None
@@ -105,38 +120,15 @@ def _has_new_lines(outcome: Push) -> bool:
     return True
 
 
-def _distance(outcome: Push) -> int:
-    return sum(abs(each) for _, offsets in outcome.places.values() for each in offsets.values())
+def _total_offset(outcome: Push) -> int:
+    return sum(sum(map(abs, offsets.values())) for _, offsets in outcome.places.values())
 
 
-def _explained(failure: Push, broken: dict[str, str], fuzz: int) -> list[PatchFinding]:
+def _errors_with_remedies(failure: Push, broken: dict[str, str], fuzz: int) -> list[PatchFinding]:
     remedy = ""
-    errors = [finding for finding in failure.findings if finding.severity == "error"]
-    if earlier := dict.fromkeys(broken[each.file] for each in errors if each.file in broken):
+    errors = failure.errors
+    if earlier := dict.fromkeys(broken[error.file] for error in errors if error.file in broken):
         remedy = f"It may only need {listed(earlier)}, which conflicts in the same file."
     elif fuzz < 2 and push(failure.patch, failure.before, 2).ok:
         remedy = "Only its context differs: refresh it, or allow that with --fuzz 2."
-    return [replace(each, remedy=remedy or each.remedy) for each in errors]
-
-
-def explain_failure(
-    failure: Push, later: Sequence[Patch], fuzz: int
-) -> tuple[str, list[PatchFinding]]:
-    """The status and findings that a check would give this patch."""
-    report = check_series([failure.patch, *later], failure.before, fuzz)
-    name = failure.patch.name
-    return report.statuses[name], [each for each in report.findings if each.patch == name]
-
-
-def worst_of(names: Sequence[str], reports: Sequence[PatchReport]) -> PatchReport:
-    """Each patch with its worst status in any selection, and each finding once."""
-    statuses = {
-        name: max(
-            (r.statuses[name] for r in reports if name in r.statuses),
-            key=STATUSES.index,
-            default="skipped",
-        )
-        for name in names
-    }
-    findings = dict.fromkeys(finding for report in reports for finding in report.findings)
-    return PatchReport(statuses, list(findings))
+    return [replace(error, remedy=remedy or error.remedy) for error in errors]

@@ -1,20 +1,26 @@
-"""Findings about patches, and the comparison of a failed hunk with its file."""
+"""The results of patch commands: statuses, findings, and a failed hunk beside its file."""
 
 import difflib
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from hipship.patches.diff import Hunk
 from hipship.util.files import decode_text
 from hipship.util.findings import Finding
 
-# A finding that has a place, in a patch and in the tree.
+REFRESH_REMEDY = "`hipship patch refresh` merges the series onto this source."
+_COLUMN_WIDTH = 56
+_MAX_ROWS = 14
+_MAX_ALIGNED_LINES = 1000
 
 
 @dataclass(frozen=True)
 class PatchFinding(Finding):
+    """A finding with its location, in a patch and in the source tree."""
+
     patch: str | None = None
     patch_line: int | None = None
     file: str | None = None
@@ -24,28 +30,34 @@ class PatchFinding(Finding):
     expected: tuple[str, ...] = ()
     found: tuple[str, ...] = ()
 
+    def details(self) -> list[str]:
+        return _side_by_side(self)
 
-def has_error(findings: Iterable[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)
+    def shows_remedy(self) -> bool:
+        return self.code != "offset"
+
+
+@dataclass(frozen=True)
+class PatchReport:
+    # By patch name, in the order of the series.
+    statuses: dict[str, str] = field(default_factory=dict)
+    findings: list[PatchFinding] = field(default_factory=list)
+
+    def with_findings(self, findings: Iterable[PatchFinding]) -> "PatchReport":
+        return PatchReport(self.statuses, [*self.findings, *findings])
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
+    """Join the first few names for a message: "a, b, c and 2 more"."""
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
-# What a hunk expected, beside what the file has there.
-
-REFRESH = "`hipship patch refresh` merges the series onto this source."
-_COLUMN = 56
-_ROWS = 14
-_MOST_ALIGNED = 1000
-
-
-def describe(patch: str, file: str, number: int, hunk: Hunk, data: bytes) -> PatchFinding:
-    *whole, last = data.split(b"\n")
-    lines = [line + b"\n" for line in whole] + ([last] if last else [])
+def failed_hunk_finding(
+    patch: str, file: str, number: int, hunk: Hunk, data: bytes
+) -> PatchFinding:
+    lines = io.BytesIO(data).readlines()
     expected = hunk.old
     start = _likeliest_start(expected, lines, hunk.old_start - 1)
     found = lines[start : start + len(expected)]
@@ -62,7 +74,7 @@ def describe(patch: str, file: str, number: int, hunk: Hunk, data: bytes) -> Pat
         "hunk-failed",
         "error",
         f"{patch}: {file}: hunk #{number} does not apply at line {start + 1}{why}",
-        REFRESH,
+        REFRESH_REMEDY,
         patch=patch,
         patch_line=hunk.patch_line,
         file=file,
@@ -78,7 +90,7 @@ def _as_text(line: bytes) -> str:
 
 
 def _likeliest_start(expected: Sequence[bytes], lines: Sequence[bytes], stated: int) -> int:
-    """Each line that is in both votes for a place; a rare line counts more."""
+    """Return where the hunk best fits: each shared line votes, and a rare line counts more."""
     places = defaultdict(list)
     for index, line in enumerate(lines):
         places[line.strip()].append(index)
@@ -88,51 +100,51 @@ def _likeliest_start(expected: Sequence[bytes], lines: Sequence[bytes], stated: 
         for place in matches if len(matches) < 1000 else ():
             votes[place - index] += 1 + 1 / len(matches)
     nearest = min(stated, len(lines) - len(expected))
-    return max(
-        0, max(votes, key=lambda start: (votes[start], -abs(start - stated)), default=nearest)
-    )
+    best = max(votes, key=lambda start: (votes[start], -abs(start - stated)), default=nearest)
+    return max(0, best)
 
 
-def side_by_side(finding: PatchFinding) -> list[str]:
-    """Rows around the first difference, with `!` on those that differ."""
+def _side_by_side(finding: PatchFinding) -> list[str]:
+    """Return the expected and found lines around their first difference, marked with `!`."""
     pairs = _aligned(finding.expected, finding.found)
     if not pairs:
         return []
     first = next((index for index, (left, right) in enumerate(pairs) if left != right), 0)
-    top = max(0, first - 3) if len(pairs) > _ROWS else 0
+    top = max(0, first - 3) if len(pairs) > _MAX_ROWS else 0
     number = (finding.line or 1) + sum(right is not None for _, right in pairs[:top])
     rows = [("", "expected", "|", "found")]
-    for left, right in pairs[top : top + _ROWS]:
-        one, other = _visible(left or "", right or "")
-        rows.append(
-            ("" if right is None else str(number), one, "|" if left == right else "!", other)
-        )
+    for left, right in pairs[top : top + _MAX_ROWS]:
+        expected, found = _for_display(left or "", right or "")
+        mark = "|" if left == right else "!"
+        rows.append(("" if right is None else str(number), expected, mark, found))
         number += right is not None
     width = max(len(row[1]) for row in rows)
     text = [f"{at:>6}  {left:{width}} {mark} {right}".rstrip() for at, left, mark, right in rows]
-    rest = len(pairs) - top - _ROWS
-    return text + ([f"{'':8}({rest} more lines)"] if rest > 0 else [])
+    if (rest := len(pairs) - top - _MAX_ROWS) > 0:
+        text.append(f"{'':8}({rest} more lines)")
+    return text
 
 
 def _aligned(left: Sequence[str], right: Sequence[str]) -> list[tuple[str | None, str | None]]:
-    """Equal lines share a row, so that one added line does not make all below it differ."""
-    if len(left) > _MOST_ALIGNED:
+    """Pair up equal lines, so that one added line does not make all below it differ."""
+    if len(left) > _MAX_ALIGNED_LINES:
         return list(zip_longest(left, right))
     blocks = difflib.SequenceMatcher(None, left, right).get_opcodes()
     return [pair for _, a, b, c, d in blocks for pair in zip_longest(left[a:b], right[c:d])]
 
 
-def _visible(left: str, right: str) -> tuple[str, str]:
+def _for_display(left: str, right: str) -> tuple[str, str]:
+    """Fit two lines to their columns, and show white space if that is all that differs."""
     if left != right and left.split() == right.split():
         marks = str.maketrans({" ": "·", "\t": "→", "\r": "␍"})
         left, right = left.translate(marks), right.translate(marks)
     left, right = (side.removesuffix("\r").expandtabs(4) for side in (left, right))
     # A long line is cut so that its first difference shows.
     differs = next((i for i, (a, b) in enumerate(zip_longest(left, right)) if a != b), 0)
-    skip = differs - _COLUMN // 2 if differs > _COLUMN - 8 else 0
-    return _cut(left, skip), _cut(right, skip)
+    skip = differs - _COLUMN_WIDTH // 2 if differs > _COLUMN_WIDTH - 8 else 0
+    return _truncated(left, skip), _truncated(right, skip)
 
 
-def _cut(text: str, skip: int) -> str:
+def _truncated(text: str, skip: int) -> str:
     text = "…" + text[skip:] if skip else text
-    return text if len(text) <= _COLUMN else text[: _COLUMN - 1] + "…"
+    return text if len(text) <= _COLUMN_WIDTH else text[: _COLUMN_WIDTH - 1] + "…"

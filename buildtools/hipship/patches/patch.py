@@ -1,4 +1,4 @@
-"""Reads one patch: its DEP-3 header, and the conditions that limit it to some cells."""
+"""Reads one patch file: its diff, its options, and the header fields that limit it to cells."""
 
 import bz2
 import codecs
@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import io
 import lzma
+import posixpath
 import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
@@ -21,17 +22,24 @@ from hipship.rocm.architectures import split_list
 from hipship.util.errors import BadInputError, near_miss, unknown
 from hipship.util.files import decode_text, read_user_bytes
 
-# The fields of a DEP-3 header that limit a patch to some cells.
-
 _ROCM = "X-Hipship-ROCm"
 _FEATURES = "X-Hipship-Features"
 _FIELDS = ("X-Hipship-Formats", _ROCM, _FEATURES)
 _FIRST_WORD = re.compile(r"^(?:# *)?([\w-]+) *(:?)", re.MULTILINE)
 _FIELD = re.compile(r"^[# ]*((?:X-)?Hipship[\w-]*) *:(.*(?:\n[ \t]+\S.*)*)", re.M | re.I)
+PATCH_LIMIT = 256 << 20
+_COMPRESSORS = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
+_INDENTED = re.compile(rb"^([ \t]+)--- .*\n\1\+\+\+ ", re.MULTILINE)
+# Options of patch beside -pN, -R and -FN. dpkg-source implies -E, and a spec can use any of them.
+REMOVE_EMPTY = "-E"
+BASENAMES = "--basenames"
+DIRECTORY = "-d"
 
 
 @dataclass(frozen=True)
 class Conditions:
+    """The formats, ROCm versions and features that a patch's DEP-3 header limits it to."""
+
     formats: tuple[str, ...] = ()
     rocm: SpecifierSet = field(default_factory=SpecifierSet)
     features: tuple[tuple[str, bool], ...] = ()
@@ -39,95 +47,29 @@ class Conditions:
     def hold_for(
         self, package_format: str | None, rocm: str | None, features: Mapping[str, bool]
     ) -> bool:
-        """What is None, or missing from `features`, rules nothing out."""
-        return (
-            (not self.formats or not package_format or is_among(package_format, self.formats))
-            # A CUDA cell has no ROCm, so it is in no range.
-            and (rocm is None or (self.rocm.contains(rocm) if rocm else not self.rocm))
-            and all(features.get(name, wanted) == wanted for name, wanted in self.features)
-        )
+        """Return whether a cell gets the patch. None, or a missing feature, matches anything."""
+        if self.formats and package_format and not is_among(package_format, self.formats):
+            return False
+        # A CUDA cell's ROCm version is "", which is in no range.
+        if self.rocm and rocm is not None and not (rocm and self.rocm.contains(rocm)):
+            return False
+        return all(features.get(name, wanted) == wanted for name, wanted in self.features)
 
     def exclude(self, other: "Conditions") -> bool:
-        """Whether no cell can have both patches."""
+        """Return whether no cell can get both patches."""
+        shares_format = any(is_among(name, other.formats) for name in self.formats)
+        if self.formats and other.formats and not shares_format:
+            return True
+        if any((name, not wanted) in other.features for name, wanted in self.features):
+            return True
         versions = (f"{major}.{minor}" for major in range(40) for minor in range(40))
-        return (
-            bool(
-                self.formats
-                and other.formats
-                and not any(is_among(each, other.formats) for each in self.formats)
-            )
-            or any((name, not wanted) in other.features for name, wanted in self.features)
-            or bool(self.rocm and other.rocm and not any((self.rocm & other.rocm).filter(versions)))
-        )
-
-
-def parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
-    """Raises ValueError: a condition that is mistyped must not widen or narrow a patch quietly."""
-    for start in map("".join, _FIRST_WORD.findall(header)):
-        if 10 < len(start) < 30 and (meant := near_miss(start, [f"{name}:" for name in _FIELDS])):
-            raise ValueError(f"{start!r} starts no field; did you mean {meant!r}?")
-    values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
-    for name, value in _FIELD.findall(header):
-        if name.lower() not in values:
-            raise ValueError(unknown("field", name, _FIELDS))
-        if not split_list([value]):
-            raise ValueError(f"{name} is empty")
-        values[name.lower()].append(value)
-    formats, ranges, features = values.values()
-    return Conditions(
-        formats=tuple(parse_formats(formats)),
-        rocm=_parse_range(" ".join(ranges)),
-        features=tuple(_parse_feature(word, known_features) for word in split_list(features)),
-    )
-
-
-def _parse_range(text: str) -> SpecifierSet:
-    clauses = split_list([re.sub(r"([<>=!~])\s+", r"\1", text)])
-    problem = f"{_ROCM}: {text.strip()!r} is no range of X.Y versions, such as '>=6.0, <7' or '7.2'"
-    # An SDK has no third digit, and no SDK has two versions.
-    if re.search(r"\d\.\d+\.\d", text) or sum(clause[0].isdigit() for clause in clauses) > 1:
-        raise ValueError(problem)
-    try:
-        return SpecifierSet(",".join(map(_as_specifier, clauses)))
-    except InvalidSpecifier:
-        raise ValueError(problem) from None
-
-
-def _as_specifier(clause: str) -> str:
-    """A lone `7` is every 7.Y, and Debian's `<<`, `>>` and `=` mean what they do there."""
-    version = clause.lstrip("<>=!~")
-    operator = clause.removesuffix(version)
-    operator = {"": "==", "=": "==", "<<": "<", ">>": ">"}.get(operator, operator)
-    if not version.isdecimal():
-        return operator + version
-    if operator in (">", "<="):
-        return f"{'>=' if operator == '>' else '<'}{int(version) + 1}"
-    return f"{operator}{version}.*" if operator in ("==", "!=") else operator + version
-
-
-def _parse_feature(word: str, known: Collection[str] | None) -> tuple[str, bool]:
-    name = word.removeprefix("!")
-    if known is not None and name not in known:
-        raise ValueError(f"{_FEATURES}: {unknown('feature', name, known)}")
-    return name, name == word
-
-
-# One patch, read as people save it.
-
-PATCH_LIMIT = 256 << 20
-_COMPRESSORS = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
-_INDENTED = re.compile(rb"^([ \t]+)--- .*\n\1\+\+\+ ", re.MULTILINE)
-
-# Options beside -pN, -R and -FN. dpkg-source gives -E, and a spec can ask for any of them.
-REMOVE_EMPTY = "-E"
-BASENAMES = "--basenames"
-DIRECTORY = "-d"
+        return bool(self.rocm and other.rocm and not any((self.rocm & other.rocm).filter(versions)))
 
 
 @dataclass(frozen=True)
 class Patch:
     name: str
-    # Without what editors add. `saved` is the file itself.
+    # Decompressed, and without what editors add. `saved` has the bytes of the file itself.
     contents: bytes
     options: tuple[str, ...]
     conditions: Conditions
@@ -147,12 +89,12 @@ class Patch:
 
     @cached_property
     def files(self) -> list[FileDiff]:
-        """What the patch does, after -R."""
-        return undoing(self.diff.files) if "-R" in self.options else self.diff.files
+        """The diff of each file, reversed if the patch has -R."""
+        return reverse_diffs(self.diff.files) if "-R" in self.options else self.diff.files
 
     @property
     def strip(self) -> int | None:
-        """Leading folders to drop from names; None for all."""
+        """The number of leading directories to drop from file names, or None for all."""
         return None if BASENAMES in self.options else int(self._value("-p") or 1)
 
     @property
@@ -175,12 +117,20 @@ class Patch:
             return "no line like a diff's in the description"
         return None
 
+    def stripped(self, written: str) -> str | None:
+        """Return a diff's file name after -p and -d, or None if it has too few directories."""
+        parts = re.split("/+", written)
+        kept = parts[-1:] if self.strip is None else parts[self.strip :]
+        return posixpath.join(self.directory, "/".join(kept)) if any(kept) else None
+
+    def name_of(self, file: FileDiff) -> str:
+        """Return the likeliest name of the file that a diff changes, without looking at a tree."""
+        names = [self.stripped(name) or name for name in (file.new, file.old) if name]
+        candidates = names[:1] if file.move else names
+        return posixpath.normpath(min(candidates, key=name_length, default="?"))
+
     def _value(self, flag: str) -> str:
-        return next((each[2:] for each in reversed(self.options) if each.startswith(flag)), "")
-
-
-def undoing(files: Sequence[FileDiff]) -> list[FileDiff]:
-    return [file.reversed() for file in reversed(files)]
+        return next((word[2:] for word in reversed(self.options) if word.startswith(flag)), "")
 
 
 def read_patch(
@@ -196,36 +146,45 @@ def make_patch(
     features: Collection[str] | None = None,
     origin: str = "",
 ) -> Patch:
-    """Without `features`, a condition may name any."""
+    """Parse the bytes of a patch file. Without `features`, a condition may name any feature."""
     origin = origin or name
     try:
-        contents = _as_bytes_of_a_diff(_unpacked(name, saved))
+        contents = _without_editor_changes(_decompressed(name, saved))
         diff = parse_diff(contents)
         if not diff.files and (indent := _INDENTED.search(contents)):
             contents = re.sub(b"(?m)^" + indent[1], b"", contents)
             diff = parse_diff(contents)
         if contents.strip() and not diff.files:
             raise ValueError("holds no unified, context or git diff")
-        conditions = parse_conditions(decode_text(diff.header), features)
+        conditions = _parse_conditions(decode_text(diff.header), features)
     except CorruptDiffError as error:
         remedy = "The patch was cut short, or edited by hand. Fetch or make it again."
         raise BadInputError(f"{origin}:{error.line}: {error}", remedy) from error
     except (ValueError, OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise BadInputError(f"{origin}: {error}") from error
     patch = Patch(name, contents, tuple(options), conditions, saved)
-    vars(patch)["diff"] = diff
+    vars(patch)["diff"] = diff  # Fills the cached property.
     return patch
 
 
 def packed(name: str, contents: bytes) -> bytes:
-    """The bytes to save under that name."""
+    """Return the contents compressed as the name's suffix asks, if it does."""
     compressor = _COMPRESSORS.get(Path(name).suffix)
     if compressor is gzip:
         return gzip.compress(contents, mtime=0)
     return bytes(compressor.compress(contents)) if compressor else contents
 
 
-def _unpacked(name: str, saved: bytes) -> bytes:
+def reverse_diffs(files: Sequence[FileDiff]) -> list[FileDiff]:
+    return [file.reversed() for file in reversed(files)]
+
+
+def name_length(name: str) -> tuple[int, int, int]:
+    """Return the sort key by which GNU patch prefers one file name to another."""
+    return name.count("/"), len(posixpath.basename(name)), len(name)
+
+
+def _decompressed(name: str, saved: bytes) -> bytes:
     compressor = _COMPRESSORS.get(Path(name).suffix)
     if compressor is None:
         return saved
@@ -236,11 +195,64 @@ def _unpacked(name: str, saved: bytes) -> bytes:
     return contents
 
 
-def _as_bytes_of_a_diff(contents: bytes) -> bytes:
-    """Undo what editors and shells add: UTF-16, a byte-order mark, a lost last newline."""
+def _without_editor_changes(contents: bytes) -> bytes:
+    """Undo UTF-16, a byte-order mark and a lost last newline. All other bytes stay as they are."""
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         contents = contents.decode("utf-16", errors="replace").encode()
     contents = contents.removeprefix(codecs.BOM_UTF8)
     if b"\n" not in contents:
         contents = contents.replace(b"\r", b"\n")
     return contents if contents.endswith(b"\n") or not contents else contents + b"\n"
+
+
+def _parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
+    """Read a header's conditions. A typo raises ValueError, or it would silently change them."""
+    for start in map("".join, _FIRST_WORD.findall(header)):
+        if 10 < len(start) < 30 and (meant := near_miss(start, [f"{name}:" for name in _FIELDS])):
+            raise ValueError(f"{start!r} is not a field; did you mean {meant!r}?")
+    values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
+    for name, value in _FIELD.findall(header):
+        if name.lower() not in values:
+            raise ValueError(unknown("field", name, _FIELDS))
+        if not split_list([value]):
+            raise ValueError(f"{name} is empty")
+        values[name.lower()].append(value)
+    formats, ranges, features = values.values()
+    return Conditions(
+        formats=tuple(parse_formats(formats)),
+        rocm=_parse_range(" ".join(ranges)),
+        features=tuple(_parse_feature(word, known_features) for word in split_list(features)),
+    )
+
+
+def _parse_range(text: str) -> SpecifierSet:
+    clauses = split_list([re.sub(r"([<>=!~])\s+", r"\1", text)])
+    problem = (
+        f"{_ROCM}: {text.strip()!r} is not a range of X.Y versions, such as '>=6.0, <7' or '7.2'"
+    )
+    # An SDK's version has two parts, and no SDK could match two exact versions.
+    if re.search(r"\d\.\d+\.\d", text) or sum(clause[0].isdigit() for clause in clauses) > 1:
+        raise ValueError(problem)
+    try:
+        return SpecifierSet(",".join(map(_as_specifier, clauses)))
+    except InvalidSpecifier:
+        raise ValueError(problem) from None
+
+
+def _as_specifier(clause: str) -> str:
+    """Convert a clause to PEP 440. `7` means every 7.Y, and Debian's `<<`, `>>` and `=` work."""
+    version = clause.lstrip("<>=!~")
+    operator = clause.removesuffix(version)
+    operator = {"": "==", "=": "==", "<<": "<", ">>": ">"}.get(operator, operator)
+    if not version.isdecimal():
+        return operator + version
+    if operator in (">", "<="):
+        return {">": ">=", "<=": "<"}[operator] + str(int(version) + 1)
+    return f"{operator}{version}.*" if operator in ("==", "!=") else operator + version
+
+
+def _parse_feature(word: str, known: Collection[str] | None) -> tuple[str, bool]:
+    name = word.removeprefix("!")
+    if known is not None and name not in known:
+        raise ValueError(f"{_FEATURES}: {unknown('feature', name, known)}")
+    return name, name == word

@@ -1,4 +1,4 @@
-"""A patch in the form that dpkg-source, rpmbuild or Conan takes: unified, and for -p1."""
+"""Converts a patch to the form that dpkg-source, rpmbuild or Conan takes: unified, for -p1."""
 
 import io
 import re
@@ -9,16 +9,15 @@ from hipship.patches.diff import FileDiff
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
 from hipship.patches.snapshot import LINK, Changes, FileEntry
-from hipship.patches.targets import plain_name
 from hipship.util.errors import BadInputError
 
-# Its own patch program knows no offsets and no prefixes but a/ and b/, and loses a rename's edits.
+# Conan's patch program allows no offsets or prefixes but a/ and b/, and loses a rename's edits.
 CONAN = "Conan"
 _REMEDY = "Keep it from this format with X-Hipship-Formats, or ship the file with the packaging."
 
 
 def plain_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch | None:
-    """One that the tool could read otherwise than we do is written anew. None if it is empty."""
+    """Return the patch, rewritten if `tool` could misread it, or None if it changes nothing."""
     patch = outcome.patch
     changes = {
         name: entry
@@ -32,12 +31,10 @@ def plain_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch
     before = {name: outcome.before.get(name) for name in changes}
     for_conan = tool == CONAN
     if for_conan or is_unusual or is_cut or outcome.has("line-endings"):
-        header = re.sub(
-            rb"(?m)^(?=--- |\+\+\+ |@@ -)", b"> ", patch.diff.header + patch.diff.remarks
-        )
-        patch = rewritten(
-            replace(patch, options=()), before, changes, header, renames=not for_conan
-        )
+        description = patch.diff.header + patch.diff.remarks
+        header = re.sub(rb"(?m)^(?=--- |\+\+\+ |@@ -)", b"> ", description)
+        template = replace(patch, options=())
+        patch = rewritten(template, before, changes, header, renames=not for_conan)
     if any(file.binary for file in patch.files):
         raise BadInputError(
             f"{patch.name} changes a binary file, and {tool} takes no such patch", _REMEDY
@@ -49,11 +46,11 @@ def plain_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch
 
 def _require_conan_takes(patch: Patch, before: Changes, after: Changes) -> None:
     for name, entry in after.items():
-        if deed := _beyond_conan(name, before[name], entry):
-            message = f"{patch.name} {deed}, {name}, and Conan takes no such patch"
+        if change := _change_conan_refuses(name, before[name], entry):
+            message = f"{patch.name} {change}, {name}, and Conan takes no such patch"
             raise BadInputError(message, _REMEDY)
     for file in patch.files:
-        name = plain_name(file, patch)
+        name = patch.name_of(file)
         if problem := _line_ending_lost_by_conan(file, before.get(name)):
             raise BadInputError(
                 f"{patch.name} adds a line to {name} {problem}, and Conan would change that",
@@ -87,7 +84,7 @@ def _ending(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
 
 
-def _beyond_conan(name: str, old: FileEntry | None, new: FileEntry | None) -> str | None:
+def _change_conan_refuses(name: str, old: FileEntry | None, new: FileEntry | None) -> str | None:
     if not name.isascii():
         return "changes a file whose name is not ASCII"
     if new and LINK in (new.mode, old and old.mode):

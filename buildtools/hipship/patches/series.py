@@ -1,5 +1,6 @@
-"""Which patches a folder holds, and in which order."""
+"""Finds the patches of a directory and their order, and updates quilt series files."""
 
+import codecs
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,8 +13,8 @@ from hipship.util.errors import BadInputError, did_you_mean
 from hipship.util.files import decode_text, read_user_text
 
 PATCH_NAME = re.compile(r"[^.].*\.(patch|diff)(\.gz|\.xz|\.bz2)?", re.IGNORECASE)
-# Files that look like patches, and are meant to be none.
-LEFTOVER = re.compile(r"(^|/)\.|(~|\.(orig|bak|rej|spec|disabled))$|-cover-letter\.")
+# Hidden files, backups and others that may look like patches, but are not meant as such.
+IGNORED_NAME = re.compile(r"(^|/)\.|(~|\.(orig|bak|rej|spec|disabled))$|-cover-letter\.")
 _DIFF_START = re.compile(rb"^--- .*\n\+\+\+ .*\n@@ -", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 
@@ -25,12 +26,16 @@ class Series:
     # The file that gives the order: a quilt series or a spec. Without one, the names do.
     listing: Path | None = None
     is_spec: bool = False
-    # One patch file was named, and the rest of its folder is unknown.
-    is_lone: bool = False
+    # The user named one patch file, and the rest of its directory is unknown.
+    is_single_patch: bool = False
 
     @property
     def is_debian(self) -> bool:
         return is_in_debian(self.directory)
+
+    @property
+    def series_file(self) -> Path | None:
+        return None if self.is_spec else self.listing
 
     @property
     def names(self) -> list[str]:
@@ -38,25 +43,44 @@ class Series:
 
     @property
     def real_directories(self) -> set[Path]:
-        """The series' folder, and those outside it that hold the originals of its links."""
+        """The series' directory, and those outside it that its symbolic links point into."""
         files = [self.directory / name for name in self.names]
-        if self.listing and not self.is_spec:
-            files.append(self.listing)
-        return {
-            self.directory.resolve(),
-            *(self.real_directory_of(file.resolve()) for file in files),
-        }
+        if self.series_file:
+            files.append(self.series_file)
+        directories = {self.real_directory_of(file.resolve()) for file in files}
+        return {self.directory.resolve(), *directories}
 
     def real_directory_of(self, real_file: Path) -> Path:
-        """Return the folder to lock, and to write in, for a file whose links are resolved."""
+        """Return the directory to lock, and to write in, for a file whose links are resolved."""
         own = self.directory.resolve()
         return own if real_file.is_relative_to(own) else real_file.parent
 
 
-def is_in_debian(directory: Path) -> bool:
-    return any(
-        "/debian/patches/" in f"{path}/" for path in (directory.absolute(), directory.resolve())
-    )
+@dataclass(frozen=True)
+class PatchSet:
+    """The patches of a series that some cells get."""
+
+    patches: list[Patch]
+    cells: Sequence[str] = ()
+    # One of the cells builds a Debian package, so Debian's lint rules apply.
+    for_debian: bool = False
+
+
+def open_series(path: Path, known_features: Collection[str] | None = None) -> Series:
+    """Read the series at `path`, which is a directory, a series file or a single patch."""
+    if not path.exists():
+        raise BadInputError(f"{path}: there is no such directory or series file")
+    if looks_like_a_patch(path):
+        patch = read_single_patch(path, path.name, known_features)
+        return Series(path.parent, [patch], is_single_patch=True)
+    directory, listing = (path, _listing_in(path)) if path.is_dir() else (path.parent, path)
+    entries = _read_listing(listing) if listing else dict.fromkeys(_numbered_patches(directory), ())
+    implied = implied_options(directory)
+    patches = [
+        read_patch(directory / name, name, [*options, *implied], known_features)
+        for name, options in entries.items()
+    ]
+    return Series(directory, patches, listing)
 
 
 def read_series(directory: Path, known_features: Collection[str] | None = None) -> list[Patch]:
@@ -67,25 +91,18 @@ def patches_of(recipe: Recipe) -> list[Patch]:
     return read_series(recipe.patches, recipe.config.features) if recipe.patches else []
 
 
-def open_series(path: Path, known_features: Collection[str] | None = None) -> Series:
-    """`path` is a folder, or its series file."""
-    if not path.exists():
-        raise BadInputError(f"{path}: there is no such folder or series file")
-    if looks_like_a_patch(path):
-        return Series(path.parent, [read_lone_patch(path, path.name, known_features)], is_lone=True)
-    directory, listing = (path, _listing_in(path)) if path.is_dir() else (path.parent, path)
-    entries = _read_listing(listing) if listing else dict.fromkeys(_numbered(directory), ())
-    implied = [REMOVE_EMPTY] if is_in_debian(directory) else []
-    patches = [
-        read_patch(directory / name, name, [*options, *implied], known_features)
-        for name, options in entries.items()
-    ]
-    return Series(directory, patches, listing)
+def read_single_patch(file: Path, name: str, known_features: Collection[str] | None) -> Patch:
+    return read_patch(file, name, implied_options(file.parent), known_features)
 
 
-def read_lone_patch(file: Path, name: str, known_features: Collection[str] | None) -> Patch:
-    return read_patch(
-        file, name, [REMOVE_EMPTY] if is_in_debian(file.parent) else [], known_features
+def implied_options(directory: Path) -> list[str]:
+    """Return the options that every patch there gets: dpkg-source removes emptied files."""
+    return [REMOVE_EMPTY] if is_in_debian(directory) else []
+
+
+def is_in_debian(directory: Path) -> bool:
+    return any(
+        "/debian/patches/" in f"{path}/" for path in (directory.absolute(), directory.resolve())
     )
 
 
@@ -96,109 +113,107 @@ def looks_like_a_patch(file: Path) -> bool:
         return bool(PATCH_NAME.fullmatch(file.name) or _DIFF_START.search(stream.read(1 << 16)))
 
 
+def numeric_sort_key(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def names_listed_in(listing: Path) -> set[str]:
+    lines = read_user_text(listing).split("\n")
+    return {_parse_line(line, listing.parent)[0] for line in lines} - {""}
+
+
+def listing_line(patch: Patch) -> str:
+    return " ".join([patch.name, *(option for option in patch.options if option != REMOVE_EMPTY)])
+
+
+def updated_series_file(saved: bytes, directory: Path, patches: Iterable[Patch]) -> bytes:
+    """Return a series file that lists these patches. Kept lines keep their bytes and comments."""
+    if saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        saved = decode_text(saved).encode()
+    bom = codecs.BOM_UTF8 if saved.startswith(codecs.BOM_UTF8) else b""
+    ending = b"\r\n" if b"\r\n" in saved else b"\n"
+    wanted = {patch.name: patch for patch in patches}
+    blocks: dict[str, list[bytes]] = {}
+    comments: list[bytes] = []
+    for line in saved.removeprefix(bom).splitlines(keepends=True):
+        comments.append(line)
+        if name := _parse_line(decode_text(line), directory, wanted)[0]:
+            blocks[name], comments = comments, []
+    # The comments above a removed patch may be about others too, so the next patch inherits them.
+    orphans: list[bytes] = []
+    for name, block in blocks.items():
+        if name in wanted:
+            blocks[name], orphans = orphans + block, []
+        else:
+            orphans += block[:-1]
+    last = max((number for number, name in enumerate(wanted) if name in blocks), default=-1)
+    parts = [blocks.get(name, [os.fsencode(listing_line(patch))]) for name, patch in wanted.items()]
+    parts.insert(last + 1, orphans + comments)
+    lines = [line for part in parts for line in part]
+    text = b"".join(line if line.endswith((b"\n", b"\r")) else line + ending for line in lines)
+    return saved if list(wanted) == list(blocks) else bom + text
+
+
 def _listing_in(directory: Path) -> Path | None:
     names = ["debian.series", "series"] if is_in_debian(directory) else ["series"]
     return next((directory / name for name in names if os.path.lexists(directory / name)), None)
 
 
-def by_number(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
-
-
-def _numbered(directory: Path) -> list[str]:
+def _numbered_patches(directory: Path) -> list[str]:
     others = [path.name for path in directory.iterdir() if not path.name.startswith(".")]
-    if slip := next((name for name in others if Path(name).stem.lower() == "series"), None):
-        raise BadInputError(f"{directory / slip}: a series file must be called `series`")
+    if misnamed := next((name for name in others if Path(name).stem.lower() == "series"), None):
+        raise BadInputError(f"{directory / misnamed}: a series file must be called `series`")
     names = [
         name
         for name in others
         if PATCH_NAME.fullmatch(name)
         or (name[0].isdecimal() and looks_like_a_patch(directory / name))
-        if not LEFTOVER.search(name)
+        if not IGNORED_NAME.search(name)
     ]
     if others and not names:
-        inner = [
-            file.parent
-            for pattern in ("*/series", "*/*/series")
-            for file in directory.glob(pattern)
-        ]
+        inner = [*directory.glob("*/series"), *directory.glob("*/*/series")]
         raise BadInputError(
             f"{directory} has no series file, and no *.patch or *.diff",
-            f"Did you mean {inner[0]}?" if inner else "",
+            f"Did you mean {inner[0].parent}?" if inner else "",
         )
-    return sorted(sorted(names), key=by_number)
+    return sorted(sorted(names), key=numeric_sort_key)
 
 
 def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
     entries: dict[str, list[str]] = {}
     for number, line in enumerate(read_user_text(listing).split("\n"), start=1):
-        name, options = _split(line, listing.parent)
-        if problem := name and _problem_with(name, options, listing.parent, entries):
+        name, options = _parse_line(line, listing.parent)
+        if not name:
+            continue
+        if problem := _problem_with_line(name, options, listing.parent, entries):
             raise BadInputError(f"{listing}:{number}: {problem}")
-        if name:
-            entries[name] = options
+        entries[name] = options
     return entries
 
 
-def names_listed_in(listing: Path) -> set[str]:
-    lines = read_user_text(listing).split("\n")
-    return {_split(line, listing.parent)[0] for line in lines} - {""}
-
-
-def _split(line: str, directory: Path, coming: Collection[str] = ()) -> tuple[str, list[str]]:
-    """A line's patch, as the disk spells it, and its options."""
+def _parse_line(line: str, directory: Path, new: Collection[str] = ()) -> tuple[str, list[str]]:
+    """Return a series line's patch, named as on disk or in `new`, and its options."""
     name, *options = re.split(r"\s+(?=-)", _COMMENT.sub("", line).strip())
-    latin = os.fsdecode(name.encode("cp1252", errors="replace"))
-    spellings = (name, latin, name.replace("\\", "/"))
-    name = next(
-        (each for each in spellings if each in coming or os.path.isfile(directory / each)), name
-    )
-    return name and os.path.normpath(name), [re.sub(r"^-p\s+", "-p", each) for each in options]
+    if not name:
+        return "", []
+    # A series that was saved on Windows names its files in Windows-1252, or with backslashes.
+    forms = (name, os.fsdecode(name.encode("cp1252", errors="replace")), name.replace("\\", "/"))
+    name = next((form for form in forms if form in new or os.path.isfile(directory / form)), name)
+    return os.path.normpath(name), [re.sub(r"^-p\s+", "-p", option) for option in options]
 
 
-def _problem_with(
+def _problem_with_line(
     name: str, options: list[str], directory: Path, seen: Collection[str]
 ) -> str | None:
     if name in seen:
         return f"{name} is listed twice"
     if name.startswith(("/", "../")):
-        return f"{name} lies outside the series' folder"
+        return f"{name} lies outside the series' directory"
     if not os.path.isfile(directory / name):
         others = [file for file in directory.rglob("*") if file.is_file() and file.name != "series"]
         hint = did_you_mean(name, [str(file.relative_to(directory)) for file in others])
         return f"there is no patch {name[:200]!r}; {hint}"
     for option in options:
         if not re.fullmatch(r"-p\d{1,3}|-R", option):
-            return f"{option!r} is no option of a series; only -pN and -R are"
+            return f"{option!r} is not an option of a series; only -pN and -R are"
     return None
-
-
-def listing_line(patch: Patch) -> str:
-    return " ".join([patch.name, *(each for each in patch.options if each != REMOVE_EMPTY)])
-
-
-def relisted(saved: bytes, directory: Path, patches: Iterable[Patch]) -> bytes:
-    """A series file with these patches. A line that stays keeps its bytes and its comments."""
-    if saved.startswith((b"\xff\xfe", b"\xfe\xff")):
-        saved = decode_text(saved).encode()
-    mark = b"\xef\xbb\xbf" if saved.startswith(b"\xef\xbb\xbf") else b""
-    ending = b"\r\n" if b"\r\n" in saved else b"\n"
-    wanted = {patch.name: patch for patch in patches}
-    blocks: dict[str, list[bytes]] = {}
-    comments: list[bytes] = []
-    for line in saved.removeprefix(mark).splitlines(keepends=True):
-        comments.append(line)
-        if name := _split(decode_text(line), directory, wanted)[0]:
-            blocks[name], comments = comments, []
-    # The comments above a patch that goes may be about others too: the next patch inherits them.
-    orphans: list[bytes] = []
-    for name, block in blocks.items():
-        blocks[name], orphans = (
-            (orphans + block, []) if name in wanted else ([], orphans + block[:-1])
-        )
-    last = max((number for number, name in enumerate(wanted) if name in blocks), default=-1)
-    parts = [blocks.get(name, [os.fsencode(listing_line(each))]) for name, each in wanted.items()]
-    parts.insert(last + 1, orphans + comments)
-    lines = [line for part in parts for line in part]
-    text = b"".join(line if line.endswith((b"\n", b"\r")) else line + ending for line in lines)
-    return saved if list(wanted) == list(blocks) else mark + text

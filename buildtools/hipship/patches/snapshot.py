@@ -1,4 +1,4 @@
-"""A tree with changes on top, which exist only in memory until they are written."""
+"""A source tree with changes on top, which exist only in memory until they are written."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from hipship.util.source_tree import list_all, list_names
 
 LINK = 0o120000
 STATE_DIRECTORIES = (".pc", ".hipship")
+_FORBIDDEN = {".git", *STATE_DIRECTORIES}
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,62 @@ class FileEntry:
 
     @property
     def git_mode(self) -> int:
-        return LINK if self.mode == LINK else 0o100755 if self.mode & 0o100 else 0o100644
+        if self.mode == LINK:
+            return LINK
+        return 0o100755 if self.mode & 0o100 else 0o100644
 
 
-# None stands for no file.
+# New contents by file name. None means that the file is removed.
 Changes = Mapping[str, FileEntry | None]
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    directory: Path
+    changes: Changes = field(default_factory=dict)
+    # The directory holds an unpacked archive or git revision, so no ignore rule applies to it.
+    is_unpacked: bool = False
+
+    def changed(self, changes: Changes) -> "Snapshot":
+        return replace(self, changes={**self.changes, **changes})
+
+    def get(self, name: str) -> FileEntry | None:
+        """Return a file, or None if there is none. Never reads through a symbolic link."""
+        if name in self.changes:
+            return self.changes[name]
+        if any(os.path.islink(f"{self.directory}/{parent}") for parent in parents_of(name)):
+            return None
+        return read_entry(self.directory / name)
+
+    def file_above(self, name: str) -> str | None:
+        """Return the file or link that is where `name` needs a parent directory."""
+        return next((parent for parent in parents_of(name) if self.get(parent)), None)
+
+    def is_directory(self, name: str) -> bool:
+        inside = [other for other in self.changes if other.startswith(f"{name}/")]
+        path = self.directory / name
+        if os.path.isdir(path) and not path.is_symlink():
+            inside += [str(file.relative_to(self.directory)) for file in path.rglob("*")]
+        return any(map(self.get, inside))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the files that a build would get, with no link followed."""
+        if self.is_unpacked:
+            everything = list_all(self.directory)
+            on_disk = [name for name in everything if name.split("/")[0] not in STATE_DIRECTORIES]
+        else:
+            on_disk = list_names(self.directory, STATE_DIRECTORIES)
+        return sorted(name for name in {*on_disk, *self.changes} if self.changes.get(name, True))
+
+    def differences(self, other: "Snapshot", names: Iterable[str]) -> dict[str, FileEntry | None]:
+        """Return this tree's entries for those of `names` that differ in `other`."""
+        entries = ((name, self.get(name)) for name in sorted(set(names)))
+        return {name: entry for name, entry in entries if not same(entry, other.get(name))}
+
+
 def same(one: FileEntry | None, other: FileEntry | None) -> bool:
-    """Equal as far as a patch can tell: the umask makes no difference."""
+    """Return whether two files are equal in all that a patch records, which the umask is not."""
     if one is None or other is None:
         return one is other
     return (one.git_mode, one.data) == (other.git_mode, other.data)
@@ -54,47 +102,13 @@ def read_entry(path: Path) -> FileEntry | None:
     return FileEntry(path.read_bytes(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else None
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    directory: Path
-    changes: Changes = field(default_factory=dict)
-    # An archive or a git revision has filled the folder, so no ignore rule applies to it.
-    is_unpacked: bool = False
-
-    def changed(self, changes: Changes) -> "Snapshot":
-        return replace(self, changes={**self.changes, **changes})
-
-    def get(self, name: str) -> FileEntry | None:
-        """Never reads through a symbolic link."""
-        if name in self.changes:
-            return self.changes[name]
-        if any(os.path.islink(f"{self.directory}/{parent}") for parent in parents_of(name)):
-            return None
-        return read_entry(self.directory / name)
-
-    def file_above(self, name: str) -> str | None:
-        """A file or link where `name` needs a folder."""
-        return next((parent for parent in parents_of(name) if self.get(parent)), None)
-
-    def is_directory(self, name: str) -> bool:
-        inside = [other for other in self.changes if other.startswith(f"{name}/")]
-        path = self.directory / name
-        if os.path.isdir(path) and not path.is_symlink():
-            inside += [str(file.relative_to(self.directory)) for file in path.rglob("*")]
-        return any(map(self.get, inside))
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The files that a build would get, but with every link as a link."""
-        if self.is_unpacked:
-            on_disk = [
-                n for n in list_all(self.directory) if n.split("/")[0] not in STATE_DIRECTORIES
-            ]
-        else:
-            on_disk = list_names(self.directory, STATE_DIRECTORIES)
-        return sorted(name for name in {*on_disk, *self.changes} if self.changes.get(name, True))
-
-    def differences(self, other: "Snapshot", names: Iterable[str]) -> dict[str, FileEntry | None]:
-        """Our entries for those of `names` that are not the same in `other`."""
-        entries = ((name, self.get(name)) for name in sorted(set(names)))
-        return {name: entry for name, entry in entries if not same(entry, other.get(name))}
+def why_unsafe(name: str) -> str | None:
+    """Return why a patch may not write to this path, or None if it may."""
+    parts = name.split("/")
+    if name.startswith("/") or ".." in parts:
+        return "lies outside the tree"
+    if "\0" in name or any(len(part) > 255 for part in parts):
+        return "is not a valid file name"
+    if state := next((part for part in parts if part.lower() in _FORBIDDEN), None):
+        return f"lies in {state}"
+    return None

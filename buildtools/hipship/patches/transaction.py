@@ -1,4 +1,4 @@
-"""Changes many files of a directory, all or none, and keeps other runs away meanwhile."""
+"""Writes many files of a directory as one transaction, and locks directories against other runs."""
 
 import fcntl
 import json
@@ -11,24 +11,29 @@ from functools import partial
 from pathlib import Path
 
 from hipship.patches.series import Series
-from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot, parents_of, read_entry
-from hipship.patches.targets import why_unsafe
+from hipship.patches.snapshot import (
+    LINK,
+    Changes,
+    FileEntry,
+    Snapshot,
+    parents_of,
+    read_entry,
+    why_unsafe,
+)
 from hipship.util import progress
 from hipship.util.errors import BadInputError
 from hipship.util.files import write_text
 
-# Changing many files of a folder, all or none.
-
 _Undo = list[Callable[[], object]]
-# Its name holds the version of its format.
+# The steps of a transaction. The name holds the version of the format.
 _PLAN = "plan-1.json"
 
 
 def write_changes(directory: Path, changes: Changes) -> None:
-    """Files are written aside, then renamed into place. A failure undoes all."""
+    """Write all changes or none: files are written aside, then renamed into place."""
     on_disk = Snapshot(directory)
     steps = [(name, entry) for name, entry in changes.items() if entry != on_disk.get(name)]
-    # Removals first: one may clear the way for a folder.
+    # Removals first: one may clear the way for a directory.
     steps.sort(key=lambda step: step[1] is not None)
     if not steps:
         return
@@ -40,7 +45,7 @@ def write_changes(directory: Path, changes: Changes) -> None:
                 _write(scratch / f"new-{number}", entry)
         plan = [(name, entry is not None) for name, entry in steps]
         write_text(scratch / _PLAN, json.dumps(plan))
-        _carry_out(plan, directory, scratch, undo)
+        _run_plan(plan, directory, scratch, undo)
     except BaseException:
         (scratch / _PLAN).unlink(missing_ok=True)
         for step in reversed(undo):
@@ -51,32 +56,68 @@ def write_changes(directory: Path, changes: Changes) -> None:
     _remove_scratch(scratch)
 
 
-def recover(directory: Path) -> None:
-    """Complete what a killed run began. The caller holds the folder's lock."""
+@contextmanager
+def locked(directories: Collection[Path], *, create: Path | None = None) -> Iterator[None]:
+    """Lock these directories, waiting if need be, and finish what a killed run began there.
+
+    The lock is on the directory itself, so it holds whichever cache or path a run uses. `create`
+    is one of them that need not exist yet. If it is still empty afterwards, it is removed again.
+    """
+    missing = [path for path in (create, *create.parents) if not path.exists()] if create else []
+    while True:
+        with ExitStack() as stack:
+            if create:
+                create.mkdir(parents=True, exist_ok=True)
+            held = _lock_all(directories, stack)
+            # The run before this one may have removed a directory that it had created.
+            if all(path.exists() and _identity(path) in held for path in directories):
+                stack.callback(_remove_empty, missing)
+                for directory in directories:
+                    _recover(directory)
+                yield
+                return
+
+
+@contextmanager
+def locked_series(
+    read: Callable[[], Series], directories: Collection[Path], *, create: Path | None = None
+) -> Iterator[Series]:
+    """Read a series while holding the locks of `directories` and of those its links lead to."""
+    wanted = {directory.resolve() for directory in directories}
+    while True:
+        with locked(wanted, create=create):
+            series = read()
+            if series.real_directories <= wanted:
+                yield series
+                return
+        wanted |= series.real_directories
+
+
+def _recover(directory: Path) -> None:
+    """Finish the transactions of a run that was killed. The caller holds the directory's lock."""
     for scratch in directory.glob(".hipship/write-*"):
         if scratch.resolve() != directory.resolve() / ".hipship" / scratch.name:
             continue
         if (scratch / _PLAN).exists():
             try:
-                plan = [
-                    (str(name), bool(is_new))
-                    for name, is_new in json.loads((scratch / _PLAN).read_bytes())
-                ]
+                stored = json.loads((scratch / _PLAN).read_bytes())
+                plan = [(str(name), bool(is_new)) for name, is_new in stored]
                 if any(why_unsafe(name.removeprefix(".pc/")) for name, _ in plan):
                     raise ValueError("a name lies outside the tree")
             except (ValueError, TypeError) as error:
                 raise BadInputError(f"{scratch} is damaged: {error}", "Remove it.") from error
-            _carry_out(plan, directory, scratch, [])
+            _run_plan(plan, directory, scratch, [])
         _remove_scratch(scratch)
 
 
-def _carry_out(
+def _run_plan(
     plan: Sequence[tuple[str, bool]], directory: Path, scratch: Path, undo: _Undo
 ) -> None:
-    """Passes over the steps that are done."""
+    """Carry out the steps of a plan that are not done yet."""
     for number, (name, is_new) in enumerate(plan):
         new = scratch / f"new-{number}"
-        if os.path.lexists(new) if is_new else Snapshot(directory).get(name):
+        is_pending = os.path.lexists(new) if is_new else Snapshot(directory).get(name)
+        if is_pending:
             _replace(directory, name, new if is_new else None, scratch / f"old-{number}", undo)
 
 
@@ -102,7 +143,7 @@ def _write(path: Path, entry: FileEntry) -> None:
         path.chmod(entry.mode)
 
 
-def _replace(directory: Path, name: str, new: Path | None, kept: Path, undo: _Undo) -> None:
+def _replace(directory: Path, name: str, new: Path | None, backup: Path, undo: _Undo) -> None:
     path, parents = directory / name, [directory / parent for parent in parents_of(name)]
     for parent in parents:
         if parent.is_symlink():
@@ -112,17 +153,17 @@ def _replace(directory: Path, name: str, new: Path | None, kept: Path, undo: _Un
             parent.mkdir()
     if old := read_entry(path):
         # A copy, so that the name never lacks a file, even if we are killed.
-        kept.unlink(missing_ok=True)
-        _write(kept, old)
-        shutil.copystat(path, kept, follow_symlinks=False)
-    undo.append(partial(kept.replace, path) if old else partial(_unlink_file, path))
+        backup.unlink(missing_ok=True)
+        _write(backup, old)
+        shutil.copystat(path, backup, follow_symlinks=False)
+    undo.append(partial(backup.replace, path) if old else partial(_unlink_file, path))
     if new:
         if path.is_dir() and not path.is_symlink():
             path.rmdir()
         new.replace(path)
         return
     path.unlink()
-    # As patch does, remove the folders that this leaves empty.
+    # As patch does, remove the directories that this leaves empty.
     for parent in reversed(parents):
         if any(parent.iterdir()):
             break
@@ -135,50 +176,8 @@ def _unlink_file(path: Path) -> None:
         path.unlink()
 
 
-# Keeping other runs away from a tree or a series that is read and then rewritten.
-
-
-@contextmanager
-def locked(directories: Collection[Path], *, create: Path | None = None) -> Iterator[None]:
-    """Wait until no other run has these folders, and complete what a killed run began there.
-
-    The lock is on the folder itself, so it holds whichever cache or path a run uses. `create` is
-    one of them that need not exist yet. If it is still empty afterwards, it is removed again.
-    """
-    missing = [path for path in (create, *create.parents) if not path.exists()] if create else []
-    while True:
-        with ExitStack() as stack:
-            if create:
-                create.mkdir(parents=True, exist_ok=True)
-            held = _lock_all(directories, stack)
-            # The run before this one may have removed a folder that it had created.
-            if all(
-                directory.exists() and _identity(directory) in held for directory in directories
-            ):
-                stack.callback(_remove_empty, missing)
-                for directory in directories:
-                    recover(directory)
-                yield
-                return
-
-
-@contextmanager
-def locked_series(
-    read: Callable[[], Series], directories: Collection[Path], *, create: Path | None = None
-) -> Iterator[Series]:
-    """Read a series while holding `folders` and every folder that its links lead to."""
-    wanted = {directory.resolve() for directory in directories}
-    while True:
-        with locked(wanted, create=create):
-            series = read()
-            if series.real_directories <= wanted:
-                yield series
-                return
-        wanted |= series.real_directories
-
-
 def _lock_all(directories: Collection[Path], stack: ExitStack) -> Collection[tuple[int, int]]:
-    """Lock each folder once, and in the order of every other run, so that none waits for ever."""
+    """Lock each directory once, in the same order as every other run, to avoid a deadlock."""
     opened = {}
     for directory in directories:
         descriptor = os.open(directory, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""A version of the source: a folder, an archive, or a git revision."""
+"""Opens an unpatched version of the source: a directory, an archive, or a git revision."""
 
 import os
 import tempfile
@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hipship.patches.snapshot import LINK, FileEntry, Snapshot
-from hipship.patches.state import read_state
-from hipship.patches.targets import why_unsafe
+from hipship.patches.quilt_state import read_state
+from hipship.patches.snapshot import LINK, FileEntry, Snapshot, why_unsafe
 from hipship.util import progress
 from hipship.util.archives import is_zip, untar
 from hipship.util.errors import BadInputError
@@ -19,7 +18,7 @@ from hipship.util.git import Git
 
 
 def unpatched(directory: Path, series: Collection[str]) -> Snapshot:
-    """The folder without those of the series' patches that its .pc lists."""
+    """Return a snapshot of the directory without the series' patches that its .pc lists."""
     state = read_state(directory, series)
     if state.edited:
         progress.note(f"{directory}: patched files are read from their backups in .pc")
@@ -27,10 +26,12 @@ def unpatched(directory: Path, series: Collection[str]) -> Snapshot:
 
 
 @contextmanager
-def open_upstream(version: str, tree: Path, series: Collection[str] = ()) -> Iterator[Snapshot]:
-    """A revision is one of the repository that holds `tree`, and means that folder of it."""
-    path = Path(os.path.expanduser(version))
-    if version and path.is_dir():
+def open_upstream(
+    version: str | None, tree: Path, series: Collection[str] = ()
+) -> Iterator[Snapshot]:
+    """Open a directory, an archive, or `tree` at a git revision. None means `tree` itself."""
+    path = tree if version is None else Path(os.path.expanduser(version))
+    if version is None or (version and path.is_dir()):
         yield unpatched(path, series)
         return
     scratch = Path(tempfile.mkdtemp(prefix="hipship-"))
@@ -55,10 +56,12 @@ def _unzip(archive: Path, empty: Path) -> Snapshot:
             for member in members.infolist():
                 name, mode = os.path.normpath(member.filename), member.external_attr >> 16
                 if not (member.is_dir() or why_unsafe(name) or name.startswith("__MACOSX/")):
-                    kind = LINK if mode & 0o170000 == LINK else 0o755 if mode & 0o100 else 0o644
-                    entries[name] = FileEntry(members.read(member), kind)
+                    bits = 0o755 if mode & 0o100 else 0o644
+                    is_link = mode & 0o170000 == LINK
+                    entries[name] = FileEntry(members.read(member), LINK if is_link else bits)
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise BadInputError(f"{archive}: not a whole zip archive: {error}") from error
+    # Drop the top directory, if there is just one.
     tops = {name.partition("/")[0] for name in entries}
     start = len(min(tops)) + 1 if len(tops) == 1 and not tops & entries.keys() else 0
     files = {name[start:]: entry for name, entry in entries.items()}
@@ -66,26 +69,23 @@ def _unzip(archive: Path, empty: Path) -> Snapshot:
 
 
 def _check_out(tree: Path, revision: str, directory: Path, index: Path) -> None:
-    """As a checkout would write it, with an index of our own, so the repository is untouched."""
+    """Write a revision and its submodules to `directory`, leaving the user's index untouched."""
     git = Git(tree)
     commit = revision and git.resolve(f"{revision}^{{tree}}")
     if not commit:
         raise BadInputError(
-            f"{revision!r} is no folder, no archive, and no revision of a git repository at {tree}"
+            f"{revision!r} is not a directory, an archive, or a git revision of {tree}"
         )
     subtree = git.resolve(f"{commit}:./")
     if not subtree:
-        raise BadInputError(f"revision {revision} has no folder {tree.resolve().name}")
-    top, own = Git(Path(git("rev-parse", "--show-toplevel")[:-1])), {"GIT_INDEX_FILE": str(index)}
-    top("read-tree", "--no-sparse-checkout", subtree, env=own)
-    top("checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={directory}/", env=own)
+        raise BadInputError(f"revision {revision} has no directory {tree.resolve().name}")
+    top, env = Git(Path(git("rev-parse", "--show-toplevel")[:-1])), {"GIT_INDEX_FILE": str(index)}
+    top("read-tree", "--no-sparse-checkout", subtree, env=env)
+    top("checkout-index", "--all", "--ignore-skip-worktree-bits", f"--prefix={directory}/", env=env)
     for entry in top.names("ls-tree", "-r", "-d", "-z", subtree):
         facts, _, name = entry.partition("\t")
         _, kind, inner = facts.split()
-        if (
-            kind == "commit"
-            and (tree / name / ".git").exists()
-            and Git(tree / name).resolve(f"{inner}^{{tree}}")
-        ):
+        is_submodule = kind == "commit" and (tree / name / ".git").exists()
+        if is_submodule and Git(tree / name).resolve(f"{inner}^{{tree}}"):
             index.unlink()
             _check_out(tree / name, inner, directory / name, index)

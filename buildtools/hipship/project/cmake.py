@@ -1,4 +1,4 @@
-"""Reading a project's CMake files without running them, which would take an SDK."""
+"""Reads CMake code without running it, which would need an SDK."""
 
 import os
 import re
@@ -8,28 +8,46 @@ from pathlib import Path
 
 from hipship.util.files import read_user_text
 
+_COMMENT = r"(?P<comment>\#\[(?P<a>=*)\[.*?\](?P=a)\] | \#[^\n]*)"
+_COMMAND_START = re.compile(
+    _COMMENT + r"| (?:^|(?<=\])) [ \t]* (?!(?:AND|OR|NOT)\b) (?P<name>\w+) [ \t]* \(",
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
 _TOKEN = re.compile(
-    r"""(?P<comment>\#\[(?P<a>=*)\[.*?\](?P=a)\] | \#[^\n]*)
-    | \[(?P<b>=*)\[(?P<bracket>.*?)\](?P=b)\]
+    _COMMENT
+    + r"""| \[(?P<b>=*)\[(?P<bracket>.*?)\](?P=b)\]
     | "(?P<quoted>(?:[^"\\]|\\.)*)"
     | (?P<word>[()] | (?:[^\s()"\#\\]|\\.)+)""",
     re.VERBOSE | re.DOTALL,
 )
 _REFERENCE = re.compile(r"\$\{([\w.+-]+)\}")
-_ELSEWHERE = ("WIN32", "MSVC", "APPLE", "MINGW", "CYGWIN", "ANDROID", "EMSCRIPTEN")
-_LONGEST_VALUE = 10_000
+_OTHER_PLATFORMS = ("WIN32", "MSVC", "APPLE", "MINGW", "CYGWIN", "ANDROID", "EMSCRIPTEN")
+_MAX_VALUE_LENGTH = 10_000
+
+
+@dataclass(frozen=True)
+class CMakeCommand:
+    """A command as it is written, with its name in lower case and its position in the code."""
+
+    name: str
+    arguments: list[str]
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
 class Call:
+    """A command in a project, with the conditions under which it runs."""
+
     name: str
-    # With the variables filled in that were set before, as far as they are known.
+    # With references to variables replaced, where their values are known.
     arguments: list[str]
-    # The arguments of each `if` that it stands in. An `else` has them with NOT before.
+    # The arguments of each enclosing `if`. Those of an `else` branch start with NOT.
     conditions: tuple[tuple[str, ...], ...]
     directory: Path
 
     def after(self, keyword: str) -> str:
+        """Return the argument that follows a keyword, or ""."""
         words = self.arguments
         return words[words.index(keyword) + 1] if keyword in words[:-1] else ""
 
@@ -37,19 +55,30 @@ class Call:
         return any((True, option) in _terms(condition) for condition in self.conditions)
 
     def may_run(self, switches: Mapping[str, bool]) -> bool:
-        known = {**dict.fromkeys(_ELSEWHERE, False), **switches}
+        """Return whether the call can run on Linux when these options have these values."""
+        known = {**dict.fromkeys(_OTHER_PLATFORMS, False), **switches}
         terms = (term for condition in self.conditions for term in _terms(condition))
         return all(known.get(name, wanted) == wanted for wanted, name in terms)
 
 
-def is_true(value: str) -> bool:
-    return value.upper() in ("ON", "TRUE", "YES", "Y", "1", "AUTO")
+def parse_commands(code: str) -> Iterator[CMakeCommand]:
+    """Yield the commands of a file, or of a patch's hunk, which may start or end inside one."""
+    position = 0
+    while head := _COMMAND_START.search(code, position):
+        position = head.end()
+        if head["name"]:
+            arguments, position = _read_arguments(code, position)
+            yield CMakeCommand(head["name"].lower(), arguments, head.start(), position)
 
 
 def read_calls(project: Path) -> Iterator[Call]:
-    """In order, through the files and folders that the top one brings in."""
-    values = {f"{each}_SOURCE_DIR": str(project) for each in ("CMAKE", "PROJECT")}
+    """Yield a project's calls in order, following `include` and `add_subdirectory`."""
+    values = {f"{scope}_SOURCE_DIR": str(project) for scope in ("CMAKE", "PROJECT")}
     return _walk(project / "CMakeLists.txt", project, (), values, set())
+
+
+def is_true(value: str) -> bool:
+    return value.upper() in ("ON", "TRUE", "YES", "Y", "1", "AUTO")
 
 
 def _walk(
@@ -63,14 +92,16 @@ def _walk(
         return
     seen.add(file.resolve())
     conditions = list(outer)
-    for name, words in _commands(read_user_text(file)):
+    for command in parse_commands(read_user_text(file)):
+        name, words = command.name, command.arguments
         values |= {
             "CMAKE_CURRENT_SOURCE_DIR": str(directory),
             "CMAKE_CURRENT_LIST_DIR": str(file.parent),
         }
         if name in ("elseif", "else", "endif") and len(conditions) > len(outer):
             last = conditions.pop()
-            conditions += [("NOT", *last) if len(last) == 1 else ()] if name == "else" else []
+            if name == "else":
+                conditions.append(("NOT", *last) if len(last) == 1 else ())
         if name in ("if", "elseif"):
             conditions.append(tuple(_REFERENCE.sub(r"\1", word) for word in words))
         arguments = [_expand(word, values) for word in words]
@@ -78,7 +109,7 @@ def _walk(
         yield call
         first = arguments[0] if arguments else ""
         if name == "set" and len(arguments) > 1 and call.may_run({}):
-            values[first] = arguments[1][:_LONGEST_VALUE]
+            values[first] = arguments[1][:_MAX_VALUE_LENGTH]
         elif name == "project":
             values |= {"PROJECT_NAME": first, "PROJECT_VERSION": call.after("VERSION")}
         elif name == "add_subdirectory":
@@ -86,26 +117,26 @@ def _walk(
             yield from _walk(inner / "CMakeLists.txt", inner, call.conditions, values, seen)
         elif name == "include":
             modules = (directory / place / f"{first}.cmake" for place in ("cmake", "cmake/Modules"))
-            for each in (directory / first, *modules):
-                yield from _walk(each, directory, call.conditions, values, seen)
+            for module in (directory / first, *modules):
+                yield from _walk(module, directory, call.conditions, values, seen)
 
 
 def _expand(word: str, values: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda found: values.get(found[1], found[0]), word)
 
 
-def _commands(code: str) -> Iterator[tuple[str, list[str]]]:
-    name, depth, words = "", 0, list[str]()
-    for token in _TOKEN.finditer(code):
+def _read_arguments(code: str, start: int) -> tuple[list[str], int]:
+    """Return a command's arguments, and the position after its closing parenthesis."""
+    arguments: list[str] = []
+    depth = 1
+    for token in _TOKEN.finditer(code, start):
         if token["word"] in ("(", ")"):
-            depth = max(0, depth + (1 if token["word"] == "(" else -1))
+            depth += 1 if token["word"] == "(" else -1
             if depth == 0:
-                yield name.lower(), words
-                words = []
-        elif not token["comment"] and depth:
-            words.append(token["bracket"] or _unescaped(token["word"] or token["quoted"] or ""))
-        elif token["word"]:
-            name = token["word"]
+                return arguments, token.end()
+        elif not token["comment"]:
+            arguments.append(token["bracket"] or _unescaped(token["word"] or token["quoted"] or ""))
+    return arguments, len(code)
 
 
 def _unescaped(text: str) -> str:
@@ -114,7 +145,7 @@ def _unescaped(text: str) -> str:
 
 
 def _terms(condition: tuple[str, ...]) -> list[tuple[bool, str]]:
-    """The variables that must be true or false for it to hold. With an OR, none must."""
+    """Return the (value, variable) pairs that a condition requires. One with OR requires none."""
     parts = [] if "OR" in condition else " ".join(condition).split(" AND ")
     found = (re.fullmatch(r"(NOT )?([\w.+-]+)", part) for part in parts)
     return [(not term[1], term[2]) for term in found if term]

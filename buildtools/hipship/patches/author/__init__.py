@@ -1,1 +1,1 @@
-"""Making and rebasing patches. git computes every diff and merge."""
+"""The commands that write and rebase patches. git computes every diff and merge."""

@@ -1,4 +1,4 @@
-"""Turns snapshots and patches into git commits, and git's diffs into patches."""
+"""Converts snapshots and patch headers to git commits, and git's diffs back to patches."""
 
 import email.errors
 import email.header
@@ -6,8 +6,8 @@ import email.utils
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,10 +17,8 @@ from hipship.patches.patch import Patch, make_patch, packed
 from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot
 from hipship.util.git import COMMITTER, Git
 
-# A patch's header as a commit message, and back.
-
-TRAILER = "Hipship-Patch"
-_TRAILER = re.compile(rf"^{TRAILER}: (.+)\n?", re.MULTILINE)
+_TRAILER_KEY = "Hipship-Patch"
+_TRAILER = re.compile(rf"^{_TRAILER_KEY}: (.+)\n?", re.MULTILINE)
 _ENVELOPE = re.compile(r"^From \S+ \w{3} \w{3} .*\n", re.MULTILINE)
 _DIFFSTAT = re.compile(r"^---\s*$|^ \S.* \| +(\d+ ?[-+]*|Bin.*)$|^ \d+ files? changed.*", re.M)
 _SUMMARY = re.compile(
@@ -28,6 +26,14 @@ _SUMMARY = re.compile(
 )
 _MAIL_ONLY = ("MIME-Version", "Content-Type", "Content-Transfer-Encoding")
 _NO_DATE = datetime(2000, 1, 1, tzinfo=UTC)
+# Pins every option that a user's git configuration could change.
+_DIFF = (
+    *("-c", "core.quotePath=true", "-c", "diff.suppressBlankEmpty=false", "diff-tree", "-r"),
+    *("--patch", "--binary", "--unified=3", "--ignore-submodules"),
+)
+_GIT_ONLY = re.compile(
+    rb"^diff --git .*\n(?:(?:index|new file mode|deleted file mode) .*\n)*", re.M
+)
 
 
 @dataclass(frozen=True)
@@ -43,36 +49,39 @@ class CommitMessage:
 
     @property
     def patch_names(self) -> list[str]:
-        """Several, if commits were squashed."""
+        """The patches that the commit was made from: several, if commits were squashed."""
         return _TRAILER.findall(self.text)
 
-    def says_the_same(self, other: "CommitMessage") -> bool:
-        """git tidies white space when it rewrites a commit."""
-        one, two = (
-            (each.author, each.address, _TRAILER.sub("", each.text).split())
-            for each in (self, other)
-        )
-        return one == two
+    def matches(self, other: "CommitMessage") -> bool:
+        """Compare authors and texts. White space is ignored, since git tidies it in a rebase."""
+        same_words = _TRAILER.sub("", self.text).split() == _TRAILER.sub("", other.text).split()
+        return same_words and (self.author, self.address) == (other.author, other.address)
 
     def as_header(self) -> str:
-        """In the form of a mail, which is valid DEP-3 too."""
+        """Return the message as a patch header in mail form, which is valid DEP-3 too."""
         body = _TRAILER.sub("", self.text).strip().partition("\n")[2].strip("\n")
         # These would end the header, and start a diff.
         body = re.sub(r"(?m)^(?=diff -|--- |\+\+\+ |\*\*\* |@@ |Index: )", "> ", body)
-        fields = [f"From: {self.author} <{self.address}>"] * (
-            (self.author, self.address) != COMMITTER
-        )
-        fields += [f"Date: {email.utils.format_datetime(self.date)}"] * (self.date != _NO_DATE)
+        fields = []
+        if (self.author, self.address) != COMMITTER:
+            fields.append(f"From: {self.author} <{self.address}>")
+        if self.date != _NO_DATE:
+            fields.append(f"Date: {email.utils.format_datetime(self.date)}")
         return "\n".join([*fields, f"Subject: {self.subject}", "", *filter(None, [body]), "---\n"])
 
 
+def plain_message(text: str) -> CommitMessage:
+    return CommitMessage(*COMMITTER, _NO_DATE, text)
+
+
 def message_of(patch: Patch) -> CommitMessage:
+    """Return the commit message for a patch, from its DEP-3 or mail header."""
     # git would take a line with `#` for a comment.
     text = re.sub(r"(?m)^#+ ?", "", _ENVELOPE.sub("", patch.header))
     text = _SUMMARY.sub("", _DIFFSTAT.sub("", text)).replace("\0", "")
 
     def take(*names: str, keep: bool = False) -> list[str]:
-        """The lines of the first of these fields, which leaves the text."""
+        """Return the lines of the first of these fields, and remove it from the text."""
         nonlocal text
         for name in names:
             if field := re.search(rf"(?im)^{name}:(.*(?:\n[ \t]+\S.*)*)\n?", text):
@@ -87,13 +96,9 @@ def message_of(patch: Patch) -> CommitMessage:
     date = _date(" ".join(take("Date") or take("Last-Update", keep=True)))
     for name in _MAIL_ONLY:
         take(name)
-    paragraphs = [
-        first or patch.name,
-        "\n".join("" if line == "." else line for line in more),
-        text,
-    ]
-    parts = [part.strip("\n") for part in paragraphs if part.strip()]
-    body = re.sub(r"\n{3,}", "\n\n", "\n\n".join([*parts, f"{TRAILER}: {patch.name}\n"]))
+    description = "\n".join("" if line == "." else line for line in more)
+    parts = [part.strip("\n") for part in (first or patch.name, description, text) if part.strip()]
+    body = re.sub(r"\n{3,}", "\n\n", "\n\n".join([*parts, f"{_TRAILER_KEY}: {patch.name}\n"]))
     return CommitMessage(author, address, date, body)
 
 
@@ -108,7 +113,8 @@ def _identity(written: str) -> tuple[str, str]:
     parts = re.match(r"([^<]*)(?:<([^<>]*)>)?", " ".join(written.split()))
     assert parts
     name = parts[1].replace(">", "").strip(" .,:;\"'\\")
-    return (name or parts[2], parts[2] or "") if name or parts[2] else COMMITTER
+    address = parts[2] or ""
+    return (name or address, address) if name or address else COMMITTER
 
 
 def _date(written: str) -> datetime:
@@ -120,39 +126,17 @@ def _date(written: str) -> datetime:
     return _NO_DATE
 
 
-def plain_message(text: str) -> CommitMessage:
-    return CommitMessage(*COMMITTER, _NO_DATE, text)
-
-
-# Snapshots into git commits, and git's diffs into patches.
-
-# Every choice that a user's git settings could make otherwise.
-_DIFF = (
-    *("-c", "core.quotePath=true", "-c", "diff.suppressBlankEmpty=false", "diff-tree", "-r"),
-    *("--patch", "--binary", "--unified=3", "--ignore-submodules"),
-)
-_GIT_ONLY = re.compile(
-    rb"^diff --git .*\n(?:(?:index|new file mode|deleted file mode) .*\n)*", re.M
-)
-
-
-def commit_all(
-    git: Git,
-    ref: str,
-    steps: Sequence[tuple[CommitMessage, Changes]],
-    parent: str = "",
-    prefix: str = "",
-) -> list[str]:
-    """One commit for each step, with no work tree or index involved. Returns their ids."""
+def commit_all(git: Git, ref: str, steps: Sequence[tuple[CommitMessage, Changes]]) -> list[str]:
+    """Make a commit for each step, without a work tree or an index, and return their ids."""
     stream = []
     for number, (message, changes) in enumerate(steps, start=1):
         when = f"{int(message.date.timestamp())} {message.date:%z}"
         head = f"commit {ref}\nmark :{number}\nauthor {message.author} <{message.address}> {when}\n"
         head += "committer {} <{}> {}\n".format(*COMMITTER, when)
         stream += [os.fsencode(head), *_data(os.fsencode(message.text))]
-        stream += [f"from {parent}\n".encode()] if parent and number == 1 else []
+        # Removals come first.
         for name, entry in sorted(changes.items(), key=lambda item: bool(item[1])):
-            path = _quoted(prefix + name)
+            path = _quoted(name)
             if entry:
                 stream += [b"M %o inline %s\n" % (entry.git_mode, path), *_data(entry.data)]
             else:
@@ -171,13 +155,13 @@ def _quoted(name: str) -> bytes:
     return b'"' + escaped + b'"'
 
 
-def whole(tree: Snapshot, also: Sequence[str] = ()) -> Changes:
-    """All files. `also` names some that git's ignore rules must not keep out."""
+def all_files(tree: Snapshot, also: Sequence[str] = ()) -> Changes:
+    """Return the tree's files, and those in `also` even if git would ignore them."""
     return {name: entry for name in {*tree.names, *also} if (entry := tree.get(name))}
 
 
 def read_files(git: Git, revision: str, names: Sequence[str] | None = None) -> dict[str, FileEntry]:
-    """Those of `names` that a commit or tree has, or all its files."""
+    """Read the named files of a commit or tree, or all of them. Missing ones are left out."""
     wanted = None if names is None else set(names)
     blobs = []
     for line in git.names("ls-tree", "-r", "-z", "--full-tree", revision):
@@ -206,18 +190,13 @@ def read_message(git: Git, commit: str) -> CommitMessage:
     return CommitMessage(author, address, datetime.fromisoformat(date), text)
 
 
-@contextmanager
-def scratch_repository() -> Iterator[Git]:
-    with tempfile.TemporaryDirectory(prefix="hipship-") as directory:
-        yield Git.create(Path(directory))
-
-
 def rewritten(
     like: Patch, before: Changes, after: Changes, header: bytes | None = None, renames: bool = True
 ) -> Patch:
-    """A patch for this change, with the name, options, header and dialect of `like`."""
+    """Return a patch of this change, with the name, options, header and dialect of `like`."""
     steps = [(plain_message("before"), before), (plain_message("after"), after)]
-    with scratch_repository() as git:
+    with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
+        git = Git.create(Path(scratch))
         commits = commit_all(git, "refs/heads/patches", steps)
         old, new = reversed(commits) if "-R" in like.options else commits
         depth = 1 if like.strip is None else like.strip
@@ -231,4 +210,5 @@ def rewritten(
         body = _GIT_ONLY.sub(b"", body)
     if header is None:
         header = like.diff.header + like.diff.remarks
-    return make_patch(like.name, packed(like.name, header + body + like.diff.footer), like.options)
+    saved = packed(like.name, header + body + like.diff.footer)
+    return make_patch(like.name, saved, like.options)

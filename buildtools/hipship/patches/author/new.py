@@ -1,101 +1,108 @@
-"""A new patch from the edits in a work tree."""
+"""Makes a new patch from the edits in a source tree, for `patch new`."""
 
 import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+from hipship.config.loader import Recipe
 from hipship.patches.apply import push_all
 from hipship.patches.author.commits import rewritten
 from hipship.patches.author.save import name_for, save_series
-from hipship.patches.check import PatchReport
-from hipship.patches.findings import PatchFinding, listed
-from hipship.patches.patch import REMOVE_EMPTY, Patch, make_patch
-from hipship.patches.push import push, taken_off
-from hipship.patches.series import Series
-from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, parents_of
-from hipship.patches.state import QuiltState, read_state, state_files
-from hipship.patches.targets import why_unsafe
+from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.patch import Patch, make_patch
+from hipship.patches.push import push, without_patches
+from hipship.patches.quilt_state import QuiltState, read_state, state_files
+from hipship.patches.series import Series, implied_options
+from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, parents_of, why_unsafe
 from hipship.patches.transaction import write_changes
+from hipship.patches.upstream import open_upstream
 from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.git import Git
 from hipship.util.source_tree import is_hidden, list_source
 
-_LEFTOVER = re.compile(r".*(~|\.orig|\.rej|\.sw[op])")
-_NAME_IT = "A new hidden file, or a link out of a checkout, needs `git add` or --only PATH."
+_BACKUP = re.compile(r".*(~|\.orig|\.rej|\.sw[op])")
+_HIDDEN_REMEDY = "A new hidden file, or a link out of a checkout, needs `git add` or --only PATH."
 
 
 @dataclass(frozen=True)
-class Draft:
+class PatchDraft:
     name: str
     description: str | None = None
     author: str | None = None
-    # Only edits to these files and folders of the tree; with none, all.
+    # The files and directories whose edits to take. Empty means the whole tree.
     paths: Sequence[str] = ()
 
 
-def original_of(tree: Path, recipe_source: Path | None) -> str:
-    """Where the unedited source is, if the user does not say."""
-    if Git(tree).resolve("HEAD:./"):
-        return "HEAD"
-    if recipe_source and recipe_source != tree.resolve():
-        return str(recipe_source)
-    raise BadInputError(
-        f"{tree} is not in git, so nothing says how it was before the edits",
-        "Name the unedited source, a folder or an archive, with --against.",
-    )
+def new_patch(
+    draft: PatchDraft, series: Series, tree: Path, against: str | None, recipe: Recipe | None
+) -> PatchReport:
+    """Add the tree's edits to the series. The unedited source defaults to HEAD, or the recipe's."""
+    if not against and Git(tree).resolve("HEAD:./"):
+        against = "HEAD"
+    elif not against and recipe and recipe.source != tree.resolve():
+        against = str(recipe.source)
+    elif not against:
+        raise BadInputError(
+            f"{tree} is not in git, so its state before the edits is unknown",
+            "Name the unedited source, a directory or an archive, with --against.",
+        )
+    with open_upstream(against, tree, series.names) as original:
+        if recipe and recipe.is_fetched and original.directory == recipe.source:
+            original = replace(original, is_unpacked=True)
+        return _add_patch(draft, series, tree, original)
 
 
-def new_patch(draft: Draft, series: Series, tree: Path, original: Snapshot) -> PatchReport:
-    """`original` is the tree before the edits, with or without the patches that .pc lists."""
+def _add_patch(draft: PatchDraft, series: Series, tree: Path, original: Snapshot) -> PatchReport:
+    """Write the patch. `original` is the unedited tree, with or without the applied patches."""
     name = name_for(draft.name, series.names, bool(series.listing))
     if os.path.lexists(series.directory / name):
-        raise BadInputError(f"{series.directory / name} exists", "Take another name.")
+        raise BadInputError(f"{series.directory / name} exists", "Choose another name.")
     state = read_state(tree, series.names)
-    applied = _applied(state, series, original)
-    before = _with(applied, original)
+    applied = _applied_patches(state, series, original)
+    before = _with_patches(applied, original)
     edits, withheld = _edits(state.tree, before, series, draft.paths)
     if not edits:
         remedy = "Edit it first. For committed edits, name an earlier revision with --against."
         if withheld:
-            remedy = f"Left out: {listed(withheld)}. {_NAME_IT}"
+            remedy = f"Left out: {listed(withheld)}. {_HIDDEN_REMEDY}"
         raise BadInputError(f"{tree} has no edits beyond its applied patches", remedy)
-    like = make_patch(name, b"", [REMOVE_EMPTY] if series.is_debian else [])
-    old = {each: before.get(each) for each in edits}
+    like = make_patch(name, b"", implied_options(series.directory))
+    old = {file: before.get(file) for file in edits}
     patch = rewritten(like, old, edits, _header(draft, name, tree))
-    _require_fit(patch, [each for each in series.patches if each not in applied], before)
+    _require_fit(patch, [other for other in series.patches if other not in applied], before)
     findings = save_series(series, [*series.patches, patch])
-    if [each.name for each in applied] == state.applied:
-        notes = state_files(state, series, [push(patch, before)], on_top=True, edited=())
-        write_changes(tree, notes)
+    if [other.name for other in applied] == state.applied:
+        record = state_files(state, series, [push(patch, before)], on_top=True, edited=())
+        write_changes(tree, record)
     message = f"{series.directory / name} changes {listed(edits, 20)}"
     remedy = "The edits stay in the tree; `hipship patch unapply` takes all patches off."
     findings.append(PatchFinding("new-patch", "note", message, remedy, name))
     if withheld:
         message = f"{name} leaves out {listed(withheld, 20)}"
-        findings.append(PatchFinding("left-out", "note", message, _NAME_IT, name))
+        findings.append(PatchFinding("left-out", "note", message, _HIDDEN_REMEDY, name))
     return PatchReport({name: "new"}, findings)
 
 
-def _applied(state: QuiltState, series: Series, original: Snapshot) -> list[Patch]:
+def _applied_patches(state: QuiltState, series: Series, original: Snapshot) -> list[Patch]:
     by_name = {patch.name: patch for patch in series.patches}
     if lost := [name for name in state.applied if name not in by_name]:
         raise BadInputError(f"{listed(lost)}: applied in the tree, and no longer in the series")
     if state.applied:
         return [by_name[name] for name in state.applied]
-    # patch and git apply leave no record.
-    is_by_hand = any(taken_off(series.patches, tree) for tree in (state.tree, original))
-    return series.patches if is_by_hand else []
+    # `patch` and `git apply` leave no .pc, so see whether the series can be reversed.
+    is_applied = any(without_patches(series.patches, tree) for tree in (state.tree, original))
+    return series.patches if is_applied else []
 
 
-def _with(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
-    """A repository may hold its first patches as commits."""
+def _with_patches(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
+    """Return `original` with the applied patches. It may have the first of them as commits."""
     for fuzz, committed in itertools.product((0, 2), range(len(applied) + 1)):
         pushes = push_all(applied[committed:], original, fuzz)
-        if all(each.ok for each in pushes) and taken_off(applied[:committed], original):
+        if all(step.ok for step in pushes) and without_patches(applied[:committed], original):
             return pushes[-1].after if pushes else original
     raise BadInputError(
         "the patches that are applied in the tree don't fit the unedited source",
@@ -110,23 +117,25 @@ def _edits(
     wanted = [os.path.normpath(path) for path in paths] or ["."]
     own = os.path.relpath(series.directory.resolve(), tree.directory.resolve())
     listing = list_source(tree.directory.resolve())
-    # What the source is known to have, unlike a file that only lies in a copy of the tree too.
+    # Files that surely belong to the source. Being in a copy of the tree as well proves nothing.
     members = {*listing.tracked, *(before.names if before.is_unpacked else before.changes)}
     new_hidden = set(filter(is_hidden, listing.loose)).difference(before.names)
     private = (listing.withheld | new_hidden) - members
     named = {path for path in wanted if not why_unsafe(path)}
     names, withheld = [], []
     for name in sorted({*listing.names, *listing.withheld, *before.names, *named}):
-        rests = [os.path.relpath(name, path) for path in wanted if Path(name).is_relative_to(path)]
+        subpaths = [
+            os.path.relpath(name, path) for path in wanted if Path(name).is_relative_to(path)
+        ]
         # A sparse checkout or a missing submodule has removed nothing.
         is_absent = not listing.absent.isdisjoint([name, *parents_of(name)])
-        if not rests or is_absent or _is_packaging(name, own, series):
+        if not subpaths or is_absent or _is_packaging(name, own, series):
             continue
         if name in named:
             names.append(name)
-        elif _LEFTOVER.fullmatch(name) and not before.get(name):
+        elif _BACKUP.fullmatch(name) and not before.get(name):
             continue
-        elif name not in private or (is_hidden(name) and not all(map(is_hidden, rests))):
+        elif name not in private or (is_hidden(name) and not all(map(is_hidden, subpaths))):
             names.append(name)
         else:
             withheld.append(name)
@@ -141,16 +150,16 @@ def _is_packaging(name: str, series_directory: str, series: Series) -> bool:
 
 
 def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> None:
-    """It goes to the end of the series, so it must fit after patches that the tree lacks."""
+    """Raise unless the patch also applies after the patches that the tree lacks, as it must."""
     pushes = push_all([*absent, patch], before)
     if pushes[-1].patch is patch and not pushes[-1].ok:
         raise StepFailedError(
-            f"the edits clash with {listed(each.name for each in absent)}, which the tree lacks",
+            f"the edits clash with {listed(other.name for other in absent)}, which the tree lacks",
             "Nothing was written. Run `hipship patch apply` on a fresh tree, and edit that.",
         )
 
 
-def _header(draft: Draft, name: str, tree: Path) -> bytes:
+def _header(draft: PatchDraft, name: str, tree: Path) -> bytes:
     title = re.sub(r"^\d+-|\.(patch|diff).*$", "", Path(name).name).replace("-", " ")
     first, *rest = (draft.description or title[:1].upper() + title[1:]).strip().splitlines() or [""]
     lines = [f"Description: {first}", *(f" {line.strip() or '.'}" for line in rest)]
@@ -161,8 +170,9 @@ def _header(draft: Draft, name: str, tree: Path) -> bytes:
 
 
 def _author(tree: Path) -> str:
-    name, address = (
-        os.environ.get(variable) or Git(tree).attempt("config", key).stdout.strip()
-        for variable, key in (("DEBFULLNAME", "user.name"), ("DEBEMAIL", "user.email"))
-    )
-    return f"{name} <{address}>" if name and address and "<" not in address else address or name
+    git = Git(tree)
+    name = os.environ.get("DEBFULLNAME") or git.attempt("config", "user.name").stdout.strip()
+    address = os.environ.get("DEBEMAIL") or git.attempt("config", "user.email").stdout.strip()
+    if name and address and "<" not in address:
+        return f"{name} <{address}>"
+    return address or name

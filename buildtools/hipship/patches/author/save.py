@@ -1,4 +1,4 @@
-"""Writing a changed series to its folder."""
+"""Writes a changed series to its directory, through symbolic links, and keeps backups."""
 
 import os
 import re
@@ -10,9 +10,8 @@ from pathlib import Path
 
 from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
-from hipship.patches.series import PATCH_NAME, Series, by_number, relisted
-from hipship.patches.snapshot import LINK, Changes, FileEntry, read_entry, same
-from hipship.patches.targets import why_unsafe
+from hipship.patches.series import PATCH_NAME, Series, numeric_sort_key, updated_series_file
+from hipship.patches.snapshot import LINK, Changes, FileEntry, read_entry, same, why_unsafe
 from hipship.patches.transaction import write_changes
 from hipship.util import progress, settings
 from hipship.util.errors import BadInputError
@@ -20,11 +19,12 @@ from hipship.util.files import read_user_bytes
 
 
 def name_for(wanted: str, taken: Sequence[str], is_listed: bool) -> str:
-    """With a suffix, and with the next number where names give the order."""
+    """Return a new patch's file name: with a suffix, and numbered if names give the order."""
     name = os.path.normpath(wanted)
-    name += "" if PATCH_NAME.fullmatch(os.path.basename(name)) else ".patch"
+    if not PATCH_NAME.fullmatch(os.path.basename(name)):
+        name += ".patch"
     if why_unsafe(name) or re.search(r"\s|^[-#.]", name) or ("/" in name and not is_listed):
-        raise BadInputError(f"{wanted!r} can't name a patch", "Take a plain name without spaces.")
+        raise BadInputError(f"{wanted!r} can't name a patch", "Use a plain name without spaces.")
     numbers = [number[0] for other in taken if (number := re.match(r"\d+", other))]
     if numbers and not is_listed and not name[0].isdecimal():
         name = f"{max(map(int, numbers)) + 1:0{len(numbers[-1])}}-{name}"
@@ -34,42 +34,39 @@ def name_for(wanted: str, taken: Sequence[str], is_listed: bool) -> str:
 def save_series(
     series: Series, patches: Sequence[Patch], listing: bytes | None = None
 ) -> list[PatchFinding]:
-    """Make the folder hold these patches. `listing` is the series file to start from."""
+    """Make the series' directory hold these patches. `listing` is a series file to start from."""
     names = [patch.name for patch in patches]
     gone = [name for name in series.names if name not in names]
     files: dict[str, FileEntry | None] = {patch.name: FileEntry(patch.saved) for patch in patches}
     findings = []
-    if series.is_lone:
+    if series.is_single_patch:
         if set(names) - set(series.names):
             raise BadInputError(
-                f"{series.directory / series.names[0]} is one patch, and no series to add to",
-                f"Name its folder: --series {series.directory}",
+                f"{series.directory / series.names[0]} is one patch, not a series to add to",
+                f"Name its directory: --series {series.directory}",
             )
-        findings += [_left_in_place(name) for name in gone]
+        findings += [_unneeded_finding(name) for name in gone]
     elif series.is_spec:
-        findings += [_edit_the_spec(series, name, "remove") for name in gone]
-        findings += [_edit_the_spec(series, n, "add") for n in names if n not in series.names]
+        findings += [_spec_finding(series, name, "remove") for name in gone]
+        added = [name for name in names if name not in series.names]
+        findings += [_spec_finding(series, name, "add") for name in added]
     else:
         files |= dict.fromkeys(gone)
         is_numbered = names and (series.patches or all(name[0].isdecimal() for name in names))
-        if (
-            series.listing
-            or listing is not None
-            or not is_numbered
-            or names != sorted(names, key=by_number)
-        ):
+        names_give_order = is_numbered and names == sorted(names, key=numeric_sort_key)
+        if series.listing or listing is not None or not names_give_order:
             if listing is None:
                 listing = read_user_bytes(series.listing) if series.listing else b""
             name = series.listing.name if series.listing else "series"
-            files[name] = FileEntry(relisted(listing, series.directory, patches))
+            files[name] = FileEntry(updated_series_file(listing, series.directory, patches))
     _write(series, files)
     return findings
 
 
 def _write(series: Series, files: Changes) -> None:
-    """Write the files that differ, through any links and with the modes that they have."""
+    """Write the files that differ, following symbolic links and keeping their modes."""
     own = series.directory.resolve()
-    listing = series.listing.resolve() if series.listing and not series.is_spec else own / "series"
+    listing = series.series_file.resolve() if series.series_file else own / "series"
     changes: dict[Path, FileEntry | None] = {}
     replaced = {}
     for name, new in files.items():
@@ -84,9 +81,9 @@ def _write(series: Series, files: Changes) -> None:
         elif new:
             changes |= _new_file(series, path, new, listing.parent)
         elif path.is_relative_to(own):
-            # Only the link goes: other series may need the original, or a shared folder's file.
+            # Only the link goes: other series may need the original, or a shared directory's file.
             changes[path] = None
-    _keep_copies(replaced)
+    _back_up(replaced)
     _write_in_each_directory(series, changes, series.real_directory_of(listing))
 
 
@@ -103,11 +100,9 @@ def _new_file(
         return {path: entry}
     original = listing_directory / path.relative_to(own)
     if os.path.lexists(original) and not same(read_entry(original), entry):
-        raise BadInputError(f"{original} exists", "Nothing was written. Take another name.")
-    return {
-        original: entry,
-        path: FileEntry(os.fsencode(os.path.relpath(original, path.parent)), LINK),
-    }
+        raise BadInputError(f"{original} exists", "Nothing was written. Choose another name.")
+    link = FileEntry(os.fsencode(os.path.relpath(original, path.parent)), LINK)
+    return {original: entry, path: link}
 
 
 def _write_in_each_directory(
@@ -118,12 +113,12 @@ def _write_in_each_directory(
     for path, entry in changes.items():
         directory = series.real_directory_of(path)
         if directory == listing_directory:
-            turn = 1
+            rank = 1
         elif entry:
-            turn = 0
+            rank = 0
         else:
-            turn = 2
-        steps[turn, directory][str(path.relative_to(directory))] = entry
+            rank = 2
+        steps[rank, directory][str(path.relative_to(directory))] = entry
     with ExitStack() as undo:
         for (_, directory), step in sorted(steps.items()):
             earlier = {name: read_entry(directory / name) for name in step}
@@ -132,17 +127,17 @@ def _write_in_each_directory(
         undo.pop_all()
 
 
-def _edit_the_spec(series: Series, name: str, verb: str) -> PatchFinding:
+def _spec_finding(series: Series, name: str, verb: str) -> PatchFinding:
     message = f"{series.listing}: {verb} the Patch line of {name}"
     return PatchFinding("edit-spec", "warning", message, "hipship never edits a spec.", name)
 
 
-def _left_in_place(name: str) -> PatchFinding:
+def _unneeded_finding(name: str) -> PatchFinding:
     message = f"{name}: is no longer needed, and was left in place, as a series may list it"
     return PatchFinding("remove-patch", "warning", message, "Remove it, and its line.", name)
 
 
-def _keep_copies(files: Changes) -> None:
+def _back_up(files: Changes) -> None:
     if files:
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         directory = settings.cache_directory() / "replaced-patches" / stamp

@@ -1,1 +1,1 @@
-"""What a patch really does. A rule says `error` only when it is sure."""
+"""Finds mistakes in patches that apply. A rule reports an error only when it is certain."""

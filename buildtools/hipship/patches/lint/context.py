@@ -1,5 +1,6 @@
-"""What lint rules look at: the lines that patches change, their language, and likely typos."""
+"""What lint rules work with: the lines that patches change, their language, and likely typos."""
 
+import codecs
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,11 +16,8 @@ from hipship.rocm.libraries import rocm_libraries
 from hipship.util.files import read_table
 from hipship.util.findings import Severity
 
-# Telling files apart by name, and code from comments.
-
 # `other` is anything that may steer a build: makefiles, scripts, configure.ac, setup.py.
 Language = Literal["c", "cmake", "prose", "other"]
-
 _BY_NAME: dict[Language, str] = {
     "cmake": r"cmakelists\.txt|.*\.cmake",
     "c": r".*\.(c|cc|cpp|cxx|c\+\+|cu|cuh|hip|cl|h|hh|hpp|hxx|inl|ipp|tcc|m|mm)|.*\.h\.cmake",
@@ -35,48 +33,26 @@ _COMMENTS = {
     "cmake": rf"(?P<keep>{_STRING})|\#\[(?P<level>=*)\[.*?\](?P=level)\]|\#[^\n]*",
     "other": rf"(?P<keep>{_STRING}|\#\s*(?:cmakedefine|define|undef|if|elif))|(?<!\S)\#[^\n]*",
 }
-
-
-@functools.cache
-def language_of(name: str) -> Language:
-    base = name.rpartition("/")[2].lower().removesuffix(".in")
-    kinds: list[Language] = ["c", "cmake", "prose"]
-    return next((kind for kind in kinds if re.fullmatch(_BY_NAME[kind], base)), "other")
-
-
-def without_comments(data: bytes, language: Language) -> str:
-    """Every line keeps its number."""
-    text = data.decode("latin-1").replace("\r", "")
-    if language == "prose":
-        return text
-    return re.sub(
-        _COMMENTS[language],
-        lambda part: part["keep"] or "\n" * part[0].count("\n"),
-        text,
-        flags=re.S,
-    )
-
-
-# What the rules look at: the lines that patches change, and all else that is known.
+# How many letters a name needs to be recognised despite one typo, and despite two.
+_MIN_LENGTHS = (5, 9)
 
 
 @dataclass(frozen=True)
-class Place:
+class LineLocation:
     patch: str
     patch_line: int
     file: str
     line: int
 
     def finding(
-        self,
-        code: str,
-        severity: Severity,
-        problem: str,
-        remedy: str,
-        suggestion: str | None = None,
+        self, code: str, severity: Severity, problem: str, remedy: str, meant: str | None = None
     ) -> PatchFinding:
         message = f"{self.patch}:{self.patch_line}: {self.file}:{self.line}: {problem}"
-        return PatchFinding(code, severity, message, remedy, **vars(self), suggestion=suggestion)
+        return PatchFinding(code, severity, message, remedy, **vars(self), suggestion=meant)
+
+    def typo(self, code: str, is_sure: bool, problem: str, meant: str) -> PatchFinding:
+        severity: Severity = "error" if is_sure else "warning"
+        return self.finding(code, severity, problem, f"Did you mean {meant}?", meant)
 
 
 @dataclass(frozen=True)
@@ -85,13 +61,13 @@ class Excerpt:
 
     code: str
     # For each line: where it is, and whether the patch adds (or removes) it.
-    lines: list[tuple[Place, bool]]
+    lines: list[tuple[LineLocation, bool]]
 
-    def changed_place(self, position: int) -> Place | None:
+    def changed_place(self, position: int) -> LineLocation | None:
         place, is_changed = self.lines[min(self.code.count("\n", 0, position), len(self.lines) - 1)]
         return place if is_changed else None
 
-    def changed_lines(self) -> Iterator[tuple[Place, str]]:
+    def changed_lines(self) -> Iterator[tuple[LineLocation, str]]:
         for (place, is_changed), text in zip(self.lines, self.code.split("\n"), strict=False):
             if is_changed:
                 yield place, text
@@ -105,7 +81,7 @@ class ChangedFile:
     diff: FileDiff
     name: str
     offsets: dict[int, int]
-    # The whole file before the patch, if there is a tree and the patch fits it.
+    # The tree before the patch, if there is one and the patch applies to it.
     before: Snapshot | None = None
 
     @cached_property
@@ -125,7 +101,10 @@ class ChangedFile:
         lines = [line for line in hunk.lines if line.tag != "-"]
         first = hunk.new_start + self.offsets.get(number, 0)
         places = [
-            (Place(self.patch.name, line.patch_line, self.name, first + index), line.tag == "+")
+            (
+                LineLocation(self.patch.name, line.patch_line, self.name, first + index),
+                line.tag == "+",
+            )
             for index, line in enumerate(lines)
         ]
         return Excerpt(without_comments(b"".join(hunk.new), self.language), places)
@@ -133,51 +112,66 @@ class ChangedFile:
 
 @dataclass(frozen=True)
 class LintContext:
+    """The changes of the patches being linted, and the source tree if there is one."""
+
     changes: Sequence[ChangedFile]
-    # The tree with the patches that fit it.
+    # The tree with the patches that apply to it.
     tree: Snapshot | None = None
     _code: dict[str, str] = field(default_factory=dict)
 
-    def of(self, *languages: Language) -> list[ChangedFile]:
+    def changes_in(self, *languages: Language) -> list[ChangedFile]:
         return [change for change in self.changes if change.language in languages]
 
     @cached_property
     def _files(self) -> dict[str, bytes]:
-        tree = self.tree
-        names = [name for name in tree.names if language_of(name) != "prose"] if tree else []
-        entries = ((name, tree and tree.get(name)) for name in names)
-        return {
-            name: entry.data for name, entry in entries if entry and b"\0" not in entry.data[:4096]
-        }
+        if self.tree is None:
+            return {}
+        files = {}
+        for name in self.tree.names:
+            entry = None if language_of(name) == "prose" else self.tree.get(name)
+            if entry and b"\0" not in entry.data[:4096]:
+                files[name] = entry.data
+        return files
 
-    def known_code(self, *languages: Language, holding: str = "") -> Iterator[tuple[str, str]]:
-        """Names and comment-free text of the tree's files, and of hunks that are not in it."""
+    def known_code(self, *languages: Language, word: str = "") -> Iterator[tuple[str, str]]:
+        """Yield the name and comment-free code of the tree's files, and of hunks not in it."""
         for name, data in self._files.items():
-            if language_of(name) in languages and holding.encode() in data:
+            if language_of(name) in languages and word.encode() in data:
                 if name not in self._code:
                     self._code[name] = without_comments(data, language_of(name))
                 yield name, self._code[name]
-        for change in self.of(*languages):
+        for change in self.changes_in(*languages):
             if not change.before:
                 yield from ((change.name, excerpt.code) for excerpt in change.new)
 
 
-# Which names are near enough to be slips for each other.
+@functools.cache
+def language_of(name: str) -> Language:
+    base = name.rpartition("/")[2].lower().removesuffix(".in")
+    kinds: list[Language] = ["c", "cmake", "prose"]
+    return next((kind for kind in kinds if re.fullmatch(_BY_NAME[kind], base)), "other")
 
-_SHORTEST = 5
-_LONG = 9
+
+def without_comments(data: bytes, language: Language) -> str:
+    """Return a file's code without its comments. Every line keeps its number."""
+    # Latin-1 maps each byte to one character, and the rules only match ASCII.
+    text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1").replace("\r", "")
+    if language == "prose":
+        return text
+    pattern = re.compile(_COMMENTS[language], re.DOTALL)
+    return pattern.sub(lambda part: part["keep"] or "\n" * part[0].count("\n"), text)
 
 
 @functools.cache
 def known_packages(*groups: str) -> frozenset[str]:
-    """In lower case, from these groups of packages.toml."""
+    """Return the lower-case package names in these groups of packages.toml."""
     table = read_table(__file__, "packages.toml")
     table["rocm"] += " ".join(stem.removeprefix("lib") for stem in rocm_libraries())
     return frozenset(" ".join(table[group] for group in groups).lower().split())
 
 
-def slips(one: str, other: str) -> int:
-    """Wrong, lost, added and swapped letters. Case and punctuation don't count."""
+def edit_distance(one: str, other: str) -> int:
+    """Count wrong, missing, added and swapped letters, ignoring case and punctuation."""
     from rapidfuzz.distance import OSA  # Slow to import, and only lint needs it.
 
     return int(OSA.distance(_letters(one), _letters(other), score_cutoff=2))
@@ -188,26 +182,26 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def near(name: str, others: Iterable[str]) -> list[str]:
-    """Nearest first. Names that differ by a number, as Qt5 and Qt6 do, are meant to differ."""
+def similar_names(name: str, others: Iterable[str]) -> list[str]:
+    """Return the names that `name` may be a typo for, nearest first."""
     letters = _letters(name)
-    allowed = 0 if len(letters) < _SHORTEST else 1 if len(letters) < _LONG else 2
-    distances = {
-        other: distance
-        for other in others
-        if other != name
-        and abs(len(other) - len(name)) < 5
-        and (distance := slips(name, other)) <= allowed
-        and not (distance and re.sub(r"\d", "", letters) == re.sub(r"\d", "", _letters(other)))
-    }
+    allowed = sum(len(letters) >= length for length in _MIN_LENGTHS)
+    distances = {}
+    for other in others:
+        if other == name or abs(len(other) - len(name)) >= 5:
+            continue
+        distance = edit_distance(name, other)
+        if not distance or (distance <= allowed and not _same_but_digits(letters, _letters(other))):
+            distances[other] = distance
     return sorted(distances, key=lambda other: (distances[other], other))
 
 
-def near_short(name: str, others: Iterable[str]) -> list[str]:
-    """One slip from a name of four letters or more. Good for a hint, never for an error."""
-    return sorted(
-        other
-        for other in others
-        if len(other) >= _SHORTEST - 1 and slips(name, other) == 1
-        if re.sub(r"\d", "", name) != re.sub(r"\d", "", other)
-    )
+def similar_short_names(name: str, others: Iterable[str]) -> list[str]:
+    """Return the names of four or more letters one typo away. Good only for a hint."""
+    close = (other for other in others if len(other) >= 4 and edit_distance(name, other) == 1)
+    return sorted(other for other in close if not _same_but_digits(name, other))
+
+
+def _same_but_digits(one: str, other: str) -> bool:
+    """Return whether only digits differ. Such names, like Qt5 and Qt6, are meant to differ."""
+    return re.sub(r"\d", "", one) == re.sub(r"\d", "", other)

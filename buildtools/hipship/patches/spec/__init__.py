@@ -1,1 +1,1 @@
-"""RPM spec files: the patches and the sed commands of %prep, as rpmspec sees them."""
+"""Reads the patches and sed commands in the %prep section of an RPM spec file."""
