@@ -1,7 +1,6 @@
 """Reads one patch file: its diff, its options, and the header fields that limit it to cells."""
 
 import bz2
-import codecs
 import gzip
 import hashlib
 import io
@@ -20,7 +19,7 @@ from hipship.patches.diff import CorruptDiffError, Diff, FileDiff, parse_diff
 from hipship.registry import is_among, parse_formats
 from hipship.rocm.architectures import split_list
 from hipship.util.errors import BadInputError, near_miss, unknown
-from hipship.util.files import decode_text, read_user_bytes
+from hipship.util.files import decode_text, read_user_bytes, without_bom
 
 _ROCM = "X-Hipship-ROCm"
 _FEATURES = "X-Hipship-Features"
@@ -197,9 +196,7 @@ def _decompressed(name: str, saved: bytes) -> bytes:
 
 def _without_editor_changes(contents: bytes) -> bytes:
     """Undo UTF-16, a byte-order mark and a lost last newline. All other bytes stay as they are."""
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        contents = contents.decode("utf-16", errors="replace").encode()
-    contents = contents.removeprefix(codecs.BOM_UTF8)
+    contents = without_bom(contents)
     if b"\n" not in contents:
         contents = contents.replace(b"\r", b"\n")
     return contents if contents.endswith(b"\n") or not contents else contents + b"\n"
