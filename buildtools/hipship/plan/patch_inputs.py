@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hipship.config.loader import Recipe, find_default_recipe, find_recipe, load_recipe
+from hipship.formats.base import get_format
 from hipship.patches.patch import Patch
 from hipship.patches.series import PatchSet, Series, open_series
 from hipship.patches.spec.reader import Spec, read_spec
@@ -218,7 +219,7 @@ def _sets_of_matrix(cache: Cache, selection: Selection, series: Sequence[Patch])
             key = tuple(patch.name for patch in patches)
             known = sets.get(key, PatchSet(patches))
             cells = [*known.cells, target.cell_id(package_format) + remark]
-            for_debian = known.for_debian or package_format == "deb"
+            for_debian = known.for_debian or get_format(package_format).lints_patches_as_debian
             sets[key] = PatchSet(patches, cells, for_debian)
     return list(sets.values())
 
