@@ -20,7 +20,7 @@ LARGE = 4_100_000_000
 
 
 def measured(command: Sequence[str | Path], cwd: Path) -> tuple[float, float]:
-    """Seconds, and the most megabytes that it held."""
+    """Run a command, and return its seconds and its peak memory in megabytes."""
     started = time.monotonic()
     child = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -35,7 +35,7 @@ def rocblas_of(sdk: str) -> Path:
 
 
 def objdump_seconds(sdk: str, library: Path, scratch: Path) -> float:
-    """Timed inside the SDK, so that entering it doesn't count. It writes beside its input."""
+    """Time llvm-objdump from inside the SDK. It writes beside its input, so it gets a link."""
     script = f"""
         ln -s /usr/{str(library).rpartition("/usr/")[2]} rocblas.so
         date +%s.%N; "${{HIPCXX%/*}}/llvm-objdump" --offloading rocblas.so >/dev/null; date +%s.%N
@@ -54,19 +54,19 @@ def compare_speed(sdk: str, rounds: int, scratch: Path) -> None:
         times["hipship audit"].append(measured([*HIPSHIP, "audit", library], scratch)[0])
     peer = statistics.median(times["llvm-objdump --offloading"])
     print(f"{library.name}, {library.stat().st_size / 1e6:.0f} MB; load {os.getloadavg()[0]:.1f}")
-    for name, each in times.items():
-        median, spread = statistics.median(each), f"({min(each):.2f} to {max(each):.2f})"
+    for name, seconds in times.items():
+        median, spread = statistics.median(seconds), f"({min(seconds):.2f} to {max(seconds):.2f})"
         print(f"{name:28}{median:6.2f} s {spread}{peer / median:7.1f} times llvm-objdump's speed")
 
 
 def make_large(library: Path, large: Path) -> None:
-    """The library with its GPU code repeated, in a section that is moved to the end."""
+    """Write a copy of the library with its GPU code repeated, in a section at the end."""
     from hipship.binary.elf import Elf
     from hipship.binary.streams import Region
 
     original = library.read_bytes()
     sections = Elf(Region.of_bytes(original)).sections
-    number, fatbin = next(each for each in enumerate(sections) if each[1].name == ".hip_fatbin")
+    number, fatbin = next(pair for pair in enumerate(sections) if pair[1].name == ".hip_fatbin")
     copies = LARGE // fatbin.size
     with large.open("wb") as file:
         file.write(original)

@@ -1,4 +1,4 @@
-"""hipship audit on files that real tools made, against those tools' own readings."""
+"""hipship audit on files that real tools made, compared with what those tools read."""
 
 import os
 import re
@@ -112,7 +112,7 @@ def here(new_cache, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def made(here):
-    """What the newest SDK's tools write, by file name, and the findings."""
+    """Audit what the newest SDK's tools write. Return the files by name, and the findings."""
     (here.cwd / "k.hip").write_text(KERNEL)
     (here.cwd / "k.spec").write_text(SPEC)
     unknown = ("gfx940", "gfx941", "gfx1170", "gfx1171")
@@ -136,7 +136,7 @@ def bitsandbytes(users_cache):
 
 
 def assert_the_bundler_agrees(here, sdk, files):
-    """`files` maps each path in the SDK to the same file out here."""
+    """Compare with clang-offload-bundler. `files` maps paths in the SDK to paths on the host."""
     arguments = []
     for inside, file in files.items():
         with file.open("rb") as stream:
@@ -164,7 +164,7 @@ def assert_the_bundler_agrees(here, sdk, files):
         ("spirv.co", ["amdgcnspirv"], ["plain", "spirv"], []),
     ],
 )
-def test_each_form_that_clang_writes(made, name, archs, forms, versions):
+def test_each_form_that_clang_writes_is_read(made, name, archs, forms, versions):
     (binary,) = made[0][name]["binaries"]
     assert (binary["archs"], binary["forms"]) == (archs, forms)
     assert binary["code_object_versions"] == versions
@@ -177,13 +177,13 @@ def test_a_static_library_is_read_object_by_object(made):
     }
 
 
-def test_every_gpus_number_is_the_assemblers(made):
+def test_every_gpus_elf_number_matches_the_assemblers(made):
     binaries = made[0]["each"]["binaries"]
     assert len(binaries) > 40
     assert [each["archs"] for each in binaries] == [[each["path"]] for each in binaries]
 
 
-def test_what_cannot_be_read_and_what_leaks_is_found(made):
+def test_unreadable_code_and_leaked_rpaths_are_found(made):
     found = {(each["code"], each["file"]) for each in made[1] if "rpm" not in each["file"]}
     assert found == {
         ("gpu-code-unreadable", "lto.o"),
@@ -211,7 +211,7 @@ def test_kernels_are_as_readelf_shows_them(made, here):
 
 
 @pytest.mark.parametrize("rpm_format", [4, 6])
-def test_rpms_with_links_in_both_formats(made, here, rpm_format):
+def test_rpms_with_links_are_read_in_both_formats(made, here, rpm_format):
     artifact = read_artifact(*here.cwd.glob(f"rpm{rpm_format}/RPMS/*/*.rpm"))
     names = ("empty", "libk.so", "libk.so.1", "twin", "z.hsaco")
     assert sorted(artifact.files) == [f"opt/k/{name}" for name in names]
@@ -269,13 +269,13 @@ def test_bitsandbytes_gets_a_verdict_by_the_build_for_that_rocm(here, bitsandbyt
     assert "no code for gfx950" in by_code(result["findings"])["error arch-missing"]
 
 
-def test_a_cut_wheel_is_bad_input(here, bitsandbytes):
+def test_a_truncated_wheel_is_bad_input(here, bitsandbytes):
     os.truncate(shutil.copy(bitsandbytes, here.cwd / "cut.whl"), 30 << 20)
     message = here("audit", "cut.whl", "--json", expect=2).json["error"]["message"]
     assert message.startswith("cut.whl can't be read: the archive is cut short")
 
 
-def test_a_build_proves_bare_code_objects_and_heeds_a_waiver(hipship, here, made):
+def test_a_build_proves_bare_code_objects_and_applies_a_waiver(hipship, here, made):
     shutil.copy(here.cwd / "k.hsaco", hipship.cwd)
     with (hipship.cwd / "CMakeLists.txt").open("a") as file:
         file.write("install(FILES k.hsaco DESTINATION scale/asm)\n")

@@ -58,10 +58,10 @@ def test_it_describes_the_machine(here, tmp_path):
     assert "of ROCm 7.0" in by_code(facts["findings"])["warning library-path-mismatch"]
 
 
-def test_a_runtime_that_aborts_ends_only_a_child(here):
+def test_a_runtime_that_aborts_does_not_end_doctor(here):
     text = here("doctor", env=using(here, "7.2") | {"RUNTIME_ABORTS": "1"}, expect=1).stdout
     assert "doesn't load: it ends the process (Aborted) [runtime-broken]" in text
-    assert "the loader takes it" in text
+    assert "the loader uses it" in text
 
 
 @pytest.mark.parametrize(("versions", "status"), [(("7.2", "7.0"), 0), (("7.0", "7.2"), 1)])

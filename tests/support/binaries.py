@@ -14,7 +14,7 @@ NUMBERS = {"gfx906": 0x2F, "gfx90a": 0x3F, "gfx942": 0x4C, "gfx1100": 0x41, "gfx
 
 
 def elf(sections, *, kind=3, machine=62, flags=0, abi_version=0, interpreter=False):
-    """`sections` maps a name to a type, contents and the name of a linked section."""
+    """Return an ELF file. `sections` maps a name to (type, contents, linked section's name)."""
     sections = {"": (0, b"", ""), **sections, ".shstrtab": (3, b"", "")}
     names = b"".join(name.encode() + b"\0" for name in sections)
     sections[".shstrtab"] = (3, names, "")
@@ -35,20 +35,32 @@ def elf(sections, *, kind=3, machine=62, flags=0, abi_version=0, interpreter=Fal
 
 
 def library(
-    *bundles, needs=(), soname=None, run_path=None, exports=(), imports=(), sections=(), **options
+    *bundles,
+    needs=(),
+    soname=None,
+    run_path=None,
+    exports=(),
+    imports=(),
+    versions=(),
+    sections=(),
+    **options,
 ):
-    """Each bundle is a list of architectures, in one string."""
+    """Return a shared library. Each bundle is a string of architectures."""
     strings = bytearray(b"\0")
 
     def offset_of(text):
         strings.extend(text.encode() + b"\0")
         return len(strings) - len(text.encode()) - 1
 
-    tags = [(1, each) for each in needs] + [(14, soname), (29, run_path)]
+    tags = [(1, name) for name in needs] + [(14, soname), (29, run_path)]
     dynamic = b"".join(struct.pack("<QQ", tag, offset_of(text)) for tag, text in tags if text)
     symbols = bytes(24) + b"".join(
         struct.pack("<IBBH16x", offset_of(name), 0x12, 0, name in exports)
         for name in (*exports, *imports)
+    )
+    verdefs = b"".join(
+        struct.pack("<12xIII4x", 20, 0 if name == versions[-1] else 28, offset_of(name))
+        for name in versions
     )
     fatbin = b"".join(
         plain_bundle(dict.fromkeys(archs.split(), b"code")) + bytes(7) for archs in bundles
@@ -58,6 +70,7 @@ def library(
             ".dynstr": (3, bytes(strings), ""),
             ".dynamic": (6, dynamic + bytes(16), ".dynstr"),
             ".dynsym": (11, symbols, ".dynstr"),
+            **({".gnu.version_d": (0x6FFFFFFD, verdefs, ".dynstr")} if versions else {}),
             **({".hip_fatbin": (1, fatbin, "")} if bundles else {}),
             **{name: (1, contents, "") for name, contents in dict(sections).items()},
         },
@@ -129,7 +142,7 @@ def rpm_of(files):
         store += text.encode() + b"\0"
     for name, contents in {**{f"./{n}": c for n, c in files.items()}, "TRAILER!!!": b""}.items():
         fields = [0, 0o100644, 0, 0, 1, 0, len(contents), 0, 0, 0, 0, len(name.encode()) + 1, 0]
-        payload += b"070701" + b"".join(b"%08x" % each for each in fields) + name.encode() + b"\0"
+        payload += b"070701" + b"".join(b"%08x" % field for field in fields) + name.encode() + b"\0"
         payload += bytes(-len(payload) % 4) + contents + bytes(-len(contents) % 4)
     magic = b"\x8e\xad\xe8\x01\0\0\0\0"
     header = magic + struct.pack(">II", len(texts), len(store)) + index + store
@@ -151,7 +164,7 @@ def wheel(directory, files, version="1.0", name="demo", metadata=""):
 
 
 def plugins(rocm, archs, *, directory="", with_hipblaslt=True):
-    """The files of a library with optional plugins, laid out as gemm-core's are."""
+    """Return the files of a library with optional plugins, laid out like gemm-core's."""
     major = int(rocm.partition(".")[0])
     runtime, rocblas = f"libamdhip64.so.{major}", f"librocblas.so.{major - 2}"
     needs = {"rocblas": rocblas, "hipblaslt": f"libhipblaslt.so.{major // 7}"}
@@ -169,7 +182,7 @@ def plugins(rocm, archs, *, directory="", with_hipblaslt=True):
 
 
 def split_wheels(directory, groups):
-    """The main wheel, and one for each group of architectures."""
+    """Write a main wheel, and one for each group of architectures."""
     shared = plugins("7.2", "gfx942")
     del shared["demo/lib/rocm7.2/libdemo_hip_plugin.so"]
     pins = "".join(f'Requires-Dist: demo-{name}==1.0; extra == "{name}"\n' for name in groups)

@@ -11,7 +11,7 @@ from hipship.binary.streams import Region
 
 
 def code_in(section, verify=True):
-    """For each bundle, the bytes of each architecture."""
+    """Return each bundle's code, by architecture."""
     bundles = read_bundles(Region.of_bytes(section), verify=verify)
     return [{arch: bytes(code) for arch, code in bundle.code.items()} for bundle in bundles]
 

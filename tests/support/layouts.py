@@ -13,7 +13,7 @@ COMPILER = ["{llvm}/bin/clang++", "{llvm}/lib/clang/22/lib/amdgcn/bitcode/ocml.b
 
 
 def make_tree(prefix, *entries, lib="lib", llvm="lib/llvm"):
-    """An entry is `file`, `file = text` or `link -> target`."""
+    """Create files and links. An entry is `file`, `file = text` or `link -> target`."""
     for entry in entries:
         name, _, text = entry.partition(" = ")
         name, _, target = name.format(lib=lib, llvm=llvm).partition(" -> ")

@@ -1,8 +1,10 @@
+"""Parsing, sorting and comparing GPU architectures."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.rocm.architectures import is_expected_in, parse_archs, sort_archs
+from hipship.rocm.architectures import is_expected_in, parse_archs, runs_on, sort_archs
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,7 @@ def test_reads_architectures_as_users_write_them(written, meant):
         ("gfx90a gfx90a:xnack+", "can't be built together"),
     ],
 )
-def test_names_the_mistake(written, message):
+def test_a_mistake_is_explained(written, message):
     with pytest.raises(ValueError, match=message):
         parse_archs([written])
 
@@ -56,7 +58,23 @@ def test_sorts_by_generation():
     assert sort_archs(["gfx1030", "gfx942", "gfx90a", "gfx942"]) == ["gfx90a", "gfx942", "gfx1030"]
 
 
-def test_forecast_compares_versions_as_numbers():
+def test_rocm_versions_are_compared_as_numbers():
     assert is_expected_in("gfx1201", "10.0")
     assert not is_expected_in("gfx1201", "5.7")
     assert not is_expected_in("gfx940", "7.2")
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "runs"),
+    [
+        ("gfx1100", "gfx1101", False),
+        ("gfx11-generic", "gfx1151", True),
+        ("gfx11-generic", "gfx1200", False),
+        ("gfx9-generic", "gfx90a", False),
+        ("gfx90a", "gfx90a:xnack+", True),
+        ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", True),
+        ("gfx90a:xnack-", "gfx90a:xnack+", False),
+    ],
+)
+def test_code_runs_on_its_gpu_or_its_generics_members_if_features_agree(code, gpu, runs):
+    assert runs_on(code, gpu) is runs

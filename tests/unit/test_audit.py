@@ -1,8 +1,9 @@
+"""`hipship audit` on made-up files. The integration test has files that real tools made."""
+
 import pytest
 
 from hipship.audit.findings import REMEDIES
 from hipship.audit.products import rocm_named_in
-from hipship.binary.reader import NO_LIBRARY
 from hipship.cli.audit import command
 from hipship.config.model import WAIVABLE
 from hipship.rocm.libraries import RocmNeeds, in_words
@@ -12,8 +13,8 @@ from support.binaries import code_object, library
 from support.in_process import by_code, run
 
 HIP6, HIP7 = ["libamdhip64.so.6"], ["libamdhip64.so.7"]
-SOUND = library("gfx90a gfx942", needs=HIP7)
-ROCBLAS = {"libs/librocblas-1a2b3c4d.so.5": library("gfx90a gfx942", needs=HIP7), "k.so": SOUND}
+GOOD = library("gfx90a gfx942", needs=HIP7)
+ROCBLAS = {"libs/librocblas-1a2b3c4d.so.5": library("gfx90a gfx942", needs=HIP7), "k.so": GOOD}
 FOR_GFX90A = {"libs/rocblas/library/gfx90a/TensileLibrary_lazy_gfx90a.dat.zlib": b"x"}
 
 
@@ -28,7 +29,7 @@ def found_in(*arguments, expect=0):
 @pytest.mark.parametrize(
     ("files", "version", "expected", "finding", "words"),
     [
-        ({"k.so": SOUND}, "1", "gfx1100", "error arch-missing", "from 1 of 1 offload bundles"),
+        ({"k.so": GOOD}, "1", "gfx1100", "error arch-missing", "from 1 of 1 offload bundles"),
         (
             {"k.so": library("gfx942", "gfx942 gfx90a")},
             "1",
@@ -39,7 +40,7 @@ def found_in(*arguments, expect=0):
         ({"k.so": library("gfx942", "gfx942 gfx90a")}, "1", "", "warning arch-partial", "gfx90a"),
         ({"k.so": library("gfx90a:xnack-")}, "1", "gfx90a:xnack+", "error arch-missing", "xnack+"),
         ({"k.so": library("gfx90a:xnack+")}, "1", "gfx90a", "warning arch-needs-xnack", "k.so"),
-        ({"k.so": SOUND}, "1", "sm90", "error arch-missing", "sm90"),
+        ({"k.so": GOOD}, "1", "sm90", "error arch-missing", "sm90"),
         ({"k.so": library("gfx906")}, "1", "", "warning default-arch-only", "k.so"),
         ({"k.hsaco": code_object("gfx906")}, "1", "", "warning default-arch-only", "k.hsaco"),
         ({"k.so": library()}, "1+rocm7.2", "", "error no-gpu-code", "named for ROCm 7.2"),
@@ -57,14 +58,14 @@ def found_in(*arguments, expect=0):
                 "librocblas.so.4 (ROCm 6.0 to 6.4) and libamdhip64.so.7",
             ),
         ),
-        ({"k.so": SOUND, "b.so": library(needs=HIP6)}, "1", "", "error rocm-mixed", "for b.so"),
-        ({"k.so": SOUND}, "1+rocm6.4", "", "error version-tag-mismatch", "7.0 or later"),
-        ({"k_rocm64.so": SOUND}, "1", "", "error version-tag-mismatch", "says ROCm 6.4"),
+        ({"k.so": GOOD, "b.so": library(needs=HIP6)}, "1", "", "error rocm-mixed", "for b.so"),
+        ({"k.so": GOOD}, "1+rocm6.4", "", "error version-tag-mismatch", "7.0 or later"),
+        ({"k_rocm64.so": GOOD}, "1", "", "error version-tag-mismatch", "says ROCm 6.4"),
         (
             {"k.so": library("gfx942", needs=[*HIP6, "libhipblaslt.so.1"])},
             *("1+rocm6.4", "", "warning soname-not-amds", "libhipblaslt.so.1"),
         ),
-        ({"k.so": SOUND, "libamdhip64.so": library()}, "1", "", "warning rocm-bundled", "runtime"),
+        ({"k.so": GOOD, "libamdhip64.so": library()}, "1", "", "warning rocm-bundled", "runtime"),
         (
             ROCBLAS | FOR_GFX90A,
             "1",
@@ -73,7 +74,7 @@ def found_in(*arguments, expect=0):
             "for gfx942, where it aborts",
         ),
         (
-            {"k.so": SOUND, "libs/libhipblaslt.so.1": library(), **FOR_GFX90A},
+            {"k.so": GOOD, "libs/libhipblaslt.so.1": library(), **FOR_GFX90A},
             *("1", "gfx90a", "warning kernel-files-missing", "for gfx90a"),
         ),
         ({"k.so": library(run_path="/home/me/b")}, "1", "", "warning run-path-leak", "/home/me/b"),
@@ -82,12 +83,12 @@ def found_in(*arguments, expect=0):
             "1",
             "",
             "warning run-path-leak",
-            "current folder",
+            "current directory",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_each_fault_is_one_finding(tmp_path, files, version, expected, finding, words):
+def test_each_fault_gives_one_finding(tmp_path, files, version, expected, finding, words):
     flags = ["--expect-arch", expected] if expected else []
     wheel = make.wheel(tmp_path, files, version)
     found = found_in(wheel, *flags, expect=int(finding.startswith("error")))
@@ -103,13 +104,13 @@ def test_each_fault_is_one_finding(tmp_path, files, version, expected, finding, 
         ({"k.so": library("gfx90a:xnack+ gfx90a:xnack-", "gfx90a")}, "1", "gfx90a"),
         ({"k.so": library("gfx906")}, "1", "gfx906"),
         ({"k.so": library("gfx942", run_path="$ORIGIN/..:/opt/rocm-7.2.4/lib")}, "1", "gfx942"),
-        ({"k.so": SOUND}, "1+rocm10.0", "gfx942"),
+        ({"k.so": GOOD}, "1+rocm10.0", "gfx942"),
         (
             {"k.so": library("gfx942", needs=[*HIP6, "libhipblaslt.so.1"])},
             "1+rocm6.4.debian",
             "gfx942",
         ),
-        ({"7/k.so": SOUND, "6/k.so": library("gfx942", needs=HIP6)}, "1", "gfx942"),
+        ({"7/k.so": GOOD, "6/k.so": library("gfx942", needs=HIP6)}, "1", "gfx942"),
         (ROCBLAS | FOR_GFX90A, "1", "gfx90a"),
         (
             {"a/rocm7.2/k.so": library("gfx90a"), "b/rocm7.2/k.so": library("gfx942")},
@@ -123,11 +124,11 @@ def test_each_fault_is_one_finding(tmp_path, files, version, expected, finding, 
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_sound_has_no_finding(tmp_path, files, version, expected):
+def test_a_correct_wheel_has_no_finding(tmp_path, files, version, expected):
     assert found_in(make.wheel(tmp_path, files, version), "--expect-arch", expected) == {}
 
 
-def test_a_wheel_for_several_rocms_is_judged_build_by_build(tmp_path):
+def test_a_wheel_for_several_rocms_is_checked_build_by_build(tmp_path):
     files = make.plugins("5.7", "gfx942") | make.plugins("7.2", "gfx942 gfx1201")
     wheel = make.wheel(tmp_path, files)
     result = audit(wheel, "--expect-arch", "gfx942 gfx1201")
@@ -139,7 +140,7 @@ def test_a_wheel_for_several_rocms_is_judged_build_by_build(tmp_path):
     assert list(found_in(wheel, "--expect-arch", "gfx90a", expect=1)) == ["error arch-missing"]
 
 
-def test_wheels_of_groups_are_judged_together(tmp_path):
+def test_wheels_of_groups_are_checked_together(tmp_path):
     main, cdna, _ = make.split_wheels(tmp_path, {"cdna": "gfx942", "rdna": "gfx1100"})
     both = ("--expect-arch", "gfx942,gfx1100")
     assert found_in(tmp_path, *both) == {}
@@ -147,10 +148,10 @@ def test_wheels_of_groups_are_judged_together(tmp_path):
     assert found_in(main) == {"note no-gpu-code": "its GPU code may be in demo-cdna, demo-rdna"}
 
 
-def test_the_debs_of_one_source_are_judged_together_and_side_files_are_passed_over(tmp_path):
+def test_the_debs_of_one_source_are_checked_together_and_metadata_files_are_skipped(tmp_path):
     files = {
         "host.deb": make.deb_of({"libh.so": library()}, "host", "1+rocm7.2"),
-        "gpu.deb": make.deb_of({"libk.so": SOUND}, "gpu", "1+rocm7.2"),
+        "gpu.deb": make.deb_of({"libk.so": GOOD}, "gpu", "1+rocm7.2"),
         "gpu.deb.cdx.json": b"{}",
         "demo_1+rocm7.2.debian.tar.xz": make.tar_of({"debian/rules": b""}, "xz"),
         "demo-1.tar.gz": make.tar_of({"demo-1/PKG-INFO": b""}, "gz"),
@@ -159,8 +160,15 @@ def test_the_debs_of_one_source_are_judged_together_and_side_files_are_passed_ov
     assert list(found_in(tmp_path / "host.deb")) == ["warning no-gpu-code"]
 
 
-def test_a_projects_own_version_is_no_rocm_tag(tmp_path):
-    files = {"demo_rocm-5.0.data/platlib/k.so": SOUND}
+def test_a_finding_in_a_static_library_names_the_package_that_holds_it(tmp_path):
+    static = make.ar_of({"k.o": library("gfx90a", kind=1)})
+    files = {"a.deb": make.deb_of({"libk.so": GOOD}), "dev.deb": make.deb_of({"k.a": static}, "d")}
+    (found,) = audit(make.write(tmp_path, files), "--expect-arch", "gfx942", expect=1)["findings"]
+    assert (found["path"], found["file"]) == ("k.a(k.o)", str(tmp_path / "dev.deb"))
+
+
+def test_a_projects_own_version_is_not_a_rocm_version(tmp_path):
+    files = {"demo_rocm-5.0.data/platlib/k.so": GOOD}
     assert found_in(make.wheel(tmp_path, files, "5.0", name="demo_rocm")) == {}
 
 
@@ -203,7 +211,7 @@ def test_every_finding_can_be_waived():
     assert set(WAIVABLE) == set(REMEDIES)
 
 
-def test_the_text_has_the_facts_and_names_stay_text(tmp_path):
+def test_the_text_report_has_the_facts_and_no_control_characters(tmp_path):
     wheel = make.wheel(tmp_path, {"k\x1b[2J\nerror: x.so": library("gfx906", needs=HIP6)})
     text = run(command, wheel).stdout
     assert "\x1b" not in text
@@ -252,25 +260,24 @@ def test_the_code_object_version_narrows_the_range(tmp_path):
 
 
 @pytest.mark.parametrize("remains", [b"", b"\x7fE", bytes(4096), b"version https://git-lfs.x/"])
-def test_a_library_of_which_nothing_is_left_is_not_passed_over(tmp_path, remains):
-    files = {"k.so": SOUND, "libm.so.1": remains, "script.so": b"INPUT(k.so)"}
-    assert found_in(make.wheel(tmp_path, files), expect=1) == {
-        "error gpu-code-unreadable": f"libm.so.1 has {NO_LIBRARY}"
-    }
+def test_an_emptied_library_is_reported(tmp_path, remains):
+    files = {"k.so": GOOD, "libm.so.1": remains, "script.so": b"INPUT(k.so)"}
+    message = "libm.so.1 has the name of a library, but not the contents of one"
+    assert found_in(make.wheel(tmp_path, files), expect=1) == {"error gpu-code-unreadable": message}
     with pytest.raises(BadInputError, match="cut short"):
         audit(make.write(tmp_path, files) / "libm.so.1")
 
 
-def test_a_library_is_cut_short_even_if_its_table_of_sections_is_whole(tmp_path):
+def test_a_truncated_library_is_detected_even_with_a_complete_section_table(tmp_path):
     whole = library("gfx942", sections={".text": bytes(12345)})
     cut = whole.replace((12345).to_bytes(8, "little"), (99999).to_bytes(8, "little"))
     with pytest.raises(BadInputError, match=r"the section \.text is cut short"):
         audit(make.write(tmp_path, {"k.so": cut}) / "k.so")
 
 
-def test_source_never_meets_an_expectation_and_an_installed_package_is_no_source(tmp_path):
+def test_expect_arch_rejects_an_sdist_but_checks_an_installed_package(tmp_path):
     sdist = make.tar_of({"demo-1/PKG-INFO": b"", "demo-1/k.hip": b""})
-    site = make.tar_of({"demo.egg-info/PKG-INFO": b"", "demo/k.so": SOUND})
+    site = make.tar_of({"demo.egg-info/PKG-INFO": b"", "demo/k.so": GOOD})
     make.write(tmp_path, {"sdist.tar": sdist, "site.tar": site})
     with pytest.raises(BadInputError, match="is source"):
         audit(tmp_path / "sdist.tar", "--expect-arch", "gfx1100")
@@ -278,13 +285,13 @@ def test_source_never_meets_an_expectation_and_an_installed_package_is_no_source
     assert list(found) == ["error arch-missing"]
 
 
-def test_a_link_to_a_package_that_is_gone_is_bad_input(tmp_path):
+def test_a_broken_link_to_a_package_is_bad_input(tmp_path):
     (tmp_path / "demo.whl").symlink_to("gone.whl")
-    with pytest.raises(BadInputError, match="leads nowhere"):
+    with pytest.raises(BadInputError, match="is a broken link"):
         audit(tmp_path)
 
 
-def test_a_members_name_stays_on_its_line_and_in_its_direction(tmp_path):
-    assert "a?b.so" in run(command, make.wheel(tmp_path, {"a\u202eb.so": SOUND})).stdout
+def test_line_breaks_and_direction_controls_in_a_members_name_are_replaced(tmp_path):
+    assert "a?b.so" in run(command, make.wheel(tmp_path, {"a\u202eb.so": GOOD})).stdout
     with pytest.raises(BadInputError, match=r"a\?b\.so"):
-        audit(make.wheel(tmp_path, {"a\nb.so": SOUND[:99]}))
+        audit(make.wheel(tmp_path, {"a\nb.so": GOOD[:99]}))

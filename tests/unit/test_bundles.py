@@ -1,3 +1,5 @@
+"""Reading clang's offload bundles."""
+
 import contextlib
 
 import pytest
@@ -26,7 +28,7 @@ def test_reads_every_bundle_of_a_section(units):
 
 
 @given(CODE, PACKING, st.data())
-def test_a_cut_bundle_is_an_error(code, packing, data):
+def test_a_truncated_bundle_is_an_error(code, packing, data):
     whole = packed(code, packing)
     with pytest.raises(FormatError):
         code_in(whole[: data.draw(st.integers(1, len(whole) - 1))])
@@ -40,7 +42,7 @@ def test_a_damaged_bundle_raises_only_our_error(code, packing, data):
         assert len(code_in(bytes(damaged))) == 1
 
 
-def test_an_empty_code_object_is_no_architecture():
+def test_an_empty_code_object_does_not_count():
     (bundle,) = code_in(plain_bundle({"gfx90a": b"code", "gfx942": b""}))
     assert list(bundle) == ["gfx90a"]
 
@@ -51,9 +53,12 @@ def test_an_empty_code_object_is_no_architecture():
         (b"KPAK" + bytes(60), "unknown form"),
         (b"CCOB\x09\x00\x01\x00" + bytes(60), "unknown version 9"),
         (compressed_bundle(b"x", 3, 1, claimed_size=1 << 40), "limit of 16 GiB"),
-        (compressed_bundle(bytes(1 << 20), 3, 1, claimed_size=10), "another size"),
+        (
+            compressed_bundle(bytes(1 << 20), 3, 1, claimed_size=10),
+            "differs from the size in its header",
+        ),
     ],
 )
-def test_what_it_cannot_read_is_never_no_gpu_code(section, message):
+def test_an_unreadable_bundle_is_an_error_and_not_empty(section, message):
     with pytest.raises(FormatError, match=message):
         code_in(section)

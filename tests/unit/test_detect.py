@@ -1,9 +1,11 @@
+"""Finding ROCm in made-up trees of each layout."""
+
 import pytest
 
 from hipship.rocm.detect import find_installations, installations_at
 from support.layouts import COMPILER, DEVELOPMENT, RUNTIME, make_amd, make_tree, spack_spec
 
-HEADER = "".join(f"#define ROCM_VERSION_{each}\n" for each in ("MAJOR   10", "MINOR 0", "PATCH 1"))
+HEADER = "".join(f"#define ROCM_VERSION_{part}\n" for part in ("MAJOR   10", "MINOR 0", "PATCH 1"))
 
 
 def only(path):
@@ -34,7 +36,7 @@ def test_the_version_is_read_wherever_it_is_stated(tmp_path, statement, release,
     assert (installation.release(), installation.version()) == (release, version)
 
 
-def test_rocms_version_counts_and_not_hips(tmp_path):
+def test_rocms_version_wins_over_hips(tmp_path):
     make_amd(tmp_path, "10.0.0", "share/hip/version = HIP_VERSION_MAJOR=7\nHIP_VERSION_MINOR=16")
     assert (only(tmp_path).version(), only(tmp_path).layout) == ("10.0", "amd")
 
@@ -128,7 +130,7 @@ def test_kernel_files_may_be_nested_or_compressed(tmp_path):
     assert set(archs) == {"gfx90a", "gfx942", "gfx1201", "gfx10-3-generic"}
 
 
-def test_of_two_versions_of_a_library_the_linkers_counts(tmp_path):
+def test_of_two_versions_of_a_library_the_one_that_the_linker_uses_is_reported(tmp_path):
     make_tree(
         tmp_path / "usr",
         *RUNTIME,

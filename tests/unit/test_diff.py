@@ -1,11 +1,10 @@
+"""`hipship diff` on made-up packages."""
+
 import json
 
 import pytest
 
-from hipship.audit.products import RocmBuild
-from hipship.binary.model import Binary
 from hipship.cli.diff import command
-from hipship.diff import compare_builds
 from hipship.util.errors import BadInputError
 from hipship.util.files import sha256_of
 from support import binaries as make
@@ -109,7 +108,7 @@ def test_a_wheel_for_several_rocms_is_compared_build_by_build(tmp_path):
     }
 
 
-def test_manifests_tell_features_patches_and_sdk_packages(tmp_path):
+def test_features_patches_and_sdk_packages_are_compared_by_the_manifests(tmp_path):
     old, new = (make.wheel(tmp_path, {"k.so": library()}, version) for version in "12")
     with_manifest(old, {"lt": True}, {"a": "1", "b": "2", "c": "3"})
     with_manifest(new, {"lt": False}, {"renamed": "1", "b": "9"}, "7.3")
@@ -126,7 +125,7 @@ def test_manifests_tell_features_patches_and_sdk_packages(tmp_path):
     ]
 
 
-def test_an_empty_directory_guards_nothing(tmp_path):
+def test_an_empty_directory_is_bad_input(tmp_path):
     with pytest.raises(BadInputError, match="holds no package"):
         diff(tmp_path, tmp_path)
 
@@ -156,21 +155,24 @@ def test_an_empty_directory_guards_nothing(tmp_path):
             "arch-lost",
         ),
     ],
-    ids=["grafted", "newer code", "in debug/", "one of many code objects", "partly unreadable"],
+    ids=["vendored", "newer code", "in debug/", "one of many code objects", "partly unreadable"],
 )
-def test_a_loss_is_seen_wherever_it_lies(tmp_path, old, new, finding):
+def test_a_loss_is_found_in_every_kind_of_file(tmp_path, old, new, finding):
     found = diff(make.wheel(tmp_path, old), make.wheel(tmp_path, new, "1.1"), expect=1)
     assert [key for key in found if key.startswith("error")] == [f"error {finding}"]
 
 
-def test_a_symbol_version_is_part_of_the_interface():
-    old, new = (
-        RocmBuild(None, (Binary("k.so", soname="k.so", versions=frozenset({"k.so", *versions})),))
-        for versions in (["K_1", "K_2"], ["K_2"])
-    )
-    assert [(each.code, each.items) for each in compare_builds(old, new, [], [])] == [
-        ("symbol-lost", ("K_1",))
-    ]
+def test_a_symbol_version_is_part_of_the_interface(tmp_path):
+    old = make.wheel(tmp_path, {"k.so": library(soname="k.so", versions=["k.so", "K_1", "K_2"])})
+    new = make.wheel(tmp_path, {"k.so": library(soname="k.so", versions=["K_2"])}, "1.1")
+    assert diff(old, new, expect=1) == {
+        "error symbol-lost": "k.so no longer has the symbol versions: K_1"
+    }
+
+
+def test_a_static_library_is_compared_whole_whatever_its_objects_are_called(tmp_path):
+    old, new = (make.ar_of({name: library("gfx942", kind=1)}) for name in ("k(1).o", "k(2).o"))
+    assert diff(make.wheel(tmp_path, {"k.a": old}), make.wheel(tmp_path, {"k.a": new}, "2")) == {}
 
 
 def test_a_split_wheel_alone_says_that_its_code_was_not_compared(tmp_path):

@@ -1,4 +1,4 @@
-"""Made-up machines. tests/integration/test_doctor.py has a real loader and real child processes."""
+"""`hipship doctor` on made-up machines. The integration test has the real loader."""
 
 import os
 from pathlib import Path
@@ -6,9 +6,13 @@ from pathlib import Path
 import pytest
 
 from hipship.doctor import machine as machines
-from hipship.doctor.diagnose import consult, target_named
-from hipship.doctor.environment import check_variables
-from hipship.doctor.machine import LoadResult, MachineInfo
+from hipship.doctor.diagnose import diagnose
+from hipship.doctor.loader import LoadResult
+from hipship.doctor.machine import MachineInfo
+from hipship.doctor.machine_checks import check_machine
+from hipship.doctor.targets import parse_target
+from hipship.cli.doctor import command
+from support.in_process import run
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from support import binaries as make
@@ -53,14 +57,13 @@ def _libraries_load(monkeypatch):
 
 
 def warnings_of(root, environ):
-    machine = MachineInfo(environ, root)
-    found = [*machine.findings(), *check_variables(machine)]
+    found = check_machine(MachineInfo(environ, root))
     return {each.code: each.message for each in found if each.code != "gpu-without-kernels"}
 
 
 def ask(file, arch="", rocm=None, *, environ=None, root=Path("/nowhere")):
     machine, cache = MachineInfo(environ or {}, root), Cache(file.parent / "cache")
-    return consult([file], arch.split(), rocm and target_named(str(rocm)), machine, cache)
+    return diagnose([file], arch.split(), rocm and parse_target(str(rocm)), machine, cache)
 
 
 def answers(*arguments, **options):
@@ -88,37 +91,43 @@ def answers(*arguments, **options):
             {**ON_7, "ROCBLAS_TENSILE_LIBPATH": "/opt/rocm-6.4.1/lib/rocblas/library"},
             *("tensile-path-mismatch", "belongs to ROCm 6.4.1"),
         ),
-        ({**ON_7, "HIPBLASLT_TENSILE_LIBPATH": "/gone"}, "tensile-path-mismatch", "is no folder"),
+        (
+            {**ON_7, "HIPBLASLT_TENSILE_LIBPATH": "/gone"},
+            "tensile-path-mismatch",
+            "is not a directory",
+        ),
         ({**ON_7, "HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, "gfx-override", "gfx942 run gfx1100's"),
         ({**ON_7, "HSA_OVERRIDE_GFX_VERSION": "gfx1100"}, "gfx-override", "not of the form"),
         ({**ON_7, "HIP_VISIBLE_DEVICES": "5"}, "gpu-hidden", "HIP_VISIBLE_DEVICES='5'"),
         ({"VIRTUAL_ENV": "/env"}, "two-runtimes", "torch/lib/libamdhip64.so"),
     ],
 )
-def test_what_misleads_is_one_warning(root, environ, code, words):
+def test_a_misleading_environment_gives_one_warning(root, environ, code, words):
     found = warnings_of(root, environ)
     assert list(found) == [code]
     assert words in found[code]
 
 
-def test_variables_that_agree_are_no_finding(root):
+def test_consistent_variables_give_no_finding(root):
     own = "/opt/rocm-7.2.0/lib/rocblas/library/"
     environ = {**ON_7, "ROCM_PATH": "/opt/rocm-7.2.0", "ROCBLAS_TENSILE_LIBPATH": own}
     assert warnings_of(root, environ) == {}
 
 
-def test_the_loader_takes_one_runtime_of_each_soname(root):
+def test_only_the_runtime_that_the_loader_finds_is_checked_for_kernel_files(root):
     machine = MachineInfo({"LD_LIBRARY_PATH": "/opt/rocm-6.4.1/lib"}, root)
     assert [each.installation.version() for each in machine.installations] == ["7.2", "6.4"]
     assert machine.runtimes == {"libamdhip64.so.6": root / "opt/rocm-6.4.1/lib/libamdhip64.so.6"}
-    lacking = [each.message for each in machine.findings() if each.code == "gpu-without-kernels"]
+    lacking = [
+        each.message for each in check_machine(machine) if each.code == "gpu-without-kernels"
+    ]
     assert len(lacking) == 2
     assert all("for gfx942" in message for message in lacking)
 
 
 def test_a_gpu_that_does_not_open_is_an_error(tmp_path):
     machine = MachineInfo({}, make_system(tmp_path, ["gfx942"], closed=[0]))
-    assert [(each.code, each.severity) for each in machine.findings()] == [
+    assert [(each.code, each.severity) for each in check_machine(machine)] == [
         ("gpu-denied", "error"),
         ("no-rocm", "note"),
     ]
@@ -141,7 +150,7 @@ def test_plugins_are_optional_but_the_gpu_and_the_runtime_are_not(tmp_path, arch
     assert answers(wheel, arch, version) == [answer]
 
 
-def test_a_wheel_for_several_rocms_is_judged_by_the_build_that_would_load(tmp_path):
+def test_a_wheel_for_several_rocms_is_checked_by_the_build_that_would_load(tmp_path):
     files = make.plugins("6.4", "gfx942") | make.plugins("7.0", "gfx942")
     wheel = make.wheel(tmp_path, files | make.plugins("7.2", "gfx942 gfx950"))
     chosen = {v: ask(wheel, "gfx950", v)[0][0] for v in ("6.4", "7.1", "7.2", "10.0")}
@@ -153,7 +162,7 @@ def test_a_wheel_for_several_rocms_is_judged_by_the_build_that_would_load(tmp_pa
     ]
 
 
-def test_wheels_of_groups_are_judged_together(tmp_path):
+def test_wheels_of_groups_are_checked_together(tmp_path):
     main, *_ = make.split_wheels(tmp_path, {"cdna": "gfx942", "rdna": "gfx1100"})
     assert answers(tmp_path, "gfx942 gfx1100 gfx90a", "7.2") == ["runs", "runs", "fails"]
     assert "which has gfx942 gfx1100" in ask(tmp_path, "gfx90a", "7.2")[0][0].reason
@@ -208,7 +217,7 @@ def test_wheels_of_groups_are_judged_together(tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_verdicts(tmp_path, files, arch, version, answer):
+def test_the_verdict_follows_the_gpu_code_and_the_libraries(tmp_path, files, arch, version, answer):
     assert answers(make.wheel(tmp_path, files), arch, version) == [answer]
 
 
@@ -222,7 +231,7 @@ def test_a_real_installation_is_asked_for_its_kernel_files(tmp_path, root):
     assert answers(wheel, environ={**ON_7, "HIP_VISIBLE_DEVICES": ""}, root=root) == ["fails"]
 
 
-def test_a_program_needs_the_loader_to_find_rocm_but_a_library_may_be_helped(tmp_path, root):
+def test_rocm_off_the_loaders_path_fails_a_program_but_only_warns_for_a_library(tmp_path, root):
     files = {
         "program": library("gfx942", needs=HIP7, interpreter=True),
         "linked": library("gfx942", needs=HIP7, interpreter=True, run_path="/opt/rocm-7.2.0/lib"),
@@ -237,7 +246,7 @@ def test_a_program_needs_the_loader_to_find_rocm_but_a_library_may_be_helped(tmp
 
 
 @pytest.mark.parametrize("needs", [HIP7, []])
-def test_a_loose_program_is_judged_with_the_libraries_beside_it(tmp_path, root, needs):
+def test_a_loose_program_is_checked_with_the_libraries_beside_it(tmp_path, root, needs):
     files = {
         "bin/program": library(needs=["libk.so", *needs], run_path="$ORIGIN/../lib"),
         "lib/libk.so": library("gfx942", needs=HIP7),
@@ -248,7 +257,7 @@ def test_a_loose_program_is_judged_with_the_libraries_beside_it(tmp_path, root, 
     assert answers(program, environ=ON_7, root=root) == ["runs", "fails"]
 
 
-def test_a_vendors_library_is_judged_by_its_own_kernel_files(tmp_path):
+def test_a_vendors_library_is_checked_by_its_own_kernel_files(tmp_path):
     files = {
         "libhipblaslt.so.1": library("gfx942 gfx1100", needs=HIP7),
         "hipblaslt/library/Kernels.so-000-gfx1100.hsaco": make.code_object("gfx1100"),
@@ -257,7 +266,7 @@ def test_a_vendors_library_is_judged_by_its_own_kernel_files(tmp_path):
         assert answers(file, "gfx942 gfx1100", "7.2") == ["fails", "runs"]
 
 
-def test_an_installation_must_be_whole_and_know_the_gpu(tmp_path):
+def test_an_installation_must_be_intact_and_support_the_gpu(tmp_path):
     prefix = make.write(tmp_path, rocm("6.2.0", "", "")) / "opt/rocm-6.2.0"
     wheel = make.wheel(tmp_path, {"k.so": library("gfx942 gfx950", needs=["libamdhip64.so.6"])})
     assert answers(wheel, "gfx942 gfx950", prefix) == ["runs", "fails"]
@@ -266,7 +275,9 @@ def test_an_installation_must_be_whole_and_know_the_gpu(tmp_path):
     assert "cut short" in ask(wheel, "gfx942", cut)[0][0].reason
 
 
-def test_this_machines_xnack_mode_and_its_runtimes_count_decide(tmp_path, root, monkeypatch):
+def test_the_verdict_here_depends_on_hsa_xnack_and_the_runtimes_gpu_count(
+    tmp_path, root, monkeypatch
+):
     wheel = make.wheel(tmp_path, {"k.so": library("gfx942:xnack- gfx1100", needs=HIP7)})
     assert answers(wheel, environ=ON_7, root=root) == ["runs", "runs"]
     assert answers(wheel, environ={**ON_7, "HSA_XNACK": "1"}, root=root) == ["fails", "runs"]
@@ -277,4 +288,4 @@ def test_this_machines_xnack_mode_and_its_runtimes_count_decide(tmp_path, root, 
 @pytest.mark.parametrize("text", ["", "seven", "7", "7.x"])
 def test_rocm_is_a_version_or_a_directory(text):
     with pytest.raises(BadInputError, match="neither a version"):
-        target_named(text)
+        run(command, "k.so", "--rocm", text)

@@ -1,15 +1,13 @@
-import zipfile
+"""The proof that a build's artifacts are what was asked for."""
+
 from pathlib import Path
 
 import pytest
 
 from hipship.audit.proof import Claim, prove
 from hipship.binary.model import Artifact, Binary
-from hipship.binary.reader import read_artifact
 from hipship.config.model import Feature, Waiver
 from hipship.rocm.installation import Installation
-from hipship.util.errors import BadInputError
-from support.bundles import plain_bundle
 
 BOTH = frozenset({"gfx90a", "gfx942"})
 KERNELS = Binary("lib/kernels.so", bundles=(BOTH, BOTH), defines=frozenset({"fast_path"}))
@@ -42,7 +40,7 @@ def test_every_bundle_must_have_every_architecture(findings):
     assert found == {"arch-missing": "gfx942 is missing from 1 of 2 offload bundles in k.so"}
 
 
-def test_an_architecture_too_many_fails(findings):
+def test_an_extra_architecture_fails(findings):
     assert list(findings(Binary("k.so", bundles=(BOTH | {"gfx906"},)))) == ["arch-unexpected"]
 
 
@@ -65,13 +63,13 @@ def test_bare_code_objects_must_together_have_every_architecture(findings, name)
     assert list(findings(one, other, loose(name.format("gfx906"), "gfx906"))) == ["arch-unexpected"]
 
 
-def test_what_a_code_object_is_for_counts_and_not_its_name(findings):
+def test_a_code_objects_contents_count_and_not_its_name(findings):
     assert findings(loose("k/mi200.co", "gfx90a"), loose("k/mi300.co", "gfx942")) == {}
     found = findings(loose("gfx90a.co", "gfx90a"), loose("gfx942.co", "gfx90a"))
     assert list(found) == ["arch-missing"]
 
 
-def test_gpu_code_that_cannot_be_read_is_not_no_gpu_code(findings):
+def test_unreadable_gpu_code_is_not_reported_as_absent(findings):
     assert list(findings(Binary("k.so", unread=("a new form",)))) == ["gpu-code-unreadable"]
 
 
@@ -79,11 +77,11 @@ def test_gpu_code_that_cannot_be_read_is_not_no_gpu_code(findings):
     ("directory", "codes"),
     [("/build/cmake", ["run-path-leak"]), ("/home/me/sdk", []), ("$ORIGIN", [])],
 )
-def test_a_run_path_fails_only_if_it_leads_into_the_build(findings, directory, codes):
+def test_an_rpath_fails_only_if_it_points_into_the_build(findings, directory, codes):
     assert list(findings(KERNELS, Binary("x.so", run_paths=(directory,)))) == codes
 
 
-def test_a_waiver_takes_away_its_own_finding_only(findings):
+def test_a_waiver_removes_only_its_own_finding(findings):
     copy = Binary("libs/librocblas.so.5", is_library=True)
     waiver = {"code": "rocm-bundled", "paths": ["librocblas*"]}
     assert list(findings(KERNELS, copy, waivers=[waiver])) == ["kernel-files-missing"]
@@ -131,17 +129,3 @@ def test_a_library_that_is_linked_and_not_in_the_sdk_is_neither_on_nor_off(findi
     linked = Binary("x.so", needs=("libfast.so.1",))
     (message,) = findings(KERNELS, linked, proof={"links": "libfast.so"}, enabled=enabled).values()
     assert message.endswith("x.so links libfast.so but the SDK has no such library")
-
-
-def test_a_bundle_that_is_a_file_of_its_own_is_read(tmp_path):
-    with zipfile.ZipFile(tmp_path / "demo.whl", "w") as wheel:
-        wheel.writestr("demo/k.co", plain_bundle({"gfx906": b"code"}))
-    (binary,) = read_artifact(tmp_path / "demo.whl").binaries
-    assert (binary.path, binary.archs) == ("demo/k.co", ["gfx906"])
-
-
-@pytest.mark.parametrize("name", ["demo.whl", "demo.deb"])
-def test_a_corrupt_artifact_is_named(tmp_path, name):
-    (tmp_path / name).write_bytes(b"not a package")
-    with pytest.raises(BadInputError, match=f"{name} can't be read"):
-        read_artifact(tmp_path / name)

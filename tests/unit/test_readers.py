@@ -1,3 +1,5 @@
+"""Reading packages, archives and binaries, including damaged and oversized ones."""
+
 import contextlib
 import gzip
 import re
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hipship.binary import model as limits
+from hipship.binary import limits
 from hipship.binary.model import Depth
 from hipship.binary.reader import read_artifact, read_artifacts, read_data
 from hipship.binary.streams import Region
@@ -35,6 +37,9 @@ SAMPLES = {
     "a.kpack": make.kpack_archive({"libk.so#0": "gfx942"}),
     "kpack.so": make.kpack_library("libk.so", "a.kpack"),
 }
+METADATA_PIECES = (
+    b"Package: |Source:|Requires-Dist: |a==1|\n|\r| |\x0c|#|-----BEGIN PGP X-----".split(b"|")
+)
 EVERYTHING = Depth(kernels=True, nested_archives=True)
 
 
@@ -63,7 +68,7 @@ def test_every_archive_gives_its_files_and_binaries(name, sizes, verify):
 
 
 @given(st.sampled_from(sorted(SAMPLES)), st.floats(0.02, 0.99))
-def test_a_cut_file_is_an_error_that_names_it(name, share):
+def test_a_truncated_file_is_an_error_that_names_it(name, share):
     # The zeros at the end of a tar archive hold nothing.
     whole = SAMPLES[name].rstrip(b"\0") if name == "a.tar" else SAMPLES[name]
     with pytest.raises(BadInputError, match=re.escape(f"{name} can't be read")):
@@ -72,7 +77,7 @@ def test_a_cut_file_is_an_error_that_names_it(name, share):
 
 @settings(max_examples=200)
 @given(st.sampled_from(sorted(SAMPLES)), st.floats(0, 0.999), st.binary(min_size=1, max_size=8))
-def test_a_damaged_file_is_read_or_named(name, share, damage):
+def test_a_damaged_file_is_read_or_is_bad_input(name, share, damage):
     data = bytearray(SAMPLES[name])
     at = int(len(data) * share)
     data[at : at + len(damage)] = damage
@@ -80,7 +85,7 @@ def test_a_damaged_file_is_read_or_named(name, share, damage):
         assert read(name, bytes(data)).size == len(data)
 
 
-def test_a_package_says_what_it_is():
+def test_a_packages_format_source_and_version_are_read():
     found = [read(name, SAMPLES[name]).package for name in ("a.deb", "a.rpm")]
     assert [(each.format, each.source, each.version) for each in found] == [
         ("deb", "demo", "1.0"),
@@ -94,6 +99,42 @@ def test_a_compressed_code_object_is_read():
     assert archs_by_path(read("a.whl", make.zip_of({"k/a.hsaco.gz": packed}))) == {
         "k/a.hsaco": ["gfx942"]
     }
+
+
+def test_a_bundle_in_a_file_of_its_own_is_read():
+    wheel = make.zip_of({"demo/k.co": plain_bundle({"gfx906": b"code"})})
+    assert archs_by_path(read("a.whl", wheel)) == {"demo/k.co": ["gfx906"]}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_wheels_parts_are_its_exact_pins_and_not_text_in_its_description(tmp_path, newline):
+    pins = ["demo-a==1.0", "Demo_B (==1.0) ; extra == 'b'", "demo-c==1.0.1", "demo-d>=1.0", "(((("]
+    lines = [*(f"Requires-Dist: {pin}" for pin in pins), "", "Requires-Dist: demo-e==1.0"]
+    wheel = make.wheel(tmp_path, {}, metadata=newline.join(lines))
+    assert read_artifact(wheel).package.parts == ("demo-a", "demo-b")
+
+
+@given(st.lists(st.sampled_from(METADATA_PIECES) | st.binary(max_size=3), max_size=12))
+def test_damaged_metadata_is_read_or_is_bad_input(pieces):
+    text = b"".join(pieces)
+    control, data = make.tar_of({"control": text}), make.tar_of({})
+    deb = make.ar_of({"debian-binary": b"2.0\n", "control.tar": control, "data.tar": data})
+    for name, contents in (
+        ("a.whl", make.zip_of({"a-1.dist-info/METADATA": text})),
+        ("a.deb", deb),
+    ):
+        with contextlib.suppress(BadInputError):
+            assert read(name, contents).size == len(contents)
+
+
+def test_only_a_damaged_file_is_worth_fetching_again():
+    for data, remedy in (
+        (LIBRARY[:99], "If it was downloaded or copied, fetch it again."),
+        (b"x", ""),
+    ):
+        with pytest.raises(BadInputError) as raised:
+            read("corrupt.so", data)
+        assert raised.value.remedy == remedy
 
 
 def test_a_kpack_reference_leads_to_its_archives():
@@ -124,7 +165,7 @@ def test_a_kpack_reference_leads_to_its_archives():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_an_unknown_form_is_kept(name, data, form):
+def test_gpu_code_in_an_unknown_form_is_recorded(name, data, form):
     ((unread,),) = (binary.unread for binary in read(name, data).binaries)
     assert form in unread
 
@@ -163,8 +204,8 @@ def test_a_directory_is_its_packages_and_its_other_files(tmp_path):
     assert (deb.path, len(deb.binaries)) == (tmp_path / "dist/a.deb", 2)
 
 
-def test_a_file_that_is_missing_or_no_binary_is_bad_input(tmp_path):
+def test_a_missing_file_or_a_text_file_is_bad_input(tmp_path):
     with pytest.raises(BadInputError, match="No such file"):
         read_artifact(tmp_path / "a.so")
-    with pytest.raises(BadInputError, match="no package, archive, binary"):
+    with pytest.raises(BadInputError, match="not a known package, archive, binary"):
         read("a.so", b"INPUT(libk.so.1)")

@@ -1,7 +1,8 @@
+"""Which GPUs a process can use, by the kernel's files and the environment."""
+
 import pytest
 
-from hipship.rocm.architectures import runs_on
-from hipship.rocm.gpus import amd_gpus
+from hipship.rocm.detect import amd_gpus
 from support.gpus import make_system
 
 GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
@@ -34,7 +35,7 @@ GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100"]
         ({"CUDA_VISIBLE_DEVICES": ""}, []),
     ],
 )
-def test_only_the_gpus_that_the_variables_allow_are_ours(tmp_path, environment, expected):
+def test_only_the_gpus_that_the_variables_allow_are_usable(tmp_path, environment, expected):
     assert [gpu.arch for gpu in amd_gpus(environment, make_system(tmp_path, GPUS))] == expected
 
 
@@ -43,7 +44,7 @@ def test_a_gpu_whose_render_node_does_not_open_is_not_counted(tmp_path):
     assert (gpu.arch, gpu.number, gpu.devices[1].name) == ("gfx1100", 1, "renderD131")
 
 
-def test_no_uuid_names_a_gpu_that_has_none(tmp_path):
+def test_a_gpu_without_a_uuid_matches_no_uuid(tmp_path):
     (properties,) = make_system(tmp_path, ["gfx90a"]).glob("sys/**/1/properties")
     properties.write_text(properties.read_text().partition("unique_id")[0])
     for variable in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
@@ -55,21 +56,5 @@ def test_the_tenth_node_comes_after_the_ninth(tmp_path):
     assert (gpus[9].arch, gpus[9].number) == ("gfx942", 9)
 
 
-def test_a_machine_with_no_driver_has_none(tmp_path):
+def test_a_machine_with_no_driver_has_no_gpus(tmp_path):
     assert amd_gpus({}, tmp_path) == []
-
-
-@pytest.mark.parametrize(
-    ("code", "gpu", "runs"),
-    [
-        ("gfx1100", "gfx1101", False),
-        ("gfx11-generic", "gfx1151", True),
-        ("gfx11-generic", "gfx1200", False),
-        ("gfx9-generic", "gfx90a", False),
-        ("gfx90a", "gfx90a:xnack+", True),
-        ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", True),
-        ("gfx90a:xnack-", "gfx90a:xnack+", False),
-    ],
-)
-def test_which_code_suits_which_gpu(code, gpu, runs):
-    assert runs_on(code, gpu) is runs

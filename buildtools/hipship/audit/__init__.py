@@ -1,1 +1,1 @@
-"""Readers of binaries and packages, and the proof that is built on them."""
+"""Checks of built binaries: `hipship audit` for any file, and the proof for our own builds."""

@@ -1,6 +1,6 @@
-"""The findings of the proof and of `hipship audit`: their remedies, and waiving them."""
+"""The finding codes of `hipship audit` and the proof, their remedies, and a recipe's waivers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -10,14 +10,14 @@ from hipship.util.findings import Finding, Severity
 if TYPE_CHECKING:
     from hipship.config.model import Waiver
 
-_FOLLOW_THE_LIST = (
+_USE_THE_ARCH_LIST = (
     "Make every HIP target follow CMAKE_HIP_ARCHITECTURES or GPU_TARGETS, "
     'or set the project\'s own variable to "{archs}" in build.definitions.'
 )
 REMEDIES = {
-    "arch-missing": _FOLLOW_THE_LIST,
-    "arch-partial": _FOLLOW_THE_LIST,
-    "arch-unexpected": _FOLLOW_THE_LIST,
+    "arch-missing": _USE_THE_ARCH_LIST,
+    "arch-partial": _USE_THE_ARCH_LIST,
+    "arch-unexpected": _USE_THE_ARCH_LIST,
     "arch-needs-xnack": "Build without :xnack+ too, or have users set HSA_XNACK=1.",
     "default-arch-only": "Set CMAKE_HIP_ARCHITECTURES or GPU_TARGETS before HIP is enabled.",
     "no-gpu-code": (
@@ -27,15 +27,15 @@ REMEDIES = {
     "gpu-code-unreadable": (
         "Try a newer hipship. If the file was stripped or patched after linking, try the original."
     ),
-    "kpack-missing": "Name the package or the folder that holds the archives too.",
+    "kpack-missing": "Also name the package or the directory that holds the archives.",
     "kernel-files-missing": (
         "Ship the library's kernel files for that GPU beside it, or use the machine's library."
     ),
     "rocm-bundled": "Don't install it: a process must use the one ROCm that the machine has.",
-    "rocm-mixed": "Link all against one ROCm, in a clean build folder.",
+    "rocm-mixed": "Link everything against one ROCm, in a clean build directory.",
     "soname-mismatch": "Remove prebuilt binaries from the source, so that the SDK links them all.",
-    "soname-not-amds": "Build against AMD's ROCm, or say in the version whose it is for.",
-    "run-path-leak": "Install with `cmake --install`, and make the run path start with $ORIGIN.",
+    "soname-not-amds": "Build against AMD's ROCm, or name the distro in the version.",
+    "run-path-leak": "Install with `cmake --install`, and make the RPATH start with $ORIGIN.",
     "version-tag-mismatch": "Take the tag from the ROCm that the build really used.",
 }
 
@@ -44,6 +44,7 @@ REMEDIES = {
 class AuditFinding(Finding):
     # The binary, or a pattern of several. Empty if it is about the whole artifact.
     path: str = ""
+    # The artifact that holds the binary.
     file: str = ""
     # The recipe's reason for accepting it.
     waived: str | None = None
@@ -56,18 +57,12 @@ def finding(code: str, severity: Severity, message: str, path: str = "") -> Audi
     return AuditFinding(code, severity, message, REMEDIES[code], path)
 
 
-def with_waivers(found: Iterable[AuditFinding], waivers: "Sequence[Waiver]") -> list[AuditFinding]:
-    """A waived finding stays, as a note."""
-    return [
-        replace(each, severity="note", waived=reason) if reason else each
-        for each in found
-        for reason in [next((w.reason for w in waivers if _covers(w, each)), None)]
-    ]
-
-
-def _covers(waiver: "Waiver", found: AuditFinding) -> bool:
-    # The library stands for the objects in it, and a folder for its files.
-    endings = ("", "(*)", "/*")
-    patterns = (f"*/{path}{ending}" for path in waiver.paths for ending in endings)
-    is_there = not waiver.paths or any(fnmatchcase(f"/{found.path}", each) for each in patterns)
-    return waiver.code == found.code and is_there
+def waived(found: AuditFinding, waivers: "Sequence[Waiver]") -> AuditFinding:
+    """Return the finding, as a note with the reason if one of the waivers covers it."""
+    for waiver in waivers:
+        # A static library's path covers its objects, and a directory's covers its files.
+        patterns = [f"*/{path}{ending}" for path in waiver.paths for ending in ("", "(*)", "/*")]
+        matches = any(fnmatchcase(f"/{found.path}", pattern) for pattern in patterns)
+        if waiver.code == found.code and (matches or not patterns):
+            return replace(found, severity="note", waived=waiver.reason)
+    return found

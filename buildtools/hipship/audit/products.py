@@ -3,7 +3,7 @@
 import glob
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,38 +14,29 @@ from hipship.binary import kpack
 from hipship.binary.model import Artifact, Binary, Depth, PackageInfo
 from hipship.binary.reader import read_artifact, read_artifacts
 from hipship.rocm.architectures import processor_of, runs_on, sort_archs
-from hipship.rocm.libraries import RocmNeeds, bounds, is_rocm_library, kernel_directory_of, stem_of
-
-# Artifacts that are installed together, and the builds for several ROCm versions in them.
+from hipship.rocm.libraries import RocmNeeds, bounds, is_kernel_file, is_rocm_library
 
 ROCM_LABEL = re.compile(r"(?ai)rocm[-_]?(\d{1,3})(?:[._](\d{1,2}))?(?!\d)(?:\.\d+)*")
 _WHEEL_DATA = re.compile(r"^[^/]+\.data/")
-# What a shell's `dist/*` brings along.
-_SIDE_FILES = (".json", ".dsc", ".changes", ".buildinfo", ".metadata", ".sha256", ".asc", ".log")
-
-
-def rocm_named_in(text: str) -> str | None:
-    """7.2 for rocm7.2, rocm-7.2.4 and rocm72; 7 for rocm7."""
-    for major, minor in reversed(ROCM_LABEL.findall(text)):
-        digits = 1 if major[0] > "3" else 2
-        major, minor = (major, minor) if minor else (major[:digits], major[digits:])
-        if int(major) >= 4:
-            return f"{int(major)}.{int(minor)}" if minor else str(int(major))
-    return None
-
-
-def needs_of(binaries: Iterable[Binary]) -> RocmNeeds:
-    listed = list(binaries)
-    return RocmNeeds.of(
-        (soname for binary in listed for soname in binary.needs),
-        (version for binary in listed for version in binary.needed_versions),
-        (version for binary in listed for version in binary.code_object_versions),
-    )
+# Files that `dist/*` matches beside the packages. They are skipped.
+_METADATA_SUFFIXES = (
+    ".json",
+    ".dsc",
+    ".changes",
+    ".buildinfo",
+    ".metadata",
+    ".sha256",
+    ".asc",
+    ".log",
+)
+_ARCH_IN_NAME = re.compile(
+    r"gfx\d[0-9a-fxX]*((-\d)?-generic|-(all|d?c?gpu|igpu))?([-:_.](xnack|sramecc)[+-]?)*"
+)
 
 
 @dataclass(frozen=True)
 class RocmBuild:
-    """The binaries that one process would use."""
+    """The binaries of a product that one process would use, with one ROCm version."""
 
     # The ROCm version in the paths of its own binaries, if there is one.
     label: str | None
@@ -54,6 +45,15 @@ class RocmBuild:
     @property
     def archs(self) -> list[str]:
         return sort_archs(arch for binary in self.binaries for arch in binary.archs)
+
+    @property
+    def subject(self) -> str:
+        return f"the build for ROCm {self.label}" if self.label else "it"
+
+    @property
+    def own_binaries(self) -> list[Binary]:
+        """Its binaries, without copies of ROCm's libraries."""
+        return [binary for binary in self.binaries if not is_rocm_library(binary.name)]
 
     @cached_property
     def needs(self) -> RocmNeeds:
@@ -71,21 +71,19 @@ class Product:
         return self.artifacts[0].package
 
     @property
+    def path(self) -> Path:
+        return self.artifacts[0].path
+
+    @property
     def name(self) -> str:
         others = len(self.artifacts) - 1
-        return f"{self.artifacts[0].path}" + (f" and {others} more" if others else "")
+        return f"{self.path} and {others} more" if others else str(self.path)
 
     @property
     def tag(self) -> str | None:
-        """The ROCm that it says it is for."""
-        package, name = self.package, self.artifacts[0].path.name
-        # Field by field: in demo_rocm-5.0.whl, 5.0 is the project's version.
-        texts = {
-            "wheel": [*name.split("-")[1:2], package.version, package.name],
-            "file": [],
-            "folder": [],
-        }.get(package.format, [package.version, package.name] if package.name else [name])
-        return next(filter(None, map(rocm_named_in, texts)), None)
+        """The ROCm version that its version or name claims."""
+        labels = self.package.labels(self.path.name)
+        return next(filter(None, map(rocm_named_in, labels)), None)
 
     @cached_property
     def files(self) -> list[str]:
@@ -97,25 +95,53 @@ class Product:
 
     @cached_property
     def builds(self) -> list[RocmBuild]:
-        labels = _labels(self.binaries)
+        """Its build for each ROCm version. All of them share the binaries that have no label."""
+        labels, builds = _labels(self.binaries), []
         pairs = list(zip(self.binaries, labels, strict=True))
-        return [
-            RocmBuild(label, tuple(binary for binary, own in pairs if own in (None, label)))
-            for label in sorted(set(filter(None, labels)), key=Version)
-        ] or [RocmBuild(None, tuple(self.binaries))]
+        for label in sorted(set(filter(None, labels)), key=Version):
+            binaries = tuple(binary for binary, own in pairs if own in (None, label))
+            builds.append(RocmBuild(label, binaries))
+        return builds or [RocmBuild(None, tuple(self.binaries))]
 
     @property
     def absent_parts(self) -> list[str]:
+        """The parts of a split wheel that were not given."""
         present = {artifact.package.name for artifact in self.artifacts}
-        return sorted({part for each in self.artifacts for part in each.package.parts} - present)
+        return sorted(
+            {part for artifact in self.artifacts for part in artifact.package.parts} - present
+        )
 
     def file_with(self, path: str) -> Path:
-        holders = (each for each in self.artifacts if path in each.files)
-        return next(holders, self.artifacts[0]).path
+        for artifact in self.artifacts:
+            if path in artifact.files or any(path == binary.path for binary in artifact.binaries):
+                return artifact.path
+        return self.path
+
+
+def rocm_named_in(text: str) -> str | None:
+    """Return the ROCm version in a name: 7.2 for rocm7.2, rocm-7.2.4 and rocm72; 7 for rocm7."""
+    for major, minor in reversed(ROCM_LABEL.findall(text)):
+        digits = 1 if major[0] > "3" else 2
+        major, minor = (major, minor) if minor else (major[:digits], major[digits:])
+        if int(major) >= 4:
+            return f"{int(major)}.{int(minor)}" if minor else str(int(major))
+    return None
+
+
+def needs_of(binaries: Iterable[Binary]) -> RocmNeeds:
+    listed = list(binaries)
+    return RocmNeeds.of(
+        (soname for binary in listed for soname in binary.needs),
+        (version for binary in listed for version in binary.needed_versions),
+        (version for binary in listed for version in binary.code_object_versions),
+    )
 
 
 def _labels(binaries: Sequence[Binary]) -> list[str | None]:
-    """From its path. Names that differ only in digits, such as lib/6/a.so, go by their sonames."""
+    """Return the ROCm version that each binary is for, if its path names one.
+
+    Paths that differ only in digits, such as lib/6/a.so and lib/7/a.so, go by their sonames.
+    """
     shapes = [re.sub(r"\d+", "", binary.path) for binary in binaries]
     majors = [_major_of(binary) for binary in binaries]
     by_shape: dict[str, set[str]] = {}
@@ -131,71 +157,60 @@ def _labels(binaries: Sequence[Binary]) -> list[str | None]:
 def _major_of(binary: Binary) -> str | None:
     releases = RocmNeeds.of(binary.needs, binary.needed_versions).releases() if binary.needs else []
     least = bounds(releases)[0] if releases else None
-    return least and least.partition(".")[0]
+    return str(Version(least).major) if least else None
 
 
 def read_products(paths: Sequence[Path], depth: Depth) -> list[Product]:
-    wanted = [path for path in paths if not (path.suffix in _SIDE_FILES and path.is_file())]
+    wanted = [path for path in paths if not (path.suffix in _METADATA_SUFFIXES and path.is_file())]
     groups: dict[object, list[Artifact]] = {}
     for path in dict.fromkeys(wanted or paths):
         for artifact in read_artifacts(path, depth):
-            groups.setdefault(_family_of(artifact), []).append(artifact)
+            groups.setdefault(_product_key(artifact), []).append(artifact)
     for artifacts in groups.values():
-        artifacts.sort(key=lambda each: each.package.name != each.package.source)
+        artifacts.sort(key=lambda artifact: artifact.package.name != artifact.package.source)
     return [Product(_with_kpacks(artifacts, depth)) for artifacts in groups.values()]
 
 
-def _family_of(artifact: Artifact) -> object:
+def _product_key(artifact: Artifact) -> object:
+    """Return a key that the artifacts of one product share."""
     package = artifact.package
     if not package.source or package.is_source:
         return artifact.path
-    return (
-        artifact.path.parent,
-        package.format,
-        package.source,
-        package.version,
-        flavour_of(artifact),
-    )
-
-
-def flavour_of(artifact: Artifact) -> str:
-    """A wheel's build, Python and platform tags."""
-    return "-".join(artifact.path.stem.split("-")[2:]) if artifact.package.format == "wheel" else ""
+    return artifact.path.parent, package.format, package.source, package.version, package.tags
 
 
 def _with_kpacks(artifacts: list[Artifact], depth: Depth) -> tuple[Artifact, ...]:
-    """A binary's archives may be in a sister package, or on the disk around a loose file."""
-    archives = [binary for each in artifacts for binary in each.binaries if binary.kpack_index]
-    for artifact in (each for each in artifacts if each.package.format in ("file", "folder")):
-        real = artifact.path.resolve()
-        directory = real if real.is_dir() else real.parent
-        patterns = {each for binary in artifact.binaries for each in kpack.patterns_of(binary)}
-        for name in {name for each in patterns for name in glob.glob(each, root_dir=directory)}:
-            if name.endswith(".kpack") and name not in artifact.files:
-                found = read_artifact(directory / name, depth).binaries
-                archives += [replace(archive, path=name) for archive in found]
-    return tuple(
-        replace(each, binaries=tuple(kpack.resolved(binary, archives) for binary in each.binaries))
-        for each in artifacts
-    )
+    """Resolve kpack references, to archives in a sibling package or around a loose file."""
+    others = [binary for artifact in artifacts for binary in artifact.binaries]
+    for artifact in artifacts:
+        if artifact.package.is_loose:
+            others += _kpacks_on_disk(artifact, depth)
+    return tuple(kpack.resolved(artifact, others) for artifact in artifacts)
 
 
-# The sets of GPU code that should each serve every architecture.
-
-_ARCH_IN_NAME = re.compile(
-    r"gfx\d[0-9a-fxX]*((-\d)?-generic|-(all|d?c?gpu|igpu))?([-:_.](xnack|sramecc)[+-]?)*"
-)
+def _kpacks_on_disk(artifact: Artifact, depth: Depth) -> Iterator[Binary]:
+    real = artifact.path.resolve()
+    directory = real if real.is_dir() else real.parent
+    patterns = {pattern for binary in artifact.binaries for pattern in kpack.patterns_of(binary)}
+    for name in {name for pattern in patterns for name in glob.glob(pattern, root_dir=directory)}:
+        if name.endswith(".kpack") and name not in artifact.files:
+            for archive in read_artifact(directory / name, depth).binaries:
+                yield replace(archive, path=name)
 
 
 @dataclass(frozen=True)
 class CodeUnit:
-    """One binary, or files that stand in for each other, such as k_gfx90a.co and k_gfx942.co."""
+    """One binary, or a pool of alternatives for different GPUs: k_gfx90a.co and k_gfx942.co."""
 
     # A binary's path, or a pattern.
     path: str
     binaries: tuple[Binary, ...]
     bundles: tuple[frozenset[str], ...]
     is_pooled: bool = False
+
+    @staticmethod
+    def of(binary: Binary) -> "CodeUnit":
+        return CodeUnit(binary.path, (binary,), binary.bundles)
 
     @property
     def archs(self) -> list[str]:
@@ -205,26 +220,28 @@ class CodeUnit:
     def subject(self) -> str:
         return self.binaries[0].path if len(self.binaries) == 1 else self.path
 
-    @property
-    def names(self) -> str:
-        return " ".join(binary.path for binary in self.binaries)
-
-    def lacking(self, gpu: str) -> int:
-        """How many bundles have nothing that the GPU can run."""
+    def count_missing(self, gpu: str) -> int:
+        """Count the bundles that have no code that the GPU can run."""
         return sum(not any(runs_on(code, gpu) for code in bundle) for bundle in self.bundles)
 
     def needs_xnack(self, gpu: str) -> bool:
-        """GPUs start with it off."""
-        return "xnack" not in gpu and not self.lacking(gpu) and bool(self.lacking(f"{gpu}:xnack-"))
+        """Tell whether the code runs on the GPU only with xnack on. It is off by default."""
+        return (
+            "xnack" not in gpu
+            and not self.count_missing(gpu)
+            and bool(self.count_missing(f"{gpu}:xnack-"))
+        )
 
     def describe(self, count: int) -> str:
+        """Name, for a message, the files or the `count` bundles that something is true of."""
         if self.is_pooled:
             return f"the files {self.path}" if len(self.binaries) > 1 else self.binaries[0].path
         return f"{count} of {len(self.bundles)} offload bundles in {self.path}"
 
 
 def units_of(binaries: Iterable[Binary]) -> list[CodeUnit]:
-    holders = [each for each in binaries if each.bundles and not is_kernel_file(each.path)]
+    """Group binaries into the units that should each have code for every architecture."""
+    holders = [binary for binary in binaries if binary.bundles and not is_kernel_file(binary.path)]
     groups = group_directories(holders)
     units: list[CodeUnit] = []
     pools: dict[str, list[Binary]] = {}
@@ -232,29 +249,31 @@ def units_of(binaries: Iterable[Binary]) -> list[CodeUnit]:
         if pattern := pool_of(binary, groups):
             pools.setdefault(pattern, []).append(binary)
         else:
-            units.append(CodeUnit(binary.path, (binary,), binary.bundles))
+            units.append(CodeUnit.of(binary))
     for pattern, members in pools.items():
-        # What only some of a file's bundles have, it can't run.
+        # A file serves only the architectures that all of its bundles have.
         whole = (frozenset.intersection(*member.bundles) for member in members)
         units.append(CodeUnit(pattern, tuple(members), (frozenset[str]().union(*whole),), True))
     return units
 
 
 def group_directories(binaries: Iterable[Binary]) -> set[str]:
-    """Sister folders with copies of one file, each for other GPUs: cdna/k.so and rdna/k.so."""
+    """Return sibling directories with copies of a file for different GPUs: cdna/ and rdna/."""
     copies: dict[tuple[str, str], list[Binary]] = {}
-    for binary in (each for each in binaries if each.bundles and "/" in each.path):
-        directory, rest = _split(binary.path)
-        copies.setdefault((posixpath.dirname(directory), rest), []).append(binary)
+    for binary in binaries:
+        if binary.bundles and "/" in binary.path:
+            directory, rest = _split(binary.path)
+            copies.setdefault((posixpath.dirname(directory), rest), []).append(binary)
     directories: set[str] = set()
-    for group in (each for each in copies.values() if len(each) > 1):
-        processors = [name for each in group for name in {*map(processor_of, each.archs)}]
-        if len(processors) == len(set(processors)):
-            directories.update(_split(each.path)[0] for each in group)
+    for group in copies.values():
+        processors = [name for copy in group for name in {*map(processor_of, copy.archs)}]
+        if len(group) > 1 and len(processors) == len(set(processors)):
+            directories.update(_split(copy.path)[0] for copy in group)
     return directories
 
 
 def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
+    """Return a pattern for the binary and its alternatives for other GPUs, if it has any."""
     directory, rest = _split(binary.path)
     if directory in groups:
         return posixpath.join(posixpath.dirname(directory), "*", rest)
@@ -267,41 +286,7 @@ def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
 
 
 def _split(path: str) -> tuple[str, str]:
-    """The folder that could be a group's, and what follows: cdna and rocm7.2/k.so."""
+    """Split off the directory that could be a GPU group's: cdna and rocm7.2/k.so."""
     directory, name = posixpath.split(path)
     above, last = posixpath.split(directory)
     return (above, f"{last}/{name}") if above and last.startswith("rocm") else (directory, name)
-
-
-# The kernel files that rocBLAS and hipBLASLt load at run time, known by their names.
-
-_IN_KERNEL_DIRECTORY = re.compile(
-    r"(^|/)((roc|hip)(blas|sparse)(lt)?/([^/]+/)?library/|Tensile[^/]*$)"
-)
-_MAIN_FILE = re.compile(
-    r"(?:Kernels\.so-000-|TensileLibrary_(?:lazy_)?)(gfx[0-9a-f]+(?:(?:-\d+)?-generic)?)[^/]*$"
-)
-
-
-def is_kernel_file(path: str) -> bool:
-    """Such a library has other kernels for each GPU, so that its files can't be compared."""
-    return bool(_IN_KERNEL_DIRECTORY.search(path) or _MAIN_FILE.search(path))
-
-
-def loads_kernel_files(library: str) -> bool:
-    return is_rocm_library(library) and bool(kernel_directory_of(stem_of(library)))
-
-
-def archs_named(files: Iterable[str]) -> list[str]:
-    return sort_archs(found[1] for file in files if (found := _MAIN_FILE.search(file)))
-
-
-def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
-    """Those that an artifact has this library's kernel files for."""
-    directory = f"/{kernel_directory_of(stem_of(library))}/"
-    return archs_named(file for file in files if directory in f"/{file}")
-
-
-def consequence(library: str) -> str:
-    is_fatal = stem_of(library) == "librocblas"
-    return "it aborts the process at the first GEMM" if is_fatal else "its calls fail"

@@ -1,15 +1,15 @@
-"""Holds a cell's artifacts against what was asked for."""
+"""The proof: checks that a cell's artifacts have the architectures and features asked for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from hipship.audit.checks import check_kernel_files, check_readable, leaked_run_paths, may_hold_code
-from hipship.audit.findings import AuditFinding, finding, with_waivers
-from hipship.audit.products import units_of
+from hipship.audit.checks import check_kernel_files, check_readable, leaked_rpaths
+from hipship.audit.findings import AuditFinding, finding, waived
+from hipship.audit.products import Product, units_of
 from hipship.binary import kpack
+from hipship.binary.elf import soname_of, strong_exports_of
 from hipship.binary.model import Artifact, Binary
-from hipship.binary.reader import own_symbols, soname_of
 from hipship.config.model import Feature, Proof, Waiver
 from hipship.rocm.architectures import sort_archs
 from hipship.rocm.installation import Installation
@@ -33,7 +33,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Evidence:
-    """A feature can be neither there nor absent: linked, say, but never called."""
+    """What shows a feature to be present or absent. A library linked but unused shows neither."""
 
     present: bool
     absent: bool
@@ -41,29 +41,29 @@ class _Evidence:
 
 
 def prove(artifacts: Sequence[Artifact], claim: Claim) -> list[Finding]:
-    """The errors. What is only worth a warning, or is waived, becomes a note of progress."""
-    packs = [binary for artifact in artifacts for binary in artifact.binaries if binary.kpack_index]
-    binaries = [kpack.resolved(binary, packs) for each in artifacts for binary in each.binaries]
-    files = [file for artifact in artifacts for file in artifact.files]
-    found = [
+    """Return the errors. Warnings and waived findings are logged as progress notes."""
+    unresolved = Product(tuple(artifacts)).binaries
+    product = Product(tuple(kpack.resolved(artifact, unresolved) for artifact in artifacts))
+    binaries, files = product.binaries, product.files
+    findings = [
         *check_readable(binaries, "error"),
         *_check_archs(binaries, claim.archs),
         *_check_sonames(binaries, claim.installation),
         *check_kernel_files(binaries, files, claim.archs),
-        *_check_run_paths(binaries),
+        *_check_rpaths(binaries),
     ]
     errors = list(_check_features(binaries, files, claim))
-    for each in with_waivers(found, claim.waivers):
-        if each.severity == "error":
-            errors.append(each)
+    for found in (waived(found, claim.waivers) for found in findings):
+        if found.severity == "error":
+            errors.append(found)
         else:
-            waived = f"; waived: {each.waived}" if each.waived else ""
-            progress.note(f"{each.message} [{each.code}]{waived}")
+            reason = f"; waived: {found.waived}" if found.waived else ""
+            progress.note(f"{found.message} [{found.code}]{reason}")
     return errors
 
 
 def _check_archs(binaries: list[Binary], archs: Sequence[str]) -> Iterator[AuditFinding]:
-    if not any(map(may_hold_code, binaries)):
+    if not any(binary.may_hold_code for binary in binaries):
         yield finding("no-gpu-code", "error", "no binary holds any GPU code")
     for unit in units_of(binaries):
         for arch in sort_archs([*archs, *unit.archs]):
@@ -71,8 +71,8 @@ def _check_archs(binaries: list[Binary], archs: Sequence[str]) -> Iterator[Audit
             if arch not in archs:
                 message = f"{arch} was not asked for, but is in {unit.describe(holding)}"
                 yield finding("arch-unexpected", "error", message, unit.subject)
-            elif lacking := len(unit.bundles) - holding:
-                message = f"{arch} is missing from {unit.describe(lacking)}"
+            elif missing := len(unit.bundles) - holding:
+                message = f"{arch} is missing from {unit.describe(missing)}"
                 yield finding("arch-missing", "error", message, unit.subject)
 
 
@@ -83,16 +83,16 @@ def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterat
             yield finding("rocm-bundled", "error", message, binary.path)
         for needed in filter(is_rocm_library, binary.needs):
             library = installation.library_file(needed)
-            provided = soname_of(library) if library else "no such library"
+            provided = (soname_of(library) or library.name) if library else "no such library"
             if provided != needed:
                 message = f"{binary.path} needs {needed}, but the SDK has {provided}"
                 yield finding("soname-mismatch", "error", message, binary.path)
 
 
-def _check_run_paths(binaries: list[Binary]) -> Iterator[AuditFinding]:
-    """Only the build's own folder is surely wrong. Another may be a local SDK's, and meant."""
+def _check_rpaths(binaries: list[Binary]) -> Iterator[AuditFinding]:
+    """Make only an RPATH into our build directory an error: another may be a local SDK's."""
     own = ("/build/", f"{settings.cache_directory()}/tmp/")
-    for directory, found in leaked_run_paths(binaries):
+    for directory, found in leaked_rpaths(binaries):
         yield replace(found, severity="error") if f"{directory}/".startswith(own) else found
 
 
@@ -101,51 +101,47 @@ def _check_features(binaries: list[Binary], files: list[str], claim: Claim) -> I
         option = claim.features[name].option
         for evidence in _evidence(claim.features[name].proof, binaries, files, claim):
             if enabled and not evidence.present:
-                yield Finding(
-                    "feature-missing",
-                    "error",
-                    f"feature {name} should be on, but {evidence.detail}",
+                message = f"feature {name} should be on, but {evidence.detail}"
+                remedy = (
                     f"Follow {option}=ON through the build and its patches: "
-                    "look for a mistyped _FOUND variable or macro.",
+                    "look for a mistyped _FOUND variable or macro."
                 )
+                yield Finding("feature-missing", "error", message, remedy)
             elif not enabled and not evidence.absent:
-                yield Finding(
-                    "feature-unexpected",
-                    "error",
-                    f"feature {name} should be off, but {evidence.detail}",
-                    f"Make the build respect {option}=OFF.",
-                )
+                message = f"feature {name} should be off, but {evidence.detail}"
+                remedy = f"Make the build respect {option}=OFF."
+                yield Finding("feature-unexpected", "error", message, remedy)
 
 
 def _evidence(
     proof: Proof, binaries: list[Binary], files: list[str], claim: Claim
 ) -> Iterator[_Evidence]:
     if proof.links:
-        yield _linked(proof.links, binaries, claim.installation)
+        yield _link_evidence(proof.links, binaries, claim.installation)
     if proof.symbol:
         owner = next((binary.path for binary in binaries if proof.symbol in binary.defines), None)
-        yield _either(bool(owner), f"{owner or 'no binary'} defines {proof.symbol}")
+        yield _conclusive(bool(owner), f"{owner or 'no binary'} defines {proof.symbol}")
     if proof.file:
         match = next((file for file in files if fnmatchcase(f"/{file}", f"*/{proof.file}")), None)
-        yield _either(bool(match), f"{match or 'no file'} matches {proof.file}")
+        yield _conclusive(bool(match), f"{match or 'no file'} matches {proof.file}")
     if proof.command:
         succeeded = claim.succeeds(proof.command)
-        yield _either(succeeded, f"`{proof.command}` {'succeeds' if succeeded else 'fails'}")
+        yield _conclusive(succeeded, f"`{proof.command}` {'succeeds' if succeeded else 'fails'}")
 
 
-def _either(present: bool, detail: str) -> _Evidence:
+def _conclusive(present: bool, detail: str) -> _Evidence:
     return _Evidence(present, not present, detail)
 
 
-def _linked(name: str, binaries: list[Binary], installation: Installation) -> _Evidence:
+def _link_evidence(name: str, binaries: list[Binary], installation: Installation) -> _Evidence:
     stem = stem_of(name)
-    evidence = _either(False, f"no binary links {name}")
+    evidence = _conclusive(False, f"no binary links {name}")
     for binary in binaries:
         for soname in (needed for needed in binary.needs if stem_of(needed) == stem):
             library = installation.find_soname(soname)
-            candidates = [symbol for symbol, source in binary.imports if source in (None, soname)]
-            if library and (used := own_symbols(library, candidates)):
-                return _either(True, f"{binary.path} imports {min(used)} from {name}")
+            candidates = {symbol for symbol, source in binary.imports if source in (None, soname)}
+            if library and (used := candidates & strong_exports_of(library)):
+                return _conclusive(True, f"{binary.path} imports {min(used)} from {name}")
             why = "and imports nothing from it" if library else "but the SDK has no such library"
             evidence = _Evidence(False, False, f"{binary.path} links {name} {why}")
     return evidence

@@ -1,4 +1,4 @@
-"""Clang's offload bundles: one per translation unit, plain or compressed, with padding between."""
+"""Reads clang's offload bundles, plain or compressed. Each translation unit has one."""
 
 import hashlib
 import re
@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import zstandard
 
-from hipship.binary import model as limits
+from hipship.binary import limits
+from hipship.binary.compression import DECOMPRESSION_ERRORS, Spool, decompressed
 from hipship.binary.model import FormatError, UnknownFormError
-from hipship.binary.streams import CHUNK, DECOMPRESSION_ERRORS, Region, Spool, decompressed, text_of
+from hipship.binary.streams import CHUNK, Region, text_of
 from hipship.rocm.architectures import SPIRV, canonical
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -19,26 +20,26 @@ _COMPRESSED = b"CCOB"
 MAGICS = (PLAIN, _COMPRESSED)
 # After the magic, version and method: the total size (from version 2), the plain size, a hash.
 _COMPRESSED_HEADERS = {1: "<8xI8s", 2: "<8xII8s", 3: "<8xQQ8s"}
-_MOST_ENTRIES, _LONGEST_ID = 4096, 1024
-# So small a bundle is unpacked to its end in any case.
+_MAX_ENTRIES, _MAX_ID_LENGTH = 4096, 1024
+# A bundle up to this size is always unpacked completely.
 _SMALL = 1 << 20
-_ZSTD_REPEATED_BYTE, _ZSTD_LARGEST_BLOCK = 1, 128 << 10
+_ZSTD_REPEATED_BYTE, _ZSTD_MAX_BLOCK = 1, 128 << 10
 
 
 @dataclass(frozen=True)
 class Bundle:
     form: str
-    # By architecture. Read them before asking for the next bundle.
+    # The code for each architecture. Read it before asking for the next bundle.
     code: dict[str, Region]
 
 
 def read_bundles(section: Region, *, verify: bool = True) -> Iterator[Bundle]:
-    """Without `verify`, a large bundle is unpacked only as far as its code is read."""
+    """Yield a section's bundles. Without `verify`, large ones are unpacked only as far as read."""
     position = 0
     while (position := section.skip_zeros(position)) < section.size:
         rest = section.part(position, name="a bundle")
         if rest.peek(len(_COMPRESSED)) == _COMPRESSED:
-            packed = _Packed(rest, verify)
+            packed = _CompressedBundle(rest, verify)
             yield Bundle(f"compressed-v{packed.version}", _read_plain(packed.plain)[0])
             position += packed.finish()
         else:
@@ -48,18 +49,19 @@ def read_bundles(section: Region, *, verify: bool = True) -> Iterator[Bundle]:
 
 
 def _read_plain(data: Region) -> tuple[dict[str, Region], int]:
+    """Return a plain bundle's code by architecture, and its length."""
     head = data.peek(len(PLAIN))
     if not (PLAIN.startswith(head) or _COMPRESSED.startswith(head)):
         raise UnknownFormError(f"GPU code in an unknown form, which starts with {head[:8]!r}")
     (count,) = data.unpack("<Q", len(PLAIN))
-    if count > _MOST_ENTRIES:
+    if count > _MAX_ENTRIES:
         raise FormatError(f"a bundle is corrupt: it claims {count} entries")
     position = end = len(PLAIN) + 8
     code = {}
     for _ in range(count):
         offset, size, id_length = data.unpack("<QQQ", position)
-        if id_length > _LONGEST_ID:
-            raise FormatError("a bundle is corrupt: an entry's name has no end")
+        if id_length > _MAX_ID_LENGTH:
+            raise FormatError("a bundle is corrupt: an entry's name is too long")
         entry_id = text_of(data.read(position + 24, id_length))
         position += 24 + id_length
         end = max(end, position, offset + size)
@@ -70,9 +72,9 @@ def _read_plain(data: Region) -> tuple[dict[str, Region], int]:
 
 
 def arch_of(entry_id: str) -> str | None:
-    """`gfx90a:xnack-` for `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`; an unknown id stays whole.
+    """Return an entry's architecture: `gfx90a` for `hipv4-amdgcn-amd-amdhsa--gfx90a`.
 
-    None for the host's entry and other vendors'.
+    An unknown id is returned whole. The host's entry and other vendors' give None.
     """
     if re.match(r"host-|sycl-|\w+-(nvptx|x86_64|spir64)", entry_id):
         return None
@@ -83,7 +85,7 @@ def arch_of(entry_id: str) -> str | None:
     return entry_id
 
 
-class _Packed:
+class _CompressedBundle:
     """A compressed bundle, unpacked on demand."""
 
     def __init__(self, data: Region, verify: bool) -> None:
@@ -114,7 +116,7 @@ class _Packed:
             raise FormatError(f"a compressed bundle is corrupt ({error})") from error
         self._unpacked += len(chunk)
         if self._unpacked > self.plain.size or (not chunk and self._unpacked < self.plain.size):
-            raise FormatError("a compressed bundle has another size than its header says")
+            raise FormatError("a compressed bundle differs from the size in its header")
         if self._hash:
             self._hash.update(chunk)
         return chunk
@@ -132,29 +134,29 @@ class _Packed:
         return b""
 
     def finish(self) -> int:
-        """Its length in the section."""
+        """Verify what was unpacked, and return the bundle's length in the section."""
         while self._to_the_end and self._read(CHUNK):
             pass
         if self._hash and not self._hash.digest().startswith(self._stated_hash):
             raise FormatError("a compressed bundle is corrupt: its hash is wrong")
-        # The spool refers back to this object, and would wait for the garbage collector.
+        # Break the reference cycle with the spool, so that its memory is freed at once.
         del self.plain
         return self._total or self._start + self._used
 
 
 def _zstd_length(data: Region) -> int:
-    """Steps from block to block, which finds the frame's end and most damage without unpacking."""
+    """Return a zstd frame's length from its block headers, which also shows most damage."""
     try:
         head = data.peek(18)
         position = zstandard.frame_header_size(head)
-        checksum = 4 * zstandard.get_frame_parameters(head).has_checksum
+        checksum = 4 if zstandard.get_frame_parameters(head).has_checksum else 0
     except zstandard.ZstdError as error:
         raise FormatError(f"a compressed bundle is cut short or corrupt ({error})") from error
     is_last = False
     while not is_last:
         block = int.from_bytes(data.read(position, 3), "little")
         is_last, kind, size = bool(block & 1), block >> 1 & 3, block >> 3
-        if size > _ZSTD_LARGEST_BLOCK or kind == 3 or not block:
-            raise FormatError("a compressed bundle is corrupt: a block has a false header")
+        if size > _ZSTD_MAX_BLOCK or kind == 3 or not block:
+            raise FormatError("a compressed bundle is corrupt: a block has an invalid header")
         position += 3 + (1 if kind == _ZSTD_REPEATED_BYTE else size)
     return data.part(0, position + checksum).size

@@ -1,4 +1,4 @@
-"""The tables of an ELF file.
+"""hipship's ELF parser: headers, sections, the dynamic table, symbols, versions and notes.
 
 pyelftools parses field by field, which takes seconds on a large library, and follows the sizes
 that a damaged file states. Here a table is one bounded read.
@@ -7,6 +7,7 @@ that a damaged file states. Here a table is one bounded read.
 import struct
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +15,18 @@ from hipship.binary.model import FormatError
 from hipship.binary.streams import Region, text_of
 
 MAGIC = b"\x7fELF"
+RELOCATABLE, EXECUTABLE, SHARED = 1, 2, 3
+X86_64, AMDGPU = 62, 224
+NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29
+LOCAL, GLOBAL = 0, 1
 SYMTAB, NOTE, NOBITS, DYNSYM = 2, 7, 8, 11
 _DYNAMIC, _VERDEF, _VERNEED, _VERSYM = 6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_STRTAB, _DT_STRSZ = 5, 10
-_ELSEWHERE = 0xFFFF
-_MOST_VERSIONS = 1 << 15
+_SHN_XINDEX = 0xFFFF
+_MAX_VERSIONS = 1 << 15
 
-# For 32 and 64 bits, reduced to the same fields.
+# The struct layouts for ELF classes 1 (32 bits) and 2 (64 bits), which give the same fields.
 _HEADER = {1: "16xHH8xIII2xHHHHH", 2: "16xHH12xQQI2xHHHHH"}
 _SECTION = {1: "II8xIIII8x", 2: "II16xQQII16x"}
 _SEGMENT = {1: "III4xI12x", 2: "I4xQQ8xQ16x"}
@@ -49,16 +54,16 @@ class Symbol(NamedTuple):
 class Elf:
     def __init__(self, data: Region) -> None:
         self._data = data
-        self._bits, order, self.abi_version = data.unpack("4xBB2xB")
-        if self._bits not in (1, 2) or order not in (1, 2):
+        magic, self.elf_class, order, self.abi_version = data.unpack("4sBB2xB")
+        if magic != MAGIC or self.elf_class not in (1, 2) or order not in (1, 2):
             raise FormatError("the ELF header is corrupt")
         self._order = "<" if order == 1 else ">"
-        header = data.unpack(self._order + _HEADER[self._bits])
+        header = data.unpack(self._order + _HEADER[self.elf_class])
         self.type, self.machine, self._segments_at, self._sections_at, self.flags = header[:5]
         _, self._segment_count, _, self._section_count, self._names_index = header[5:]
 
     def _rows(self, layout: dict[int, str], data: Region, count: int = -1) -> Iterator[Any]:
-        row = struct.Struct(self._order + layout[self._bits])
+        row = struct.Struct(self._order + layout[self.elf_class])
         count = data.size // row.size if count < 0 else count
         return row.iter_unpack(data.read(0, count * row.size))
 
@@ -69,7 +74,7 @@ class Elf:
         table = self._data.part(self._sections_at, name="the ELF file")
         ((_, _, _, true_count, true_index, _),) = self._rows(_SECTION, table, 1)
         rows = list(self._rows(_SECTION, table, self._section_count or true_count))
-        index = true_index if self._names_index == _ELSEWHERE else self._names_index
+        index = true_index if self._names_index == _SHN_XINDEX else self._names_index
         if index >= len(rows):
             raise FormatError("the ELF file's section table is corrupt")
         offset, size = rows[index][2:4]
@@ -78,15 +83,21 @@ class Elf:
 
     @cached_property
     def _segments(self) -> list[tuple[int, int, int, int]]:
-        """Type, offset, address and size in the file."""
+        """Each segment's type, offset, address and size in the file."""
         table = self._data.part(self._segments_at, name="the ELF file")
         return list(self._rows(_SEGMENT, table, self._segment_count))
 
-    def check_whole(self) -> None:
-        """The table of sections need not be last, or there at all."""
-        for section in (each for each in self.sections if each.type not in (0, NOBITS)):
-            self.contents(section)
-        for kind, offset, _, size in () if self.sections else self._segments:
+    @property
+    def _segments_if_no_sections(self) -> list[tuple[int, int, int, int]]:
+        """The segments, unless it has sections: in a file of debug data they point at nothing."""
+        return [] if self.sections else self._segments
+
+    def check_complete(self) -> None:
+        """Raise if the file is cut short. The section table need not be last, or be there."""
+        for section in self.sections:
+            if section.type not in (0, NOBITS):
+                self.contents(section)
+        for kind, offset, _, size in self._segments_if_no_sections:
             if kind == _PT_LOAD:
                 self._data.part(offset, size, "the ELF file")
 
@@ -97,7 +108,7 @@ class Elf:
     def contents(self, section: ElfSection) -> Region:
         return self._data.part(section.offset, section.size, f"the section {section.name}")
 
-    def first(self, kind: int) -> ElfSection | None:
+    def find_section(self, kind: int) -> ElfSection | None:
         return next((section for section in self.sections if section.type == kind), None)
 
     def strings_of(self, section: ElfSection) -> bytes:
@@ -107,10 +118,9 @@ class Elf:
 
     @cached_property
     def _dynamic(self) -> tuple[list[tuple[int, int]], bytes]:
-        if section := self.first(_DYNAMIC):
+        if section := self.find_section(_DYNAMIC):
             return self._tags_in(self.contents(section)), self.strings_of(section)
-        # A file of debugging data has sections, and segments that lead nowhere.
-        for kind, offset, _, size in () if self.sections else self._segments:
+        for kind, offset, _, size in self._segments_if_no_sections:
             if kind == _PT_DYNAMIC:
                 tags = self._tags_in(self._data.part(offset, size))
                 values = dict(tags)
@@ -118,12 +128,7 @@ class Elf:
         return [], b""
 
     def _tags_in(self, data: Region) -> list[tuple[int, int]]:
-        tags = []
-        for tag, value in self._rows(_TAG, data):
-            if not tag:
-                break
-            tags.append((tag, value))
-        return tags
+        return list(takewhile(lambda entry: entry[0], self._rows(_TAG, data)))
 
     def _at_address(self, address: int, size: int) -> bytes:
         for kind, offset, start, length in self._segments:
@@ -137,8 +142,12 @@ class Elf:
     def dynamic_texts(self, wanted: int) -> list[str]:
         return [_string(self._dynamic[1], offset) for offset in self.dynamic_values(wanted)]
 
-    def mentions(self, start: bytes) -> bool:
-        """Whether a dynamic symbol's name starts so."""
+    @property
+    def soname(self) -> str | None:
+        return next(iter(self.dynamic_texts(SONAME)), None)
+
+    def has_symbol_prefix(self, start: bytes) -> bool:
+        """Tell whether the name of a dynamic symbol starts with these bytes."""
         return b"\0" + start in self._dynamic[1]
 
     def symbols(self, table: ElfSection) -> Iterator[Symbol]:
@@ -146,33 +155,37 @@ class Elf:
         for name, info, other, section in self._rows(_SYMBOL, self.contents(table)):
             yield Symbol(_string(names, name), info >> 4, other & 3 in (1, 2), section)
 
+    def dynamic_symbols(self) -> Iterator[Symbol]:
+        if table := self.find_section(DYNSYM):
+            yield from self.symbols(table)
+
     def version_numbers(self) -> list[int]:
-        """One for each dynamic symbol."""
-        section = self.first(_VERSYM)
-        rows = self._rows({self._bits: "H"}, self.contents(section)) if section else ()
+        """Return the number of each dynamic symbol's version."""
+        section = self.find_section(_VERSYM)
+        rows = self._rows({self.elf_class: "H"}, self.contents(section)) if section else ()
         return [number & 0x7FFF for (number,) in rows]
 
     def needed_versions(self) -> dict[int, tuple[str, str]]:
-        """The library and the name of each version, by its number."""
+        """Return the library and the name of each needed version, by its number."""
         found: dict[int, tuple[str, str]] = {}
-        if section := self.first(_VERNEED):
+        if section := self.find_section(_VERNEED):
             data, names = self.contents(section), self._dynamic[1]
-            budget = iter(range(_MOST_VERSIONS))
+            budget = iter(range(_MAX_VERSIONS))
             for at, (file, first) in self._chain(data, 0, "4xIII", budget):
                 for _, (number, name) in self._chain(data, at + first, "6xHII", budget):
                     found[number & 0x7FFF] = _string(names, file), _string(names, name)
         return found
 
     def defined_versions(self) -> Iterator[str]:
-        if section := self.first(_VERDEF):
-            data, budget = self.contents(section), iter(range(_MOST_VERSIONS))
+        if section := self.find_section(_VERDEF):
+            data, budget = self.contents(section), iter(range(_MAX_VERSIONS))
             for at, (first,) in self._chain(data, 0, "12xII", budget):
                 yield _string(self._dynamic[1], data.unpack(self._order + "I", at + first)[0])
 
     def _chain(
         self, data: Region, at: int, layout: str, budget: Iterator[int]
     ) -> Iterator[tuple[int, list[int]]]:
-        """Records whose last field leads to the next."""
+        """Yield the offset and fields of each record in a linked list."""
         for _ in budget:
             *fields, step = data.unpack(self._order + layout, at)
             yield at, fields
@@ -182,8 +195,8 @@ class Elf:
         raise FormatError(f"{data.name} is corrupt")
 
     def notes(self) -> Iterator[tuple[str, int, Region]]:
-        """Owner, type and contents."""
-        for data in (self.contents(each) for each in self.sections if each.type == NOTE):
+        """Yield the owner, type and contents of each note."""
+        for data in (self.contents(section) for section in self.sections if section.type == NOTE):
             at = 0
             while at + 12 <= data.size and any(sizes := data.unpack(self._order + "III", at)):
                 start = at + 12 + -(-sizes[0] // 4) * 4
@@ -194,12 +207,26 @@ class Elf:
 def is_x86_64_binary(file: Path) -> bool:
     """Tell whether the file is a program or shared library for x86-64. Only its header is read."""
     try:
+        if not file.is_file():
+            return False
         with file.open("rb") as stream:
-            data = Region.of_file(stream)
-            elf = Elf(data) if data.peek(len(MAGIC)) == MAGIC else None
+            elf = Elf(Region.of_file(stream))
     except (OSError, FormatError):
         return False
-    return bool(elf and elf._bits == 2 and elf.machine == 62 and elf.type in (2, 3))
+    return elf.elf_class == 2 and elf.machine == X86_64 and elf.type in (EXECUTABLE, SHARED)
+
+
+def soname_of(library: Path) -> str | None:
+    """Return the soname that a library states. Raises FormatError or OSError."""
+    with library.open("rb") as stream:
+        return Elf(Region.of_file(stream)).soname
+
+
+def strong_exports_of(library: Path) -> set[str]:
+    """Return the global symbols that a library defines. Any C++ library may have the weak ones."""
+    with library.open("rb") as stream:
+        symbols = Elf(Region.of_file(stream)).dynamic_symbols()
+        return {symbol.name for symbol in symbols if symbol.section and symbol.binding == GLOBAL}
 
 
 def _string(table: bytes, offset: int) -> str:

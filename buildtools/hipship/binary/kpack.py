@@ -1,13 +1,13 @@
-"""AMD's kpack: GPU code that was moved out of a binary, into archives that the binary names."""
+"""Reads AMD's kpack format, which moves a binary's GPU code into separate archives."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from glob import escape
 
 from hipship.binary.bundles import arch_of
-from hipship.binary.model import Binary, FormatError, KpackReference, UnknownFormError
+from hipship.binary.model import Artifact, Binary, FormatError, KpackReference, UnknownFormError
 from hipship.binary.streams import Region, unpack_map
 
 MAGIC = b"KPAK"
@@ -27,11 +27,12 @@ def read_reference(section: Region) -> KpackReference:
 
 
 def read_index(archive: Region) -> dict[str, frozenset[str]]:
+    """Return the architectures of each translation unit in an archive, by the unit's name."""
     version, offset = archive.unpack("<4xIQ")
     if version != 1:
         raise UnknownFormError(f"a kpack archive of unknown version {version}")
     index = unpack_map(archive.part(offset), "the kpack archive's index").get("toc")
-    if not isinstance(index, dict) or not all(isinstance(each, dict) for each in index.values()):
+    if not isinstance(index, dict) or not all(isinstance(unit, dict) for unit in index.values()):
         raise FormatError("the kpack archive's index is corrupt")
     return {
         str(name): frozenset(arch_of(f"-{arch}") or "" for arch in archs)
@@ -40,7 +41,7 @@ def read_index(archive: Region) -> dict[str, frozenset[str]]:
 
 
 def patterns_of(binary: Binary) -> list[str]:
-    """Where its archives should be, as patterns of paths in the artifact."""
+    """Return glob patterns for the paths in the artifact where a binary's archives should be."""
     directory = posixpath.dirname(binary.path)
     return [
         escape(posixpath.normpath(posixpath.join(directory, path))).replace(_ANY_ARCH, "*")
@@ -48,14 +49,20 @@ def patterns_of(binary: Binary) -> list[str]:
     ]
 
 
-def resolved(binary: Binary, others: Sequence[Binary]) -> Binary:
-    """With the bundles that the archives among `others` hold for it."""
+def resolved(artifact: Artifact, others: Iterable[Binary]) -> Artifact:
+    """Return the artifact with the bundles that the kpack archives among `others` hold for it."""
+    archives = [binary for binary in others if binary.kpack_index]
+    binaries = tuple(_with_bundles(binary, archives) for binary in artifact.binaries)
+    return replace(artifact, binaries=binaries)
+
+
+def _with_bundles(binary: Binary, archives: list[Binary]) -> Binary:
     if not binary.kpack:
         return binary
     patterns = patterns_of(binary)
     units: dict[str, frozenset[str]] = {}
-    for archive in others:
-        if archive.kpack_index and any(fnmatchcase(archive.path, each) for each in patterns):
+    for archive in archives:
+        if any(fnmatchcase(archive.path, pattern) for pattern in patterns):
             for unit, archs in archive.kpack_index.items():
                 # A binary of several translation units has the entries NAME#0, NAME#1 and so on.
                 if binary.kpack.name in (unit, unit.rpartition("#")[0]):

@@ -1,24 +1,21 @@
-"""What the readers find, and the limits past which they refuse a file."""
+"""The data that the readers return, and the errors that they raise."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from hipship.rocm.architectures import sort_archs
 
-# What the readers find.
-
 Kind = Literal["library", "executable", "object", "code-object", "kpack", "other"]
 
 
 @dataclass(frozen=True)
 class Depth:
-    """How much to read. The default is what a build's proof needs."""
+    """How much of a file to read. The default is what a build's proof needs."""
 
     symbols: bool = True
-    # Unpack all, so that every size and checksum is compared.
+    # Whether to unpack everything, so that every size and checksum is verified.
     verify: bool = True
     kernels: bool = False
     nested_archives: bool = False
@@ -46,8 +43,10 @@ class KpackReference:
 
 @dataclass(frozen=True)
 class Binary:
+    """An ELF file, a code object, a bundle or a kpack archive."""
+
     path: str
-    # A shared library that this machine's loader could open.
+    # Whether it is a shared library for x86-64.
     is_library: bool = False
     needs: tuple[str, ...] = ()
     # Each undefined symbol, and the library that its version binds it to, if it has a version.
@@ -55,38 +54,49 @@ class Binary:
     defines: frozenset[str] = frozenset()
     # The architectures of each translation unit. A bare code object counts as one bundle.
     bundles: tuple[frozenset[str], ...] = ()
-    # The like for NVIDIA's GPUs.
+    # The same for NVIDIA's GPUs.
     fatbins: tuple[frozenset[str], ...] = ()
     kind: Kind = "other"
     size: int = 0
+    # The static library that holds it. Its own path is then LIBRARY(MEMBER).
+    static_library: str | None = None
     soname: str | None = None
     run_paths: tuple[str, ...] = ()
-    # They are an RPATH, which LD_LIBRARY_PATH can't override.
-    run_paths_come_first: bool = False
-    # Libraries and the symbol versions that it needs of them, such as hip_6.0; and its own.
+    # Whether those are a DT_RPATH, which unlike a DT_RUNPATH comes before LD_LIBRARY_PATH.
+    has_rpath: bool = False
+    # The symbol versions that it needs, as (library, version), and those that it defines.
     needed_versions: tuple[tuple[str, str], ...] = ()
     versions: frozenset[str] = frozenset()
     # The symbols that others can link to, and the weak ones among them.
     exports: frozenset[str] = frozenset()
     weak_exports: frozenset[str] = frozenset()
     is_python_module: bool = False
-    # It hands HIP code that it gets from elsewhere: ready to run, or as source.
+    # Whether it calls HIP to load compiled GPU code, or to compile source, at run time.
     loads_code: bool = False
     compiles_code: bool = False
-    # Its host code is for another CPU than x86-64.
+    # Whether its host code is for a CPU other than x86-64.
     is_foreign: bool = False
     forms: frozenset[str] = frozenset()
     code_object_versions: frozenset[int] = frozenset()
     kernels: tuple[Kernel, ...] = ()
     kpack: KpackReference | None = None
-    # Of a kpack archive: the architectures of each translation unit, by its name.
+    # For a kpack archive: the architectures of each translation unit, by its name.
     kpack_index: Mapping[str, frozenset[str]] = field(default_factory=dict, hash=False)
-    # Each form of GPU code in it that we can't read.
+    # A description of each piece of GPU code that could not be read.
     unread: tuple[str, ...] = ()
 
     @property
     def archs(self) -> list[str]:
         return sort_archs(arch for bundle in self.bundles for arch in bundle)
+
+    @property
+    def cuda_archs(self) -> list[str]:
+        return sort_archs(arch for fatbin in self.fatbins for arch in fatbin)
+
+    @property
+    def may_hold_code(self) -> bool:
+        """Whether it has code for AMD's GPUs, readable or not, or refers to some."""
+        return bool(self.bundles or self.unread or self.kpack)
 
     @property
     def name(self) -> str:
@@ -95,21 +105,57 @@ class Binary:
 
 @dataclass(frozen=True)
 class PackageInfo:
-    """What an artifact says of itself."""
+    """The kind of an artifact, and its own metadata."""
 
-    # wheel, deb, rpm, conan, tar, zip, folder or file.
+    # wheel, deb, rpm, conan, tar, zip, folder or file. Other packages use the properties below.
     format: str = "file"
     name: str = ""
     version: str = ""
     # The source package, which the parts of one build share.
     source: str = ""
     is_source: bool = False
-    # The wheels that its extras install, and that are parts of it.
+    # For a wheel that was split: the names of its other parts, which its extras install.
     parts: tuple[str, ...] = ()
+    # A wheel's build, Python, ABI and platform tags.
+    tags: tuple[str, ...] = ()
+
+    @property
+    def is_file(self) -> bool:
+        return self.format == "file"
+
+    @property
+    def is_directory(self) -> bool:
+        return self.format == "folder"
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether its binaries lie on this disk, and not in a package or an archive."""
+        return self.is_file or self.is_directory
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it should hold a whole build. A distro's package is often one of several."""
+        return self.format == "wheel"
+
+    @property
+    def is_for_distro(self) -> bool:
+        """Whether its format or its version says that it is for a distro's ROCm, not AMD's."""
+        return self.format in ("deb", "rpm") or "debian" in self.version
+
+    def labels(self, filename: str) -> list[str]:
+        """Return the texts that may name its ROCm version, the most reliable first."""
+        if self.format == "wheel":
+            # Field by field: in demo_rocm-5.0.whl, 5.0 is the project's version.
+            return [*filename.split("-")[1:2], self.version, self.name]
+        if self.is_loose:
+            return []
+        return [self.version, self.name] if self.name else [filename]
 
 
 @dataclass(frozen=True)
 class Artifact:
+    """The contents of a package, an archive, a directory or a single file."""
+
     path: Path
     files: tuple[str, ...]
     binaries: tuple[Binary, ...]
@@ -117,39 +163,13 @@ class Artifact:
     size: int = 0
 
 
-# What the readers refuse, and how they say so.
-
-# One file in an archive, or one bundle, once unpacked.
-FILE_SIZE = 16 << 30
-# All files of one archive, with those of the archives in it.
-TOTAL_SIZE = 64 << 30
-FILE_COUNT = 250_000
-NESTING = 4
-# What is held in memory in one piece: a symbol table, an index, a decompressor's window.
-TABLE_SIZE = 128 << 20
-
-
 class FormatError(ValueError):
-    """The bytes are cut short, corrupt, or past a limit."""
+    """A file can't be read. Unless a subclass is raised, it is cut short or corrupt."""
 
 
-class UnknownFormError(FormatError):
-    """GPU code that may be sound, in a form that we don't know."""
+class UnsupportedError(FormatError):
+    """A file may be intact, but it is past a limit or of a kind that we don't read."""
 
 
-def check_size(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
-        raise FormatError(f"{what} is larger than the limit of {amount}")
-
-
-def check_count(files: int) -> None:
-    if files > FILE_COUNT:
-        raise FormatError(f"it has more than the limit of {FILE_COUNT:,} files")
-
-
-def counted() -> Iterator[None]:
-    """An endless loop over an archive's entries, but for the limit."""
-    for files in itertools.count():
-        check_count(files)
-        yield
+class UnknownFormError(UnsupportedError):
+    """GPU code is in a form that we don't know. This is reported as a finding."""

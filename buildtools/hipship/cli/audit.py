@@ -1,117 +1,31 @@
-"""`hipship audit`."""
+"""`hipship audit`: its flags, and its report as text or JSON."""
 
 import posixpath
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hipship.audit.checks import audit
-from hipship.audit.findings import with_waivers
-from hipship.audit.products import Product, needs_of, read_products
-from hipship.audit.summary import describe_file
-from hipship.binary.model import Artifact, Binary, Depth
+from hipship.audit.products import Product, needs_of
+from hipship.binary.model import Artifact, Binary, Depth, Kernel
 from hipship.cli import findings, options, output
-from hipship.cli.findings import one_line, print_findings
+from hipship.cli.findings import one_line
 from hipship.rocm.architectures import parse_archs, sort_archs
-from hipship.rocm.libraries import in_words
+from hipship.rocm.libraries import RocmNeeds, bounds, in_words
 from hipship.util.errors import BadInputError
-from hipship.util.findings import Finding
-
-# What `hipship audit` prints.
-
-_WIDTH, _LABEL = 100, 12
-_MOST_LOOSE_FILES = 8
-_KERNEL_COLUMNS = ("arch", "VGPRs", "AGPRs", "SGPRs", "LDS", "scratch", "spills V/S", "kernel")
-
-
-def print_product(product: Product, findings: Sequence[Finding], *, kernels: bool) -> None:
-    for artifact in product.artifacts:
-        remark = " (source, which is not judged)" if artifact.package.is_source else ""
-        print(one_line(f"{artifact.path}{remark}"))
-        for line in _lines(artifact):
-            print(one_line(line))
-        for binary in (each for each in artifact.binaries if kernels and each.kernels):
-            print(f"\n{one_line(binary.path)}")
-            output.print_table(_KERNEL_COLUMNS, [_kernel_rows(binary)])
-    print()
-    if findings:
-        print_findings(findings)
-        print()
-
-
-def _lines(artifact: Artifact) -> Iterator[str]:
-    groups = _grouped(artifact.binaries)
-    shown = {title: facts for title, group in groups.items() if (facts := dict(_facts(group)))}
-    is_alone = list(groups) == [artifact.path.name]
-    for title, facts in shown.items():
-        yield from () if is_alone else [f"  {title}"]
-        indent = " " * (2 if is_alone else 4)
-        for label, text in facts.items():
-            yield from textwrap.wrap(
-                text,
-                _WIDTH,
-                initial_indent=indent + label.ljust(_LABEL),
-                subsequent_indent=indent + " " * _LABEL,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-    if others := sum(len(group) for title, group in groups.items() if title not in shown):
-        yield f"  {others} {'binary' if others == 1 else 'binaries'} without GPU code or ROCm"
-    elif not shown:
-        yield "  no binaries"
-
-
-def _grouped(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
-    """A folder full of code objects is one entry."""
-    directories: dict[str, list[Binary]] = {}
-    for binary in (each for each in binaries if each.kind == "code-object"):
-        directories.setdefault(posixpath.dirname(binary.path), []).append(binary)
-    groups: dict[str, list[Binary]] = {}
-    for binary in binaries:
-        directory = posixpath.dirname(binary.path)
-        count = len(directories[directory]) if binary.kind == "code-object" else 0
-        title = (
-            f"{directory or '.'}/ ({count} code objects)"
-            if count > _MOST_LOOSE_FILES
-            else binary.path
-        )
-        groups.setdefault(title, []).append(binary)
-    return groups
-
-
-def _facts(group: Sequence[Binary]) -> Iterator[tuple[str, str]]:
-    if archs := sort_archs(arch for binary in group for arch in binary.archs):
-        yield "GPUs", " ".join(archs)
-    if forms := sorted({form for binary in group for form in binary.forms}):
-        count = sum(len(binary.bundles) for binary in group)
-        versions = sorted({each for binary in group for each in binary.code_object_versions})
-        words = [f"{count} {'bundle' if count == 1 else 'bundles'}"] * ("bare" not in forms)
-        words += [*forms, *(f"code object v{version}" for version in versions)]
-        yield "code", ", ".join(words)
-    if unread := [form for binary in group for form in binary.unread]:
-        yield "unreadable", "; ".join(dict.fromkeys(unread))
-    if cuda := sort_archs(arch for binary in group for each in binary.fatbins for arch in each):
-        yield "NVIDIA", " ".join(cuda)
-    if (needs := needs_of(group)).sonames:
-        yield "needs", " ".join(sorted(needs.sonames))
-    if not needs.is_any:
-        yield "ROCm", in_words(needs.releases())
-
-
-def _kernel_rows(binary: Binary) -> Iterator[list[str]]:
-    for kernel in binary.kernels:
-        counts = (kernel.vgprs, kernel.agprs, kernel.sgprs, kernel.lds_bytes, kernel.scratch_bytes)
-        spills = f"{kernel.vgpr_spills}/{kernel.sgpr_spills}"
-        yield [kernel.arch, *map(str, counts), spills, one_line(kernel.name)]
-
-
-# `hipship audit`.
 
 if TYPE_CHECKING:
     from hipship.config.model import Waiver
+
+_WIDTH, _LABEL_WIDTH = 100, 12
+_MAX_LISTED_CODE_OBJECTS = 8
+_KERNEL_COLUMNS = ("arch", "VGPRs", "AGPRs", "SGPRs", "LDS", "scratch", "spills V/S", "kernel")
+_KERNEL_KEYS = [field.name for field in fields(Kernel)]
 
 
 def command(
@@ -120,46 +34,47 @@ def command(
         typer.Argument(
             metavar="FILE…",
             parser=options.path,
-            help="Wheels, .debs, RPMs, archives, folders, libraries, programs or code objects.",
+            help="Wheels, .debs, RPMs, archives, directories, libraries, programs or code objects.",
         ),
     ],
     expect_arch: Annotated[
         list[str] | None,
-        typer.Option(metavar="A", help="A GPU, family or list that all code must serve. Repeats."),
+        typer.Option(metavar="A", help="Fail unless all code runs on these GPUs. Repeatable."),
     ] = None,
     kernels: Annotated[
         bool, typer.Option("--kernels", help="List each kernel's registers, LDS and spills.")
     ] = False,
     verify: Annotated[
-        bool, typer.Option("--verify", help="Unpack everything, to compare every checksum.")
+        bool, typer.Option("--verify", help="Unpack everything, to verify every checksum.")
     ] = False,
     recipe: Annotated[
         Path | None,
-        typer.Option(
-            "--recipe", metavar="RECIPE", parser=options.path, help="Whose waivers count."
-        ),
+        typer.Option("--recipe", metavar="RECIPE", parser=options.path, help="Apply its waivers."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say which GPUs and which ROCm any binary needs, and what is wrong with it."""
+    """Show which GPUs and which ROCm a binary or package needs, and check it for faults."""
     expected = read_archs("--expect-arch", expect_arch)
     waivers = _waivers_of(recipe) if recipe else []
     depth = Depth(symbols=False, verify=verify, kernels=kernels, nested_archives=True)
-    products = read_products(files, depth)
-    if expected and all(product.package.is_source for product in products):
-        raise BadInputError(f"--expect-arch: {files[0]} is source, and has no GPU code yet")
-    found = [with_waivers(audit(product, expected), waivers) for product in products]
-    every = [finding for each in found for finding in each]
+    results = audit(files, expected, waivers, depth)
+    all_findings = [finding for _, found in results for finding in found]
     if as_json:
-        artifacts = (artifact for product in products for artifact in product.artifacts)
-        findings.end(every, {"files": [describe_file(each, kernels=kernels) for each in artifacts]})
-    for product, its_findings in zip(products, found, strict=True):
-        print_product(product, its_findings, kernels=kernels)
-    findings.end(every)
+        artifacts = (artifact for product, _ in results for artifact in product.artifacts)
+        described = [_artifact_json(artifact, kernels) for artifact in artifacts]
+        findings.end(all_findings, {"files": described})
+    for product, found in results:
+        for artifact in product.artifacts:
+            _print_artifact(artifact)
+        print()
+        if found:
+            findings.print_findings(found)
+            print()
+    findings.end(all_findings)
 
 
 def _waivers_of(recipe: Path) -> "list[Waiver]":
-    from hipship.config.loader import find_recipe, load_recipe  # Slower than most audits.
+    from hipship.config.loader import find_recipe, load_recipe  # It slows the start.
 
     return load_recipe(find_recipe(recipe)).config.audit.waive
 
@@ -172,3 +87,118 @@ def read_archs(flag: str, values: list[str] | None) -> list[str]:
     if values and not archs:
         raise BadInputError(f"{flag} is empty")
     return archs
+
+
+def _artifact_json(artifact: Artifact, kernels: bool) -> dict[str, Any]:
+    package, builds = artifact.package, Product((artifact,)).builds
+    return {
+        "path": str(artifact.path),
+        "format": package.format,
+        "name": package.name or None,
+        "version": package.version or None,
+        "size": artifact.size,
+        "archs": sort_archs(arch for binary in artifact.binaries for arch in binary.archs),
+        "rocm": _range_json([build.needs for build in builds]),
+        "builds": [
+            {"label": build.label, "archs": build.archs, "rocm": _range_json([build.needs])}
+            for build in builds
+            if build.label
+        ],
+        "binaries": [_binary_json(binary, kernels) for binary in artifact.binaries],
+    }
+
+
+def _binary_json(binary: Binary, kernels: bool) -> dict[str, Any]:
+    described = {
+        "path": binary.path,
+        "kind": binary.kind,
+        "size": binary.size,
+        "archs": binary.archs,
+        "bundles": len(binary.bundles),
+        "forms": sorted(binary.forms),
+        "code_object_versions": sorted(binary.code_object_versions),
+        "kpack": binary.kpack.search_paths if binary.kpack else [],
+        "unreadable": binary.unread,
+        "cuda_archs": binary.cuda_archs,
+        "soname": binary.soname,
+        "needs": binary.needs,
+        "run_paths": binary.run_paths,
+        "rocm": _range_json([needs_of([binary])]),
+    }
+    listed = [{key: getattr(kernel, key) for key in _KERNEL_KEYS} for kernel in binary.kernels]
+    return described | {"kernels": listed} if kernels else described
+
+
+def _range_json(builds: Sequence[RocmNeeds]) -> dict[str, str | None] | None:
+    """Return the releases that suit any of the builds: None if none does, or none is needed."""
+    releases = [release for needs in builds if not needs.is_any for release in needs.releases()]
+    return dict(zip(("min", "max"), bounds(releases), strict=True)) if releases else None
+
+
+def _print_artifact(artifact: Artifact) -> None:
+    remark = " (source, which is not checked)" if artifact.package.is_source else ""
+    for line in (f"{artifact.path}{remark}", *_artifact_lines(artifact)):
+        print(one_line(line))
+    for binary in artifact.binaries:
+        if binary.kernels:
+            print(f"\n{one_line(binary.path)}")
+            output.print_table(_KERNEL_COLUMNS, [_kernel_rows(binary)])
+
+
+def _artifact_lines(artifact: Artifact) -> Iterator[str]:
+    groups = _by_title(artifact.binaries)
+    shown = {title: facts for title, group in groups.items() if (facts := dict(_facts(group)))}
+    has_titles = list(groups) != [artifact.path.name]
+    indent = "    " if has_titles else "  "
+    wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
+    wrapper.subsequent_indent = indent + " " * _LABEL_WIDTH
+    for title, facts in shown.items():
+        if has_titles:
+            yield f"  {title}"
+        for label, text in facts.items():
+            wrapper.initial_indent = indent + label.ljust(_LABEL_WIDTH)
+            yield from wrapper.wrap(text)
+    if others := sum(len(group) for title, group in groups.items() if title not in shown):
+        yield f"  {others} {'binary' if others == 1 else 'binaries'} without GPU code or ROCm"
+    elif not shown:
+        yield "  no binaries"
+
+
+def _by_title(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
+    """Give each binary a title of its own, except that many code objects share a directory's."""
+    code_objects = [binary for binary in binaries if binary.kind == "code-object"]
+    counts = Counter(posixpath.dirname(binary.path) for binary in code_objects)
+    groups: dict[str, list[Binary]] = {}
+    for binary in binaries:
+        title, directory = binary.path, posixpath.dirname(binary.path)
+        if binary.kind == "code-object" and counts[directory] > _MAX_LISTED_CODE_OBJECTS:
+            title = f"{directory or '.'}/ ({counts[directory]} code objects)"
+        groups.setdefault(title, []).append(binary)
+    return groups
+
+
+def _facts(group: Sequence[Binary]) -> Iterator[tuple[str, str]]:
+    if archs := sort_archs(arch for binary in group for arch in binary.archs):
+        yield "GPUs", " ".join(archs)
+    if forms := sorted({form for binary in group for form in binary.forms}):
+        count = sum(len(binary.bundles) for binary in group)
+        versions = {version for binary in group for version in binary.code_object_versions}
+        words = [*forms, *(f"code object v{version}" for version in sorted(versions))]
+        if "bare" not in forms:
+            words.insert(0, f"{count} {'bundle' if count == 1 else 'bundles'}")
+        yield "code", ", ".join(words)
+    if unread := [form for binary in group for form in binary.unread]:
+        yield "unreadable", "; ".join(dict.fromkeys(unread))
+    if cuda := sort_archs(arch for binary in group for arch in binary.cuda_archs):
+        yield "NVIDIA", " ".join(cuda)
+    if (needs := needs_of(group)).sonames:
+        yield "needs", " ".join(sorted(needs.sonames))
+    if not needs.is_any:
+        yield "ROCm", in_words(needs.releases())
+
+
+def _kernel_rows(binary: Binary) -> Iterator[list[str]]:
+    for kernel in binary.kernels:
+        counts = (kernel.vgprs, kernel.agprs, kernel.sgprs, kernel.lds_bytes, kernel.scratch_bytes)
+        spills = f"{kernel.vgpr_spills}/{kernel.sgpr_spills}"
+        yield [kernel.arch, *map(str, counts), spills, one_line(kernel.name)]

@@ -1,4 +1,4 @@
-"""`hipship doctor`."""
+"""`hipship doctor`: its flags and its output."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,9 +11,10 @@ import typer
 
 from hipship.cli import findings, options
 from hipship.cli.audit import read_archs
-from hipship.doctor.diagnose import ANSWERS, Diagnosis, consult, sdk_named, target_named
-from hipship.doctor.environment import examine
+from hipship.doctor.diagnose import BEST_FIRST, Diagnosis, diagnose
 from hipship.doctor.machine import MachineInfo
+from hipship.doctor.machine_checks import inspect_machine
+from hipship.doctor.targets import parse_target, sdk_target
 from hipship.rocm.architectures import is_nvidia
 from hipship.util.errors import BadInputError
 
@@ -24,41 +25,43 @@ def command(
         typer.Argument(
             metavar="[FILE]…",
             parser=options.path,
-            help="Anything that audit reads. Without one, the machine is described.",
+            help="Anything that audit reads. Without a file, this machine is checked.",
             show_default=False,
         ),
     ] = None,
     arch: Annotated[
         list[str] | None,
-        typer.Option(metavar="A", help="Another machine's GPU, or a list of them. Repeats."),
+        typer.Option(metavar="A", help="Check for these GPUs, not this machine's. Repeatable."),
     ] = None,
     rocm: Annotated[
         str | None,
-        typer.Option(metavar="V|DIR", help="AMD's release of this version, or the ROCm in DIR."),
+        typer.Option(metavar="V|DIR", help="Check against AMD's release V, or the ROCm in DIR."),
     ] = None,
     sdk: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An installed SDK, in place of --rocm.")
+        str | None, typer.Option(metavar="NAME", help="Check against an installed SDK.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Describe this machine's GPUs and ROCm, or say whether a file runs here or elsewhere."""
+    """Check this machine's GPUs and ROCm, or whether a file runs here or on another machine."""
     machine, archs = MachineInfo(os.environ), read_archs("--arch", arch)
     if any(map(is_nvidia, archs)):
-        raise BadInputError("--arch: doctor judges AMD's GPUs only", "audit lists NVIDIA's code.")
+        raise BadInputError("--arch: doctor checks AMD's GPUs only", "audit lists NVIDIA's code.")
     if rocm is not None and sdk is not None:
         raise BadInputError("--rocm and --sdk both name a ROCm: give one")
     if files:
-        target = None if rocm is None else target_named(rocm)
-        target = target if sdk is None else sdk_named(options.open_cache(), sdk)
-        verdicts, found = consult(files, archs, target, machine, options.open_cache())
-        worst = max((each.verdict for each in verdicts), key=ANSWERS.index)
-        document = {"verdict": worst, "verdicts": list(map(asdict, verdicts))}
-        by_path = groupby(verdicts, lambda verdict: verdict.path)
-        lines = [line for path, its in by_path for line in (path, *map(_verdict_line, its))]
+        target = None if rocm is None else parse_target(rocm)
+        if sdk is not None:
+            target = sdk_target(options.open_cache(), sdk)
+        diagnoses, found = diagnose(files, archs, target, machine, options.open_cache())
+        worst = max((diagnosis.verdict for diagnosis in diagnoses), key=BEST_FIRST.index)
+        document = {"verdict": worst, "verdicts": list(map(asdict, diagnoses))}
+        lines = []
+        for path, group in groupby(diagnoses, lambda diagnosis: diagnosis.path):
+            lines += [path, *map(_verdict_line, group)]
     elif archs or rocm is not None or sdk is not None:
         raise BadInputError("--arch, --rocm and --sdk describe a machine for a FILE: name one")
     else:
-        document, found = examine(machine)
+        document, found = inspect_machine(machine)
         lines = list(_machine_lines(document))
     if not as_json:
         print("\n".join(map(findings.one_line, lines)), end="\n\n")
@@ -66,37 +69,35 @@ def command(
     findings.end(found, document if as_json else None)
 
 
-def _verdict_line(verdict: Diagnosis) -> str:
-    where = f"{f'on {verdict.arch} ' if verdict.arch else ''}with {verdict.rocm}"
-    where += f" (its build for {verdict.build})" if verdict.build else ""
+def _verdict_line(diagnosis: Diagnosis) -> str:
+    gpu = f"on {diagnosis.arch} " if diagnosis.arch else ""
+    build = f" (its build for {diagnosis.build})" if diagnosis.build else ""
+    where = f"{gpu}with {diagnosis.rocm}{build}"
     return {
         "runs": f"  runs {where}",
-        "runs-without": f"  runs {where}, without {', '.join(verdict.without)}",
-        "unknown": f"  may or may not run {where}: {verdict.reason}",
-        "fails": f"  fails {where}: {verdict.reason}",
-    }[verdict.verdict]
+        "runs-without": f"  runs {where}, without {', '.join(diagnosis.without)}",
+        "unknown": f"  may or may not run {where}: {diagnosis.reason}",
+        "fails": f"  fails {where}: {diagnosis.reason}",
+    }[diagnosis.verdict]
 
 
 def _machine_lines(facts: Mapping[str, Any]) -> Iterator[str]:
-    yield "GPUs"
-    yield from [f"  {gpu['arch']:10}{gpu['reason'] or 'usable'}" for gpu in facts["gpus"]] or [
-        "  none"
-    ]
-    yield f"  {facts['kfd']['reason'] or '/dev/kfd opens'}"
-    yield from ("", "ROCm")
-    for each in facts["installations"]:
-        taken = "; the loader takes it" if each["taken"] else ""
-        origin = f"{each['layout']} layout, found by {each['source']}{taken}"
-        yield f"  {each['release'] or 'unknown version'} in {each['path']} ({origin})"
-        for name, library in each["libraries"].items():
+    gpus = [f"  {gpu['arch']:10}{gpu['reason'] or 'usable'}" for gpu in facts["gpus"]] or ["  none"]
+    yield from ("GPUs", *gpus, f"  {facts['kfd']['reason'] or '/dev/kfd opens'}", "", "ROCm")
+    for rocm in facts["installations"]:
+        taken = "; the loader uses it" if rocm["taken"] else ""
+        origin = f"{rocm['layout']} layout, found by {rocm['source']}{taken}"
+        yield f"  {rocm['release'] or 'unknown version'} in {rocm['path']} ({origin})"
+        for name, library in rocm["libraries"].items():
             kernels = " ".join(library["archs"])
             yield f"    {name:22}{library['version']:14}{library['soname']:26}{kernels}".rstrip()
-    yield from () if facts["installations"] else ["  none"]
-    for each in facts["loader"]:
-        counted = "" if each["devices"] is None else f", and it counts {each['devices']} GPUs"
-        state = "doesn't load" if each["error"] else f"loads{counted}"
-        yield f"  {each['soname']} is {each['path']}: it {state}"
+    if not facts["installations"]:
+        yield "  none"
+    for runtime in facts["loader"]:
+        count = "" if runtime["devices"] is None else f", and finds {runtime['devices']} GPUs"
+        state = "doesn't load" if runtime["error"] else f"loads{count}"
+        yield f"  {runtime['soname']} is {runtime['path']}: it {state}"
     yield from (f"  Python's environment has {path}" for path in facts["python"]["runtimes"])
     yield from ("", "For building")
-    for need in facts["build"]:
-        yield f"  {need['name']:17}{'ok' if need['ok'] else 'missing':9}{need['detail']}"
+    for tool in facts["build"]:
+        yield f"  {tool['name']:17}{'ok' if tool['ok'] else 'missing':9}{tool['detail']}"

@@ -1,1 +1,1 @@
-"""What this machine has, and whether a binary runs on it or on another."""
+"""`hipship doctor`: checks this machine, and whether a binary runs on it or on another."""

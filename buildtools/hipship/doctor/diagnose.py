@@ -1,6 +1,5 @@
 """Decides whether a file runs on a GPU with a ROCm, and if not, why."""
 
-import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +9,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from hipship.audit import products
-from hipship.audit.checks import check_readable, may_hold_code
+from hipship.audit.checks import check_readable
 from hipship.audit.products import (
     CodeUnit,
     Product,
@@ -22,255 +20,23 @@ from hipship.audit.products import (
     units_of,
 )
 from hipship.binary.model import Binary
-from hipship.doctor.environment import check_variables
+from hipship.doctor import targets
 from hipship.doctor.findings import finding
 from hipship.doctor.machine import MachineInfo
-from hipship.doctor.targets import (
-    QUICK,
-    AmdRelease,
-    AnyRocm,
-    InstalledRocm,
-    Provided,
-    RocmTarget,
-    ThisMachine,
-    binary_at,
-)
+from hipship.doctor.machine_checks import check_machine
+from hipship.doctor.targets import AmdRelease, LibraryLookup, RocmTarget, binary_at
+from hipship.rocm import libraries
 from hipship.rocm.architectures import runs_on
-from hipship.rocm.detect import installations_at
-from hipship.rocm.libraries import (
-    first_with_code_object,
-    is_rocm_library,
-    kernel_directory_of,
-    stem_of,
-)
-from hipship.sdk.provider import installed_roots
+from hipship.rocm.libraries import is_rocm_library, loads_kernel_files, shipped_archs, stem_of
+from hipship.sdk.providers.debian.provider import installed_sdks
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from hipship.util.findings import Finding, Severity
 
-# The parts of a build that can work or fail by themselves, and what stands in their way.
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    code: str
-    text: str
-    # The library that is lost, if the part goes on without it. Empty if the whole part is.
-    loses: str = ""
-
-
-@dataclass
-class Component:
-    """A binary that no other links, with all that it loads. Or a set of code objects."""
-
-    root: Binary
-    name: str = ""
-    uses_rocm: bool = False
-    has_code: bool = False
-    # It and the libraries that it loads, short of ROCm's.
-    own: list[Binary] = field(default_factory=list)
-    obstacles: list[Obstacle] = field(default_factory=list)
-    doubts: list[Obstacle] = field(default_factory=list)
-
-    @property
-    def is_entry(self) -> bool:
-        """What a user starts or imports. Any other root is a plugin, or a library for others."""
-        return self.root.kind == "executable" or self.root.is_python_module
-
-    @property
-    def fails(self) -> bool:
-        return any(not obstacle.loses for obstacle in self.obstacles)
-
-    @property
-    def loads(self) -> bool:
-        return not any(obstacle.code.startswith("library-") for obstacle in self.obstacles)
-
-
-def named(parts: list[Component]) -> list[Component]:
-    """By what tells their files apart: `hip` for libx_hip_plugin.so beside libx_y_plugin.so."""
-    stems = [part.root.name.removeprefix("lib").partition(".")[0] for part in parts]
-    words = [re.split(r"(?<=[^_-])[_-]", stem) for stem in stems]
-    common = set.intersection(*map(set, words)) if words else set()
-    for part, own in zip(parts, words, strict=True):
-        part.name = "_".join(word for word in own if word not in common) or part.root.name
-    return parts
-
-
-# Following each part of a build through all that it loads.
-
-
-class Inspection:
-    def __init__(
-        self, product: Product, build: RocmBuild, target: RocmTarget, gpu: str | None
-    ) -> None:
-        self._product, self._build, self._target, self._gpu = product, build, target, gpu
-        self._linked = [
-            each for each in build.binaries if each.kind not in ("code-object", "kpack")
-        ]
-        self.works_on_the_host = False
-        self._pools = {each.path: unit for unit in units_of(self._linked) for each in unit.binaries}
-        self._by_soname: dict[str, list[Binary]] = {}
-        for binary in self._linked:
-            for name in filter(None, {binary.soname, binary.name}):
-                self._by_soname.setdefault(name, []).append(binary)
-
-    def lacking(self, unit: CodeUnit) -> int:
-        taken = tuple(frozenset(filter(self._target.takes, bundle)) for bundle in unit.bundles)
-        return replace(unit, bundles=taken).lacking(self._gpu) if self._gpu else 0
-
-    def suits(self, unit: CodeUnit) -> bool:
-        self._check_code(trial := Component(unit.binaries[0]), unit, "")
-        return not trial.obstacles
-
-    def parts(self) -> list[Component]:
-        needed = {soname for binary in self._linked for soname in binary.needs}
-        roots = [each for each in self._linked if not needed & {each.soname, each.name}]
-        # Libraries may link each other in a circle.
-        roots = roots or self._linked
-        roots = [each for each in roots if not is_rocm_library(each.name)] or roots
-        groups = group_directories(self._linked)
-        copies: dict[str, list[Component]] = {}
-        for root in roots:
-            copies.setdefault(pool_of(root, groups) or root.path, []).append(self._examine(root))
-        best = [min(each, key=lambda part: len(part.obstacles)) for each in copies.values()]
-        parts = named([part for part in best if part.uses_rocm])
-        self.works_on_the_host = any(part.is_entry and not part.uses_rocm for part in best)
-        loose = [each for each in self._build.binaries if each.kind == "code-object"]
-        for unit in units_of(loose if loose or self._linked else self._build.binaries):
-            parts.append(Component(unit.binaries[0], unit.subject, uses_rocm=True, has_code=True))
-            self._check_code(parts[-1], unit, "")
-        return parts
-
-    def _examine(self, root: Binary) -> Component:
-        part, seen = Component(root), set()
-        kernels = self._own_kernels(root)
-        # A binary, its folder on this disk, whether the product holds it, and whether it is own.
-        ahead = [(root, self._origin_of(root), True, True)]
-        while ahead:
-            binary, origin, is_inside, is_own = ahead.pop()
-            part.own += [binary] if is_own else []
-            part.uses_rocm |= may_hold_code(binary)
-            part.has_code |= is_own and may_hold_code(binary)
-            unit = CodeUnit(binary.path, (binary,), binary.bundles)
-            self._check_code(part, unit, "" if is_own else _short(binary.name))
-            for soname in binary.needs:
-                part.uses_rocm |= is_rocm_library(soname)
-                inside = self._provider(soname, binary) if is_inside else None
-                provided = (
-                    self._bundled(inside) if inside else self._outside(part, binary, soname, origin)
-                )
-                # A rocBLAS that links hipBLASLt does without it where it must.
-                if provided.kernel_archs is not None and (is_own or "blaslt" not in soname):
-                    kernels[provided.kernels_of or soname] = provided.kernel_archs
-                stays_own = is_own and not is_rocm_library(soname)
-                if soname not in seen and inside:
-                    ahead.append((inside, self._origin_of(inside), True, stays_own))
-                elif soname not in seen and provided.file and (found := binary_at(provided.file)):
-                    ahead.append((found, provided.file.parent, False, stays_own))
-                seen.add(soname)
-        part.obstacles += self._without_kernels(kernels, part)
-        return part
-
-    def _own_kernels(self, root: Binary) -> dict[str, list[str]]:
-        """If rocBLAS or hipBLASLt itself is judged: its files, else those of the ROCm."""
-        if not (root.is_library and products.loads_kernel_files(root.name)):
-            return {}
-        files, origin = self._product.files, self._origin_of(root)
-        if origin:
-            files = list(map(str, origin.glob(f"{kernel_directory_of(stem_of(root.name))}/**/*")))
-        archs = products.shipped_archs(root.name, files) or (
-            self._target.provide(root.soname or root.name, root, origin).kernel_archs
-        )
-        return {} if archs is None else {root.name: archs}
-
-    def _outside(self, part: Component, user: Binary, soname: str, origin: Path | None) -> Provided:
-        provided, needs = self._target.provide(soname, user, origin), f"{user.name} needs {soname}"
-        if provided.file and is_rocm_library(soname) and not binary_at(provided.file):
-            provided = Provided(fault=f"but {provided.file} is cut short or corrupt")
-        if provided.fault:
-            part.obstacles.append(Obstacle("library-missing", f"{needs}, {provided.fault}"))
-            return provided
-        if provided.doubt:
-            part.doubts.append(Obstacle("library-off-path", f"{needs}, {provided.doubt}"))
-        for version in (version for library, version in user.needed_versions if library == soname):
-            if not self._target.has_version(soname, provided, version):
-                text = f"{needs} with {version}, which {provided.file or self._target.name} lacks"
-                part.obstacles.append(Obstacle("library-too-old", text))
-        return provided
-
-    def _bundled(self, library: Binary) -> Provided:
-        if not products.loads_kernel_files(library.name):
-            return Provided()
-        return Provided(kernel_archs=products.shipped_archs(library.name, self._product.files))
-
-    def _provider(self, soname: str, user: Binary) -> Binary | None:
-        """Of the copies for several groups of GPUs, the one beside it, else one for this GPU."""
-        return min(
-            self._by_soname.get(soname, ()),
-            key=lambda each: (
-                posixpath.dirname(each.path) != posixpath.dirname(user.path),
-                self.lacking(CodeUnit(each.path, (each,), each.bundles)),
-            ),
-            default=None,
-        )
-
-    def _origin_of(self, binary: Binary) -> Path | None:
-        place = self._product.artifacts[0].path.resolve()
-        origins = {"file": place.parent, "folder": (place / binary.path).parent}
-        return origins.get(self._product.package.format)
-
-    def _check_code(self, part: Component, unit: CodeUnit, loses: str) -> None:
-        if lacking := self.lacking(unit):
-            is_whole = lacking == len(unit.bundles)
-            unit = self._pools.get(unit.path, unit) if is_whole else unit
-            where = unit.subject if is_whole else unit.describe(lacking)
-            has = f", which has {' '.join(unit.archs)}" if is_whole else ""
-            text = f"there is no code for {self._gpu} in {where}{has}"
-            part.obstacles.append(Obstacle("arch-missing", text, loses))
-        elif self._gpu and unit.needs_xnack(self._gpu):
-            text = f"{unit.subject} runs on {self._gpu} only with xnack on, and it starts off"
-            part.obstacles.append(Obstacle("arch-needs-xnack", text, loses))
-        elif not loses:
-            part.obstacles += self._too_new(unit)
-
-    def _too_new(self, unit: CodeUnit) -> Iterator[Obstacle]:
-        """Of files that stand in for each other, the oldest that suits the GPU counts."""
-        suiting = (b for b in unit.binaries if not self.lacking(CodeUnit(b.path, (b,), b.bundles)))
-        version = min((max(each.code_object_versions, default=0) for each in suiting), default=0)
-        if (first := first_with_code_object(version)) and self._target.is_before(first):
-            text = f"{unit.subject} has code objects of version {version}, which need ROCm {first}"
-            yield Obstacle("code-too-new", text)
-
-    def _without_kernels(
-        self, kernels: dict[str, list[str]], part: Component
-    ) -> Iterator[Obstacle]:
-        gpu = self._gpu
-        lacking = [
-            soname
-            for soname, archs in kernels.items()
-            if gpu and not any(runs_on(code, gpu) for code in archs)
-        ]
-        called = {_short(soname) for binary in part.own for soname in binary.needs}
-        calls_rocblas = bool(called & {"rocblas", "hipblas"})
-        for soname in lacking:
-            # hipBLASLt returns an error that a caller can go round. rocBLAS ends the process.
-            is_rocblas = _short(soname) == "rocblas"
-            is_fatal = calls_rocblas if is_rocblas else not (part.has_code or calls_rocblas)
-            is_fatal |= soname == part.root.name
-            text = f"{soname} has no kernel files for {gpu}, so {products.consequence(soname)}"
-            yield Obstacle("kernel-files-missing", text, "" if is_fatal else _short(soname))
-
-
-def _short(library: str) -> str:
-    return stem_of(library).removeprefix("lib")
-
-
-# Will this run on that GPU with that ROCm, and if not, why?
-
-Answer = Literal["runs", "runs-without", "unknown", "fails"]
-# From the best to the worst.
-ANSWERS: tuple[Answer, ...] = ("runs", "runs-without", "unknown", "fails")
-_OF_CODE = ("arch-missing", "arch-needs-xnack", "code-too-new")
+Verdict = Literal["runs", "runs-without", "unknown", "fails"]
+BEST_FIRST: tuple[Verdict, ...] = ("runs", "runs-without", "unknown", "fails")
+_ABOUT_LOADING = ("library-missing", "library-too-old")
+_ABOUT_GPU_CODE = ("arch-missing", "arch-needs-xnack", "code-too-new")
 
 
 @dataclass(frozen=True)
@@ -278,189 +44,355 @@ class Diagnosis:
     path: str
     arch: str | None
     rocm: str
-    # Which of its builds for several ROCm versions was judged.
+    # For a product with builds for several ROCm versions: the one that would be loaded.
     build: str | None
-    verdict: Answer
+    verdict: Verdict
     reason: str | None = None
     # Each feature that is lost, and why.
     without: dict[str, str] = field(default_factory=dict)
 
 
-def judge(product: Product, target: RocmTarget, gpu: str | None) -> tuple[Diagnosis, list[Finding]]:
-    """With no GPU named, only its libraries are judged."""
-    examined = [(each, Inspection(product, each, target, gpu)) for each in product.builds]
-    build, examination, parts = min(
-        ((build, examination, examination.parts()) for build, examination in examined),
-        key=lambda each: _rank(each[0], each[2], product, target),
-    )
-    label = build.label if len(product.builds) > 1 else None
-    doubts = _findings("warning", (doubt for part in parts for doubt in part.doubts))
-
-    def ending(answer: Answer, causes: list[Obstacle]) -> tuple[Diagnosis, list[Finding]]:
-        found = _findings("error", causes)
-        reason = found[0].message + (f", and {len(found) - 1} more" if found[1:] else "")
-        if parts and examination.works_on_the_host and answer == "fails":
-            reason += "; what it does without a GPU is not affected"
-        return Diagnosis(product.name, gpu, target.name, label, answer, reason), found
-
-    own = [each for each in build.binaries if not is_rocm_library(each.name)] or build.binaries
-    units = units_of(own)
-    # A loose file's own libraries lie around it.
-    hidden = list(_unseen([*own, *(each for part in parts for each in part.own)], product, gpu))
-    entries = [part for part in parts if part.is_entry]
-    if gpu and not target.knows(gpu):
-        return ending(
-            "fails", [Obstacle("gpu-unsupported", f"{target.name} doesn't support {gpu}")]
-        )
-    if (hosts := [each for part in parts for each in part.own]) and all(
-        each.is_foreign for each in hosts
-    ):
-        return ending("fails", [Obstacle("other-cpu", f"{hosts[0].path} is not for x86-64")])
-    if parts and all(part.fails for part in entries or parts):
-        return ending("fails", [each for part in entries or parts for each in _fatal(part)])
-    if hidden:
-        return ending("unknown", hidden)
-    if not parts:
-        return ending("fails", [Obstacle("no-gpu-code", "nothing in it uses an AMD GPU")])
-    # Plugins without code of their own may still work, but it was not built for this GPU.
-    missing = [each for part in parts for each in _fatal(part) if each.code in _OF_CODE]
-    if missing and not any(map(examination.suits, units)):
-        return ending("fails", missing)
-    lost = [(each.loses or part.name, each) for part in parts for each in _worst(part)]
-    without = {name: obstacle.text for name, obstacle in reversed(lost)}
-    answer: Answer = "runs-without" if without else "runs"
-    verdict = Diagnosis(
-        product.name, gpu, target.name, label, answer, None, dict(sorted(without.items()))
-    )
-    warnings = _findings("warning", (obstacle for _, obstacle in lost))
-    return verdict, [*warnings, *doubts, *_check_age(build.label or product.tag, target)]
+@dataclass(frozen=True)
+class _Problem:
+    code: str
+    text: str
+    # The library that is lost, if the component works without it. Empty if the component fails.
+    loses: str = ""
 
 
-def _unseen(own: list[Binary], product: Product, gpu: str | None) -> Iterator[Obstacle]:
-    texts = [each.message for each in check_readable(own, "error")]
-    if product.absent_parts and not units_of(own):
-        texts.append(f"its GPU code may be in {', '.join(product.absent_parts)}")
-    elif gpu and not any(may_hold_code(each) or each.compiles_code for each in own):
-        texts += [
-            f"{each.path} loads GPU code that is in an array of its own, or elsewhere"
-            for each in own
-            if each.loads_code and not is_rocm_library(each.name)
-        ]
-    return (Obstacle("gpu-code-unreadable", text) for text in texts)
+@dataclass(frozen=True)
+class _Component:
+    """What can work or fail alone: a binary that no other links, or a set of code objects."""
+
+    root: Binary
+    problems: Sequence[_Problem]
+    name: str = ""
+    uses_rocm: bool = True
+    # The root and the libraries that it loads, without ROCm's.
+    own: Sequence[Binary] = ()
+    # The libraries that the loader may not find.
+    warnings: Sequence[_Problem] = ()
+
+    @property
+    def is_entry(self) -> bool:
+        """Whether a user starts or imports it. Any other root is a plugin or a library."""
+        return self.root.kind == "executable" or self.root.is_python_module
+
+    @property
+    def fatal(self) -> list[_Problem]:
+        """The problems that make it fail, starting with those that keep it from loading."""
+        fatal = (problem for problem in self.problems if not problem.loses)
+        return sorted(fatal, key=lambda problem: problem.code not in _ABOUT_LOADING)
+
+    @property
+    def loads(self) -> bool:
+        return not any(problem.code in _ABOUT_LOADING for problem in self.problems)
 
 
-def _fatal(part: Component) -> list[Obstacle]:
-    """What keeps it from loading comes before what keeps it from computing."""
-    fatal = (obstacle for obstacle in part.obstacles if not obstacle.loses)
-    return sorted(fatal, key=lambda obstacle: not obstacle.code.startswith("library-"))
-
-
-def _worst(part: Component) -> list[Obstacle]:
-    return _fatal(part) or part.obstacles
-
-
-def _findings(severity: Severity, obstacles: Iterable[Obstacle]) -> list[Finding]:
-    return list(dict.fromkeys(finding(each.code, severity, each.text) for each in obstacles))
-
-
-def _rank(
-    build: RocmBuild, parts: list[Component], product: Product, target: RocmTarget
-) -> tuple[object, ...]:
-    """As a loader of plugins chooses: one that loads, and the newest that is no newer than ROCm."""
-    shared = set.intersection(*({each.path for each in other.binaries} for other in product.builds))
-    own = [part for part in parts if part.root.path not in shared]
-    loading = [part for part in own if part.loads]
-    is_found = any(all(each.code != "library-off-path" for each in part.doubts) for part in loading)
-    label = Version(build.label or "0")
-    is_newer = bool(target.version) and label > Version(str(target.version))
-    age = (label.major, label.minor) if is_newer else (-label.major, -label.minor)
-    failing = 0 if target.version else sum(part.fails for part in own)
-    return not loading, not is_found, failing, is_newer, age
-
-
-def _check_age(built_for: str | None, target: RocmTarget) -> Iterator[Finding]:
-    if built_for and target.version and Version(built_for) > Version(target.version):
-        message = f"it was built for ROCm {built_for}, which is newer than {target.version}"
-        yield finding("built-for-newer-rocm", "warning", message)
-
-
-# `hipship doctor FILE`: which GPUs and which ROCm a file is judged against.
-
-
-def target_named(rocm: str) -> RocmTarget:
-    if version := re.fullmatch(r"(?ai)(?:rocm[- ]?|v)?(\d\d?)\.(\d\d?)(\.\d+)*", rocm.strip()):
-        return AmdRelease(f"{int(version[1])}.{int(version[2])}")
-    if rocm and os.path.isdir(directory := os.path.expanduser(rocm)):
-        if found := installations_at(Path(directory)):
-            return InstalledRocm(found[0])
-        raise BadInputError(f"--rocm: {rocm} holds no ROCm")
-    raise BadInputError(
-        f"--rocm: {rocm!r} is neither a version such as 7.2 nor a folder",
-        "For one of hipship's SDKs, use --sdk.",
-    )
-
-
-def sdk_named(cache: Cache, name: str) -> RocmTarget:
-    if found := installed_roots(cache, name):
-        return InstalledRocm(found[0].installation, f"the SDK {name}")
-    raise BadInputError(
-        f"--sdk: {name} is not installed, or is none of the debian provider's",
-        "`hipship sdk list` shows the SDKs. For a local ROCm, give its folder to --rocm.",
-    )
-
-
-def consult(
+def diagnose(
     files: Sequence[Path],
     archs: Sequence[str],
     target: RocmTarget | None,
     machine: MachineInfo,
     cache: Cache,
 ) -> tuple[list[Diagnosis], list[Finding]]:
-    """What is not named is this machine's."""
-    products = [each for each in read_products(files, QUICK) if not each.package.is_source]
-    products = [each for each in products if each.binaries] or products
+    """Diagnose each product on each GPU. The GPUs and the ROCm default to this machine's."""
+    products = read_products(files, targets.QUICK)
+    products = [product for product in products if not product.package.is_source]
     if not products:
         raise BadInputError(f"{files[0]} is a source package, and has nothing to run")
     is_here = not archs and not target
-    findings = [*machine.findings(), *check_variables(machine)] if is_here else []
+    findings = list(check_machine(machine)) if is_here else []
     if not (archs or is_here or machine.usable_archs):
-        findings.append(finding("assumed", "note", "no GPU is named or here: only libraries count"))
+        message = "no GPU was named or found, so only libraries are checked"
+        findings.append(finding("assumed", "note", message))
     has_rocm = target or machine.installations or machine.runtimes or machine.python_runtimes
     if not (has_rocm or is_here):
-        findings.append(
-            finding("assumed", "note", "no ROCm is named or here: only GPU code counts")
-        )
-        target = AnyRocm()
+        message = "no ROCm was named or found, so only GPU code is checked"
+        findings.append(finding("assumed", "note", message))
+        target = RocmTarget()
     if isinstance(target, AmdRelease):
-        message = f"{target.name} is judged by a table; --rocm DIR and --sdk NAME read real files"
+        message = f"{target.name} is predicted from a table; --rocm DIR and --sdk NAME read files"
         findings.append(finding("forecast", "note", message))
     gpus: Sequence[str | None] = archs or machine.usable_targets or [None]
-    target, verdicts = target or ThisMachine(machine), []
-    for product in products:
+    target, diagnoses = target or targets.ThisMachine(machine), []
+    for product in [product for product in products if product.binaries] or products:
         for gpu in gpus:
-            verdict, found = judge(product, target, gpu)
-            if is_here and not gpu and verdict.verdict != "fails":
+            diagnosis, found = _evaluate(product, target, gpu)
+            if is_here and not gpu and diagnosis.verdict != "fails":
                 reason = "this machine has no AMD GPU that programs can use"
-                verdict = Diagnosis(
-                    verdict.path, None, verdict.rocm, verdict.build, "fails", reason
-                )
-                found = [finding("no-gpu", "error", reason), *found]
-            verdicts.append(verdict)
+                diagnosis = replace(diagnosis, verdict="fails", reason=reason, without={})
+                findings.append(finding("no-gpu", "error", reason))
+            diagnoses.append(diagnosis)
             findings += found
             if isinstance(target, AmdRelease):
-                findings += _second_opinion(product, verdict, target.version, cache)
-    return verdicts, list(dict.fromkeys(findings))
+                findings += _compare_with_sdk(product, diagnosis, target.version, cache)
+    return diagnoses, list(dict.fromkeys(findings))
 
 
-def _second_opinion(
-    product: Product, amds: Diagnosis, version: str, cache: Cache
+def _evaluate(
+    product: Product, target: RocmTarget, gpu: str | None
+) -> tuple[Diagnosis, list[Finding]]:
+    """Diagnose the build that would be loaded. Without a GPU, only its libraries are checked."""
+    inspections = (_Inspection(product, build, target, gpu) for build in product.builds)
+    inspection = min(inspections, key=_Inspection.rank)
+    build, components = inspection.build, inspection.components
+    label = build.label if len(product.builds) > 1 else None
+    diagnosis = Diagnosis(product.name, gpu, target.name, label, "runs")
+    if failure := inspection.failure():
+        verdict, errors = failure[0], _findings("error", failure[1])
+        reason = errors[0].message
+        if len(errors) > 1:
+            reason += f", and {len(errors) - 1} more"
+        if components and inspection.works_without_gpu and verdict == "fails":
+            reason += "; what it does without a GPU is not affected"
+        return replace(diagnosis, verdict=verdict, reason=reason), errors
+    problems, without = [], dict[str, str]()
+    for component in components:
+        for problem in component.fatal or component.problems:
+            problems.append(problem)
+            without.setdefault(problem.loses or component.name, problem.text)
+    if without:
+        without = dict(sorted(without.items()))
+        diagnosis = replace(diagnosis, verdict="runs-without", without=without)
+    problems += [warning for component in components for warning in component.warnings]
+    built_for = build.label or product.tag
+    if built_for and target.version and Version(built_for) > Version(target.version):
+        text = f"it was built for ROCm {built_for}, which is newer than {target.version}"
+        problems.append(_Problem("built-for-newer-rocm", text))
+    return diagnosis, _findings("warning", problems)
+
+
+def _compare_with_sdk(
+    product: Product, with_amd: Diagnosis, version: str, cache: Cache
 ) -> Iterator[Finding]:
-    """Elsewhere `--rocm 7.2` names an SDK, so say if that would give another answer."""
-    for sdk in installed_roots(cache, version)[:1]:
-        other, _ = judge(product, InstalledRocm(sdk.installation), amds.arch)
-        if (other.verdict, other.without.keys()) != (amds.verdict, amds.without.keys()):
+    """Note if the SDK gives another verdict, since `--rocm 7.2` names an SDK in other commands."""
+    for sdk in installed_sdks(cache, version)[:1]:
+        other, _ = _evaluate(product, targets.InstalledRocm(sdk.installation), with_amd.arch)
+        if (other.verdict, other.without.keys()) != (with_amd.verdict, with_amd.without.keys()):
             lost = f" without {', '.join(other.without)}" if other.without else ""
             outcome = {"fails": "fails", "unknown": "may run"}.get(other.verdict, f"runs{lost}")
-            where = f" on {amds.arch}" if amds.arch else ""
+            where = f" on {with_amd.arch}" if with_amd.arch else ""
             message = f"with Debian's ROCm {version} it {outcome}{where}: see --sdk {version}"
             yield finding("forecast", "note", message)
+
+
+def _findings(severity: Severity, problems: Iterable[_Problem]) -> list[Finding]:
+    return list(dict.fromkeys(finding(item.code, severity, item.text) for item in problems))
+
+
+class _Inspection:
+    """The components of one build, each followed through all that it loads, on one GPU."""
+
+    def __init__(
+        self, product: Product, build: RocmBuild, target: RocmTarget, gpu: str | None
+    ) -> None:
+        self._product, self.build, self._target, self._gpu = product, build, target, gpu
+        linked = [file for file in build.binaries if file.kind not in ("code-object", "kpack")]
+        self._pools = {binary.path: unit for unit in units_of(linked) for binary in unit.binaries}
+        self._by_soname: dict[str, list[Binary]] = {}
+        for binary in linked:
+            for name in filter(None, {binary.soname, binary.name}):
+                self._by_soname.setdefault(name, []).append(binary)
+        roots = self._inspect_roots(linked)
+        self.works_without_gpu = any(root.is_entry and not root.uses_rocm for root in roots)
+        self.components = _with_short_names([root for root in roots if root.uses_rocm])
+        code_objects = [binary for binary in build.binaries if binary.kind == "code-object"]
+        for unit in units_of(code_objects if code_objects or linked else build.binaries):
+            problems = list(self._check_code(unit))
+            self.components.append(_Component(unit.binaries[0], problems, unit.subject))
+
+    def rank(self) -> tuple[object, ...]:
+        """Rank as a plugin loader would: of the builds that load, the newest that ROCm allows."""
+        paths = ({binary.path for binary in build.binaries} for build in self._product.builds)
+        shared, version = set.intersection(*paths), self._target.version
+        own = [component for component in self.components if component.root.path not in shared]
+        loading = [component for component in own if component.loads]
+        is_found = any(not component.warnings for component in loading)
+        label = Version(self.build.label or "0")
+        is_newer = version is not None and label > Version(version)
+        age = (label.major, label.minor) if is_newer else (-label.major, -label.minor)
+        failing = 0 if version else sum(bool(component.fatal) for component in own)
+        return not loading, not is_found, failing, is_newer, age
+
+    def failure(self) -> tuple[Verdict, list[_Problem]] | None:
+        """Return why the build fails, or why that can't be known. None means that it runs."""
+        gpu, target, components = self._gpu, self._target, self.components
+        if gpu and not target.supports_gpu(gpu):
+            return "fails", [_Problem("gpu-unsupported", f"{target.name} doesn't support {gpu}")]
+        # These include the libraries that lie around a loose file.
+        loaded = [binary for component in components for binary in component.own]
+        if loaded and all(binary.is_foreign for binary in loaded):
+            return "fails", [_Problem("other-cpu", f"{loaded[0].path} is not for x86-64")]
+        essential = [component for component in components if component.is_entry] or components
+        if essential and all(component.fatal for component in essential):
+            return "fails", [problem for component in essential for problem in component.fatal]
+        own = self.build.own_binaries or self.build.binaries
+        if unseen := list(self._unseen_code([*own, *loaded])):
+            return "unknown", [_Problem("gpu-code-unreadable", text) for text in unseen]
+        if not components:
+            return "fails", [_Problem("no-gpu-code", "nothing in it uses an AMD GPU")]
+        # Plugins without GPU code may still work, but none of its own code is for this GPU.
+        fatal = (problem for component in components for problem in component.fatal)
+        missing = [problem for problem in fatal if problem.code in _ABOUT_GPU_CODE]
+        if missing and all(any(self._check_code(unit)) for unit in units_of(own)):
+            return "fails", missing
+        return None
+
+    def _unseen_code(self, binaries: list[Binary]) -> Iterator[str]:
+        yield from (unreadable.message for unreadable in check_readable(binaries, "error"))
+        if self._product.absent_parts and not units_of(binaries):
+            yield f"its GPU code may be in {', '.join(self._product.absent_parts)}"
+        elif self._gpu and not any(file.may_hold_code or file.compiles_code for file in binaries):
+            for binary in binaries:
+                if binary.loads_code and not is_rocm_library(binary.name):
+                    yield f"{binary.path} loads GPU code from an array of its own, or elsewhere"
+
+    def _inspect_roots(self, linked: list[Binary]) -> list[_Component]:
+        """Inspect each binary that no other needs. Of copies for several GPUs, keep the best."""
+        needed = {soname for binary in linked for soname in binary.needs}
+        # There is no root if the libraries need each other in a cycle.
+        roots = [binary for binary in linked if not needed & {binary.soname, binary.name}] or linked
+        groups = group_directories(linked)
+        copies: dict[str, list[_Component]] = {}
+        for root in [root for root in roots if not is_rocm_library(root.name)] or roots:
+            copies.setdefault(pool_of(root, groups) or root.path, []).append(self._inspect(root))
+        return [min(group, key=lambda copy: len(copy.problems)) for group in copies.values()]
+
+    def _inspect(self, root: Binary) -> _Component:
+        own, seen, uses_rocm = [], set(), False
+        problems, warnings = list[_Problem](), list[_Problem]()
+        kernels = self._own_kernels(root)
+        # Each binary, its directory on this disk, whether the product has it, and if it is `own`.
+        pending = [(root, self._origin_of(root), True, True)]
+        while pending:
+            binary, origin, is_inside, is_own = pending.pop()
+            if is_own:
+                own.append(binary)
+            uses_rocm |= binary.may_hold_code or any(map(is_rocm_library, binary.needs))
+            loses = "" if is_own else _short_name(binary.name)
+            problems += self._check_code(CodeUnit.of(binary), loses)
+            for soname in binary.needs:
+                inside = self._best_copy(soname, binary) if is_inside else None
+                lookup = self._bundled(inside) if inside else self._look_up(soname, binary, origin)
+                if not inside:
+                    problems += self._check_library(soname, binary, lookup)
+                if lookup.warning:
+                    text = f"{binary.name} needs {soname}, {lookup.warning}"
+                    warnings.append(_Problem("library-off-path", text))
+                # A rocBLAS that links hipBLASLt can work without hipBLASLt's kernels.
+                if lookup.kernel_archs is not None and (is_own or "blaslt" not in soname):
+                    kernels[lookup.kernels_of or soname] = lookup.kernel_archs
+                stays_own = is_own and not is_rocm_library(soname)
+                if soname not in seen and inside:
+                    pending.append((inside, self._origin_of(inside), True, stays_own))
+                elif soname not in seen and lookup.file and (found := binary_at(lookup.file)):
+                    pending.append((found, lookup.file.parent, False, stays_own))
+                seen.add(soname)
+        problems += self._check_kernel_files(kernels, root, own)
+        return _Component(root, problems, uses_rocm=uses_rocm, own=own, warnings=warnings)
+
+    def _own_kernels(self, root: Binary) -> dict[str, list[str]]:
+        """Return the kernel files' GPUs if the root is rocBLAS or hipBLASLt: its own, or ROCm's."""
+        if not (root.is_library and loads_kernel_files(root.name)):
+            return {}
+        files, origin = self._product.files, self._origin_of(root)
+        if origin:
+            directory = libraries.kernel_directory_of(stem_of(root.name))
+            files = list(map(str, origin.glob(f"{directory}/**/*")))
+        archs = shipped_archs(root.name, files) or (
+            self._target.look_up(root.soname or root.name, root, origin).kernel_archs
+        )
+        return {} if archs is None else {root.name: archs}
+
+    def _look_up(self, soname: str, user: Binary, origin: Path | None) -> LibraryLookup:
+        lookup = self._target.look_up(soname, user, origin)
+        if lookup.file and is_rocm_library(soname) and not binary_at(lookup.file):
+            return LibraryLookup(error=f"but {lookup.file} is cut short or corrupt")
+        return lookup
+
+    def _bundled(self, library: Binary) -> LibraryLookup:
+        if not loads_kernel_files(library.name):
+            return LibraryLookup()
+        return LibraryLookup(kernel_archs=shipped_archs(library.name, self._product.files))
+
+    def _best_copy(self, soname: str, user: Binary) -> Binary | None:
+        """Return the product's copy of a library: the one beside `user`, or else this GPU's."""
+
+        def distance(copy: Binary) -> tuple[bool, int]:
+            is_elsewhere = posixpath.dirname(copy.path) != posixpath.dirname(user.path)
+            return is_elsewhere, self._count_missing(CodeUnit.of(copy))
+
+        return min(self._by_soname.get(soname, ()), key=distance, default=None)
+
+    def _origin_of(self, binary: Binary) -> Path | None:
+        """Return a binary's directory on this disk, or None if it is in a package."""
+        if self._product.package.is_directory:
+            return (self._product.path.resolve() / binary.path).parent
+        return self._product.path.resolve().parent if self._product.package.is_file else None
+
+    def _count_missing(self, unit: CodeUnit) -> int:
+        loadable = (frozenset(filter(self._target.loads_code_for, code)) for code in unit.bundles)
+        return replace(unit, bundles=tuple(loadable)).count_missing(self._gpu) if self._gpu else 0
+
+    def _check_library(self, soname: str, user: Binary, found: LibraryLookup) -> Iterator[_Problem]:
+        needs = f"{user.name} needs {soname}"
+        if found.error:
+            yield _Problem("library-missing", f"{needs}, {found.error}")
+            return
+        for library, version in user.needed_versions:
+            if library == soname and not self._target.has_version(soname, found, version):
+                text = f"{needs} with {version}, which {found.file or self._target.name} lacks"
+                yield _Problem("library-too-old", text)
+
+    def _check_code(self, unit: CodeUnit, loses: str = "") -> Iterator[_Problem]:
+        if missing := self._count_missing(unit):
+            where = unit.describe(missing)
+            if missing == len(unit.bundles):
+                pool = self._pools.get(unit.path, unit)
+                where = f"{pool.subject}, which has {' '.join(pool.archs)}"
+            yield _Problem("arch-missing", f"there is no code for {self._gpu} in {where}", loses)
+        elif self._gpu and unit.needs_xnack(self._gpu):
+            text = f"{unit.subject} runs on {self._gpu} only with xnack on, which is off by default"
+            yield _Problem("arch-needs-xnack", text, loses)
+        elif not loses:
+            yield from self._check_code_version(unit)
+
+    def _check_code_version(self, unit: CodeUnit) -> Iterator[_Problem]:
+        """Check the oldest code object version among the unit's files for this GPU."""
+        usable = (file for file in unit.binaries if not self._count_missing(CodeUnit.of(file)))
+        version = min((max(file.code_object_versions, default=0) for file in usable), default=0)
+        if (first := libraries.first_with_code_object(version)) and self._target.is_before(first):
+            text = f"{unit.subject} has code objects of version {version}, which need ROCm {first}"
+            yield _Problem("code-too-new", text)
+
+    def _check_kernel_files(
+        self, kernels: dict[str, list[str]], root: Binary, own: list[Binary]
+    ) -> Iterator[_Problem]:
+        called = {_short_name(soname) for binary in own for soname in binary.needs}
+        calls_rocblas = bool(called & {"rocblas", "hipblas"})
+        has_fallback = calls_rocblas or any(binary.may_hold_code for binary in own)
+        for soname, archs in kernels.items():
+            if self._gpu and not any(runs_on(code, self._gpu) for code in archs):
+                # hipBLASLt returns an error that a caller can handle. rocBLAS ends the process.
+                is_fatal = calls_rocblas if _short_name(soname) == "rocblas" else not has_fallback
+                loses = "" if is_fatal or soname == root.name else _short_name(soname)
+                effect = libraries.effect_of_missing_kernels(soname)
+                text = f"{soname} has no kernel files for {self._gpu}, so {effect}"
+                yield _Problem("kernel-files-missing", text, loses)
+
+
+def _with_short_names(components: list[_Component]) -> list[_Component]:
+    """Name each by the words that not all share: `hip` for libx_hip.so beside libx_rocblas.so."""
+    stems = [component.root.name.removeprefix("lib").partition(".")[0] for component in components]
+    words = [re.split(r"(?<=[^_-])[_-]", stem) for stem in stems]
+    common = set.intersection(*map(set, words)) if words else set()
+    named = []
+    for component, own in zip(components, words, strict=True):
+        name = "_".join(word for word in own if word not in common)
+        named.append(replace(component, name=name or component.root.name))
+    return named
+
+
+def _short_name(library: str) -> str:
+    return stem_of(library).removeprefix("lib")

@@ -1,9 +1,10 @@
-"""GPU architectures, from the ways that users write them to clang's one spelling."""
+"""Parses, sorts and compares GPU architectures, by the table in architectures.toml."""
 
 import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from packaging.version import Version
 
@@ -22,6 +23,11 @@ class _Processor:
 
 
 @functools.cache
+def _table() -> dict[str, Any]:
+    return read_table(__file__, "architectures.toml")
+
+
+@functools.cache
 def _processors() -> dict[str, _Processor]:
     return {
         name: _Processor(
@@ -29,39 +35,18 @@ def _processors() -> dict[str, _Processor]:
             Version(group.get("since", "0")),
             Version(group["until"]) if "until" in group else None,
         )
-        for group in read_table(__file__, "architectures.toml")["group"]
+        for group in _table()["group"]
         for name in group["names"]
     }
 
 
-@functools.cache
-def _families() -> dict[str, list[str]]:
-    return dict(read_table(__file__, "architectures.toml")["families"])
-
-
-@functools.cache
-def _generics() -> dict[str, list[str]]:
-    return dict(read_table(__file__, "architectures.toml")["generics"])
-
-
-@functools.cache
-def _nvidia() -> list[str]:
-    return list(read_table(__file__, "architectures.toml")["nvidia"]["names"])
-
-
-@functools.cache
-def _numbers() -> dict[int, str]:
-    table = read_table(__file__, "architectures.toml")["numbers"]
-    return {number: name for name, number in table.items()}
-
-
 def processor_with_number(number: int) -> str | None:
-    """The GPU that a code object's ELF flags name."""
-    return _numbers().get(number)
+    """Return the GPU that has this number in a code object's ELF flags."""
+    return next((name for name, own in _table()["numbers"].items() if own == number), None)
 
 
 def known_archs() -> list[str]:
-    return [*_processors(), *_nvidia()]
+    return [*_processors(), *_table()["nvidia"]["names"]]
 
 
 def is_nvidia(arch: str) -> bool:
@@ -69,29 +54,29 @@ def is_nvidia(arch: str) -> bool:
 
 
 def runs_on(code: str, gpu: str) -> bool:
-    """Whether code for one target suits a GPU. A mode that either leaves open is no obstacle."""
+    """Tell whether a GPU can run code for a target. A feature that either omits always fits."""
     (built_for, *wanted), (processor, *modes) = code.split(":"), gpu.split(":")
     if built_for == SPIRV:
         return not is_nvidia(gpu)
     clash = {mode[:-1] for mode in wanted} & {mode[:-1] for mode in modes if mode not in wanted}
-    return processor in (built_for, *_generics().get(built_for, ())) and not clash
+    return processor in (built_for, *_table()["generics"].get(built_for, ())) and not clash
 
 
 def gpus_of(code: str) -> list[str]:
-    """The processors that run code for this target."""
+    """Return the processors that can run code for this target."""
     if code == SPIRV:
-        return [name for name in _processors() if name not in _generics()]
-    return _generics().get(processor_of(code), [processor_of(code)])
+        return [name for name in _processors() if name not in _table()["generics"]]
+    return list(_table()["generics"].get(processor_of(code), [processor_of(code)]))
 
 
 def split_list(values: Iterable[str]) -> list[str]:
-    """The words of lists written with `;`, `,` or spaces, each once."""
+    """Split lists that are written with `;`, `,` or spaces, and drop duplicates."""
     words = (word for value in values for word in re.split(r"[;,\s]+", value))
     return list(dict.fromkeys(filter(None, words)))
 
 
 def parse_archs(values: Iterable[str]) -> list[str]:
-    """Canonical target ids, each once, in the order given. Raises ValueError."""
+    """Return the target ids that a user's lists and families name, in order. Raises ValueError."""
     archs = list(dict.fromkeys(arch for word in split_list(values) for arch in _expand(word)))
     first_of_processor: dict[str, str] = {}
     for arch in archs:
@@ -106,20 +91,20 @@ def parse_archs(values: Iterable[str]) -> list[str]:
 
 def _expand(word: str) -> list[str]:
     if is_nvidia(name := word.lower().replace("sm_", "sm")):
-        if name not in _nvidia():
-            raise ValueError(unknown("architecture", word, _nvidia()))
+        if name not in _table()["nvidia"]["names"]:
+            raise ValueError(unknown("architecture", word, _table()["nvidia"]["names"]))
         return [name]
     name, *features = word.lower().split(":")
-    families = {family.lower(): members for family, members in _families().items()}
+    families = {family.lower(): members for family, members in _table()["families"].items()}
     if name not in _processors() and name not in families:
-        raise ValueError(unknown("architecture", word.split(":")[0], _spellings(name)))
+        raise ValueError(unknown("architecture", word.split(":")[0], _suggestions(name)))
     return [_with_features(processor, features) for processor in families.get(name, [name])]
 
 
-def _spellings(mistake: str) -> list[str]:
-    """Known names, narrowed to the one meant where characters look alike or are swapped."""
-    known = [*_processors(), *_families()]
-    meant = "gfx" + mistake.removeprefix("gfx").replace("o", "0").replace("_", "-")
+def _suggestions(typo: str) -> list[str]:
+    """Return the known names that differ by a look-alike or swapped character, or else all."""
+    known = [*_processors(), *_table()["families"]]
+    meant = "gfx" + typo.removeprefix("gfx").replace("o", "0").replace("_", "-")
     swapped = [name for name in known if sorted(name) == sorted(meant)]
     return [meant] if meant in known else swapped or known
 
@@ -137,20 +122,22 @@ def _with_features(processor: str, features: list[str]) -> str:
 
 
 def canonical(arch: str) -> str:
+    """Return a target id as clang spells it, with its features sorted."""
     processor, *features = arch.split(":")
     return ":".join([processor, *sorted(set(features))])
 
 
 def processor_of(arch: str) -> str:
+    """Return `gfx90a` for `gfx90a:xnack+`."""
     return arch.partition(":")[0]
 
 
 def sort_archs(archs: Iterable[str]) -> list[str]:
-    """Each once, by generation: gfx90a comes before gfx1030."""
+    """Sort by generation, so that gfx90a comes before gfx1030, and drop duplicates."""
     return sorted(set(archs), key=lambda arch: (len(processor_of(arch)), arch))
 
 
 def is_expected_in(arch: str, rocm: str) -> bool:
-    """A forecast for an SDK that is not installed, whose compiler can't be asked."""
+    """Predict whether a ROCm version can build for a GPU, when its compiler can't be asked."""
     processor, version = _processors()[processor_of(arch)], Version(rocm)
     return processor.since <= version and (processor.until is None or version < processor.until)

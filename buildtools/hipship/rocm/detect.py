@@ -1,4 +1,4 @@
-"""Finding every ROCm on a machine, or in a folder that holds another system."""
+"""Finds the ROCm installations and GPUs of a machine, or of a system in a directory."""
 
 import os
 import sys
@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipship.rocm.installation import RUNTIME, WHEEL_PARTS, Installation, matching, resolve
+from hipship.rocm.kfd import AmdGpu, find_amd_gpus, visible_gpus
+from hipship.util import progress
 
-# By these a user names one ROCm, and means no other.
+# The variables with which a user selects one ROCm.
 NAMING_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 
 _SYSTEM_PREFIXES = ("opt/rocm", "opt/rocm-*", "usr/local", "usr")
 _SITE_PACKAGES = (".", "lib*/python3*/site-packages", "lib*/python3*/dist-packages")
-# A tree of Spack's has one or two levels above its packages, by its version.
+# Depending on Spack's version, its tree has one or two levels above the packages.
 _IN_SPACK = ("hip-[0-9]*", "*/hip-[0-9]*", "*/*/hip-[0-9]*")
 
 
@@ -27,23 +29,40 @@ class DetectedRocm:
 def find_installations(
     environ: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> list[DetectedRocm]:
-    """Each once, and first the one that the user most likely means."""
+    """Return each installation once, starting with the one that the user most likely means."""
     found: dict[frozenset[Path], DetectedRocm] = {}
-    for source, place in _places(environ, root):
-        for installation in _under(place, root):
+    for source, place in _candidates(environ, root):
+        for installation in _installations_under(place, root):
             found.setdefault(frozenset(installation.prefixes), DetectedRocm(installation, source))
     return list(found.values())
 
 
 def installations_at(path: Path) -> list[Installation]:
-    """In a prefix, a Python environment, a tree of Spack's, or the root of a whole system."""
+    """Return the installations in a prefix, Python environment, Spack tree or system root."""
     path = Path(os.path.realpath(path))
-    here = list(_under(path, path.parent if path.name == "usr" else Path("/")))
-    is_root = _is_merged(path, path) or (not here and matching([path], ["usr", "opt"], path))
-    return [found.installation for found in find_installations({}, path)] if is_root else here
+    here = list(_installations_under(path, path.parent if path.name == "usr" else Path("/")))
+    if _is_merged_usr(path, path) or (not here and matching([path], ["usr", "opt"], path)):
+        return [found.installation for found in find_installations({}, path)]
+    return here
 
 
-def _places(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]]:
+def amd_gpus(environment: Mapping[str, str], system: Path = Path("/")) -> list[AmdGpu]:
+    """Return the usable GPUs. The kernel names them, so HSA_OVERRIDE_GFX_VERSION has no effect."""
+    found = find_amd_gpus(system)
+    for gpu in found:
+        if gpu.refusal:
+            progress.note(f"a {gpu.arch} GPU can't be used: {gpu.refusal}")
+    return visible_gpus(found, environment)
+
+
+def prefix_above(library_directory: Path) -> Path:
+    above = library_directory.parent
+    return above.parent if library_directory.name.endswith("-linux-gnu") else above
+
+
+def _candidates(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]]:
+    """Yield each directory that may hold a ROCm, after what points to it."""
+
     def listed(variable: str) -> list[Path]:
         words = (os.path.expanduser(word.strip()) for word in environ.get(variable, "").split(":"))
         return [root / os.path.abspath(word).lstrip("/") for word in words if word]
@@ -64,43 +83,39 @@ def _places(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]
     yield from (("system", place) for place in matching([root], _SYSTEM_PREFIXES, root))
     yield from (("CMAKE_PREFIX_PATH", place) for place in listed("CMAKE_PREFIX_PATH"))
     for directory in listed("LD_LIBRARY_PATH"):
-        above = directory.parent
-        yield "LD_LIBRARY_PATH", above.parent if directory.name.endswith("-linux-gnu") else above
+        yield "LD_LIBRARY_PATH", prefix_above(directory)
     yield from (("SPACK_ENV", place / ".spack-env/view") for place in listed("SPACK_ENV"))
     yield from (("SPACK_ROOT", place) for place in listed("SPACK_ROOT"))
 
 
-def _under(place: Path, root: Path) -> Iterator[Installation]:
+def _installations_under(place: Path, root: Path) -> Iterator[Installation]:
     place = resolve(place, root)
-    place = place / "usr" if _is_merged(place, root) else place
+    place = place / "usr" if _is_merged_usr(place, root) else place
     # AMD's newer /opt/rocm holds each version as core-X.Y, and has links into one of them.
     cores = [resolve(core, root) for core in matching([place], ["core", "core-[0-9]*"], root)]
     own = Installation(place, root)
     runtime = own.library_file(RUNTIME)
     linked = [core for core in cores if runtime and runtime.is_relative_to(core)]
-    wheels = [
-        part
-        for site in matching([place], _SITE_PACKAGES, root)
-        for part in matching([site], WHEEL_PARTS, root)[:1]
-    ]
-    trees = [tree for tree in matching([place], ["opt/spack", "."], root) if _is_spacks(tree)]
+    sites = matching([place], _SITE_PACKAGES, root)
+    wheels = [part for site in sites for part in matching([site], WHEEL_PARTS, root)[:1]]
+    trees = [tree for tree in matching([place], ["opt/spack", "."], root) if _is_spack(tree)]
     prefixes = [*(linked or [place]), *cores, *wheels, *matching(trees, _IN_SPACK, root)]
     for prefix in dict.fromkeys(resolve(prefix, root) for prefix in prefixes):
         installation = own if prefix == place else Installation(prefix, root)
-        if installation.library_file(RUNTIME) or _has_version_and_more(installation):
+        if installation.library_file(RUNTIME) or _has_version_and_files(installation):
             yield installation
 
 
-def _is_merged(place: Path, root: Path) -> bool:
-    """A system's root looks like a prefix, through its links into usr."""
+def _is_merged_usr(place: Path, root: Path) -> bool:
+    """Tell whether this is a system's root, whose links into usr make it look like a prefix."""
     return resolve(place / "lib", root) == place / "usr/lib"
 
 
-def _is_spacks(tree: Path) -> bool:
+def _is_spack(tree: Path) -> bool:
     return os.path.isdir(tree / ".spack-db")
 
 
-def _has_version_and_more(installation: Installation) -> bool:
-    """A broken ROCm counts, but not the version file that an uninstalled one left."""
+def _has_version_and_files(installation: Installation) -> bool:
+    """Tell whether this is a ROCm, even a broken one, and not just a leftover version file."""
     has_parts = installation.library_directories or installation.matching("include/hip")
     return bool(has_parts and installation.version())

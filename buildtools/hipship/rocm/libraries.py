@@ -1,18 +1,36 @@
-"""ROCm's libraries, their sonames, and the releases that have them."""
+"""ROCm's libraries: their sonames, their kernel files, and the releases that have them."""
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from hipship.rocm.architectures import sort_archs
 from hipship.util.files import read_table
 
-# Which libraries are ROCm's, and what their sonames are in AMD's releases.
+# The first also stands for all earlier releases, and the last for all later ones.
+RELEASES = (
+    "4.5",
+    *(f"5.{minor}" for minor in range(8)),
+    *(f"6.{minor}" for minor in range(5)),
+    *(f"7.{minor}" for minor in (0, 1, 2, *range(9, 16))),
+    "10.0",
+)
+# The first release that loads each version of code object, from LLVM's release notes.
+_FIRST_WITH_CODE_OBJECT = {6: "6.3"}
+
+# The libraries that load kernel files at run time, and the names of those files.
+WITH_KERNEL_FILES = ("librocblas", "libhipblaslt")
+_IN_KERNEL_DIRECTORY = re.compile(
+    r"(^|/)((roc|hip)(blas|sparse)(lt)?/([^/]+/)?library/|Tensile[^/]*$)"
+)
+_MAIN_KERNEL_FILE = re.compile(
+    r"(?:Kernels\.so-000-|TensileLibrary_(?:lazy_)?)(gfx[0-9a-f]+(?:(?:-\d+)?-generic)?)[^/]*$"
+)
 
 
 @functools.cache
@@ -25,7 +43,7 @@ def rocm_libraries() -> list[str]:
 
 
 def stem_of(filename: str) -> str:
-    """`librocblas` for `librocblas.so.5`, and for the name that auditwheel gives a copy of it."""
+    """Return `librocblas` for `librocblas.so.5`, and for auditwheel's name for a copy of it."""
     return re.sub(r"(-[0-9a-f]{8})?\.so(\..*)?$", "", filename)
 
 
@@ -38,14 +56,33 @@ def kernel_directory_of(stem: str) -> str | None:
     return directory
 
 
+def loads_kernel_files(library: str) -> bool:
+    return is_rocm_library(library) and bool(kernel_directory_of(stem_of(library)))
+
+
+def is_kernel_file(path: str) -> bool:
+    """Tell whether it is a library's kernel file. Those differ by GPU, so they aren't compared."""
+    return bool(_IN_KERNEL_DIRECTORY.search(path) or _MAIN_KERNEL_FILE.search(path))
+
+
+def kernel_file_archs(files: Iterable[str]) -> list[str]:
+    return sort_archs(found[1] for file in files if (found := _MAIN_KERNEL_FILE.search(file)))
+
+
+def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
+    """Return the GPUs for which these files include this library's kernel files."""
+    directory = f"/{kernel_directory_of(stem_of(library))}/"
+    return kernel_file_archs(file for file in files if directory in f"/{file}")
+
+
+def effect_of_missing_kernels(library: str) -> str:
+    is_fatal = stem_of(library) == "librocblas"
+    return "it aborts the process at the first GEMM" if is_fatal else "its calls fail"
+
+
 def amd_soname(soname: str, rocm: str) -> str | None:
-    """That library's soname in AMD's release of this version, if we know it."""
+    """Return the library's soname in AMD's release of this version, if we know it."""
     return _soname_of("amd", stem_of(soname), rocm)
-
-
-def debian_soname(soname: str, rocm: str) -> str | None:
-    """None where it is AMD's."""
-    return _soname_of("debian", stem_of(soname), rocm)
 
 
 @functools.cache
@@ -57,30 +94,16 @@ def _soname_of(vendor: str, stem: str, rocm: str) -> str | None:
 
 
 def amd_kernel_archs(soname: str, rocm: str) -> list[str] | None:
-    """A forecast for a machine whose files can't be read. None if there is none."""
+    """Return the GPUs that AMD's release is expected to have kernel files for, if we know."""
     lists = _table()[stem_of(soname)].get("amd-archs", {})
-    since = max((each for each in lists if Version(each) <= Version(rocm)), key=Version, default="")
-    return lists.get(since, "").split() or None
+    earlier = [release for release in lists if Version(release) <= Version(rocm)]
+    return lists.get(max(earlier, key=Version, default=""), "").split() or None
 
 
 def differences_from_amd(needs: list[str], rocm: str) -> dict[str, str | None]:
-    """Each needed ROCm soname that AMD's release may not have, and what it has instead."""
+    """Map each needed ROCm soname that AMD's release may lack to the one that it has."""
     amd = {soname: amd_soname(soname, rocm) for soname in needs if is_rocm_library(soname)}
     return {soname: theirs for soname, theirs in amd.items() if theirs != soname}
-
-
-# Which ROCm releases can have the libraries that a binary needs.
-
-# The first stands for all before it too, and the last for all after it.
-RELEASES = (
-    "4.5",
-    *(f"5.{minor}" for minor in range(8)),
-    *(f"6.{minor}" for minor in range(5)),
-    *(f"7.{minor}" for minor in (0, 1, 2, *range(9, 16))),
-    "10.0",
-)
-# The first release that loads each version of code object, from LLVM's release notes.
-_FIRST_WITH_CODE_OBJECT = {6: "6.3"}
 
 
 def _number(soname: str | None) -> int | None:
@@ -89,37 +112,38 @@ def _number(soname: str | None) -> int | None:
 
 
 @functools.cache
-def may_have(release: str, soname: str, *, only_amds: bool = False) -> bool:
-    """Where the table is silent, any number will do that keeps them rising with the releases."""
+def may_have(release: str, soname: str, *, only_amd: bool = False) -> bool:
+    """Tell whether a release can have a soname. Unlisted numbers must only rise with releases."""
     number = _number(soname)
     if number is None or not is_rocm_library(soname):
         return True
-    if not only_amds and _number(debian_soname(soname, release)) == number:
+    if not only_amd and _number(_soname_of("debian", stem_of(soname), release)) == number:
         return True
     if (stated := _number(amd_soname(soname, release))) is not None:
         return stated == number
-    return all(
-        known <= number if Version(other) < Version(release) else known >= number
-        for other in RELEASES
-        if (known := _number(amd_soname(soname, other))) is not None
-    )
+    for other in RELEASES:
+        known = _number(amd_soname(soname, other))
+        is_earlier = Version(other) < Version(release)
+        if known is not None and (known > number if is_earlier else known < number):
+            return False
+    return True
 
 
-def first_with_version(library: str, symbol_version: str) -> str | None:
-    """The runtime names its symbols' versions after the release that brought them: hip_6.2."""
+def _first_with_symbol_version(library: str, symbol_version: str) -> str | None:
+    """Return the release that a symbol version of the HIP runtime names: 6.2 for hip_6.2."""
     found = re.fullmatch(r"hip_(\d{1,3}\.\d{1,3})", symbol_version, re.ASCII)
     return found[1] if found and stem_of(library) == "libamdhip64" else None
 
 
 def first_with_code_object(version: int) -> str | None:
-    """None for the old versions. One that is newer than our table needs at least its newest."""
-    known = [each for each in _FIRST_WITH_CODE_OBJECT if each <= version]
+    """Return the first release that may load this code object version, or None if any does."""
+    known = [listed for listed in _FIRST_WITH_CODE_OBJECT if listed <= version]
     return _FIRST_WITH_CODE_OBJECT[max(known)] if known else None
 
 
 @dataclass(frozen=True)
 class RocmNeeds:
-    """ROCm's sonames, and the least release that has all the symbols and loads all the code."""
+    """What binaries need of ROCm: sonames, and the first release for their symbols and code."""
 
     sonames: frozenset[str]
     since: Version
@@ -130,56 +154,39 @@ class RocmNeeds:
         versions: Iterable[tuple[str, str]] = (),
         code_objects: Iterable[int] = (),
     ) -> "RocmNeeds":
-        firsts = [first_with_version(*each) for each in versions]
+        firsts = [_first_with_symbol_version(library, version) for library, version in versions]
         firsts += map(first_with_code_object, code_objects)
         since = max(map(Version, filter(None, firsts)), default=Version("0"))
         return RocmNeeds(frozenset(filter(is_rocm_library, sonames)), since)
 
     @property
     def is_any(self) -> bool:
-        """Nothing ties it to ROCm, or to a release."""
+        """Whether nothing ties the binaries to ROCm or to a release."""
         return not self.sonames and not self.since.major
 
-    def fit(self, release: str, *, only_amds: bool = False) -> bool:
+    def fits(self, release: str, *, only_amd: bool = False) -> bool:
         return (Version(release) >= self.since or release == RELEASES[-1]) and all(
-            may_have(release, soname, only_amds=only_amds) for soname in self.sonames
+            may_have(release, soname, only_amd=only_amd) for soname in self.sonames
         )
 
-    def releases(self, *, only_amds: bool = False) -> list[str]:
-        return [release for release in RELEASES if self.fit(release, only_amds=only_amds)]
+    def releases(self) -> list[str]:
+        return list(filter(self.fits, RELEASES))
 
 
-def bounds(releases: Iterable[str]) -> tuple[str | None, str | None]:
-    """Of one release or more. None is an open end."""
-    least, most = min(releases := list(releases), key=Version), max(releases, key=Version)
-    return None if least == RELEASES[0] != most else least, None if most == RELEASES[-1] else most
+def bounds(releases: list[str]) -> tuple[str | None, str | None]:
+    """Return the first and the last of one or more releases. None stands for an open end."""
+    least, most = min(releases, key=Version), max(releases, key=Version)
+    is_open_below = least == RELEASES[0] and least != most
+    return (None if is_open_below else least), (None if most == RELEASES[-1] else most)
 
 
 def in_words(releases: list[str]) -> str:
+    """Describe a range of releases, such as `6.0 to 6.4` or `7.0 or later`."""
     if not releases:
         return "none"
     least, most = bounds(releases)
     if least and most:
         return least if least == most else f"{least} to {most}"
-    return f"{least} or later" if least else f"up to {most}" if most else "any"
-
-
-# The name by which the loader knows an installed library.
-
-
-def soname_of(file: Path, names: Sequence[str]) -> str:
-    """As the file states it. If it can't be read, the shortest of its names with a version."""
-    # Slow to import, and a cached run reads no ELF.
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSection
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        with file.open("rb") as stream:
-            for section in ELFFile(stream).iter_sections("SHT_DYNAMIC"):
-                assert isinstance(section, DynamicSection)
-                for tag in section.iter_tags("DT_SONAME"):
-                    return str(vars(tag)["soname"])
-    except (ELFError, OSError, OverflowError, ValueError):
-        pass
-    return min((name for name in names if ".so." in name), key=len, default=file.name)
+    if least:
+        return f"{least} or later"
+    return f"up to {most}" if most else "any"

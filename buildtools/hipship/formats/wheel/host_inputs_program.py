@@ -22,17 +22,17 @@ _ELF, _ARCHIVE = b"\x7fELF\x02\x01", b"!<arch>\n"
 # Installing, stripping and patchelf leave these sections alone.
 _CODE_SECTIONS = (b".text", b".rodata", b".data")
 _SHARED_LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
-_TOOLCHAINS_LIBRARY = re.compile(r"c|m|dl|rt|util|pthread|gcc\w*|stdc\+\+\w*")
-# The headers of the compiler, the manylinux sysroot and Python, which say nothing of ROCm.
-_TOOLCHAINS_HEADER = re.compile(
+_TOOLCHAIN_LIBRARY = re.compile(r"c|m|dl|rt|util|pthread|gcc\w*|stdc\+\+\w*")
+# The headers of the compiler, the manylinux sysroot and Python, which don't depend on ROCm.
+_TOOLCHAIN_HEADER = re.compile(
     r"/clang/[\d.]+/include/|-conda-linux-gnu/|/include/([\w-]+/)?python3\.\d+\w*/"
 )
-# Warnings, and search paths: the files that were found there count in their place.
-_IDLE_FLAG = re.compile(
+# Warning flags, and search paths: the files found through those are hashed instead.
+_IGNORED_FLAG = re.compile(
     r"-[IL]|-i(system|dirafter|quote)|--(sysroot|gcc-install-dir|rocm-[\w-]+)=|-W(?![alp],)"
     r"|(-Wl,)?(-rpath|--dependency-file)|-Xlinker$|--offload-compress|--\w+-no-unused-arguments"
 )
-_NAMES_AN_OUTPUT = ("-o", "-MF", "-MT")
+_OUTPUT_FLAGS = ("-o", "-MF", "-MT")
 # No depfile lists what the assembler reads.
 _ASSEMBLER_INCLUDE = re.compile(rb'\.(?:incbin|include(?:\s|\\t)*\\?")', re.IGNORECASE)
 
@@ -53,14 +53,14 @@ class BuildRecord:
                 self._headers[_real(heading.rpartition(": #deps")[0])] = list(map(_real, names))
 
     def add_inputs(self, file: str, found: dict[str, set[str]]) -> None:
-        """Follow a file back to its sources. One that came about in another way is hashed."""
+        """Trace a file back to its sources. A file that no known command made is hashed."""
         headers = self._headers.get(file, [])
-        if file in self._compiles and headers and not any(map(_includes_unseen, headers)):
-            flags, files = _split(self._compiles[file])
+        if file in self._compiles and headers and not any(map(_has_untracked_inputs, headers)):
+            flags, files = _flags_and_files(self._compiles[file])
             found["flags"].add(re.sub(self._own_paths, "", " ".join(flags)))
             files += headers
         elif file in self.links:
-            flags, files = _split(self.links[file])
+            flags, files = _flags_and_files(self.links[file])
             found["flags"].update(re.sub(self._own_paths, "", flag) for flag in flags)
         else:
             self._add_contents(file, found)
@@ -73,7 +73,7 @@ class BuildRecord:
         if file.startswith(f"{self._workspace}/"):
             name = os.path.relpath(file, self._workspace)
             found["sources"].add(f"{name} {_hash_of(file, self._own_paths)}")
-        elif not _TOOLCHAINS_HEADER.search(file):
+        elif not _TOOLCHAIN_HEADER.search(file):
             found["sdk"].add(f"{os.path.basename(file)} {_hash_of(file, self._own_paths)}")
 
 
@@ -88,17 +88,17 @@ def _commands_of(rule_pattern: str) -> dict[str, str]:
     return {_real(step["output"]): step["command"] for step in steps}
 
 
-def _split(command: str) -> tuple[list[str], list[str]]:
-    """The words of a command that may shape its output, and the files that it names."""
+def _flags_and_files(command: str) -> tuple[list[str], list[str]]:
+    """Return the flags of a command that may affect its output, and the files that it names."""
     flags, files = [], []
     words = shlex.split(command)
     while words:
         word = words.pop(0)
-        if word in _NAMES_AN_OUTPUT:
+        if word in _OUTPUT_FLAGS:
             del words[:1]
         elif word.startswith("@") and os.path.isfile(word[1:]):
             words[:0] = shlex.split(os.fsdecode(_read(word[1:])))
-        elif not _IDLE_FLAG.match(word) and not os.path.isdir(word) and not _is_program(word):
+        elif not _IGNORED_FLAG.match(word) and not os.path.isdir(word) and not _is_program(word):
             if not os.path.isfile(word):
                 flags.append(word)
             parts = [word, *re.split("[=,]", word)]
@@ -107,13 +107,13 @@ def _split(command: str) -> tuple[list[str], list[str]]:
 
 
 def _is_program(word: str) -> bool:
-    """Such as the compiler, or its launcher. Objects and headers are not executable."""
+    """Tell whether it is a program, such as the compiler, and not an object or a header."""
     is_input = word.endswith((".o", ".a"))
     return os.path.isabs(word) and not is_input and os.access(word, os.X_OK)
 
 
-def _code_of(data: bytes) -> str | None:
-    """A hash by which an installed binary is known in the build directory."""
+def _code_hash(data: bytes) -> str | None:
+    """Return a hash that matches an installed binary with its original in the build directory."""
     if data.startswith(_ARCHIVE):
         return hashlib.sha256(data).hexdigest()
     if not data.startswith(_ELF):
@@ -131,10 +131,10 @@ def _code_of(data: bytes) -> str | None:
     return digest.hexdigest() if headers else None
 
 
-def _may_hold_unseen_library(flags: set[str], binary: bytes) -> bool:
-    """Whether -l found a static library, which the linker's command does not name."""
+def _may_link_untracked_library(flags: set[str], binary: bytes) -> bool:
+    """Tell whether -l may have found a static library, which the command does not name."""
     for flag in flags:
-        if re.fullmatch(r"-l\S+", flag) and not _TOOLCHAINS_LIBRARY.fullmatch(flag[2:]):
+        if re.fullmatch(r"-l\S+", flag) and not _TOOLCHAIN_LIBRARY.fullmatch(flag[2:]):
             # auditwheel puts a hash into the name of a library that it bundles.
             soname = re.escape(f"lib{flag[2:]}") + r"(-[\w.-]+)?\.so"
             if not re.search(soname.encode(), binary):
@@ -146,7 +146,7 @@ _real = functools.lru_cache(maxsize=None)(os.path.realpath)
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033
-def _includes_unseen(file: str) -> bool:
+def _has_untracked_inputs(file: str) -> bool:
     return not os.path.isfile(file) or bool(_ASSEMBLER_INCLUDE.search(_read(file)))
 
 
@@ -163,16 +163,16 @@ def _read(file: str) -> bytes:
 def main(wheel: str, directory: str, workspace: str) -> None:
     os.chdir(directory)
     record, result = BuildRecord(workspace), {}
-    built = {file: _code_of(_read(file)) for file in record.links if os.path.isfile(file)}
+    built = {file: _code_hash(_read(file)) for file in record.links if os.path.isfile(file)}
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.namelist():
             binary = archive.read(member)
-            code = _code_of(binary)
+            code = _code_hash(binary)
             origins = [file for file in built if code and built[file] == code]
             found: dict[str, set[str]] = {"sdk": set(), "flags": set(), "sources": set()}
             for file in origins:
                 record.add_inputs(file, found)
-            if origins and not _may_hold_unseen_library(found["flags"], binary):
+            if origins and not _may_link_untracked_library(found["flags"], binary):
                 result[member] = {
                     kind: hashlib.sha256(json.dumps(sorted(texts)).encode()).hexdigest()
                     for kind, texts in found.items()

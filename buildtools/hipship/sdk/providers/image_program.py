@@ -1,4 +1,8 @@
-"""Runs inside an image, on its own Python, and tells hipship about the files there."""
+"""Reports the ROCm files in a container image. It runs in the image, and imports nothing of ours.
+
+image_program.py survey [DIRECTORY...]     print what detection needs, as JSON
+image_program.py outline LIBRARY TARGET    copy a library's tables
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ import re
 import struct
 import sys
 
-# What detection looks at. Of the first kind it reads the text, of the second only the name.
+# The files whose text detection reads, and those that it only needs the names of.
 _READ = re.compile(
     r"/(\.info/version[^/]*|rocm_version\.h|share/hip/version|\.hip(Info|Version)"
     r"|\.spack/spec\.json|cmake/[^/]+/[^/]*[vV]ersion\.cmake)$"
@@ -17,13 +21,20 @@ _NAMED = re.compile(
     r"/(lib[^/]*\.so[^/]*|Kernels\.so-000-[^/]*|hip_runtime\.h|ocml\.bc|clang[^/]*|hipcc[^/]*"
     r"|cmake/[^/]+/[^/]*[cC]onfig\.cmake|conda-meta/hip[^/]*|rocm_sdk_core-[^/]*/METADATA)$"
 )
-_PLACES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "SPACK_ROOT")
-# Code, data, the full symbol table and relocations: what the loader's tables don't need.
+_PREFIX_VARIABLES = (
+    "ROCM_PATH",
+    "ROCM_HOME",
+    "HIP_PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "SPACK_ROOT",
+)
+# The types of section that are left out: code, data, the full symbol table and relocations.
 _BULKY_SECTIONS = (1, 2, 4, 8)
 
 
-def survey(*more: str) -> None:
-    tops = ["/usr", "/opt", "/etc/alternatives", *more, *map(os.environ.get, _PLACES)]
+def scan(*more: str) -> None:
+    tops = ["/usr", "/opt", "/etc/alternatives", *more, *map(os.environ.get, _PREFIX_VARIABLES)]
     paths = [f"/{name}" for name in os.listdir("/")]
     for top in {os.path.realpath(top) for top in tops if top} - {"/"}:
         for directory, directories, names in os.walk(top):
@@ -39,13 +50,8 @@ def survey(*more: str) -> None:
                     files.setdefault(links[path], _text(path))
         elif is_wanted and os.path.isfile(path):
             files[path] = _text(path)
-    directories = os.environ.get("PATH", "").split(":")
-    programs = [
-        name
-        for directory in directories
-        if os.path.isdir(directory)
-        for name in os.listdir(directory)
-    ]
+    directories = list(filter(os.path.isdir, os.environ.get("PATH", "").split(":")))
+    programs = [name for directory in directories for name in os.listdir(directory)]
     found = {"files": files, "links": links, "programs": programs, "env": dict(os.environ)}
     json.dump(found, sys.stdout)
 
@@ -57,8 +63,8 @@ def _text(path: str) -> str:
         return stream.read(1 << 22)
 
 
-def outline(library: str, target: str) -> None:
-    """A sparse copy with its name, needs and exports: rocBLAS alone can have a gigabyte."""
+def copy_tables(library: str, target: str) -> None:
+    """Write a sparse copy with only a library's dynamic tables: rocBLAS can take a gigabyte."""
     with open(library, "rb") as source, open(target, "wb") as copy:
         header = source.read(64)
         table, size, count = struct.unpack("<40xQ10xHH2x", header)
@@ -76,4 +82,4 @@ def outline(library: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    (survey if sys.argv[1] == "survey" else outline)(*sys.argv[2:])
+    (scan if sys.argv[1] == "survey" else copy_tables)(*sys.argv[2:])
