@@ -5,19 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from hipship.cli.doctor import command
 from hipship.doctor import machine as machines
 from hipship.doctor.diagnose import diagnose
 from hipship.doctor.loader import LoadResult
 from hipship.doctor.machine import MachineInfo
 from hipship.doctor.machine_checks import check_machine
 from hipship.doctor.targets import parse_target
-from hipship.cli.doctor import command
-from support.in_process import run
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.binaries import library
 from support.gpus import make_system
+from support.in_process import run
 
 HIP7 = ["libamdhip64.so.7"]
 LOAD, COMPILE = "hipModuleLoadData", "hiprtcCompileProgram"

@@ -28,7 +28,7 @@ from hipship.doctor.targets import AmdRelease, LibraryLookup, RocmTarget, binary
 from hipship.rocm import libraries
 from hipship.rocm.architectures import runs_on
 from hipship.rocm.libraries import is_rocm_library, loads_kernel_files, shipped_archs, stem_of
-from hipship.sdk.providers.debian.provider import installed_sdks
+from hipship.sdk.provider import installed_roots
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from hipship.util.findings import Finding, Severity
@@ -167,7 +167,7 @@ def _compare_with_sdk(
     product: Product, with_amd: Diagnosis, version: str, cache: Cache
 ) -> Iterator[Finding]:
     """Note if the SDK gives another verdict, since `--rocm 7.2` names an SDK in other commands."""
-    for sdk in installed_sdks(cache, version)[:1]:
+    for sdk in installed_roots(cache, version)[:1]:
         other, _ = _evaluate(product, targets.InstalledRocm(sdk.installation), with_amd.arch)
         if (other.verdict, other.without.keys()) != (with_amd.verdict, with_amd.without.keys()):
             lost = f" without {', '.join(other.without)}" if other.without else ""

@@ -24,7 +24,7 @@ from hipship.rocm.libraries import (
     may_have,
     stem_of,
 )
-from hipship.sdk.providers.debian.provider import installed_sdks
+from hipship.sdk.provider import installed_roots
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 
@@ -193,7 +193,7 @@ def parse_target(rocm: str) -> RocmTarget:
 
 
 def sdk_target(cache: Cache, name: str) -> RocmTarget:
-    if found := installed_sdks(cache, name):
+    if found := installed_roots(cache, name):
         return InstalledRocm(found[0].installation, f"the SDK {name}")
     raise BadInputError(
         f"--sdk: {name} is not an SDK that hipship has installed",

@@ -9,7 +9,6 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from hipship.rocm.architectures import sort_archs
 from hipship.util.files import read_table
 
 # The first also stands for all earlier releases, and the last for all later ones.
@@ -66,7 +65,7 @@ def is_kernel_file(path: str) -> bool:
 
 
 def kernel_file_archs(files: Iterable[str]) -> list[str]:
-    return sort_archs(found[1] for file in files if (found := _MAIN_KERNEL_FILE.search(file)))
+    return sorted({found[1] for file in files if (found := _MAIN_KERNEL_FILE.search(file))})
 
 
 def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
