@@ -89,20 +89,19 @@ def test_an_unknown_back_end_in_the_environment_is_reported(error_of, monkeypatc
     ("content", "message"),
     [
         (f'[{{"m": {DIGITS}, "n": 8, "k": 8}}]', "sizes:1: a number has too many digits"),
-        (f"- {{{SIZES}, calls: 0x{DIGITS}, a: [] }}", "sizes:1: a number has too many digits"),
-        (f"\n- {{{SIZES}, calls: {DIGITS}, a: [] }}", "sizes:2: not valid YAML"),
+        (f"- {{{SIZES}, calls: 0x{DIGITS}}}", "sizes:1: a number has too many digits"),
+        (f"\n- {{{SIZES}, calls: {DIGITS}}}", "sizes:2: a number has too many digits"),
         ("- M: 8\n  N: 8\n  K: 8\n  day: 2026-13-01", "sizes:1: not valid YAML: month must be"),
         (f'- {{{SIZES}, remark: "\\U00110000"}}', "sizes:1: not valid YAML"),
         (f"M,N,K\n8,8,{DIGITS}", "sizes:2: K: must be a whole number"),
         (
-            f"- {{{SIZES}, BLOCK_SIZE_M: {DIGITS}, BLOCK_SIZE_N: 16, BLOCK_SIZE_K: 16}}",
+            f"- {{{SIZES}, BLOCK_SIZE_M: '{DIGITS}', BLOCK_SIZE_N: 16, BLOCK_SIZE_K: 16}}",
             "BLOCK_SIZE_M must be from 16 to 1024",
         ),
     ],
     ids=range(7),
 )
 def test_a_value_that_python_cannot_convert_is_reported(error_of, tmp_path, content, message):
-    pytest.importorskip("yaml")
     (tmp_path / "sizes").write_text(content)
     assert message in error_of("export kernel sizes --arch gfx942 -o out")
 

@@ -52,11 +52,14 @@ def test_every_spelling_of_a_type_is_understood(name, spellings):
         "# tokens first\n17x5120x4096\n983 5120 4096\n",
         gzip.compress(b"M,N,K\n17,5120,4096\n") + gzip.compress(b"983,5120,4096\n"),
         "```\n- {'M': 17, 'N': 5120, 'K': 4096} # 3 TFLOPS\n\n- {M: 983, N: 5120, K: 4096}\n```",
+        "- &first\n  M: 17\n  N: 5120\n  K: 4096\n- <<: *first\n  M: 983\n",
+        "  - {M:017,N:5120,K:4096}#a\r\n- {M : 983,\tN: 05120, K: 4096, }\r\n\t# b\r\n",
+        "- {M: 17, N: 5120, K: 4096}\n\t- {\u2018M\u2019:\xa0983, N: 5120, K: 4096}",
         '[{"m": 17, "n": 5120, "k": 4096}, {"M": 983, "N": 5120, "K": 4096}]',
         "transA,transB,m,n,k\nN,N,5120,17,4096\nN,N,5120,983,4096\n",
         "function,M,N,K\nrocblas_hgemm,17,5120,4096\nrocblas_gemm_ex,983,5120,4096\n",
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_every_form_gives_the_same_shapes(read, content):
     assert read(content).shapes == TWO
@@ -74,14 +77,10 @@ def test_further_yaml_keys_are_the_config(read):
     assert shape.config == {"SPLIT_K": 4, "schedule_hint": "none"}
 
 
-def test_block_yaml_needs_pyyaml_and_says_so(read, monkeypatch):
-    text = "- &first\n  M: 17\n  N: 5120\n  K: 4096\n- <<: *first\n  M: 983\n"
-    with monkeypatch.context() as without:
-        without.setitem(sys.modules, "yaml", None)
-        with pytest.raises(ValueError, match="install PyYAML"):
-            read(text)
-    pytest.importorskip("yaml")
-    assert read(text).shapes == TWO
+def test_yaml_without_pyyaml_says_what_to_install(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    with pytest.raises(ValueError, match="install PyYAML"):
+        read("- {M: 17, N: 5120, K: 4096}\n")
 
 
 def test_default_types_apply_only_where_a_file_gives_none(read):

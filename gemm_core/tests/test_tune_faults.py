@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 from tuning_support import User, float32, once_is_enough
 
 from gemm_core._constants import ROCM
 
-yaml = pytest.importorskip("yaml")
 pytestmark = once_is_enough
 LIBRARIES = ("--backend", "hipblaslt", "--backend", "rocblas", "--rotating_tensor", "0")
 SHAPE = float32(4, 3, 2)

@@ -108,7 +108,3 @@ def real(value: Any, name: str) -> float:
         except BufferError as error:
             raise ValueError(f"{name} cannot be taken as a number: {error}") from error
     return float(value)
-
-
-# The native module still calls these by their old names.
-announce_wheel_folders, quick_route, note_call = register_wheel_directories, fast_path, record_call

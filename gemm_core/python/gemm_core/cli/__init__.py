@@ -29,7 +29,7 @@ _COMMANDS = {
 def allowed_backends() -> list[str]:
     """Return the names that GEMM_CORE_BACKENDS allows. Raises InputError for an unknown one."""
     text = os.environ.get("GEMM_CORE_BACKENDS")
-    names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as src/policy.cpp
+    names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as the library does
     for name in names:
         if name != "none" and name not in BACKEND_MEMORIES:
             known = ", ".join(BACKEND_MEMORIES)

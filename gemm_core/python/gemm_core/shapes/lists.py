@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from gemm_core._dtypes import default_result_type, known_type, parse_dtype
@@ -24,9 +23,8 @@ _SIZES = {"m", "n", "k"}
 
 FORMAT, VERSION = "gemm-core-shapes", 1
 
+_YAML_INTEGER = "tag:yaml.org,2002:int"
 _JSON_KEY = r'"(?:shapes|gemms)"\s*:\s*\[|^[\s\[]*\{[^{}]*"[mM]"\s*:'
-_FLAT_MAP = re.compile(r"- +\{([^{}\[\]#]*)\}\s*(?:#.*)?")
-_PLAIN_PAIR = re.compile(r"""\s*(['"]?)(\w+)\1\s*:\s*(?:(['"])([\w. -]*)\3|([\w.+-]+))\s*""")
 
 
 class ListEntry(NamedTuple):
@@ -307,56 +305,31 @@ def json_entries(text: str) -> Iterator[ListEntry]:
         yield ListEntry(place, entry, has_config=entries is document)
 
 
-def _yaml_scalar(quoted: str | None, plain: str) -> Any:
-    if quoted is not None:
-        return quoted
-    if re.fullmatch(r"-?\d{1,19}", plain):
-        return int(plain)
-    if re.fullmatch(r"-?\d+\.\d+", plain):
-        return float(plain)
-    return {"true": True, "false": False, "null": None}.get(plain.lower(), plain)
+def _tidy_yaml(text: str) -> str:
+    """Fix what typing and pasting do to YAML: curly quotes, tabs, `{M:17}` and stray indents."""
+    text = text.translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xA0: " "})
+    text = re.sub(r"([{,] *\w+ *:)(?=\S)", r"\1 ", text.expandtabs(2))
+    has_block_maps = re.search(r"""(?m)^[- ]*['"]?\w+['"]? *:""", text)
+    return text if has_block_maps else re.sub(r"(?m)^ +(?=- +\{)", "", text)
 
 
-def _parse_flat_yaml(text: str) -> list[ListEntry] | None:
-    """Parse YAML that has a flat map on each line, or return None for any other style.
-
-    This is what tune_gemm.py writes, and it must be readable without the optional PyYAML.
-    """
-    entries = []
-    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
-        if line in ("", "---", "...") or line.startswith("#"):
-            continue
-        if not (flat := _FLAT_MAP.fullmatch(line)):
-            return None
-        values = {}
-        for part in flat[1].rstrip(", ").split(","):
-            if not (pair := _PLAIN_PAIR.fullmatch(part)) or pair[2] in values:
-                return None
-            values[pair[2]] = _yaml_scalar(pair[4], pair[5])
-        entries.append(ListEntry(str(number), values, has_config=True))
-    return entries
+def _yaml_integer(loader: Any, node: Any) -> int:
+    """Read an integer. Unlike in YAML 1.1, a leading zero does not make it octal."""
+    if len(node.value) > 1000:  # Python could not convert it, or not print it
+        raise InputError(f"{node.start_mark.line + 1}: a number has too many digits")
+    return int(node.value if node.value.isdecimal() else loader.construct_yaml_int(node))
 
 
-def _construct(loader: Any, node: Any) -> dict[str, Any]:
-    values: dict[str, Any] = loader.construct_document(node)
-    for value in (*values, *values.values()):
-        # Hexadecimal gets past Python's limit on digits, and then could not be printed.
-        if isinstance(value, int) and value.bit_length() > 10_000:
-            raise InputError(f"{node.start_mark.line + 1}: a number has too many digits")
-    return values
-
-
-def _parse_with_pyyaml(text: str) -> Iterator[ListEntry]:
+def yaml_entries(text: str) -> Iterator[ListEntry]:
+    """Parse tune_gemm.py's YAML. Error messages start with the line number."""
     try:
-        yaml = import_module("yaml")
+        import yaml  # slow to import, and only recommended by the deb and the rpm
     except ModuleNotFoundError as error:
-        raise InputError(
-            "1: install PyYAML to read this, or write each entry on a line of its own, "
-            "as - {M: 17, N: 5120, K: 5120, rowMajorA: T, rowMajorB: N}"
-        ) from error
+        raise InputError("1: install PyYAML to read a YAML file") from error
     line = 1
     try:
-        loader = yaml.SafeLoader(text.expandtabs(2))
+        loader: Any = yaml.SafeLoader(_tidy_yaml(text))
+        loader.yaml_constructors = loader.yaml_constructors | {_YAML_INTEGER: _yaml_integer}
         while loader.check_node():
             root = loader.get_node()
             for node in root.value if root.id == "sequence" else [root]:
@@ -365,7 +338,7 @@ def _parse_with_pyyaml(text: str) -> Iterator[ListEntry]:
                     keys = [key.value for key, _ in node.value if key.id == "scalar"]
                     if len(set(keys)) < len(keys):
                         raise InputError(f"{line}: a key is given twice")
-                    yield ListEntry(str(line), _construct(loader, node), has_config=True)
+                    yield ListEntry(str(line), loader.construct_document(node), has_config=True)
                 elif node.value:
                     raise InputError(f"{line}: an entry must be a map with M, N and K")
     except yaml.YAMLError as error:
@@ -378,10 +351,3 @@ def _parse_with_pyyaml(text: str) -> Iterator[ListEntry]:
         raise
     except ValueError as error:  # PyYAML lets these through, as for the date 2026-13-01
         raise InputError(f"{line}: not valid YAML: {error}") from error
-
-
-def yaml_entries(text: str) -> Iterator[ListEntry]:
-    """Parse tune_gemm.py's YAML. Error messages start with the line number."""
-    text = text.translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0xA0: " "})
-    entries = _parse_flat_yaml(text)
-    return _parse_with_pyyaml(text) if entries is None else iter(entries)
