@@ -76,6 +76,7 @@ class _PlacedProduct:
 
     @property
     def identity(self) -> tuple[object, ...]:
+        """What a product has in common with its next version."""
         package, path = self.product.package, self.product.path
         unversioned = "" if package.is_directory else _VERSION.sub("", path.name)
         return self.directory, package.format, package.is_source, package.source or unversioned

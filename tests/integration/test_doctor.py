@@ -82,8 +82,7 @@ def test_an_sdk_is_asked_for_its_kernel_files(here, users_cache):
     result = here("doctor", wheel, "--arch", "gfx942", "--rocm", "7.2", "--json").json
     assert result["verdict"] == "runs"
     assert (
-        "Debian's ROCm 7.2 it runs without hipblaslt"
-        in by_code(result["findings"])["note forecast"]
+        "with the SDK 7.2 it runs without hipblaslt" in by_code(result["findings"])["note forecast"]
     )
     root = installed_roots(users_cache, "6.4")[0].installation.root
     text = here("doctor", wheel, "--arch", "gfx942", "--rocm", root, expect=1).stdout

@@ -106,11 +106,11 @@ def test_a_bundle_in_a_file_of_its_own_is_read():
     assert archs_by_path(read("a.whl", wheel)) == {"demo/k.co": ["gfx906"]}
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_wheels_parts_are_its_exact_pins_and_not_text_in_its_description(tmp_path, newline):
+@pytest.mark.parametrize(("bom", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_wheels_parts_are_its_exact_pins_and_not_text_in_its_description(tmp_path, bom, newline):
     pins = ["demo-a==1.0", "Demo_B (==1.0) ; extra == 'b'", "demo-c==1.0.1", "demo-d>=1.0", "(((("]
     lines = [*(f"Requires-Dist: {pin}" for pin in pins), "", "Requires-Dist: demo-e==1.0"]
-    wheel = make.wheel(tmp_path, {}, metadata=newline.join(lines))
+    wheel = make.wheel(tmp_path, {}, metadata=bom + newline.join(lines))
     assert read_artifact(wheel).package.parts == ("demo-a", "demo-b")
 
 

@@ -81,7 +81,7 @@ class Product:
 
     @property
     def tag(self) -> str | None:
-        """The ROCm version that its version or name claims."""
+        """The ROCm version that the package's version or name claims."""
         labels = self.package.labels(self.path.name)
         return next(filter(None, map(rocm_named_in, labels)), None)
 
@@ -233,7 +233,7 @@ class CodeUnit:
         )
 
     def describe(self, count: int) -> str:
-        """Name, for a message, the files or the `count` bundles that something is true of."""
+        """Return the words for `count` of its bundles in a message, or for a pool, for its files."""
         if self.is_pooled:
             return f"the files {self.path}" if len(self.binaries) > 1 else self.binaries[0].path
         return f"{count} of {len(self.bundles)} offload bundles in {self.path}"

@@ -90,7 +90,7 @@ def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterat
 
 
 def _check_rpaths(binaries: list[Binary]) -> Iterator[AuditFinding]:
-    """Make only an RPATH into our build directory an error: another may be a local SDK's."""
+    """Report leaked RPATHs. Only our build directory is an error: others may be a local SDK's."""
     own = ("/build/", f"{settings.cache_directory()}/tmp/")
     for directory, found in leaked_rpaths(binaries):
         yield replace(found, severity="error") if f"{directory}/".startswith(own) else found

@@ -129,7 +129,8 @@ def _pinned_to(version: str, metadata: bytes) -> Iterator[str]:
     from packaging.requirements import Requirement
 
     # packaging.metadata takes minutes for a megabyte of distinct fields, which anyone can write.
-    for line in HeaderParser().parsestr(text_of(metadata)).get_all("Requires-Dist", []):
+    fields = HeaderParser().parsestr(metadata.decode("utf-8-sig", "replace"))
+    for line in fields.get_all("Requires-Dist", []):
         with suppress(ValueError, RecursionError):
             requirement = Requirement(line)
             if f"=={version}" in map(str, requirement.specifier):
@@ -209,6 +210,7 @@ def _open_deb(data: Region) -> OpenArchive:
     control = Deb822()
     for member in _tar_members(parts["control"]):
         if member.name == "control" and member.data:
+            # Real ones take a few kilobytes, and parsing a megabyte takes up to a second.
             control = Deb822(text_of(member.data.peek(CHUNK)))
     name = control.get("Package", "")
     # The source package's version may follow its name.

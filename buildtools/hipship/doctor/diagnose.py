@@ -173,7 +173,7 @@ def _compare_with_sdk(
             lost = f" without {', '.join(other.without)}" if other.without else ""
             outcome = {"fails": "fails", "unknown": "may run"}.get(other.verdict, f"runs{lost}")
             where = f" on {with_amd.arch}" if with_amd.arch else ""
-            message = f"with Debian's ROCm {version} it {outcome}{where}: see --sdk {version}"
+            message = f"with the SDK {version} it {outcome}{where}: see --sdk {version}"
             yield finding("forecast", "note", message)
 
 

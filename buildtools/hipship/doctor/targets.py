@@ -168,7 +168,7 @@ class ThisMachine(RocmTarget):
         return _from_origin(entry, origin) if is_relative else self._machine.loader.path_of(entry)
 
     def supports_gpu(self, gpu: str) -> bool:
-        """Say yes: there may be several runtimes, and `look_up` asks the one that a file gets."""
+        """Return True: there may be several runtimes, and `look_up` asks the file's own."""
         return True
 
     def is_before(self, release: str) -> bool:
@@ -196,7 +196,7 @@ def sdk_target(cache: Cache, name: str) -> RocmTarget:
     if found := installed_roots(cache, name):
         return InstalledRocm(found[0].installation, f"the SDK {name}")
     raise BadInputError(
-        f"--sdk: {name} is not an SDK that hipship has installed",
+        f"--sdk: {name} is not installed, or hipship has not unpacked its files",
         "`hipship sdk list` shows the SDKs. For a local ROCm, give its directory to --rocm.",
     )
 
