@@ -19,8 +19,8 @@ INTRODUCTION = """\
 
 This page lists every command with its arguments and flags, as `--help` does.
 [The matrix](matrix.md#selecting-cells) explains the flags that select cells, and
-[Output and exit status](output.md) has the JSON keys and exit statuses. Every command also takes
-[`--verbose`](output.md#verbose-output).
+[Output and exit status](output.md) has the JSON keys, the exit statuses and the form of
+`--verbose` output.
 
 `hipship --install-completion` sets up completion for bash, zsh or fish. It completes commands,
 flags, architectures and formats, and the recipe's SDKs, features and tiers.
