@@ -284,7 +284,7 @@ def run(
     here = sdk.runtime.mount_in_place(cwd)
     env = {"TERM": os.environ.get("TERM", "dumb"), "HIPCXX": sdk.clang}
     runtime = replace(sdk.runtime, is_attached=True).extended(here, env=env, cwd=here.inside)
-    raise typer.Exit(process.run_attached(runtime.wrap(command)))
+    raise typer.Exit(process.run_attached(runtime.wrap(command), shown=command))
 
 
 @app.command()

@@ -13,7 +13,7 @@ from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import failure
 from hipship.util.process import Command, CommandResult
-from hipship.util.secrets import redact_log
+from hipship.util.secrets import masked
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
 SYSTEM_DIRECTORIES = ("usr", "etc", "var")
@@ -121,10 +121,7 @@ class Runtime(ABC):
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command. With a log, both of its streams go there, and come back as stdout."""
         self.write_log(f"\n$ {process.render(command)}\n")
-        result = process.run(self.wrap(command), log=self.log, timeout=timeout, shown=command)
-        if self.log:
-            redact_log(self.log, result.stdout)
-        return result
+        return process.run(self.wrap(command), log=self.log, timeout=timeout, shown=command)
 
     def capture(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command, keep its standard output apart from its errors, and log both after."""
@@ -148,8 +145,7 @@ class Runtime(ABC):
     def write_log(self, text: str) -> None:
         if self.log:
             with self.log.open("a", errors="backslashreplace") as stream:
-                stream.write(text)
-            redact_log(self.log, text)
+                stream.write(masked(text))
 
 
 def proxy_variables() -> dict[str, str]:

@@ -172,8 +172,7 @@ class Sdk(ABC):
     @property
     def vendor(self) -> str:
         """Whose build of ROCm it is."""
-        layout = self.installation.layout
-        return {"wheels": "amd", "other": self.provider.name}.get(layout, layout)
+        return self.installation.vendor or self.provider.name
 
     def inside(self, path: Path) -> PurePosixPath:
         """What commands in the SDK call a file of its installation."""

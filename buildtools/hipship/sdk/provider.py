@@ -32,6 +32,8 @@ class Provider(ABC):
     unpacks_root: ClassVar[bool] = False
     # Whether a lock pins each of the distro's packages, unless `sdk lock --no-debian` says not to.
     locks_packages: ClassVar[bool] = False
+    # The distro's packages that each of its SDKs has, so that a recipe need not name them.
+    base_packages: ClassVar[Sequence[str]] = ()
     # The directory of the cache that holds its SDKs, each as NAME-DIGEST. `open` reads one.
     cache_kind: ClassVar[str | None] = None
     # For messages: what a lock must agree on, and how an SDK gets a program that it lacks.

@@ -81,11 +81,6 @@ def mask_log(log: Path, start: int = 0) -> None:
             shutil.copyfileobj(rest, stream)
 
 
-def redact_log(log: Path, output: str) -> None:
-    if output != masked(output):
-        mask_log(log)
-
-
 def _blocks(stream: BinaryIO, start: int) -> Iterator[str]:
     stream.seek(start)
     while lines := stream.readlines(1 << 20):

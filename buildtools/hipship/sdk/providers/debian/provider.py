@@ -96,6 +96,7 @@ class DebianSdk(Sdk):
 class DebianProvider(Provider):
     unpacks_root = True
     locks_packages = True
+    base_packages = TOOLS
     cache_kind = "sdks"
     lock_covers = "ROCm version or Debian packages"
     missing_program_remedy = "Run `hipship sdk lock --update`."
