@@ -44,6 +44,8 @@ class HunkLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Hunk:
+    """One hunk, in unified form. `patch_line` is its line number in the patch file."""
+
     old_start: int
     new_start: int
     lines: list[HunkLine]
@@ -169,6 +171,8 @@ def parse_diff(contents: bytes) -> Diff:
 
 @dataclass
 class _Cursor:
+    """The lines of a patch file, and the parser's position in them."""
+
     lines: list[bytes]
     position: int = 0
     # Set if the diff's own header lines end in CRLF, which means that an editor added every CR.
@@ -200,6 +204,7 @@ class _Cursor:
 
 
 def _read_git(cursor: _Cursor) -> FileDiff | None:
+    """Read a `diff --git` section, or return None if none that changes anything starts here."""
     if not cursor.peek().startswith(b"diff --git "):
         return None
     file, pair = FileDiff(cursor.number, "git"), cursor.peek()[11:].rstrip()
@@ -243,6 +248,7 @@ def _read_binary(cursor: _Cursor) -> bytes:
 
 
 def _read_plain(cursor: _Cursor, file: FileDiff | None = None) -> FileDiff | None:
+    """Read a unified or context diff's names and hunks, into `file` if git's header made one."""
     marks, third = (cursor.peek()[:4], cursor.peek(1)[:4]), cursor.peek(2)
     is_unified = marks == (b"--- ", b"+++ ") and _UNIFIED.match(third)
     if not is_unified and not (marks == (b"*** ", b"--- ") and third.startswith(_CONTEXT)):
@@ -276,6 +282,7 @@ def _read_without_data(cursor: _Cursor, file: FileDiff | None) -> FileDiff | Non
 
 
 def _stray_line(cursor: _Cursor) -> list[int]:
+    """Return the number of an added or removed line that follows the last hunk, if any does."""
     ahead = 0
     while cursor.peek(ahead).startswith(b" "):
         ahead += 1
@@ -320,6 +327,7 @@ def _read_unified(cursor: _Cursor) -> Hunk:
 
 
 def _read_context(cursor: _Cursor) -> Hunk:
+    """Read a context hunk, and interleave its two halves into a unified one."""
     start = cursor.number
     cursor.take()
     old_start, old = _read_half(cursor, _OLD_RANGE, "-")
@@ -341,6 +349,7 @@ def _read_context(cursor: _Cursor) -> Hunk:
 
 
 def _read_half(cursor: _Cursor, heading: re.Pattern[bytes], tag: str) -> tuple[int, list[HunkLine]]:
+    """Return the first line number and the lines of one half of a context hunk."""
     start, span = cursor.number, heading.match(cursor.peek())
     if not span:
         raise CorruptDiffError(start, "a context hunk lacks its range here")

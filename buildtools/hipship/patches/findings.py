@@ -57,6 +57,7 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 def failed_hunk_finding(
     patch: str, file: str, number: int, hunk: Hunk, data: bytes
 ) -> PatchFinding:
+    """Return the error for a hunk that does not apply, with the lines where it fits best."""
     lines = io.BytesIO(data).readlines()
     expected = hunk.old
     start = _likeliest_start(expected, lines, hunk.old_start - 1)

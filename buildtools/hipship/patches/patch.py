@@ -67,6 +67,8 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Patch:
+    """A patch file, with the options that its series or spec gives it."""
+
     name: str
     # Decompressed, and without what editors add. `saved` has the bytes of the file itself.
     contents: bytes

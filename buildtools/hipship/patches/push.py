@@ -133,6 +133,7 @@ def run_patch(jobs: _Inputs, fuzz: int, *, merge: bool = False) -> list[HunkResu
 
 
 def _read_report(output: str, results: list[HunkResults], merge: bool) -> None:
+    """Record the failures, offsets and fuzz that GNU patch printed."""
     if merge:
         # One line can say "merged at 3, NOT MERGED at 7-12".
         output = re.sub(r"(?m)^(Hunk #\d+ ).*(NOT MERGED)", r"\1\2", output)
@@ -236,6 +237,7 @@ def _batches(files: Sequence[FileDiff], patch: Patch) -> list[list[FileDiff]]:
 
 
 def _make_job(file: FileDiff, outcome: Push) -> _FileJob | None:
+    """Find the file and the hunks for a diff, or report why it can't apply and return None."""
     if file.lacks_data:
         name = outcome.patch.name_of(file)
         problem = "is binary, and the patch holds none of its data"
@@ -271,6 +273,7 @@ def _lost_its_crlf(hunks: Sequence[Hunk], data: bytes) -> bool:
 
 
 def _store_results(results: Sequence[tuple[_FileJob, HunkResults]], outcome: Push) -> None:
+    """Put a batch's patched files into `outcome.after`, and report those that can't go there."""
     start = outcome.after
     leaving = [job.source for job, _ in results if job.file.move == "rename" or job.file.deletes]
     changes: dict[str, FileEntry | None] = dict.fromkeys(leaving)
@@ -299,6 +302,7 @@ def _store_results(results: Sequence[tuple[_FileJob, HunkResults]], outcome: Pus
 
 
 def _patched_entry(job: _FileJob, patched: HunkResults, patch: Patch) -> FileEntry | None:
+    """Return a job's new file with its mode, or None if it is deleted. Raises FileProblem."""
     file = job.file
     data = run_binary(patched.data, file.binary) if file.binary else patched.data
     if data is None:
@@ -375,6 +379,7 @@ def _check_not_directory(name: str, tree: Snapshot) -> None:
 
 
 def _candidate(written: str | None, patch: Patch, tree: Snapshot) -> str | FileProblem | None:
+    """Return the path in the tree that one of a diff's names stands for, or why it is unsafe."""
     if not written or not (name := patch.stripped(written)):
         return None
     if problem := why_unsafe(name):

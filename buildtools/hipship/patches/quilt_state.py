@@ -42,6 +42,8 @@ class ApplyRecord:
 
 @dataclass(frozen=True)
 class QuiltState:
+    """The patches that a tree's .pc lists as applied, and the tree without them."""
+
     tree: Snapshot
     # Patches of another series, which lie below ours and count as part of the source.
     foreign: list[str]

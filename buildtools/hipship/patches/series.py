@@ -21,6 +21,8 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 @dataclass(frozen=True)
 class Series:
+    """The patches of a directory, in the order in which they apply."""
+
     directory: Path
     patches: list[Patch]
     # The file that gives the order: a quilt series or a spec. Without one, the names do.
@@ -160,6 +162,7 @@ def _listing_in(directory: Path) -> Path | None:
 
 
 def _numbered_patches(directory: Path) -> list[str]:
+    """Return the patches of a directory that has no series file, ordered by their numbers."""
     others = [path.name for path in directory.iterdir() if not path.name.startswith(".")]
     if misnamed := next((name for name in others if Path(name).stem.lower() == "series"), None):
         raise BadInputError(f"{directory / misnamed}: a series file must be called `series`")

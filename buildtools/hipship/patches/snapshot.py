@@ -34,6 +34,8 @@ Changes = Mapping[str, FileEntry | None]
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A directory's files, overlaid with changes."""
+
     directory: Path
     changes: Changes = field(default_factory=dict)
     # The directory holds an unpacked archive or git revision, so no ignore rule applies to it.

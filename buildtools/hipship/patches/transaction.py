@@ -144,6 +144,7 @@ def _write(path: Path, entry: FileEntry) -> None:
 
 
 def _replace(directory: Path, name: str, new: Path | None, backup: Path, undo: _Undo) -> None:
+    """Move `new` into place, or remove the file if it is None, and record how to undo that."""
     path, parents = directory / name, [directory / parent for parent in parents_of(name)]
     for parent in parents:
         if parent.is_symlink():

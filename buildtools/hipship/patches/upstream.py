@@ -50,6 +50,7 @@ def open_upstream(
 
 
 def _unzip(archive: Path, empty: Path) -> Snapshot:
+    """Read a zip archive into a snapshot in memory, on top of an empty directory."""
     entries = {}
     try:
         with zipfile.ZipFile(archive) as members:

@@ -88,6 +88,7 @@ def _walk(
     values: dict[str, str],
     seen: set[Path],
 ) -> Iterator[Call]:
+    """Yield the calls of one file and of those that it brings in, and track `set` variables."""
     if not os.path.isfile(file) or file.resolve() in seen:
         return
     seen.add(file.resolve())

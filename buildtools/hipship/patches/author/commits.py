@@ -38,6 +38,8 @@ _GIT_ONLY = re.compile(
 
 @dataclass(frozen=True)
 class CommitMessage:
+    """A commit's author, date and text. A trailer in the text names the patch it came from."""
+
     author: str
     address: str
     date: datetime

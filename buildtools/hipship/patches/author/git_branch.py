@@ -118,6 +118,7 @@ def _read_saved_files(git: Git) -> tuple[list[Patch], set[str], bytes | None] | 
 
 
 def _commits_since(git: Git, base: str) -> list[str]:
+    """Return the commits after `base`, oldest first. The history must be linear and committed."""
     start = git.resolve(f"{base}^{{commit}}")
     if not start:
         raise BadInputError(

@@ -49,6 +49,7 @@ _NOT_ADDED = ("*~", "*.orig", "*.rej", "*.swp", ".*", ".*/**")
 class RefreshState:
     """The progress of a refresh, kept between runs. The fields are the keys of its JSON file."""
 
+    # The series' directory. The key keeps the name under which earlier releases stored it.
     folder: str
     listing: str | None
     is_spec: bool
@@ -116,6 +117,7 @@ class RefreshWorkspace:
 
     @contextmanager
     def creating(self) -> Iterator[Git]:
+        """Create the repository, and remove it again if the block fails."""
         if self.directory.exists() or self.directory.parent.is_symlink():
             raise BadInputError(
                 f"a refresh is under way in {self.directory}",
@@ -270,6 +272,7 @@ def _taken_upstream(on_old: Sequence[Push], on_new: Sequence[Push]) -> list[str]
 
 
 def _merge_pending(work: RefreshWorkspace, state: RefreshState, series: Series) -> PatchReport:
+    """Merge the pending patches up to the next conflict. If none is left, save the series."""
     by_name = {patch.name: patch for patch in series.patches}
     while state.pending:
         work.save(state)
@@ -536,5 +539,5 @@ def _edited_passages(hunk: Hunk) -> Iterator[bytes]:
 
 
 def _searchable(lines: Sequence[bytes]) -> bytes:
-    """Join lines so that a search finds only all_files ones, whatever their endings."""
+    """Join lines so that a search finds only whole ones, whatever their endings."""
     return b"\n".join([b"", *b"".join(lines).splitlines(), b""])

@@ -34,6 +34,7 @@ _CODE = "found-never-set"
 
 
 def check_found_variables(context: LintContext) -> Iterator[PatchFinding]:
+    """Report the tests and searches in the patches that leave a NAME_FOUND variable unset."""
     uses: dict[tuple[str, str, str], tuple[LineLocation, re.Match[str]]] = {}
     searches: dict[str, LineLocation] = {}
     removed: dict[str, LineLocation] = {}
@@ -84,12 +85,15 @@ class _CMakeFacts:
 
 @dataclass(frozen=True)
 class _Checker:
+    """Decides whether a NAME_FOUND is set, and if not, which name was meant and how surely."""
+
     facts: _CMakeFacts
     # The searches on lines that the patches add.
     searches: dict[str, LineLocation]
     has_tree: bool
 
     def is_set(self, name: str) -> bool:
+        """Return whether anything may set NAME_FOUND for this name."""
         facts, modules = self.facts, known_packages("modules")
         in_capitals = {package.upper() for package in facts.searched if package.lower() in modules}
         packages = {*facts.searched, *facts.provided, *in_capitals, "PKG_CONFIG"}
@@ -104,6 +108,7 @@ class _Checker:
         return name in packages or (name in facts.maybe_searched and not is_typo) or is_component
 
     def check_test(self, use: re.Match[str], place: LineLocation) -> PatchFinding | None:
+        """Return a finding if a patch tests a variable that nothing sets."""
         variable, name = use[0], use[1]
         searched = self.facts.searched
         if use[2] != "FOUND":

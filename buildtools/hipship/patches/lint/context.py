@@ -39,6 +39,8 @@ _MIN_LENGTHS = (5, 9)
 
 @dataclass(frozen=True)
 class LineLocation:
+    """Where a line of a hunk is, in the patch file and in the file that it changes."""
+
     patch: str
     patch_line: int
     file: str

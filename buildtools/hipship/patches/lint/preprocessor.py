@@ -108,6 +108,8 @@ class _KnownMacros:
 
 @dataclass
 class _MacroChecker:
+    """Compares the guards and definitions that the patches add with the known macros."""
+
     known: _KnownMacros
     guards: dict[str, list[LineLocation]]
     definitions: dict[str, list[LineLocation]]
@@ -117,6 +119,7 @@ class _MacroChecker:
         return self.known.context.tree is not None
 
     def check_guard(self, name: str) -> PatchFinding | None:
+        """Return a finding if a tested macro is never defined, but a similar one is in use."""
         if self.known.may_be_defined(name):
             return None
         # Compilers and system headers define the names that start with an underscore.
@@ -154,6 +157,7 @@ class _MacroChecker:
         return None
 
     def check_definition(self, name: str) -> PatchFinding | None:
+        """Return a finding if a defined macro is never used, but a similar one is tested."""
         if self.known.is_used(name) or not (candidates := self._similar(name, self.known.tests)):
             return None
         meant = candidates[0]
@@ -298,6 +302,7 @@ def _unmatched_directive(changes: Sequence[ChangedFile]) -> LineLocation | None:
 
 
 def _check_by_counting(changes: Sequence[ChangedFile]) -> Iterator[PatchFinding]:
+    """Report a surplus of #if or #endif among the changed lines, when the file is not at hand."""
     steps = [step for change in changes for _, step in _directives(change)]
     place, surplus = _unmatched_directive(changes), sum(steps)
     if place is None:

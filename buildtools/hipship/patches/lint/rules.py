@@ -121,6 +121,7 @@ def _lint_patches(
 def _make_context(
     patches: Sequence[Patch], tree: Snapshot | None
 ) -> tuple[LintContext, list[PatchFinding]]:
+    """Apply the patches to the tree, if there is one, and warn of each that does not apply."""
     changes, findings = [], []
     if tree and patches and not push(patches[0], tree).ok:
         # The tree may have the patches already, with no .pc to say so.
@@ -148,6 +149,7 @@ def _warning(
 
 
 def _check_text(patch: Patch) -> Iterator[PatchFinding]:
+    """Report an empty patch, and text that looks like a change but has no effect."""
     if not patch.files:
         yield _warning(patch, "empty-patch", "the file is empty", "Drop it.")
     for text in (patch.diff.header, patch.diff.remarks, patch.diff.footer):
@@ -163,6 +165,7 @@ def _check_text(patch: Patch) -> Iterator[PatchFinding]:
 
 
 def _check_form(patch: Patch) -> Iterator[PatchFinding]:
+    """Report what `_check_text` does, binary files without data, and paths outside the tree."""
     yield from _check_text(patch)
     for file in patch.files:
         name = patch.name_of(file)
@@ -178,6 +181,7 @@ def _check_form(patch: Patch) -> Iterator[PatchFinding]:
 
 
 def _check_for_debian(patch: Patch) -> Iterator[PatchFinding]:
+    """Report missing DEP-3 fields, and what dpkg-source would refuse."""
     fields = re.findall(
         r"(?m)^(?:# *)?([\w-]+):[ \t]*(?:\n[ \t]+)?(?!<[^@\n]*>|TODO)\S", patch.header
     )
@@ -245,6 +249,7 @@ def _is_named(name: str, text: str, is_spec: bool) -> bool:
 
 
 def _check_spec(spec: Spec) -> Iterator[PatchFinding]:
+    """Report conditions that no %bcond declares, and patches that %prep never applies."""
     declared = declared_conditions(spec.text)
     code = re.split(r"(?m)^%changelog\b", spec.text)[0]
     for number, line in enumerate(code.split("\n"), start=1):

@@ -186,6 +186,7 @@ class _PrepReader:
                 self.directories.pop()
 
     def _read_statement(self, words: list[ShellWord]) -> Patch | Sed | None:
+        """Return the patch or sed that a statement runs, and note its effect on later ones."""
         program, *arguments = texts = [word.text for word in words]
         program = posixpath.basename(program)
         if program == "echo" and (missing := re.match("Cannot read (.*)", " ".join(arguments))):
@@ -235,6 +236,8 @@ class _PrepReader:
         return file
 
     def _patch(self, path: str, tool: str, arguments: str) -> Patch:
+        """Read a patch file, with the options that its command line gives it."""
+
         def value(flag: str) -> str:
             values = re.findall(rf" (?:{flag})[ =]?([^\s=]+)", arguments)
             return str(values[-1]) if values else ""
