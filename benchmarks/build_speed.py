@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hipship.build.builder import Builder
-from hipship.build.cell import BuildCell
+from hipship.build.cell import PreparedCell
 from hipship.build.locking import lock_sdk
 from hipship.build.steps import Steps
 from hipship.config.loader import load_recipe
@@ -24,10 +24,10 @@ from hipship.util.parallel import default_jobs
 from hipship.util.source_tree import scan_tree
 
 REPOSITORY = Path(__file__).parents[1]
-# Those that the loop knows how to build.
+# The formats that the loop knows how to build.
 FORMATS = ["wheel", "deb"]
 HOST_FILE = "src/planner.cpp"
-# What the loop needs too. Probes, built cells and ccache start empty.
+# The parts of the cache that the loop needs too. Probes, built cells and ccache start empty.
 INSTALLED = ("downloads", "python", "sdks", "sysroots", "wheel-sets")
 
 
@@ -40,8 +40,8 @@ def timed(command: Sequence[str | Path], directory: Path) -> tuple[float, str]:
     return time.monotonic() - started, result.stdout
 
 
-def prepare_for_loop(cell: BuildCell, directory: Path, jobs: int) -> Path:
-    """The loop gets hipship's sandbox and toolchain file ready made, without ccache."""
+def prepare_for_loop(cell: PreparedCell, directory: Path, jobs: int) -> Path:
+    """Give the shell loop hipship's sandbox and toolchain file for a cell, without ccache."""
     directory.mkdir()
     sandbox = cell.format.runtime(Steps(cell, jobs).context(directory, directory / "log"))
     if cell.format_name == "deb":
@@ -74,8 +74,8 @@ def measure(directory: Path, rocm: list[str], jobs: int) -> None:
         jobs,
     )
     built = builder.build(use_cache=True)
-    cells = [result.cell for result in built if isinstance(result.cell, BuildCell)]
-    prepared = [prepare_for_loop(cell, directory / cell.id, jobs) for cell in cells]
+    cells = [result.prepared for result in built if result.prepared]
+    prepared = [prepare_for_loop(cell, directory / str(cell.id), jobs) for cell in cells]
 
     with (recipe.source / HOST_FILE).open("a") as file:
         file.write("int one_more_line = 1;\n")
@@ -114,9 +114,9 @@ def main() -> None:
 
 
 def install(cache: Cache, directory: Path, rocm: list[str]) -> None:
-    """Downloads are no part of the measure. Locking makes them all, in the copy of the recipe."""
+    """Download everything before the timing, by locking the copy of the recipe."""
     selection = select(load_recipe(directory / "recipes/gemm-core/hipship.toml"), rocm=rocm)
-    for name in selection.sdks:
+    for name in selection.rocm_sdks:
         lock_sdk(cache, selection, name, update=False)
     (selection.recipe.directory / LOCK_NAME).unlink()
 

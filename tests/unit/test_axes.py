@@ -1,12 +1,12 @@
+"""How the axes of the matrix multiply its cells."""
+
 import pytest
 
-from hipship.ci.jobs import plan_jobs
-from hipship.config.cells import Variant
-from hipship.config.loader import load_recipe
-from hipship.plan.plan import forecasts
-from hipship.plan.selection import select
-from hipship.testing.selection import choose
+from hipship.cli import ci, matrix
+from hipship.config.cells import Variant, stored_variant
+from hipship.testing.journal import read_runs
 from hipship.util.errors import BadInputError
+from support.in_process import run
 
 RECIPE = """\
 package.name = "demo"
@@ -19,64 +19,61 @@ formats = ["wheel", "deb"]
 
 
 @pytest.fixture
-def selecting(tmp_path):
-    def selection(text, **flags):
+def cells(tmp_path, monkeypatch):
+    """Returns the build cells and the test cells of the recipe with some more lines."""
+    monkeypatch.setenv("HIPSHIP_CACHE", str(tmp_path / "cache"))
+
+    def list_cells(text, *flags):
         (tmp_path / "hipship.toml").write_text(RECIPE + text)
-        return select(load_recipe(tmp_path / "hipship.toml"), **flags)
+        listed = run(matrix.command, tmp_path, "--json", *flags).json["cells"]
+        return tuple(
+            [cell["id"].removeprefix("rocm7.2-") for cell in listed if key in cell]
+            for key in ("format", "arch")
+        )
 
-    return selection
-
-
-def builds(selection):
-    targets = forecasts("7.2", selection)
-    return [
-        each.cell_id(name).removeprefix("rocm7.2-") for each in targets for name in each.formats
-    ]
+    return list_cells
 
 
-def trials(selection, **options):
-    return [cell.id.removeprefix("rocm7.2-") for cell in choose(selection, **options).cells]
+def test_python_and_torch_multiply_wheels_and_own_axes_every_format(cells):
+    builds, tests = cells("python = [3.9, 3.10]\ntorch = 2.9\naxes.bits = [32, 64]")
+    variants = [f"py{python}-torch2.9-bits_{n}" for python in ("3.9", "3.10") for n in (32, 64)]
+    assert builds == [*(f"wheel-{variant}" for variant in variants), "deb-bits_32", "deb-bits_64"]
+    assert tests == [f"gfx90a-{variant}" for variant in variants]
 
 
-def test_python_and_torch_multiply_wheels_and_own_axes_every_format(selecting):
-    selection = selecting("python = [3.9, 3.10]\ntorch = 2.9\naxes.bits = [32, 64]")
-    assert sorted(builds(selection)) == [
-        *("deb-bits_32", "deb-bits_64"),
-        *("wheel-py3.10-torch2.9-bits_32", "wheel-py3.10-torch2.9-bits_64"),
-        *("wheel-py3.9-torch2.9-bits_32", "wheel-py3.9-torch2.9-bits_64"),
-    ]
-    assert trials(selection, patterns=["*-py3.9-*"]) == [
-        *("gfx90a-py3.9-torch2.9-bits_32", "gfx90a-py3.9-torch2.9-bits_64")
-    ]
-    assert len(trials(selection, patterns=["rocm7.2-gfx90a"])) == 4
+def test_without_a_wheel_python_makes_no_cells(cells):
+    assert cells('python = "3.11 3.12"', "--format=deb") == (["deb"], ["gfx90a"])
 
 
-def test_without_a_wheel_python_makes_no_cells(selecting):
-    selection = selecting('python = "3.11 3.12"', formats=["deb"])
-    assert (builds(selection), trials(selection)) == (["deb"], ["gfx90a"])
+def test_each_variant_has_one_universal_wheel_and_its_parts_are_not_listed(cells):
+    builds, _ = cells('python = "3.11 3.12"', "--format=universal,deb")
+    assert builds == ["deb", "universal-py3.11", "universal-py3.12"]
 
 
 @pytest.mark.parametrize("pattern", ["*-py3.11-torch2.9", "rocm7.2-wheel-py3.11-*2.9"])
-def test_a_combination_can_be_excluded(selecting, pattern):
-    selection = selecting(f'python = "3.11 3.12"\ntorch = "2.9"\nexclude = "{pattern}"')
-    assert builds(selection) == ["wheel-py3.12-torch2.9", "deb"]
-    assert trials(selection) == ["gfx90a-py3.12-torch2.9"]
+def test_a_combination_can_be_excluded(cells, pattern):
+    builds, tests = cells(f'python = "3.11 3.12"\ntorch = "2.9"\nexclude = "{pattern}"')
+    assert builds == ["wheel-py3.12-torch2.9", "deb"]
+    assert tests == ["gfx90a-py3.12-torch2.9"]
 
 
-def test_a_flag_replaces_one_axis(selecting):
-    selection = selecting(
-        'torch = "2.8 2.9"', formats=["wheel"], axes=["python = 3.13", "torch=2.7"]
-    )
-    assert builds(selection) == ["wheel-py3.13-torch2.7"]
+def test_a_pattern_without_axes_matches_every_variant(cells):
+    text = 'python = "3.11 3.12"\nexclude = "rocm7.2-gfx90a"'
+    _, tests = cells(text, "--arch=gfx90a:xnack+,gfx942")
+    assert tests == ["gfx942-py3.11", "gfx942-py3.12"]
 
 
-def test_a_pipeline_expects_every_variant(selecting):
-    selection = selecting('python = "3.11 3.12"\n[ci.runners]\ngfx90a = "mi210"')
-    jobs = plan_jobs(selection, None)
-    assert sorted(jobs.expected.builds) == [
-        *("rocm7.2-deb", "rocm7.2-wheel-py3.11", "rocm7.2-wheel-py3.12")
-    ]
-    assert jobs.tests[0].flags[-2:] == [f"--cell=rocm7.2-gfx90a-py{v}" for v in ("3.11", "3.12")]
+def test_a_flag_replaces_one_axis(cells):
+    flags = ["--format=wheel", "--axis=python = 3.13", "--axis=torch=2.7"]
+    assert cells('torch = "2.8 2.9"', *flags)[0] == ["wheel-py3.13-torch2.7"]
+
+
+def test_a_pipeline_expects_every_variant(cells, tmp_path):
+    cells('python = "3.11 3.12"\n[ci.runners]\ngfx90a = "mi210"')
+    (job,) = run(ci.plan, tmp_path, "--results", tmp_path / "results", "--json").json["tests"]
+    assert job["flags"][-2:] == [f"--cell=rocm7.2-gfx90a-py{v}" for v in ("3.11", "3.12")]
+    (planned,) = read_runs([tmp_path / "results"])
+    assert planned.header.builds == ["rocm7.2-wheel-py3.11", "rocm7.2-wheel-py3.12", "rocm7.2-deb"]
 
 
 @pytest.mark.parametrize(
@@ -85,8 +82,8 @@ def test_a_pipeline_expects_every_variant(selecting):
 @pytest.mark.parametrize(
     "axes", [{}, {"python": "3.10"}, {"torch": "2.9.0rc1", "py3": "a_b.c", "torch2": "1"}]
 )
-def test_an_identifier_gives_its_variant_back(start, axes):
-    assert Variant.of_cell(start + Variant(tuple(axes.items())).suffix).axes == axes
+def test_a_stored_identifier_gives_its_variant_back(start, axes):
+    assert stored_variant(start + Variant(tuple(axes.items())).suffix).axes == axes
 
 
 @pytest.mark.parametrize(
@@ -105,6 +102,6 @@ def test_an_identifier_gives_its_variant_back(start, axes):
         ("", ["3.12"], "is not NAME=VALUE"),
     ],
 )
-def test_a_mistake_is_named(selecting, text, flags, message):
+def test_a_mistake_is_named(cells, text, flags, message):
     with pytest.raises(BadInputError, match=message):
-        selecting(text, axes=flags)
+        cells(text, *(f"--axis={flag}" for flag in flags))

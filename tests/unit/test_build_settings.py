@@ -1,11 +1,14 @@
+"""What [build] and the overrides give each cell of the plan."""
+
 import pytest
 
 from hipship.build.install import build_requirements, runtime_requirements
 from hipship.build.source import scan_source
-from hipship.config.cells import Variant
 from hipship.config.loader import load_recipe
-from hipship.config.overrides import CellFacts, modes_for, packages_for, settings_for
+from hipship.config.overrides import packages_for
 from hipship.formats.base import FormatNeeds
+from hipship.plan.plan import forecast
+from hipship.plan.selection import select
 from hipship.util.errors import BadInputError
 
 RECIPE = """\
@@ -16,6 +19,9 @@ name = "demo"
 archs = "gfx90a"
 torch = "2.9"
 axes.bits = [32, 64]
+
+[sdk."10.0"]
+rocm = "10.0"
 
 [features.fft]
 option = "DEMO_FFT"
@@ -55,16 +61,16 @@ def recipe(tmp_path):
     return load_recipe(tmp_path / "hipship.toml")
 
 
-def facts(sdk="7.2", name="wheel", archs=("gfx90a",), bits="32"):
-    variant = Variant((("python", "3.12"), ("torch", "2.9"), ("bits", bits))).for_format(name)
-    return CellFacts(sdk, sdk.removesuffix("-lt"), name, archs, variant)
+def planned(recipe, sdk="7.2", name="wheel", archs="gfx90a", bits="32"):
+    axes = ["python=3.12", f"bits={bits}"]
+    (cell,) = forecast(select(recipe, rocm=[sdk], formats=[name], arch=[archs], axes=axes)).builds
+    return cell
 
 
-def test_values_are_spelled_as_their_readers_want(recipe):
-    settings = settings_for(recipe.config, facts(archs=["gfx942", "gfx90a"]))
-    assert settings.definitions == {
-        **{"ON": "ON", "N": "3", "LIST": "a;b", "GPUS": "gfx90a,gfx942", "FOR": "2.9"}
-    }
+def test_values_are_converted_for_cmake_and_the_environment(recipe):
+    settings = planned(recipe, archs="gfx942 gfx90a").settings
+    expected = {"ON": "ON", "N": "3", "LIST": "a;b", "GPUS": "gfx90a,gfx942", "FOR": "2.9"}
+    assert settings.definitions == expected
     assert settings.environment == {
         **{"KEPT": "${HOME} {rocm} {}", "FAST": "1", "HIPSHIP_ROCM": "7.2"},
         **{"HIPSHIP_FORMAT": "wheel", "HIPSHIP_AXIS_PYTHON": "3.12"},
@@ -74,45 +80,45 @@ def test_values_are_spelled_as_their_readers_want(recipe):
 
 
 def test_a_value_for_an_axis_that_the_cell_lacks_is_left_out(recipe):
-    assert "FOR" not in settings_for(recipe.config, facts(name="deb")).definitions
+    assert "FOR" not in planned(recipe, name="deb").settings.definitions
 
 
 @pytest.mark.parametrize(
     ("cell", "number"),
     [
-        (facts("5.7"), "4"),
-        (facts("10.0"), "3"),
-        (facts("6.4"), "3"),
-        (facts("6.4-lt", "deb"), "5"),
-        (facts(archs=["gfx90a", "gfx1101"]), "3"),
-        (facts("5.7", archs=["gfx90a", "gfx1101"], bits="64"), "6"),
+        (["5.7"], "4"),
+        (["10.0"], "3"),
+        (["6.4"], "3"),
+        (["6.4-lt", "deb"], "5"),
+        (["7.2", "wheel", "gfx90a gfx1101"], "3"),
+        (["5.7", "wheel", "gfx90a gfx1101", "64"], "6"),
     ],
 )
 def test_the_last_override_whose_conditions_all_hold_wins(recipe, cell, number):
-    settings = settings_for(recipe.config, cell)
+    settings = planned(recipe, *cell).settings
     assert (settings.definitions["N"], settings.network) == (number, number == "6")
 
 
 def test_an_override_adds_to_lists_and_sets_modes(recipe):
     config = recipe.config
-    assert settings_for(config, facts("5.7")).before_build == ["first", "second"]
+    assert planned(recipe, "5.7").settings.before_build == ["first", "second"]
     assert packages_for(config, "5.7", "5.7") == ["librocfft-dev", "librocthrust-dev"]
     assert packages_for(config, "7.2", "7.2") == ["librocfft-dev"]
-    assert (modes_for(config, facts("5.7")), modes_for(config, facts())) == ({"fft": "off"}, {})
+    assert [planned(recipe, sdk).modes["fft"] for sdk in ("5.7", "7.2")] == ["off", "auto"]
 
 
 def test_the_build_and_the_tests_get_the_cells_python_and_torch(recipe):
-    build = build_requirements(recipe, FormatNeeds(python=["build"]), facts("6.4"))
+    wheel, deb = planned(recipe, "6.4").settings, planned(recipe, name="deb").settings
+    build = build_requirements(recipe, FormatNeeds(python=["build"]), wheel)
     index = {"torch": "https://index.invalid/rocm6.4"}
     assert build.question == [["build", "helper-rocm6.4", "torch==2.9.*"], "3.12", index]
-    assert runtime_requirements(recipe, facts("6.4")).question == [["torch==2.9.*"], "3.12", index]
-    assert runtime_requirements(recipe, facts(name="deb")).question == [[], None, {}]
+    assert runtime_requirements(recipe, wheel).question == [["torch==2.9.*"], "3.12", index]
+    assert runtime_requirements(recipe, deb).question == [[], None, {}]
 
 
 def test_a_distros_tools_get_the_recipes_compiler(recipe):
     recipe.file.write_text(RECIPE.replace("N = 3", 'CMAKE_CXX_COMPILER = "hipcc"'))
-    config = load_recipe(recipe.file).config
-    assert settings_for(config, facts(name="deb")).environment["CXX"] == "hipcc"
+    assert planned(load_recipe(recipe.file), name="deb").settings.environment["CXX"] == "hipcc"
 
 
 def test_added_files_are_part_of_the_source(recipe_file, cache, tmp_path):

@@ -1,10 +1,12 @@
+"""What a build cell's cache key covers."""
+
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from hipship.build import cell as cell_module
-from hipship.build.cell import BuildCell
+from hipship.build.cell import PreparedCell
+from hipship.config.cells import CellId, Variant
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec
 from hipship.formats.base import BuildInputs
@@ -24,18 +26,18 @@ NO_INPUTS = BuildInputs(None, WheelSet(requires=[], files=[]), [])
 def sdk_with(sha256):
     package = DebianPackage(name="hipcc", version="1", path="a", size=1, sha256=sha256)
     lock = RootLock(spec=SdkSpec(rocm="7.2"), extras=[], suites=[], packages=[package])
-    sdk = DebianSdk(None, SdkRequest("7.2", get_provider("debian"), lock.spec), Path(), lock)
-    vars(sdk)["rocm"] = "7.2"  # It has no root to read that from.
-    return sdk
+    return DebianSdk(None, SdkRequest("7.2", get_provider("debian"), lock.spec), Path(), lock)
 
 
 @pytest.fixture
 def cell(recipe_file):
-    return BuildCell(
-        id="rocm7.2-wheel",
+    return PreparedCell(
+        id=CellId("7.2", "wheel"),
+        rocm="7.2",
+        requested_as=["wheel"],
+        modes={},
         recipe=load_recipe(recipe_file),
         sdk=sdk_with("0" * 64),
-        format_name="wheel",
         archs=["gfx90a", "gfx942"],
         features={"hipblaslt": True},
         source=Tree(Path(), {}),
@@ -56,7 +58,7 @@ def cell(recipe_file):
         {"features": {"hipblaslt": False}},
         {"epoch": 2},
         {"version": "2.0"},
-        {"id": "rocm7.2-wheel-bits_64"},
+        {"id": CellId("7.2", "wheel", Variant((("bits", "64"),)))},
         {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[], interpreter=[FILE]))},
         {"sdk": sdk_with("1" * 64)},
         {"inputs": replace(NO_INPUTS, packaging=TREE)},
@@ -70,7 +72,7 @@ def test_the_key_covers_every_input(cell, change):
 
 def test_the_key_covers_hipships_own_code(cell, monkeypatch):
     before = cell.key
-    monkeypatch.setattr(cell_module, "_own_code", lambda: "edited")
+    monkeypatch.setattr("hipship.build.cell._own_code", lambda: "edited")
     assert replace(cell).key != before
 
 

@@ -1,14 +1,17 @@
+"""Which cells the matrix's rules, tiers, flags and shards choose."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.ci.jobs import plan_jobs
+from hipship.cli import ci, matrix
 from hipship.config.loader import Recipe, load_recipe
 from hipship.config.model import RecipeFile
 from hipship.plan.selection import select
 from hipship.testing.selection import choose
 from hipship.util.errors import BadInputError
 from support.command import replace_in
+from support.in_process import run
 
 RULES = """formats = "wheel deb"
 include = ["rocm6.4-lt-gfx1100", "cuda13-sm_90"]
@@ -22,65 +25,75 @@ formats = "deb"
 @pytest.fixture
 def recipe(recipe_file):
     replace_in(recipe_file, "[features", RULES)
-    return load_recipe(recipe_file)
+    return recipe_file
 
 
-def parts(recipe, **flags):
-    return {name: [*p.archs, *p.formats] for name, p in select(recipe, **flags).parts.items()}
+@pytest.fixture(autouse=True)
+def no_sdk_is_installed(cache, monkeypatch):
+    monkeypatch.setenv("HIPSHIP_CACHE", str(cache.root))
+
+
+def cells_by_sdk(recipe, flags=""):
+    """Return each SDK's formats and architectures, as `hipship matrix` lists them."""
+    found = {}
+    for cell in run(matrix.command, recipe, "--json", *flags.split()).json["cells"]:
+        found.setdefault(cell["rocm"], []).append(cell.get("format") or cell["arch"])
+    return found
 
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({}, ["10.0"]),
-        ({"rocm": ["7.2"]}, []),
-        ({"only": ["7.2"]}, []),
-        ({"rocm": ["7.2"], "formats": ["rpm"]}, ["7.2"]),
-        ({"formats": ["rpm"]}, ["10.0", "7.2"]),
+        ("", ["10.0"]),
+        ("--rocm=7.2", []),
+        ("--only=7.2", []),
+        ("--rocm=7.2 --format=rpm", ["7.2"]),
+        ("--format=rpm", ["10.0", "7.2"]),
     ],
 )
 def test_only_the_newest_rocm_gets_some_formats_unless_a_flag_names_them(tmp_path, flags, expected):
-    matrix = {"rocm": "10.0 7.2", "archs": "gfx90a", "formats": "wheel rpm", "newest-only": "RPM"}
-    config = {"package": {"name": "demo"}, "matrix": matrix, "sdk": {"10.0": {"rocm": "10.0"}}}
-    recipe = Recipe(tmp_path / "hipship.toml", RecipeFile.model_validate(config))
-    assert [name for name, cells in parts(recipe, **flags).items() if "rpm" in cells] == expected
+    (tmp_path / "hipship.toml").write_text(
+        'package.name = "demo"\nsdk."10.0".rocm = "10.0"\n[matrix]\nrocm = "10.0 7.2"\n'
+        'archs = "gfx90a"\nformats = "wheel rpm"\nnewest-only = "RPM"'
+    )
+    assert [sdk for sdk, own in cells_by_sdk(tmp_path, flags).items() if "rpm" in own] == expected
 
 
 def test_rules_add_and_remove_cells(recipe):
-    assert parts(recipe) == {
-        "5.7": ["gfx90a", "gfx1201", "wheel"],
-        "7.2": ["gfx1201", "wheel", "deb"],
-        "6.4-lt": ["gfx1100", "wheel", "deb"],
-        "cuda13": ["sm90", "wheel"],
+    assert cells_by_sdk(recipe) == {
+        "5.7": ["wheel", "gfx90a"],
+        "7.2": ["wheel", "deb", "gfx1201"],
+        "6.4-lt": ["wheel", "deb", "gfx1100"],
+        "cuda13": ["wheel", "sm90"],
     }
 
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({"tier": "quick"}, {"7.2": ["gfx1201", "deb"]}),
-        ({"arch": ["gfx90a"]}, {"5.7": ["gfx90a", "wheel"]}),
-        ({"arch": ["gfx90a"], "rocm": ["7.2"]}, {"7.2": ["gfx90a", "wheel", "deb"]}),
-        ({"cuda": ["13"]}, {"cuda13": ["sm90", "wheel"]}),
-        ({"only": ["6.4-lt"]}, {"6.4-lt": ["gfx1100", "wheel", "deb"]}),
+        ("--tier=quick", {"7.2": ["deb", "gfx1201"]}),
+        ("--arch=gfx90a", {"5.7": ["wheel", "gfx90a"]}),
+        ("--arch=gfx90a --rocm=7.2", {"7.2": ["wheel", "deb", "gfx90a"]}),
+        ("--cuda=13", {"cuda13": ["wheel", "sm90"]}),
+        ("--only=6.4-lt", {"6.4-lt": ["wheel", "deb", "gfx1100"]}),
     ],
 )
-def test_flags_and_tiers_narrow_them(recipe, flags, expected):
-    assert parts(recipe, **flags) == expected
+def test_flags_and_tiers_narrow_the_matrix(recipe, flags, expected):
+    assert cells_by_sdk(recipe, flags) == expected
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"tier": "quik"}, "did you mean 'quick'"),
-        ({"arch": ["sm80"]}, "no SDK is for sm80"),
-        ({"cuda": ["12"]}, "no architecture is for SDK cuda12"),
-        ({"tier": "quick", "rocm": ["5.7"]}, "no cell is left"),
+        ("--tier=quik", "did you mean 'quick'"),
+        ("--arch=sm80", "no SDK is for sm80"),
+        ("--cuda=12", "no architecture is for SDK cuda12"),
+        ("--tier=quick --rocm=5.7", "no cell is left"),
     ],
 )
 def test_flags_that_leave_nothing_are_refused(recipe, flags, message):
     with pytest.raises(BadInputError, match=message):
-        select(recipe, **flags)
+        cells_by_sdk(recipe, flags)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +121,7 @@ def test_a_rule_that_would_do_nothing_is_a_mistake(recipe_file, text, message):
 @pytest.mark.parametrize(
     ("written", "seconds"), [("90", 90), ('"45 min"', 2700), ('"1H30m"', 5400)]
 )
-def test_a_time_limit_as_people_write_it(recipe_file, written, seconds):
+def test_a_time_limit_can_be_written_in_several_ways(recipe_file, written, seconds):
     recipe_file.write_text(f"{recipe_file.read_text()}\n[test]\ntimeout = {written}")
     assert load_recipe(recipe_file).config.test.timeout == seconds
 
@@ -125,20 +138,17 @@ def test_shards_take_each_cell_once_and_are_even(count, archs):
 
 
 def test_patterns_choose_and_skip(recipe):
-    choice = choose(select(recipe), patterns=["rocm*"], skip=["*-gfx1201"])
-    assert [cell.id for cell in choice.cells] == ["rocm5.7-gfx90a", "rocm6.4-lt-gfx1100"]
+    chosen = choose(select(load_recipe(recipe)), patterns=["rocm*"], skip=["*-gfx1201"])
+    assert list(map(str, chosen.cells)) == ["rocm5.7-gfx90a", "rocm6.4-lt-gfx1100"]
 
 
 def test_a_cell_with_no_runner_is_built_only_and_never_queued(recipe_file):
     runners = '[ci.runners]\n"gfx12*" = "radeon"\nsm90 = "h100"\n[features'
     replace_in(recipe_file, "[features", RULES.replace("[features", runners))
-    jobs = plan_jobs(select(load_recipe(recipe_file)), None)
-    assert [(job.name, *job.labels) for job in jobs.builds + jobs.tests] == [
+    jobs = run(ci.plan, recipe_file, "--json").json
+    assert [(job["name"], *job["labels"]) for job in jobs["builds"] + jobs["tests"]] == [
         *[("rocm5.7",), ("rocm7.2",), ("rocm6.4-lt",), ("cuda13", "h100")],
         *[("rocm7.2-gfx1201", "radeon"), ("cuda13-sm90", "h100")],
     ]
-    assert "--require=hardware" in jobs.tests[0].flags
-    assert [cell.id for cell in jobs.expected.built_only] == [
-        "rocm5.7-gfx90a",
-        "rocm6.4-lt-gfx1100",
-    ]
+    assert "--require=hardware" in jobs["tests"][0]["flags"]
+    assert jobs["built_only"] == ["rocm5.7-gfx90a", "rocm6.4-lt-gfx1100"]

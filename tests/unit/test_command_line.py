@@ -58,7 +58,7 @@ def test_flags_replace_the_recipes_lists(hipship):
         (["matrix", "--arch", "gfx1201"], "--arch: the compiler of SDK 5.7"),
         (["test", "--require", "gpu"], "unknown level 'gpu'; choose from host, emulated"),
         (["test", "--cell", "rocm7.2-gfx90"], "did you mean 'rocm7.2-gfx90a'?"),
-        (["test", "--shard", "0/4"], "'0/4' is no shard"),
+        (["test", "--shard", "0/4"], "'0/4' is not a shard"),
         (["test", "--artifacts", "source"], "there is no wheel or .deb"),
         (["sdk", "install", "6.4lt"], "did you mean '6.4-lt'?"),
     ],

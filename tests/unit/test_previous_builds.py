@@ -2,7 +2,6 @@
 
 import itertools
 from functools import partial
-from types import SimpleNamespace as Stub
 
 import pytest
 
@@ -10,7 +9,7 @@ from hipship.build.output import publish
 from support.killing import is_killed_at_change
 from support.manifests import write_records
 
-CELL = Stub(id="rocm7.2-deb", recipe=Stub(config=Stub(package=Stub(name="demo"))))
+CELL = "rocm7.2-deb"
 
 
 @pytest.fixture
@@ -22,7 +21,7 @@ def debs(tmp_path):
         directory.mkdir()
         for name in (f"1.0-{revision}_amd64.deb", f"1.0-{revision}.dsc", "1.0.orig.tar.gz"):
             (directory / f"demo_{name}").write_text(f"{name} of {revision}{text}")
-            write_records(directory / f"demo_{name}", CELL.id)
+            write_records(directory / f"demo_{name}", CELL)
         return directory
 
     return make
@@ -30,7 +29,7 @@ def debs(tmp_path):
 
 def deliver(build, dist):
     artifacts = [file for file in sorted(build.iterdir()) if file.suffix != ".json"]
-    publish(CELL, artifacts, dist / "rocm7.2", dist)
+    publish("demo", CELL, artifacts, dist / "rocm7.2", dist)
 
 
 def files_in(directory):

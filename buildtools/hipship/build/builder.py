@@ -1,21 +1,23 @@
-"""Building the cells of a plan side by side, each from the cache if it can."""
+"""Builds the cells of a plan in parallel, taking each from the cache if it is there."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hipship.build import universal
-from hipship.build.cell import BuildCell, BuildResult, Cell
+from hipship.artifacts.manifest import manifests_in, with_records
+from hipship.build.cell import BuildResult, PreparedCell
 from hipship.build.install import build_requirements, fetch_tools
-from hipship.build.output import OutputDirectory, intact_artifacts
+from hipship.build.output import OutputDirectory
 from hipship.build.source import scan_source
+from hipship.build.universal import prepare_merged
+from hipship.config.cells import directory_name
 from hipship.executors.base import Cluster
 from hipship.formats.base import BuildInputs, get_format
 from hipship.patches.series import patches_of
-from hipship.plan.plan import make_plan
+from hipship.plan.plan import Plan, make_plan
 from hipship.plan.selection import Selection
 from hipship.project.version import versions_of
 from hipship.python_env.packages import wheels_for
@@ -24,12 +26,16 @@ from hipship.registry import per_sdk_formats
 from hipship.util import progress, settings
 from hipship.util.cache import Cache
 from hipship.util.errors import HipshipError, explaining_os_errors
+from hipship.util.files import sha256_of
 from hipship.util.parallel import JobShares, default_jobs, in_parallel
 from hipship.util.source_tree import Tree
 
 
 class Builder:
-    """Making one reads all the user's files, so a mistake shows before anything is downloaded."""
+    """Builds a selection into an output directory, here or on a cluster.
+
+    The constructor reads all the user's files, so a mistake shows before anything is downloaded.
+    """
 
     def __init__(
         self,
@@ -42,7 +48,7 @@ class Builder:
         recipe = selection.recipe
         self._cache = cache
         self._selection = selection
-        self._delivery = OutputDirectory(cache, output)
+        self._output = output
         self._jobs = jobs
         self._cluster = cluster
         self._needs = {
@@ -54,140 +60,201 @@ class Builder:
         self._epoch = recipe.config.build.source_date_epoch if epoch is None else epoch
 
     def build(self, *, use_cache: bool) -> list[BuildResult]:
-        with self._cache.scratch() as self._delivery.unasked:
-            results, source = self._look_up(use_cache=use_cache, keep_wider=False)
-            if any(result.is_missing for result in results):
-                with self._frozen(source, results):
-                    self._build_missing(results, use_cache)
-            return self._merged(results, use_cache)
-
-    def cells(self) -> list[BuildResult]:
-        """Each with its cell or its error, and nothing built."""
-        return self._look_up(use_cache=False, keep_wider=False)[0]
+        """Return the result of each cell that was asked for. A failure stops no other cell."""
+        plan, results, source = self._prepare()
+        with self._open_output() as output:
+            if use_cache:
+                results = self._for_each(partial(_take_cached, output), results)
+            if any(result.is_pending for result in results):
+                with self._copy_of(source) as copy:
+                    results = self._build_pending(output, _with_source(results, copy), use_cache)
+            return self._merge(output, plan, results, use_cache)
 
     @contextmanager
-    def for_testing(self) -> Iterator[tuple[list[BuildResult], Tree]]:
-        """Current artifacts with more architectures than were asked for will do here."""
-        with self._cache.scratch() as self._delivery.unasked:
-            results, source = self._look_up(use_cache=True, keep_wider=True)
-            with self._frozen(source, results) as copy:
-                self._build_missing(results, use_cache=True)
-                yield self._merged(results, use_cache=True), copy
+    def for_testing(self) -> Iterator[tuple[Plan, list[BuildResult], Tree]]:
+        """Build what is missing, and yield the plan, the results and a copy of the source.
 
-    def _merged(self, results: list[BuildResult], use_cache: bool) -> list[BuildResult]:
-        results = universal.with_universal(results)
-        self._build_missing(results, use_cache)
-        return results
+        Current artifacts that have more architectures than were asked for are not built again.
+        """
+        plan, results, source = self._prepare()
+        with self._open_output() as output, self._copy_of(source) as copy:
+            results = self._for_each(partial(_widen, output), results)
+            results = self._for_each(partial(_take_cached, output), results)
+            results = self._build_pending(output, _with_source(results, copy), use_cache=True)
+            yield plan, self._merge(output, plan, results, use_cache=True), copy
 
-    def _look_up(self, *, use_cache: bool, keep_wider: bool) -> tuple[list[BuildResult], Tree]:
+    def export_sources(self) -> list[BuildResult]:
+        """Write each SDK's source packages to the output directory, and compile nothing."""
+        from hipship.build.steps import export_source  # Slow to import.
+
+        def export(result: BuildResult) -> BuildResult:
+            assert result.prepared
+            directory = self._output.absolute() / directory_name(result.cell.id.sdk) / "source"
+            return replace(result, artifacts=export_source(result.prepared, directory))
+
+        _, results, _ = self._prepare()
+        return [_run_step(export, result) for result in results]
+
+    def _prepare(self) -> tuple[Plan, list[BuildResult], Tree]:
+        """Install the SDKs. Return the plan, each SDK's cells with their inputs, and the source."""
         self._cache.sweep()
-        targets = make_plan(self._cache, self._selection, install=True, jobs=self._jobs)
+        plan = make_plan(
+            self._cache, self._selection, install=True, jobs=self._jobs, series=self._series
+        )
         source = scan_source(self._selection.recipe, self._cache)
-        results = universal.results_for(targets)
+        results = [BuildResult(cell, error=cell.error) for cell in plan.sdk_builds]
+        return plan, self._for_each(partial(self._pin_inputs, source), results), source
 
-        def look_up(result: BuildResult) -> None:
-            with _recording_failure(result):
-                cell = self._cell(result, source)
-                result.cell = cell = self._delivery.widened(cell, result) if keep_wider else cell
-                if use_cache and (artifacts := intact_artifacts(cell, self._entry(cell))):
-                    self._delivery.deliver(result, cell, artifacts, "cached")
-
-        in_parallel(look_up, results, self._jobs)
-        return results, source
+    def _pin_inputs(self, source: Tree, result: BuildResult) -> BuildResult:
+        cell, name = result.cell, result.cell.format_name
+        assert cell.sdk
+        for_sdk = get_format(name).for_sdk(cell.sdk)
+        needs = self._needs[name] if for_sdk is get_format(name) else for_sdk.needs(cell.recipe)
+        wheels = wheels_for(cell.sdk, build_requirements(cell.recipe, needs, cell.settings))
+        inputs = BuildInputs(
+            needs.packaging, wheels, sysroot_for(cell.sdk) if needs.sysroot else []
+        )
+        prepared = PreparedCell.of(
+            cell, source=source, inputs=inputs, epoch=self._epoch, version=self._versions[name]
+        )
+        return replace(result, prepared=prepared)
 
     @contextmanager
-    def _frozen(self, source: Tree, results: list[BuildResult]) -> Iterator[Tree]:
-        """Gives the cells a copy of the source, so that the user can go on editing it."""
+    def _open_output(self) -> Iterator[OutputDirectory]:
         with self._cache.scratch() as scratch:
-            copy = source.copy_to(scratch / "source")
-            for result in results:
-                result.cell = result.cell and replace(result.cell, source=copy)
-            yield copy
+            yield OutputDirectory(self._cache, self._output, scratch)
 
-    def _build_missing(self, results: list[BuildResult], use_cache: bool) -> None:
-        missing = [result for result in results if result.is_missing]
-        # The longest first, so that no core waits for one last cell. A distro's package costs
-        # more than a wheel: it has debug information, and is linted.
-        missing.sort(
-            key=lambda result: (
-                not get_format(result.format_name).ships_source,
-                -len(result.target.archs),
-            )
-        )
-        shares = JobShares(self._jobs, len(missing))
+    @contextmanager
+    def _copy_of(self, source: Tree) -> Iterator[Tree]:
+        """Yield a copy of the source, so that the user can go on editing during the build."""
+        with self._cache.scratch() as scratch:
+            yield source.copy_to(scratch / "source")
 
-        def build(result: BuildResult) -> None:
-            with shares.take() as jobs, _recording_failure(result):
-                self._build(result, jobs, use_cache)
-
-        in_parallel(build, missing, self._cluster.max_jobs if self._cluster else self._jobs)
-
-    def _build(self, result: BuildResult, jobs: int, use_cache: bool) -> None:
-        assert result.cell
-        cell, entry = result.cell, self._entry(result.cell)
-        with self._cache.lock(f"build-{cell.key}", waiting_for=cell.id):
-            if use_cache and (artifacts := intact_artifacts(cell, entry)):
-                self._delivery.deliver(result, cell, artifacts, "cached")
-                return
-            with progress.step(f"build {cell.id}"), self._cache.scratch() as scratch:
-                made = scratch / "entry"
-                made.mkdir()
-                if self._cluster:
-                    if isinstance(cell, BuildCell):
-                        fetch_tools(cell.sdk, cell.inputs.wheels, cell.inputs.sysroot)
-                    work = partial(_produce, cell, made, None, use_cache)
-                    result.compiled += self._cluster.call(cell.id, None, work)
-                else:
-                    result.compiled += _produce(cell, made, jobs, use_cache)
-                if use_cache:
-                    if entry.exists():
-                        self._cache.discard(entry)
-                    made = made.rename(self._cache.directory("builds") / entry.name)
-                self._delivery.deliver(result, cell, intact_artifacts(cell, made), "built")
-
-    def _cell(self, result: BuildResult, source: Tree) -> Cell:
-        target, name, recipe = result.target, result.format_name, self._selection.recipe
-        if target.error:
-            raise target.error
-        patches = [
-            patch
-            for patch in self._series
-            if patch.conditions.hold_for(name, target.rocm, target.features)
+    def _merge(
+        self, output: OutputDirectory, plan: Plan, results: Sequence[BuildResult], use_cache: bool
+    ) -> list[BuildResult]:
+        """Build the merged cells from the SDKs' results, and return those that were asked for."""
+        by_id = {result.cell.id: result for result in results}
+        merged = [
+            prepare_merged(cell, [by_id[part.id] for part in cell.parts])
+            for cell in plan.merged_builds
         ]
-        common = (
-            result.id,
-            recipe,
-            name,
-            target.archs,
-            target.features,
-            source,
-            patches,
-            self._epoch,
-        )
-        assert target.sdk
-        variety = get_format(name).for_sdk(target.sdk)
-        needs = self._needs[name] if variety is get_format(name) else variety.needs(recipe)
-        wheels = wheels_for(target.sdk, build_requirements(recipe, needs, target.facts(name)))
-        sysroot = sysroot_for(target.sdk) if needs.sysroot else []
-        inputs = BuildInputs(needs.packaging, wheels, sysroot)
-        return BuildCell(*common, target.sdk, inputs, version=self._versions[name])
+        requested = [result for result in results if result.cell.is_requested]
+        return requested + self._build_pending(output, merged, use_cache)
 
-    def _entry(self, cell: Cell) -> Path:
-        return self._cache.root / "builds" / cell.key
+    def _for_each(
+        self, step: Callable[[BuildResult], BuildResult], results: Sequence[BuildResult]
+    ) -> list[BuildResult]:
+        return in_parallel(partial(_run_step, step), results, self._jobs)
+
+    def _build_pending(
+        self, output: OutputDirectory, results: Sequence[BuildResult], use_cache: bool
+    ) -> list[BuildResult]:
+        pending = sorted((result for result in results if result.is_pending), key=_longest_first)
+        shares = JobShares(self._jobs, len(pending))
+
+        def build(result: BuildResult) -> BuildResult:
+            with shares.take() as jobs:
+                return _run_step(partial(self._build_cell, output, jobs, use_cache), result)
+
+        workers = self._cluster.max_jobs if self._cluster else self._jobs
+        built = {result.cell.id: result for result in in_parallel(build, pending, workers)}
+        return [built.get(result.cell.id, result) for result in results]
+
+    def _build_cell(
+        self, output: OutputDirectory, jobs: int, use_cache: bool, result: BuildResult
+    ) -> BuildResult:
+        cell = result.prepared
+        assert cell
+        with self._cache.lock(f"build-{cell.key}", waiting_for=result.id):
+            # Another run may have built it while this one waited.
+            if use_cache and (cached := _take_cached(output, result)).artifacts:
+                return cached
+            with progress.step(f"build {cell.id}"), self._cache.scratch() as scratch:
+                entry = scratch / "entry"
+                entry.mkdir()
+                if self._cluster:
+                    fetch_tools(cell.sdk, cell.inputs.wheels, cell.inputs.sysroot)
+                    work = partial(_produce, cell, entry, None, use_cache)
+                    compiled = self._cluster.call(result.id, None, work)
+                else:
+                    compiled = _produce(cell, entry, jobs, use_cache)
+                if use_cache:
+                    if _cache_entry(cell).exists():
+                        self._cache.discard(_cache_entry(cell))
+                    entry = entry.rename(self._cache.directory("builds") / cell.key)
+                originals = _intact_artifacts(cell, entry)
+                return replace(
+                    result,
+                    status="built",
+                    artifacts=output.add(cell, originals),
+                    originals=originals,
+                    compiled=[*result.compiled, *compiled],
+                )
 
 
-def _produce(cell: Cell, directory: Path, jobs: int | None, ccache: bool) -> list[str]:
-    from hipship.build.steps import produce  # Slow to import, and a cached run needs none.
-
-    return produce(cell, directory, jobs=jobs or default_jobs(), use_ccache=ccache)
-
-
-@contextmanager
-def _recording_failure(result: BuildResult) -> Iterator[None]:
+def _run_step(step: Callable[[BuildResult], BuildResult], result: BuildResult) -> BuildResult:
+    """Return a cell's result after one more step, with that step's time and any error."""
+    if result.error:
+        return result
     started = time.monotonic()
     try:
         with explaining_os_errors():
-            yield
+            result = step(result)
     except HipshipError as error:
-        result.error = error
-    result.seconds += time.monotonic() - started
+        result = replace(result, error=error)
+    return replace(result, seconds=result.seconds + time.monotonic() - started)
+
+
+def _widen(output: OutputDirectory, result: BuildResult) -> BuildResult:
+    assert result.prepared
+    return replace(result, prepared=output.widened(result.prepared))
+
+
+def _take_cached(output: OutputDirectory, result: BuildResult) -> BuildResult:
+    """Return the result with the cache's artifacts, or as it is if the cache has none."""
+    cell = result.prepared
+    assert cell
+    if not (originals := _intact_artifacts(cell, _cache_entry(cell))):
+        return result
+    artifacts = output.add(cell, originals)
+    return replace(result, status="cached", artifacts=artifacts, originals=originals)
+
+
+def _cache_entry(cell: PreparedCell) -> Path:
+    return cell.sdk.cache.root / "builds" / cell.key
+
+
+def _intact_artifacts(cell: PreparedCell, entry: Path) -> list[Path]:
+    """Return the artifacts of a cache entry, or none if one was damaged or deleted."""
+    manifests = manifests_in(entry, cell.recipe.config.package.name, str(cell.id))
+    expected = {file for artifact in manifests for file in with_records(artifact)}
+    is_whole = set(entry.glob("*")) == expected and all(
+        sha256_of(file) == manifest.artifact.sha256 for file, manifest in manifests.items()
+    )
+    return list(manifests) if is_whole else []
+
+
+def _with_source(results: Sequence[BuildResult], source: Tree) -> list[BuildResult]:
+    """Give another source to the cells that have still to be built."""
+    return [
+        replace(result, prepared=replace(result.prepared, source=source))
+        if result.prepared and result.is_pending
+        else result
+        for result in results
+    ]
+
+
+def _longest_first(result: BuildResult) -> tuple[bool, int]:
+    """Order builds so that no core waits for one last, long cell.
+
+    A distro's package takes longer than a wheel: it has debug information, and is linted.
+    """
+    return not get_format(result.cell.format_name).ships_source, -len(result.cell.archs)
+
+
+def _produce(cell: PreparedCell, directory: Path, jobs: int | None, use_ccache: bool) -> list[str]:
+    """Build a cell. With no `jobs`, the machine that runs this decides how many."""
+    from hipship.build.steps import produce  # Slow to import, and a cached run needs none.
+
+    return produce(cell, directory, jobs=jobs or default_jobs(), use_ccache=use_ccache)

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hipship.config.loader import Recipe
-from hipship.config.overrides import BuildSettings, CellFacts, settings_for
+from hipship.config.overrides import BuildSettings
 from hipship.formats.base import FormatNeeds, InstallContext, Installed, get_format
 from hipship.project.python import requirements_of
 from hipship.python_env.packages import wheels_for, with_wheels
@@ -21,16 +21,15 @@ from hipship.util.downloads import PinnedFile
 # The Python packages that a cell takes, for its build and for its tests.
 
 
-def build_requirements(recipe: Recipe, needs: FormatNeeds, facts: CellFacts) -> WheelRequest:
-    settings = settings_for(recipe.config, facts)
+def build_requirements(recipe: Recipe, needs: FormatNeeds, settings: BuildSettings) -> WheelRequest:
     return _request(recipe, [*needs.python, *settings.requires], settings)
 
 
-def runtime_requirements(recipe: Recipe, facts: CellFacts) -> WheelRequest:
+def runtime_requirements(recipe: Recipe, settings: BuildSettings) -> WheelRequest:
     """What the project and its tests need."""
     own = requirements_of(recipe, "project", "dependencies")
     requires = [*own, *recipe.config.test.requires]
-    return _request(recipe, requires, settings_for(recipe.config, facts))
+    return _request(recipe, requires, settings)
 
 
 def _request(recipe: Recipe, requires: Sequence[str], settings: BuildSettings) -> WheelRequest:
@@ -56,11 +55,16 @@ def fetch_tools(sdk: Sdk, wheels: WheelSet, sysroot: Sequence[PinnedFile] = ()) 
 
 @contextmanager
 def installed(
-    sdk: Sdk, recipe: Recipe, facts: CellFacts, artifacts: Sequence[Path], log: Path
+    sdk: Sdk,
+    recipe: Recipe,
+    format_name: str,
+    settings: BuildSettings,
+    artifacts: Sequence[Path],
+    log: Path,
 ) -> Iterator[Installed]:
     """Install artifacts in a throw-away runtime of an SDK, which lasts as long as the block."""
-    package_format = get_format(facts.format_name)
-    wheels = wheels_for(sdk, runtime_requirements(recipe, facts))
+    package_format = get_format(format_name)
+    wheels = wheels_for(sdk, runtime_requirements(recipe, settings))
     with (
         replace(sdk.runtime, log=log).throwaway(sdk.cache) as clean,
         sdk.cache.scratch() as scratch,
@@ -71,7 +75,7 @@ def installed(
         runtime = tools = with_wheels(clean.extended(*mounts), sdk, wheels)
         if package_format.install_requires:
             needs = FormatNeeds(python=package_format.install_requires)
-            own = wheels_for(sdk, build_requirements(recipe, needs, facts))
+            own = wheels_for(sdk, build_requirements(recipe, needs, settings))
             tools = with_wheels(clean.extended(*mounts), sdk, own)
         files = [mount.inside for mount in mounts]
         result = package_format.install(

@@ -7,10 +7,11 @@ from hipship.config.loader import Recipe
 from hipship.config.lock import LOCK_NAME
 from hipship.config.model import GitSource
 from hipship.formats.base import get_format
-from hipship.plan.plan import probed_targets
+from hipship.plan.plan import plan_for_sdk
 from hipship.plan.selection import Selection
 from hipship.python_env.packages import pinned_wheels, resolve_wheels
 from hipship.python_env.sysroot import fetch_sysroot, sysroot_for
+from hipship.registry import per_sdk_formats
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import LockFile, WheelRequest, WheelSet, read_lock
 from hipship.sdk.provider import SdkRequest
@@ -41,7 +42,7 @@ def lock_sdk(
 ) -> Sdk:
     """Pin one SDK, keeping every pin that still fits unless `update`, and download all of it."""
     recipe = selection.recipe
-    needs = {each: get_format(each).needs(recipe) for each in selection.formats}
+    needs = {each: get_format(each).needs(recipe) for each in per_sdk_formats(selection.formats)}
     request = SdkRequest.of(recipe, name)
     is_free = request.provider.locks_packages and not pin_debian
     kept = request.locked if request.fits_its_lock and not update else None
@@ -57,10 +58,9 @@ def lock_sdk(
         return resolve_wheels(sdk, wanted, update=update, like=like)
 
     requests: list[WheelRequest] = []
-    for target in probed_targets(sdk, selection):
-        for facts in map(target.facts, target.formats):
-            requests.append(build_requirements(recipe, needs[facts.format_name], facts))
-            requests.append(runtime_requirements(recipe, facts))
+    for cell in plan_for_sdk(selection, sdk).sdk_builds:
+        requests.append(build_requirements(recipe, needs[cell.format_name], cell.settings))
+        requests.append(runtime_requirements(recipe, cell.settings))
     distinct = {each.model_dump_json(): each for each in requests if each.requires or each.python}
     wheels = list(map(pin, distinct.values()))
     sysroot = sysroot_for(sdk)

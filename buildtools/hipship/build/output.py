@@ -1,61 +1,96 @@
-"""Copies each cell's proven artifacts to the output directory."""
+"""The output directory: where each cell's artifacts go, and what happens to earlier ones."""
 
 import filecmp
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-from hipship.artifacts.manifest import manifest_of, manifests_in, with_records
-from hipship.build import universal
-from hipship.build.cell import BuildResult, Cell
+from hipship.artifacts.manifest import Manifest, manifest_of, manifests_in, with_records
+from hipship.build.cell import PreparedCell
+from hipship.config.cells import CellId, directory_name
+from hipship.formats.base import get_format
+from hipship.registry import FORMATS
 from hipship.util import progress
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from hipship.util.files import PREVIOUS_BUILDS, copying, digest_of, sha256_of
 
-# Copying a cell's proven artifacts to the output folder.
+
+class OutputDirectory:
+    """One run's output directory. `scratch` gets the artifacts that are built only to be merged."""
+
+    def __init__(self, cache: Cache, output: Path, scratch: Path) -> None:
+        self._cache = cache
+        self._output = output.absolute()
+        self._scratch = scratch
+        self._makers: dict[Path, CellId] = {}
+
+    def add(self, cell: PreparedCell, artifacts: Sequence[Path]) -> list[Path]:
+        """Copy those of a cell's artifacts that its format publishes, and return the copies."""
+        output = self._output if cell.is_requested else self._scratch
+        directory = output / _subdirectory(cell.id)
+        published = list(filter(cell.format.is_published, artifacts))
+        with self._cache.lock(f"output-{digest_of(str(directory.resolve()))}"):
+            for artifact in published:
+                maker = self._makers.setdefault(directory / artifact.name, cell.id)
+                if maker != cell.id:
+                    raise BadInputError(
+                        f"{maker} also makes {artifact.name}",
+                        "Drop the axis in which they differ, or name it in build.local-version.",
+                    )
+            package = cell.recipe.config.package.name
+            return publish(package, str(cell.id), published, directory, output)
+
+    def widened(self, cell: PreparedCell) -> PreparedCell:
+        """Return the cell with more architectures, if the output has a current build of that."""
+        earlier: list[Manifest] = []
+        for cell_id in (*cell.merged_into, cell.id):
+            directory = self._output / _subdirectory(cell_id)
+            manifests = manifests_in(directory, cell.recipe.config.package.name, str(cell_id))
+            earlier += [part for whole in manifests.values() for part in whole.by_sdk().values()]
+        for manifest in earlier:
+            wider = replace(cell, archs=manifest.archs)
+            if set(cell.archs) <= set(wider.archs) and wider.key == manifest.key:
+                return wider
+        return cell
 
 
-def intact_artifacts(cell: Cell, entry: Path) -> list[Path]:
-    """The artifacts of a cache entry, or none if one was damaged or deleted."""
-    manifests = manifests_in(entry, cell.recipe.config.package.name, cell.id)
-    expected = {file for artifact in manifests for file in with_records(artifact)}
-    is_whole = set(entry.glob("*")) == expected and all(
-        sha256_of(file) == manifest.artifact.sha256 for file, manifest in manifests.items()
-    )
-    return list(manifests) if is_whole else []
+def publish(
+    package: str, cell_id: str, artifacts: Sequence[Path], directory: Path, output: Path
+) -> list[Path]:
+    """Copy a cell's artifacts to `directory` in `output`, and set aside those it no longer makes.
 
-
-def for_output(cell: Cell, artifacts: list[Path]) -> list[Path]:
-    """The wheel that was built from an sdist is only there to be proven and tested."""
-    return [each for each in artifacts if cell.format.is_published(each)]
-
-
-def publish(cell: Cell, artifacts: list[Path], directory: Path, output: Path) -> list[Path]:
-    """Copy a cell's artifacts to `folder` in `output`, and set aside those it no longer makes.
-
-    A full disk changes nothing in `folder`, and a kill leaves no manifest beside other bytes.
+    A full disk changes nothing in `directory`, and a kill leaves no manifest beside other bytes.
     """
     directory.mkdir(parents=True, exist_ok=True)
     targets = [directory / artifact.name for artifact in artifacts]
     copies: dict[Path, Path] = {}
     for artifact, target in zip(artifacts, targets, strict=True):
         files = dict(zip(with_records(artifact), with_records(target), strict=True))
-        if not all(_same(original, copy) for original, copy in files.items()):
+        if not all(_is_same(original, copy) for original, copy in files.items()):
             copies |= files
-    earlier = manifests_in(directory, cell.recipe.config.package.name, cell.id)
-    # Those of another version, or the package of a feature that is now off.
+    earlier = manifests_in(directory, package, cell_id)
+    # They have another version, or belong to a feature that is now off.
     outdated = [artifact for artifact in earlier if artifact not in targets]
     with copying(copies):
         if any(artifact.exists() for artifact in outdated):
             # All of that build: a .dsc needs its .orig.tar.gz, whose name the next may share.
-            _set_aside(list(earlier), output / PREVIOUS_BUILDS, cell.id)
+            _set_aside(list(earlier), output / PREVIOUS_BUILDS, cell_id)
         for artifact in outdated:
             for file in with_records(artifact):
                 file.unlink(missing_ok=True)
         for target in set(targets).intersection(copies.values()):
             manifest_of(target).unlink(missing_ok=True)
     return targets
+
+
+def _subdirectory(cell: CellId) -> Path:
+    """Return a cell's directory, which has the axes that its artifacts' names don't tell."""
+    if FORMATS[cell.format_name].merges:
+        # With no local version, a wheel's name tells only the Python.
+        return Path(cell.format_name, "-".join(cell.variant.without("python").labels))
+    labels = [] if get_format(cell.format_name).names_variants else cell.variant.labels
+    return Path(directory_name(cell.sdk), "-".join(labels))
 
 
 def _set_aside(artifacts: list[Path], previous: Path, cell_id: str) -> None:
@@ -70,49 +105,5 @@ def _set_aside(artifacts: list[Path], previous: Path, cell_id: str) -> None:
     progress.note(f"{cell_id} now makes files of other names: its earlier ones are in {directory}")
 
 
-def _same(original: Path, copy: Path) -> bool:
+def _is_same(original: Path, copy: Path) -> bool:
     return copy.exists() and filecmp.cmp(original, copy, shallow=False)
-
-
-# One run's output folder: what each cell puts there, and what earlier runs left.
-
-
-class OutputDirectory:
-    # A scratch folder, for the wheels that are built only to be merged.
-    unasked: Path
-
-    def __init__(self, cache: Cache, output: Path) -> None:
-        self._cache = cache
-        self._output = output.absolute()
-        self._makers: dict[Path, str] = {}
-
-    def deliver(
-        self,
-        result: BuildResult,
-        cell: Cell,
-        artifacts: list[Path],
-        status: Literal["built", "cached"],
-    ) -> None:
-        output = self.unasked if universal.is_share_only(result) else self._output
-        directory = output / result.directory
-        with self._cache.lock(f"output-{digest_of(str(directory.resolve()))}"):
-            self._refuse_twins(result, for_output(cell, artifacts), directory)
-            result.artifacts = publish(cell, for_output(cell, artifacts), directory, output)
-        result.status, result.originals = status, artifacts
-
-    def widened(self, cell: Cell, result: BuildResult) -> Cell:
-        """The same cell with more architectures, if the output has a current build of that."""
-        package = cell.recipe.config.package.name
-        for manifest in universal.earlier_builds(result, self._output, package):
-            wider = replace(cell, archs=manifest.archs)
-            if set(cell.archs) <= set(wider.archs) and wider.key == manifest.key:
-                return wider
-        return cell
-
-    def _refuse_twins(self, result: BuildResult, artifacts: list[Path], directory: Path) -> None:
-        for name in (artifact.name for artifact in artifacts):
-            if (other := self._makers.setdefault(directory / name, result.id)) != result.id:
-                raise BadInputError(
-                    f"{other} also makes {name}",
-                    "Drop the axis in which they differ, or name it in build.local-version.",
-                )

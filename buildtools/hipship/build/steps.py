@@ -13,12 +13,11 @@ from hipship.artifacts.sbom import write_records
 from hipship.audit.proof import Claim, prove
 from hipship.binary.model import Artifact, Binary
 from hipship.build.before_build import with_commands_as_patch
-from hipship.build.cell import BuildCell, Cell
+from hipship.build.cell import PreparedCell
 from hipship.build.install import installed
 from hipship.build.universal import UniversalCell
 from hipship.compiler import ccache, environment
 from hipship.config.loader import Recipe
-from hipship.config.overrides import settings_for
 from hipship.formats.base import BuildContext, Format, run_commands
 from hipship.patches.apply import apply_patches, apply_series
 from hipship.patches.series import Series, open_series
@@ -47,17 +46,16 @@ _NETWORK_FAILURE = re.compile(
 )
 
 
-def produce(cell: Cell, directory: Path, *, jobs: int, use_ccache: bool) -> list[str]:
+def produce(cell: PreparedCell, directory: Path, *, jobs: int, use_ccache: bool) -> list[str]:
     """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
-    if isinstance(cell, BuildCell):
+    if not isinstance(cell, UniversalCell):
         return cell.format.produce(Steps(cell, jobs, use_ccache), directory)
-    assert isinstance(cell, UniversalCell)
     parts = [(Steps(share), files) for share, files in cell.shares]
     log = parts[0][0].sdk.cache.new_log(cell.log_name)
     for manifest in cell.format.merge(parts, directory, log):
         patches = (patch for part in manifest.parts for patch in part.patches)
         merged = {
-            "cell": cell.id,
+            "cell": str(cell.id),
             "key": cell.key,
             "format": cell.format_name,
             "patches": list(dict.fromkeys(patches)),
@@ -71,7 +69,7 @@ def produce(cell: Cell, directory: Path, *, jobs: int, use_ccache: bool) -> list
     return []
 
 
-def export_source(cell: BuildCell, directory: Path) -> list[Path]:
+def export_source(cell: PreparedCell, directory: Path) -> list[Path]:
     """Write a cell's source package to `directory`, all files or none. Nothing is compiled."""
     steps, cache = Steps(cell), cell.sdk.cache
     with (
@@ -96,7 +94,7 @@ def export_source(cell: BuildCell, directory: Path) -> list[Path]:
 class Steps:
     """The steps of one cell's build. `formats.base.CellSteps` documents them."""
 
-    cell: BuildCell
+    cell: PreparedCell
     jobs: int = 1
     use_ccache: bool = False
 
@@ -156,7 +154,7 @@ class Steps:
         cell, sdk, config = self.cell, self.sdk, self.recipe.config
         workspace = sdk.runtime.mount(directory, _WORKSPACE, writable=True)
         source, archs = f"{workspace.inside}/source", sort_archs(cell.archs)
-        settings = settings_for(config, replace(cell.facts, source=source))
+        settings = cell.settings_at(source)
         options = {config.features[name].option: on for name, on in cell.features.items()}
         definitions = environment.cmake_definitions(sdk, archs, options) | settings.definitions
         env = environment.build_environment(definitions, self.jobs, cell.epoch)
@@ -190,7 +188,9 @@ class Steps:
 
         def succeeds(command: str) -> bool:
             files = [each.path for each in artifacts if cell.format.is_installable(each.path)]
-            with installed(cell.sdk, cell.recipe, cell.facts, files, log) as result:
+            with installed(
+                cell.sdk, cell.recipe, cell.format_name, cell.settings, files, log
+            ) as result:
                 return result.runtime.run(["sh", "-c", command]).ok
 
         installation, waivers = cell.sdk.installation, config.audit.waive
@@ -203,7 +203,7 @@ class Steps:
         return Manifest(
             hipship=hipship.__version__,
             package=cell.recipe.config.package.name,
-            cell=cell.id,
+            cell=str(cell.id),
             key=cell.key,
             format=cell.format_name,
             artifact=PinnedFile(path=file.name, size=file.stat().st_size, sha256=sha256_of(file)),
@@ -228,7 +228,7 @@ class Steps:
         )
 
 
-def _copy_unpatched(cell: BuildCell, workspace: Path) -> None:
+def _copy_unpatched(cell: PreparedCell, workspace: Path) -> None:
     """Copy the source, and take off the series if it is applied, as after `dpkg-source -x`."""
     tree, directory = cell.source.copy_to(workspace / "source").directory, cell.recipe.patches
     series = open_series(directory) if directory else Series(cell.recipe.directory, [])

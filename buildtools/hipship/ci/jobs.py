@@ -1,14 +1,15 @@
-"""A tier of the matrix as the jobs of a pipeline, for any CI system."""
+"""Turns a tier of the matrix into the jobs of a pipeline, for any CI system."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from hipship.config.cells import cell_id, for_arch, is_cuda
+from hipship.config.cells import CellId, directory_name, for_arch
+from hipship.config.loader import Recipe
 from hipship.config.model import Runner
-from hipship.plan.plan import Target, forecast, forecasts
+from hipship.plan.plan import forecast
 from hipship.plan.selection import Selection
-from hipship.registry import per_sdk_formats
+from hipship.rocm.architectures import is_nvidia
 from hipship.rocm.kfd import VISIBILITY_VARIABLES
 from hipship.sdk.provider import SdkRequest
 from hipship.testing.journal import CellName, CellRecord, RunRecord
@@ -20,18 +21,21 @@ _NOT_FOR_FORKS = "it did not run: a fork gets none of the project's own runners"
 
 @dataclass(frozen=True)
 class Job:
+    """One run of `hipship build` or `hipship test` in a pipeline."""
+
     name: str
-    # The build job, and the folder, that its artifacts come from.
+    # The name of the build job that makes its artifacts, and of the directory that holds them.
     directory: str
-    # For `hipship build` or `hipship test`. No word has a space or needs quotes.
+    # No flag has a space or needs quotes.
     flags: Sequence[str]
-    # None for a job that needs no SDK.
+    # For the CI system's cache of SDKs. None for a job that needs no SDK.
     cache_key: str | None
     # Empty for the CPU runner.
     labels: Sequence[str] = ()
     image: str | None = None
     is_sandboxed: bool = True
-    is_on_gpu: bool = False
+    # One of the architectures whose GPUs it needs. None if it needs no GPU.
+    gpu_arch: str | None = None
 
     @property
     def container_options(self) -> str:
@@ -39,9 +43,9 @@ class Job:
         # Devices and --privileged each give it every GPU, so it must learn which are the runner's.
         # With no value, Docker leaves an unset variable unset. An empty one would hide them all.
         options = [f"--env {name}" for name in VISIBILITY_VARIABLES]
-        if self.is_on_gpu and is_cuda(self.directory):
+        if self.gpu_arch and is_nvidia(self.gpu_arch):
             options.append("--gpus all")
-        elif self.is_on_gpu:
+        elif self.gpu_arch:
             options.append("--device /dev/kfd --device /dev/dri")
         if self.is_sandboxed:
             options.append("--privileged")
@@ -55,12 +59,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Jobs:
-    builds: list[Job]
-    tests: list[Job]
-    # What the summary job must find.
+    builds: Sequence[Job]
+    tests: Sequence[Job]
+    # The results that the summary job must find.
     expected: RunRecord
     # The results of the cells that a fork's pipeline leaves out.
-    skipped: list[CellRecord]
+    skipped: Sequence[CellRecord]
 
 
 def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> Jobs:
@@ -68,92 +72,93 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
 
     A fork gets only the jobs that any CPU runner can do.
     """
-    jobs = Jobs([], [], RunRecord(package=selection.recipe.config.package.name), [])
-    for target in (forecast(name, selection) for name in selection.parts):
-        # --rocm would add every architecture to an SDK that only matrix.include names.
-        flags = [f"--only={target.name}", *([f"--tier={tier}"] if tier else [])]
-        shares, directory = _shares(selection, target), target.directory_name
-        if _is_sandboxed(selection, target.name) and target.archs:
-            build = Job(directory, directory, flags, _cache_key(selection, target.name))
-        elif shares:
-            # A CPU runner has no ROCm or CUDA of its own, so the GPU's own builds.
-            runner = shares[0][0]
-            build = Job(
-                directory, directory, flags, None, runner.labels, runner.image, is_sandboxed=False
-            )
-        else:
-            progress.note(
-                f"{directory} is left out: it has no architecture, or no runner to build it"
-            )
+    recipe = selection.recipe
+    builds, tests, build_ids, tested, built_only, skipped = [], [], [], [], [], []
+    for sdk, plan in forecast(selection).by_sdk.items():
+        cells = [cell.id for cell in plan.tests]
+        by_runner = _group_by_runner(recipe, cells)
+        build = (
+            _build_job(recipe, sdk, tier, [runner for runner, _ in by_runner]) if cells else None
+        )
+        if not build:
+            why = "it has no architecture, or no runner to build it"
+            progress.note(f"{directory_name(sdk)} is left out: {why}")
             continue
         if is_fork and build.needs_own_runner:
-            jobs.skipped.extend(map(_skipped, _names(selection, target)))
+            skipped += [CellName.of(cell) for cell in cells]
             continue
-        tested = {cell.id for _, cells in shares for cell in cells}
-        jobs.builds.append(build)
-        for runner, cells in shares:
-            test = _test_job(selection, build, runner, cells)
+        builds.append(build)
+        build_ids += [str(cell.id) for cell in plan.sdk_builds]
+        for runner, own in by_runner:
+            test = _test_job(recipe, build, runner, own)
+            names = [CellName.of(cell, runner.on) for cell in own]
             if is_fork and (test.needs_own_runner or runner.require != "host"):
-                jobs.skipped.extend(map(_skipped, cells))
+                skipped += names
             else:
-                jobs.tests.append(test)
-                jobs.expected.elsewhere.extend(cells)
-        for each in forecasts(target.name, selection):
-            jobs.expected.builds.extend(map(each.cell_id, per_sdk_formats(each.formats)))
-        jobs.expected.built_only.extend(c for c in _names(selection, target) if c.id not in tested)
-    return jobs
-
-
-def _skipped(cell: CellName) -> CellRecord:
-    return CellRecord(**cell.model_dump(), status="skipped", reason=_NOT_FOR_FORKS)
-
-
-def _names(selection: Selection, target: Target) -> list[CellName]:
-    return [
-        CellName(id=cell_id(target.name, arch, variant), rocm=target.name, arch=arch)
-        for variant, part in selection.parts[target.name].by_variant.items()
-        for arch in part.archs
-        if arch in target.archs
+                tests.append(test)
+                tested += names
+        with_runner = {cell for _, own in by_runner for cell in own}
+        built_only += [CellName.of(cell) for cell in cells if cell not in with_runner]
+    expected = RunRecord(
+        package=recipe.config.package.name,
+        elsewhere=tested,
+        builds=build_ids,
+        built_only=built_only,
+    )
+    records = [
+        CellRecord(**dict(name), status="skipped", reason=_NOT_FOR_FORKS) for name in skipped
     ]
+    return Jobs(builds, tests, expected, records)
 
 
-def _shares(selection: Selection, target: Target) -> list[tuple[Runner, list[CellName]]]:
-    """The cells that go to the same runner are one job, which uses all of its GPUs."""
-    shares: dict[str, tuple[Runner, list[CellName]]] = {}
-    for cell in _names(selection, target):
-        if runner := for_arch(selection.recipe.config.ci.runners, cell.arch):
-            _, cells = shares.setdefault(runner.model_dump_json(), (runner, []))
-            cells.append(
-                cell.model_copy(update={"on": None if runner.on == cell.rocm else runner.on})
-            )
-    return list(shares.values())
+def _group_by_runner(recipe: Recipe, cells: Sequence[CellId]) -> list[tuple[Runner, list[CellId]]]:
+    """Group the cells that have a runner. Each group is one job, which uses all of its GPUs."""
+    groups: dict[str, tuple[Runner, list[CellId]]] = {}
+    for cell in cells:
+        if runner := for_arch(recipe.config.ci.runners, cell.arch):
+            _, group = groups.setdefault(runner.model_dump_json(), (runner, []))
+            group.append(cell)
+    return list(groups.values())
 
 
-def _test_job(selection: Selection, build: Job, runner: Runner, cells: list[CellName]) -> Job:
+def _build_job(recipe: Recipe, sdk: str, tier: str | None, runners: Sequence[Runner]) -> Job | None:
+    name, request = directory_name(sdk), SdkRequest.of(recipe, sdk)
+    # --rocm would add every architecture to an SDK that only matrix.include names.
+    flags = [f"--only={sdk}", f"--tier={tier}"] if tier else [f"--only={sdk}"]
+    if request.provider.is_sandboxed:
+        return Job(name, name, flags, _cache_key(request))
+    if not runners:
+        return None
+    # A CPU runner has no SDK of its own, so a runner of the tests builds.
+    return Job(name, name, flags, None, runners[0].labels, runners[0].image, is_sandboxed=False)
+
+
+def _test_job(recipe: Recipe, build: Job, runner: Runner, cells: Sequence[CellId]) -> Job:
     first, *others = cells
-    flags = [*build.flags, f"--require={runner.require}", *(f"--cell={c.id}" for c in cells)]
-    runtime = first.on or first.rocm
-    is_sandboxed = _is_sandboxed(selection, runtime)
+    name = str(first).replace(":", "_")
+    flags = [*build.flags, f"--require={runner.require}", *(f"--cell={cell}" for cell in cells)]
+    request = SdkRequest.of(recipe, runner.on or first.sdk)
+    if request.name != first.sdk:
+        flags.append(f"--on={request.name}")
     return Job(
-        name=first.id.replace(":", "_") + (f"-and-{len(others)}-more" if others else ""),
+        name=f"{name}-and-{len(others)}-more" if others else name,
         directory=build.directory,
-        flags=[*flags, *([f"--on={first.on}"] if first.on else [])],
-        cache_key=_cache_key(selection, runtime) if is_sandboxed else None,
+        flags=flags,
+        cache_key=_cache_key(request) if request.provider.is_sandboxed else None,
         labels=runner.labels,
         image=runner.image,
-        is_sandboxed=is_sandboxed,
-        is_on_gpu=runner.require == "hardware",
+        is_sandboxed=request.provider.is_sandboxed,
+        gpu_arch=first.arch if runner.require == "hardware" else None,
     )
 
 
-def _is_sandboxed(selection: Selection, sdk: str) -> bool:
-    return SdkRequest.of(selection.recipe, sdk).provider.is_sandboxed
+def _cache_key(request: SdkRequest) -> str:
+    """Return the key of an SDK in the CI system's cache.
 
-
-def _cache_key(selection: Selection, sdk: str) -> str:
-    """Unless a lock pins them, an SDK moves to Debian's newest packages once a week."""
-    request = SdkRequest.of(selection.recipe, sdk)
-    state: list[object] = [request.locked and request.locked.model_dump()]
+    Unless a lock pins Debian's packages, it changes once a week, so that the SDK gets the newest.
+    """
+    state: list[object] = [request.locked.model_dump() if request.locked else None]
     if not request.locked or request.locked.leaves_debian_free:
         state.append(f"{datetime.now(UTC):%G-%V}")
-    return f"hipship-sdk-{sdk}-{digest_of([request.spec.model_dump(), request.extras, state])[:16]}"
+    digest = digest_of([request.spec.model_dump(), request.extras, state])
+    return f"hipship-sdk-{request.name}-{digest[:16]}"

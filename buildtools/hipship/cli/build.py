@@ -1,3 +1,5 @@
+"""`hipship build`."""
+
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +8,7 @@ import typer
 
 from hipship.build.builder import Builder
 from hipship.cli import options, output, tables
+from hipship.executors.base import DEFAULT_EXECUTOR, open_cluster
 from hipship.util.parallel import default_jobs
 
 
@@ -27,17 +30,17 @@ def command(
     check_reproducible: Annotated[
         bool,
         typer.Option(
-            "--check-reproducible", help="Build again from nothing, and say where the bytes differ."
+            "--check-reproducible", help="Build again without caches, and show any differences."
         ),
     ] = False,
-    executor: options.Executor = "local",
+    executor: options.Executor = DEFAULT_EXECUTOR,
     results: Annotated[
         Path | None,
         typer.Option(
             "--results",
             metavar="DIR",
             parser=options.path,
-            help="Save the outcome for `hipship report`.",
+            help="Save the results here, for `hipship report`.",
         ),
     ] = None,
     offline: options.Offline = False,
@@ -48,16 +51,16 @@ def command(
     selection = options.read_selection(
         recipe, rocm, arch, formats, enable, disable, cuda, tier, only, axes
     )
-    cluster = options.open_cluster(executor, selection)
     cache = options.open_cache()
+    cluster = open_cluster(executor, cache, selection.recipe)
     builder_for = partial(Builder, cache, jobs=jobs or default_jobs(), cluster=cluster)
     builds = builder_for(selection, directory).build(use_cache=not no_cache)
     if check_reproducible:
         from hipship.build import reproducibility  # Slow to import.
 
-        reproducibility.check_reproducible(cache, selection, builds, builder_for)
+        builds = reproducibility.check_reproducible(cache, selection, builds, builder_for)
     if results:
-        from hipship.testing.recording import save_builds  # Slow to import.
+        from hipship.testing.journal import save_builds  # Slow to import.
 
         save_builds(results, selection.recipe.config.package.name, builds)
     if as_json:

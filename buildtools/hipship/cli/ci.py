@@ -107,7 +107,9 @@ def plan(
 
 
 def _job_as_json(job: "Job") -> dict[str, object]:
-    return {"folder" if key == "directory" else key: value for key, value in asdict(job).items()}
+    fields = {"folder" if key == "directory" else key: value for key, value in asdict(job).items()}
+    is_on_gpu = bool(fields.pop("gpu_arch"))
+    return fields | {"is_on_gpu": is_on_gpu}
 
 
 def _job_row(stage: str, job: "Job") -> list[str]:

@@ -8,7 +8,7 @@ import typer
 from hipship.util import settings
 from hipship.util import settings as network
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError, HipshipError, unknown
+from hipship.util.errors import HipshipError
 
 # The values that a shell offers for flags. Every command loads this, so its imports are late.
 
@@ -60,13 +60,14 @@ def formats() -> list[str]:
 
 
 def executors() -> list[str]:
-    return ["local", "slurm"]
+    from hipship.executors.base import EXECUTORS
+
+    return list(EXECUTORS)
 
 
 # The arguments that several commands share.
 
 if TYPE_CHECKING:
-    from hipship.executors.base import Cluster
     from hipship.plan.selection import Selection
 
 
@@ -177,16 +178,6 @@ DEFAULT_OUTPUT = Path("dist")
 
 def open_cache() -> Cache:
     return Cache(settings.cache_directory())
-
-
-def open_cluster(executor: str, selection: "Selection") -> "Cluster | None":
-    if executor.lower() == "local":
-        return None
-    if executor.lower() != "slurm":
-        raise BadInputError(f"--executor: {unknown('executor', executor, ['local', 'slurm'])}")
-    from hipship.executors.slurm import SlurmCluster
-
-    return SlurmCluster(open_cache(), selection.recipe)
 
 
 def read_selection(

@@ -9,8 +9,6 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from hipship.build.builder import Builder
-from hipship.build.cell import BuildCell
 from hipship.cli import findings, options, output
 from hipship.patches.apply import apply_series, unsaved_edits
 from hipship.patches.check import check_series, merge_reports
@@ -20,7 +18,7 @@ from hipship.patches.transaction import locked
 from hipship.patches.upstream import open_upstream, unpatched
 from hipship.plan.patch_inputs import PatchInputs
 from hipship.util import progress
-from hipship.util.errors import BadInputError, HipshipError
+from hipship.util.errors import BadInputError
 from hipship.util.findings import has_error
 from hipship.util.parallel import default_jobs
 
@@ -321,24 +319,17 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write each cell's source package, with its patches as separate files. Compiles nothing."""
-    from hipship.build.steps import export_source
+    from hipship.build.builder import Builder  # Slow to import.
 
     selection = options.read_selection(recipe, rocm, arch, formats, enable, disable)
-    selection = selection.only(selection.sdks)
-    results = Builder(options.open_cache(), selection, directory, default_jobs()).cells()
-    for result in results:
-        if isinstance(result.cell, BuildCell):
-            target = directory.absolute() / result.target.directory_name / "source"
-            try:
-                result.artifacts = export_source(result.cell, target)
-            except HipshipError as error:
-                result.error = error
+    selection = selection.only(selection.rocm_sdks)
+    results = Builder(options.open_cache(), selection, directory, default_jobs()).export_sources()
     cells = [
         {
             "id": result.id,
             "status": "failed" if result.error else "exported",
             "artifacts": list(map(str, result.artifacts)),
-            "patches": [patch.name for patch in result.cell.patches] if result.cell else [],
+            "patches": [patch.name for patch in result.patches],
             "error": result.error and output.error_as_json(result.error),
         }
         for result in results

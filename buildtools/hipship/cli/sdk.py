@@ -270,7 +270,7 @@ def lock(
         progress.note(f"locked SDK {name} in {selection.recipe.directory / LOCK_NAME}")
         return sdk
 
-    _for_each(selection.sdks, lock_one, as_json)
+    _for_each(selection.rocm_sdks, lock_one, as_json)
 
 
 @app.command()

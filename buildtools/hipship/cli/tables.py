@@ -1,7 +1,7 @@
-"""Build and test results as table rows and as JSON."""
+"""Prints the results of `hipship build` and `hipship test`, as a table or as JSON."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,74 +11,75 @@ from hipship.cli import output
 
 if TYPE_CHECKING:
     from hipship.testing.evaluate import TestResult
-    from hipship.testing.journal import CellRecord
 
 
 def build_as_json(build: BuildResult) -> dict[str, object]:
+    cell = build.cell
     return {
         "id": build.id,
-        "rocm": build.target.name,
-        "format": build.format_name,
-        "axes": build.target.variant.axes,
+        "rocm": cell.id.sdk,
+        "format": cell.format_name,
+        "axes": cell.id.variant.axes,
         "status": build.status,
         "artifacts": list(map(str, build.artifacts)),
-        "archs": build.cell.archs if build.cell else build.target.archs,
-        "left_out": build.target.left_out,
-        "features": build.target.features,
-        "patches": [patch.name for patch in build.cell.patches] if build.cell else [],
+        "archs": build.archs,
+        "left_out": cell.left_out,
+        "features": cell.features,
+        "patches": [patch.name for patch in build.patches],
         "compiled": build.compiled,
         "reproducible": None if build.differences is None else not build.differences,
         "differences": list(map(asdict, build.differences or ())),
         "seconds": round(build.seconds, 2),
-        "error": build.error and output.error_as_json(build.error),
+        "error": output.error_as_json(build.error) if build.error else None,
     }
 
 
-def cell_as_json(cell: "CellRecord") -> dict[str, object]:
-    return cell.model_dump(exclude={"kind", "log_tail"})
-
-
-def print_results(builds: Sequence[BuildResult], verdicts: Sequence["TestResult"] = ()) -> None:
+def print_results(builds: Sequence[BuildResult], tests: Sequence["TestResult"] = ()) -> None:
+    """Print one table, with the rows of each SDK together."""
     groups: dict[str, list[list[str]]] = {}
     for build in builds:
-        row = [build.id, build.status, "", _build_details(build)]
-        groups.setdefault(build.target.name, []).append(row)
-    built = {build.id for build in builds}
-    for verdict in verdicts:
-        cell = verdict.record
-        row = [cell.id, cell.status, cell.level or "", _verdict_details(verdict, built)]
+        level = [""] if tests else []
+        row = [build.id, build.status, *level, _build_details(build)]
+        groups.setdefault(build.cell.id.sdk, []).append(row)
+    build_ids = {build.id for build in builds}
+    for test in tests:
+        cell = test.record
+        row = [cell.id, cell.status, cell.level or "", _test_details(test, build_ids)]
         groups.setdefault(cell.rocm, []).append(row)
-    header = ["cell", "status", "level", "details"]
-    if not verdicts:
-        for row in (header, *(row for rows in groups.values() for row in rows)):
-            del row[2]
+    header = ["cell", "status", "level", "details"] if tests else ["cell", "status", "details"]
     output.print_table(header, groups.values())
 
 
 def _build_details(build: BuildResult) -> str:
-    if build.error or build.cell is None:
-        return build.error.message.splitlines()[0] if build.error else ""
-    packages = list(filter(build.cell.format.is_installable, build.artifacts))
+    if build.error:
+        return build.error.message.splitlines()[0]
+    assert build.prepared
+    packages = list(filter(build.prepared.format.is_installable, build.artifacts))
     first, *others = packages or build.artifacts
-    made = f"{_near(first.parent)}/*{first.suffix} ({len(others) + 1})" if others else _near(first)
-    made += ", with its source package" if 0 < len(packages) < len(build.artifacts) else ""
-    facts = [" ".join(build.cell.archs)]
+    files = _shortened(first)
+    if others:
+        files = f"{_shortened(first.parent)}/*{first.suffix} ({len(others) + 1})"
+    if 0 < len(packages) < len(build.artifacts):
+        files += ", with its source package"
+    facts = [" ".join(build.archs)]
     facts += [f"{name} {'on' if on else 'off'}" for name, on in build.cell.features.items()]
-    if count := len(build.cell.patches):
-        facts.append(f"{count} patch{'es' if count > 1 else ''}")
-    facts += ["reproducible"] if build.differences == [] else []
-    return f"{made}\n{'; '.join(facts)}"
+    if count := len(build.patches):
+        facts.append("1 patch" if count == 1 else f"{count} patches")
+    if build.differences == []:
+        facts.append("reproducible")
+    return f"{files}\n{'; '.join(facts)}"
 
 
-def _verdict_details(verdict: "TestResult", built: set[str]) -> str:
-    cell = verdict.record
-    if verdict.errors and not cell.level and built.issuperset(verdict.errors):
-        return f"see {', '.join(verdict.errors)}"
-    is_plain = cell.status == "passed" and not cell.marks and not cell.log_tail
-    lines = [cell.describe, "" if is_plain and cell.describe else cell.reason]
-    lines.append(", ".join([*cell.marks, *([f"on {cell.on}"] if cell.on else [])]))
-    return "\n".join(filter(None, lines))
+def _test_details(test: "TestResult", build_ids: Collection[str]) -> str:
+    cell = test.record
+    if test.errors and not cell.level and all(name in build_ids for name in test.errors):
+        return f"see {', '.join(test.errors)}"
+    is_plain_pass = cell.status == "passed" and not cell.marks and not cell.log_tail
+    reason = "" if is_plain_pass and cell.describe else cell.reason
+    marks = [*cell.marks, f"on {cell.on}"] if cell.on else cell.marks
+    return "\n".join(filter(None, [cell.describe, reason, ", ".join(marks)]))
 
 
-def _near(path: Path) -> str:
+def _shortened(path: Path) -> str:
+    """Return a path relative to the working directory, if it is inside that."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

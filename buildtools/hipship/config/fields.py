@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from hipship.rocm.architectures import parse_archs, split_list
+from hipship.util.errors import unknown
 
 # The types that a recipe's keys share.
 
@@ -59,6 +60,14 @@ def check_test_command(text: str) -> str:
     if re.search(r"HSA_OVERRIDE_GFX_VERSION\w*=", text):
         raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
     return text
+
+
+def parse_level(text: str) -> Level:
+    """Return the level of this name, in any case, or raise ValueError."""
+    for level in LEVELS:
+        if level == text.strip().lower():
+            return level
+    raise ValueError(unknown("level", text, LEVELS))
 
 
 def parse_seconds(value: object) -> int:

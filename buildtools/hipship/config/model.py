@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from hipship.config.cells import RESERVED_NAMES, check_values, parse_cuda_names
+from hipship.config.cells import RESERVED_AXIS_NAMES, check_axis_values, parse_cuda_names
 from hipship.config.fields import (
     AS_LIST,
     AS_WORDS,
@@ -260,7 +260,7 @@ class Override(BuildOptions):
 
 # The tiers that generated pipelines choose by event. They need no table in the recipe.
 EVENT_TIERS = ("pull-request", "merge", "nightly")
-MOST_RETRIES = 20
+MAX_RETRIES = 20
 
 Labels = Annotated[list[Text], AS_LIST]
 
@@ -303,7 +303,7 @@ class Test(Section):
         None, description="Replaces `describe` on a GPU, real or emulated."
     )
     timeout: Seconds = Field(3600, description="A cell's time limit: seconds, or such as 1h30m.")
-    retries: int = Field(0, ge=0, le=MOST_RETRIES, description="Further attempts after a failure.")
+    retries: int = Field(0, ge=0, le=MAX_RETRIES, description="Further attempts after a failure.")
     expect: list[Expectation] = Field([], description="What cells must show.")
     known_failures: list[KnownFailure] = Field(
         [], description="What may fail in which cells, and why."
@@ -452,10 +452,10 @@ class Matrix(Section):
     cuda: Annotated[Words, AfterValidator(parse_cuda_names)] = Field(
         [], description="Versions of this machine's CUDA toolkits, for architectures such as sm90."
     )
-    python: Annotated[Words, AfterValidator(functools.partial(check_values, "python"))] = Field(
-        [], description="Python versions, each with a wheel of its own. Default: the SDK's."
+    python: Annotated[Words, AfterValidator(functools.partial(check_axis_values, "python"))] = (
+        Field([], description="Python versions, each with a wheel of its own. Default: the SDK's.")
     )
-    torch: Annotated[Words, AfterValidator(functools.partial(check_values, "torch"))] = Field(
+    torch: Annotated[Words, AfterValidator(functools.partial(check_axis_values, "torch"))] = Field(
         [], description="PyTorch versions, each with a wheel of its own. Needs build.indexes.torch."
     )
     axes: dict[AxisName, SomeWords] = Field(
@@ -467,11 +467,11 @@ class Matrix(Section):
     @field_validator("axes")
     @classmethod
     def _check_axes(cls, axes: dict[str, list[str]]) -> dict[str, list[str]]:
-        for name in axes.keys() & RESERVED_NAMES:
+        for name in axes.keys() & RESERVED_AXIS_NAMES:
             raise ValueError(
                 f"the name {name} is taken; matrix has keys for python, torch and rocm"
             )
-        return {name: check_values(name, values) for name, values in axes.items()}
+        return {name: check_axis_values(name, values) for name, values in axes.items()}
 
     @property
     def all_axes(self) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""What [build] and the overrides come to for one cell."""
+"""Resolves [build] and the [[overrides]] into the settings of one cell."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from hipship.config.cells import PLAIN, Variant, arch_patterns, matches
+from hipship.config.cells import CellId, arch_matches, arch_patterns
 from hipship.config.fields import fill
 from hipship.config.model import BuildOptions, Override, RecipeFile
 from hipship.registry import FORMATS, is_among, parse_formats
@@ -19,44 +19,8 @@ _COMPILERS = {"CC": "CMAKE_C_COMPILER", "CXX": "CMAKE_CXX_COMPILER"}
 
 
 @dataclass(frozen=True)
-class CellFacts:
-    """What a cell is, as far as conditions and placeholders ask."""
-
-    sdk: str
-    # Empty for a CUDA toolkit.
-    rocm: str
-    format_name: str
-    archs: Sequence[str]
-    variant: Variant = PLAIN
-    version: str | None = None
-    # The source's path as the build's commands see it.
-    source: str = SOURCE
-
-    @property
-    def placeholders(self) -> dict[str, str]:
-        return {
-            **({"rocm": self.rocm} if self.rocm else {}),
-            **({"version": self.version} if self.version else {}),
-            "format": self.format_name,
-            "archs": ";".join(sort_archs(self.archs)),
-            "source": self.source,
-            **self.variant.axes,
-        }
-
-    def meet(self, override: Override) -> bool:
-        axes = self.variant.axes
-        patterns = [pattern for key in override.arch for pattern in arch_patterns(key)]
-        return (
-            _is_for_sdk(override, self.sdk, self.rocm)
-            and is_among(self.format_name, parse_formats(override.format) or [self.format_name])
-            and (not patterns or any(matches(arch, patterns) for arch in self.archs))
-            and all(axes.get(name) in values for name, values in override.axes.items())
-        )
-
-
-@dataclass(frozen=True)
 class BuildSettings:
-    """The keys of [build], with the placeholders filled in."""
+    """The keys of [build] for one cell, with the placeholders filled in."""
 
     requires: list[str] = field(default_factory=list)
     indexes: dict[str, str] = field(default_factory=dict)
@@ -66,74 +30,113 @@ class BuildSettings:
     before_build: list[str] = field(default_factory=list)
     before_wheel: list[str] = field(default_factory=list)
     external_libraries: list[str] = field(default_factory=list)
-    # Still with {rocm}, which depends on the sonames that the wheel turns out to need.
+    # It still has {rocm}, which depends on the sonames that the wheel turns out to need.
     local_version: str = "rocm{rocm}"
     network: bool = False
-    # None for the SDK's own.
+    # None for the SDK's own Python.
     python: str | None = None
-    # What the axes pin, for the build and for the tests.
+    # The requirements that the axes pin, for the build and for the tests.
     pins: list[str] = field(default_factory=list)
 
 
-def settings_for(config: RecipeFile, facts: CellFacts) -> BuildSettings:
-    layers: list[BuildOptions] = [config.build, *filter(facts.meet, config.overrides)]
-    values, axes = facts.placeholders, facts.variant.axes
+def settings_for(
+    config: RecipeFile,
+    cell: CellId,
+    rocm: str,
+    archs: Sequence[str],
+    version: str | None = None,
+    source: str = SOURCE,
+) -> BuildSettings:
+    """Return a build cell's settings. `rocm` is its SDK's version, or empty for a CUDA toolkit.
 
-    def table(tables: Iterable[Mapping[str, str]]) -> dict[str, str]:
-        filled = ((name, fill(text, values)) for each in tables for name, text in each.items())
+    `version` is the project's, and `source` the source's path as the build's commands see it.
+    """
+    layers: list[BuildOptions] = [config.build, *_overrides_for(config, cell, rocm, archs)]
+    values, axes = placeholders_for(cell, rocm, archs, version, source), cell.variant.axes
+
+    def merged(tables: Iterable[Mapping[str, str]]) -> dict[str, str]:
+        filled = ((name, fill(text, values)) for table in tables for name, text in table.items())
         return {name: text for name, text in filled if text is not None}
 
-    environment = {"HIPSHIP_ROCM": facts.rocm, "HIPSHIP_FORMAT": facts.format_name}
-    if facts.version:
-        environment |= dict.fromkeys(_VERSION_VARIABLES, facts.version)
-    environment |= facts.variant.environment | table(each.environment for each in layers)
+    environment = {"HIPSHIP_ROCM": rocm, "HIPSHIP_FORMAT": cell.format_name}
+    if version:
+        environment |= dict.fromkeys(_VERSION_VARIABLES, version)
+    environment |= cell.variant.environment | merged(layer.environment for layer in layers)
+    indexes = merged(layer.indexes for layer in layers)
+    definitions = merged(layer.definitions for layer in layers)
+    network = [layer.network for layer in layers if "network" in layer.model_fields_set]
     settings = BuildSettings(
-        indexes={
-            canonicalize_name(name): url
-            for name, url in table(each.indexes for each in layers).items()
-        },
-        definitions=table(each.definitions for each in layers),
+        indexes={canonicalize_name(name): url for name, url in indexes.items()},
+        definitions=definitions,
         environment=environment,
-        before_build=[command for each in layers for command in each.before_build],
-        network=[False, *(e.network for e in layers if "network" in e.model_fields_set)][-1],
+        before_build=[command for layer in layers for command in layer.before_build],
+        network=any(network[-1:]),
     )
-    if not FORMATS[facts.format_name].is_python:
+    if not FORMATS[cell.format_name].is_python:
         # debhelper hands these to CMake as flags, which go before any toolchain file.
-        given = settings.definitions
-        compilers = {name: given[key] for name, key in _COMPILERS.items() if key in given}
+        compilers = {
+            name: definitions[key] for name, key in _COMPILERS.items() if key in definitions
+        }
         return replace(settings, environment=compilers | environment)
-    labels = "".join(
-        f".{each}" for each in facts.variant.suffix.split("-")[1 + ("python" in axes) :]
-    )
-    templates = [f"rocm{{rocm}}{labels}", *(each.local_version for each in layers)]
-    local = (fill(each, values | {"rocm": "{rocm}"}) for each in templates if each)
-    requires = (fill(text, values) for each in layers for text in each.requires)
+    local_version = ".".join(["rocm{rocm}", *cell.variant.without("python").labels])
+    for layer in layers:
+        local_version = (
+            fill(layer.local_version or "", values | {"rocm": "{rocm}"}) or local_version
+        )
+    requires = (fill(text, values) for layer in layers for text in layer.requires)
     return replace(
         settings,
         requires=list(filter(None, requires)),
-        config_settings=table(each.config_settings for each in layers),
-        before_wheel=[command for each in layers for command in each.before_wheel],
-        external_libraries=[name for each in layers for name in each.external_libraries],
-        local_version=list(filter(None, local))[-1],
+        config_settings=merged(layer.config_settings for layer in layers),
+        before_wheel=[command for layer in layers for command in layer.before_wheel],
+        external_libraries=[name for layer in layers for name in layer.external_libraries],
+        local_version=local_version,
         python=axes.get("python"),
         pins=[_torch_pin(axes["torch"])] if "torch" in axes else [],
     )
 
 
-def modes_for(config: RecipeFile, facts: CellFacts) -> dict[str, str]:
-    """The modes of features that overrides change."""
-    holding = filter(facts.meet, config.overrides)
-    return {name: mode for override in holding for name, mode in override.features.items()}
+def placeholders_for(
+    cell: CellId, rocm: str, archs: Sequence[str], version: str | None, source: str = SOURCE
+) -> dict[str, str]:
+    """Return the values of the placeholders that a build cell has."""
+    values = {name: text for name, text in (("rocm", rocm), ("version", version)) if text}
+    values |= {"format": cell.format_name, "archs": ";".join(sort_archs(archs)), "source": source}
+    return values | cell.variant.axes
+
+
+def modes_for(config: RecipeFile, cell: CellId, rocm: str, archs: Sequence[str]) -> dict[str, str]:
+    """Return the mode of each feature in a build cell: `auto`, `on` or `off`."""
+    modes: dict[str, str] = {name: feature.mode for name, feature in config.features.items()}
+    for override in _overrides_for(config, cell, rocm, archs):
+        modes |= override.features
+    return modes
 
 
 def packages_for(config: RecipeFile, sdk: str, rocm: str) -> list[str]:
-    """All of an SDK's cells share its root, so only the condition `rocm` counts."""
-    layers = [config.build, *(each for each in config.overrides if _is_for_sdk(each, sdk, rocm))]
-    return sorted({name for each in layers for name in each.packages})
+    """Return the packages to add to an SDK. All its cells share them, so only `rocm` counts."""
+    overrides = [override for override in config.overrides if _is_for_sdk(override, sdk, rocm)]
+    return sorted({name for layer in (config.build, *overrides) for name in layer.packages})
 
 
 def is_range(condition: str) -> bool:
+    """Tell whether an override's `rocm` condition is a range of versions, and not an SDK's name."""
     return condition.lstrip().startswith(("<", ">", "=", "!", "~"))
+
+
+def _overrides_for(
+    config: RecipeFile, cell: CellId, rocm: str, archs: Sequence[str]
+) -> list[Override]:
+    def applies(override: Override) -> bool:
+        patterns = [pattern for key in override.arch for pattern in arch_patterns(key)]
+        return (
+            _is_for_sdk(override, cell.sdk, rocm)
+            and is_among(cell.format_name, parse_formats(override.format) or [cell.format_name])
+            and (not patterns or any(arch_matches(arch, patterns) for arch in archs))
+            and all(cell.variant.axes.get(name) in values for name, values in override.axes.items())
+        )
+
+    return list(filter(applies, config.overrides))
 
 
 def _is_for_sdk(override: Override, sdk: str, rocm: str) -> bool:
@@ -146,4 +149,5 @@ def _is_for_sdk(override: Override, sdk: str, rocm: str) -> bool:
 
 
 def _torch_pin(version: str) -> str:
+    """Return the requirement for a PyTorch version. 2.9 stands for its newest patch release."""
     return f"torch=={version}.*" if version.replace(".", "", 1).isdecimal() else f"torch=={version}"

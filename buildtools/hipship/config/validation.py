@@ -10,12 +10,12 @@ from pydantic import BaseModel, Tag, ValidationError
 from pydantic_core import ErrorDetails
 
 from hipship.config import cells
-from hipship.config.cells import arch_patterns, check_values, is_cuda, variants_of
+from hipship.config.cells import CellId, arch_patterns, check_axis_values, is_cuda, variants_of
 from hipship.config.fields import check_requirement, fill, placeholders_in
 from hipship.config.model import EVENT_TIERS, BuildOptions, Override, RecipeFile
-from hipship.config.overrides import CellFacts, is_range
-from hipship.registry import FORMATS, UNIVERSAL, parse_formats
-from hipship.rocm.architectures import is_nvidia, known_archs
+from hipship.config.overrides import is_range, placeholders_for
+from hipship.registry import DEFAULT_FORMAT, FORMATS, UNIVERSAL, parse_formats
+from hipship.rocm.architectures import known_archs
 from hipship.util.errors import did_you_mean, unknown
 
 # Turns what the model refuses into messages that name the key and suggest a mend.
@@ -107,7 +107,7 @@ def build_checks(config: RecipeFile, sdks: Collection[str]) -> Checks:
 
 def _option_checks(at: Location, options: BuildOptions, config: RecipeFile) -> Checks:
     version = "1.0" if config.package.version or config.package.version_from else None
-    values = CellFacts("7.2", "7.2", "wheel", ["gfx90a"], version=version).placeholders
+    values = placeholders_for(CellId("7.2", DEFAULT_FORMAT), "7.2", ["gfx90a"], version)
     values |= {name: listed[0] for name, listed in config.matrix.all_axes.items()}
 
     def filled(template: str) -> str:
@@ -145,7 +145,7 @@ def _check_known(kind: str, name: str, known: Collection[str]) -> None:
 def _check_axis(name: str, values: list[str], config: RecipeFile) -> None:
     axes = config.matrix.all_axes
     _check_known("axis", name, ["python", *axes])
-    for value in check_values(name, values):
+    for value in check_axis_values(name, values):
         # A flag can ask for any Python.
         if name != "python":
             _check_known("value", value, axes[name])
@@ -206,7 +206,7 @@ def _checks(
 
     yield from build_checks(config, sdks)
     for cell in config.matrix.include:
-        yield ("matrix", "include"), partial(cells.split_cell_id, cell, sdks)
+        yield ("matrix", "include"), partial(cells.parse_test_cell, cell, sdks)
     yield ("matrix", "exclude"), patterns(config.matrix.exclude, FORMATS)
     for expectation in config.test.expect:
         yield ("test", "expect", "cells"), patterns(expectation.cells)
@@ -233,11 +233,11 @@ def _check_patterns(
     versions = re.findall(r"cuda(\d+(?:\.\d+)?)", " ".join(patterns).lower())
     names = [*sdks, *cells.parse_cuda_names([*versions, "12", "13"])]
     possible = [
-        cells.cell_id(name, part, variant.for_format(part) if part in FORMATS else variant)
+        CellId(name, part, variant.for_formats(part) if part in FORMATS else variant)
         for variant in variants_of(axes)
         for name in names
         for part in dict.fromkeys([*own, *known_archs()])
-        if part in FORMATS or is_nvidia(part) == cells.is_cuda(name)
+        if part in FORMATS or cells.is_for_sdk(part, name)
     ]
     cells.check_patterns(patterns, possible)
 

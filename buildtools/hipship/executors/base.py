@@ -1,16 +1,36 @@
-"""Where cells run: on this machine, or as jobs on others that share its files."""
+"""Chooses where cells run: on this machine, or as jobs of a cluster that shares its files."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from hipship.config.loader import Recipe
+from hipship.util.cache import Cache
+from hipship.util.errors import BadInputError, unknown
+
 Outcome = TypeVar("Outcome")
+
+DEFAULT_EXECUTOR = "local"
+EXECUTORS = (DEFAULT_EXECUTOR, "slurm")
 
 
 class Cluster(Protocol):
     @property
-    def max_jobs(self) -> int: ...
+    def max_jobs(self) -> int:
+        """The most jobs that may be in its queue at once."""
 
-    def has_gpus_for(self, arch: str) -> bool: ...
+    def has_gpus_for(self, arch: str) -> bool:
+        """Tell whether the recipe says how a job gets a GPU of this architecture."""
 
     def call(self, name: str, arch: str | None, work: Callable[[], Outcome]) -> Outcome:
-        """Runs `work`, which must pickle, on a node with that GPU or with none, and waits."""
+        """Run `work`, which must pickle, on a node with that GPU or with none, and wait for it."""
+
+
+def open_cluster(executor: str, cache: Cache, recipe: Recipe) -> Cluster | None:
+    """Return the cluster that --executor names, or None for this machine."""
+    if executor.lower() not in EXECUTORS:
+        raise BadInputError(f"--executor: {unknown('executor', executor, EXECUTORS)}")
+    if executor.lower() == DEFAULT_EXECUTOR:
+        return None
+    from hipship.executors.slurm import SlurmCluster  # Slow to import.
+
+    return SlurmCluster(cache, recipe)

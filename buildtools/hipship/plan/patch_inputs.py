@@ -14,7 +14,7 @@ from hipship.patches.patch import Patch
 from hipship.patches.series import PatchSet, Series, open_series
 from hipship.patches.spec.reader import Spec, read_spec
 from hipship.patches.transaction import locked_series
-from hipship.plan.plan import Target, forecasts, make_plan
+from hipship.plan.plan import BuildCell, forecast, make_plan
 from hipship.plan.selection import Selection, parse_flag, select
 from hipship.registry import parse_formats
 from hipship.rocm.architectures import split_list
@@ -207,31 +207,31 @@ def _sets_of_matrix(cache: Cache, selection: Selection, series: Sequence[Patch])
     tested = sorted({name for patch in series for name, _ in patch.conditions.features})
     needs_sdks = tested or any(patch.conditions.rocm for patch in series)
     if needs_sdks:
-        targets = make_plan(cache, selection, install=False, jobs=default_jobs())
+        plan = make_plan(cache, selection, install=False, jobs=default_jobs())
     else:
-        targets = [target for name in selection.parts for target in forecasts(name, selection)]
+        plan = forecast(selection)
     sets: dict[tuple[str, ...], PatchSet] = {}
-    for target in targets:
-        choices = _possible_features(target, tested, selection)
-        for package_format, (features, remark) in itertools.product(target.formats, choices):
-            cell = (package_format, target.rocm, features)
-            patches = [patch for patch in series if patch.conditions.hold_for(*cell)]
+    for cell in plan.sdk_builds:
+        choices = _possible_features(cell, tested)
+        for name, (features, remark) in itertools.product(cell.requested_as, choices):
+            facts = (name, cell.rocm, features)
+            patches = [patch for patch in series if patch.conditions.hold_for(*facts)]
             key = tuple(patch.name for patch in patches)
             known = sets.get(key, PatchSet(patches))
-            cells = [*known.cells, target.cell_id(package_format) + remark]
-            for_debian = known.for_debian or get_format(package_format).lints_patches_as_debian
+            cells = [*known.cells, f"{cell.id.sibling(name)}{remark}"]
+            for_debian = known.for_debian or get_format(name).lints_patches_as_debian
             sets[key] = PatchSet(patches, cells, for_debian)
     return list(sets.values())
 
 
 def _possible_features(
-    target: Target, tested: Sequence[str], selection: Selection
+    cell: BuildCell, tested: Sequence[str]
 ) -> Iterator[tuple[dict[str, bool], str]]:
     """Yield each way the features may turn out, with a label. An unknown `auto` goes both ways."""
-    known = dict(target.features)
+    known = dict(cell.features)
     for name in tested:
-        if selection.modes[name] != "auto" or not selection.recipe.config.features[name].needs:
-            known[name] = selection.modes[name] != "off"
+        if cell.modes[name] != "auto" or not cell.recipe.config.features[name].needs:
+            known[name] = cell.modes[name] != "off"
     undecided = [name for name in tested if name not in known]
     for values in itertools.product((True, False), repeat=len(undecided)):
         guess = dict(zip(undecided, values, strict=True))

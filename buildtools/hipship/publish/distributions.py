@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
-from hipship.config.cells import Variant
+from hipship.config.cells import stored_variant
 from hipship.config.wheels import ALL_GROUPS
 from hipship.formats.wheel import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
@@ -185,8 +185,7 @@ def _index_name(
     """Choose a file's index: by its manifest, else a directory's name, else its local version."""
     if manifest and manifest.parts:
         # One index serves all Python versions, since installers tell those wheels apart.
-        axes = Variant.of_cell(manifest.cell).values
-        return UNIVERSAL + Variant(tuple(axis for axis in axes if axis[0] != "python")).suffix
+        return UNIVERSAL + stored_variant(manifest.cell).without("python").suffix
     if manifest:
         sdk = manifest.sdk
         if sdk.cuda:

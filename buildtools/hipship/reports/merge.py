@@ -2,10 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from hipship.config.cells import Variant
-from hipship.testing.journal import BuildRecord, CellName, CellRecord, Run, SdkRecord, SourceRecord
+from hipship.config.cells import stored_variant
+from hipship.config.fields import LEVELS, Level
+from hipship.testing.journal import (
+    BuildRecord,
+    CellName,
+    CellRecord,
+    Run,
+    SdkRecord,
+    SourceRecord,
+    read_runs,
+)
 from hipship.util.errors import BadInputError
 
 # A test cell's identifier, and the SDK that it ran in if that was not its own.
@@ -57,6 +67,26 @@ def merge(runs: Sequence[Run]) -> tuple[ResultMatrix, ResultMatrix]:
     _add_unreported(runs, cells, builds)
     earlier = ResultMatrix(package, earlier_cells, earlier_builds, earlier_sdks)
     return ResultMatrix(package, cells, builds, sdks), earlier
+
+
+def failed_cells(results: Path, on: str | None) -> dict[str, Level]:
+    """Return the cells for `hipship test --failed`, in their own SDKs or in the SDK `on`.
+
+    Each has the highest level at which it has failed since it last did not fail.
+    """
+    runs = read_runs([results]) if results.exists() else []
+    if not runs:
+        raise BadInputError(f"--failed: there are no results in {results}", "Run without it first.")
+    levels: dict[Key, Level] = {}
+    for cell in (cell for run in runs for cell in run.all(CellRecord)):
+        level = max(levels.pop(cell.key, "host"), cell.level or "host", key=LEVELS.index)
+        if cell.status == "failed":
+            levels[cell.key] = level
+    return {
+        cell.id: levels.get(cell.key, "host")
+        for cell in merge(runs)[0].cells.values()
+        if cell.status == "failed" and (cell.on or cell.rocm) == (on or cell.rocm)
+    }
 
 
 def changes_between(earlier: ResultMatrix, latest: ResultMatrix) -> list[RunChange]:
@@ -159,7 +189,7 @@ def _left_out(runs: Sequence[Run]) -> set[str]:
 
 def _missing_build(build_id: str) -> BuildRecord:
     # A journal stores only the identifier of a build that it expects.
-    sdk_directory = build_id.removesuffix(Variant.of_cell(build_id).suffix).rpartition("-")[0]
+    sdk_directory = build_id.removesuffix(stored_variant(build_id).suffix).rpartition("-")[0]
     sdk = sdk_directory.removeprefix("rocm")
     return BuildRecord(id=build_id, rocm=sdk, status="failed", reason=_NO_RESULT)
 
@@ -173,7 +203,7 @@ def _built_only(cell: CellName, builds: Iterable[BuildRecord], time: str) -> Cel
     """Return the record of a cell that has no runner. It fails unless its builds have its code."""
     has_build, problems = False, []
     for build in builds:
-        if build.rocm == cell.rocm and cell.variant.covers(Variant.of_cell(build.id)):
+        if build.rocm == cell.rocm and cell.variant.covers(build.variant):
             has_build = True
             if build.status == "failed" or cell.arch not in build.archs:
                 reason = build.reason or f"it has no code for {cell.arch}"

@@ -1,18 +1,19 @@
-"""One format's tests on one device, within a time limit, and again if they fail."""
+"""Runs one format's tests on one device, within a time limit, and again if they fail."""
 
 import re
 import shlex
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hipship.config.cells import CellId
 from hipship.config.model import KnownFailure
 from hipship.testing.context import TestPolicy
 from hipship.testing.devices import Device
-from hipship.testing.expectations import Failure, sort_failures
-from hipship.testing.install import JUNIT, InstalledSet, TestEnvironment
+from hipship.testing.expectations import Failure, classify_failures
+from hipship.testing.install import JUNIT, InstalledArtifacts, TestEnvironment
 from hipship.testing.test_output import (
     FailedTests,
     TestCounts,
@@ -20,148 +21,158 @@ from hipship.testing.test_output import (
     counts_in_output,
     find_failed_tests,
 )
-from hipship.util import process
 from hipship.util.errors import HipshipError, StepFailedError, explaining_os_errors, failure
-from hipship.util.files import masking
+from hipship.util.process import CommandResult
 from hipship.util.secrets import masked
 
-# As in Automake, Meson and autopkgtest.
+# The exit status for a run that skipped every test, as in Automake, Meson and autopkgtest.
 _ALL_SKIPPED = 77
-# How a command ends when tests fail: through a pipe, in most runners, in make and in CTest.
-_AFTER_FAILED_TESTS = (0, 1, 2, 8)
-_LONGEST_DESCRIPTION = 400
-# A shell's own status for a command that one of these ended.
-_CRASHES = {128 + each: each.name for each in signal.Signals if each.name != "SIGINT"}
+# How a command exits when tests fail: through a pipe, in most runners, in make and in CTest.
+_STATUSES_OF_FAILED_TESTS = (0, 1, 2, 8)
+_MAX_DESCRIPTION_LENGTH = 400
+# By a shell's exit status, the signal that killed its command.
+_SIGNALS = {128 + number: number.name for number in signal.Signals if number != signal.SIGINT}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Attempt:
-    subject: str
+    """The outcome of one run of the `describe` and test commands, or what prevented it."""
+
+    # What its errors are reported under: usually the artifact set.
+    origin: CellId
     log: Path | None = None
-    # The line that `describe` printed for each architecture.
-    descriptions: dict[str, str] = field(default_factory=dict)
-    # Where it failed, which is no fault of the other cells that share this run.
-    undescribed: dict[str, Failure] = field(default_factory=dict)
+    # By architecture, the line that `describe` printed.
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    # By architecture, the failure of `describe`. It fails no other cell that shares this run.
+    describe_failures: Mapping[str, Failure] = field(default_factory=dict)
     counts: TestCounts | None = None
     # What kept the tests from running.
     error: HipshipError | None = None
-    # Of the test command.
-    failures: list[Failure] = field(default_factory=list)
-    attempts: int = 0
+    test_failures: Sequence[Failure] = ()
+    # It counts from 1, and is 0 if nothing was run.
+    number: int = 0
     # The first attempt, if this is a later one.
     first: "Attempt | None" = None
-    # Of the last attempt.
     seconds: float = 0.0
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.error or self.failures or self.undescribed)
+        return bool(self.error or self.test_failures or self.describe_failures)
 
     def failures_for(self, arch: str) -> list[Failure]:
-        before = [self.undescribed.get(arch), Failure(self.error) if self.error else None]
-        return [*filter(None, before), *self.failures]
+        before = [self.describe_failures.get(arch), Failure(self.error) if self.error else None]
+        return [*filter(None, before), *self.test_failures]
 
     def new_errors(self, arch: str, known: Sequence[KnownFailure]) -> list[HipshipError]:
         """Return the errors that these known failures don't excuse."""
-        errors = sort_failures(known, {self.subject: self.failures_for(arch)}).new
-        return errors.get(self.subject, [])
+        classified = classify_failures(known, {self.origin: self.failures_for(arch)})
+        return list(classified.new.get(self.origin, []))
 
 
 @dataclass(frozen=True)
 class AttemptSettings:
     policy: TestPolicy
     device: Device
-    # The cells by their architectures: one on a GPU, and all of an SDK's on the host.
-    cells: Mapping[str, str]
+    # One cell on a GPU, and all of a group's on the host.
+    cells: Sequence[CellId]
     log: Path
-
-    def new_errors(self, trial: Attempt) -> list[HipshipError]:
-        """Return the errors that no known failure excuses, for all of the cells."""
-        errors = []
-        for arch, cell in self.cells.items():
-            errors += trial.new_errors(arch, self.policy.known_failures(cell, self.device.level))
-        return errors
 
     @property
     def gpu_arch(self) -> str:
-        return "" if self.device.level == "host" else next(iter(self.cells))
+        return "" if self.device.level == "host" else self.cells[0].arch
 
     @property
-    def env(self) -> dict[str, str]:
-        xnack = (
-            {"HSA_XNACK": str(int("xnack+" in self.gpu_arch))} if "xnack" in self.gpu_arch else {}
-        )
-        return {"HIPSHIP_LEVEL": self.device.level, "HIPSHIP_ARCH": self.gpu_arch, **xnack}
+    def variables(self) -> dict[str, str]:
+        variables = {"HIPSHIP_LEVEL": self.device.level, "HIPSHIP_ARCH": self.gpu_arch}
+        if "xnack" in self.gpu_arch:
+            variables["HSA_XNACK"] = "1" if "xnack+" in self.gpu_arch else "0"
+        return variables
+
+    def new_errors(self, attempt: Attempt) -> list[HipshipError]:
+        """Return the errors that no known failure excuses, for all of the cells."""
+        errors = []
+        for cell in self.cells:
+            known = self.policy.known_failures(cell, self.device.level)
+            errors += attempt.new_errors(cell.arch, known)
+        return errors
 
 
-def run_trial(
-    subject: str, installed: InstalledSet, setting: AttemptSettings, seconds: float
+def run_with_retries(
+    installed: InstalledArtifacts, settings: AttemptSettings, seconds: float
 ) -> Attempt:
-    first = None
-    for attempt in range(1, setting.policy.retries + 2):
-        trial, started = (
-            Attempt(subject, setting.log, attempts=attempt, first=first),
-            time.monotonic(),
-        )
+    """Run the tests until they pass or no retry is left, and return the last attempt.
+
+    A known failure, or a fault of the machine such as a full disk, is not retried.
+    """
+    policy, device, first = settings.policy, settings.device, None
+    for number in range(1, policy.retries + 2):
+        attempt = Attempt(installed.id, settings.log, number=number, first=first)
+        started = time.monotonic()
         try:
             with (
                 explaining_os_errors(),
-                masking(setting.log),
-                installed.view(setting.device, setting.env, setting.log) as view,
+                installed.environment(device, settings.variables, settings.log) as environment,
             ):
-                view.shell.write_log(f"\n# {subject} on {setting.device.name}, attempt {attempt}\n")
-                _CommandRun(view, setting, time.monotonic() + seconds).fill(trial)
+                heading = f"\n# {installed.id} on {device.name}, attempt {number}\n"
+                environment.runtime.write_log(heading)
+                commands = _Commands(environment, settings, time.monotonic() + seconds)
+                if describe := policy.describe_command(device.level):
+                    attempt = commands.describe(describe, attempt)
+                # A known failure of `describe` must not hide a failure of the tests.
+                command = policy.test_command(device.level)
+                if command and (attempt.descriptions or not settings.new_errors(attempt)):
+                    attempt = commands.test(command, attempt)
         except HipshipError as error:
-            trial.error = error
-        trial.seconds = time.monotonic() - started
-        errors, first = setting.new_errors(trial), first or trial
+            attempt = replace(attempt, error=error)
+        attempt = replace(attempt, seconds=time.monotonic() - started)
+        errors, first = settings.new_errors(attempt), first or attempt
         if not errors or not all(isinstance(error, StepFailedError) for error in errors):
             break
-    return trial
+    return attempt
 
 
 @dataclass(frozen=True)
-class _CommandRun:
-    view: TestEnvironment
-    setting: AttemptSettings
+class _Commands:
+    """Runs the commands of one attempt. They share a deadline."""
+
+    environment: TestEnvironment
+    settings: AttemptSettings
     deadline: float
 
-    def fill(self, trial: Attempt) -> None:
-        setting = self.setting
-        command, describe = setting.policy.commands_at(setting.device.level)
-        if describe:
-            self._describe(describe, trial)
-        # A known failure of the description must not hide one of the tests.
-        if command and (trial.descriptions or not setting.new_errors(trial)):
-            self._test(command, trial)
-
-    def _describe(self, command: str, trial: Attempt) -> None:
-        for arch in self.setting.cells:
-            result = self.view.shell.capture(self._shell(command, arch), self._left())
+    def describe(self, command: str, attempt: Attempt) -> Attempt:
+        """Return the attempt with the last line that `command` prints for each architecture."""
+        lines, failures = {}, {}
+        for arch in (cell.arch for cell in self.settings.cells):
+            result = self.environment.runtime.capture(self._argv(command, arch), self._time_left())
             if result.ok and not result.timed_out:
                 last_line = (result.stdout.strip().splitlines() or [""])[-1]
-                trial.descriptions[arch] = masked(last_line.strip())[:_LONGEST_DESCRIPTION]
+                lines[arch] = masked(last_line.strip())[:_MAX_DESCRIPTION_LENGTH]
             else:
-                trial.undescribed[arch] = Failure(self._error(f"describing {arch}", result))
+                failures[arch] = Failure(self._error(f"describing {arch}", result))
+        return replace(attempt, descriptions=lines, describe_failures=failures)
 
-    def _test(self, command: str, trial: Attempt) -> None:
-        view, junit = self.view, self.view.exchange / JUNIT
-        result = view.shell.run(self._shell(command, self.setting.gpu_arch), self._left())
+    def test(self, command: str, attempt: Attempt) -> Attempt:
+        """Return the attempt with the counts and the failures of the tests that `command` runs."""
+        environment, junit = self.environment, self.environment.exchange.host / JUNIT
+        argv = self._argv(command, self.settings.gpu_arch)
+        result = environment.runtime.run(argv, self._time_left())
         in_file, printed = counts_in_junit(junit), counts_in_output(result.stdout)
-        trial.counts = (in_file or printed) if "{junit}" in command else (printed or in_file)
-        failed = find_failed_tests(result.stdout, junit, view.source)
+        counts = (in_file or printed) if "{junit}" in command else (printed or in_file)
+        failed = find_failed_tests(result.stdout, junit, environment.source)
         # In `pytest | tee log`, the status is not that of the tests.
         if result.timed_out or result.status not in (0, _ALL_SKIPPED) or failed.is_final:
-            trial.failures = list(self._failures(result, failed))
-        elif result.status == _ALL_SKIPPED:
-            trial.counts = TestCounts(ran=0, skipped=trial.counts.skipped if trial.counts else 0)
+            failures = list(self._failures(result, failed))
+            return replace(attempt, counts=counts, test_failures=failures)
+        if result.status == _ALL_SKIPPED:
+            counts = TestCounts(ran=0, skipped=counts.skipped if counts else 0)
+        return replace(attempt, counts=counts)
 
-    def _failures(self, result: process.CommandResult, failed: FailedTests) -> Iterator[Failure]:
+    def _failures(self, result: CommandResult, failed: FailedTests) -> Iterator[Failure]:
         """Tell the failures of a command apart, so that a known one can't hide another."""
-        error, log = self._error("the tests", result), self.setting.log
-        if result.timed_out or _crash_of(result) or not (failed.names or failed.unnamed):
+        error, log = self._error("the tests", result), self.settings.log
+        if result.timed_out or _signal_of(result) or not (failed.names or failed.unnamed):
             yield Failure(error, ending="time" if result.timed_out else str(result.status))
-        elif result.status not in _AFTER_FAILED_TESTS:
+        elif result.status not in _STATUSES_OF_FAILED_TESTS:
             message = f"the command ended with status {result.status}, which is no failed test's"
             yield Failure(StepFailedError(message, log=log))
         if failed.names:
@@ -172,32 +183,31 @@ class _CommandRun:
         if failed.stopped:
             yield Failure(StepFailedError(f"not every test ran: {failed.stopped}", log=log))
 
-    def _left(self) -> float:
+    def _time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
-    def _shell(self, template: str, arch: str) -> list[str]:
+    def _argv(self, template: str, arch: str) -> list[str]:
+        """Return the arguments that run a shell command, with its placeholders filled in."""
         values = {
-            "source": self.view.source,
+            "source": self.environment.source,
             "arch": arch,
-            "level": self.setting.device.level,
-            "junit": self.view.inside(JUNIT),
+            "level": self.settings.device.level,
+            "junit": self.environment.inside(JUNIT),
         }
-        return [*self.view.wrapper, "sh", "-c", _filled(template, values)]
+        placeholder = re.compile(rf"(?<!\$)\{{({'|'.join(values)})\}}")
+        command = placeholder.sub(lambda match: shlex.quote(values[match[1]]), template)
+        return [*self.environment.wrapper, "sh", "-c", command]
 
-    def _error(self, what: str, result: process.CommandResult) -> HipshipError:
-        log = self.setting.log
+    def _error(self, what: str, result: CommandResult) -> HipshipError:
+        log = self.settings.log
         if result.timed_out:
-            message = f"{what} reached the time limit of {self.setting.policy.timeout} s"
-            self.view.shell.write_log(f"\n# {message}\n")
+            message = f"{what} reached the time limit of {self.settings.policy.timeout} s"
+            self.environment.runtime.write_log(f"\n# {message}\n")
             return StepFailedError(message, "Raise test.timeout or --timeout if nothing hung.", log)
-        crash = _crash_of(result)
-        return failure(f"{what}, ended by {crash}," if crash else what, masked(result.output), log)
+        name = _signal_of(result)
+        return failure(f"{what}, ended by {name}," if name else what, result.output, log)
 
 
-def _crash_of(result: process.CommandResult) -> str | None:
-    return _CRASHES.get(result.status if result.status > 0 else 128 - result.status)
-
-
-def _filled(template: str, values: Mapping[str, str]) -> str:
-    placeholder = re.compile(rf"(?<!\$)\{{({'|'.join(values)})\}}")
-    return placeholder.sub(lambda match: shlex.quote(values[match[1]]), template)
+def _signal_of(result: CommandResult) -> str | None:
+    """Return the name of the signal that killed a command, if one did."""
+    return _SIGNALS.get(result.status if result.status > 0 else 128 - result.status)

@@ -1,82 +1,114 @@
-"""What a run is to do. All of it pickles, so that a job on another machine can do a part."""
+"""What a test run is to do. All of it pickles, so that a job on another machine can do a part."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipship.config.cells import PLAIN, Variant, cell_id, matches
-from hipship.config.fields import LEVELS, Level
+from hipship.config.cells import CellId
+from hipship.config.fields import LEVELS, Level, check_test_command, parse_level, parse_seconds
 from hipship.config.loader import Recipe
 from hipship.config.model import Expectation, KnownFailure, Test
+from hipship.plan.selection import Selection, parse_value
+from hipship.sdk.base import Sdk
 from hipship.testing.artifact_sets import ArtifactSet
 from hipship.testing.emulators import Emulators
-from hipship.testing.install import TestSdk
 from hipship.util.cache import Cache
+from hipship.util.errors import BadInputError, unknown
 from hipship.util.source_tree import Tree
 
 
 @dataclass(frozen=True)
 class TestPolicy:
+    """The recipe's [test] section, with what a tier and flags change."""
+
     test: Test
     timeout: int
     retries: int
-    # A tier's or a flag's, in place of the recipe's.
+    # A tier's or a flag's command, in place of the recipe's.
     command: str | None = None
     require: Level | None = None
     max_level: Level = "hardware"
-    # For --failed: the level at which a cell failed, below which a pass would mend nothing.
+    # For --failed: by cell, the level at which it failed. A pass below that fixes nothing.
     failed_at: Mapping[str, Level] = field(default_factory=dict)
 
-    def required_of(self, cell: str) -> Level | None:
-        earlier = self.failed_at.get(cell)
-        return self.require or (earlier if earlier and self.allows(earlier) else None)
+    def required_level(self, cell: CellId) -> Level | None:
+        """Return the level below which a cell fails, if there is one."""
+        earlier = self.failed_at.get(str(cell), "host")
+        if not self.require and earlier != "host" and self.allows(earlier):
+            return earlier
+        return self.require
 
-    def commands_at(self, level: Level) -> tuple[str | None, str | None]:
-        """The one that tests, and the one that describes."""
-        test = self.test
-        if level == "host":
-            return self.command or test.command, test.describe
-        return self.command or test.gpu_command or test.command, test.gpu_describe or test.describe
+    def test_command(self, level: Level) -> str | None:
+        on_gpu = None if level == "host" else self.test.gpu_command
+        return self.command or on_gpu or self.test.command
 
-    def known_failures(self, cell: str, level: Level | None) -> list[KnownFailure]:
+    def describe_command(self, level: Level) -> str | None:
+        on_gpu = None if level == "host" else self.test.gpu_describe
+        return on_gpu or self.test.describe
+
+    def known_failures(self, cell: CellId, level: Level | None) -> list[KnownFailure]:
         return [entry for entry in self.test.known_failures if _is_for(entry, cell, level)]
 
-    def expectations(self, cell: str, level: Level | None) -> list[Expectation]:
+    def expectations(self, cell: CellId, level: Level | None) -> list[Expectation]:
         return [entry for entry in self.test.expect if _is_for(entry, cell, level)]
 
     def allows(self, level: Level) -> bool:
         return LEVELS.index(level) <= LEVELS.index(self.max_level)
 
 
-def _is_for(entry: KnownFailure | Expectation, cell: str, level: Level | None) -> bool:
-    return matches(cell, entry.cells) and level in (entry.levels or LEVELS)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CellGroup:
     """The test cells of one SDK and variant. They share artifacts, and one run on the host."""
 
-    sdk: str
-    archs: Sequence[str]
-    subjects: Sequence[ArtifactSet]
-    runtime: TestSdk
-    variant: Variant = PLAIN
-
-    def cell_id(self, arch: str) -> str:
-        return cell_id(self.sdk, arch, self.variant)
-
-    @property
-    def on(self) -> str | None:
-        return None if self.runtime.name == self.sdk else self.runtime.name
+    cells: Sequence[CellId]
+    artifact_sets: Sequence[ArtifactSet]
+    # The name of the SDK that the tests run in: the cells' own, unless --on names another.
+    on: str
+    # That SDK. None if the artifact sets have an error.
+    sdk: Sdk | None
 
 
 @dataclass(frozen=True)
 class TestContext:
+    """What all the cells of a run share."""
+
     cache: Cache
     recipe: Recipe
     source: Tree
     policy: TestPolicy
     emulators: Emulators
     logs: Path
-    # With `--cell ID` it runs one cell again.
+    # The command that runs one cell again, once `--cell ID` is added.
     command_line: Sequence[str]
+
+
+def make_policy(
+    selection: Selection,
+    command: str | None,
+    timeout: str | None,
+    retries: int | None,
+    require: str | None,
+    max_level: str,
+) -> TestPolicy:
+    """Return the policy for these flags. A flag wins over the tier, and that over [test]."""
+    config, tier = selection.recipe.config, selection.tier
+    test = config.test
+    policy = TestPolicy(
+        test,
+        timeout=parse_value("--timeout", timeout, parse_seconds) or tier.timeout or test.timeout,
+        retries=test.retries if retries is None else retries,
+        command=parse_value("--command", command, check_test_command) or tier.command,
+        require=parse_value("--require", require, parse_level),
+        max_level=parse_value("--max-level", max_level, parse_level) or "hardware",
+    )
+    if policy.require and not policy.allows(policy.require):
+        raise BadInputError(f"--require {policy.require} is above --max-level {policy.max_level}")
+    for name in (name for expectation in test.expect for name in expectation.needs):
+        if name not in config.features:
+            problem = unknown("feature", name, config.features)
+            raise BadInputError(f"{selection.recipe.file}: test.expect.needs: {problem}")
+    return policy
+
+
+def _is_for(entry: KnownFailure | Expectation, cell: CellId, level: Level | None) -> bool:
+    return cell.matches(entry.cells) and level in (entry.levels or LEVELS)

@@ -1,147 +1,148 @@
-"""From what ran to a cell's status."""
+"""Decides from what ran whether a test cell passed, failed or was skipped, and why."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from hipship.config.cells import CellId
 from hipship.config.fields import LEVELS, Level
 from hipship.config.model import KnownFailure
+from hipship.plan.selection import unique
 from hipship.testing.attempt import Attempt
 from hipship.testing.context import CellGroup, TestContext, TestPolicy
-from hipship.testing.expectations import ClassifiedFailures, check_expectations, sort_failures
-from hipship.testing.journal import CellRecord, Mark, Status, tail_of
+from hipship.testing.expectations import ClassifiedFailures, check_expectations, classify_failures
+from hipship.testing.journal import CellName, CellRecord, Mark, Status, tail_of
 from hipship.testing.test_output import total
 from hipship.util import process
 from hipship.util.errors import HipshipError, StepFailedError
 
 
-@dataclass
+@dataclass(frozen=True)
 class Evidence:
-    """What became of one cell."""
+    """What ran for one test cell, and where."""
 
     # None if nothing was run.
     level: Level | None = None
-    trials: Sequence[Attempt] = ()
+    # The last attempt for each format.
+    attempts: Sequence[Attempt] = ()
     device: str = ""
     # Why it reached no better level, and the logs that say more.
-    obstacles: list[str] = field(default_factory=list)
-    probe_logs: list[Path] = field(default_factory=list)
+    obstacles: Sequence[str] = ()
+    probe_logs: Sequence[Path] = ()
     seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class TestResult:
     record: CellRecord
-    # By the cell that they come from: the build cell, if they are not this one's alone.
-    errors: dict[str, HipshipError]
+    # By the heading to print them under: the build cell, if they are not this cell's alone.
+    errors: Mapping[str, HipshipError]
     # What was not checked, and why.
     notes: Sequence[str] = ()
 
 
-def judge(orders: TestContext, group: CellGroup, arch: str, evidence: Evidence) -> TestResult:
-    cell, policy = group.cell_id(arch), orders.policy
-    level, trials = evidence.level, evidence.trials
-    lines = {
-        trial.subject: trial.descriptions[arch] for trial in trials if arch in trial.descriptions
-    }
-    failures = {trial.subject: trial.failures_for(arch) for trial in trials}
+def evaluate(
+    context: TestContext, group: CellGroup, cell: CellId, evidence: Evidence
+) -> TestResult:
+    """Return a cell's result, given the recipe's expectations, known failures and levels."""
+    policy, level, attempts = context.policy, evidence.level, evidence.attempts
+    failures = {attempt.origin: attempt.failures_for(cell.arch) for attempt in attempts}
+    described = [attempt for attempt in attempts if cell.arch in attempt.descriptions]
+    lines = {attempt.origin: attempt.descriptions[cell.arch] for attempt in described}
     notes: list[str] = []
-    for subject in (subject for subject in group.subjects if subject.id in lines):
-        expectations = policy.expectations(cell, level)
-        checked = check_expectations(expectations, cell, subject, lines[subject.id])
-        failures[subject.id] += checked.failures
-        notes += [note for note in checked.notes if note not in notes]
+    for artifacts in (artifacts for artifacts in group.artifact_sets if artifacts.id in lines):
+        expectations, line = policy.expectations(cell, level), lines[artifacts.id]
+        unmet, lifted = check_expectations(expectations, cell, line, artifacts.switched)
+        failures[artifacts.id] += unmet
+        notes = unique(notes + lifted)
     known = policy.known_failures(cell, level)
-    found = sort_failures(known, failures)
-    is_flaky = any(trial.first and trial.first.new_errors(arch, known) for trial in trials)
-    status, reason, marks = _outcome(policy, evidence, known, found, is_flaky=is_flaky)
-    errors = {at: _joined(own) for at, own in (found.new or found.known).items()}
-    why_nothing_ran = reason if status == "skipped" and not errors else ""
-    required = policy.required_of(cell)
-    if (
-        status != "failed"
-        and level
-        and (unmet := _unmet_level(required, evidence, why_nothing_ran))
-    ):
-        unmet += "" if policy.require else f" (it last failed at {required})"
-        status, reason, marks, errors = "failed", unmet, [], {cell: StepFailedError(unmet)}
-    elif status == "failed" and not found.new:
-        errors = {cell: StepFailedError(reason, log=trials[0].log)}
-    # Those of a failure, or else of what went wrong on the way.
-    logs = [error.log for error in errors.values() if error.log] or [
-        *evidence.probe_logs,
-        *(trial.log for trial in trials if trial.log and trial.attempts > 1),
-    ]
-    best = max(level or "host", required or "host", key=LEVELS.index)
-    floor = [f"--require={best}"] if best != "host" and not policy.require else []
+    classified = classify_failures(known, failures)
+    status, reason, marks = _status(policy, cell, evidence, known, classified)
+    errors = {origin: _joined(own) for origin, own in (classified.new or classified.known).items()}
+    required = policy.required_level(cell)
+    if status != "failed" and required:
+        why_skipped = reason if status == "skipped" and not errors else ""
+        if why := _why_level_is_unmet(required, evidence, why_skipped):
+            reason = why if policy.require else f"{why} (it last failed at {required})"
+            status, marks, errors = "failed", [], {cell: StepFailedError(reason)}
+    elif status == "failed" and not classified.new:
+        errors = {cell: StepFailedError(reason, log=attempts[0].log)}
+    # The logs of a failure, or else of what went wrong on the way.
+    retried = [attempt.log for attempt in attempts if attempt.log and attempt.number > 1]
+    logs = [error.log for error in errors.values() if error.log] or [*evidence.probe_logs, *retried]
     record = CellRecord(
-        id=cell,
-        rocm=group.sdk,
-        arch=arch,
-        on=group.on,
+        **dict(CellName.of(cell, group.on)),
         status=status,
         level=level,
         reason="; ".join([reason, *notes]),
         marks=marks,
         describe=_description(lines),
-        backend="/".join(dict.fromkeys(re.split(r"[\s:,;]", line)[0] for line in lines.values())),
+        backend="/".join(unique(re.split(r"[\s:,;]", line)[0] for line in lines.values())),
         device=evidence.device,
-        tests=total([trial.counts for trial in trials if trial.counts]),
-        attempts=max((trial.attempts for trial in trials), default=0),
+        tests=total([attempt.counts for attempt in attempts if attempt.counts]),
+        attempts=max((attempt.number for attempt in attempts), default=0),
         seconds=round(evidence.seconds, 2),
-        logs=list(dict.fromkeys(map(str, logs or [each.log for each in trials if each.log]))),
+        logs=unique(map(str, logs or [attempt.log for attempt in attempts if attempt.log])),
         log_tail=tail_of(logs),
-        reproduce=process.render([*orders.command_line, *floor, "--cell", cell]),
+        reproduce=_command_to_reproduce(context, cell, level),
     )
-    # What failed before any GPU took part is printed once for all the cells that it failed.
-    shared = [trial.error for trial in trials]
-    shared += [failure.error for trial in trials for failure in trial.failures]
-    named = {}
-    for at, error in errors.items():
-        is_shared = level in (None, "host") and error in shared
-        named[at if is_shared or at == cell else f"{cell} ({at})"] = error
-    return TestResult(record, named if status == "failed" else {}, notes)
+    return TestResult(
+        record, _by_heading(errors, cell, evidence) if status == "failed" else {}, notes
+    )
 
 
-def _outcome(
+def _status(
     policy: TestPolicy,
+    cell: CellId,
     evidence: Evidence,
     known: Sequence[KnownFailure],
-    found: ClassifiedFailures,
-    *,
-    is_flaky: bool,
+    failures: ClassifiedFailures,
 ) -> tuple[Status, str, list[Mark]]:
-    level, trials = evidence.level, evidence.trials
-    if found.new:
-        return "failed", _summary(found.new), []
+    """Return a cell's status, the reason for it and its marks, whatever level is required."""
+    level, attempts = evidence.level, evidence.attempts
+    if failures.new:
+        return "failed", _summary(failures.new), []
     assert level
+    firsts = [attempt.first for attempt in attempts if attempt.first]
+    is_flaky = any(first.new_errors(cell.arch, known) for first in firsts)
     marks: list[Mark] = ["flaky"] if is_flaky else []
     all_skipped = any(
-        trial.counts and not trial.counts.ran and not trial.failures for trial in trials
+        attempt.counts and not attempt.counts.ran and not attempt.test_failures
+        for attempt in attempts
     )
-    # Tests may all need a GPU. With one at hand, they have no such excuse.
+    # On the host, all tests may be skipped because they need a GPU. On a GPU that is a failure.
     if all_skipped and level != "host":
         return "failed", "every test was skipped", []
-    if found.known:
-        reason = f"{'; '.join(found.reasons)} ({_summary(found.known)})"
+    if failures.known:
+        reason = f"{'; '.join(failures.reasons)} ({_summary(failures.known)})"
         return "skipped", reason, ["known failure", *marks]
-    if not policy.commands_at(level)[0]:
+    if not policy.test_command(level):
         return "skipped", "it installs and loads, but the recipe has no test.command", []
     if all_skipped:
         return "skipped", "every test was skipped", []
     facts = ["no GPU took part" if level == "host" else f"ran on {evidence.device}"]
     if is_flaky:
-        facts.append(f"passed only at attempt {max(trial.attempts for trial in trials)}")
+        facts.append(f"passed only at attempt {max(attempt.number for attempt in attempts)}")
     if known:
         marks.append("unexpected pass")
         facts.append(f"passed, though it is listed as a known failure: {known[0].reason}")
     return "passed", "; ".join([*facts, *evidence.obstacles]), marks
 
 
+def _why_level_is_unmet(required: Level, evidence: Evidence, why_skipped: str) -> str:
+    """Return why a cell has not run its tests at the required level, or "" if it has."""
+    assert evidence.level
+    if LEVELS.index(evidence.level) < LEVELS.index(required):
+        wanted = "GPU" if required == "hardware" else "GPU or emulator"
+        why = "; ".join(evidence.obstacles) or f"there is no {wanted} of its architecture to use"
+        return f"the level {required} is required, but it ran at {evidence.level}: {why}"
+    return f"the level {required} is required, but {why_skipped}" if why_skipped else ""
+
+
 def _joined(errors: Sequence[HipshipError]) -> HipshipError:
-    """Return one error for all of a subject's. A full disk or the like stands alone."""
-    errors = list(dict.fromkeys(errors))
+    """Return one error for all of an artifact set's. A full disk or the like stands alone."""
+    errors = unique(errors)
     worst = max(errors, key=lambda error: error.exit_status)
     if len(errors) == 1 or not isinstance(worst, StepFailedError):
         return worst
@@ -150,22 +151,34 @@ def _joined(errors: Sequence[HipshipError]) -> HipshipError:
     return StepFailedError(message, remedy, errors[0].log)
 
 
-def _summary(errors: Mapping[str, Sequence[HipshipError]]) -> str:
-    return "; ".join(f"{at}: {_joined(own).message}" for at, own in errors.items())
+def _summary(errors: Mapping[CellId, Sequence[HipshipError]]) -> str:
+    return "; ".join(f"{origin}: {_joined(own).message}" for origin, own in errors.items())
 
 
-def _unmet_level(required: Level | None, evidence: Evidence, why_nothing_ran: str) -> str:
-    assert evidence.level
-    if not required:
-        return ""
-    if LEVELS.index(evidence.level) < LEVELS.index(required):
-        wanted = "GPU" if required == "hardware" else "GPU or emulator"
-        why = "; ".join(evidence.obstacles) or f"there is no {wanted} of its architecture to use"
-        return f"the level {required} is required, but it ran at {evidence.level}: {why}"
-    return why_nothing_ran and f"the level {required} is required, but {why_nothing_ran}"
-
-
-def _description(lines: dict[str, str]) -> str:
+def _description(lines: Mapping[CellId, str]) -> str:
+    """Return the line that `describe` printed, or each format's if they differ."""
     if len(set(lines.values())) > 1:
-        return " | ".join(f"{at.rpartition('-')[2]}: {line}" for at, line in lines.items())
+        return " | ".join(f"{origin.format_name}: {line}" for origin, line in lines.items())
     return next(iter(lines.values()), "")
+
+
+def _command_to_reproduce(context: TestContext, cell: CellId, level: Level | None) -> str:
+    """Return the command that runs a cell again, and that fails if it reaches a lower level."""
+    policy = context.policy
+    best = max(level or "host", policy.required_level(cell) or "host", key=LEVELS.index)
+    require = [f"--require={best}"] if best != "host" and not policy.require else []
+    return process.render([*context.command_line, *require, "--cell", str(cell)])
+
+
+def _by_heading(
+    errors: Mapping[CellId, HipshipError], cell: CellId, evidence: Evidence
+) -> dict[str, HipshipError]:
+    """Give each error a heading. One that no GPU had a part in is printed once for all cells."""
+    shared = []
+    if evidence.level in (None, "host"):
+        for attempt in evidence.attempts:
+            shared += [attempt.error, *(failure.error for failure in attempt.test_failures)]
+    return {
+        str(origin) if error in shared or origin == cell else f"{cell} ({origin})": error
+        for origin, error in errors.items()
+    }

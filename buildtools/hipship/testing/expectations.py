@@ -1,60 +1,60 @@
-"""Holds a test run against the recipe's expectations and known failures."""
+"""Checks a test run against the recipe's expectations and known failures."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
+from hipship.config.cells import CellId
 from hipship.config.model import Expectation, KnownFailure
 from hipship.patches.findings import listed
-from hipship.testing.artifact_sets import ArtifactSet
 from hipship.testing.test_output import is_named_by, pattern_for
 from hipship.util.errors import HipshipError, StepFailedError
 
-# The failures of a test run, and which of them the recipe's known failures excuse.
-
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
 @dataclass(frozen=True)
 class Failure:
     error: HipshipError
-    # The tests that failed, if that is what it is.
+    # The names of the tests that failed, if it is a failure of tests.
     tests: Sequence[str] = ()
     # For a failure of the test command that no test accounts for: how the command ended.
     ending: str = ""
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClassifiedFailures:
-    """A cell's failures by their subjects, such as rocm7.2-wheel."""
+    """A cell's errors, by where they come from, such as rocm7.2-wheel."""
 
-    new: dict[str, list[HipshipError]] = field(default_factory=dict)
-    known: dict[str, list[HipshipError]] = field(default_factory=dict)
-    # Of the entries that excused something.
-    reasons: list[str] = field(default_factory=list)
+    new: Mapping[CellId, Sequence[HipshipError]]
+    known: Mapping[CellId, Sequence[HipshipError]]
+    # The reasons of the entries that excused something.
+    reasons: Sequence[str]
 
 
-def sort_failures(
-    entries: Sequence[KnownFailure], failures: Mapping[str, Sequence[Failure]]
+def classify_failures(
+    entries: Sequence[KnownFailure], failures: Mapping[CellId, Sequence[Failure]]
 ) -> ClassifiedFailures:
     """Sort a cell's failures into new and known ones. `entries` are those for the cell."""
-    result = ClassifiedFailures()
+    new: dict[CellId, list[HipshipError]] = {}
+    known: dict[CellId, list[HipshipError]] = {}
+    reasons = []
     endings = (failure.ending for own in failures.values() for failure in own)
     first_ending = next(filter(None, endings), "")
-    for subject, own in failures.items():
+    for origin, own in failures.items():
         for failure in own:
             excusing = [entry for entry in entries if _excuses(entry, failure, first_ending)]
             patterns = [pattern for entry in excusing for pattern in entry.tests]
             others = [name for name in failure.tests if not is_named_by(name, patterns)]
             if excusing and not others:
-                result.known.setdefault(subject, []).append(_known_error(failure))
-                result.reasons += [entry.reason for entry in excusing]
+                known.setdefault(origin, []).append(_known_error(failure))
+                reasons += [entry.reason for entry in excusing]
             elif entries and isinstance(failure.error, StepFailedError):
-                result.new.setdefault(subject, []).append(_new_error(failure, others))
+                new.setdefault(origin, []).append(_new_error(failure, others))
             else:
-                result.new.setdefault(subject, []).append(failure.error)
-    return replace(result, reasons=list(dict.fromkeys(result.reasons)))
+                new.setdefault(origin, []).append(failure.error)
+    return ClassifiedFailures(new, known, list(dict.fromkeys(reasons)))
 
 
 def _excuses(entry: KnownFailure, failure: Failure, first_ending: str) -> bool:
@@ -72,61 +72,54 @@ def _excuses(entry: KnownFailure, failure: Failure, first_ending: str) -> bool:
 def _known_error(failure: Failure) -> HipshipError:
     if not failure.tests:
         return failure.error
-    return StepFailedError(f"{listed(failure.tests, _MOST_NAMES)} failed", log=failure.error.log)
+    return StepFailedError(f"{listed(failure.tests, _MAX_NAMES)} failed", log=failure.error.log)
 
 
 def _new_error(failure: Failure, tests: Sequence[str]) -> HipshipError:
+    """Return the error for a new failure, with the recipe's line that would excuse it."""
     error = failure.error
+    advice = "If this is known too, put this line in a [[test.known-failures]] table:"
     if tests:
-        message = f"{listed(tests, _MOST_NAMES)} failed, which no known failure names"
-        line = f"tests = {json.dumps(list(map(pattern_for, tests)), ensure_ascii=False)}"
-    else:
-        message = error.message
-        line = f"message = {json.dumps(message, ensure_ascii=False)}"
-    advice = f"If this is known too, put this line in a [[test.known-failures]] table: {line}"
-    return StepFailedError(
-        message, advice if tests else f"{error.remedy} {advice}".strip(), error.log
-    )
-
-
-# What a cell's `describe` line must show, and what --with and --without change about that.
-
-
-@dataclass
-class Checked:
-    failures: list[Failure] = field(default_factory=list)
-    # One for each expectation that a flag made void.
-    notes: list[str] = field(default_factory=list)
+        message = f"{listed(tests, _MAX_NAMES)} failed, which no known failure names"
+        patterns = json.dumps(list(map(pattern_for, tests)), ensure_ascii=False)
+        return StepFailedError(message, f"{advice} tests = {patterns}", error.log)
+    remedy = f"{error.remedy} {advice} message = {json.dumps(error.message, ensure_ascii=False)}"
+    return StepFailedError(error.message, remedy.strip(), error.log)
 
 
 def check_expectations(
-    expectations: Sequence[Expectation], cell: str, subject: ArtifactSet, line: str
-) -> Checked:
-    """Hold the line that describes one format against the expectations for its cell."""
-    checked = Checked()
+    expectations: Sequence[Expectation], cell: CellId, line: str, switched: Mapping[str, bool]
+) -> tuple[list[Failure], list[str]]:
+    """Check one format's `describe` line against the expectations for its cell.
+
+    `switched` has the features that --with and --without changed. Return the failures, and a note
+    for each expectation that such a flag lifted.
+    """
+    failures, notes = [], []
     for expectation in expectations:
-        if _shows(line, expectation.shows):
+        if _starts_with(line, expectation.shows):
             continue
-        if flag := _flag_that_voids(expectation, subject, line):
-            checked.notes.append(f"with {flag}, it need not show {expectation.shows!r}")
+        if flag := _flag_that_lifts(expectation, line, switched):
+            notes.append(f"with {flag}, it need not show {expectation.shows!r}")
             continue
         remedy = "Something fell back. If that is now right, change test.expect."
-        if False in subject.switched.values():
+        if False in switched.values():
             remedy += " If --without is the cause, name that feature in the expectation's `needs`."
         message = f"{cell} should show {expectation.shows!r}, but shows {line!r}"
-        checked.failures.append(Failure(StepFailedError(message, remedy)))
-    return checked
+        failures.append(Failure(StepFailedError(message, remedy)))
+    return failures, notes
 
 
-def _flag_that_voids(expectation: Expectation, subject: ArtifactSet, line: str) -> str:
-    for name, is_on in subject.switched.items():
-        if is_on and _shows(line.lower(), name.lower()):
+def _flag_that_lifts(expectation: Expectation, line: str, switched: Mapping[str, bool]) -> str:
+    for name, is_on in switched.items():
+        if is_on and _starts_with(line.lower(), name.lower()):
             return f"--with {name}"
-        is_needed = name in expectation.needs or _shows(expectation.shows.lower(), name.lower())
-        if is_needed and not is_on:
+        is_named = _starts_with(expectation.shows.lower(), name.lower())
+        if not is_on and (is_named or name in expectation.needs):
             return f"--without {name}"
     return ""
 
 
-def _shows(line: str, words: str) -> bool:
+def _starts_with(line: str, words: str) -> bool:
+    """Tell whether a line starts with these whole words."""
     return bool(re.match(rf"{re.escape(words)}(?![\w-])", line))

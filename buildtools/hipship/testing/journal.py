@@ -1,4 +1,4 @@
-"""The journal of a run's results, from which every report is made."""
+"""Writes and reads a run's journal: one line of JSON for each result. Reports are made of it."""
 
 import json
 import os
@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError
 
 from hipship.artifacts.manifest import PatchRecord
 from hipship.build.source import JOURNAL_NAME
-from hipship.config.cells import Variant
+from hipship.config.cells import CellId, Variant, stored_variant
 from hipship.config.fields import Level
 from hipship.testing.test_output import TestCounts
 from hipship.util import progress
@@ -25,7 +25,11 @@ from hipship.util.errors import BadInputError
 from hipship.util.files import decode_text, read_user_bytes
 from hipship.util.secrets import masked
 
-# The lines of a run's journal, from which every report is made.
+if TYPE_CHECKING:
+    from hipship.build.cell import BuildResult  # Slow to import, and reports need none of it.
+
+_TAIL_BYTES = 24 << 10
+_JOURNAL_LIMIT = 256 << 20
 
 Status = Literal["passed", "failed", "skipped"]
 Mark = Literal["flaky", "known failure", "unexpected pass", "built only", "missing"]
@@ -34,17 +38,24 @@ Masked = Annotated[str, AfterValidator(masked)]
 
 
 def now() -> str:
-    """As text that sorts by time."""
+    """Return the time as text that sorts in order."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 class CellName(Stored):
+    """A test cell as a journal stores it."""
+
     id: str
     # The name of its SDK.
     rocm: str
     arch: str
-    # The runtime, if that is not its own SDK.
+    # The SDK that it runs in, if that is not its own.
     on: str | None = None
+
+    @staticmethod
+    def of(cell: CellId, on: str | None = None) -> "CellName":
+        other_sdk = None if on == cell.sdk else on
+        return CellName(id=str(cell), rocm=cell.sdk, arch=cell.arch, on=other_sdk)
 
     @property
     def key(self) -> tuple[str, str | None]:
@@ -52,7 +63,7 @@ class CellName(Stored):
 
     @property
     def variant(self) -> Variant:
-        return Variant.of_cell(self.id)
+        return stored_variant(self.id)
 
     @property
     def label(self) -> str:
@@ -60,7 +71,7 @@ class CellName(Stored):
 
 
 class RunRecord(Stored):
-    """The first line. It is written before any work, so that what never ended shows."""
+    """The first line. It is written before any work, so that cells that never ended show."""
 
     kind: Literal["run"] = "run"
     version: Literal[1] = 1
@@ -69,14 +80,14 @@ class RunRecord(Stored):
     # Cells that this run is to test, and those that it leaves to other shards or jobs.
     planned: list[CellName] = []
     elsewhere: list[CellName] = []
-    # Build cells that other jobs must make, and test cells that have only that to show.
+    # Build cells that other jobs must make, and test cells that are built but have no runner.
     builds: list[str] = []
     built_only: list[CellName] = []
 
 
 class SourceRecord(Stored):
     kind: Literal["source"] = "source"
-    # Of the source and its patches.
+    # A hash of the source and its patches.
     digest: str
 
 
@@ -92,13 +103,31 @@ class BuildRecord(Stored):
     kind: Literal["build"] = "build"
     id: str
     rocm: str
-    # `given` by --artifacts.
+    # `given` means prebuilt, and named by --artifacts.
     status: Literal["built", "cached", "given", "failed"]
     archs: list[str] = []
     patches: list[PatchRecord] = []
     reason: Masked = ""
     log_tail: Masked = ""
     seconds: float = 0.0
+
+    @staticmethod
+    def of(build: "BuildResult") -> "BuildRecord":
+        error = build.error
+        return BuildRecord(
+            id=build.id,
+            rocm=build.cell.id.sdk,
+            status=build.status,
+            archs=build.archs,
+            patches=[PatchRecord(name=patch.name, sha256=patch.sha256) for patch in build.patches],
+            reason=error.message if error else "",
+            log_tail=tail_of([error.log]) if error and error.log else "",
+            seconds=round(build.seconds, 2),
+        )
+
+    @property
+    def variant(self) -> Variant:
+        return stored_variant(self.id)
 
 
 class CellRecord(CellName):
@@ -123,12 +152,7 @@ class CellRecord(CellName):
 Record = RunRecord | SourceRecord | SdkRecord | BuildRecord | CellRecord
 
 
-# A run's results on disk: a folder with its logs, and a journal that grows by a line per cell.
-
 Kind = TypeVar("Kind", SourceRecord, SdkRecord, BuildRecord, CellRecord)
-
-_TAIL_BYTES = 24 << 10
-_JOURNAL_LIMIT = 256 << 20
 _MODELS: dict[str, type[Record]] = {
     "run": RunRecord,
     "source": SourceRecord,
@@ -139,6 +163,8 @@ _MODELS: dict[str, type[Record]] = {
 
 
 class Journal:
+    """A new directory for one run's logs, with a journal that survives a crash."""
+
     def __init__(self, results: Path, header: RunRecord) -> None:
         stamp = header.started[:19].replace("-", "").replace(":", "")
         # Shards on different machines must not take the same name.
@@ -155,8 +181,18 @@ class Journal:
             os.fdatasync(stream.fileno())
 
 
+def save_builds(results: Path, package: str, builds: Sequence["BuildResult"]) -> None:
+    """Write the journal of a run that only builds."""
+    journal = Journal(results, RunRecord(package=package))
+    cells = [cell for build in builds for cell in build.cell.parts or [build.cell]]
+    for name, sdk in {cell.id.sdk: cell.sdk for cell in cells}.items():
+        journal.add(SdkRecord(name=name, packages=sdk.versions if sdk else {}))
+    for build in builds:
+        journal.add(BuildRecord.of(build))
+
+
 def tail_of(logs: Iterable[Path]) -> str:
-    """The ends of logs, which travel with the result."""
+    """Return the ends of logs, for a result that will be read without them."""
     tails = []
     for log in filter(Path.exists, dict.fromkeys(logs)):
         with log.open("rb") as stream:
@@ -170,6 +206,8 @@ def tail_of(logs: Iterable[Path]) -> str:
 
 @dataclass(frozen=True)
 class Run:
+    """The contents of one journal."""
+
     header: RunRecord
     records: Sequence[Record]
 
@@ -178,12 +216,13 @@ class Run:
 
 
 def has_no_journal(place: Path) -> bool:
+    """Tell whether a file is empty, or a directory holds only empty journals or none."""
     files = place.rglob(JOURNAL_NAME) if place.is_dir() else [place]
     return all(file.is_file() and not file.stat().st_size for file in files)
 
 
 def read_runs(places: Iterable[Path]) -> list[Run]:
-    """Every run in these journals and folders, the oldest first."""
+    """Return every run in these journals and directories, the oldest first."""
     files: dict[Path, Path] = {}
     for place in places:
         if not place.exists():
@@ -197,7 +236,7 @@ def read_runs(places: Iterable[Path]) -> list[Run]:
 
 
 def _read(file: Path) -> list[Run]:
-    """Journals that were joined with `cat` are several runs."""
+    """Return a file's runs. It has several if journals were joined with `cat`."""
     runs: list[tuple[RunRecord, list[Record]]] = []
     for record in _records(file):
         if isinstance(record, RunRecord):
@@ -228,6 +267,6 @@ def _records(file: Path) -> Iterator[Record]:
             if not is_cut or isinstance(error, ValidationError | KeyError):
                 raise BadInputError(
                     f"{file}: line {number} is no result of hipship's",
-                    f"Name a folder of results, or a {JOURNAL_NAME} in one.",
+                    f"Name a directory of results, or a {JOURNAL_NAME} in one.",
                 ) from error
             progress.note(f"{file}: the last line was cut short")

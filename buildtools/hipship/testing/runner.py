@@ -1,28 +1,192 @@
-"""One SDK's artifacts on the test bench: installed when first needed, for all of its cells."""
+"""Runs each cell of a group at the best level it can reach: a GPU, an emulator or the host."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from hipship.config.cells import CellId
+from hipship.rocm.architectures import runs_on
 from hipship.testing.artifact_sets import ArtifactSet
-from hipship.testing.attempt import Attempt, AttemptSettings, run_trial
+from hipship.testing.attempt import Attempt, AttemptSettings, run_with_retries
 from hipship.testing.context import CellGroup, TestContext
-from hipship.testing.devices import NO_GPU, Device
-from hipship.testing.install import InstalledSet, install
+from hipship.testing.devices import NO_GPU, Device, DevicePool
+from hipship.testing.evaluate import Evidence
+from hipship.testing.install import InstalledArtifacts, install
 from hipship.testing.probe import run_probe
 from hipship.util import progress
-from hipship.util.errors import HipshipError, explaining_os_errors
-from hipship.util.files import masking
+from hipship.util.errors import HipshipError, StepFailedError, explaining_os_errors
 from hipship.util.parallel import in_parallel
 
 Value = TypeVar("Value")
 
 
+class GroupRunner:
+    """Tests a group's cells from several threads. The artifacts are installed once for them all."""
+
+    def __init__(self, context: TestContext, group: CellGroup, pool: DevicePool) -> None:
+        self._context = context
+        self._group = group
+        self._pool = pool
+        self._stack = ExitStack()
+        self._installed: dict[ArtifactSet, InstalledArtifacts] = {}
+        self._install_all = _Once(lambda: self._on_cpus(self._install, group.artifact_sets))
+        self._test_all_on_host = _Once(lambda: self._on_cpus(self._test_on_host, self._usable))
+
+    def run(self, cell: CellId) -> Evidence:
+        if attempts := why_not_to_run(self._group, cell):
+            return Evidence(attempts=attempts)
+        not_installed = [attempt for attempt in self._install_all() if attempt]
+        evidence = self._test(cell) if self._usable else Evidence("host")
+        return replace(
+            evidence,
+            attempts=[*not_installed, *evidence.attempts],
+            seconds=evidence.seconds + sum(attempt.seconds for attempt in not_installed),
+        )
+
+    def close(self) -> None:
+        """Throw the installed artifacts away."""
+        self._stack.close()
+
+    @property
+    def _usable(self) -> list[ArtifactSet]:
+        """The artifact sets that could be installed, in the group's order."""
+        return [
+            artifacts for artifacts in self._group.artifact_sets if artifacts in self._installed
+        ]
+
+    def _install(self, artifacts: ArtifactSet) -> Attempt | None:
+        """Install an artifact set. Return a failed attempt if that goes wrong."""
+        log, started = self._shared_log(artifacts, "install"), time.monotonic()
+        assert self._group.sdk
+        try:
+            with explaining_os_errors(), progress.step(f"install {artifacts.id}"):
+                installing = install(self._context, artifacts, self._group.sdk, log)
+                self._installed[artifacts] = self._stack.enter_context(installing)
+        except HipshipError as error:
+            return Attempt(artifacts.id, log, error=error, seconds=time.monotonic() - started)
+        return None
+
+    def _test(self, cell: CellId) -> Evidence:
+        """Try each fitting GPU, then an emulator, and fall back to the host."""
+        evidence = Evidence()
+        untried = [gpu for gpu in self._pool.gpus if runs_on(cell.arch, gpu.arch)]
+        while untried and not evidence.level:
+            with self._pool.one_of(untried) as gpu:
+                evidence = self._try_device(gpu, cell, evidence)
+            untried.remove(gpu)
+        emulator = self._context.emulators.find(self._group.on, cell.arch)
+        if not evidence.level and emulator and self._context.policy.allows("emulated"):
+            with self._pool.cpus:
+                evidence = self._try_device(emulator, cell, evidence)
+        if evidence.level:
+            return evidence
+        attempts = self._test_all_on_host()
+        seconds = sum(attempt.seconds for attempt in attempts)
+        return replace(evidence, level="host", attempts=attempts, seconds=seconds)
+
+    def _try_device(self, device: Device, cell: CellId, evidence: Evidence) -> Evidence:
+        """Add the tests' results to the evidence if the probe kernel runs here, or else why not."""
+        started = time.monotonic()
+        with progress.step(f"test {cell} on {device.name}") as step:
+            try:
+                name = self._probe(device, cell)
+            except HipshipError as error:
+                step.failed = True
+                obstacle = f"on {device.name}, {error.message}"
+                progress.note(f"{cell}: {obstacle}")
+                logs = [*evidence.probe_logs, error.log] if error.log else evidence.probe_logs
+                return replace(evidence, obstacles=[*evidence.obstacles, obstacle], probe_logs=logs)
+            attempts = self._test_on_device(device, cell)
+            step.failed = any(attempt.has_failed for attempt in attempts)
+        return replace(
+            evidence,
+            level=device.level,
+            device=f"{device.name}: {name}",
+            attempts=attempts,
+            seconds=time.monotonic() - started,
+        )
+
+    def _probe(self, device: Device, cell: CellId) -> str:
+        """Return the name of the GPU that ran the probe kernel, or raise."""
+        settings = AttemptSettings(self._context.policy, device, [cell], self._log(cell, "probe"))
+        installed, sdk = self._installed[self._usable[0]], self._group.sdk
+        # A machine that only runs tests has no compiler.
+        compiler = sdk if sdk and sdk.provider.is_sandboxed else None
+        with (
+            explaining_os_errors(),
+            installed.environment(device, settings.variables, settings.log) as environment,
+        ):
+            return run_probe(compiler, environment, cell.arch)
+
+    def _test_on_device(self, device: Device, cell: CellId) -> list[Attempt]:
+        """Test the formats in turn. They share the time limit, but a known failure takes none."""
+        policy = self._context.policy
+        attempts, seconds_left, has_failed = [], float(policy.timeout), False
+        for artifacts in self._usable:
+            if seconds_left <= 0 and has_failed:
+                break
+            log = self._log(cell, artifacts.id.format_name)
+            settings = AttemptSettings(policy, device, [cell], log)
+            attempt = run_with_retries(self._installed[artifacts], settings, seconds_left)
+            attempts.append(attempt)
+            has_failed = has_failed or bool(settings.new_errors(attempt))
+            if has_failed or not attempt.has_failed:
+                seconds_left -= attempt.seconds
+        return attempts
+
+    def _test_on_host(self, artifacts: ArtifactSet) -> Attempt:
+        policy, log = self._context.policy, self._shared_log(artifacts, "host")
+        settings = AttemptSettings(policy, NO_GPU, self._group.cells, log)
+        with progress.step(f"test {artifacts.id} on the host") as step:
+            attempt = run_with_retries(self._installed[artifacts], settings, policy.timeout)
+            step.failed = attempt.has_failed
+        return attempt
+
+    def _on_cpus(
+        self, work: Callable[[ArtifactSet], Value], sets: Sequence[ArtifactSet]
+    ) -> list[Value]:
+        def on_a_cpu(artifacts: ArtifactSet) -> Value:
+            with self._pool.cpus:
+                return work(artifacts)
+
+        return in_parallel(on_a_cpu, sets, len(sets))
+
+    def _log(self, cell: CellId, purpose: str) -> Path:
+        return self._context.logs / f"{file_name(cell)}-{purpose}.log"
+
+    def _shared_log(self, artifacts: ArtifactSet, purpose: str) -> Path:
+        """Return a log for the whole group. Its name has all axes, since groups can share a deb."""
+        return self._log(self._group.cells[0].sibling(artifacts.id.format_name), purpose)
+
+
+def why_not_to_run(group: CellGroup, cell: CellId) -> list[Attempt]:
+    """Return a failed attempt for each build that failed, or else for each that lacks the GPU."""
+    sets = group.artifact_sets
+    failed = [Attempt(artifacts.id, error=artifacts.error) for artifacts in sets if artifacts.error]
+    if failed:
+        return failed
+    for artifacts in sets:
+        if artifacts.archs and not any(runs_on(code, cell.arch) for code in artifacts.archs):
+            held = ", ".join(artifacts.archs)
+            error = StepFailedError(
+                f"{artifacts.id} has no code for {cell.arch}, only for {held}",
+                "Build it for that architecture, or choose others with --arch.",
+            )
+            failed.append(Attempt(cell, error=error))
+    return failed
+
+
+def file_name(cell: CellId) -> str:
+    """Return a cell's identifier without colons, which CI systems refuse in an upload."""
+    return str(cell).replace(":", "_")
+
+
 class _Once(Generic[Value]):
-    """Computed by the first thread that asks. The others wait for it."""
+    """A value that the first thread to ask for it computes, while the others wait."""
 
     def __init__(self, compute: Callable[[], Value]) -> None:
         self._compute = compute
@@ -34,105 +198,3 @@ class _Once(Generic[Value]):
             if not self._values:
                 self._values.append(self._compute())
             return self._values[0]
-
-
-class InstalledArtifacts:
-    def __init__(self, orders: TestContext, group: CellGroup, cpus: threading.Semaphore) -> None:
-        self.group = group
-        self._orders = orders
-        self._cpus = cpus
-        self._stack = ExitStack()
-        self._installed: dict[ArtifactSet, InstalledSet] = {}
-        # A trial for each format that could not be installed.
-        self.install = _Once(
-            lambda: list(filter(None, self._for_each(group.subjects, self._install)))
-        )
-        self.on_host = _Once(lambda: self._for_each(self.installed, self._on_host))
-
-    @property
-    def installed(self) -> list[ArtifactSet]:
-        return [subject for subject in self.group.subjects if subject in self._installed]
-
-    def close(self) -> None:
-        self._stack.close()
-
-    def log_of(self, name: str) -> Path:
-        # CI systems refuse to upload a name with a colon.
-        return self._orders.logs / f"{name.replace(':', '_')}.log"
-
-    def _name_of(self, subject: ArtifactSet) -> str:
-        """Several variants may test the same distro package."""
-        return self.group.cell_id(subject.format_name)
-
-    def probe(self, device: Device, arch: str) -> str:
-        """Names the GPU that ran the kernel, or raises."""
-        orders, sdk = self._orders, self.group.runtime.sdk
-        cell = self.group.cell_id(arch)
-        setting = AttemptSettings(orders.policy, device, {arch: cell}, self.log_of(f"{cell}-probe"))
-        installed = self._installed[self.installed[0]]
-        with (
-            explaining_os_errors(),
-            masking(setting.log),
-            installed.view(device, setting.env, setting.log) as view,
-        ):
-            # A machine that only runs tests has no compiler.
-            sdk = sdk if sdk and sdk.provider.is_sandboxed else None
-            return run_probe(orders.cache, sdk, view, arch)
-
-    def on_gpu(self, device: Device, arch: str) -> list[Attempt]:
-        """The formats take turns, and share the cell's time. A known failure takes none of it."""
-        policy, cell = self._orders.policy, self.group.cell_id(arch)
-        trials, left, has_failed = [], float(policy.timeout), False
-        for subject in self.installed:
-            log = self.log_of(f"{cell}-{subject.format_name}")
-            setting = AttemptSettings(policy, device, {arch: cell}, log)
-            if left <= 0 and has_failed:
-                break
-            trial = run_trial(subject.id, self._installed[subject], setting, left)
-            trials.append(trial)
-            has_failed = has_failed or bool(setting.new_errors(trial))
-            if has_failed or not trial.has_failed:
-                left -= trial.seconds
-        return trials
-
-    def _for_each(
-        self, subjects: Sequence[ArtifactSet], work: Callable[[ArtifactSet], Value]
-    ) -> Sequence[Value]:
-        def on_a_cpu(subject: ArtifactSet) -> Value:
-            with self._cpus:
-                return work(subject)
-
-        return in_parallel(on_a_cpu, subjects, len(subjects))
-
-    def _install(self, subject: ArtifactSet) -> Attempt | None:
-        orders, log, started = (
-            self._orders,
-            self.log_of(f"{self._name_of(subject)}-install"),
-            time.monotonic(),
-        )
-        place = install(
-            orders.cache,
-            orders.recipe,
-            orders.source,
-            subject,
-            self.group.runtime,
-            log,
-            orders.policy.timeout,
-        )
-        try:
-            with explaining_os_errors(), masking(log), progress.step(f"install {subject.id}"):
-                self._installed[subject] = self._stack.enter_context(place)
-        except HipshipError as error:
-            return Attempt(subject.id, log, error=error, seconds=time.monotonic() - started)
-        return None
-
-    def _on_host(self, subject: ArtifactSet) -> Attempt:
-        policy = self._orders.policy
-        cells = {arch: self.group.cell_id(arch) for arch in self.group.archs}
-        setting = AttemptSettings(
-            policy, NO_GPU, cells, self.log_of(f"{self._name_of(subject)}-host")
-        )
-        with progress.step(f"test {subject.id} on the host") as step:
-            trial = run_trial(subject.id, self._installed[subject], setting, policy.timeout)
-            step.failed = trial.has_failed
-        return trial

@@ -1,5 +1,6 @@
-"""One `hipship test`, from the artifacts to the last line of the journal."""
+"""One run of `hipship test`, from building the artifacts to the last line of the journal."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,25 +10,30 @@ from pathlib import Path
 from hipship.build.builder import Builder
 from hipship.build.cell import BuildResult
 from hipship.build.source import scan_source
-from hipship.build.universal import with_every_share
-from hipship.config.cells import Variant
+from hipship.config.cells import CellId
 from hipship.executors.base import Cluster
-from hipship.plan.selection import Selection
+from hipship.patches.series import patches_of
+from hipship.plan.plan import Plan
+from hipship.plan.selection import Selection, unique
 from hipship.sdk.provider import SdkRequest
-from hipship.testing import recording
-from hipship.testing.artifact_sets import ArtifactSet, subjects_of
+from hipship.testing.artifact_sets import ArtifactSet, artifact_sets_of
 from hipship.testing.context import CellGroup, TestContext, TestPolicy
-from hipship.testing.devices import find_gpus
 from hipship.testing.emulators import Emulators
 from hipship.testing.evaluate import TestResult
-from hipship.testing.install import TestSdk
-from hipship.testing.journal import Journal, RunRecord, SdkRecord
+from hipship.testing.journal import (
+    BuildRecord,
+    CellName,
+    Journal,
+    RunRecord,
+    SdkRecord,
+    SourceRecord,
+)
 from hipship.testing.scheduling import run_here, run_on_cluster
 from hipship.testing.selection import ChosenCells
 from hipship.util import progress
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError, SdkUnavailableError, StepFailedError
-from hipship.util.files import remove_tree
+from hipship.util.files import digest_of, remove_tree
 from hipship.util.parallel import in_parallel
 from hipship.util.source_tree import Tree
 
@@ -36,134 +42,122 @@ from hipship.util.source_tree import Tree
 class Session:
     cache: Cache
     selection: Selection
-    choice: ChosenCells
+    chosen: ChosenCells
     policy: TestPolicy
     emulators: Emulators
     output: Path
     results: Path
     jobs: int
     command_line: Sequence[str]
+    # The SDK to test in, in place of each cell's own.
     on: str | None = None
-    # In place of builds.
-    given: Sequence[ArtifactSet] | None = None
+    # Artifacts to test, in place of builds.
+    prebuilt: Sequence[ArtifactSet] = ()
     cluster: Cluster | None = None
 
     def run(self) -> tuple[list[BuildResult], list[TestResult]]:
-        recipe, choice = self.selection.recipe, self.choice
-        selection = self.selection.only_variants({(c.rocm, c.variant) for c in choice.cells})
-        to_build = with_every_share(selection, self.selection)
-        # Made first, so that a mistake in the user's files leaves no run behind.
-        builder = (
-            None
-            if self.given
-            else Builder(self.cache, to_build, self.output, self.jobs, self.cluster)
-        )
+        """Build what is missing and test it. The journal gets each result at once."""
+        chosen, builder = self.chosen, None
+        if not self.prebuilt:
+            # Made first, so that a mistake in the user's files leaves no journal behind.
+            to_build = self.selection.needed_for(chosen.cells)
+            builder = Builder(self.cache, to_build, self.output, self.jobs, self.cluster)
         header = RunRecord(
-            package=recipe.config.package.name, planned=choice.planned, elsewhere=choice.elsewhere
+            package=self.selection.recipe.config.package.name,
+            planned=[CellName.of(cell, self.on) for cell in chosen.planned],
+            elsewhere=[CellName.of(cell, self.on) for cell in chosen.elsewhere],
         )
         journal = Journal(self.results, header)
         progress.note(f"results: {journal.directory}")
-        if not choice.cells:
+        if not chosen.cells:
             return [], []
         try:
-            return self._run(selection, builder, journal)
+            with builder.for_testing() if builder else self._without_builds() as built:
+                plan, builds, source = built
+                results = self._test(journal, plan, builds, source)
         except BadInputError:
             # No cell has begun, and their earlier results must not give way to `missing`.
             remove_tree(journal.directory)
             raise
-
-    def _run(
-        self, selection: Selection, builder: Builder | None, journal: Journal
-    ) -> tuple[list[BuildResult], list[TestResult]]:
-        recipe = selection.recipe
-        with self._artifacts(builder) as (builds, source):
-            subjects = self.given or [
-                subject for build in builds for subject in subjects_of(build, selection)
-            ]
-            records = (
-                map(recording.given_record, self.given)
-                if self.given
-                else map(recording.build_record, builds)
+        if not results and not chosen.is_shard:
+            raise BadInputError(
+                "no cell is left: the SDKs' compilers lack the chosen architectures"
             )
-            journal.add(recording.source_record(recipe, source))
-            for record in records:
-                journal.add(record)
-            groups = in_parallel(
-                lambda each: self._group(*each, subjects, builds, journal),
-                [(sdk, each) for sdk, part in selection.parts.items() for each in part.by_variant],
-                self.jobs,
-            )
-            orders = TestContext(
-                self.cache,
-                recipe,
-                source,
-                self.policy,
-                self.emulators,
-                journal.directory,
-                self.command_line,
-            )
-            return builds, self._test(orders, groups, journal)
+        return builds, results
 
     @contextmanager
-    def _artifacts(self, builder: Builder | None) -> Iterator[tuple[list[BuildResult], Tree]]:
-        if builder:
-            with builder.for_testing() as built:
-                yield built
-            return
+    def _without_builds(self) -> Iterator[tuple[Plan, list[BuildResult], Tree]]:
         self.cache.sweep()
         with self.cache.scratch() as scratch:
-            yield [], scan_source(self.selection.recipe, self.cache).copy_to(scratch / "source")
-
-    def _group(
-        self,
-        sdk: str,
-        variant: Variant,
-        subjects: Sequence[ArtifactSet],
-        builds: list[BuildResult],
-        journal: Journal,
-    ) -> CellGroup:
-        subjects = [each for each in subjects if each.sdk == sdk and variant.covers(each.variant)]
-        archs = [c.arch for c in self.choice.cells if (c.rocm, c.variant) == (sdk, variant)]
-        targets = [each for build in builds for each in build.targets if each.name == sdk]
-        left_out = list(dict.fromkeys(a for each in targets if each.archs for a in each.left_out))
-        runtime = TestSdk(self.on or sdk)
-        try:
-            if not any(subject.error for subject in subjects):
-                runtime = self._runtime(sdk)
-        except (SdkUnavailableError, StepFailedError) as error:
-            subjects = [replace(subject, error=error) for subject in subjects]
-        group = CellGroup(
-            sdk, [arch for arch in archs if arch not in left_out], subjects, runtime, variant
-        )
-        journal.add(SdkRecord(name=sdk, left_out=list(map(group.cell_id, left_out))))
-        journal.add(recording.sdk_record(runtime.name, runtime.sdk))
-        return group
-
-    def _runtime(self, sdk: str) -> TestSdk:
-        name = self.on or sdk
-        request = SdkRequest.of(self.selection.recipe, name, builds=False)
-        return TestSdk(name, request.install(self.cache))
+            source = scan_source(self.selection.recipe, self.cache)
+            yield Plan((), (), ()), [], source.copy_to(scratch / "source")
 
     def _test(
-        self, orders: TestContext, groups: list[CellGroup], journal: Journal
+        self, journal: Journal, plan: Plan, builds: Sequence[BuildResult], source: Tree
     ) -> list[TestResult]:
-        archs, done, mutex = (
-            [arch for group in groups for arch in group.archs],
-            [],
-            threading.Lock(),
+        recipe, sets = self.selection.recipe, list(self.prebuilt)
+        for build in builds:
+            sets += artifact_sets_of(build, self.selection)
+        patches = [patch.sha256 for patch in patches_of(recipe)]
+        journal.add(SourceRecord(digest=digest_of([source.digest, patches])))
+        for record in (*map(_prebuilt_record, self.prebuilt), *map(BuildRecord.of, builds)):
+            journal.add(record)
+        by_variant = itertools.groupby(self.chosen.cells, key=lambda cell: (cell.sdk, cell.variant))
+        groups = in_parallel(
+            lambda cells: self._make_group(journal, plan, sets, cells),
+            [list(cells) for _, cells in by_variant],
+            self.jobs,
         )
+        groups = [group for group in groups if group.cells]
+        total = sum(len(group.cells) for group in groups)
+        numbers, mutex = itertools.count(1), threading.Lock()
 
-        def ended(verdict: TestResult) -> None:
-            cell = verdict.record
+        def save(result: TestResult) -> None:
+            cell = result.record
             journal.add(cell)
+            words = ", ".join(filter(None, [cell.status, cell.level, *cell.marks]))
             with mutex:
-                done.append(cell.id)
-                words = ", ".join([cell.status, *filter(None, [cell.level]), *cell.marks])
-                progress.note(f"[{len(done)}/{len(archs)}] {cell.id}: {words}")
-                for note in verdict.notes:
+                progress.note(f"[{next(numbers)}/{total}] {cell.id}: {words}")
+                for note in result.notes:
                     progress.note(f"{cell.id}: {note}")
 
+        logs = journal.directory
+        context = TestContext(
+            self.cache, recipe, source, self.policy, self.emulators, logs, self.command_line
+        )
         if self.cluster:
-            return run_on_cluster(orders, groups, self.cluster, ended)
-        gpus = find_gpus(archs) if self.policy.allows("hardware") else []
-        return run_here(orders, groups, gpus, self.jobs, ended)
+            return run_on_cluster(context, groups, self.cluster, save)
+        return run_here(context, groups, self.jobs, save, use_gpus=self.policy.allows("hardware"))
+
+    def _make_group(
+        self, journal: Journal, plan: Plan, sets: Sequence[ArtifactSet], cells: Sequence[CellId]
+    ) -> CellGroup:
+        """Install the SDK that tests one variant's cells, and drop those that weren't built."""
+        first = cells[0]
+        sets = [
+            artifacts
+            for artifacts in sets
+            if artifacts.id.sdk == first.sdk and first.variant.covers(artifacts.id.variant)
+        ]
+        # A build that is left with no architecture has failed, and its test cells fail with it.
+        builds = [cell for cell in plan.sdk_builds if cell.id.sdk == first.sdk and cell.archs]
+        left_out = unique(first.sibling(arch) for cell in builds for arch in cell.left_out)
+        on, sdk = self.on or first.sdk, None
+        try:
+            if not any(artifacts.error for artifacts in sets):
+                sdk = SdkRequest.of(self.selection.recipe, on, builds=False).install(self.cache)
+        except (SdkUnavailableError, StepFailedError) as error:
+            sets = [replace(artifacts, error=error) for artifacts in sets]
+        journal.add(SdkRecord(name=first.sdk, left_out=list(map(str, left_out))))
+        journal.add(SdkRecord(name=on, packages=sdk.versions if sdk else {}))
+        return CellGroup([cell for cell in cells if cell not in left_out], sets, on, sdk)
+
+
+def _prebuilt_record(artifacts: ArtifactSet) -> BuildRecord:
+    return BuildRecord(
+        id=str(artifacts.id),
+        rocm=artifacts.id.sdk,
+        status="given",
+        archs=list(artifacts.archs),
+        patches=list(artifacts.patch_records),
+    )

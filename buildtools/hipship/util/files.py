@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hipship.util.errors import BadInputError
-from hipship.util.secrets import mask_log
 
 TEXT_LIMIT = 16 << 20
 # Where an output directory keeps the artifacts that later builds have replaced.
@@ -119,13 +118,3 @@ def remove_tree(directory: Path) -> bool:
                     child.chmod(0o700)
     shutil.rmtree(directory, ignore_errors=True)
     return not directory.exists()
-
-
-@contextmanager
-def masking(log: Path) -> Iterator[None]:
-    """Mask the secrets in a log when the block that writes it ends, however it ends."""
-    try:
-        yield
-    finally:
-        if log.exists():
-            mask_log(log)
