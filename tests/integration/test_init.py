@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 from debian.deb822 import Deb822
 
+from hipship.cli import init as init_command
 from hipship.config.loader import load_recipe
-from hipship.init.write import MODULE, add_cmake_module, initialise
 from hipship.util.errors import BadInputError
+from support import in_process
 from support.command import HIPSHIP, REPOSITORY, Hipship
 from support.packagers import one_artifact
 from support.patching import write
 
+MODULE = "cmake/HipshipFeature.cmake"
 WAVES = {
     "CMakeLists.txt": """\
 cmake_minimum_required(VERSION 3.21)
@@ -65,11 +67,17 @@ install(FILES waves.h DESTINATION include)
 }
 
 
-def init(directory, files=(), output=None, **flags):
+def init(directory, files=(), *flags, output=None):
+    """Run the command, and return the recipe and the JSON report."""
     write(directory, dict(files))
-    flags = {"name": None, "rocm": [], "archs": ["gfx90a"], "formats": []} | flags
-    outcome = initialise(directory, output or directory, **flags)
-    return load_recipe((output or directory) / "hipship.toml").config, outcome
+    output = output or directory
+    flags = ["--arch=gfx90a", f"--output={output}", "--json", *flags]
+    report = in_process.run(init_command.command, directory, *flags).json
+    return load_recipe(output / "hipship.toml").config, report
+
+
+def add_cmake_module(directory):
+    in_process.run(init_command.command, directory, "--cmake-module")
 
 
 @pytest.mark.parametrize(
@@ -81,14 +89,14 @@ def test_it_reads_a_cmake_project(tmp_path, save):
     for name, text in WAVES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(save(text))
-    config, outcome = init(tmp_path)
-    project, build = outcome.project, config.build
-    assert (config.package.name, project.version, project.license) == (
+    config, report = init(tmp_path)
+    project, build = report["project"], config.build
+    assert (config.package.name, project["version"], project["license"]) == (
         "wave-solver",
         "2.4.1",
         "MIT",
     )
-    assert (config.package.summary, project.languages) == (
+    assert (config.package.summary, project["languages"]) == (
         "Solves (wave) equations",
         ["CXX", "HIP"],
     )
@@ -104,20 +112,20 @@ def test_it_reads_a_cmake_project(tmp_path, save):
     }
     assert '# option = "WITH_PLOTS"' in (tmp_path / "hipship.toml").read_text()
     source, *packages = Deb822.iter_paragraphs((tmp_path / "debian/control").read_text())
-    assert [each["Package"] for each in packages] == ["libwaves2", "libwave-solver-dev"]
+    assert [package["Package"] for package in packages] == ["libwaves2", "libwave-solver-dev"]
     assert "librocfft-dev <!pkg.wave-solver.norocfft>" in source["Build-Depends"]
     assert "Copyright: 2020 The Waves Team" in (tmp_path / "debian/copyright").read_text()
 
 
-def test_a_sub_directory_takes_the_files_beside_it_and_a_recipe_can_lie_apart(tmp_path):
+def test_the_source_includes_files_beside_the_project_and_the_recipe_can_be_elsewhere(tmp_path):
     source = shutil.copytree(Path(__file__).parent / "projects/counter", tmp_path / "source")
     with pytest.raises(BadInputError) as refusal:
         init(source)
     assert refusal.value.remedy.endswith("source/app")
-    config, outcome = init(source / "app", output=tmp_path / "mine")
+    config, report = init(source / "app", output=tmp_path / "mine")
     assert (config.package.source, config.package.subdirectory) == ("../source", "app")
     assert config.build.definitions == {"CMAKE_CXX_COMPILER": "hipcc"}
-    assert all(file.is_relative_to(tmp_path / "mine") for file in outcome.written)
+    assert all(Path(file).is_relative_to(tmp_path / "mine") for file in report["written"])
 
 
 def test_a_pytorch_extension_asks_for_the_index_of_torch(tmp_path):
@@ -140,26 +148,26 @@ def test_existing_packaging_is_kept_whole_and_read(tmp_path):
         "debian/patches/series": "a.patch\n",
         "other.spec": "mine",
     }
-    config, outcome = init(tmp_path, {"CMakeLists.txt": "project(xy HIP)", **debian})
-    assert [file.name for file in outcome.written] == ["hipship.toml", "conanfile.py"]
+    config, report = init(tmp_path, {"CMakeLists.txt": "project(xy HIP)", **debian})
+    assert [Path(file).name for file in report["written"]] == ["hipship.toml", "conanfile.py"]
     assert (config.package.patches, config.build.packages) == ("debian/patches", ["libuv1-dev"])
     assert config.matrix.formats == ["wheel", "deb", "conan"]
 
 
 def test_a_second_run_overwrites_nothing_and_follows_the_recipe(tmp_path):
-    init(tmp_path, {"README.md": "mine", ".gitignore": "mine"}, name="demo")
+    init(tmp_path, {"README.md": "mine", ".gitignore": "mine"}, "--name=demo")
     with (tmp_path / "hipship.toml").open("a") as recipe:
         recipe.write('[features.fast-path]\noption = "FAST"\nproof.symbol = "fast"\n')
     (tmp_path / "demo.spec").unlink()
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
-    assert init(tmp_path)[1].written == [tmp_path / "demo.spec"]
+    assert init(tmp_path)[1]["written"] == [str(tmp_path / "demo.spec")]
     assert {file: file.read_bytes() for file in before} == before
     assert before[tmp_path / ".gitignore"] == b"mine"
     assert "%bcond fast_path 1" in (tmp_path / "demo.spec").read_text()
 
 
-def test_the_projects_words_stay_text(tmp_path):
-    summary = 'Über 100% "fast" %(touch made) @NAME@ \\ $(x)'
+def test_the_projects_description_is_never_run_as_code(tmp_path):
+    summary = 'Über 100% "fast" %(touch made) {{ name }} \\ $(x)'
     files = {"pyproject.toml": f"[project]\nname = 'x y'\ndescription = '''{summary}\nmore'''"}
     init(tmp_path, files | {"CMakeLists.txt": "project(xy HIP)\ninstall(TARGETS a)"})
     query = ["rpmspec", "--query", "--srpm", "--queryformat=%{summary}", "x-y.spec"]
@@ -171,13 +179,13 @@ def test_the_projects_words_stay_text(tmp_path):
 def test_it_asks_in_a_terminal_and_nowhere_else(tmp_path):
     written = Hipship(tmp_path / "cache", tmp_path)("init", "quiet", "--json").json["written"]
     assert str(tmp_path / "quiet/hipship.toml") in written
-    ours, theirs = pty.openpty()
-    os.write(ours, b"gfx90\ngfx1030, gfx90a\n")
+    terminal, child = pty.openpty()
+    os.write(terminal, b"gfx90\ngfx1030, gfx90a\n")
     command = [*HIPSHIP, "init", tmp_path / "asked"]
-    subprocess.run(command, stdin=theirs, stdout=theirs, stderr=theirs, check=True, timeout=120)
-    assert b"did you mean" in os.read(ours, 1 << 16)
-    os.close(ours)
-    os.close(theirs)
+    subprocess.run(command, stdin=child, stdout=child, stderr=child, check=True, timeout=120)
+    assert b"did you mean" in os.read(terminal, 1 << 16)
+    os.close(terminal)
+    os.close(child)
     assert set(load_recipe(tmp_path / "asked/hipship.toml").config.matrix.archs) == {
         "gfx1030",
         "gfx90a",
@@ -208,14 +216,14 @@ hipship_print_summary()
         result = subprocess.run(command, capture_output=True, text=True)
         return result.returncode, " ".join((result.stdout + result.stderr).split())
 
-    status, said = configure()
+    status, output = configure()
     assert status == 0
-    assert "GOOD on (the probe builds) A_PROBE_THAT_DOES_NOT_LINK off (a test program" in said
-    assert "lacking') ABSENT off (the CMake package absent was not found)" in said
+    assert "GOOD on (the probe builds) A_PROBE_THAT_DOES_NOT_LINK off (a test program" in output
+    assert "lacking') ABSENT off (the CMake package absent was not found)" in output
     assert "GOOD off (turned off)" in configure("-DGOOD=off")[1]
-    status, said = configure("-DABSENT=ON")
+    status, output = configure("-DABSENT=ON")
     assert status == 1
-    assert "ABSENT is ON, but cannot be built: the CMake package absent was not found" in said
+    assert "ABSENT is ON, but cannot be built: the CMake package absent was not found" in output
 
 
 def test_untidy_cmake_is_read_as_cmake_reads_it(tmp_path):
@@ -249,8 +257,7 @@ def test_dpkg_shows_the_summary(tmp_path, summary, shown):
 )
 def test_a_name_loses_its_accents_and_keeps_its_letters(tmp_path, directory, name):
     (tmp_path / directory).mkdir()
-    Hipship(tmp_path / "cache", tmp_path / directory)("init")
-    assert load_recipe(tmp_path / directory / "hipship.toml").config.package.name == name
+    assert init(tmp_path / directory)[0].package.name == name
 
 
 @pytest.mark.parametrize("install", ["install(TARGETS scale)", ""])

@@ -10,7 +10,7 @@ from unittest import mock
 
 from hipship.compiler.ccache import with_ccache
 from hipship.config.loader import find_recipe, load_recipe
-from hipship.formats.conan import build as conan_install
+from hipship.formats.base import get_format
 from hipship.python_env.packages import wheels_for, with_wheels
 from hipship.runtime.base import Mount
 from hipship.sdk.lock import WheelRequest
@@ -34,7 +34,8 @@ class Packager:
             shutil.copy(file, self.directory)
 
     def with_conan(self):
-        wheels = wheels_for(self._sdk, WheelRequest(requires=list(conan_install.REQUIRES)))
+        request = WheelRequest(requires=list(get_format("conan").install_requires))
+        wheels = wheels_for(self._sdk, request)
         self._sandbox = with_wheels(self._sandbox, self._sdk, wheels)
         return self
 

@@ -5,12 +5,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 from debian.debian_support import Version
 
 from hipship.build.reproducibility import differences
 from hipship.config.loader import load_recipe
 from hipship.formats.base import format_of, get_format
-from hipship.formats.conan.build import read_conandata
 from hipship.formats.deb.build import version_for, with_profiles_set, without_tests_of
 from hipship.formats.rpm import spec as rpm_spec
 from hipship.formats.source_package import EmbeddedSettings, stage
@@ -163,8 +163,8 @@ def test_gemm_cores_packaging_has_its_version_and_its_series():
         ]
 
     assert rpm_spec.patch_names(spec) == series("rpm")
-    listed = read_conandata(recipe.directory / "conandata.yml")["patches"][version]
-    assert listed == [{"patch_file": f"patches/{name}"} for name in series("conan")]
+    listed = yaml.safe_load((recipe.directory / "conandata.yml").read_text())["patches"]
+    assert listed[version] == [{"patch_file": f"patches/{name}"} for name in series("conan")]
 
 
 def test_a_specs_further_sources_are_in_the_key_and_other_files_are_not(recipe_file):

@@ -1,3 +1,5 @@
+"""`hipship init`: writes a recipe and packaging for a project."""
+
 import os
 import shlex
 import sys
@@ -15,7 +17,7 @@ from hipship.rocm.architectures import parse_archs
 from hipship.util import progress
 
 if TYPE_CHECKING:
-    from hipship.init.project import Project
+    from hipship.init.write import InitResult
 
 _USUAL_ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
 
@@ -23,10 +25,13 @@ _USUAL_ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"]
 def command(
     directory: Annotated[
         Path | None,
-        typer.Argument(metavar="DIR", help="A project, or an empty folder. Default: this one."),
+        typer.Argument(metavar="DIR", help="A project, or an empty directory. Default: this one."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="The packages' name.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The name of the packages. Default: the project's."
+        ),
     ] = None,
     rocm: options.Rocm = None,
     arch: options.Arch = None,
@@ -37,14 +42,16 @@ def command(
             "--output",
             metavar="DIR",
             parser=options.path,
-            help="Where the recipe goes. Default: in the project.",
+            help="Where to write the recipe and the packaging. Default: in the project.",
         ),
     ] = None,
     cmake_module: Annotated[
         bool,
         typer.Option("--cmake-module", help="Write only the CMake module for AUTO/ON/OFF options."),
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Take the usual GPU architectures without asking.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a recipe and packaging for a HIP project, or start a new one. Overwrites nothing."""
@@ -53,28 +60,31 @@ def command(
     directory = (directory or Path()).resolve()
     target = target.resolve() if target else directory
     if cmake_module:
-        outcome = add_cmake_module(directory)
+        result = add_cmake_module(directory)
     else:
         sdks = parse_flag(
             "--rocm", rocm or (), lambda names: parse_sdk_names(names, builtin_sdks())
         )
-        kinds = parse_flag("--format", formats or (), parse_formats)
+        format_names = parse_flag("--format", formats or (), parse_formats)
         archs = parse_flag("--arch", arch or (), parse_archs)
         may_ask = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and not (yes or as_json)
         if may_ask and not archs and not recipe_in(target):
             archs = _ask_for_archs()
-        outcome = initialise(
-            directory, target, name=name, rocm=sdks, archs=archs or _USUAL_ARCHS, formats=kinds
+        result = initialise(
+            directory,
+            target,
+            name=name,
+            rocm=sdks,
+            archs=archs or _USUAL_ARCHS,
+            formats=format_names,
         )
     if as_json:
-        files = {"written": outcome.written, "kept": outcome.kept}
-        found = {"project": _as_json(outcome.project)} if outcome.project else {}
-        output.print_json({key: list(map(str, files[key])) for key in files} | found)
+        output.print_json(_as_json(result))
         return
-    for verb, listed in (("wrote", outcome.written), ("kept", outcome.kept)):
+    for verb, listed in (("wrote", result.written), ("kept", result.kept)):
         for file in listed:
             print(output.as_text(f"{verb} {os.path.relpath(file)}"))
-    if outcome.project:
+    if result.project:
         place = "" if target == Path.cwd() else f" {shlex.quote(os.path.relpath(target))}"
         progress.note(f"Read the recipe, then run: hipship build{place}")
 
@@ -88,12 +98,19 @@ def _ask_for_archs() -> list[str]:
             print(output.as_text(str(error)), file=sys.stderr)
 
 
-def _as_json(project: "Project") -> dict[str, object]:
-    return {
-        "name": project.name,
-        "version": project.version,
-        "license": project.license,
-        "languages": project.languages + ["Python"] * project.has_python,
-        "packages": [library.name for library in project.libraries],
-        "features": {feature.name: feature.option for feature in project.features},
+def _as_json(result: "InitResult") -> dict[str, object]:
+    document: dict[str, object] = {
+        "written": list(map(str, result.written)),
+        "kept": list(map(str, result.kept)),
     }
+    if project := result.project:
+        languages = [*project.languages, "Python"] if project.has_python else project.languages
+        document["project"] = {
+            "name": project.name,
+            "version": project.version,
+            "license": project.license,
+            "languages": languages,
+            "packages": [library.name for library in project.libraries],
+            "features": {feature.name: feature.option for feature in project.features},
+        }
+    return document

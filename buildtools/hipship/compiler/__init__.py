@@ -1,1 +1,1 @@
-"""Sets up the compilers of a build: variables, CMake definitions, manylinux and ccache."""
+"""Sets up the compilers of a build: their variables, CMake definitions and ccache."""

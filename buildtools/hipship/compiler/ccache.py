@@ -13,7 +13,7 @@ _CCACHE_PROGRAM = Path(__file__).with_name("ccache_program.py")
 _UNSAFE_MODES = ("DIRECT", "DEPEND", "HARDLINK", "PCH_EXTSUM")
 # A local SDK inherits the user's variables, and ccache may prefer them to their opposites.
 # Plain assembly has no preprocessor step, in which its includes could be noticed.
-_LAUNCHER = f"""\
+_LAUNCH_SCRIPT = f"""\
 #!/bin/sh
 unset CCACHE_NOCPP2 {" ".join(f"CCACHE_{mode}" for mode in _UNSAFE_MODES)}
 for word; do
@@ -21,7 +21,7 @@ for word; do
 done
 exec ccache "$@"
 """
-_STEP = f"""\
+_STEP_SCRIPT = f"""\
 #!/bin/sh
 exec python3 -IS "${{0%/*}}/{_CCACHE_PROGRAM.name}" "${{0##*/}}" "$PPID" "$@"
 """
@@ -30,13 +30,13 @@ exec python3 -IS "${{0%/*}}/{_CCACHE_PROGRAM.name}" "${{0##*/}}" "$PPID" "$@"
 def with_ccache(runtime: Runtime, sdk: Sdk, workspace: Mount) -> Runtime:
     """Write the scripts around ccache into the workspace, and return a runtime that uses them.
 
-    Its variables also hold for a project that calls ccache itself, and go before any ccache.conf.
+    Its variables also hold for a project that calls ccache itself, and override any ccache.conf.
     """
     directory = (workspace.host / LAUNCHER).parent
     directory.mkdir(exist_ok=True)
     shutil.copyfile(_CCACHE_PROGRAM, directory / _CCACHE_PROGRAM.name)
-    for name, text in {"launch": _LAUNCHER, "preprocess": _STEP, "compile": _STEP}.items():
-        (directory / name).write_text(text)
+    for name in ("launch", "preprocess", "compile"):
+        (directory / name).write_text(_LAUNCH_SCRIPT if name == "launch" else _STEP_SCRIPT)
         (directory / name).chmod(0o755)
     scripts = f"{workspace.inside}/{directory.name}"
     shared = runtime.mount(sdk.cache.directory("ccache"), "/opt/hipship/ccache", writable=True)
@@ -50,7 +50,7 @@ def with_ccache(runtime: Runtime, sdk: Sdk, workspace: Mount) -> Runtime:
         "CCACHE_PREFIX": f"{scripts}/compile",
         "CCACHE_DIR": shared.inside,
         "CCACHE_TEMPDIR": "/tmp",
-        # Our program hashes the directory, without the random parts of its name.
+        # ccache_program.py hashes the directory, without the random parts of its name.
         "CCACHE_NOHASHDIR": "1",
         # ccache knows a compiler by its file, but the device libraries matter too.
         "CCACHE_NAMESPACE": sdk.digest,
@@ -65,13 +65,10 @@ def compiled_files(workspace: Path) -> list[str]:
     """Return the project's files that ccache did not have, from its statistics log."""
     log = workspace / _STATISTICS
     statistics = log.read_text(errors="replace") if log.exists() else ""
-    records = (record.splitlines() for record in f"\n{statistics}".split("\n# ")[1:])
-    return sorted(
-        {
-            file
-            for file, *results in records
-            if "CMakeScratch" not in file
-            and not file.startswith("/usr/share/cmake")
-            and not any(result.endswith("cache_hit") for result in results)
-        }
-    )
+    compiled = set()
+    for record in f"\n{statistics}".split("\n# ")[1:]:
+        file, *results = record.splitlines()
+        is_cmakes_own = "CMakeScratch" in file or file.startswith("/usr/share/cmake")
+        if not is_cmakes_own and not any(result.endswith("cache_hit") for result in results):
+            compiled.add(file)
+    return sorted(compiled)

@@ -1,7 +1,7 @@
 """Makes ccache return exactly the object that the compiler would make.
 
 ccache starts this program in place of the preprocessor and of the compiler. It runs in the SDK,
-under any Python 3.8 or later, so it imports nothing of ours.
+under any Python 3.8 or later, so it imports nothing from hipship.
 
     ccache_program.py preprocess|compile PARENTS_PID COMPILER ARGUMENT...
 
@@ -27,17 +27,17 @@ _DIRECTORY_OF_INPUTS = re.compile(
 _COMPILER_VARIABLE = re.compile(
     r"CCC_\w+|ROCM_PATH|HIP_PATH|HIP_DEVICE_LIB_PATH|OFFLOAD_BUNDLER_\w+|COMPRESSED_BUNDLE_\w+"
 )
-# Those of CMake's trial compiles, and of Conan's build directories.
+# The random names of CMake's trial compiles and of Conan's build directories.
 _RANDOM_NAME = re.compile(r"TryCompile-\w+|cmTC_\w+|conan-home/p/b/[\w.+-]+")
 
 
-def preprocess(command: list[str], given: list[str]) -> int:
+def preprocess(command: list[str], original: list[str]) -> int:
     """Print the preprocessor's output, and a hash of all else that decides the object.
 
     A failure makes ccache run the compiler and store nothing.
     """
-    given = _with_response_files(given)
-    if not _is_plain_compiler(command[0]) or any(word.endswith("=native") for word in given):
+    original = _with_response_files(original)
+    if not _is_plain_compiler(command[0]) or any(word.endswith("=native") for word in original):
         return 1
     # Older versions of ccache name a file, and pass a flag that compresses the text.
     command = [word for word in command if word != "--offload-compress"]
@@ -55,7 +55,7 @@ def preprocess(command: list[str], given: list[str]) -> int:
     # GCC compiles with a precompiled header that its preprocessor passed over.
     if _ASSEMBLER_INCLUDE.search(text) or any(os.path.exists(f"{file}.gch") for file in included):
         return 1
-    text += f"\n// {_digest(command, given, included)}\n".encode()
+    text += f"\n// {_digest(command, original, included)}\n".encode()
     with open(output if is_to_file else sys.stdout.fileno(), "wb") as stream:
         stream.write(text)
     return 0
@@ -66,10 +66,10 @@ def _is_plain_compiler(path: str) -> bool:
         return stream.read(4) == b"\x7fELF" and not os.path.basename(path).startswith(_DRIVERS)
 
 
-def _digest(command: list[str], given: list[str], included: list[str]) -> str:
+def _digest(command: list[str], original: list[str], included: list[str]) -> str:
     """Hash the whole command, its directory and variables, and each file that it reads."""
     variables = sorted(name for name in os.environ if _COMPILER_VARIABLE.fullmatch(name))
-    words = [os.getcwd(), *given, *(f"{name}={os.environ[name]}" for name in variables)]
+    words = [os.getcwd(), *original, *(f"{name}={os.environ[name]}" for name in variables)]
     described = _RANDOM_NAME.sub("", "\0".join(words))
     if base := os.environ.get("CCACHE_BASEDIR"):
         described = described.replace(os.path.realpath(base), "").replace(base, "")
@@ -81,13 +81,13 @@ def _digest(command: list[str], given: list[str], included: list[str]) -> str:
 
 
 def _included(text: bytes) -> list[str]:
-    """The files that the host's pass or any architecture's has entered."""
+    """Return the files that the preprocessor read, for the host or for any architecture."""
     names = dict.fromkeys(_LINE_MARKER.findall(text))
     return [os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names]
 
 
 def _named_by_flags(command: list[str]) -> list[str]:
-    """Such as a profile, a plugin, a module or a library of bitcode."""
+    """Return what may be files in the flags, such as a profile, a plugin or a bitcode library."""
     files = []
     for word in command[1:]:
         files += [word, *re.split("[=,]", word)]
@@ -97,7 +97,7 @@ def _named_by_flags(command: list[str]) -> list[str]:
 
 
 def _with_response_files(words: list[str]) -> list[str]:
-    """The words, and after each @FILE those that it holds."""
+    """Return the words, with the contents of each @FILE after it."""
     expanded = []
     for word in words:
         expanded.append(word)
@@ -106,8 +106,8 @@ def _with_response_files(words: list[str]) -> list[str]:
     return expanded
 
 
-def _given_arguments(ccache: str) -> list[str]:
-    """The compiler's arguments as the build gave them, before ccache sorted and added some."""
+def _original_arguments(ccache: str) -> list[str]:
+    """Return the compiler's arguments as the build gave them, before ccache changed them."""
     words = os.fsdecode(_read(f"/proc/{ccache}/cmdline")).split("\0")[:-1]
     # The command may also be a link to ccache that has the compiler's name.
     while os.path.basename(words[0]) == "ccache" or re.match(r"\w+=", words[0]):
@@ -125,13 +125,13 @@ def main(step: str, parent: str, *command: str) -> None:
     for name in ("CCACHE_PREFIX", "CCACHE_PREFIX_CPP"):
         os.environ.pop(name, None)
     if step == "preprocess":
-        sys.exit(preprocess(list(command), _given_arguments(parent)))
+        sys.exit(preprocess(list(command), _original_arguments(parent)))
     # A ccache that gives up becomes this program, with the build's own command.
     is_for_ccache = os.path.realpath(f"/proc/{parent}/exe").endswith("/ccache")
     # clang names symbols by a hash of its command line. Only where each build has another path
     # is ccache's command better, since its paths are relative.
     if is_for_ccache and not os.environ.get("CCACHE_BASEDIR"):
-        command = (command[0], *_given_arguments(parent))
+        command = (command[0], *_original_arguments(parent))
     os.execvp(command[0], command)
 
 

@@ -1,4 +1,4 @@
-"""The variables through which a cell's choices reach any build."""
+"""The environment variables and CMake definitions that pass a cell's settings to its build."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,13 +15,19 @@ def cmake_definitions(
 
 
 def cmake_script(definitions: Mapping[str, str]) -> str:
-    """The definitions as defaults, for a toolchain file or `cmake -C`."""
-    quoted = {name: re.sub(r'[\\"$]', r"\\\g<0>", value) for name, value in definitions.items()}
-    return "".join(f'set({name} "{value}" CACHE STRING "")\n' for name, value in quoted.items())
+    """Return CMake code that sets the definitions as defaults, for a toolchain file."""
+    return "".join(
+        f'set({name} {cmake_quote(value)} CACHE STRING "")\n' for name, value in definitions.items()
+    )
+
+
+def cmake_quote(value: str) -> str:
+    """Return a quoted argument that CMake reads as exactly this text."""
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", value) + '"'
 
 
 def rocm_environment(sdk: Sdk) -> dict[str, str]:
-    """Where ROCm is, for projects that would assume /opt/rocm."""
+    """Return the variables that say where ROCm is, for projects that would assume /opt/rocm."""
     return {
         **dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH"), str(sdk.prefix)),
         "HIP_PLATFORM": "amd",
@@ -31,7 +37,8 @@ def rocm_environment(sdk: Sdk) -> dict[str, str]:
 
 
 def build_environment(definitions: Mapping[str, str], jobs: int, epoch: int) -> dict[str, str]:
-    # Back ends split this in different ways. The toolchain file has the other values.
+    """Return the variables that Python's build back ends and CMake read."""
+    # Back ends split CMAKE_ARGS in different ways. The toolchain file has the other values.
     plain = {
         name: value for name, value in definitions.items() if not re.search(r"[\s\"'\\]", value)
     }

@@ -1,1 +1,1 @@
-"""Package formats, one module each."""
+"""The package formats. Each subclasses `base.Format`, and has a row in hipship/registry.py."""

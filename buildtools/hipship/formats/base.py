@@ -6,9 +6,10 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from hipship.artifacts.manifest import Manifest
 from hipship.binary.model import Artifact
@@ -25,10 +26,15 @@ from hipship.util.downloads import PinnedFile
 from hipship.util.errors import BadInputError, MachineError
 from hipship.util.source_tree import Tree
 
+if TYPE_CHECKING:
+    from hipship.project.facts import Project
+
+UNTESTED_STARTER = "its files are a start: check them, and add it"
+
 
 @dataclass(frozen=True)
 class FormatNeeds:
-    """What a format takes beside the source and the SDK."""
+    """What a format needs for a build, besides the source and the SDK."""
 
     # Its own files from beside the recipe, such as debian/.
     packaging: Tree | None = None
@@ -127,6 +133,20 @@ class Installed:
     locate: Callable[[str], str]
 
 
+@dataclass(frozen=True)
+class Starter:
+    """A format's part in `hipship init`: packaging to write, or the project's own to keep."""
+
+    # Their text, by their paths from the recipe's directory.
+    files: Mapping[str, str] = field(default_factory=dict)
+    existing: Path | None = None
+    # What the user must do before the format builds. Until then the recipe has it as a comment.
+    todo: str = ""
+    # For the recipe's build.packages and package.patches.
+    packages: Sequence[str] = ()
+    patches: Path | None = None
+
+
 class CellSteps(Protocol):
     """The steps of a cell's build, for a format that takes several builds to make its artifacts."""
 
@@ -170,7 +190,7 @@ class Format(ABC):
     applies_patches: ClassVar[bool] = False
     # Whether its artifacts hold the source, and so the files that git does not track.
     ships_source: ClassVar[bool] = False
-    # Whether an artifact's name tells the values of the axes, so that all share a directory.
+    # Whether an artifact's name has the values of the axes, so that all can share a directory.
     names_variants: ClassVar[bool] = False
     supports_cuda: ClassVar[bool] = False
     lints_patches_as_debian: ClassVar[bool] = False
@@ -182,11 +202,11 @@ class Format(ABC):
     install_requires: ClassVar[Sequence[str]] = ()
 
     def for_sdk(self, sdk: Sdk) -> "Format":
-        """Return the variety of this format that an SDK builds."""
+        """Return the implementation of this format for an SDK, which may be a subclass."""
         return self
 
     def needs(self, recipe: Recipe) -> FormatNeeds:
-        """Return what a build takes. Raise BadInputError if the recipe lacks the format's files."""
+        """Return what a build needs. Raise BadInputError if the recipe lacks the format's files."""
         return FormatNeeds()
 
     def runtime(self, build: BuildContext) -> Runtime:
@@ -199,7 +219,7 @@ class Format(ABC):
 
     @abstractmethod
     def install(self, target: InstallContext) -> Installed:
-        """Install artifacts with the tool that a user would take."""
+        """Install artifacts with the tool that a user would run."""
 
     def source_package(self, build: BuildContext) -> list[Path]:
         """Make a source package that has the patches by name, from the unpatched source."""
@@ -218,6 +238,12 @@ class Format(ABC):
     def annotate(self, build: BuildContext, artifact: Path, manifest: Manifest) -> Manifest:
         """Return an artifact's manifest, with what only the build's workspace can tell."""
         return manifest
+
+    def starter(
+        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
+    ) -> Starter | None:
+        """Return the packaging that `hipship init` writes beside a recipe in `directory`."""
+        return None
 
     def is_installable(self, file: Path) -> bool:
         return file.name.endswith(self.suffixes)

@@ -1,4 +1,4 @@
-"""What source packages of all formats share: staged patches, embedded settings and tarballs."""
+"""What all source packages are made of: packaging, staged patches, settings and a tarball."""
 
 import bz2
 import fnmatch
@@ -11,15 +11,13 @@ import tarfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from hipship.compiler.environment import rocm_environment
+from hipship.compiler.environment import cmake_quote, rocm_environment
 from hipship.config.loader import Recipe
 from hipship.formats.base import BuildContext
-from hipship.patches.apply import apply_patches, push_all
 from hipship.patches.findings import listed
 from hipship.patches.patch import Patch
-from hipship.patches.plain import plain_patch
 from hipship.patches.series import patches_of
 from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, same
 from hipship.runtime.base import Runtime
@@ -27,8 +25,17 @@ from hipship.sdk.base import ARCHITECTURE_VARIABLES
 from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.source_tree import Tree
 
-# Tar archives whose bytes depend on their files alone.
+if TYPE_CHECKING:
+    from hipship.patches.push import Push
 
+# The CMake toolchain file that a source package brings, which CMake reads whatever flags the
+# packaging passes. It takes architectures and features from variables, so a rebuild can set them.
+TOOLCHAIN = "hipship.cmake"
+
+# These variables say how this machine builds, and not what is built.
+_MACHINE_VARIABLES = re.compile(
+    r"CCACHE_\w+|CMAKE_\w+_COMPILER_LAUNCHER|CMAKE_BUILD_PARALLEL_LEVEL|MAX_JOBS|SOURCE_DATE_EPOCH"
+)
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys((".gz", ".tgz"), lambda stream: gzip.GzipFile("", "wb", 6, stream, mtime=0)),
     ".xz": lambda stream: lzma.LZMAFile(stream, "wb"),  # noqa: SIM115
@@ -36,8 +43,181 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
 }
 
 
+def packaging_files(directory: Path, names: Iterable[str]) -> Tree:
+    """Return a tree of those of the named files and directories that exist."""
+    tree = Tree(directory, {})
+    for name in sorted(set(names)):
+        if (directory / name).exists():
+            tree = tree.plus(name, directory / name)
+    return tree
+
+
+def copy_packaging(build: BuildContext, target: Path) -> Tree:
+    """Copy the format's packaging files, and check that they are those in the cell's key."""
+    packaging = build.inputs.packaging
+    assert packaging
+    if packaging.copy_to(target).digest != packaging.digest:
+        raise StepFailedError(f"{packaging.directory} was edited during the run", "Run again.")
+    return packaging
+
+
+def require_one_series(file: Path, patterns: Collection[str], recipe: Recipe) -> None:
+    """Raise if a packaging file lists a patch that the series lacks, as its list is replaced."""
+    known = {Path(patch.name).name for patch in patches_of(recipe)} if patterns else set()
+    if unknown := [name for name in patterns if not fnmatch.filter(known, Path(name).name)]:
+        raise BadInputError(
+            f"{file} lists {listed(unknown)}, which the recipe's series lacks",
+            "Add it to the series that package.patches names: that one feeds every format.",
+        )
+
+
+@dataclass(frozen=True)
+class StagedPatches:
+    """A cell's source and patches, ready for a tool that applies the patches itself."""
+
+    # The paths of the unpatched files, which can be too large for memory.
+    original: dict[str, Path]
+    # Rewritten in the plain form that every tool accepts.
+    patches: list[Patch]
+    # The files that the series changes: after it, and before it.
+    expected: Changes
+    unpatched: Changes
+
+    def flat_patches(self) -> dict[str, Patch]:
+        """Return the patches by unique names with no directory and nothing special to a spec."""
+        named: dict[str, Patch] = {}
+        for number, patch in enumerate(self.patches, start=1):
+            name = re.sub(r"[^\w.+-]", "-", re.sub(r"\.(gz|xz|bz2)$", "", patch.name), flags=re.A)
+            while name in named:
+                name = f"{number}-{name}"
+            named[name] = patch
+        return named
+
+    def require_applied(self, directory: Path, who: str, remedy: str, log: Path | None) -> None:
+        """Raise if a file that the series changes is unchanged. Further edits to it are fine."""
+        tree = Snapshot(directory)
+        missed = [name for name in self.expected if same(tree.get(name), self.unpatched[name])]
+        if missed:
+            raise StepFailedError(f"{who} left {listed(missed)} unpatched", remedy, log)
+
+
+def stage(
+    tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None = None
+) -> StagedPatches:
+    """Prepare patches for a tool that will apply them to `tree`. Nothing is written.
+
+    Files whose names start with `leave_out` are in neither `original` nor the patches.
+    """
+    from hipship.patches.plain import plain_patch  # Slow to import.
+
+    pushes, expected = dry_run(tree, patches)
+    original = files_in(tree)
+    if leave_out:
+        original = {name: path for name, path in original.items() if not name.startswith(leave_out)}
+    plain = [plain_patch(push, tool, leave_out) for push in pushes]
+    unpatched = {name: Snapshot(tree).get(name) for name in expected}
+    return StagedPatches(original, [patch for patch in plain if patch], expected, unpatched)
+
+
+def dry_run(tree: Path, patches: Sequence[Patch]) -> tuple[list["Push"], Changes]:
+    """Apply patches in memory. Return the result of each, and the files that they change."""
+    from hipship.patches.apply import apply_patches, push_all  # Slow to import.
+
+    if not patches:
+        return [], {}
+    pushes = push_all(patches, Snapshot(tree))
+    if not pushes[-1].ok:
+        apply_patches(patches, tree)  # Raises the error that shows the failed hunk.
+    patched = pushes[-1].after
+    return pushes, patched.differences(Snapshot(tree), patched.changes)
+
+
+@dataclass(frozen=True)
+class EmbeddedSettings:
+    """A cell's settings, as the variables and the toolchain file that a source package holds."""
+
+    # Separated by semicolons.
+    archs: str
+    # The variables that must list the same as GPU_TARGETS, each with its separator.
+    arch_variables: dict[str, str]
+    # A path in these may start with `source`, which the packaging must replace with its own.
+    variables: dict[str, str]
+    toolchain: str
+    # The source's path in this build.
+    source: str
+
+
+def embedded_settings(build: BuildContext) -> EmbeddedSettings:
+    """Return the settings with which a source package repeats this build without hipship."""
+    arch_variables, variables = {}, {}
+    # No distro's tools have flags for HIP, which would leave kernels at -O0.
+    for name, value in {"HIPFLAGS": "-O2", **build.runtime.env}.items():
+        if _MACHINE_VARIABLES.fullmatch(name) or name in ("CMAKE_ARGS", "GPU_TARGETS"):
+            continue
+        if re.search(r"[\n\r]", value):
+            raise BadInputError(f"{name} has a line break, which no source package can hold")
+        separator = ARCHITECTURE_VARIABLES.get(name, ";")
+        if value == separator.join(build.archs):
+            arch_variables[name] = separator
+        else:
+            variables[name] = value
+    archs, source = ";".join(build.archs), build.inside("source")
+    return EmbeddedSettings(archs, arch_variables, variables, _toolchain(build), source)
+
+
+def without_settings(runtime: Runtime) -> Runtime:
+    """Return a runtime without the cell's variables, so a build has only the source package's."""
+    env = {name: value for name, value in runtime.env.items() if _MACHINE_VARIABLES.fullmatch(name)}
+    return replace(runtime, env=env)
+
+
+def feature_identifier(feature: str) -> str:
+    """Return the name of a feature's %bcond or Conan option."""
+    return re.sub(r"\W", "_", feature)
+
+
+def feature_variable(feature: str) -> str:
+    """Return the variable from which the toolchain file reads a feature, as ON or OFF."""
+    return f"HIPSHIP_FEATURE_{feature_identifier(feature).upper()}"
+
+
+def _toolchain(build: BuildContext) -> str:
+    features = {build.recipe.config.features[name].option: name for name in build.features}
+    lines = ["# Written by hipship: defaults for CMake. The packaging's own -D flags go first."]
+    for name, value in build.definitions.items():
+        if name in features:
+            text = f'"$ENV{{{feature_variable(features[name])}}}"'
+        elif value == ";".join(build.archs):
+            text = '"$ENV{GPU_TARGETS}"'
+        else:
+            text = cmake_quote(value).replace(build.inside("source"), "$ENV{HIPSHIP_SOURCE}")
+        line = f'set({name} {text} CACHE STRING "")'
+        if re.fullmatch(r"CMAKE_\w+_COMPILER\w*", name) and value.startswith("/"):
+            # Another distro, or a later release of this one, has its compiler elsewhere.
+            line = f"if(EXISTS {text})\n  {line}\nendif()"
+        lines.append(line)
+    rocm = rocm_environment(build.sdk)
+    lines.append(f'if(EXISTS "{rocm["HIP_DEVICE_LIB_PATH"]}")')
+    for name, value in rocm.items():
+        if name not in build.settings.environment:
+            lines.append(f'  set(ENV{{{name}}} "{value}")')
+    return "\n".join([*lines, "endif()\n"])
+
+
+def files_in(directory: Path) -> dict[str, Path]:
+    """Return every file and link in a build's copy of the source, except the patches' state."""
+    files = {}
+    for parent, directories, names in os.walk(directory):
+        if parent == str(directory):
+            directories[:] = set(directories).difference(STATE_DIRECTORIES)
+        for path in (Path(parent, name) for name in (*directories, *names)):
+            if path.is_symlink() or path.is_file():
+                files[str(path.relative_to(directory))] = path
+    return files
+
+
 def write_tarball(archive: Path, top: str, files: Mapping[str, Path], epoch: int) -> Path:
-    """Pack files and links in the folder `top`, one at a time, compressed as the name says."""
+    """Write a reproducible tar archive with the files under `top`, compressed as its name says."""
     if archive.suffix not in _COMPRESSORS:
         raise BadInputError(f"{archive.name}: hipship writes no such archive", "Name it .tar.gz.")
     with (
@@ -57,188 +237,3 @@ def write_tarball(archive: Path, top: str, files: Mapping[str, Path], epoch: int
             with path.open("rb") as contents:
                 tar.addfile(member, contents)
     return archive
-
-
-# A cell's source and patches, for a tool that applies the patches itself.
-
-
-@dataclass(frozen=True)
-class StagedPatches:
-    # The unpatched files, where they lie. They can be too large for memory.
-    original: dict[str, Path]
-    # In the form that every tool takes.
-    patches: list[Patch]
-    # What the series makes of the files that it touches.
-    expected: Changes
-    # The same files without the series.
-    unpatched: Changes
-
-    def flat_patches(self) -> dict[str, Patch]:
-        """By names without folders, or characters that mean something in a spec."""
-        named: dict[str, Patch] = {}
-        for number, patch in enumerate(self.patches, start=1):
-            name = re.sub(r"[^\w.+-]", "-", re.sub(r"\.(gz|xz|bz2)$", "", patch.name), flags=re.A)
-            while name in named:
-                name = f"{number}-{name}"
-            named[name] = patch
-        return named
-
-    def require_applied(self, directory: Path, who: str, remedy: str, log: Path | None) -> None:
-        """The packaging may edit a patched file further, but must not leave it as it was."""
-        tree = Snapshot(directory)
-        if missed := [
-            name
-            for name, entry in self.expected.items()
-            if not same(tree.get(name), entry) and same(tree.get(name), self.unpatched[name])
-        ]:
-            raise StepFailedError(f"{who} left {listed(missed)} unpatched", remedy, log)
-
-
-def stage(
-    tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None = None
-) -> StagedPatches:
-    """Nothing is written. Changes to names that start with `leave_out` are only `expected`."""
-    # Slow to import, and a cached run needs neither.
-
-    pushes = push_all(patches, Snapshot(tree))
-    if pushes and not pushes[-1].ok:
-        apply_patches(patches, tree)  # Raises, with the hunk that does not fit.
-    expected = (
-        pushes[-1].after.differences(Snapshot(tree), pushes[-1].after.changes) if pushes else {}
-    )
-    original = {
-        name: path
-        for name, path in files_in(tree).items()
-        if not (leave_out and name.startswith(leave_out))
-    }
-    plain = (plain_patch(each, tool, leave_out) for each in pushes)
-    unpatched = {name: Snapshot(tree).get(name) for name in expected}
-    return StagedPatches(original, [patch for patch in plain if patch], expected, unpatched)
-
-
-def files_in(directory: Path) -> dict[str, Path]:
-    """All of a build's own copy, from which what is no source has been left out already."""
-    files = {}
-    for parent, directories, names in os.walk(directory):
-        if parent == str(directory):
-            directories[:] = set(directories).difference(STATE_DIRECTORIES)
-        for path in (Path(parent, name) for name in (*directories, *names)):
-            if path.is_symlink() or path.is_file():
-                files[str(path.relative_to(directory))] = path
-    return files
-
-
-def packaging_directories(recipe: Recipe) -> list[Path]:
-    """Where to look for a format's files, in order."""
-    return [recipe.directory, recipe.source]
-
-
-def packaging_files(directory: Path, names: Iterable[str]) -> Tree:
-    """Those of some files and folders that exist, as a tree."""
-    tree = Tree(directory, {})
-    for name in sorted(set(names)):
-        if (directory / name).exists():
-            tree = tree.plus(name, directory / name)
-    return tree
-
-
-def copy_packaging(packaging: Tree, target: Path) -> None:
-    if packaging.copy_to(target).digest != packaging.digest:
-        raise StepFailedError(f"{packaging.directory} was edited during the run", "Run again.")
-
-
-def require_one_series(file: Path, names: Collection[str], recipe: Recipe) -> None:
-    """hipship replaces the list of patches, which must lose none. Names may be patterns."""
-    known = {Path(patch.name).name for patch in patches_of(recipe)} if names else set()
-    if unknown := [name for name in names if not fnmatch.filter(known, Path(name).name)]:
-        raise BadInputError(
-            f"{file} lists {listed(unknown)}, which the recipe's series lacks",
-            "Add it to the series that package.patches names: that one feeds every format.",
-        )
-
-
-# A cell's settings, in the form in which a source package carries them.
-#
-# They are variables, and a toolchain file, which any CMake reads whatever the packaging passes. The
-# file takes architectures and features from the variables, so that a rebuild can choose others.
-
-TOOLCHAIN = "hipship.cmake"
-
-# These say how this machine builds, and not what is built.
-_OF_THIS_RUN = re.compile(
-    r"CCACHE_\w+|CMAKE_\w+_COMPILER_LAUNCHER|CMAKE_BUILD_PARALLEL_LEVEL|MAX_JOBS|SOURCE_DATE_EPOCH"
-)
-
-
-@dataclass(frozen=True)
-class EmbeddedSettings:
-    # With semicolons between them.
-    archs: str
-    # Those that must list the same as GPU_TARGETS, each with its separator.
-    arch_variables: dict[str, str]
-    # A path in these may start with `source`, for which the packaging has a name of its own.
-    variables: dict[str, str]
-    toolchain: str
-    # The source's path in this build.
-    source: str
-
-
-def carried(build: BuildContext) -> EmbeddedSettings:
-    archs = ";".join(build.archs)
-    # No distro's tools have flags for HIP, which would leave kernels at -O0.
-    wanted = {"HIPFLAGS": "-O2", **build.runtime.env}
-    variables = {
-        name: value
-        for name, value in wanted.items()
-        if not _OF_THIS_RUN.fullmatch(name) and name not in ("CMAKE_ARGS", "GPU_TARGETS")
-    }
-    for name, value in variables.items():
-        if re.search(r"[\n\r]", value):
-            raise BadInputError(f"{name} has a line break, which no source package can carry")
-    separators = ARCHITECTURE_VARIABLES
-    following = {
-        name: separators.get(name, ";")
-        for name, value in variables.items()
-        if value == separators.get(name, ";").join(build.archs)
-    }
-    fixed = {name: value for name, value in variables.items() if name not in following}
-    return EmbeddedSettings(
-        archs, following, fixed, _toolchain(build, archs), build.inside("source")
-    )
-
-
-def without_settings(runtime: Runtime) -> Runtime:
-    """A build that works here works from the source package alone."""
-    kept = {name: value for name, value in runtime.env.items() if _OF_THIS_RUN.fullmatch(name)}
-    return replace(runtime, env=kept)
-
-
-def identifier(feature: str) -> str:
-    """The name of a feature's %bcond or Conan option."""
-    return re.sub(r"\W", "_", feature)
-
-
-def feature_variable(feature: str) -> str:
-    return f"HIPSHIP_FEATURE_{identifier(feature).upper()}"
-
-
-def _toolchain(build: BuildContext, archs: str) -> str:
-    features = {build.recipe.config.features[name].option: name for name in build.features}
-    lines = ["# Written by hipship: defaults for CMake. The packaging's own -D flags go first."]
-    for name, value in build.definitions.items():
-        text = '"' + re.sub(r'([\\"$])', r"\\\1", value) + '"'
-        text = text.replace(build.inside("source"), "$ENV{HIPSHIP_SOURCE}")
-        if name in features:
-            text = f'"$ENV{{{feature_variable(features[name])}}}"'
-        elif value == archs:
-            text = '"$ENV{GPU_TARGETS}"'
-        line = f'set({name} {text} CACHE STRING "")'
-        if re.fullmatch(r"CMAKE_\w+_COMPILER\w*", name) and value.startswith("/"):
-            # Another distro, or a later release of this one, has its compiler elsewhere.
-            line = f"if(EXISTS {text})\n  {line}\nendif()"
-        lines.append(line)
-    places = rocm_environment(build.sdk)
-    lines.append(f'if(EXISTS "{places["HIP_DEVICE_LIB_PATH"]}")')
-    unset = (name for name in places if name not in build.settings.environment)
-    lines += [*(f'  set(ENV{{{name}}} "{places[name]}")' for name in unset), "endif()"]
-    return "".join(f"{line}\n" for line in lines)

@@ -1,1 +1,1 @@
-"""What `hipship init` reads in a project, and what it writes."""
+"""`hipship init`: scans a project, and writes a recipe and each format's starter files for it."""

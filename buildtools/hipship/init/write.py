@@ -1,59 +1,45 @@
-"""Deciding which files a project gets, and writing those that are not there."""
+"""Decides what `hipship init` writes, and writes the files that do not exist yet."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from hipship.config.loader import load_recipe, recipe_in
-from hipship.init.packaging import (
-    TEMPLATES,
-    build_dependencies,
-    conan_files,
-    debian_files,
-    python_packages,
-    render,
-    rpm_files,
+from hipship.config.sdks import builtin_sdks
+from hipship.formats.base import Starter, get_format
+from hipship.init.scan import scan_project
+from hipship.project.facts import (
+    UNKNOWN_LICENCE,
+    DetectedFeature,
+    Project,
+    known_libraries,
+    package_name,
 )
-from hipship.init.project import DetectedFeature, Project, known_libraries, package_name
-from hipship.init.recipe import RecipeChoices, recipe_text
-from hipship.init.scan import survey
+from hipship.registry import DEFAULT_FORMAT, FORMATS
 from hipship.util import settings
 from hipship.util.errors import BadInputError
-from hipship.util.files import read_user_text, write_text
+from hipship.util.files import write_text
+from hipship.util.templates import render_template
 
-MODULE = "cmake/HipshipFeature.cmake"
-# What a new repository has before it has a project.
+_CMAKE_MODULE = Path(__file__).with_name("templates") / "HipshipFeature.cmake"
+# The files that a new repository has before it has a project.
 _NO_PROJECT_YET = re.compile(r"(?i)\.|readme|licen[cs]e|copying")
+_SDKS = ("5.7", "6.4", "6.4-lt", "7.2")
+
+_render = partial(render_template, __package__)
 
 
-@dataclass
+@dataclass(frozen=True)
 class InitResult:
-    written: list[Path] = field(default_factory=list)
-    kept: list[Path] = field(default_factory=list)
+    written: Sequence[Path]
+    # The files that were there already.
+    kept: Sequence[Path]
     project: Project | None = None
-
-    def add(self, directory: Path, files: Mapping[str, str]) -> None:
-        for name, text in files.items():
-            file = directory / name
-            if os.path.lexists(file):
-                self.kept.append(file)
-                continue
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_text(file, text)
-            if text.startswith("#!"):
-                file.chmod(file.stat().st_mode | (file.stat().st_mode & 0o444) >> 2)
-            self.written.append(file)
-
-
-def add_cmake_module(directory: Path) -> InitResult:
-    outcome = InitResult()
-    outcome.add(
-        directory, {MODULE: (TEMPLATES / "HipshipFeature.cmake").read_text(encoding="utf-8")}
-    )
-    return outcome
 
 
 def initialise(
@@ -65,38 +51,52 @@ def initialise(
     archs: Sequence[str],
     formats: Sequence[str],
 ) -> InitResult:
-    for each in (directory, output):
-        if each.exists() and not each.is_dir():
-            raise BadInputError(f"{each} is not a folder")
-    outcome, tests = InitResult(), {}
-    if all(_NO_PROJECT_YET.match(each.name) for each in directory.glob("*")):
+    """Write a recipe and packaging into `output`. An empty `directory` first gets a new project.
+
+    With no `rocm` or no `formats`, the recipe has those that the project is likely to build in.
+    """
+    for path in (directory, output):
+        if path.exists() and not path.is_dir():
+            raise BadInputError(f"{path} is not a directory")
+    started = InitResult([], [])
+    is_new = all(_NO_PROJECT_YET.match(path.name) for path in directory.glob("*"))
+    if is_new:
         name = package_name(name or directory.name)
-        outcome = _start_project(directory, name)
-        about = f"{name} --about"
-        tests = {"command": f"{about} | grep rocBLAS", "describe": about, "gpu-command": name}
-    outcome.project = project = survey(directory, name)
-    project.tests = tests
-    choices = RecipeChoices(output, list(rocm or _sdks(project)), list(archs), ["wheel"])
+        started = _start_project(directory, name)
+    project = scan_project(directory, name)
     if recipe := recipe_in(output):
-        _follow(recipe, project, choices)
+        project, archs = _follow_recipe(recipe, project)
     epoch = settings.source_date_epoch()
     now = datetime.now(UTC) if epoch is None else datetime.fromtimestamp(epoch, UTC)
-    files = _packaging(project, choices, now, outcome)
-    if formats:
-        choices.formats, choices.later = list(formats), {}
-    if "deb" not in choices.formats:
-        choices.debian_packages = []
+    starters = {}
+    for format_name in FORMATS:
+        if starter := get_format(format_name).starter(project, output, archs, now):
+            starters[format_name] = starter
+    files, kept = {}, list(started.kept)
     if recipe:
-        outcome.kept.insert(0, recipe)
+        kept.insert(0, recipe)
     else:
-        outcome.add(output, {"hipship.toml": recipe_text(project, choices)})
-    outcome.add(output, files)
-    return outcome
+        sdks = rocm or _likely_sdks(project)
+        files["hipship.toml"] = _recipe(project, output, sdks, archs, formats, starters, is_new)
+    for starter in starters.values():
+        files.update(starter.files)
+        if starter.existing:
+            kept.append(starter.existing)
+    packaging = _write_missing(output, files)
+    return InitResult([*started.written, *packaging.written], [*kept, *packaging.kept], project)
+
+
+def add_cmake_module(directory: Path) -> InitResult:
+    """Write the CMake module for AUTO/ON/OFF options, and nothing else."""
+    return _write_missing(directory, _cmake_module())
+
+
+def _cmake_module() -> dict[str, str]:
+    return {f"cmake/{_CMAKE_MODULE.name}": _CMAKE_MODULE.read_text(encoding="utf-8")}
 
 
 def _start_project(directory: Path, name: str) -> InitResult:
     symbol = re.sub(r"^(?=\d)", "gpu_", name.replace("-", "_"))
-    values = {"name": name, "symbol": symbol, "macro": symbol.upper()}
     templates = {
         "CMakeLists.txt": "CMakeLists.txt",
         f"include/{symbol}.h": "header.h",
@@ -105,76 +105,105 @@ def _start_project(directory: Path, name: str) -> InitResult:
         "cmake/rocblas_probe.cpp": "rocblas_probe.cpp",
         ".gitignore": "gitignore",
     }
-    outcome = add_cmake_module(directory)
-    outcome.add(
-        directory, {name: render(f"starter/{each}", **values) for name, each in templates.items()}
-    )
-    return outcome
+    files = _cmake_module()
+    for file, template in templates.items():
+        files[file] = _render(f"new_project/{template}.jinja", name=name, symbol=symbol)
+    return _write_missing(directory, files)
 
 
-def _sdks(project: Project) -> list[str]:
-    names = [
-        name
-        for name in ("5.7", "6.4", "6.4-lt", "7.2")
-        if all(name in (library.sdks or [name]) for library in project.libraries)
-    ]
-    # Current PyTorch has no build for ROCm 5.7.
-    unwanted = ["5.7"] * project.builds_with_torch + ["6.4-lt"] * ("6.4" in names)
-    return [name for name in names if name not in unwanted]
+def _write_missing(directory: Path, files: Mapping[str, str]) -> InitResult:
+    written, kept = [], []
+    for name, text in files.items():
+        file = directory / name
+        if os.path.lexists(file):
+            kept.append(file)
+            continue
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_text(file, text)
+        if text.startswith("#!"):
+            mode = file.stat().st_mode
+            file.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
+        written.append(file)
+    return InitResult(written, kept)
 
 
-def _follow(file: Path, project: Project, choices: RecipeChoices) -> None:
-    """Packaging that is added to a recipe must have that recipe's switches."""
+def _follow_recipe(file: Path, project: Project) -> tuple[Project, Sequence[str]]:
+    """Return the project with an existing recipe's name and features, and its architectures."""
     config = load_recipe(file).config
-    project.name, choices.archs = package_name(config.package.name), config.matrix.archs
-    project.features = [
-        DetectedFeature(
-            name, each.option, known_libraries().get(str(each.needs).lower()), each.mode != "off"
-        )
-        for name, each in config.features.items()
-    ]
+    features = []
+    for name, feature in config.features.items():
+        library = known_libraries().get(str(feature.needs).lower())
+        features.append(DetectedFeature(name, feature.option, library, feature.mode != "off"))
+    name = package_name(config.package.name)
+    return replace(project, name=name, features=features), config.matrix.archs
 
 
-def _packaging(
-    project: Project, choices: RecipeChoices, now: datetime, outcome: InitResult
-) -> dict[str, str]:
-    """Packaging that exists is kept whole. Fills in the formats that will build as they are."""
-    files: dict[str, str] = {}
+def _likely_sdks(project: Project) -> list[str]:
+    """Return one built-in SDK for each ROCm version that can have the project's libraries."""
+    names = set(_SDKS)
+    for library in project.libraries:
+        names.intersection_update(library.sdks or _SDKS)
+    if project.builds_with_torch:
+        names.discard("5.7")  # Current PyTorch has no build for it.
+    if "6.4" in names:
+        names.discard("6.4-lt")
+    return [name for name in _SDKS if name in names]
 
-    def existing(pattern: str) -> Path | None:
-        places = (choices.directory, project.source)
-        found = next((each for place in places for each in sorted(place.glob(pattern))), None)
-        outcome.kept += [found] if found else []
-        return found
 
-    def offer(name: str, condition: str) -> None:
-        if condition:
-            choices.later[name] = condition
-        else:
-            choices.formats.append(name)
+def _recipe(
+    project: Project,
+    directory: Path,
+    sdks: Sequence[str],
+    archs: Sequence[str],
+    formats: Sequence[str],
+    starters: Mapping[str, Starter],
+    is_new: bool,
+) -> str:
+    """Return the text of hipship.toml, which gives the reason for each guess."""
+    todo = {}
+    if not formats:
+        todo = {name: starter.todo for name, starter in starters.items() if starter.todo}
+        formats = [DEFAULT_FORMAT, *(name for name in starters if name not in todo)]
+    packages = [package for library in project.libraries for package in library.debian]
+    package_to_add = {}
+    for feature in project.features:
+        library = feature.library
+        assert library
+        # A package that only some SDKs have would cost the matrix the other SDKs.
+        if feature.is_default and not library.sdks:
+            packages += library.debian
+        elif not _is_built_in(library.debian[0], _SDKS[-1:]):
+            package_to_add[feature.name] = library.debian[0]
+    for name, starter in starters.items():
+        if name in formats:
+            packages += starter.packages
+    first_option = project.other_options[0] if project.other_options else ""
+    return _render(
+        "hipship.toml.jinja",
+        project=project,
+        directory=directory,
+        is_new=is_new,
+        has_licence=project.license != UNKNOWN_LICENCE,
+        patches=next((starter.patches for starter in starters.values() if starter.patches), None),
+        sdks=list(sdks),
+        archs=list(archs),
+        formats=list(formats),
+        todo=todo,
+        packages=[name for name in dict.fromkeys(packages) if not _is_built_in(name, sdks)],
+        package_to_add=package_to_add,
+        likely_feature=re.sub(r"(?i).*?(use|with|enable)_", "", first_option, count=1).lower(),
+        relative=partial(os.path.relpath, start=directory),
+        toml=_toml,
+    )
 
-    untried = "" if project.stands_alone else "its files are a start: check them, and add it"
-    if debian := existing("debian/"):
-        series = debian / "patches/series"
-        if series.is_file() and re.search(r"(?m)^\s*[^#\s]", read_user_text(series)):
-            choices.patches = series.parent
-        choices.debian_packages = build_dependencies(debian)
-        offer("deb", "")
-    else:
-        files |= debian_files(project, choices.archs, now)
-        choices.debian_packages = python_packages(project) if untried and project.has_python else []
-        wanted = f"add it, and to build.packages {', '.join(choices.debian_packages)}"
-        offer("deb", untried and (wanted if project.has_python else untried))
-    if existing("*.spec"):
-        offer("rpm", "add it once the SDKs have what the spec's BuildRequires name")
-    else:
-        files |= rpm_files(project, choices.archs, now)
-        offer(
-            "rpm", untried and ("its spec needs Fedora's macros" if project.has_python else untried)
-        )
-    if existing("conanfile.*"):
-        offer("conan", "add it once conanfile.py has the options rocm and gpu_targets")
-    elif project.has_cmake:
-        files |= conan_files(project, choices.archs, choices.directory)
-        offer("conan", untried)
-    return files
+
+def _is_built_in(package: str, sdks: Sequence[str]) -> bool:
+    return all(package in builtin_sdks()[name].packages for name in sdks)
+
+
+def _toml(value: str | bool | list[str]) -> str:
+    """Return a value as TOML, which reads JSON's strings and lists. A long list is broken up."""
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > 80 and isinstance(value, list):
+        return "[\n" + "".join(f"  {_toml(item)},\n" for item in value) + "]"
+    return text

@@ -145,10 +145,6 @@ def is_of_release(packaged: str, version: str) -> bool:
     return from_distro(packaged) == version or bool(re.match(suffixed, packaged))
 
 
-def upstream_part(debian_version: str) -> str:
-    return re.sub(r"^\d+:|-[^-]*$", "", debian_version)
-
-
 def _from_origin(recipe: Recipe, origin: str) -> str:
     if origin == GIT:
         version = _from_git(recipe)

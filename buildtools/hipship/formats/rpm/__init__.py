@@ -1,1 +1,1 @@
-"""RPMs."""
+"""RPM packages."""

@@ -1,8 +1,10 @@
-"""RPMs, built by rpmbuild from the recipe's spec and checked by rpmlint."""
+"""Builds source and binary RPMs from the recipe's spec file, and runs rpmlint."""
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hipship.config.loader import Recipe
 from hipship.formats.base import (
@@ -11,6 +13,7 @@ from hipship.formats.base import (
     FormatNeeds,
     InstallContext,
     Installed,
+    Starter,
     has_linter,
     require_programs,
     with_prefix,
@@ -18,9 +21,8 @@ from hipship.formats.base import (
 from hipship.formats.rpm import spec as rpm_spec
 from hipship.formats.source_package import (
     TOOLCHAIN,
-    carried,
     copy_packaging,
-    packaging_directories,
+    embedded_settings,
     packaging_files,
     require_one_series,
     stage,
@@ -31,6 +33,10 @@ from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.files import read_user_text
 from hipship.util.process import tool
+from hipship.util.templates import render_template
+
+if TYPE_CHECKING:
+    from hipship.project.facts import Project
 
 # A packager's ~/.rpmmacros often moves these directories, and a local SDK reads that file.
 _DIRECTORY_MACROS = {
@@ -42,7 +48,7 @@ _DIRECTORY_MACROS = {
     "_buildrootdir": "BUILDROOT",
 }
 _MACROS = (
-    # The same bytes at any time, on any machine. rpm 4.20 renamed the setting for files' dates.
+    # These make the build reproducible. rpm 4.20 renamed the setting for the files' dates.
     "_buildhost localhost",
     "use_source_date_epoch_as_buildtime 1",
     "clamp_mtime_to_source_date_epoch 1",
@@ -50,30 +56,8 @@ _MACROS = (
 )
 _DEBUG_PACKAGE = re.compile(r".*-debug(info|source)-[^-]+-[^-]+")
 
-_RPMLINT = r"""
-# What passes for a word would depend on the SDK's dictionaries.
-UseEnchant = false
-Filters = [
-  # A distro's build system adds the first two, and Fedora's guidelines rule out the others.
-  ' no-(signature|packager-tag|group-tag|buildroot-tag)\b',
-  # Fedora's guidelines ask for the first. Debian's rpmlint has no list of licences.
-  ' W: (requires-on-release|invalid-license|manpage-not-compressed bz2) ',
-  # Other distros' rules for libraries, which a spec for Fedora does not follow.
-  ' (lib-package-without-%mklibname|shlib-policy-name-error|library-without-ldconfig-post(in|un))',
-  ' (executable|non-versioned-file)-in-library-package ',
-  ' (hardcoded-library-path|outside-libdir-files|no-major-in-name|post(in|un)-without-ldconfig)',
-  # It asks for .hash, and Debian's and Fedora's compilers write only .gnu.hash.
-  ' missing-hash-section ',
-  # Debian's rpm 4.20 takes that bit off by itself.
-  ' shared-library-not-executable ',
-  # These misread Debian's folders for libraries and for Python.
-  '-devel\.\w+: (E: no-binary|W: only-non-binary-in-usr-lib)$',
-  ' no-dependency-on python-base 3$',
-  ' incoherent-version-in-changelog .*\.rocm\d',
-]
-"""
-# Only Fedora's build system fills %autochangelog in.
-_NO_CHANGELOG = "Filters = [' no-changelogname-tag']\n"
+# For a spec with %autochangelog, which only Fedora's build system fills in.
+_NO_CHANGELOG_FILTER = "Filters = [' no-changelogname-tag']\n"
 
 
 class Rpm(Format):
@@ -83,64 +67,56 @@ class Rpm(Format):
     unpacked_source = "rpm/BUILD/([^/]+-build/)?[^/]+/"
 
     def needs(self, recipe: Recipe) -> FormatNeeds:
-
-        file = _find_spec(packaging_directories(recipe), recipe.config.package.name)
+        file = _find_spec(recipe)
         spec = read_user_text(file) + "\n"
-        if part := rpm_spec.lacking(spec):
+        if part := rpm_spec.missing_part(spec):
             raise BadInputError(f"{file} lacks {part}")
         require_one_series(file, rpm_spec.patch_names(spec), recipe)
-        patterns = ["*rpmlintrc", "*rpmlint.toml", *rpm_spec.other_sources(spec)]
-        others = [each for pattern in patterns for each in file.parent.glob(pattern)]
-        names = [each.name for each in others if each.is_file() and each.suffix != ".spec"]
-        return FormatNeeds(packaging=packaging_files(file.parent, [file.name, *names]))
+        names = [file.name]
+        for pattern in ("*rpmlintrc", "*rpmlint.toml", *rpm_spec.other_sources(spec)):
+            matches = file.parent.glob(pattern)
+            names += [path.name for path in matches if path.is_file() and path.suffix != ".spec"]
+        return FormatNeeds(packaging=packaging_files(file.parent, names))
 
     def runtime(self, build: BuildContext) -> Runtime:
-        return without_settings(build.runtime).extended(
-            env={"RPM_BUILD_NCPUS": str(build.jobs)}, cwd=build.inside()
-        )
+        env = {"RPM_BUILD_NCPUS": str(build.jobs)}
+        return without_settings(build.runtime).extended(env=env, cwd=build.inside())
 
     def source_package(self, build: BuildContext) -> list[Path]:
-
         require_programs(build.sdk, "rpmbuild", "rpmspec")
         runtime, sources = self.runtime(build), build.workspace / "rpm/SOURCES"
         staged = stage(build.workspace / "source", build.patches, "rpmbuild")
-        settings, named = carried(build), staged.flat_patches()
+        settings, patches = embedded_settings(build), staged.flat_patches()
         sources.parent.mkdir()
-        assert build.inputs.packaging
-        copy_packaging(build.inputs.packaging, sources)
+        copy_packaging(build, sources)
         (file,) = sources.glob("*.spec")
-        rocm, inside = build.sdk.rocm, build.inside(file)
         spec = read_user_text(file) + "\n"
         if build.packaging_version:
             spec = rpm_spec.with_version(spec, build.packaging_version)
-        spec = rpm_spec.for_cell(spec, rocm, list(named), build.features, settings)
-        file.write_text(rpm_spec.asking_for_names(spec), encoding="utf-8")
-        top, tarball = _names(build, runtime, inside)
+        spec = rpm_spec.for_cell(spec, build.sdk.rocm, list(patches), build.features, settings)
+        top, tarball = _expected_tarball(build, runtime, file, spec)
         file.write_text(spec.rstrip() + "\n", encoding="utf-8")
         (sources / TOOLCHAIN).write_text(settings.toolchain, encoding="utf-8")
-        for name, patch in named.items():
+        for name, patch in patches.items():
             (sources / name).write_bytes(patch.contents)
-        epoch = build.epoch
-        write_tarball(sources / tarball, top, staged.original, epoch)
+        write_tarball(sources / tarball, top, staged.original, build.epoch)
         # hipship wrote these files, with the user's umask.
         runtime.check("chmod", ["chmod", "-R", "u=rwX,go=rX", build.inside("rpm")])
-        _rpmbuild(build, runtime, "the source RPM", "-bs", inside)
+        _rpmbuild(build, runtime, "the source RPM", "-bs", file)
         if staged.expected:
-            _rpmbuild(build, runtime, "%prep", "-bp", inside)
+            _rpmbuild(build, runtime, "%prep", "-bp", file)
             unpacked = sources.with_name("BUILD")
             directory = next(unpacked.glob(f"*-build/{top}"), unpacked / top)
             staged.require_applied(directory, file.name, "Use %autosetup -p1.", runtime.log)
         return list(build.workspace.glob("rpm/SRPMS/*.rpm"))
 
     def build(self, build: BuildContext) -> list[Path]:
-        runtime, top = self.runtime(build), build.workspace / "rpm"
-        (source,) = self.source_package(build)
-        _rpmbuild(build, runtime, "the build", "--rebuild", build.inside(source))
-        made = sorted(top.glob("RPMS/**/*.rpm"))
-        rpms = [each for each in made if not _DEBUG_PACKAGE.match(each.name)]
-        inside = [build.inside(each) for each in (source, *rpms)]
+        runtime, (source,) = self.runtime(build), self.source_package(build)
+        _rpmbuild(build, runtime, "the build", "--rebuild", source)
+        built = sorted(build.workspace.glob("rpm/RPMS/**/*.rpm"))
+        rpms = [rpm for rpm in built if not _DEBUG_PACKAGE.match(rpm.name)]
         if has_linter(build.sdk, "rpmlint"):
-            _lint(runtime, [*_rpmlint_options(build), *inside])
+            _rpmlint(build, runtime, [source, *rpms])
         return [*rpms, source]
 
     def install(self, target: InstallContext) -> Installed:
@@ -148,7 +124,7 @@ class Rpm(Format):
         if runtime.is_sandbox:
             runtime.check(
                 "rpm --install",
-                ["rpm", "--install", *_unless_rpm_based(runtime), *target.artifacts],
+                ["rpm", "--install", *_dependency_options(runtime), *target.artifacts],
                 remedy="Tests have no network: the SDK must have what the packages require.",
             )
             return Installed(runtime, lambda member: f"/{member}")
@@ -157,66 +133,79 @@ class Rpm(Format):
             runtime.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, root])
         return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
+    def starter(
+        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
+    ) -> Starter:
+        from hipship.formats.rpm.starter import make_starter  # Only `init` needs it.
+
+        return make_starter(project, directory, archs, now)
+
     def is_installable(self, file: Path) -> bool:
         return super().is_installable(file) and not file.name.endswith(".src.rpm")
 
 
-def _find_spec(directories: Sequence[Path], package: str) -> Path:
-    for directory in directories:
-        specs = [each for each in sorted(directory.glob("*.spec")) if each.name[:2] != "._"]
-        if directory / f"{package}.spec" in specs:
-            return directory / f"{package}.spec"
+def _find_spec(recipe: Recipe) -> Path:
+    """Return the package's own spec, or the only one, beside the recipe or else in the source."""
+    name = f"{recipe.config.package.name}.spec"
+    for directory in (recipe.directory, recipe.source):
+        specs = [file for file in directory.glob("*.spec") if not file.name.startswith("._")]
+        if directory / name in specs:
+            return directory / name
         if len(specs) == 1:
             return specs[0]
     raise BadInputError(
-        f"the rpm format needs {directories[0] / f'{package}.spec'}",
-        "Add that file, or build another format.",
+        f"the rpm format needs {recipe.directory / name}", "Add that file, or build another format."
     )
 
 
-def _unless_rpm_based(runtime: Runtime) -> list[str]:
-    """Where another package manager installed the system, rpm knows of no package at all."""
+def _dependency_options(runtime: Runtime) -> list[str]:
+    """Return --nodeps if another package manager installed the system, so rpm knows no package."""
     script = "test ! -e /etc/debian_version && rpm --query rpm"
     return [] if runtime.run(["sh", "-c", script]).ok else ["--nodeps"]
 
 
-def _rpmbuild(build: BuildContext, runtime: Runtime, what: str, *arguments: str) -> None:
-    top = build.inside("rpm")
-    directories = (f"{macro} {top}/{name}" for macro, name in _DIRECTORY_MACROS.items())
-    defined = (f"_topdir {top}", *directories, *_MACROS)
-    macros = [word for macro in defined for word in ("--define", macro)]
-    if options := _unless_rpm_based(runtime):
+def _rpmbuild(build: BuildContext, runtime: Runtime, what: str, mode: str, file: Path) -> None:
+    top, options = build.inside("rpm"), _dependency_options(runtime)
+    macros = [f"_topdir {top}", *_MACROS]
+    macros += [f"{macro} {top}/{name}" for macro, name in _DIRECTORY_MACROS.items()]
+    if options:
         # Or it complains that it can't make the system's database, and hides a real error.
-        options += ["--define", f"_dbpath {top}/database"]
-    runtime.check(what, ["rpmbuild", *macros, *options, *arguments])
+        macros.append(f"_dbpath {top}/database")
+    for macro in macros:
+        options += ["--define", macro]
+    runtime.check(what, ["rpmbuild", *options, mode, build.inside(file)])
 
 
-def _names(build: BuildContext, runtime: Runtime, spec: str) -> tuple[str, str]:
+def _expected_tarball(
+    build: BuildContext, runtime: Runtime, file: Path, spec: str
+) -> tuple[str, str]:
+    """Return the directory that %prep expects in the tarball, and the tarball's name.
+
+    Only rpm can expand their macros, so `file` is overwritten with a spec that prints them.
+    """
+    file.write_text(rpm_spec.echoing_tarball(spec), encoding="utf-8")
     top = f"_topdir {build.inside('rpm')}"
-    result = runtime.capture(["rpmspec", "--define", top, "--query", "--srpm", spec])
+    result = runtime.capture(["rpmspec", "--define", top, "--query", "--srpm", build.inside(file)])
     found = re.search(r"hipship (\S+) (\S+) \.", result.output)
     if not result.ok or not found:
         raise failure("reading the spec", result.output, runtime.log)
     return found[1], found[2].rpartition("/")[2]
 
 
-def _lint(runtime: Runtime, arguments: Sequence[str]) -> None:
-    result = runtime.run(["rpmlint", *arguments])
-    if errors := re.findall(r"^\S+ E: .*", result.output, re.MULTILINE):
-        remedy = "Mend the spec, or filter what is no fault in NAME.rpmlintrc beside it."
-        raise StepFailedError(f"rpmlint failed: {errors[0]}", remedy, runtime.log)
+def _rpmlint(build: BuildContext, runtime: Runtime, rpms: Sequence[Path]) -> None:
+    """Run rpmlint with the packager's filters and hipship's, and raise on its first error."""
+    # Of several --config, rpmlint reads only the last. Of a directory it reads every file.
+    config = build.workspace / "rpmlint"
+    copy_packaging(build, config)
+    filters = render_template(__package__, "hipship-rpmlint.toml.jinja")
+    (config / "hipship-rpmlint.toml").write_text(filters)
+    if any("autochangelog" in read_user_text(spec) for spec in config.glob("*.spec")):
+        (config / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG_FILTER)
+    options = [f"--config={build.inside(config)}"]
+    options += [f"--rpmlintrc={build.inside(file)}" for file in sorted(config.glob("*rpmlintrc"))]
+    result = runtime.run(["rpmlint", *options, *map(build.inside, rpms)])
+    if error := re.search(r"(?m)^\S+ E: .*", result.output):
+        remedy = "Fix the spec, or filter a false alarm in NAME.rpmlintrc beside it."
+        raise StepFailedError(f"rpmlint failed: {error[0]}", remedy, runtime.log)
     if not result.ok:
         raise failure("rpmlint", result.output, runtime.log)
-
-
-def _rpmlint_options(build: BuildContext) -> list[str]:
-    assert build.inputs.packaging
-    directory = build.workspace / "rpmlint"
-    build.inputs.packaging.copy_to(directory)
-    (directory / "hipship-rpmlint.toml").write_text(_RPMLINT)
-    if any("autochangelog" in read_user_text(spec) for spec in directory.glob("*.spec")):
-        (directory / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG)
-    # Of several --config, rpmlint reads the last alone. Of a folder it reads every file.
-    inside = build.inside("rpmlint")
-    own = (f"--rpmlintrc={inside}/{file.name}" for file in sorted(directory.glob("*rpmlintrc")))
-    return [f"--config={inside}", *own]

@@ -1,0 +1,59 @@
+"""The spec file, in Fedora's style, that `hipship init` writes."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from textwrap import wrap
+
+from hipship.formats.base import UNTESTED_STARTER, Starter
+from hipship.formats.source_package import feature_identifier
+from hipship.project.facts import DEVELOPMENT_FILES, Project
+from hipship.project.version import to_distro
+from hipship.util.templates import render_template
+
+_ROCM_PACKAGES = (
+    *("clang", "rocm-comgr-devel", "rocm-compilersupport-macros", "rocm-hip-devel"),
+    *("rocm-rpm-macros", "rocm-runtime-devel"),
+)
+
+
+def make_starter(project: Project, directory: Path, archs: Sequence[str], now: datetime) -> Starter:
+    if existing := project.find_packaging("*.spec", directory):
+        todo = "add it once the SDKs have what the spec's BuildRequires name"
+        return Starter(existing=existing, todo=todo)
+    requires, todo = set(_ROCM_PACKAGES), ""
+    for library in project.libraries:
+        requires.update(library.fedora)
+    if project.has_cmake:
+        requires |= {"cmake", "ninja-build"}
+    if project.has_python and not project.is_plain_cmake:
+        requires.add("python3-devel")
+        todo = "its spec needs Fedora's macros"
+    elif not project.is_plain_cmake:
+        todo = UNTESTED_STARTER
+    file_lists = {"main": ""}
+    if project.has_development_package:
+        file_lists = {"main": f"! {DEVELOPMENT_FILES} ", "devel": f"{DEVELOPMENT_FILES} "}
+    spec = render_template(
+        __package__,
+        "spec.jinja",
+        project=project,
+        archs=archs,
+        version=to_distro(project.version),
+        date=f"{now:%a %b %d %Y}",
+        requires=sorted(requires),
+        about=wrap(f"{project.name}: {project.description}", 79),
+        subdirectory=_escape(shlex.quote(project.subdirectory)),
+        file_lists=file_lists,
+        identifier=feature_identifier,
+        escape=_escape,
+    )
+    filters = render_template(__package__, "rpmlint.toml.jinja")
+    files = {f"{project.name}.spec": spec, f"{project.name}.rpmlint.toml": filters}
+    return Starter(files, todo=todo)
+
+
+def _escape(text: str) -> str:
+    """Return the project's text in a form in which rpm finds no macro and no comment."""
+    return text.replace("%", "%%").lstrip("#")

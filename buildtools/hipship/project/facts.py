@@ -1,0 +1,151 @@
+"""What `hipship init` knows about a project, from which it writes the recipe and the packaging."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from textwrap import wrap
+
+from hipship.util.files import read_table
+
+UNKNOWN_LICENCE = "LicenseRef-Unknown"
+# The find(1) expression for the installed files that belong in a development package.
+DEVELOPMENT_FILES = (
+    r"\( -path '*/include/*' -o -name '*.cmake' -o -name '*.pc' -o -name '*.a'"
+    r" -o -type l -name 'lib*.so' \)"
+)
+
+
+@dataclass(frozen=True)
+class KnownLibrary:
+    """A row of known_libraries.toml, which explains the fields."""
+
+    # In the case in which the project writes it.
+    name: str
+    is_rocm: bool
+    debian: Sequence[str]
+    fedora: Sequence[str]
+    links: str = ""
+    headers: str = ""
+    sdks: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DetectedFeature:
+    """A CMake option that turns the use of a library on or off."""
+
+    name: str
+    option: str
+    # None for a feature of an existing recipe that needs no known library.
+    library: KnownLibrary | None
+    is_default: bool
+
+
+@dataclass(frozen=True)
+class Project:
+    """The facts that a scan found in a project's files."""
+
+    directory: Path
+    # `directory`, or a parent of it if the build uses files from outside.
+    source: Path
+    name: str = ""
+    version: str = ""
+    # For the recipe's `version-from`. None if only the project's build can tell its version.
+    version_from: str | None = None
+    # False if `version` is only a guess.
+    has_version: bool = False
+    summary: str = ""
+    homepage: str = ""
+    license: str = ""
+    license_file: Path | None = None
+    copyright_holders: Sequence[str] = ()
+    maintainer: str = ""
+    languages: Sequence[str] = ()
+
+    has_cmake: bool = False
+    has_python: bool = False
+    back_end_runs_cmake: bool = False
+    # Whether CMake alone makes something to package, without Python's build back end.
+    is_plain_cmake: bool = False
+    installs_targets: bool = False
+    installs_headers: bool = False
+    has_programs: bool = False
+    # The name and SOVERSION of its first shared library that has one.
+    soname: tuple[str, str] | None = None
+
+    libraries: Sequence[KnownLibrary] = ()
+    features: Sequence[DetectedFeature] = ()
+    # Options that look like features, but for which no proof is known.
+    other_options: Sequence[str] = ()
+    # The CMake definitions that its build needs, each as a value and the reason for it.
+    definitions: Mapping[str, tuple[str | bool, str]] = field(default_factory=dict)
+
+    # Python requirements to build it and to run it. The undeclared ones are only in setup.py.
+    python_requires: Sequence[str] = ()
+    undeclared_requires: Sequence[str] = ()
+    python_dependencies: Sequence[str] = ()
+    undeclared_dependencies: Sequence[str] = ()
+
+    @property
+    def subdirectory(self) -> str:
+        return str(self.directory.relative_to(self.source))
+
+    @property
+    def description(self) -> str:
+        return self.summary or "GPU code for AMD's ROCm"
+
+    @property
+    def has_development_package(self) -> bool:
+        return self.is_plain_cmake and self.installs_headers
+
+    @property
+    def builds_with_torch(self) -> bool:
+        return _names_torch([*self.python_requires, *self.undeclared_requires])
+
+    @property
+    def runs_with_torch(self) -> bool:
+        return _names_torch([*self.python_dependencies, *self.undeclared_dependencies])
+
+    def synopsis(self, width: int) -> str:
+        """Return the description, cut at a word to fit on one line."""
+        lines = wrap(self.description.rstrip("."), width, max_lines=1, placeholder="")
+        return lines[0] if lines else "GPU code"
+
+    def cmake_values(self, archs: str) -> dict[str, str]:
+        """Return the definitions for a build without hipship, with `archs` in place of {archs}."""
+        values = {}
+        for name, (value, _) in self.definitions.items():
+            if isinstance(value, bool):
+                values[name] = "ON" if value else "OFF"
+            elif "{archs:" not in value:
+                values[name] = value.replace("{archs}", archs)
+        return values
+
+    def find_packaging(self, pattern: str, recipe_directory: Path) -> Path | None:
+        """Return the first match of a glob pattern beside the recipe, or else in the source."""
+        matches = [*sorted(recipe_directory.glob(pattern)), *sorted(self.source.glob(pattern))]
+        return matches[0] if matches else None
+
+
+@functools.cache
+def known_libraries() -> dict[str, KnownLibrary]:
+    """Return the libraries that a scan recognises, by their CMake package's name in lower case."""
+    return {
+        name: KnownLibrary(name, group == "rocm", **row)
+        for group, rows in read_table(__file__, "known_libraries.toml").items()
+        for name, row in rows.items()
+    }
+
+
+def package_name(text: str) -> str:
+    """Turn any text into a name that Debian, Fedora, Conan and PyPI all accept."""
+    letters = unicodedata.normalize("NFKD", text).casefold().replace("+", "p")
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    name = "-".join(re.findall(r"[a-z0-9]+", unaccented))[:60].strip("-")
+    return name if len(name) > 1 else f"{name}-project".lstrip("-")
+
+
+def _names_torch(requirements: Iterable[str]) -> bool:
+    return any(re.match(r"(?i)\s*torch(?![\w.-])", text) for text in requirements)
