@@ -67,4 +67,4 @@ def test_conda_forges_runtime_is_found_and_cannot_build(hipship, conda_runtime):
 
 def test_a_directory_without_rocm_is_bad_input(hipship):
     assert "there is no ROCm in src" in hipship("sdk", "detect", "src", expect=2).stderr
-    assert "gone is not a folder" in hipship("sdk", "detect", "gone", expect=2).stderr
+    assert "gone is not a directory" in hipship("sdk", "detect", "gone", expect=2).stderr

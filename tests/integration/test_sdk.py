@@ -50,7 +50,7 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, t
         write_document(directory / RECORD_NAME, RootRecord(name="5.7", lock=lock))
     assert re.search(r"5\.7@22222222 .*\n +with libx-dev", hipship("sdk", "list").stdout)
     note = hipship("sdk", "run", "5.7", "--", "true").stderr
-    assert re.search(r"taking SDK 5\.7@11111111; .* 5\.7@22222222", note)
+    assert re.search(r"using SDK 5\.7@11111111; .* 5\.7@22222222", note)
     assert hipship("sdk", "run", "5.7@22222222", "--", "true").stderr == ""
     hipship("sdk", "remove", "5.7@11111111")
     assert [directory.name for directory in hipship.cache.glob("sdks/*")] == [f"5.7-{'2' * 16}"]

@@ -6,7 +6,7 @@ from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation
 from hipship.sdk.provider import SdkRequest, get_provider
 from hipship.sdk.providers.local import LocalSdk
-from hipship.sdk.providers.rocm_isolation import RocmIsolation
+from hipship.sdk.providers.rocm_selection import RocmIsolation
 from support.layouts import make_amd, make_tree
 
 

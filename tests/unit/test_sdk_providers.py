@@ -10,16 +10,15 @@ import pytest
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec, builtin_sdks
 from hipship.rocm.installation import Installation
-from hipship.runtime.bubblewrap import Bubblewrap
+from hipship.runtime.base import hides_system_files
 from hipship.runtime.container import Engine, repository_of
 from hipship.runtime.host import Host
-from hipship.sdk.base import Interpreter
+from hipship.sdk.base import PythonInfo
 from hipship.sdk.provider import SdkRequest, cached_sdks, get_provider
 from hipship.sdk.providers import image
 from hipship.sdk.providers.debian.bootstrap import share_files
 from hipship.sdk.providers.image import ImageRecord, ImageScan, _named_files
-from hipship.sdk.providers.installations import choose_rocm
-from hipship.sdk.providers.rocm_isolation import RocmIsolation
+from hipship.sdk.providers.rocm_selection import RocmIsolation, choose_rocm
 from hipship.util.documents import write_document
 from hipship.util.errors import BadInputError, MachineError, SdkUnavailableError
 from support.layouts import RUNTIME, make_amd, make_tree
@@ -48,10 +47,10 @@ def test_each_built_in_sdk_survives_a_lock():
 
 
 @pytest.mark.parametrize(
-    ("directory", "place"), [("/opt", "/mnt"), ("/usr/src", "/mnt"), ("/opt/mine", "/opt/mine")]
+    ("directory", "hides"), [("/opt", True), ("/usr/src", True), ("/opt/mine", False)]
 )
-def test_the_current_directory_hides_nothing_of_an_sdk(directory, place):
-    assert Bubblewrap(Path()).mount_in_place(Path(directory)).inside == place
+def test_a_mount_in_a_system_directory_would_hide_the_sdk(directory, hides):
+    assert hides_system_files(Path(directory)) == hides
 
 
 def test_a_named_rocm_never_gives_way_to_another(tmp_path):
@@ -165,7 +164,7 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
         prefix="/usr",
         env={},
         programs=[],
-        python=Interpreter(version="3.12", build="", folders={}, packages=[]),
+        python=PythonInfo(version="3.12", build="", folders={}, packages=[]),
     )
     write_document(directory / image.RECORD_NAME, record)
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", shlex.join(engine.command))

@@ -37,6 +37,11 @@ def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
         progress.note(f"locked {pin.rev} as {pin.commit}")
 
 
+def pins_debian(recipe: Recipe) -> bool:
+    """Tell whether a recipe's lock pins Debian's packages, as a new lock does."""
+    return not read_lock(recipe.directory).without_debian_pins
+
+
 def lock_sdk(
     cache: Cache, selection: Selection, name: str, *, update: bool, pin_debian: bool = True
 ) -> Sdk:
@@ -45,7 +50,7 @@ def lock_sdk(
     needs = {each: get_format(each).needs(recipe) for each in per_sdk_formats(selection.formats)}
     request = SdkRequest.of(recipe, name)
     is_free = request.provider.locks_packages and not pin_debian
-    kept = request.locked if request.fits_its_lock and not update else None
+    kept = None if update or request.lock_mismatch else request.locked
     request = replace(request, locked=kept, locked_peers=() if update else request.locked_peers)
     sdk = request.update(cache) if update and not is_free else request.install(cache)
 
@@ -72,4 +77,5 @@ def lock_sdk(
         pins = pins.model_copy(update={"sysroot": sysroot, "wheels": wheels})
         sdks = dict(sorted((lock.sdks | {name: pins}).items()))
         write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
+    progress.note(f"locked SDK {name} in {recipe.directory / LOCK_NAME}")
     return sdk

@@ -1,4 +1,4 @@
-"""Other Pythons than the SDK's own, from conda-forge. They run in any SDK, and outside it."""
+"""Installs further Python versions from conda-forge. They run in any SDK, and on the host."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from hipship.util.settings import require_network
 
 PREFIX = "/opt/hipship/cpython"
 
-# In a process of its own, left by _exit: the solver's threads can crash a Python that is ending.
+# It runs in its own process and ends with _exit, since the solver's threads can crash at shutdown.
 _SOLVE = """
 import asyncio, json, os, sys
 import rattler
@@ -37,15 +37,15 @@ except Exception as error:
     print("error:", " ".join(str(error).split()), file=sys.stderr, flush=True)
     os._exit(1)
 print(json.dumps([
-    {"path": f"{each.subdir}/{each.file_name}", "size": each.size, "sha256": each.sha256.hex()}
-    for each in records
+    {"path": f"{file.subdir}/{file.file_name}", "size": file.size, "sha256": file.sha256.hex()}
+    for file in records
 ]), flush=True)
 os._exit(0)
 """
 
 
 def resolve_python(cache: Cache, version: str, *, update: bool) -> list[PinnedFile]:
-    """The packages of its newest release. The answer is kept until an update is asked for."""
+    """Return the packages of a Python version's newest release. They are cached until `update`."""
 
     def fill(entry: Path) -> None:
         require_network(f"Python {version}")
@@ -66,14 +66,14 @@ def resolve_python(cache: Cache, version: str, *, update: bool) -> list[PinnedFi
 
 
 def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
-    """Its prefix, with pip. A sandbox has it at PREFIX."""
+    """Install a Python with pip in the cache, and return its prefix. Mount that at PREFIX."""
 
     def fill(entry: Path) -> None:
         fetch_conda(cache, "download Python", files)
         for file in files:
             unpack_conda(cache, file, entry)
             _fill_in_prefix(entry)
-        # Its scripts would name this scratch folder, and `python3 -m pip` needs none.
+        # No scripts: they would name this scratch directory, and `python3 -m pip` needs none.
         result = process.run([entry / "bin/python3", "-I", "-m", "ensurepip", "--altinstall"])
         if not result.ok:
             raise failure("installing pip in conda-forge's Python", result.output)
@@ -82,7 +82,7 @@ def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
 
 
 def _fill_in_prefix(prefix: Path) -> None:
-    """In the last package's text files, such as those from which builds learn Python's paths."""
+    """Write PREFIX into the last package's text files, from which builds read Python's paths."""
     for path in json.loads((prefix / "info/paths.json").read_bytes())["paths"]:
         if path.get("file_mode") == "text" and "prefix_placeholder" in path:
             file, placeholder = prefix / path["_path"], os.fsencode(path["prefix_placeholder"])

@@ -1,4 +1,4 @@
-"""Python packages for a cell's Python."""
+"""Resolves, downloads and installs the Python packages that a build or a test needs."""
 
 import os
 import re
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from hipship.python_env import interpreters
 from hipship.runtime.base import SYSTEM_PATH, Runtime
@@ -42,48 +43,44 @@ def wheels_for(sdk: Sdk, request: WheelRequest) -> WheelSet:
 
 
 def pinned_wheels(sdk: Sdk, request: WheelRequest) -> WheelSet | None:
-    """Return the locked files, or the same versions' if those files are another Python's."""
+    """Return a request's locked files, or the same versions if those are for another Python."""
     if locked := sdk.request.locked:
         wheels = locked.wheels_for(request)
         if not wheels or wheels.python or locked.python in (None, sdk.python_version):
             return wheels
         return resolve_wheels(sdk, request, like=wheels)
-    for peer in sorted(
-        sdk.request.locked_peers, key=lambda peer: peer.python != sdk.python_version
-    ):
+    peers = sdk.request.locked_peers
+    for peer in sorted(peers, key=lambda peer: peer.python != sdk.python_version):
         if wheels := peer.wheels_for(request):
             return resolve_wheels(sdk, request, like=wheels)
     return None
 
 
 def resolve_wheels(
-    sdk: Sdk,
-    request: WheelRequest,
-    *,
-    update: bool = False,
-    like: WheelSet | None = None,
+    sdk: Sdk, request: WheelRequest, *, update: bool = False, like: WheelSet | None = None
 ) -> WheelSet:
     """Choose and download the packages of a request: the newest, or the versions that `like` has.
 
-    The answer is kept, so that a release on the index rebuilds nothing until it is asked for.
+    The result is cached until `update`, so that a new release on the index causes no rebuild.
     """
 
     def fill(entry: Path) -> None:
-        # Ahead of gigabytes of downloads. A machine's own Python may have PyTorch already.
+        # Fail before downloading gigabytes. A machine's own Python may have PyTorch already.
         if not is_local:
-            _refuse_other_torch(sdk, request, map(_name_in, request.requires))
+            _refuse_cuda_torch(sdk, request, map(_name_in, request.requires))
             require_network(f"the Python packages {', '.join(request.requires)}")
         with (
             progress.step(f"download Python packages for SDK {sdk.name}"),
             cache.scratch() as directory,
         ):
             _download_pinned(sdk, empty, pins, directory)
-            others = (wheel.name for wheel in directory.glob("*.whl") if "+rocm" not in wheel.name)
-            _refuse_other_torch(sdk, request, (name.partition("-")[0] for name in others))
+            versions = _versions_in(directory)
+            not_for_rocm = [name for name in versions if "+rocm" not in str(versions[name])]
+            _refuse_cuda_torch(sdk, request, not_for_rocm)
             files = [DownloadStore(cache).adopt(wheel) for wheel in sorted(directory.glob("*.whl"))]
         write_document(entry / "wheels.json", empty.model_copy(update={"files": files}))
 
-    # A machine's own Python stays if it is of that version, and with it the packages that it has.
+    # A machine's own Python is used if it has the right version, and with it its packages.
     cache, is_local, python = sdk.cache, not sdk.provider.is_sandboxed, []
     if like and like.interpreter:
         python = like.interpreter
@@ -114,15 +111,27 @@ def _users_constraints() -> list[str]:
 
 
 def _pin_of(wheel: PinnedFile) -> str:
-    return "==".join(wheel.filename.split("-")[:2])
+    name, version = _parse_wheel_name(wheel.filename)
+    return f"{name}=={version}"
+
+
+def _versions_in(directory: Path) -> dict[str, Version]:
+    return dict(_parse_wheel_name(wheel.name) for wheel in directory.glob("*.whl"))
+
+
+def _parse_wheel_name(filename: str) -> tuple[str, Version]:
+    try:
+        return parse_wheel_filename(filename)[:2]
+    except InvalidWheelFilename as error:
+        raise BadInputError(str(error), "Run `hipship sdk lock --update`.") from None
 
 
 def _download_pinned(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) -> None:
-    """Download a request at the pinned versions, but for those that this Python has no wheel of."""
+    """Download a request at the pinned versions, except those with no wheel for this Python."""
     try:
         _download_all(sdk, wheels, pins, directory)
     except StepFailedError:
-        fitting = [pin for pin in pins if _hper_sdk_formats(sdk, wheels, pin)]
+        fitting = [pin for pin in pins if _has_wheel(sdk, wheels, pin)]
         if fitting in ([], pins):
             raise
         _download_all(sdk, wheels, fitting, directory)
@@ -140,14 +149,13 @@ def _download_all(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) 
         for wheel in directory.glob("*.whl"):
             wheel.unlink()
         _download(sdk, wheels, [*wheels.requires, *sorted(named)], directory, constraints=pins)
-        brought = {_name_in(wheel.name.partition("-")[0]) for wheel in directory.glob("*.whl")}
-        strays = (brought & wheels.indexes_of_others.keys()) - named
-        if not strays:
+        from_wrong_index = (_versions_in(directory).keys() & wheels.indexes_of_others) - named
+        if not from_wrong_index:
             return
-        named |= strays
+        named |= from_wrong_index
 
 
-def _hper_sdk_formats(sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
+def _has_wheel(sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
     with sdk.cache.scratch() as directory:
         try:
             _download(sdk, wheels, [pin], directory, with_dependencies=False)
@@ -156,7 +164,7 @@ def _hper_sdk_formats(sdk: Sdk, wheels: WheelSet, pin: str) -> bool:
     return True
 
 
-def _refuse_other_torch(sdk: Sdk, request: WheelRequest, names: Iterable[str]) -> None:
+def _refuse_cuda_torch(sdk: Sdk, request: WheelRequest, names: Iterable[str]) -> None:
     has_index = "torch" in request.indexes | request.indexes_of_others
     if "torch" in names and not has_index and not sdk.cuda:
         raise BadInputError(
@@ -202,15 +210,9 @@ def with_wheels(
             for file in wheels.files
         ]
         target = installer.mount(entry, _PACKAGES, writable=True)
+        pip = [*PIP_INSTALL, "--no-deps", "--target", target.inside]
         installer.extended(*files, target, env=PIP_ANYWHERE).check(
-            "installing Python packages",
-            [
-                *PIP_INSTALL,
-                "--no-deps",
-                "--target",
-                target.inside,
-                *(file.inside for file in files),
-            ],
+            "installing Python packages", [*pip, *(file.inside for file in files)]
         )
 
     python_id = f"conda-forge {wheels.python}" if wheels.interpreter else sdk.python_id
@@ -232,10 +234,10 @@ def _download(
     with_dependencies: bool = True,
     constraints: Sequence[str] = (),
 ) -> None:
-    """A package with an index of its own comes from there alone, and its dependencies may."""
-    python = (
-        interpreters.ensure_python(sdk.cache, wheels.interpreter) if wheels.interpreter else None
-    )
+    """Download the wheels of `requires` into a directory.
+
+    A package that has its own index comes from that index alone. Its dependencies may come from it.
+    """
 
     def pip(lines: Sequence[str], *options: str, env: Mapping[str, str] = PIP_ANYWHERE) -> None:
         (directory / "wanted.txt").write_text("".join(f"{line}\n" for line in lines))
@@ -245,18 +247,10 @@ def _download(
         if constraints:
             (directory / "pins.txt").write_text("".join(f"{line}\n" for line in constraints))
             arguments += ["-c", f"{directory}/pins.txt"]
-        if python:
-            start: process.Command = [
-                python / "bin/python3",
-                "-I",
-                "-B",
-                "-m",
-                "pip",
-                "download",
-                "--dest",
-                directory,
-            ]
-            result = process.run([*start, *arguments], env=env)
+        if wheels.interpreter:
+            python = interpreters.ensure_python(sdk.cache, wheels.interpreter) / "bin/python3"
+            download = ["-I", "-B", "-m", "pip", "download", f"--dest={directory}"]
+            result = process.run([python, *download, *arguments], env=env)
         else:
             result = sdk.pip_download(directory, arguments, env)
         if not result.ok:
@@ -268,12 +262,12 @@ def _download(
     for line in requires:
         by_index.setdefault(indexes.get(_name_in(line)), []).append(line)
     others = by_index.pop(None, [])
-    # pip's folders of wheels would compete with an index, unless no index can be asked at all.
+    # pip's find-links would compete with the index, so they are off unless no index can be asked.
     alone = dict(PIP_ANYWHERE)
     if not (is_offline() or os.environ.get("PIP_NO_INDEX")):
         alone["PIP_FIND_LINKS"] = os.devnull
     for index, lines in by_index.items():
-        # In a file, unlike as a flag, it also replaces the further indexes of pip's settings.
+        # In a file, unlike as a flag, --index-url also replaces the user's extra indexes.
         pip([f"--index-url {index}", *lines], "--no-deps", env=alone)
     used = dict.fromkeys([*wheels.indexes.values(), *by_index])
     extra = [f"--extra-index-url={url}" for url in used]

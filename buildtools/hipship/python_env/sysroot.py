@@ -1,4 +1,4 @@
-"""The old C and C++ libraries that wheels are built against."""
+"""Installs the manylinux sysroot, the old glibc and libstdc++ of wheels, from conda-forge."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
 
 
 def conda_channel() -> str:
-    from rattler import Channel
+    from rattler import Channel  # Slow to import.
 
     return settings.conda_channel() or str(Channel("conda-forge").base_url.rstrip("/"))
 
@@ -32,6 +32,8 @@ def fetch_sysroot(cache: Cache, files: list[PinnedFile]) -> None:
 
 
 def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
+    """Unpack a sysroot in the cache, and return its directory."""
+
     def fill(entry: Path) -> None:
         fetch_sysroot(cache, files)
         for file in files:
@@ -48,7 +50,7 @@ def unpack_conda(cache: Cache, file: PinnedFile, directory: Path) -> None:
     from rattler.exceptions import ExtractError
     from rattler.package_streaming import extract
 
-    # The extractor goes by the name's ending.
+    # The extractor needs the file's suffix, which the store's name lacks.
     named = directory / file.filename
     named.symlink_to(DownloadStore(cache).path_of(file))
     try:

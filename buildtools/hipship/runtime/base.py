@@ -20,7 +20,7 @@ SYSTEM_DIRECTORIES = ("usr", "etc", "var")
 LINKS_INTO_USR = ("bin", "sbin", "lib", "lib64")
 
 _SANDBOX_VARIABLES = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
-# A value for one of these goes in front of the SDK's own, which finds its ROCm.
+# A value for one of these goes in front of the SDK's own value, which finds its ROCm.
 _JOINED_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH")
 _PROXY = re.compile(r"(https?|ftp|all|no)_proxy", re.IGNORECASE)
 
@@ -48,13 +48,13 @@ class Runtime(ABC):
 
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    # None for an empty temporary directory.
+    # The working directory. None stands for an empty temporary one.
     cwd: str | None = None
     log: Path | None = None
     network: bool = False
     # Whether commands may change the SDK's files. Only `throwaway` sets it.
     writable: bool = False
-    # Whether commands use the user's terminal.
+    # Whether commands use the user's terminal. Only `run_attached` sets it.
     is_attached: bool = False
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Runtime(ABC):
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open a runtime for one of several test runs that share a throw-away runtime."""
+        """Open a runtime for one of several test runs that share this throw-away runtime."""
         yield self
 
     def copies_sdk(self, cache: Cache) -> bool:
@@ -79,15 +79,11 @@ class Runtime(ABC):
     ) -> Mount:
         """Return the mount that shows `host` to commands, for `extended`.
 
-        Its `inside` is `preferred` in a sandbox. In any runtime it needs no quoting, unless the
-        caller promises to quote it, and a file has the base name of `preferred`.
+        In a sandbox its `inside` is `preferred`. Elsewhere it is a path that needs no shell
+        quoting and, for a file, has the base name of `preferred`. A caller that quotes the path
+        can pass `is_quoted`, and then gets the real one.
         """
         return Mount(host, preferred, writable)
-
-    def mount_in_place(self, directory: Path) -> Mount:
-        """Return a writable mount at the directory's own path, unless the SDK has files there."""
-        inside = "/mnt" if self.is_sandbox and hides_system_files(directory) else str(directory)
-        return Mount(directory, inside, writable=True)
 
     def extended(
         self, *mounts: Mount, env: Mapping[str, str] | None = None, cwd: str | None = None
@@ -99,9 +95,11 @@ class Runtime(ABC):
 
     def searching(self, variable: str, *directories: str) -> Self:
         """Return this runtime with directories at the front of a search path."""
+        if not directories:
+            return self
         own = "" if variable in _JOINED_VARIABLES else self.sdk_variables.get(variable, "")
         path = [*directories, self.env.get(variable, own)]
-        return self.extended(env={variable: ":".join(filter(None, path))}) if directories else self
+        return self.extended(env={variable: ":".join(filter(None, path))})
 
     @property
     def sdk_variables(self) -> Mapping[str, str]:
@@ -141,6 +139,16 @@ class Runtime(ABC):
         if not result.ok:
             raise failure(what, result.output, self.log)
         return result.stdout
+
+    def run_attached(self, command: Command, directory: Path) -> int:
+        """Run a command on the user's terminal, in a writable directory, and return its status.
+
+        The directory keeps its path, unless that would hide files of the SDK.
+        """
+        inside = "/mnt" if self.is_sandbox and hides_system_files(directory) else str(directory)
+        env = {"TERM": os.environ.get("TERM", "dumb")}
+        runtime = self.extended(Mount(directory, inside, writable=True), env=env, cwd=inside)
+        return process.run_attached(replace(runtime, is_attached=True).wrap(command), shown=command)
 
     def write_log(self, text: str) -> None:
         if self.log:

@@ -26,7 +26,7 @@ class Bubblewrap(Runtime):
     """A sandbox whose /usr, /etc and /var are those of `root`."""
 
     root: Path
-    # The command that mounts an overlay on `root` before bubblewrap starts, if it is one.
+    # If `root` is an overlay: the command prefix that mounts it before bubblewrap starts.
     overlay: Command = ()
 
     def wrap(self, command: Command) -> list[str | Path]:
@@ -44,7 +44,7 @@ class Bubblewrap(Runtime):
 
     @contextmanager
     def throwaway(self, cache: Cache) -> Iterator[Self]:
-        """Open an overlay, or a copy where the cache can't take one, as in most containers."""
+        """Open an overlay of the root, or a copy where none can be mounted, as in containers."""
         with cache.scratch() as scratch:
             overlay = _overlay(scratch, lower=self.root)
             if not process.run([*overlay, "true"]).ok:
@@ -56,7 +56,7 @@ class Bubblewrap(Runtime):
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open a second overlay above the installed artifacts. Test runs share a copied SDK."""
+        """Open a second overlay above the installed artifacts. A copied SDK is shared instead."""
         if not self.overlay:
             yield self
             return
@@ -72,7 +72,7 @@ class Bubblewrap(Runtime):
     def _file_system(self) -> list[str | Path]:
         """Return the options that lay out the sandbox's files.
 
-        They are bound one by one on an empty root, which leaves room for any mount point.
+        The directories are bound one by one on an empty root, so any mount point can be made.
         """
         options: list[str | Path] = []
         for name in SYSTEM_DIRECTORIES:

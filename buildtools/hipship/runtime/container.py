@@ -32,131 +32,9 @@ _SHORT_NAME_REMEDY = (
     "in front of the SDK's `image` in the recipe."
 )
 
-
-class ImageLock(Stored):
-    """An image, as a lock and a manifest pin it."""
-
-    reference: str
-    # What a registry knows it by, if it came from one, and what an engine does.
-    digest: str | None = Field(pattern=_DIGEST)
-    id: str = Field(pattern=_DIGEST)
-
-
-@dataclass(frozen=True)
-class Engine:
-    """podman or docker."""
-
-    command: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return Path(self.command[0]).name
-
-    def run(self, *arguments: str) -> process.CommandResult:
-        return process.run([*self.command, *arguments])
-
-    def read(self, *arguments: str) -> str:
-        result = self.run(*arguments)
-        if not result.ok:
-            raise self._broken(arguments[0], result)
-        return result.stdout.strip()
-
-    def inspect(self, reference: str) -> ImageLock | None:
-        """None if the engine has no such image. It asks no registry."""
-        result = self.run("image", "inspect", reference)
-        if not result.ok and _NO_SUCH_IMAGE.search(result.output):
-            return None
-        if not result.ok:
-            raise self._broken("image inspect", result)
-        image = json.loads(result.stdout)[0]
-        # An image has a digest in each registry that it was pushed to.
-        digests = sorted(
-            (each.partition("@") for each in image.get("RepoDigests") or ()),
-            key=lambda each: _closeness(repository_of(reference), each[0]),
-        )
-        return ImageLock(
-            reference=reference,
-            digest=digests[0][2] if digests else None,
-            id=f"sha256:{image['Id'].removeprefix('sha256:')}",
-        )
-
-    def path_in(self, image: str) -> str | None:
-        variables = json.loads(self.read("image", "inspect", image))[0]["Config"].get("Env") or ()
-        return next((each[5:] for each in variables if each.startswith("PATH=")), None)
-
-    def pull(self, reference: str) -> ImageLock:
-        if reference.startswith("localhost/"):
-            raise SdkUnavailableError(
-                f"{self.name} has no image {reference}, and localhost/ names no registry",
-                "Load or build it first. `hipship sdk export` makes one from a Debian SDK.",
-            )
-        require_network(f"the image {reference}")
-        with progress.step(f"pull {reference}"):
-            result = self.run("pull", "--quiet", reference)
-            if not (image := result.ok and self.inspect(reference)):
-                raise SdkUnavailableError(
-                    f"{self.name} could not pull {reference}: {first_error(result.output)}",
-                    _SHORT_NAME_REMEDY
-                    if "short-name" in result.output
-                    else f"Check its name, the network, and `{self.name} login`.",
-                )
-        return image
-
-    @property
-    def user(self) -> str:
-        """Who, in a container, writes files that are our user's."""
-        return "0:0" if os.geteuid() == 0 or self.is_rootless else f"{os.geteuid()}:{os.getegid()}"
-
-    @property
-    def is_rootless(self) -> bool:
-        if re.search(r'"rootless": ?true|name=rootless', _information(self)):
-            return True
-        # podman 4.3 does not tell docker's client, but then its storage is ours.
-        storage = json.loads(_information(self)).get("DockerRootDir") or ""
-        return os.path.exists(storage) and os.stat(storage).st_uid == os.geteuid() != 0
-
-    @property
-    def is_podman(self) -> bool:
-        """Also under docker's name."""
-        return "buildahVersion" in _information(self)
-
-    def _broken(self, what: str, result: process.CommandResult) -> MachineError:
-        return NotOnMachineError(
-            f"`{self.name} {what}` failed: {first_error(result.output)}",
-            f"Make `{self.name} info` work, or name another engine in HIPSHIP_CONTAINER_ENGINE.",
-        )
-
-
-@functools.cache
-def _information(engine: Engine) -> str:
-    return engine.read("info", "--format={{json .}}")
-
-
-def _closeness(asked: str, stored: str) -> tuple[bool, bool]:
-    """Smallest for the same repository. podman stores full names, and docker short ones."""
-    return asked != stored, not (asked.endswith(f"/{stored}") or stored.endswith(f"/{asked}"))
-
-
-def repository_of(reference: str) -> str:
-    return re.sub(r"(:[\w.-]+)?(@sha256:\w+)?$", "", reference, count=1)
-
-
-def find_engine() -> Engine:
-    chosen = settings.container_engine()
-    for command in [chosen] if chosen else [("podman",), ("docker",)]:
-        if shutil.which(command[0]):
-            return Engine(command)
-    raise NotOnMachineError(
-        f"HIPSHIP_CONTAINER_ENGINE names {chosen[0]}, which is not installed"
-        if chosen
-        else "images need podman or docker, and neither is installed",
-        "On Debian or Ubuntu: sudo apt-get install podman",
-    )
-
-
-# A container outlives its client. If this shell or hipship is killed, a watcher outside their group
-# ends the client, which may still be making the container, and then removes that.
-# No --rm: with that, docker's client on podman's API reports success whatever the command did.
+# A container outlives the engine's client. So if this shell or hipship is killed, a watcher in
+# another process group kills the client, which may still be starting it, and removes the container.
+# --rm is no substitute: with it, docker's client on podman's API always reports success.
 _WATCHED = """
 setsid sh -c '
     while kill -0 "$0" && kill -0 "$1"; do sleep 1; done
@@ -170,8 +48,134 @@ kill $watcher 2>/dev/null
 exit $status
 """
 
-# No exec: as process 1, the command would be deaf to signals, and to its own abort().
+# Without exec, because process 1 ignores signals, even that of its own abort().
 _ENTER = 'umask 022; "$@"; exit'
+
+
+class ImageLock(Stored):
+    """An image, as a lock and a manifest pin it."""
+
+    reference: str
+    # The registry's digest, if it came from a registry, and the engine's id.
+    digest: str | None = Field(pattern=_DIGEST)
+    id: str = Field(pattern=_DIGEST)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A container engine: podman or docker."""
+
+    command: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return Path(self.command[0]).name
+
+    def run(self, *arguments: str) -> process.CommandResult:
+        return process.run([*self.command, *arguments])
+
+    def read(self, *arguments: str) -> str:
+        """Return the output of one of the engine's commands, which must succeed."""
+        result = self.run(*arguments)
+        if not result.ok:
+            raise self._failure(arguments[0], result)
+        return result.stdout.strip()
+
+    def inspect(self, reference: str) -> ImageLock | None:
+        """Return an image's pins, or None if the engine lacks it. No registry is asked."""
+        result = self.run("image", "inspect", reference)
+        if not result.ok and _NO_SUCH_IMAGE.search(result.output):
+            return None
+        if not result.ok:
+            raise self._failure("image inspect", result)
+        image = json.loads(result.stdout)[0]
+        # An image has a digest in each registry that it was pushed to.
+        names = image.get("RepoDigests") or ()
+        nearest = min(names, key=functools.partial(_distance, reference), default="")
+        image_id = f"sha256:{image['Id'].removeprefix('sha256:')}"
+        return ImageLock(reference=reference, digest=nearest.partition("@")[2] or None, id=image_id)
+
+    def path_in(self, image: str) -> str | None:
+        """Return the PATH that an image sets, if it sets one."""
+        config = json.loads(self.read("image", "inspect", image))[0]["Config"]
+        lines: list[str] = config.get("Env") or []
+        for line in lines:
+            if line.startswith("PATH="):
+                return line.removeprefix("PATH=")
+        return None
+
+    def pull(self, reference: str) -> ImageLock:
+        if reference.startswith("localhost/"):
+            raise SdkUnavailableError(
+                f"{self.name} has no image {reference}, and localhost/ names no registry",
+                "Load or build it first. `hipship sdk export` makes one from a Debian SDK.",
+            )
+        require_network(f"the image {reference}")
+        with progress.step(f"pull {reference}"):
+            result = self.run("pull", "--quiet", reference)
+            if result.ok and (image := self.inspect(reference)):
+                return image
+            remedy = f"Check its name, the network, and `{self.name} login`."
+            raise SdkUnavailableError(
+                f"{self.name} could not pull {reference}: {first_error(result.output)}",
+                _SHORT_NAME_REMEDY if "short-name" in result.output else remedy,
+            )
+
+    @property
+    def user(self) -> str:
+        """The container's UID:GID whose files belong to this user on the host."""
+        return "0:0" if os.geteuid() == 0 or self.is_rootless else f"{os.geteuid()}:{os.getegid()}"
+
+    @property
+    def is_rootless(self) -> bool:
+        if re.search(r'"rootless": ?true|name=rootless', _information(self)):
+            return True
+        # Debian 12's podman does not tell docker's client. Then its storage belongs to this user.
+        storage = json.loads(_information(self)).get("DockerRootDir") or ""
+        return os.path.exists(storage) and os.stat(storage).st_uid == os.geteuid() != 0
+
+    @property
+    def is_podman(self) -> bool:
+        """Whether it is podman, even if it is installed under docker's name."""
+        return "buildahVersion" in _information(self)
+
+    def _failure(self, what: str, result: process.CommandResult) -> MachineError:
+        return NotOnMachineError(
+            f"`{self.name} {what}` failed: {first_error(result.output)}",
+            f"Make `{self.name} info` work, or name another engine in HIPSHIP_CONTAINER_ENGINE.",
+        )
+
+
+@functools.cache
+def _information(engine: Engine) -> str:
+    return engine.read("info", "--format={{json .}}")
+
+
+def _distance(reference: str, other: str) -> tuple[bool, bool]:
+    """Return a sort key that is smallest for two references to the same repository.
+
+    podman stores a repository's full name, and docker its short one.
+    """
+    asked, stored = repository_of(reference), repository_of(other)
+    return asked != stored, not (asked.endswith(f"/{stored}") or stored.endswith(f"/{asked}"))
+
+
+def repository_of(reference: str) -> str:
+    """Return an image's reference without its tag and digest."""
+    return re.sub(r"(:[\w.-]+)?(@sha256:\w+)?$", "", reference, count=1)
+
+
+def find_engine() -> Engine:
+    """Return the engine that HIPSHIP_CONTAINER_ENGINE names, or else podman or docker."""
+    commands: list[tuple[str, ...]] = [("podman",), ("docker",)]
+    message = "images need podman or docker, and neither is installed"
+    if chosen := settings.container_engine():
+        commands = [chosen]
+        message = f"HIPSHIP_CONTAINER_ENGINE names {chosen[0]}, which is not installed"
+    for command in commands:
+        if shutil.which(command[0]):
+            return Engine(command)
+    raise NotOnMachineError(message, "On Debian or Ubuntu: sudo apt-get install podman")
 
 
 @dataclass(frozen=True)
@@ -180,13 +184,13 @@ class Container(Runtime):
 
     engine: Engine
     image: str
-    # The SDK's variables, over the image's own.
+    # The SDK's variables, which override the image's own.
     image_env: Mapping[str, str] = field(default_factory=dict)
-    # Further options of `run`.
+    # Further options for the engine's `run`.
     options: Sequence[str] = ()
     # In a throw-away runtime: the image that each `check` has left. Its copies share the list.
     layers: list[str] | None = None
-    # The name of a container that is kept after its command, which runs as root.
+    # If set, the command runs as root, and its container is kept under this name.
     kept_as: str = ""
 
     @property
@@ -196,7 +200,7 @@ class Container(Runtime):
 
     def wrap(self, command: Command) -> list[str | Path]:
         name = self.kept_as or _new_name()
-        # Not by --env, which a commit would keep.
+        # They are arguments of env, because a committed image would keep those of --env.
         variables = [f"{key}={value}" for key, value in self.variables.items()]
         image = self.layers[-1] if self.layers else self.image
         run = [*self.engine.command, "run", f"--name={name}", *self._options(), image]
@@ -242,11 +246,8 @@ class Container(Runtime):
 
     def _options(self) -> Iterator[str]:
         yield from ("--pull=never", "--interactive", "--log-driver=none", "--entrypoint=env")
-        yield from (
-            "--security-opt=label=disable",
-            f"--workdir={self.cwd or '/tmp'}",
-            *self.options,
-        )
+        yield from ("--security-opt=label=disable", f"--workdir={self.cwd or '/tmp'}")
+        yield from self.options
         # Its shell ignores SIGTERM, and podman would leave a hung test on the GPU for 10 s more.
         yield "--stop-signal=SIGKILL"
         yield "--network=host" if self.network else "--network=none"
@@ -255,13 +256,13 @@ class Container(Runtime):
             yield "--tty"
         if not self.writable:
             yield "--read-only"
-        # The last of one name wins, as with bubblewrap.
+        # The last mount at a path wins, as with bubblewrap.
         mounts = {mount.inside: mount for mount in self.mounts}
         for directory in ("/tmp", "/var/tmp"):
             if directory not in mounts:
                 yield f"--tmpfs={directory}:rw,exec,mode=1777"
         yield from self._devices([mount for mount in self.mounts if mount.is_device])
-        # The engine brings a /sys of its own.
+        # The engine mounts /sys by itself.
         for mount in mounts.values():
             if not mount.is_device and mount.inside != "/sys":
                 yield _bind(mount)
@@ -269,17 +270,16 @@ class Container(Runtime):
     def _devices(self, nodes: Sequence[Mount]) -> Iterator[str]:
         yield from (f"--device={node.host}:{node.inside}" for node in nodes)
         if nodes:
-            # The default profile refuses the calls by which ROCm places memory.
+            # The default profile refuses the NUMA system calls that ROCm makes.
             yield "--security-opt=seccomp=unconfined"
             groups = sorted({str(node.host.stat().st_gid) for node in nodes})
-            is_mapped = self.engine.is_podman and self.engine.is_rootless
-            yield from (
-                f"--group-add={each}" for each in (["keep-groups"] if is_mapped else groups)
-            )
+            if self.engine.is_podman and self.engine.is_rootless:
+                groups = ["keep-groups"]
+            yield from (f"--group-add={group}" for group in groups)
 
     def _remove_images(self, layers: Sequence[str]) -> None:
-        """After Ctrl-C or a time-out, a container that its watcher has yet to see holds them."""
-        listing = ["ps", "--all", "--quiet", *(f"--filter=ancestor={each}" for each in layers)]
+        """Remove the layers, and any container that Ctrl-C or a time-out has left in them."""
+        listing = ["ps", "--all", "--quiet", *(f"--filter=ancestor={layer}" for layer in layers)]
         if left := process.run([*self.engine.command, *listing], cleans_up=True).stdout.split():
             process.run(self._removal(*left), cleans_up=True)
         process.run([*self.engine.command, "rmi", *reversed(layers)], cleans_up=True)
@@ -290,7 +290,7 @@ def _new_name() -> str:
 
 
 def _bind(mount: Mount) -> str:
-    """The option is a row of CSV, so any path can be quoted."""
+    """Return the --mount option for a mount. Its value is a CSV row, which can quote any path."""
     fields = ["type=bind", f"source={mount.host.absolute()}", f"target={mount.inside}"]
     row = io.StringIO()
     csv.writer(row, lineterminator="").writerow(fields if mount.writable else [*fields, "readonly"])

@@ -17,7 +17,7 @@ from hipship.util.cache import Cache
 from hipship.util.files import digest_of
 from hipship.util.process import Command, CommandResult, with_reaper
 
-# hipship chooses the GPU, and no GPU may pose as another.
+# These are unset: hipship chooses the GPU, and a GPU must report its real architecture.
 GPU_VARIABLES = re.compile(r"\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|HSA_OVERRIDE_GFX_VERSION\w*")
 
 # The user's umask must not reach the files in a package.
@@ -46,6 +46,11 @@ class Host(Runtime):
         kept = {name: value for name, value in os.environ.items() if name not in self.removed}
         return {**kept, **self.changed}
 
+    @property
+    def _changes(self) -> dict[str, str]:
+        variables = self.variables
+        return {name: variables[name] for name in {**self.changed, **self.env}}
+
     def mount(
         self, host: Path, preferred: str, *, writable: bool = False, is_quoted: bool = False
     ) -> Mount:
@@ -54,14 +59,13 @@ class Host(Runtime):
 
     def wrap(self, command: Command) -> list[str | Path]:
         unwanted = [*self.removed, *filter(GPU_VARIABLES.fullmatch, os.environ)]
-        variables = self.variables
         argv: list[str | Path] = ["env", f"--chdir={self.cwd or '/'}"]
         argv += [f"--unset={name}" for name in unwanted]
-        # Only what differs, since any user can read a command line.
-        argv += [f"{name}={variables[name]}" for name in {**self.changed, **self.env}]
+        # Pass only the variables that differ, since any user can read a command line.
+        argv += [f"{name}={value}" for name, value in self._changes.items()]
         script = _ENTER if self.cwd else _ENTER_EMPTY_DIRECTORY
         argv += ["/bin/sh", "-c", script, "hipship", *command]
-        # The user's own shell needs its terminal, and keeps the processes that it starts.
+        # The user's own shell gets no reaper: it needs the terminal, and may start daemons.
         return argv if self.is_attached else with_reaper(argv)
 
     @contextmanager
@@ -71,9 +75,14 @@ class Host(Runtime):
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open this machine in an empty working directory. Tests may read any ROCm's headers."""
+        """Open this machine in an empty working directory. Tests may read any ROCm's headers.
+
+        The search paths that find the unpacked artifacts become the SDK's own, so that a test's
+        LD_LIBRARY_PATH or PYTHONPATH adds to them.
+        """
         with cache.scratch() as scratch:
-            yield replace(self, cwd=str(scratch), is_foreign_header=None)
+            cwd = str(scratch)
+            yield replace(self, changed=self._changes, env={}, cwd=cwd, is_foreign_header=None)
 
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command, and fail it if clang read a header of another ROCm.
@@ -100,7 +109,7 @@ class Host(Runtime):
 def plain_path(path: Path, name: str) -> str:
     """Return a path to `path` that needs no quoting, through a link if it must.
 
-    The path of a file ends in `name`. Links last until this process ends.
+    A file's path ends in `name`. The links last until this process ends.
     """
     if re.fullmatch(r"[\w./+-]+", str(path)) and (path.is_dir() or path.name == name):
         return str(path)

@@ -1,4 +1,4 @@
-"""An SDK that is ready for use, whoever provides it."""
+"""`Sdk`, the interface of an installed ROCm toolchain, whichever provider it comes from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -20,21 +20,21 @@ from hipship.util.errors import NotOnMachineError, StepFailedError, first_error
 if TYPE_CHECKING:
     from hipship.sdk.provider import Provider, SdkRequest
 
-# These override a user's settings of pip that would refuse the directories that hipship fills.
+# These override the user's pip settings that would refuse an install into hipship's directories.
 PIP_ANYWHERE = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
 
 ARCHITECTURE_DEFINITIONS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
-# Each with the separator that its reader expects. hipcc reads the last, with no --offload-arch.
+# With the separator of each. hipcc reads the last one when it gets no --offload-arch.
 ARCHITECTURE_VARIABLES = {
     **dict.fromkeys(ARCHITECTURE_DEFINITIONS, ";"),
     **dict.fromkeys(("HIP_ARCHITECTURES", "PYTORCH_ROCM_ARCH", "GPU_ARCHS"), ";"),
     "HCC_AMDGPU_TARGET": ",",
 }
 
-_ASK = """
+_DESCRIBE_PYTHON = """
 import json, os, sys, sysconfig
-folders = [each for each in sys.path if os.path.isdir(each)]
-packages = [name for each in folders for name in os.listdir(each) if name.endswith("-info")]
+paths = filter(os.path.isdir, sys.path)
+packages = [name for path in paths for name in os.listdir(path) if name.endswith("-info")]
 print(json.dumps({
     "version": "%d.%d" % sys.version_info[:2],
     "build": " ".join([sys.executable, sys.version, os.confstr("CS_GNU_LIBC_VERSION")]),
@@ -44,32 +44,47 @@ print(json.dumps({
 """
 
 
-class Interpreter(Stored):
-    """What the `python3` of an image, or of this machine, says about itself."""
+class PythonInfo(Stored):
+    """What an SDK's `python3` reports about itself."""
 
     version: str
-    # With its place and its C library, which decides the wheels that it takes.
+    # Its path, its full version and its C library, which decide the wheels that it takes.
     build: str
+    # Where pip installs, by the names that wheels use.
     folders: dict[str, str]
     packages: list[str]
 
 
-def ask_python(runtime: Runtime, sdk: str) -> Interpreter:
-    result = runtime.capture(["python3", "-c", _ASK])
-    if not result.ok:
-        raise NotOnMachineError(
-            f"SDK {sdk} has no python3 that runs: {first_error(result.output)}",
-            "Install one there, or name it in the SDK's `python`.",
-        )
-    return Interpreter.model_validate_json(result.stdout.splitlines()[-1])
-
-
 @dataclass(frozen=True)
 class Sdk(ABC):
-    """A ROCm with its compiler and the system around it, installed for a request."""
+    """A ROCm with its compiler and the system around it, installed for a request.
+
+    A subclass must implement the four abstract members.
+    """
 
     cache: Cache
     request: "SdkRequest"
+
+    @property
+    @abstractmethod
+    def runtime(self) -> Runtime:
+        """The runtime that runs commands in it."""
+
+    @property
+    @abstractmethod
+    def installation(self) -> Installation:
+        """Its ROCm's files, as this machine sees them."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """A hash of everything in it that can change a build's result."""
+
+    @abstractmethod
+    def pip_download(
+        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
+    ) -> process.CommandResult:
+        """Run `pip download` with the SDK's Python, and this machine's network and pip settings."""
 
     @property
     def name(self) -> str:
@@ -81,102 +96,76 @@ class Sdk(ABC):
 
     @property
     def id(self) -> str:
-        """What tells it from other installed SDKs of its name."""
+        """A name that tells it from other installed SDKs of the same name."""
         return self.name
 
     @property
-    @abstractmethod
-    def runtime(self) -> Runtime:
-        """Runs commands in it. Its files are read through `installation`."""
-
-    @property
-    @abstractmethod
-    def installation(self) -> Installation: ...
-
-    @property
-    @abstractmethod
-    def digest(self) -> str:
-        """Changes with all that may change what it builds."""
+    def origin(self) -> str:
+        """Where it comes from, for `sdk list`."""
+        return str(self.prefix)
 
     @property
     def inherited(self) -> Mapping[str, str]:
-        """The variables of this process that a build gets, and so may read."""
+        """The variables of this process that a build gets, and that may change its result."""
         return {}
 
     @property
-    @abstractmethod
-    def origin(self) -> str:
-        """Where it comes from, in words."""
-
-    @property
-    @abstractmethod
-    def python_version(self) -> str: ...
-
-    @abstractmethod
-    def has(self, program: str) -> bool: ...
-
-    @abstractmethod
-    def pip_download(
-        self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
-    ) -> process.CommandResult:
-        """By the SDK's own Python, with this machine's network and settings of pip."""
-
-    @property
     def suites(self) -> list[str]:
+        """The distro's suites that its packages come from."""
         return []
 
     @property
     def packages(self) -> list[DebianPackage]:
+        """All its packages, if they are pinned."""
         return []
 
     @property
-    def versions(self) -> dict[str, str]:
-        """Of its parts, so that a report can say what changed between two runs."""
-        return {package.name: package.version for package in self.packages}
-
-    @property
     def extras(self) -> list[str]:
-        """The packages that it has for some recipe's sake."""
+        """The packages that were added for a recipe's `build.packages`."""
         return []
 
     @property
     def image(self) -> ImageLock | None:
+        """The container image that it was made from."""
         return None
 
     @property
+    def versions(self) -> dict[str, str]:
+        """The versions of its parts, so that a report can say what changed between two runs."""
+        return {package.name: package.version for package in self.packages}
+
+    @cached_property
+    def python(self) -> PythonInfo:
+        return describe_python(self.runtime, self.name)
+
+    @property
+    def python_version(self) -> str:
+        return self.python.version
+
+    @property
     def python_id(self) -> str:
-        """SDKs with the same one can share Python packages."""
-        return self.python_version
+        """A key that is equal for SDKs that can share downloaded Python packages."""
+        return self.python.build
 
     @property
     def python_directories(self) -> dict[str, str]:
         """Where pip installs, by the names that wheels use."""
-        packages = f"/usr/local/lib/python{self.python_version}/dist-packages"
-        return {"platlib": packages, "data": "/usr/local", "scripts": "/usr/local/bin"}
-
-    @property
-    def definitions(self) -> dict[str, str]:
-        """What any CMake run needs to find this ROCm and no other."""
-        # Clang 17 would answer /usr/local.
-        return {"CMAKE_HIP_COMPILER": self.clang, "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.prefix)}
+        return self.python.folders
 
     @cached_property
     def rocm(self) -> str:
+        """ROCm's version, such as 7.2. It is empty for a CUDA toolkit."""
         return self.installation.version() or self._lacks("a file that states ROCm's version")
 
     @property
     def cuda(self) -> str | None:
-        """A toolkit's version. Its `rocm` is empty."""
+        """The version of the CUDA toolkit, if it is one."""
         return None
 
     @property
     def vendor(self) -> str:
-        """Whose build of ROCm it is."""
+        """Who built its ROCm."""
         return self.installation.vendor or self.provider.name
-
-    def inside(self, path: Path) -> PurePosixPath:
-        """What commands in the SDK call a file of its installation."""
-        return PurePosixPath("/", path.relative_to(self.installation.root))
 
     @property
     def prefix(self) -> PurePosixPath:
@@ -194,6 +183,23 @@ class Sdk(ABC):
     def clang(self) -> str:
         return f"{self.llvm}/bin/clang++"
 
+    @property
+    def definitions(self) -> dict[str, str]:
+        """The CMake definitions that find this ROCm and no other."""
+        # CMake would ask clang for the root, and clang 17 answers /usr/local.
+        return {"CMAKE_HIP_COMPILER": self.clang, "CMAKE_HIP_COMPILER_ROCM_ROOT": str(self.prefix)}
+
+    def inside(self, path: Path) -> PurePosixPath:
+        """Return the path at which commands see a file of `installation`."""
+        return PurePosixPath("/", path.relative_to(self.installation.root))
+
+    def has(self, program: str) -> bool:
+        """Tell whether a program is on its PATH."""
+        return self.runtime.capture(["sh", "-c", 'command -v "$0"', program]).ok
+
+    def libraries(self) -> dict[str, Library]:
+        return self.installation.libraries()
+
     def architecture_definitions(self, archs: Sequence[str]) -> dict[str, str]:
         """Return the CMake definitions that choose these architectures."""
         return dict.fromkeys(ARCHITECTURE_DEFINITIONS, ";".join(archs))
@@ -210,8 +216,16 @@ class Sdk(ABC):
         """Return why a program can't be linked with a CMake package, or "" if it can."""
         return probe.link_package(self, package)
 
-    def libraries(self) -> dict[str, Library]:
-        return self.installation.libraries()
-
     def _lacks(self, what: str) -> NoReturn:
         raise StepFailedError(f"SDK {self.name} lacks {what}")
+
+
+def describe_python(runtime: Runtime, sdk_name: str) -> PythonInfo:
+    """Ask the `python3` of a runtime about itself."""
+    result = runtime.capture(["python3", "-c", _DESCRIBE_PYTHON])
+    if not result.ok:
+        raise NotOnMachineError(
+            f"SDK {sdk_name} has no python3 that runs: {first_error(result.output)}",
+            "Install one there, or name it in the SDK's `python`.",
+        )
+    return PythonInfo.model_validate_json(result.stdout.splitlines()[-1])

@@ -1,4 +1,4 @@
-"""A Debian SDK as a container image."""
+"""Exports an SDK's root directory as a container image or a tar archive."""
 
 import os
 import re
@@ -11,17 +11,18 @@ from hipship.sdk.base import Sdk
 from hipship.util import process, progress
 from hipship.util.errors import BadInputError, failure
 
-# They tell of the machine that made the root.
-_OF_THE_HOST = ("etc/hostname", "etc/resolv.conf", "etc/apt/sources.list", "var/log/*")
+# These files describe the machine that made the root.
+_HOST_FILES = ("etc/hostname", "etc/resolv.conf", "etc/apt/sources.list", "var/log/*")
 
 
 def export_sdk(sdk: Sdk, tag: str | None, file: Path | None, *, kernels: bool) -> str:
-    """Returns the file's path, else the image's name."""
-    tag = f"localhost/hipship/rocm:{sdk.name.replace('+', '_')}" if tag is None else tag
+    """Export an SDK to `file`, or else as the image `tag`. Return the path or the tag."""
+    if tag is None:
+        tag = f"localhost/hipship/rocm:{sdk.name.replace('+', '_')}"
     if not re.fullmatch(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?", tag, re.ASCII):
-        raise BadInputError(f"--tag: {tag!r} is no image's name, such as localhost/rocm:7.2")
+        raise BadInputError(f"--tag: {tag!r} is not an image name, such as localhost/rocm:7.2")
     if file and (file.is_dir() or not file.parent.is_dir()):
-        raise BadInputError(f"--output: {file} is a folder, or is in none")
+        raise BadInputError(f"--output: {file} is not a file in an existing directory")
     with progress.step(f"export SDK {sdk.name}"):
         if file:
             _to_file(sdk, file, kernels=kernels)
@@ -31,7 +32,7 @@ def export_sdk(sdk: Sdk, tag: str | None, file: Path | None, *, kernels: bool) -
 
 
 def _to_engine(sdk: Sdk, tag: str, *, kernels: bool) -> None:
-    """Through a pipe, since the archive would take gigabytes."""
+    """Import the SDK into the container engine. It is streamed, because it takes gigabytes."""
     variables = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "HIPCXX": sdk.clang}
     changes = [*(f"ENV {name}={value}" for name, value in variables.items()), 'CMD ["bash"]']
     options = [f"--change={change}" for change in changes]
@@ -43,7 +44,7 @@ def _to_engine(sdk: Sdk, tag: str, *, kernels: bool) -> None:
 
 
 def _to_file(sdk: Sdk, file: Path, *, kernels: bool) -> None:
-    """Compressed as the name's ending says. The file appears whole, or not at all."""
+    """Write the SDK's archive atomically, compressed as the file's suffix says."""
     partial = file.absolute().with_name(f".partial-{os.getpid()}-{file.name}")
     try:
         partial.touch()
@@ -56,12 +57,14 @@ def _to_file(sdk: Sdk, file: Path, *, kernels: bool) -> None:
 
 
 def _tar(sdk: Sdk, file: str, kernels: bool) -> list[str]:
-    libraries = sdk.installation.library_directory.relative_to(sdk.installation.root)
-    directories = filter(None, map(kernel_directory_of, rocm_libraries()))
-    left_out = [*_OF_THE_HOST, *(f"{libraries}/{name}/*" for name in directories if not kernels)]
+    excluded = list(_HOST_FILES)
+    if not kernels:
+        libraries = sdk.installation.library_directory.relative_to(sdk.installation.root)
+        directories = filter(None, map(kernel_directory_of, rocm_libraries()))
+        excluded += [f"{libraries}/{name}/*" for name in directories]
     return [
         *("tar", "--create", "--auto-compress", "--force-local", f"--file={file}", "--sort=name"),
         *("--owner=0", "--group=0", "--numeric-owner", "--anchored"),
-        *(f"--exclude=./{name}" for name in left_out),
+        *(f"--exclude=./{name}" for name in excluded),
         *(f"--directory={sdk.installation.root}", "."),
     ]

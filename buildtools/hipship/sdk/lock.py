@@ -1,4 +1,4 @@
-"""What a recipe's lock says of its SDKs: every file that a build takes from outside, by hash."""
+"""The SDKs' part of hipship.lock, which pins every file that a build downloads by its hash."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class DebianPackage(PinnedFile):
 
 
 class RootLock(Stored):
-    """The packages of one Debian root, and the request that they answer."""
+    """The packages of one Debian root, and the SDK and extra packages they were resolved for."""
 
     spec: SdkSpec
     extras: list[str]
@@ -34,12 +34,15 @@ class RootLock(Stored):
     def digest(self) -> str:
         return digest_of(sorted(package.sha256 for package in self.packages))
 
-    def serves(self, spec: SdkSpec, extras: Sequence[str]) -> bool:
+    def covers(self, spec: SdkSpec, extras: Sequence[str]) -> bool:
+        """Tell whether this is the SDK's root, with at least these extra packages."""
         same_sdk = self.spec.rocm == spec.rocm and set(self.spec.packages) == set(spec.packages)
         return same_sdk and set(extras) <= set(self.extras)
 
 
 class WheelRequest(Stored):
+    """Python requirements, with the Python and the indexes that they are resolved for."""
+
     requires: list[str]
     # None for the SDK's own Python.
     python: str | None = None
@@ -47,12 +50,13 @@ class WheelRequest(Stored):
     indexes: dict[str, str] = {}
     # The same for packages that only a dependency could bring. Most requests need none of them.
     indexes_of_others: dict[str, str] = Field(default={}, exclude=True)
-    # Only `--axis` names this Python, so no lock need have it.
+    # Whether only `--axis` names this Python, so that the lock need not have it.
     is_python_extra: bool = Field(default=False, exclude=True)
 
     @field_serializer("requires")
     def _stored_requires(self, requires: list[str]) -> list[str]:
-        return [re.sub(r"\S+", lambda word: without_credentials(word[0]), r) for r in requires]
+        words = re.compile(r"\S+")
+        return [words.sub(lambda word: without_credentials(word[0]), line) for line in requires]
 
     @field_serializer("indexes")
     def _without_credentials(self, indexes: dict[str, str]) -> dict[str, str]:
@@ -60,12 +64,13 @@ class WheelRequest(Stored):
 
     @property
     def question(self) -> list[object]:
+        """What identifies the request in a lock and in the cache. It has no credentials."""
         requires = self._stored_requires(self.requires)
         return [requires, self.python, self._without_credentials(self.indexes)]
 
 
 class WheelSet(WheelRequest):
-    """Python packages, and the request that they answer."""
+    """A request with the files that it was resolved to."""
 
     files: list[PinnedFile]
     # conda-forge's packages of that Python.
@@ -73,20 +78,24 @@ class WheelSet(WheelRequest):
 
 
 class SdkLock(Stored):
-    """A local SDK has neither a root nor an image."""
+    """One SDK's pins."""
 
+    # The provider's name, where no other key shows it. A local SDK is stored without one.
+    provider: str | None = Field(default=None, exclude_if=lambda name: name is None)
     root: RootLock | None
     image: ImageLock | None = None
-    # Only where Debian's packages are left free: the SDK's Python on the day of the lock.
+    # Only in a lock made with --no-debian: the version of the SDK's Python at that time.
     python: str | None = None
     sysroot: list[PinnedFile] = []
     wheels: list[WheelSet] = []
 
     @property
     def leaves_debian_free(self) -> bool:
+        """Whether it was made with --no-debian, and so pins none of the distro's packages."""
         return self.python is not None
 
     def wheels_for(self, request: WheelRequest) -> WheelSet | None:
+        """Return the files that are locked for exactly this request."""
         for wheels in self.wheels:
             if wheels.question == request.question:
                 # Only the request has all the indexes, and their credentials.
@@ -105,13 +114,15 @@ class LockFile(RecipeLock):
     sdks: dict[str, SdkLock]
 
     @property
-    def with_free_debian(self) -> list[SdkLock]:
+    def without_debian_pins(self) -> list[SdkLock]:
         return [sdk for sdk in self.sdks.values() if sdk.leaves_debian_free]
 
 
 def read_lock(directory: Path) -> LockFile:
+    """Return the lock in a recipe's directory, or an empty one."""
     return find_lock(directory, LockFile) or LockFile(sdks={})
 
 
 def stale_lock(sdk: str, what: str) -> BadInputError:
+    """Return the error for a lock that does not cover something that an SDK needs."""
     return out_of_date(f"for SDK {sdk} it does not cover {what}")

@@ -1,4 +1,4 @@
-"""What an SDK can do, asked of its compiler and linker. The answers are cached."""
+"""Probes what an SDK's compiler and linker can build, and caches the results."""
 
 import re
 from pathlib import Path
@@ -45,22 +45,24 @@ cmake --build build
 def compile_kernel(sdk: "Sdk", arch: str, option: str = "") -> str:
     """Compile a kernel, with an option if one is given. Return the compiler's refusal, or ""."""
     script = _KERNEL.replace(" -c ", f" -Werror {option} -c ") if option else _KERNEL
-    return _ask(sdk, script, arch)
+    return _run_probe(sdk, script, arch)
 
 
 def link_package(sdk: "Sdk", package: str) -> str:
     """Link a program with a CMake package's libraries. Return why that failed, or ""."""
     options = [f"-D{name}={value}" for name, value in sdk.definitions.items()]
     options += ["-GNinja"] if sdk.has("ninja") else []
-    refusal = _ask(sdk, _PACKAGE, package, *options)
+    refusal = _run_probe(sdk, _PACKAGE, package, *options)
     return re.sub(r"^CMake Error at \S+ \(message\): ", "", refusal)
 
 
-def _ask(sdk: "Sdk", script: str, subject: str, *options: str) -> str:
+def _run_probe(sdk: "Sdk", script: str, subject: str, *options: str) -> str:
+    """Return the first error of a probe's script, or "" if it succeeds."""
+
     def fill(entry: Path) -> None:
         result = sdk.runtime.run(["sh", "-euc", script, "probe", sdk.clang, subject, *options])
         error = failure(f"probing SDK {sdk.name} for {subject}", result.output)
-        # A probe that was killed or never started is no answer, and must not be kept as a "no".
+        # A probe that was killed or never started must not be cached as a refusal.
         broke = result.status not in (0, 1) or result.stderr.startswith("bwrap:")
         if broke or "Killed" in result.output or isinstance(error, MachineError):
             raise error

@@ -4,7 +4,8 @@ import fcntl
 import os
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -16,8 +17,9 @@ from hipship.config.sdks import THIS_MACHINE, SdkSpec, builtin_sdks
 from hipship.registry import CUDA_PROVIDER, PROVIDERS
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import SdkLock, read_lock, stale_lock
+from hipship.util import progress
 from hipship.util.cache import Cache, hold
-from hipship.util.errors import StepFailedError
+from hipship.util.errors import BadInputError, SdkUnavailableError, StepFailedError
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,6 @@ class Provider(ABC):
     base_packages: ClassVar[Sequence[str]] = ()
     # The directory of the cache that holds its SDKs, each as NAME-DIGEST. `open` reads one.
     cache_kind: ClassVar[str | None] = None
-    # For messages: what a lock must agree on, and how an SDK gets a program that it lacks.
-    lock_covers: ClassVar[str] = "provider or image"
     missing_program_remedy: ClassVar[str] = "Install it there, or build this format in another SDK."
 
     @abstractmethod
@@ -54,11 +54,12 @@ class Provider(ABC):
 
     def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
         """Return the pins from which `install` makes this SDK again."""
-        return SdkLock(root=None)
+        return SdkLock(provider=self.name, root=None)
 
-    def fits_lock(self, request: "SdkRequest", lock: SdkLock) -> bool:
-        """Tell whether a lock's pins were made for this request."""
-        return not (lock.root or lock.image or lock.leaves_debian_free)
+    def lock_mismatch(self, request: "SdkRequest", lock: SdkLock) -> str:
+        """Return what a lock does not cover of a request, in words, or "" if it fits."""
+        has_pins = lock.root or lock.image or lock.leaves_debian_free
+        return "provider or image" if has_pins or lock.provider not in (None, self.name) else ""
 
     def open(self, cache: Cache, directory: Path) -> Sdk:
         """Return the SDK in one of the directories of `cache_kind`."""
@@ -68,10 +69,6 @@ class Provider(ABC):
         """Delete the SDK in one of the directories of `cache_kind`."""
         cache.discard(directory)
 
-    def describe_missing(self, spec: SdkSpec) -> tuple[str, str]:
-        """Return where an SDK would come from, and why it is not here, for `sdk list`."""
-        return spec.image, "not installed"
-
     def cached(self, cache: Cache, name_or_id: str | None = None) -> list["CachedSdk"]:
         """Return its SDKs in the cache, the newest first."""
         if not self.cache_kind:
@@ -80,15 +77,9 @@ class Provider(ABC):
         return _newest_first([sdk for sdk in found if name_or_id in (None, sdk.name, sdk.id)])
 
 
-def get_provider(name: str) -> Provider:
-    """Return the provider that the registry has under this name."""
-    provider: Provider = pkgutil.resolve_name(PROVIDERS[name].implementation)(name)
-    return provider
-
-
 @dataclass(frozen=True)
 class SdkRequest:
-    """One SDK as a recipe, and its lock, want it."""
+    """An SDK as a recipe asks for it, with its pins from the recipe's lock."""
 
     name: str
     provider: Provider
@@ -96,9 +87,9 @@ class SdkRequest:
     # The recipe's `build.packages`, beyond those of the spec.
     extras: Sequence[str] = ()
     locked: SdkLock | None = None
-    # For an SDK that the lock does not name: those whose versions of Python packages it takes.
+    # If the lock does not name this SDK, it takes its Python packages' versions from these.
     locked_peers: Sequence[SdkLock] = ()
-    # False for tests alone, which need no compiler, and on a machine with no GPU not even a ROCm.
+    # False if it only runs tests. They need no compiler, and without a GPU not even a ROCm.
     builds: bool = True
 
     @classmethod
@@ -108,7 +99,7 @@ class SdkRequest:
             spec = builtin_sdks()[THIS_MACHINE]
             provider = pkgutil.resolve_name(CUDA_PROVIDER.implementation)(spec.provider)
             return cls(name, provider, spec)
-        spec = (recipe.sdks if recipe else builtin_sdks())[name]
+        spec = sdk_specs(recipe)[name]
         provider = get_provider(spec.provider)
         if recipe is None:
             return cls(name, provider, spec, builds=builds)
@@ -118,12 +109,13 @@ class SdkRequest:
         wanted = packages_for(recipe.config, name, spec.rocm)
         extras = [package for package in wanted if package not in spec.packages]
         lock = read_lock(recipe.directory)
-        peers = lock.with_free_debian if provider.locks_packages else []
+        peers = lock.without_debian_pins if provider.locks_packages else []
         return cls(name, provider, spec, extras, lock.sdks.get(name), peers, builds)
 
     @property
-    def fits_its_lock(self) -> bool:
-        return self.locked is None or self.provider.fits_lock(self, self.locked)
+    def lock_mismatch(self) -> str:
+        """What the lock does not cover of this request, or "" if it fits or there is none."""
+        return self.provider.lock_mismatch(self, self.locked) if self.locked else ""
 
     def find(self, cache: Cache) -> Sdk | None:
         """Return the SDK if it is installed."""
@@ -140,8 +132,8 @@ class SdkRequest:
         return self.provider.update(cache, replace(self, locked=None, locked_peers=()))
 
     def _require_fitting_lock(self) -> None:
-        if not self.fits_its_lock:
-            raise stale_lock(self.name, f"the recipe's {self.provider.lock_covers}")
+        if self.lock_mismatch:
+            raise stale_lock(self.name, f"the recipe's {self.lock_mismatch}")
 
 
 @dataclass(frozen=True)
@@ -162,8 +154,8 @@ class CachedSdk:
     def open(self, cache: Cache) -> Sdk:
         return self.provider.open(cache, self.directory)
 
-    def keep(self) -> None:
-        """Keep `sdk remove` away from it for as long as this process lives."""
+    def mark_in_use(self) -> None:
+        """Make `sdk remove` refuse it until this process ends."""
         hold(self.directory, fcntl.LOCK_SH)
 
     def remove(self, cache: Cache) -> None:
@@ -179,16 +171,69 @@ class CachedSdk:
             os.close(claim)
 
 
+def get_provider(name: str) -> Provider:
+    """Return the provider that the registry has under this name."""
+    provider: Provider = pkgutil.resolve_name(PROVIDERS[name].implementation)(name)
+    return provider
+
+
+def sdk_specs(recipe: Recipe | None) -> Mapping[str, SdkSpec]:
+    """Return a recipe's SDKs, or with no recipe the built-in ones."""
+    return recipe.sdks if recipe else builtin_sdks()
+
+
 def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
     """Return the SDKs of all providers in the cache, the newest first."""
-    providers = map(get_provider, PROVIDERS)
-    return _newest_first([sdk for each in providers for sdk in each.cached(cache, name_or_id)])
+    found = [sdk for name in PROVIDERS for sdk in get_provider(name).cached(cache, name_or_id)]
+    return _newest_first(found)
 
 
 def installed_roots(cache: Cache, name: str) -> list[Sdk]:
     """Return the cached SDKs of this name whose files can all be read here, the newest first."""
     cached = cached_sdks(cache, name)
     return [sdk.open(cache) for sdk in cached if sdk.provider.unpacks_root]
+
+
+def known_names(cache: Cache, recipe: Recipe | None) -> set[str]:
+    """Return the names of a recipe's SDKs, and the names and ids of those in the cache."""
+    cached = (name for sdk in cached_sdks(cache) for name in (sdk.name, sdk.id))
+    return {*sdk_specs(recipe), *cached}
+
+
+def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkSpec]]:
+    """Return each installed SDK, and the spec of each known one that is missing, by name."""
+    specs = sdk_specs(recipe)
+    installed = [cached.open(cache) for cached in cached_sdks(cache)]
+    for name, spec in specs.items():
+        if not get_provider(spec.provider).cache_kind:
+            with suppress(SdkUnavailableError):
+                if sdk := replace(SdkRequest.of(recipe, name), locked=None).find(cache):
+                    installed.append(sdk)
+    found = [(sdk.name, sdk) for sdk in installed]
+    missing = [(name, specs[name]) for name in specs.keys() - dict(found)]
+    return sorted([*found, *missing], key=lambda entry: entry[0])
+
+
+def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool = False) -> Sdk:
+    """Return the SDK with one of the `known_names`, after installing it if it is missing.
+
+    With `needs_root`, refuse one that is no root directory, before anything is downloaded.
+    """
+    is_declared = name in sdk_specs(recipe)
+    source = SdkRequest.of(recipe, name) if is_declared else cached_sdks(cache, name)[0]
+    if needs_root and not source.provider.unpacks_root:
+        raise BadInputError(
+            f"SDK {name} is of the {source.provider.name} provider, which has no root to export"
+        )
+    if isinstance(source, SdkRequest):
+        sdk = source.install(cache)
+    else:
+        source.mark_in_use()
+        sdk = source.open(cache)
+    others = ", ".join(other.id for other in cached_sdks(cache, name) if other.id != sdk.id)
+    if others and not (recipe and is_declared):
+        progress.note(f"using SDK {sdk.id}; to use another, name its id or a recipe: {others}")
+    return sdk
 
 
 def _newest_first(sdks: list[CachedSdk]) -> list[CachedSdk]:

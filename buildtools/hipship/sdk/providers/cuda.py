@@ -1,4 +1,4 @@
-"""A `local` SDK for NVIDIA's GPUs: a CUDA toolkit that is installed on this machine."""
+"""The provider of SDKs such as `cuda13`: a CUDA toolkit that is installed on this machine."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 from hipship.rocm.installation import Installation
 from hipship.sdk.provider import SdkRequest
 from hipship.sdk.providers.local import LocalProvider, LocalSdk
-from hipship.sdk.providers.rocm_isolation import RocmIsolation
+from hipship.sdk.providers.rocm_selection import RocmIsolation
 from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import SdkUnavailableError
@@ -26,6 +26,8 @@ class CudaToolkit:
 
 @dataclass(frozen=True)
 class CudaSdk(LocalSdk):
+    """A local SDK with a CUDA toolkit in place of a ROCm."""
+
     toolkit: CudaToolkit
 
     @cached_property
@@ -76,7 +78,7 @@ class CudaProvider(LocalProvider):
 
 
 def find_toolkit(name: str) -> CudaToolkit:
-    """The first whose compiler has the version that the name states: `cuda13`, `cuda12.8`."""
+    """Return the first toolkit with the version in an SDK's name: `cuda13` or `cuda12.8`."""
     wanted, others = name.removeprefix("cuda"), {}
     for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
         stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)
@@ -101,8 +103,8 @@ def _compilers() -> Iterator[Path]:
 
 
 def _behind_wrapper(nvcc: Path) -> Path:
-    """The nvcc on PATH is often a script, which lies far from the libraries."""
-    plan = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
-    here = re.search(r"^#\$ _HERE_=(.+)", plan, re.MULTILINE)
+    """Return the real nvcc. The one on PATH is often a script outside the toolkit's prefix."""
+    commands = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+    here = re.search(r"^#\$ _HERE_=(.+)", commands, re.MULTILINE)
     real = Path(here[1], "nvcc").resolve() if here else nvcc
     return real if (real.parents[1] / "lib64").is_dir() else nvcc

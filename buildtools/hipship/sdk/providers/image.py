@@ -20,10 +20,10 @@ from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation, Library
 from hipship.runtime.base import Mount, hides_system_files, proxy_variables
 from hipship.runtime.container import Container, Engine, ImageLock, find_engine, repository_of
-from hipship.sdk.base import Interpreter, Sdk, ask_python
+from hipship.sdk.base import PythonInfo, Sdk, describe_python
 from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import CachedSdk, Provider, SdkRequest
-from hipship.sdk.providers.installations import choose_rocm, require_tools, variables_of
+from hipship.sdk.providers.rocm_selection import choose_rocm, require_tools, rocm_variables
 from hipship.util import process, progress
 from hipship.util.cache import Cache
 from hipship.util.documents import Stored, read_document, write_document
@@ -32,75 +32,16 @@ from hipship.util.files import digest_of
 from hipship.util.secrets import redact
 from hipship.util.settings import require_network
 
-# An image's ROCm, as this machine sees it: the names of its files, and few of their contents.
-
-
-@dataclass(frozen=True)
-class ImageScan:
-    files: Mapping[str, str]
-    links: Mapping[str, str]
-    programs: list[str]
-    env: Mapping[str, str]
-
-    def write_to(self, directory: Path) -> None:
-        """Links come last, so that nothing is written through one."""
-
-        def place(path: str) -> Path:
-            return directory / os.path.normpath(f"/{path}").lstrip("/")
-
-        for path in (*self.files, *self.links):
-            place(path).parent.mkdir(parents=True, exist_ok=True)
-        for path, text in self.files.items():
-            place(path).write_text(text, errors="replace")
-        for path, target in self.links.items():
-            place(path).symlink_to(os.path.relpath(place(target), place(path).parent))
-
-
-def _program(*arguments: str) -> list[str]:
-    source = Path(__file__).with_name("image_program.py").read_text()
-    return ["python3", "-I", "-c", source, *arguments]
-
-
-def survey(container: Container, directories: list[str]) -> ImageScan:
-    printed = container.read("reading the image", _program("survey", *directories))
-    return ImageScan(**json.loads(printed))
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageInstallation(Installation):
-    """Fetches a library's tables when the proof wants to read them."""
-
-    cache: Cache
-    # A function, since reading names takes no engine.
-    enter: Callable[[], Container]
-
-    def library_file(self, name: str) -> Path | None:
-        return self._fetched(super().library_file(name))
-
-    def find_soname(self, soname: str) -> Path | None:
-        return self._fetched(super().find_soname(soname))
-
-    def _fetched(self, file: Path | None) -> Path | None:
-        if file is None:
-            return None
-        container, inside = self.enter(), f"/{file.relative_to(self.root)}"
-
-        def fill(entry: Path) -> None:
-            runtime = container.extended(Mount(entry, "/hipship", writable=True))
-            runtime.check(f"reading {inside}", _program("outline", inside, f"/hipship/{file.name}"))
-
-        key = digest_of([container.image, inside])
-        return self.cache.entry("probes", key, fill) / file.name
-
-
-# An SDK of the `image` provider, and what the cache remembers of it.
-
 RECORD_NAME = "image.json"
 _HOME = "/hipship/home"
 _PIP_VARIABLES = re.compile(r"PIP_\w+|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
+# The PATH that the engines give an image that sets none.
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class ImageRecord(Stored):
+    """The image.json in which the cache keeps what was read from an image."""
+
     version: Literal[1] = 1
     name: str
     spec: SdkSpec
@@ -111,11 +52,13 @@ class ImageRecord(Stored):
     prefix: str
     env: dict[str, str]
     programs: list[str]
-    python: Interpreter
+    python: PythonInfo
 
 
 @dataclass(frozen=True)
 class ImageSdk(Sdk):
+    """A container image. Its directory in the cache has its record and its `ImageScan`."""
+
     directory: Path
     record: ImageRecord
 
@@ -134,7 +77,7 @@ class ImageSdk(Sdk):
             files / self.record.prefix.lstrip("/"),
             files,
             cache=self.cache,
-            enter=lambda: self.runtime,
+            get_runtime=lambda: self.runtime,
         )
 
     @cached_property
@@ -157,21 +100,15 @@ class ImageSdk(Sdk):
     def extras(self) -> list[str]:
         return self.record.extras
 
-    @property
-    def python_version(self) -> str:
-        return self.record.python.version
-
-    @property
-    def python_id(self) -> str:
-        return self.record.python.build
-
-    @property
-    def python_directories(self) -> dict[str, str]:
-        return self.record.python.folders
+    @cached_property
+    def python(self) -> PythonInfo:
+        return self.record.python
 
     def libraries(self) -> dict[str, Library]:
-        found = super().libraries().items()
-        return {name: replace(it, path=str(self.inside(Path(it.path)))) for name, it in found}
+        return {
+            name: replace(library, path=str(self.inside(Path(library.path))))
+            for name, library in super().libraries().items()
+        }
 
     def has(self, program: str) -> bool:
         return program in self.record.programs
@@ -180,53 +117,14 @@ class ImageSdk(Sdk):
         self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
     ) -> process.CommandResult:
         names = [name for name in os.environ if _PIP_VARIABLES.match(name)]
-        # By name alone, since an index's address may hold a password.
+        # They are passed by name alone, since an index's URL may hold a password.
         runtime = replace(self.runtime, network=True, options=[f"--env={name}" for name in names])
         settings = _pip_settings()
         texts = [*arguments, *map(os.environ.__getitem__, names)]
         texts += [mount.host.read_text(errors="replace") for mount in settings]
         mounts = (*_named_files(texts), *settings, Mount(directory, str(directory), writable=True))
-        pip = [
-            "python3",
-            "-m",
-            "pip",
-            "download",
-            "--no-cache-dir",
-            f"--dest={directory}",
-            *arguments,
-        ]
-        return runtime.extended(*mounts, env={"HOME": _HOME, **env}).capture(pip)
-
-
-def _pip_settings() -> list[Mount]:
-    places = {
-        Path("/etc/pip.conf"): "/etc/pip.conf",
-        Path.home() / ".pip/pip.conf": f"{_HOME}/.pip/pip.conf",
-        platformdirs.user_config_path("pip") / "pip.conf": f"{_HOME}/.config/pip/pip.conf",
-        Path.home() / ".netrc": f"{_HOME}/.netrc",
-    }
-    return [Mount(file, inside) for file, inside in places.items() if os.access(file, os.R_OK)]
-
-
-def _named_files(texts: Sequence[str]) -> list[Mount]:
-    """The certificates and the folders of wheels that pip's settings name."""
-    words = re.findall(r"(?:^|[\s=]|file://)(/[^\s/]\S*)", "\n".join(texts))
-    # An index in a folder has its files beside it.
-    paths = sorted({re.sub(r"/simple/?$", "", unquote(word)) for word in words})
-    return [Mount(Path(path), path) for path in paths if _is_mountable(Path(path))]
-
-
-def _is_mountable(path: Path) -> bool:
-    """Not a whole /usr or /tmp, which would hide the image's."""
-    is_own = len(path.parts) > 2 or (not hides_system_files(path) and path != Path("/tmp"))
-    return is_own and os.path.exists(path)
-
-
-# The `image` provider: pulls an image, sets it up, and finds its ROCm.
-
-
-# For an image that states none.
-_ENGINES_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+        pip = ["python3", "-m", "pip", "download", "--no-cache-dir", f"--dest={directory}"]
+        return runtime.extended(*mounts, env={"HOME": _HOME, **env}).capture([*pip, *arguments])
 
 
 class ImageProvider(Provider):
@@ -247,7 +145,7 @@ class ImageProvider(Provider):
             # The engine's store was pruned, or the cache comes from another machine.
             cache.discard(directory)
             return None
-        # The same image may have been pushed or pulled since, and have a digest that it had not.
+        # The image may have gained a digest since, by being pushed or pulled.
         return ImageSdk(cache, request, directory, record.model_copy(update={"base": base}))
 
     def install(self, cache: Cache, request: SdkRequest) -> ImageSdk:
@@ -255,10 +153,10 @@ class ImageProvider(Provider):
         if sdk is None:
             engine, locked = find_engine(), request.locked.image if request.locked else None
             base = _present(engine, request.spec, locked) or _pull(engine, request.spec, locked)
-            fill = partial(_fill, cache, request, base)
+            fill = partial(_prepare, cache, request, base)
             directory = cache.entry(self.cache_kind, _directory_name(request, base), fill)
             sdk = ImageSdk(cache, request, directory, _read_record(directory))
-        CachedSdk(self, sdk.directory).keep()
+        CachedSdk(self, sdk.directory).mark_in_use()
         return sdk
 
     def update(self, cache: Cache, request: SdkRequest) -> ImageSdk:
@@ -269,8 +167,9 @@ class ImageProvider(Provider):
     def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
         return SdkLock(root=None, image=sdk.image)
 
-    def fits_lock(self, request: SdkRequest, lock: SdkLock) -> bool:
-        return bool(lock.image and lock.image.reference == request.spec.image)
+    def lock_mismatch(self, request: SdkRequest, lock: SdkLock) -> str:
+        is_same = lock.image and lock.image.reference == request.spec.image
+        return "" if is_same else "provider or image"
 
     def open(self, cache: Cache, directory: Path) -> ImageSdk:
         record = _read_record(directory)
@@ -290,10 +189,11 @@ def _read_record(directory: Path) -> ImageRecord:
 
 
 def _present(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock | None:
+    """Return the locked image, or with no lock the named one, if the engine has it."""
     if locked is None:
         return engine.inspect(spec.image)
     found = engine.inspect(locked.id) or engine.inspect(_by_digest(locked))
-    return found and locked.model_copy(update={"id": found.id})
+    return locked.model_copy(update={"id": found.id}) if found else None
 
 
 def _pull(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock:
@@ -313,19 +213,22 @@ def _by_digest(locked: ImageLock) -> str:
 
 
 def _directory_name(request: SdkRequest, base: ImageLock) -> str:
-    name, spec, extras = request.name, request.spec, list(request.extras)
-    return f"{name}-{digest_of([name, base.id, spec.model_dump(), spec.setup and extras])[:16]}"
+    # Only a setup script can add packages.
+    extras = list(request.extras) if request.spec.setup else ""
+    digest = digest_of([request.name, base.id, request.spec.model_dump(), extras])
+    return f"{request.name}-{digest[:16]}"
 
 
 def _tag_of(directory_name: str) -> str:
     return f"localhost/hipship-sdk:{directory_name[-16:]}"
 
 
-def _fill(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> None:
+def _prepare(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> None:
+    """Run an image's setup script, find its ROCm, and write its record and scan to `entry`."""
     name, spec, extras = request.name, request.spec, list(request.extras)
     container = Container(find_engine(), base.id)
     container.require_start(spec.image)
-    own_path = container.engine.path_in(base.id) or _ENGINES_PATH
+    own_path = container.engine.path_in(base.id) or _DEFAULT_PATH
     if spec.setup:
         tag = _tag_of(_directory_name(request, base))
         with progress.step(f"set up SDK {name}"):
@@ -334,8 +237,9 @@ def _fill(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> No
     python = f"{PurePosixPath(spec.python).parent}:" if spec.python else ""
     container = replace(container, image_env={"PATH": python + own_path})
     with progress.step(f"read the image of SDK {name}"):
-        interpreter = ask_python(container, name)
-        found = survey(container, [spec.path] if spec.path else [])
+        interpreter = describe_python(container, name)
+        scan = _program("scan", spec.path)
+        found = ImageScan(**json.loads(container.read("reading the image", scan)))
         files = entry.resolve() / "files"
         found.write_to(files)
         installation, others = choose_rocm(name, spec, found.env, files, f"the image {spec.image}")
@@ -348,7 +252,7 @@ def _fill(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> No
         base=base,
         id=container.image,
         prefix=prefix,
-        env=variables_of(installation, found.env, is_alone=not others),
+        env=rocm_variables(installation, found.env, is_alone=not others),
         programs=sorted(set(found.programs)),
         python=interpreter,
     )
@@ -358,22 +262,103 @@ def _fill(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> No
 def _set_up(
     cache: Cache, base: Container, spec: SdkSpec, extras: list[str], tag: str, log: Path
 ) -> Container:
+    """Run the setup script in an image, and return the result, which is tagged `tag`."""
     require_network(f"what `setup` adds to {spec.image}")
     env = {"HIPSHIP_PACKAGES": " ".join([*spec.packages, *extras])}
-    # An image keeps the command and the variables that made it, and a proxy's URL or the script
-    # can hold a password. So they are in a file, and the variables are blank.
+    # An image records the command and the variables that made it, and a proxy's URL or the
+    # script can hold a password. So both are passed in a file, and the variables are left empty.
     proxies = proxy_variables()
     exports = [f"export {name}={shlex.quote(value)}" for name, value in proxies.items()]
     env |= dict.fromkeys(proxies, "")
     base = replace(base, options=["--http-proxy=false"] if base.engine.is_podman else [])
-    with base.throwaway(cache) as view, tempfile.NamedTemporaryFile("w") as script:
+    with base.throwaway(cache) as throwaway, tempfile.NamedTemporaryFile("w") as script:
         script.write("\n".join([*exports, spec.setup]))
         script.flush()
         mount = Mount(Path(script.name), "/tmp/hipship-setup")
-        runtime = replace(view, log=log, network=True).extended(mount, env=env)
+        runtime = replace(throwaway, log=log, network=True).extended(mount, env=env)
         runtime.check("the SDK's setup", ["sh", "-e", mount.inside])
-        assert view.layers
-        base.engine.read("tag", view.layers[-1], tag)
+        assert throwaway.layers
+        base.engine.read("tag", throwaway.layers[-1], tag)
     made = base.engine.inspect(tag)
     assert made
     return replace(base, image=made.id)
+
+
+@dataclass(frozen=True)
+class ImageScan:
+    """An image's ROCm as image_program.py reports it: the files' names, and a few files' text."""
+
+    files: Mapping[str, str]
+    links: Mapping[str, str]
+    programs: list[str]
+    env: Mapping[str, str]
+
+    def write_to(self, directory: Path) -> None:
+        """Recreate the files in a directory. Links come last, so nothing is written through one."""
+
+        def place(path: str) -> Path:
+            return directory / os.path.normpath(f"/{path}").lstrip("/")
+
+        for path in (*self.files, *self.links):
+            place(path).parent.mkdir(parents=True, exist_ok=True)
+        for path, text in self.files.items():
+            place(path).write_text(text, errors="replace")
+        for path, target in self.links.items():
+            place(path).symlink_to(os.path.relpath(place(target), place(path).parent))
+
+
+def _program(*arguments: str) -> list[str]:
+    source = Path(__file__).with_name("image_program.py").read_text()
+    return ["python3", "-I", "-c", source, *arguments]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageInstallation(Installation):
+    """The ROCm in a scan. A library's dynamic tables are copied from the image on first use."""
+
+    cache: Cache
+    # A function, so that no engine is needed to read the names.
+    get_runtime: Callable[[], Container]
+
+    def library_file(self, name: str) -> Path | None:
+        return self._fetched(super().library_file(name))
+
+    def find_soname(self, soname: str) -> Path | None:
+        return self._fetched(super().find_soname(soname))
+
+    def _fetched(self, file: Path | None) -> Path | None:
+        if file is None:
+            return None
+        container, inside = self.get_runtime(), f"/{file.relative_to(self.root)}"
+
+        def fill(entry: Path) -> None:
+            runtime = container.extended(Mount(entry, "/hipship", writable=True))
+            runtime.check(f"reading {inside}", _program("tables", inside, f"/hipship/{file.name}"))
+
+        key = digest_of([container.image, inside])
+        return self.cache.entry("probes", key, fill) / file.name
+
+
+def _pip_settings() -> list[Mount]:
+    """Return mounts for this machine's pip configuration and credentials."""
+    places = {
+        Path("/etc/pip.conf"): "/etc/pip.conf",
+        Path.home() / ".pip/pip.conf": f"{_HOME}/.pip/pip.conf",
+        platformdirs.user_config_path("pip") / "pip.conf": f"{_HOME}/.config/pip/pip.conf",
+        Path.home() / ".netrc": f"{_HOME}/.netrc",
+    }
+    return [Mount(file, inside) for file, inside in places.items() if os.access(file, os.R_OK)]
+
+
+def _named_files(texts: Sequence[str]) -> list[Mount]:
+    """Return mounts for the certificates and wheel directories that pip's settings name."""
+    words = re.findall(r"(?:^|[\s=]|file://)(/[^\s/]\S*)", "\n".join(texts))
+    # A local index has its files beside its simple/ directory.
+    paths = sorted({re.sub(r"/simple/?$", "", unquote(word)) for word in words})
+    return [Mount(Path(path), path) for path in paths if _is_mountable(Path(path))]
+
+
+def _is_mountable(path: Path) -> bool:
+    """Tell whether a path exists, and would not hide all of the image's /usr or /tmp."""
+    is_own = len(path.parts) > 2 or (not hides_system_files(path) and path != Path("/tmp"))
+    return is_own and os.path.exists(path)

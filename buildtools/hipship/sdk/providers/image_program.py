@@ -1,7 +1,7 @@
 """Reports the ROCm files in a container image. It runs in the image, and imports nothing of ours.
 
-image_program.py survey [DIRECTORY...]     print what detection needs, as JSON
-image_program.py outline LIBRARY TARGET    copy a library's tables
+image_program.py scan [DIRECTORY...]      print what detection needs, as JSON
+image_program.py tables LIBRARY TARGET    copy a library's tables
 """
 
 from __future__ import annotations
@@ -82,4 +82,4 @@ def copy_tables(library: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    (scan if sys.argv[1] == "survey" else copy_tables)(*sys.argv[2:])
+    (scan if sys.argv[1] == "scan" else copy_tables)(*sys.argv[2:])

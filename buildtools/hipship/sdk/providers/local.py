@@ -9,20 +9,26 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
-from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation
 from hipship.runtime.host import Host
-from hipship.sdk.base import Interpreter, Sdk, ask_python
+from hipship.sdk.base import Sdk
+from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import Provider, SdkRequest
-from hipship.sdk.providers.installations import choose_rocm, require_tools, variables_of
-from hipship.sdk.providers.rocm_isolation import RocmIsolation, headers_of, packages_of
+from hipship.sdk.providers.rocm_selection import (
+    RocmIsolation,
+    choose_rocm,
+    headers_of,
+    packages_of,
+    require_tools,
+    rocm_variables,
+)
 from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import NotOnMachineError
 from hipship.util.files import digest_of
 from hipship.util.settings import is_offline
 
-# No lock pins a machine. These change when its tools and libraries do.
+# No lock pins a machine, so its digest comes from these files, programs and variables.
 _DATABASES = ("/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/pacman/local")
 _PACKAGED = re.compile(r"/+|/usr/*|/usr/include.*")
 _TOOLS = ("cc", "c++", "ld", "cmake", "ninja", "make")
@@ -32,7 +38,7 @@ _BUILD_VARIABLES = re.compile(
     # What find_package reads. Most other names in _DIR change with each login or job.
     r"|\w+_ROOT|(\w*[a-z]|HIP(?!SHIP)|ROC)\w*_DIR"
 )
-# These tell one login, terminal or cluster job from another, or are hipship's own settings.
+# These differ between logins, terminals and cluster jobs, or are hipship's own settings.
 _SESSION_VARIABLES = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|TMPDIR|(WAYLAND_)?DISPLAY|XAUTHORITY|WINDOW(ID)?|STY"
     r"|MAKELEVEL|(COLOR|I|WEZ)?TERM(CAP)?(_\w+)?|(GNOME|LC)_TERMINAL(_\w+)?"
@@ -40,29 +46,24 @@ _SESSION_VARIABLES = re.compile(
 )
 
 
-def _database() -> list[str]:
-    """The system's own: on Debian, a mere query of rpm's makes one."""
-    return [each for each in _DATABASES if os.path.exists(each) and os.path.getsize(each)][:1]
-
-
 @dataclass(frozen=True)
 class LocalSdk(Sdk):
-    """All is found when it is first needed: a cluster's job must find its own node's."""
+    """A ROCm of this machine.
+
+    Everything is detected on first use and is not pickled, so a cluster job finds its node's ROCm.
+    """
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def _isolation(self) -> RocmIsolation:
+        spec, builds = self.request.spec, self.request.builds
         root, place = Path("/"), "the usual places of this machine"
         try:
-            return RocmIsolation(
-                *choose_rocm(
-                    self.name, self.request.spec, os.environ, root, place, self.request.builds
-                )
-            )
+            return RocmIsolation(*choose_rocm(self.name, spec, os.environ, root, place, builds))
         except NotOnMachineError:
-            if self.request.builds or self.request.spec.path or self.request.spec.rocm:
+            if builds or spec.path or spec.rocm:
                 raise
             return RocmIsolation(Installation(Path("/usr")), [])
 
@@ -73,10 +74,6 @@ class LocalSdk(Sdk):
     @cached_property
     def rocm(self) -> str:
         return super().rocm if self.request.builds else self.installation.version() or ""
-
-    @property
-    def origin(self) -> str:
-        return str(self.prefix)
 
     @cached_property
     def _inherited(self) -> dict[str, str]:
@@ -91,16 +88,16 @@ class LocalSdk(Sdk):
     def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         if not self.installation.library_directories:
             return {}
-        own = variables_of(self.installation, inherited, is_alone=not self._isolation.others)
+        own = rocm_variables(self.installation, inherited, is_alone=not self._isolation.others)
         return own | self._isolation.compiler_variables(self.cache, inherited)
 
     @cached_property
     def runtime(self) -> Host:
         environ = self._inherited | self._variables(self._inherited)
         changed = {name: value for name, value in environ.items() if os.environ.get(name) != value}
-        without = [name for name in os.environ if name not in environ]
+        removed = [name for name in os.environ if name not in environ]
         is_foreign = self._isolation.is_foreign_header if self._isolation.others else None
-        return Host(changed, without, is_foreign)
+        return Host(changed, removed, is_foreign)
 
     @property
     def definitions(self) -> dict[str, str]:
@@ -117,8 +114,8 @@ class LocalSdk(Sdk):
         named = (word for name in ("CC", "CXX") for word in self._inherited.get(name, "").split())
         files = [
             *map(str, self._own_files()),
-            *_database(),
-            *self._unpackaged_files(),
+            *_package_database(),
+            *_unpackaged_files(self._inherited),
             *filter(None, map(self._which, (*_TOOLS, *named))),
         ]
         stats = {file: os.stat(file) for file in files if os.path.exists(file)}
@@ -139,33 +136,8 @@ class LocalSdk(Sdk):
         variables = self._inherited.items()
         return {name: text for name, text in variables if not _SESSION_VARIABLES.fullmatch(name)}
 
-    def _unpackaged_files(self) -> Iterator[str]:
-        """List the headers and libraries that a build finds, and no package database covers."""
-
-        def entries(variables: str, flag: str = "") -> list[str]:
-            paths = []
-            for name, text in sorted(self._inherited.items()):
-                if re.fullmatch(variables, name):
-                    paths += text.split(":")
-                elif flag and name.endswith("FLAGS"):
-                    paths += re.findall(rf"(?<!\S)(?:{flag})\s*(\S+)", text)
-            return [each for each in paths if os.path.isabs(each) and not _PACKAGED.fullmatch(each)]
-
-        prefixes = ["/usr/local", *entries(r"CMAKE_PREFIX_PATH|\w+_ROOT")]
-        includes = entries("CPATH|C(PLUS)?_INCLUDE_PATH", "-I|-isystem")
-        seen: set[str] = set()
-        for tree in (*includes, *(f"{prefix}/include" for prefix in prefixes)):
-            for top, directories, names in os.walk(tree, followlinks=True):
-                # Links may form a loop.
-                directories[:] = [] if os.path.realpath(top) in seen else sorted(directories)
-                seen.add(os.path.realpath(top))
-                yield from (f"{top}/{name}" for name in names)
-        libraries = (f"{prefix}/{lib}" for prefix in prefixes for lib in ("lib", "lib64"))
-        for directory in (*entries("LIBRARY_PATH", "-L"), *libraries):
-            yield from map(str, Path(directory).glob("lib*"))
-
     def _own_files(self) -> Sequence[str | Path]:
-        """File by file, since a header that is patched in place leaves its folder's date alone."""
+        """Return the ROCm's files one by one, since editing one keeps its directory's date."""
         own = self.installation
         trees = [*headers_of(own), *packages_of(own), Path(self.device_libraries)]
         return [
@@ -174,35 +146,29 @@ class LocalSdk(Sdk):
             *own.matching("include", "conda-meta", "bin/hipcc*"),
             self.clang,
             *trees,
-            *(f"{top}/{n}" for tree in trees for top, _, names in os.walk(tree) for n in names),
+            *(path for tree in trees for path in _files_in(tree)),
         ]
-
-    @cached_property
-    def _python(self) -> Interpreter:
-        return ask_python(self.runtime, self.name)
-
-    @property
-    def python_version(self) -> str:
-        return self._python.version
 
     @property
     def python_id(self) -> str:
-        """With its packages, since only what it lacks is added."""
-        return digest_of([self._python.build, self._python.packages])
+        """A key of the Python and its packages, since only those that it lacks are downloaded."""
+        return digest_of([self.python.build, self.python.packages])
 
     def pip_download(
         self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
     ) -> process.CommandResult:
-        """Only what this Python lacks, so that its own PyTorch and tools stay in use."""
-        own = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **({"PIP_NO_INDEX": "1"} if is_offline() else {})}
-        machine, pip = self.runtime.extended(env={**env, **own}), ("python3", "-m", "pip")
+        """Download only what this Python lacks, so that its own PyTorch and tools stay in use."""
+        env = {**env, "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+        if is_offline():
+            env["PIP_NO_INDEX"] = "1"
+        host, pip = self.runtime.extended(env=env), ("python3", "-m", "pip")
         if "--require-hashes" not in arguments:
-            trial = machine.capture([*pip, "install", "--dry-run", "-q", "--report=-", *arguments])
-            lacking = json.loads(trial.stdout)["install"] if trial.ok else []
-            if not lacking:
-                return trial
-            arguments = ["--no-deps", *(each["download_info"]["url"] for each in lacking)]
-        return machine.capture([*pip, "download", "--dest", directory, *arguments])
+            dry_run = host.capture([*pip, "install", "--dry-run", "-q", "--report=-", *arguments])
+            missing = json.loads(dry_run.stdout)["install"] if dry_run.ok else []
+            if not missing:
+                return dry_run
+            arguments = ["--no-deps", *(package["download_info"]["url"] for package in missing)]
+        return host.capture([*pip, "download", "--dest", directory, *arguments])
 
 
 class LocalProvider(Provider):
@@ -218,5 +184,40 @@ class LocalProvider(Provider):
             require_tools(request.name, sdk.has, "Install that, and run again.")
         return sdk
 
-    def describe_missing(self, spec: SdkSpec) -> tuple[str, str]:
-        return "this machine", "no ROCm that can build: see `hipship sdk detect`"
+    def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
+        return SdkLock(root=None)
+
+
+def _files_in(directory: Path) -> list[str]:
+    return [f"{top}/{name}" for top, _, names in os.walk(directory) for name in names]
+
+
+def _package_database() -> list[str]:
+    """Return the system's package database. Only the first counts: a query makes one for rpm."""
+    return [path for path in _DATABASES if os.path.exists(path) and os.path.getsize(path)][:1]
+
+
+def _unpackaged_files(environ: Mapping[str, str]) -> Iterator[str]:
+    """Yield the headers and libraries that a build finds, and no package database covers."""
+
+    def searched(variables: str, flag: str = "") -> list[str]:
+        paths = []
+        for name, text in sorted(environ.items()):
+            if re.fullmatch(variables, name):
+                paths += text.split(":")
+            elif flag and name.endswith("FLAGS"):
+                paths += re.findall(rf"(?<!\S)(?:{flag})\s*(\S+)", text)
+        return [path for path in paths if os.path.isabs(path) and not _PACKAGED.fullmatch(path)]
+
+    prefixes = ["/usr/local", *searched(r"CMAKE_PREFIX_PATH|\w+_ROOT")]
+    includes = searched("CPATH|C(PLUS)?_INCLUDE_PATH", "-I|-isystem")
+    seen: set[str] = set()
+    for tree in (*includes, *(f"{prefix}/include" for prefix in prefixes)):
+        for top, directories, names in os.walk(tree, followlinks=True):
+            # Links may form a loop.
+            directories[:] = [] if os.path.realpath(top) in seen else sorted(directories)
+            seen.add(os.path.realpath(top))
+            yield from (f"{top}/{name}" for name in names)
+    libraries = (f"{prefix}/{lib}" for prefix in prefixes for lib in ("lib", "lib64"))
+    for directory in (*searched("LIBRARY_PATH", "-L"), *libraries):
+        yield from map(str, Path(directory).glob("lib*"))

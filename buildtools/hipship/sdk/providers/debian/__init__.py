@@ -1,1 +1,1 @@
-"""The `debian` provider."""
+"""The `debian` provider, which makes SDKs from Debian's packages."""

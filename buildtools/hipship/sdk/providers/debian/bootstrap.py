@@ -13,29 +13,32 @@ from hipship.util import namespaces, process
 from hipship.util.downloads import DownloadStore
 from hipship.util.errors import failure
 
-# Making a Debian root from locked packages, with mmdebstrap and no network.
-
-# The folder is mounted on /tmp, so that neither spaces nor a private home trouble apt and dpkg.
+# The directory is mounted on /tmp, since apt and dpkg fail on spaces and on a private home.
 _SCRIPT = """
 mount --bind "$1" /tmp
 mmdebstrap --mode=root --variant=essential --include="$2" --skip=output/dev \\
     --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \\
     --aptopt='APT::Sandbox::User "root"' \\
     '' /tmp/root 'deb [trusted=yes] copy:/tmp/packages ./'
-# The user must own it all, to lay an overlay on it and to delete it.
+# The user must own it all, to mount an overlay on it and to delete it.
 chown -hR 0:0 /tmp/root
 """
+# Smaller files are most of a root's files, but only a twentieth of its size.
+_MIN_SHARED_SIZE = 16 << 10
 
 
 def require_tools() -> None:
-    """Fail before the download rather than after it."""
+    """Raise an error unless this machine can make a root. Call it before the long download."""
     process.tool("mmdebstrap")
     process.tool("dpkg-deb")
     namespaces.with_all_ids()
 
 
 def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) -> None:
-    """Writes `folder`/root. The repository is trusted because the store checked each hash."""
+    """Install a lock's packages in `directory`/root.
+
+    apt can trust their unsigned repository, because the store has checked each hash.
+    """
     _write_repository(directory / "packages", lock, store)
     clean = ["env", "--ignore-environment", "--chdir=/", f"PATH={os.environ['PATH']}:/usr/sbin"]
     names = ",".join(package.name for package in lock.packages)
@@ -69,25 +72,24 @@ def _write_repository(directory: Path, lock: RootLock, store: DownloadStore) -> 
     (directory / "Packages").write_bytes(os.fsencode("\n".join(stanzas)))
 
 
-# Roots differ in a few packages, so what they have in common is kept once, by hard links.
-
-# Smaller files are most of a root's files, and a twentieth of its size.
-_SMALLEST = 16 << 10
-
-
 def share_files(root: Path, others: Sequence[Path]) -> None:
-    """Nothing writes to a root: a view's overlay copies a file before it changes it."""
-    for directory, _, names in os.walk(root / "usr") if others else ():
+    """Replace a root's files by hard links to identical files in other roots, to save space.
+
+    This is safe because nothing writes to a root: an overlay copies a file before changing it.
+    """
+    if not others:
+        return
+    for directory, _, names in os.walk(root / "usr"):
         process.check_cancelled()
         for file in (Path(directory, name) for name in names):
             own = file.lstat()
-            if stat.S_ISREG(own.st_mode) and own.st_size >= _SMALLEST:
+            if stat.S_ISREG(own.st_mode) and own.st_size >= _MIN_SHARED_SIZE:
                 _link_to_twin(file, own, [other / file.relative_to(root) for other in others])
 
 
 def _link_to_twin(file: Path, own: os.stat_result, twins: Sequence[Path]) -> None:
     for twin in twins:
-        # The other root may lack it, or be on its way out.
+        # The other root may lack it, or be removed meanwhile.
         with suppress(OSError):
             if _identity(twin.lstat()) == _identity(own) and filecmp.cmp(file, twin, shallow=False):
                 link = file.with_name(".hipship-link")

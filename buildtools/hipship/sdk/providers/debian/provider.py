@@ -25,6 +25,8 @@ RECORD_NAME = "sdk.json"
 
 
 class RootRecord(Stored):
+    """The sdk.json beside an installed root."""
+
     version: Literal[1] = 1
     name: str
     lock: RootLock
@@ -32,6 +34,8 @@ class RootRecord(Stored):
 
 @dataclass(frozen=True)
 class DebianSdk(Sdk):
+    """A Debian root, entered with bubblewrap. Facts about it are read without starting that."""
+
     directory: Path
     lock: RootLock
 
@@ -75,20 +79,30 @@ class DebianSdk(Sdk):
     def python_version(self) -> str:
         return (self.root / "usr/bin/python3").readlink().name.removeprefix("python")
 
+    @property
+    def python_id(self) -> str:
+        return self.python_version
+
+    @property
+    def python_directories(self) -> dict[str, str]:
+        packages = f"/usr/local/lib/python{self.python_version}/dist-packages"
+        return {"platlib": packages, "data": "/usr/local", "scripts": "/usr/local/bin"}
+
     def has(self, program: str) -> bool:
-        directories = SYSTEM_PATH.split(":")
-        return any(
-            os.path.lexists(f"{self.root}{directory}/{program}") for directory in directories
-        )
+        paths = (f"{self.root}{directory}/{program}" for directory in SYSTEM_PATH.split(":"))
+        return any(map(os.path.lexists, paths))
 
     def pip_download(
         self, directory: Path, arguments: Sequence[str], env: Mapping[str, str]
     ) -> process.CommandResult:
-        """Outside the sandbox. The host's pip with --python-version would judge markers wrongly."""
+        """Run the root's pip outside the sandbox, through the root's own dynamic loader.
+
+        The host's pip with --python-version would evaluate markers for the wrong Python.
+        """
         libraries = self.root / "usr/lib" / MULTIARCH
         loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", ".")
         pip = (self.root / "usr/bin/python3", "-I", "-B", "-m", "pip", "download")
-        # From the library folder, since a search path can't hold a name with a colon.
+        # It runs in the library directory, since a search path can't hold a name with a colon.
         command: process.Command = [*loader, *pip, "--dest", directory, *arguments]
         return process.run(command, cwd=libraries, env=env)
 
@@ -98,8 +112,6 @@ class DebianProvider(Provider):
     locks_packages = True
     base_packages = TOOLS
     cache_kind = "sdks"
-    lock_covers = "ROCm version or Debian packages"
-    missing_program_remedy = "Run `hipship sdk lock --update`."
 
     def find(self, cache: Cache, request: SdkRequest) -> DebianSdk | None:
         """Return the locked root, or with no lock the root with the fewest other packages."""
@@ -117,10 +129,9 @@ class DebianProvider(Provider):
             return SdkLock(root=sdk.lock)
         return SdkLock(root=None, python=sdk.python_version)
 
-    def fits_lock(self, request: SdkRequest, lock: SdkLock) -> bool:
-        if lock.leaves_debian_free:
-            return True
-        return bool(lock.root and lock.root.serves(request.spec, request.extras))
+    def lock_mismatch(self, request: SdkRequest, lock: SdkLock) -> str:
+        is_covered = lock.root and lock.root.covers(request.spec, request.extras)
+        return "" if is_covered or lock.leaves_debian_free else "ROCm version or Debian packages"
 
     def open(self, cache: Cache, directory: Path) -> DebianSdk:
         record = read_document(directory / RECORD_NAME, RootRecord, f"Delete {directory}.")
@@ -134,9 +145,7 @@ class DebianProvider(Provider):
         fitting = []
         for cached in self.cached(cache, request.name):
             sdk = self.open(cache, cached.directory)
-            # A root that an earlier hipship made may lack the tools of a newer format.
-            has_tools = set(TOOLS) <= {package.name for package in sdk.packages}
-            if has_tools and sdk.lock.serves(request.spec, request.extras):
+            if sdk.lock.covers(request.spec, request.extras):
                 fitting.append(replace(sdk, request=request))
         return min(fitting, key=lambda sdk: len(sdk.extras), default=None)
 
@@ -148,7 +157,7 @@ class DebianProvider(Provider):
             with cache.lock(f"install-{name}", waiting_for=f"installing SDK {name}"):
                 sdk = self._find(cache, request, lock)
                 sdk = sdk or self._bootstrap(cache, request, lock or _resolve(cache, request))
-        CachedSdk(self, sdk.directory).keep()
+        CachedSdk(self, sdk.directory).mark_in_use()
         return sdk
 
     def _bootstrap(self, cache: Cache, request: SdkRequest, lock: RootLock) -> DebianSdk:
