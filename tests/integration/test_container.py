@@ -66,8 +66,8 @@ def test_it_writes_as_the_user_in_a_read_only_image_with_no_network(
         for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
         mounts = (Mount(directory, inside, writable=True),)
-        sandbox = Container(find_engine(), IMAGE, mounts=mounts, cwd=inside)
-        result = sandbox.capture(["/bin/sh", "-c", script])
+        runtime = Container(find_engine(), IMAGE, mounts=mounts, cwd=inside)
+        result = runtime.capture(["/bin/sh", "-c", script])
     assert (result.status, result.stdout.split()[:1]) == (7, ["read-only"]), result.output
     assert "lo" in result.stdout.split()
     assert "eth" not in result.stdout
@@ -81,8 +81,8 @@ def test_a_test_gets_its_device_and_an_engine_that_is_root_writes_as_the_user(
         monkeypatch.setattr(os, "geteuid", lambda: 1234)
     tmp_path.chmod(0o777)
     device = Mount(Path("/dev/zero"), "/dev/kfd", is_device=True)
-    sandbox = container.extended(device, Mount(tmp_path, "/out", True))
-    sandbox.check("reading the device", ["/bin/sh", "-c", "head -c 3 /dev/kfd > /out/read"])
+    runtime = container.extended(device, Mount(tmp_path, "/out", True))
+    runtime.check("reading the device", ["/bin/sh", "-c", "head -c 3 /dev/kfd > /out/read"])
     read = tmp_path / "read"
     assert (read.read_bytes(), read.stat().st_uid) == (bytes(3), os.geteuid())
 
@@ -105,11 +105,11 @@ def test_the_time_limit_ends_the_container_and_its_daemons(podman, container, tm
     wait_until(lambda: not processes_naming(tmp_path), seconds=10)
 
 
-def test_a_view_goes_with_the_container_that_still_runs_in_it(podman, container):
+def test_a_throwaway_image_is_removed_with_a_container_that_still_runs_in_it(podman, container):
     before = podman("images", "--all", "--quiet")
-    with container.throwaway(None) as sandbox:
-        sandbox.check("installing", ["touch", "/installed"])
-        child = subprocess.Popen(sandbox.wrap(["sleep", "600"]), stdin=subprocess.DEVNULL)
+    with container.throwaway(None) as runtime:
+        runtime.check("installing", ["touch", "/installed"])
+        child = subprocess.Popen(runtime.wrap(["sleep", "600"]), stdin=subprocess.DEVNULL)
         wait_until(lambda: "sleep 600" in podman("ps", "--no-trunc"), child)
     assert (podman("images", "--all", "--quiet"), podman("ps", "--all", "--quiet")) == (before, "")
     child.wait()

@@ -81,7 +81,7 @@ def test_only_rocm_comes_from_experimental(debian):
     assert (versions(lock)["librocblas-dev"], versions(lock)["cmake"]) == ("7.2.4-1~exp1", "1")
 
 
-def test_a_suite_that_lacks_a_package_or_mixes_runtimes_is_passed_over(debian):
+def test_a_suite_that_lacks_a_package_or_mixes_runtimes_is_skipped(debian):
     debian.publish("stable", "6.4.1-1")
     mixed = {"libhipblaslt-dev": ("1", "Depends: libamdhip64-7\n"), "libamdhip64-7": ("7.0.0", "")}
     debian.publish("testing", "6.4.2-1", changes=mixed)
@@ -110,7 +110,7 @@ def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
 
 @pytest.fixture
 def host_apt(tmp_path, monkeypatch):
-    """The folder that stands for the host's /etc/apt. Unlike some hosts, it checks dates."""
+    """The directory that stands for the host's /etc/apt. Unlike some hosts, it checks dates."""
     directory = tmp_path / "host apt"
     for name in ("apt.conf.d", "sources.list.d"):
         (directory / name).mkdir(parents=True)
@@ -153,10 +153,12 @@ def test_root_finds_a_mirror_on_a_host_with_no_debian_source(host_apt, tmp_path,
     (tmp_path / "mmdebstrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("HIPSHIP_DEBIAN_MIRROR", raising=False)
-    assert apt.debian_mirror.__wrapped__().endswith("/debian")
+    apt.debian_mirror.cache_clear()
+    assert apt.debian_mirror().endswith("/debian")
+    apt.debian_mirror.cache_clear()
 
 
-def test_an_index_with_a_strangers_signature_is_refused(debian, new_signer):
+def test_an_index_with_an_unknown_signature_is_refused(debian, new_signer):
     debian.publish("stable", "5.7.1-6", signer=new_signer())
     with pytest.raises(SdkUnavailableError, match=r"not signed|signature"):
         debian.find("5.7")
@@ -179,7 +181,7 @@ def test_after_a_cut_download_the_next_run_takes_only_what_is_missing(debian):
     with pytest.raises(StepFailedError, match=r"download of dpkg_1_amd64\.deb failed"):
         debian.download(lock)
     kept = {file.name for file in debian.cache.root.glob("downloads/*")}
-    missing = sorted(f"/mirror/{each.path}" for each in lock.packages if each.sha256 not in kept)
+    missing = sorted(f"/mirror/{deb.path}" for deb in lock.packages if deb.sha256 not in kept)
     assert "/mirror/pool/main/dpkg_1_amd64.deb" in missing
     assert len(missing) < len(lock.packages)
 
@@ -188,7 +190,7 @@ def test_after_a_cut_download_the_next_run_takes_only_what_is_missing(debian):
     assert sorted(debian.server.requests) == missing
 
 
-def test_an_sdk_that_is_nowhere_lets_the_others_go_on(hipship, debian):
+def test_an_sdk_that_cannot_be_found_does_not_stop_the_others(hipship, debian):
     debian.publish("stable", "5.7.1-6")
     with (hipship.cwd / "pyproject.toml").open("a") as recipe:
         recipe.write('[tool.hipship.sdk.future]\nrocm = "9.9"\n')

@@ -18,14 +18,13 @@ from hipship.python_env.sysroot import ensure_sysroot, sysroot_for
 from hipship.runtime.base import Mount, Runtime
 from hipship.sdk.lock import WheelRequest
 from hipship.sdk.provider import SdkRequest, get_provider
-from hipship.sdk.providers.local import LocalSdk
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
 from support.command import REPOSITORY, Outcome, replace_in
 from support.layouts import make_amd
 
 GEMM_CORE = REPOSITORY / "recipes/gemm-core/hipship.toml"
-# Where sbuild works, and the name that hipship's own build folder has in a sandbox.
+# Where sbuild works, and the name that hipship's own build directory has in a sandbox.
 PROJECT = "/build/project"
 
 # The root's HIP once more, without rocBLAS, as AMD would lay it out.
@@ -38,7 +37,7 @@ ln -s /usr/$libraries/libamd_comgr* $to/$libraries && ln -s /usr/lib/llvm-17 $to
 echo '#define IS_FROM_OPT' >> $to/include/hip/hip_runtime.h
 mkdir -p $to/lib/cmake/rocfft && touch $to/lib/cmake/rocfft/rocfft-config.cmake
 """
-# They send Conan and rpmbuild to folders of the user's.
+# They send Conan and rpmbuild to the user's own directories.
 PACKAGERS_SETTINGS = """
 echo conan_home=/opt/own > '/build/a cache/.conanrc'
 mkdir -p /etc/rpm && printf '%%_%sdir /opt/own\\n' source spec build rpm srcrpm > /etc/rpm/macros
@@ -52,13 +51,13 @@ FEATURES = "".join(
 
 @dataclass
 class Root:
-    view: Runtime
+    runtime: Runtime
 
     def shell(self, script):
-        self.view.check("preparing the root", ["sh", "-ec", script])
+        self.runtime.check("preparing the root", ["sh", "-ec", script])
 
     def __call__(self, *arguments, env=None, expect=0):
-        result = self.view.extended(env=env).capture(["python3", "-m", "hipship", *arguments])
+        result = self.runtime.extended(env=env).capture(["python3", "-m", "hipship", *arguments])
         assert "Traceback" not in result.stderr, result.stderr
         assert result.status == expect, result.output
         return Outcome(result.status, result.stdout, result.stderr)
@@ -66,7 +65,7 @@ class Root:
 
 @pytest.fixture
 def enter(users_cache, hipship, tmp_path):
-    """The root's Python has what hipship needs. The builds' tools come from a folder of wheels."""
+    """Open a root whose Python can run hipship, and has the builds' tools as local wheels."""
     # The recipe's lock does not cover these packages.
     request = replace(SdkRequest.of(load_recipe(GEMM_CORE), "5.7"), locked=None, locked_peers=())
     sdk = request.install(users_cache)
@@ -78,13 +77,13 @@ def enter(users_cache, hipship, tmp_path):
     @contextmanager
     def inside(recipe, formats, cache):
         needs = [get_format(name).needs(load_recipe(recipe)).python for name in formats]
-        sets = [wheels_for(sdk, WheelRequest(requires=sorted(set(each)))) for each in needs]
+        sets = [wheels_for(sdk, WheelRequest(requires=sorted(set(names)))) for names in needs]
         for name in ("cache/sysroots", "opt"):
             (tmp_path / name).mkdir(parents=True)
         mounts = [
             *(
                 Mount(DownloadStore(users_cache).path_of(file), f"/wheels/{file.filename}")
-                for file in {file for each in sets for file in each.files}
+                for file in {file for wheel_set in sets for file in wheel_set.files}
             ),
             replace(packages, inside="/packages"),
             Mount(REPOSITORY, "/repository"),
@@ -100,9 +99,9 @@ def enter(users_cache, hipship, tmp_path):
             "HIPSHIP_OFFLINE": "1",
             "PIP_FIND_LINKS": "/wheels",
         }
-        with sdk.runtime.throwaway(users_cache) as view:
+        with sdk.runtime.throwaway(users_cache) as runtime:
             assert not sdk.has("bwrap")
-            yield Root(view.extended(*mounts, env=env, cwd=PROJECT))
+            yield Root(runtime.extended(*mounts, env=env, cwd=PROJECT))
 
     return inside
 
@@ -123,7 +122,7 @@ def test_pip_settings_for_the_users_own_installs_stop_none_of_hipships(tmp_path,
         path=str(make_amd(tmp_path / "rocm", "7.2.0")), python=sys.prefix + "/bin/python3"
     )
     cache = Cache(tmp_path / "cache")
-    sdk = LocalSdk(cache, SdkRequest("mine", get_provider("local"), spec))
+    sdk = SdkRequest("mine", get_provider("local"), spec, builds=False).install(cache)
     runtime = with_wheels(sdk.runtime, sdk, wheels_for(sdk, WheelRequest(requires=["tiny"])))
     runtime.check("import", ["python3", "-c", "import tiny"])
     site = str(tmp_path / "site")
@@ -147,8 +146,8 @@ def test_every_format_is_built_and_tested_and_the_machine_stays_as_it_was(enter,
         assert (manifest["sdk"]["provider"], manifest["archs"]) == ("local", ["gfx90a"])
         root.shell("test ! -e /usr/lib/scale -a ! -e /opt/own; if pip show scale; then exit 1; fi")
         assert root("build", *flags).cells["rocmlocal-wheel"]["status"] == "cached"
-        steered = root("build", *flags, env={"USE_FAST_PATH": "1"})
-        assert steered.cells["rocmlocal-wheel"]["status"] == "built"
+        rebuilt = root("build", *flags, env={"USE_FAST_PATH": "1"})
+        assert rebuilt.cells["rocmlocal-wheel"]["status"] == "built"
 
 
 def test_gemm_core_builds_with_its_own_kernel_where_there_is_no_rocblas(enter, hipship):

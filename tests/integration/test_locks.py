@@ -75,7 +75,7 @@ def test_versions_hold_for_another_python_and_another_sdk_until_an_update(projec
     assert project.sdk()["root"]["packages"]
 
 
-def test_a_kept_answer_does_not_override_pips_constraints(project, tmp_path):
+def test_a_cached_resolution_does_not_override_pips_constraints(project, tmp_path):
     project.release("2", "tiny")
     constraints = tmp_path / "my constraints.txt"
     for version in "12":
@@ -116,7 +116,7 @@ def test_a_flag_can_name_a_python_that_the_lock_lacks_and_the_recipe_cannot(new_
     hipship = Hipship(new_cache(["downloads", "locks", "probes", "sdks"]), tmp_path)
     lock = json.loads((REPOSITORY / "tests/data/pythons/hipship.lock").read_text())
     sets = lock["sdks"]["5.7"]["wheels"]
-    sets[:] = [each for each in sets if each["python"] == "3.11"]
+    sets[:] = [wheels for wheels in sets if wheels["python"] == "3.11"]
     (tmp_path / "hipship.lock").write_text(json.dumps(lock))
     shutil.copytree(Path(__file__).parent / "projects/extension", tmp_path / "source")
     recipe = tmp_path / "hipship.toml"

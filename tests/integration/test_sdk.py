@@ -67,7 +67,7 @@ def test_an_exported_archive_has_the_root_and_nothing_of_the_host(users_cache, n
     for flag, expected in (("--kernels", {*kept, kernel}), ("--no-kernels", kept)):
         hipship("sdk", "export", "tiny", flag, "--output", "a:b.tar.gz")
         with tarfile.open(tmp_path / "a:b.tar.gz", "r:gz") as archive:
-            assert {each.name[2:] for each in archive if each.isfile()} == expected
+            assert {file.name[2:] for file in archive if file.isfile()} == expected
     assert "of the local provider" in hipship("sdk", "export", "local", expect=2).stderr
 
 

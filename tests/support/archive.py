@@ -10,7 +10,7 @@ from hipship.sdk.providers.debian.apt import HIP_PACKAGE, TOOLS
 
 
 class Server:
-    """Serves a folder, and can cut the next responses for some files in half."""
+    """Serves a directory, and can cut the next responses for some files in half."""
 
     def __init__(self, directory):
         self.requests = []
@@ -63,7 +63,7 @@ class Signer:
 
 
 def rocm_packages(version):
-    """Name to version and further fields."""
+    """Return each package's version and further control fields, by its name."""
     runtime = f"libamdhip64-{version[0]}"
     return {
         runtime: (version, ""),

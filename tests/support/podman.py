@@ -1,4 +1,4 @@
-"""podman, with storage and settings of a test's own."""
+"""Runs podman with a test's private storage and settings."""
 
 import os
 import subprocess
@@ -44,7 +44,7 @@ class Podman:
 
     @contextmanager
     def as_docker(self):
-        """The variables with which docker's own client reaches this podman."""
+        """Serve this podman's API, and yield the variables that make hipship use docker on it."""
         socket = self.run / "api"
         command = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
         with subprocess.Popen(command, env={**os.environ, **self.env}) as service:

@@ -1,4 +1,4 @@
-"""A local SDK on a made-up ROCm: its cache key, and what it keeps out."""
+"""A local SDK on a made-up ROCm: its cache key, and its isolation from other ROCms."""
 
 import pytest
 
@@ -17,12 +17,16 @@ def rocm(tmp_path):
 
 
 @pytest.fixture
-def digest(rocm, cache, monkeypatch):
+def new_sdk(rocm, cache):
+    request = SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)), builds=False)
+    return lambda: request.install(cache)
+
+
+@pytest.fixture
+def digest(new_sdk, monkeypatch):
     # Asking the machine's Python would start a program.
     monkeypatch.setattr(LocalSdk, "python_id", "python")
-    return lambda: (
-        LocalSdk(cache, SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)))).digest
-    )
+    return lambda: new_sdk().digest
 
 
 @pytest.mark.parametrize(
@@ -51,7 +55,7 @@ def test_a_file_that_is_changed_in_place_changes_the_key(rocm, digest, file):
         *((name, False) for name in ("XDG_RUNTIME_DIR", "CI_PROJECT_DIR", "SLURM_JOB_ID")),
     ],
 )
-def test_the_variables_that_steer_a_build_change_the_key(digest, monkeypatch, variable, counts):
+def test_the_variables_that_affect_a_build_change_the_key(digest, monkeypatch, variable, counts):
     before = digest()
     monkeypatch.setenv(variable, "/elsewhere")
     assert (digest() != before) == counts
@@ -107,14 +111,9 @@ def test_a_header_in_a_linked_directory_changes_the_key(digest, tmp_path, monkey
         ),
     ],
 )
-def test_only_the_variables_of_a_login_are_left_out(rocm, cache, monkeypatch, variable, counts):
+def test_only_the_variables_of_a_login_are_left_out(new_sdk, monkeypatch, variable, counts):
     monkeypatch.setenv(variable, "1")
-    assert (
-        variable
-        in LocalSdk(
-            cache, SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)))
-        ).inherited
-    ) == counts
+    assert (variable in new_sdk().inherited) == counts
 
 
 def test_a_new_version_of_the_users_compiler_changes_the_key(digest, tmp_path, monkeypatch):
@@ -136,8 +135,8 @@ def test_a_new_version_of_the_users_compiler_changes_the_key(digest, tmp_path, m
         "-D CMAKE_PREFIX_PATH=/mine;{other}",
     ],
 )
-def test_a_flag_that_leads_into_another_rocm_goes_whole(rocm, tmp_path, flags):
+def test_a_flag_that_leads_into_another_rocm_is_removed_whole(rocm, tmp_path, flags):
     other = make_amd(tmp_path / "rocm-6", "6.4.3")
-    fence = RocmIsolation(Installation(rocm), [Installation(other)])
-    given = f"-O2 {flags.format(other=other)} -g"
-    assert fence.cleaned({"LDFLAGS": given}) == {"LDFLAGS": "-O2 -g"}
+    isolation = RocmIsolation(Installation(rocm), [Installation(other)])
+    ldflags = f"-O2 {flags.format(other=other)} -g"
+    assert isolation.cleaned({"LDFLAGS": ldflags}) == {"LDFLAGS": "-O2 -g"}

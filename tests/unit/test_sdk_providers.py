@@ -1,8 +1,12 @@
-"""What the local and image providers decide without running a build."""
+"""What providers and runtimes decide without running a build."""
 
 import json
 import os
+import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,13 +19,44 @@ from hipship.runtime.container import Engine, repository_of
 from hipship.runtime.host import Host
 from hipship.sdk.base import PythonInfo
 from hipship.sdk.provider import SdkRequest, cached_sdks, get_provider
-from hipship.sdk.providers import image
 from hipship.sdk.providers.debian.bootstrap import share_files
-from hipship.sdk.providers.image import ImageRecord, ImageScan, _named_files
+from hipship.sdk.providers.image import RECORD_NAME, ImageRecord, ImageScan
 from hipship.sdk.providers.rocm_selection import RocmIsolation, choose_rocm
 from hipship.util.documents import write_document
 from hipship.util.errors import BadInputError, MachineError, SdkUnavailableError
+from support.command import REPOSITORY
 from support.layouts import RUNTIME, make_amd, make_tree
+
+# hipship's command line, with one more provider.
+WITH_NEW_PROVIDER = """
+from pathlib import Path
+from hipship import registry
+
+registry.PROVIDERS["site"] = registry.ProviderEntry("__main__:SiteProvider", ("path",))
+
+from hipship.cli.main import main
+from hipship.rocm.installation import Installation
+from hipship.runtime.host import Host
+from hipship.sdk.base import Sdk
+from hipship.sdk.provider import Provider
+
+class SiteSdk(Sdk):
+    runtime = Host({"FROM": "site"})
+    digest = "1"
+    installation = property(lambda self: Installation(Path(self.request.spec.path)))
+    pip_download = None
+
+    def why_no_arch(self, arch):
+        return ""
+
+class SiteProvider(Provider):
+    def find(self, cache, request):
+        return SiteSdk(cache, request)
+
+    install = find
+
+main()
+"""
 
 
 @pytest.mark.parametrize(
@@ -40,6 +75,24 @@ def test_an_sdk_takes_the_keys_of_its_provider(recipe_file, table, mistake):
         load_recipe(recipe_file)
 
 
+def test_a_provider_with_only_find_and_install_is_listed_locked_and_entered(tmp_path, cache):
+    def run(*arguments):
+        command = [sys.executable, "-c", WITH_NEW_PROVIDER, "sdk", *arguments]
+        env = {**os.environ, "HIPSHIP_CACHE": str(cache.root)}
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+
+    shutil.copytree(REPOSITORY / "tests/integration/projects/scale/debian", tmp_path / "debian")
+    (tmp_path / "hipship.toml").write_text(
+        'package.name = "x"\nmatrix = { rocm = "mine", archs = "gfx90a", formats = "deb" }\n'
+        f'sdk.mine = {{ provider = "site", path = "{make_amd(tmp_path / "rocm", "7.2.0")}" }}\n'
+    )
+    listed = {sdk["name"]: sdk for sdk in json.loads(run("list", "--json"))["sdks"]}
+    assert (listed["mine"]["provider"], listed["mine"]["rocm"]) == ("site", "7.2")
+    run("lock")
+    assert json.loads((tmp_path / "hipship.lock").read_text())["sdks"]["mine"]["provider"] == "site"
+    assert run("run", "mine", "--", "printenv", "FROM") == "site\n"
+
+
 def test_each_built_in_sdk_survives_a_lock():
     for spec in builtin_sdks().values():
         assert SdkSpec.model_validate(spec.model_dump()) == spec
@@ -53,7 +106,7 @@ def test_a_mount_in_a_system_directory_would_hide_the_sdk(directory, hides):
     assert hides_system_files(Path(directory)) == hides
 
 
-def test_a_named_rocm_never_gives_way_to_another(tmp_path):
+def test_a_named_rocm_is_never_replaced_by_another(tmp_path):
     make_tree(tmp_path / "opt/rocm-7.2.0", *RUNTIME)
     make_amd(tmp_path / "opt/rocm-6.4.3", "6.4.3")
 
@@ -86,11 +139,11 @@ def test_the_systems_libraries_count_for_a_proof_but_not_its_rocm(tmp_path):
 
 
 def test_variables_lose_only_what_leads_into_another_rocm(tmp_path):
-    own, other = (make_amd(tmp_path / f"rocm-{each}", each) for each in ("6.4.3", "6.4.30"))
+    own, other = (make_amd(tmp_path / f"rocm-{name}", name) for name in ("6.4.3", "6.4.30"))
     conda = make_tree(tmp_path / "conda", *RUNTIME, "bin/python3")
     (tmp_path / "rocm").symlink_to(other)
-    fence = RocmIsolation(Installation(own), [Installation(other), Installation(conda)])
-    assert fence.cleaned(
+    isolation = RocmIsolation(Installation(own), [Installation(other), Installation(conda)])
+    assert isolation.cleaned(
         {
             "PATH": f"{tmp_path}/rocm/bin:{conda}/bin:{own}/bin",
             "CXXFLAGS": f"-O2 -isystem {other}/include -I{own}/include -Wl,-rpath,{other}/lib -g",
@@ -108,13 +161,22 @@ def test_with_no_sandbox_commands_get_paths_that_need_no_quotes_and_keep_their_t
     assert (tmp_path / "a b:c/file").read_text() == "/build/x\n"
 
 
+def test_with_no_sandbox_a_tests_search_path_adds_to_that_of_the_unpacked_artifacts(cache):
+    installed = Host({"LD_LIBRARY_PATH": "/rocm"}).searching("LD_LIBRARY_PATH", "/unpacked")
+    with installed.layer(cache) as runtime:
+        test = runtime.extended(env={"LD_LIBRARY_PATH": "/emulator"})
+        printed = test.read("printenv", ["printenv", "LD_LIBRARY_PATH"])
+    assert printed == "/emulator:/unpacked:/rocm\n"
+
+
 def stand_in_engine(tmp_path, pull, repository="a/b"):
-    """It has the image once `pull` has succeeded."""
+    """Return an engine that has the image once `pull` succeeds, and whose `run` only echoes."""
     digests = [f"b-a/b@sha256:{'2' * 64}", f"{repository}@sha256:{'3' * 64}"]
     image = {"Id": "1" * 64, "RepoDigests": digests}
     script = f"""
         cd {shlex.quote(str(tmp_path))}
         if [ "$1" = pull ]; then {pull} && touch pulled
+        elif [ "$1" = run ]; then printf '%s\\n' "$@"
         elif [ -e pulled ]; then echo '{json.dumps([image])}'
         else echo "Error: No such image" >&2; exit 1; fi
     """
@@ -148,13 +210,12 @@ def test_podmans_refusal_of_a_short_name_says_what_to_set(tmp_path, refusal):
     assert "`unqualified-search-registries`" in raised.value.remedy
 
 
-def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
-    tmp_path, cache, monkeypatch
-):
+@pytest.fixture
+def cached_image(tmp_path, cache, monkeypatch):
+    """The request for an image SDK that is in the cache, from before the image had a digest."""
     engine, spec = stand_in_engine(tmp_path, "true"), SdkSpec(image="a/b:1", setup="true")
     base = engine.pull(spec.image)
-    request = SdkRequest("mine", get_provider("image"), spec)
-    directory = cache.directory("images", image._directory_name(request, base))
+    directory = cache.directory("images", "mine-81e25ba05479b02a")
     record = ImageRecord(
         name="mine",
         spec=spec,
@@ -166,12 +227,18 @@ def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
         programs=[],
         python=PythonInfo(version="3.12", build="", folders={}, packages=[]),
     )
-    write_document(directory / image.RECORD_NAME, record)
+    write_document(directory / RECORD_NAME, record)
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", shlex.join(engine.command))
-    assert request.find(cache).image.digest == f"sha256:{'3' * 64}"
+    return SdkRequest("mine", get_provider("image"), spec)
+
+
+def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
+    cached_image, cache, monkeypatch
+):
+    assert cached_image.find(cache).image.digest == f"sha256:{'3' * 64}"
     monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", "no-such-engine")
     cached_sdks(cache, "mine")[0].remove(cache)
-    assert not directory.exists()
+    assert not list(cache.root.glob("images/*"))
 
 
 def test_an_engine_that_fails_says_why(tmp_path):
@@ -181,15 +248,21 @@ def test_an_engine_that_fails_says_why(tmp_path):
         Engine(("sh", "-c", "echo Cannot connect to the daemon; false")).inspect("a")
 
 
-def test_an_images_pip_gets_a_directory_of_wheels_but_not_the_machines_usr(monkeypatch):
-    monkeypatch.setattr(os.path, "exists", lambda path: True)
-    mounts = _named_files(["/wheels", "index-url = file:///srv/index/simple/", "/usr /tmp/"])
-    assert [mount.inside for mount in mounts] == ["/srv/index", "/wheels"]
+def test_an_images_pip_gets_a_directory_of_wheels_but_not_the_machines_usr(
+    cached_image, cache, tmp_path, monkeypatch
+):
+    make_tree(tmp_path, "wheels/a.whl", "index/simple/index.html")
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path}/wheels /usr /tmp/")
+    arguments = [f"--index-url={tmp_path.as_uri()}/index/simple/"]
+    printed = cached_image.find(cache).pip_download(tmp_path / "out", arguments, {}).stdout
+    mounted = set(re.findall(r"target=([^,\n]+)", printed))
+    assert {f"{tmp_path}/index", f"{tmp_path}/wheels"} <= mounted
+    assert not {"/usr", "/tmp", "/tmp/"} & mounted
 
 
-def test_an_images_names_stay_in_their_directory(tmp_path):
-    survey = ImageScan({"/../../up": "x"}, {"/opt/rocm": "/../opt/rocm-7.2"}, [], {})
-    survey.write_to(tmp_path / "files")
+def test_the_paths_in_an_images_scan_cannot_leave_its_directory(tmp_path):
+    scan = ImageScan({"/../../up": "x"}, {"/opt/rocm": "/../opt/rocm-7.2"}, [], {})
+    scan.write_to(tmp_path / "files")
     assert (tmp_path / "files/up").read_text() == "x"
     assert (tmp_path / "files/opt/rocm").readlink() == Path("rocm-7.2")
 

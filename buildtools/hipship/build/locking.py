@@ -1,4 +1,4 @@
-"""Writing a recipe's lock."""
+"""Writes hipship.lock: the source's commit, and everything that each SDK downloads."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from hipship.util.documents import write_document
 
 
 def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
-    """Pins a tag or branch to its commit, unless it has a pin that fits and not `update`."""
+    """Pin a git source's tag or branch to its commit. A pin that fits stays, unless `update`."""
     from hipship.config.fetch import pin_revision  # Slow to import.
 
     source = recipe.config.package.source
@@ -30,7 +30,7 @@ def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
         if isinstance(source, GitSource):
             is_kept = lock.source and lock.source.serves(source) and not update
             pin = lock.source if is_kept else pin_revision(cache, source, recipe.directory)
-        # Also with the same pin, which drops any credentials that the file has.
+        # Rewrite even an unchanged pin, to drop any credentials that the file has.
         if pin or lock.source:
             write_document(recipe.directory / LOCK_NAME, LockFile(source=pin, sdks=lock.sdks))
     if pin:
@@ -47,29 +47,22 @@ def lock_sdk(
 ) -> Sdk:
     """Pin one SDK, keeping every pin that still fits unless `update`, and download all of it."""
     recipe = selection.recipe
-    needs = {each: get_format(each).needs(recipe) for each in per_sdk_formats(selection.formats)}
+    needs = {key: get_format(key).needs(recipe) for key in per_sdk_formats(selection.formats)}
     request = SdkRequest.of(recipe, name)
+    # A root that the lock leaves free has no pins to update, and would take minutes to remake.
     is_free = request.provider.locks_packages and not pin_debian
     kept = None if update or request.lock_mismatch else request.locked
     request = replace(request, locked=kept, locked_peers=() if update else request.locked_peers)
     sdk = request.update(cache) if update and not is_free else request.install(cache)
 
-    def pin(wanted: WheelRequest) -> WheelSet:
-        if wheels := pinned_wheels(sdk, wanted):
-            return wheels
-        # Other requirements are no reason to move conda-forge's Python.
-        alike = [each for each in kept.wheels if each.python == wanted.python] if kept else []
-        like = alike[0].model_copy(update={"files": []}) if alike else None
-        return resolve_wheels(sdk, wanted, update=update, like=like)
-
-    requests: list[WheelRequest] = []
+    requests: dict[str, WheelRequest] = {}
     for cell in plan_for_sdk(selection, sdk).sdk_builds:
-        requests.append(build_requirements(recipe, needs[cell.format_name], cell.settings))
-        requests.append(runtime_requirements(recipe, cell.settings))
-    distinct = {each.model_dump_json(): each for each in requests if each.requires or each.python}
-    wheels = list(map(pin, distinct.values()))
-    sysroot = sysroot_for(sdk)
-    sysroot = sysroot if any(each.sysroot for each in needs.values()) else []
+        for_build = build_requirements(recipe, needs[cell.format_name], cell.settings)
+        for wanted in (for_build, runtime_requirements(recipe, cell.settings)):
+            if wanted.requires or wanted.python:
+                requests[wanted.model_dump_json()] = wanted
+    wheels = [_pin_wheels(sdk, wanted, update=update) for wanted in requests.values()]
+    sysroot = sysroot_for(sdk) if any(need.sysroot for need in needs.values()) else []
     fetch_sysroot(cache, sysroot)
     with cache.lock("lock-file"):
         lock = read_lock(recipe.directory)
@@ -79,3 +72,14 @@ def lock_sdk(
         write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
     progress.note(f"locked SDK {name} in {recipe.directory / LOCK_NAME}")
     return sdk
+
+
+def _pin_wheels(sdk: Sdk, request: WheelRequest, *, update: bool) -> WheelSet:
+    """Return a request's locked packages, or else resolve it with the Python that is locked."""
+    if wheels := pinned_wheels(sdk, request):
+        return wheels
+    for other in sdk.request.locked.wheels if sdk.request.locked else ():
+        if other.python == request.python:
+            like = other.model_copy(update={"files": []})
+            return resolve_wheels(sdk, request, update=update, like=like)
+    return resolve_wheels(sdk, request, update=update)
