@@ -233,7 +233,7 @@ class CodeUnit:
         )
 
     def describe(self, count: int) -> str:
-        """Return the words for `count` of its bundles in a message, or for a pool, for its files."""
+        """Return a phrase for `count` of its bundles, or if it is a pool, for its files."""
         if self.is_pooled:
             return f"the files {self.path}" if len(self.binaries) > 1 else self.binaries[0].path
         return f"{count} of {len(self.bundles)} offload bundles in {self.path}"
