@@ -33,7 +33,7 @@ def run(command: Sequence[str | Path], directory: Path) -> str:
 
 
 def seconds(command: Sequence[str | Path], directory: Path) -> float:
-    """The median, after a first run that fills the caches."""
+    """Return a command's median time, after a first run that fills the caches."""
     times = []
     for _ in range(ROUNDS + 1):
         started = time.monotonic()
@@ -49,10 +49,8 @@ def install_as(name: str, sdk: DebianSdk, directory: Path) -> None:
 
 
 def measure_planning(directory: Path, sdk: DebianSdk) -> None:
-    names, archs = (
-        [f"{SDK}-{number}" for number in range(SDKS)],
-        [*ARCHS, "gfx950", "gfx12-generic"],
-    )
+    names = [f"{SDK}-{number}" for number in range(SDKS)]
+    archs = [*ARCHS, "gfx950", "gfx12-generic"]
     spec = f'rocm = "{SDK}"\npackages = {json.dumps(sdk.lock.spec.packages)}\n'
     (directory / "large.toml").write_text(
         f'package.name = "large"\nmatrix.rocm = {json.dumps(names)}\n'
@@ -70,7 +68,7 @@ def measure_planning(directory: Path, sdk: DebianSdk) -> None:
 
 
 def measure_running(directory: Path, sdk: DebianSdk) -> None:
-    """The tests are `true`, and the GPU a stand-in, so that all the time is the runner's."""
+    """Time the test runner alone: the tests are `true`, and the GPU is a stand-in."""
     project = shutil.copytree(TESTS / "integration/projects/scale", directory / "scale")
     runtime: list[str | Path] = ["gcc", "-shared", "-fPIC", TESTS / "support/stand_in_hip.c"]
     run([*runtime, "-o", directory / "libamdhip64.so"], directory)

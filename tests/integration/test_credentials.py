@@ -111,7 +111,7 @@ def test_a_url_that_is_given_for_a_directory_shows_no_credentials(tmp_path):
     recipe = write_recipe(tmp_path, "")
     replace_in(recipe, "{  }", f'"https://ci:{SECRET}@127.0.0.1:1/up.git"')
     stderr = Hipship(tmp_path / "cache", tmp_path)("matrix", expect=2).stderr
-    assert ("up.git is not a folder" in stderr, SECRET in stderr) == (True, False)
+    assert ("up.git is not a directory" in stderr, SECRET in stderr) == (True, False)
 
 
 def test_an_error_about_a_submodule_shows_no_credentials(served, tmp_path, monkeypatch):

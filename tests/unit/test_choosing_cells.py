@@ -102,7 +102,7 @@ def test_flags_that_leave_nothing_are_refused(recipe, flags, message):
         ('[[test.known-failures]]\ncells = "rocm7.2-gfx9a0"\nreason = "x"', "matches no cell; did"),
         ('[[test.known-failures]]\ncells = "*"\nreasons = "x"', "did you mean 'reason'"),
         ('[[test.expect]]\ncells = "*"\nshows = "x"', "there is no test.describe"),
-        ('[test]\ntimeout = "soon"', "'soon' is no time"),
+        ('[test]\ntimeout = "soon"', "'soon' is not a time"),
         ('[test]\ncommand = "HSA_OVERRIDE_GFX_VERSION=11.0.0 pytest"', "another architecture"),
         ('[tiers.a]\ncommand = "HSA_OVERRIDE_GFX_VERSION_1=9.0.0 x"', "another architecture"),
         ('[tiers.a]\ncells = "gfx90a"', "tiers.a.cells: 'gfx90a' matches no cell"),

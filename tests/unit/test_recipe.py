@@ -23,7 +23,7 @@ from support.command import REPOSITORY, replace_in
         ("links", "link", "features.hipblaslt.proof.link", "did you mean 'links'?"),
         ("needs =", 'mode = "atuo"\nneeds =', "features.hipblaslt.mode", "did you mean 'auto'?"),
         ('source = "source"', 'source = "sorce"', "package.source", "did you mean 'source'?"),
-        ('source = "source"', 'source = "~nobody9/x"', "package.source", "is not a folder"),
+        ('source = "source"', 'source = "~nobody9/x"', "package.source", "is not a directory"),
         ("[matrix]", '[sdk.7.1]\nrocm = "7.1"\n[matrix]', "sdk.7.1", '[sdk."7.1"]'),
         ("[matrix]", '[sdk."7.1"]\nrcom = "7.1"\n[matrix]', 'sdk."7.1".rcom', "mean 'rocm'?"),
         ("[matrix]", "[build]\nsource_date_epoch = 1\n[matrix]", "build.source_date_epoch", "-"),

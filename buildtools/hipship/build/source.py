@@ -1,4 +1,4 @@
-"""The project's source, as builds and tests get it."""
+"""Lists and hashes the project's source, as builds and tests get it."""
 
 import json
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 from hipship.util.source_tree import Tree, scan_tree, scan_unpacked
 
-# The journal of a run, in a folder with that run's logs.
+# The journal of a run, in a directory with that run's logs.
 JOURNAL_NAME = "hipship-results.jsonl"
 # The record of what `hipship index` has published, at the top of the site.
 LEDGER_NAME = "hipship-index.json"
@@ -26,6 +26,7 @@ def scan_source(recipe: Recipe, cache: Cache) -> Tree:
     if recipe.is_fetched:
         tree = scan_unpacked(recipe.source)
     else:
+        # The files that this run's output is redirected to are not source.
         redirected = [Path(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)]
         tree = scan_tree(recipe.source, [cache.root, *redirected])
     for name, path in recipe.additions.items():
@@ -46,7 +47,7 @@ def scan_source(recipe: Recipe, cache: Cache) -> Tree:
 
 
 def _matching(names: Collection[str], patterns: list[str]) -> set[str]:
-    """Return the names that a pattern matches, or that lie in a folder that one matches."""
+    """Return the names that a pattern matches, or that are in a directory that one matches."""
     return {
         name for pattern in patterns for name in names if fnmatchcase(f"{name}/", f"{pattern}/*")
     }
@@ -56,7 +57,7 @@ def _written_by_hipship(tree: Tree) -> set[str]:
     """Return the artifacts, saved results and published sites that git does not track."""
     files, directories = set(), []
     for name in tree.entries:
-        artifact, (_, _, last) = name.removesuffix(SUFFIX), name.rpartition("/")
+        artifact, last = name.removesuffix(SUFFIX), name.rpartition("/")[2]
         directory = name.removesuffix(last)
         if name.endswith(_MANIFEST_ENDINGS) or (
             name.endswith(SUFFIX) and artifact + SBOM_SUFFIX in tree.entries
@@ -66,7 +67,7 @@ def _written_by_hipship(tree: Tree) -> set[str]:
             directories.append(directory)
         elif last == LEDGER_NAME:
             files |= {name, f"{directory}index.html"}
-            # A site may share its folder, as docs/ on GitHub Pages. `index` reports a damaged one.
+            # A site may share a directory, such as docs/. `index` reports a damaged ledger.
             with suppress(OSError, ValueError, LookupError, TypeError):
                 published = json.loads((tree.directory / name).read_bytes())["files"]
                 directories += {f"{directory}{entry['index']}/" for entry in published}

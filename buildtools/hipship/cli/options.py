@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hipship.util import settings
-from hipship.util import settings as network
 from hipship.util.cache import Cache
 from hipship.util.errors import HipshipError
 
-# The values that a shell offers for flags. Every command loads this, so its imports are late.
-
+# Every command loads this module, and the recipe's model is slow to import. So imports are late.
 if TYPE_CHECKING:
     from hipship.config.model import RecipeFile
+    from hipship.plan.selection import Selection
+
+DEFAULT_OUTPUT = Path("dist")
 
 
 def _recipe(context: typer.Context) -> "RecipeFile | None":
-    """One that can't be read offers nothing of its own."""
+    """Return the recipe on the command line that is being completed, if it can be read."""
     from hipship.config.loader import find_recipe, load_recipe
 
     # While a flag lacks its value, the words before it may be left unparsed.
@@ -28,51 +29,45 @@ def _recipe(context: typer.Context) -> "RecipeFile | None":
         return None
 
 
-def sdks(context: typer.Context) -> list[str]:
+def _complete_sdks(context: typer.Context) -> list[str]:
     from hipship.config.sdks import builtin_sdks
 
     recipe = _recipe(context)
     return list(builtin_sdks() | (recipe.sdk if recipe else {}))
 
 
-def features(context: typer.Context) -> list[str]:
+def _complete_features(context: typer.Context) -> list[str]:
     recipe = _recipe(context)
     return list(recipe.features) if recipe else []
 
 
-def tiers(context: typer.Context) -> list[str]:
+def _complete_tiers(context: typer.Context) -> list[str]:
     from hipship.config.model import EVENT_TIERS
 
     recipe = _recipe(context)
     return list(dict.fromkeys([*EVENT_TIERS, *(recipe.tiers if recipe else ())]))
 
 
-def archs() -> list[str]:
+def _complete_archs() -> list[str]:
     from hipship.rocm.architectures import known_archs
 
     return list(known_archs())
 
 
-def formats() -> list[str]:
+def _complete_formats() -> list[str]:
     from hipship.registry import FORMATS
 
     return list(FORMATS)
 
 
-def executors() -> list[str]:
+def _complete_executors() -> list[str]:
     from hipship.executors.base import EXECUTORS
 
     return list(EXECUTORS)
 
 
-# The arguments that several commands share.
-
-if TYPE_CHECKING:
-    from hipship.plan.selection import Selection
-
-
 def path(text: str | Path) -> Path:
-    """An unset variable in a CI script must not mean this folder, with whatever is left in it."""
+    """Parse a path. An empty one is refused: an unset variable in a script must not mean `.`."""
     if text == "":
         raise typer.BadParameter("it is empty")
     return Path(text)
@@ -81,19 +76,24 @@ def path(text: str | Path) -> Path:
 RecipeArgument = Annotated[
     Path | None,
     typer.Argument(
-        help="A folder with hipship.toml. Default: this folder, else the only one in recipes/.",
+        help="A directory with hipship.toml. Default: this one, or else the only one in recipes/.",
         metavar="RECIPE",
         show_default=False,
     ),
 ]
 Rocm = Annotated[
     list[str] | None,
-    typer.Option("--rocm", metavar="V", autocompletion=sdks, help="An SDK. Repeats."),
+    typer.Option(
+        "--rocm",
+        metavar="V",
+        autocompletion=_complete_sdks,
+        help="Use this SDK, such as 7.2, in place of the matrix's. Repeatable.",
+    ),
 ]
 Cuda = Annotated[
     list[str] | None,
     typer.Option(
-        "--cuda", metavar="V", help="A CUDA toolkit of this machine, such as 13. Repeats."
+        "--cuda", metavar="V", help="Use this machine's CUDA toolkit, such as 13. Repeatable."
     ),
 ]
 Only = Annotated[
@@ -101,27 +101,34 @@ Only = Annotated[
     typer.Option(
         "--only",
         metavar="SDK",
-        autocompletion=sdks,
-        help="Keep this SDK's cells, and add none. Repeats.",
+        autocompletion=_complete_sdks,
+        help="Keep only this SDK's cells of the matrix. Repeatable.",
     ),
 ]
 Axes = Annotated[
     list[str] | None,
     typer.Option(
-        "--axis", metavar="NAME=V", help="A value of an axis, such as python=3.12. Repeats."
+        "--axis",
+        metavar="NAME=V",
+        help="Set the values of an axis, such as python=3.12. Repeatable.",
     ),
 ]
 Tier = Annotated[
     str | None,
-    typer.Option("--tier", metavar="NAME", autocompletion=tiers, help="One of the recipe's tiers."),
+    typer.Option(
+        "--tier",
+        metavar="NAME",
+        autocompletion=_complete_tiers,
+        help="Keep only the cells of this tier of the recipe.",
+    ),
 ]
 Executor = Annotated[
     str,
     typer.Option(
         "--executor",
         metavar="local|slurm",
-        autocompletion=executors,
-        help="Where cells run.",
+        autocompletion=_complete_executors,
+        help="Run cells on this machine, or as Slurm jobs.",
     ),
 ]
 Arch = Annotated[
@@ -129,8 +136,8 @@ Arch = Annotated[
     typer.Option(
         "--arch",
         metavar="A",
-        autocompletion=archs,
-        help="An architecture, family or list of them. Repeats.",
+        autocompletion=_complete_archs,
+        help="Use this GPU architecture, family or list of them. Repeatable.",
     ),
 ]
 Formats = Annotated[
@@ -138,20 +145,28 @@ Formats = Annotated[
     typer.Option(
         "--format",
         metavar="F",
-        autocompletion=formats,
-        help="A package format. Repeats.",
+        autocompletion=_complete_formats,
+        help="Use this package format. Repeatable.",
     ),
 ]
 With = Annotated[
     list[str] | None,
-    typer.Option("--with", metavar="F", autocompletion=features, help="A feature that must be on."),
+    typer.Option(
+        "--with",
+        metavar="F",
+        autocompletion=_complete_features,
+        help="Turn a feature on, and fail if an SDK lacks it.",
+    ),
 ]
 Without = Annotated[
     list[str] | None,
-    typer.Option("--without", metavar="F", autocompletion=features, help="A feature to turn off."),
+    typer.Option(
+        "--without", metavar="F", autocompletion=_complete_features, help="Turn a feature off."
+    ),
 ]
 Output = Annotated[
-    Path, typer.Option("--output", metavar="DIR", parser=path, help="Where artifacts go.")
+    Path,
+    typer.Option("--output", metavar="DIR", parser=path, help="The directory for the artifacts."),
 ]
 Jobs = Annotated[
     int | None,
@@ -160,20 +175,18 @@ Jobs = Annotated[
         "-j",
         min=1,
         metavar="N",
-        help="Compiler processes across all cells. Default: by cores and free memory.",
+        help="The limit on compiler processes, over all cells. Default: by cores and free memory.",
     ),
 ]
 Offline = Annotated[
     bool,
     typer.Option(
         "--offline",
-        callback=lambda wanted: network.go_offline() if wanted else None,
-        help="Download nothing: what the cache lacks is an error.",
+        callback=lambda wanted: settings.go_offline() if wanted else None,
+        help="Download nothing, and fail if the cache lacks something.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-
-DEFAULT_OUTPUT = Path("dist")
 
 
 def open_cache() -> Cache:
@@ -192,7 +205,7 @@ def read_selection(
     only: list[str] | None = None,
     axes: list[str] | None = None,
 ) -> "Selection":
-    # The recipe's model is slow to import, and some commands read no recipe.
+    """Load the recipe, and return the cells that the flags choose."""
     from hipship.config.loader import find_recipe, load_recipe
     from hipship.plan.selection import select
 

@@ -1,20 +1,21 @@
+"""`hipship schema`."""
+
 from typing import Annotated
 
 import typer
 
 from hipship.cli import output
 from hipship.config.model import json_schema
+from hipship.config.reference import reference
 
 
 def command(
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print a reference of every key instead.")
+        bool, typer.Option("--markdown", help="Print a Markdown reference of every key instead.")
     ] = False,
 ) -> None:
     """Print the JSON schema of hipship.toml."""
     if markdown:
-        from hipship.config.reference import reference
-
         print(reference(), end="")
     else:
         output.print_json(json_schema())

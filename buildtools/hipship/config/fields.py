@@ -10,17 +10,19 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from hipship.rocm.architectures import parse_archs, split_list
 from hipship.util.errors import unknown
 
-# The types that a recipe's keys share.
-
 Level = Literal["host", "emulated", "hardware"]
 # From the weakest evidence to the strongest.
 LEVELS: tuple[Level, ...] = ("host", "emulated", "hardware")
 
-_LONGEST_SECONDS = 30 * 24 * 3600
+_MAX_SECONDS = 30 * 24 * 3600
 _DURATION = re.compile(r"(?:(\d{1,9})h)?(?:(\d{1,9})m(?:in)?)?(?:(\d{1,9})s?)?", re.ASCII)
+# It is not the ${NAME} of a shell or of CMake. Doubled braces stand for single ones.
+_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z]\w*)(?::([,; ]))?\}", re.ASCII)
 
 
 class Section(BaseModel):
+    """A table of a TOML file. Its keys have hyphens, and unknown keys are errors."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -30,7 +32,7 @@ class Section(BaseModel):
 
 
 def as_text(value: object) -> object:
-    """A whole number that was typed without quotes."""
+    """Return a whole number that was typed without quotes as text, and anything else as it is."""
     return str(value) if type(value) is int else value
 
 
@@ -50,13 +52,18 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _member_name(text: str) -> str:
+    return text.strip().replace("\\", "/").removeprefix("./").strip("/")
+
+
 def check_requirement(text: str) -> str:
     Requirement(text)
     return text
 
 
 def check_test_command(text: str) -> str:
-    # With a suffix, it overrides one GPU.
+    """Return the command, or raise ValueError if it would make a GPU pass for another."""
+    # With a suffix, the variable applies to one GPU.
     if re.search(r"HSA_OVERRIDE_GFX_VERSION\w*=", text):
         raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
     return text
@@ -71,17 +78,17 @@ def parse_level(text: str) -> Level:
 
 
 def parse_seconds(value: object) -> int:
-    """Raises ValueError."""
+    """Return the seconds of a time such as 90, 45m or 1h30m, or raise ValueError."""
     parts = _DURATION.fullmatch("".join(str(value).lower().split()))
     hours, minutes, seconds = (int(part or 0) for part in parts.groups()) if parts else (0, 0, 0)
     total = hours * 3600 + minutes * 60 + seconds
-    if not 0 < total <= _LONGEST_SECONDS:
-        raise ValueError(f"{value!r} is no time from 1 s to 30 days, such as 90, 45m or 1h30m")
+    if not 0 < total <= _MAX_SECONDS:
+        raise ValueError(f"{value!r} is not a time from 1 s to 30 days, such as 90, 45m or 1h30m")
     return total
 
 
 def shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
-    """A pattern for the schema, and a message in words for the user."""
+    """Return the annotations for text that must fit a pattern. Errors give the description."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -91,10 +98,15 @@ def shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
     return AfterValidator(check), Field(json_schema_extra={"pattern": f"^{pattern}$"})
 
 
+# These let a list be written as one string: of words with separators, or of a single item.
 AS_WORDS = BeforeValidator(_words, json_schema_input_type=str | list[str])
 AS_LIST = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 Name = Annotated[str, *shaped(r"[A-Za-z0-9][\w.+-]*", "a name of letters, digits and . _ + -")]
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Texts = Annotated[list[Text], AS_LIST]
+Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of an environment variable")]
+# Patterns of the files in an artifact.
+MemberPatterns = Annotated[list[Annotated[Text, AfterValidator(_member_name)]], AS_LIST]
 TestCommand = Annotated[Text, AfterValidator(check_test_command)]
 Requirements = list[Annotated[str, AfterValidator(check_requirement)]]
 Words = Annotated[list[str], AS_WORDS]
@@ -109,18 +121,12 @@ Mode = Annotated[
 ]
 
 
-# Placeholders such as {rocm} in a recipe's values.
-
-# Not the ${NAME} of a shell or of CMake. Doubled braces stand for single ones.
-_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z]\w*)(?::([,; ]))?\}", re.ASCII)
-
-
 def placeholders_in(template: str) -> list[str]:
     return [found[2] for found in _PLACEHOLDER.finditer(template) if found[2]]
 
 
 def fill(template: str, values: Mapping[str, str]) -> str | None:
-    """None if it names a value that this cell lacks. `{archs:,}` joins with a comma."""
+    """Fill in placeholders, or return None if one has no value. `{archs:,}` joins with commas."""
     if not values.keys() >= set(placeholders_in(template)):
         return None
     return _PLACEHOLDER.sub(

@@ -26,6 +26,7 @@ from hipship.config.fields import (
     CMakeName,
     DebianName,
     Level,
+    MemberPatterns,
     Mode,
     Name,
     Requirements,
@@ -34,6 +35,8 @@ from hipship.config.fields import (
     SomeWords,
     TestCommand,
     Text,
+    Texts,
+    Variable,
     Words,
     as_text,
     shaped,
@@ -43,47 +46,64 @@ from hipship.config.wheels import Wheels
 from hipship.registry import DEFAULT_FORMAT, FORMATS, parse_formats
 from hipship.util.errors import unknown
 
-# The recipe's keys for the project itself, and for where its source is.
+RECIPE_VERSION = 1
+# The earliest date that a zip file can hold.
+EARLIEST_EPOCH = 315532800
+# The tiers that generated pipelines choose by event. They need no table in the recipe.
+EVENT_TIERS = ("pull-request", "merge", "nightly")
+MAX_RETRIES = 20
+# The codes of the findings that a recipe can waive.
+WAIVABLE = (
+    *("arch-missing", "arch-partial", "arch-unexpected", "arch-needs-xnack", "default-arch-only"),
+    *("no-gpu-code", "gpu-code-unreadable", "kpack-missing", "kernel-files-missing"),
+    *("rocm-bundled", "rocm-mixed", "soname-mismatch", "soname-not-amds"),
+    *("run-path-leak", "version-tag-mismatch"),
+)
+
+# [package]
 
 Line = Annotated[str, *shaped(r"[^\x00-\x1f]+", "one line of text")]
 # git would take a word that starts with a hyphen for an option.
 GitWord = Annotated[str, *shaped(r"[^\x00-\x20-][^\x00-\x1f]*", "a name that git takes")]
 
 
-def check_url(url: str) -> str:
+def _check_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https", "file") or re.search(r"\s", url):
-        raise ValueError(f"{url!r} is no http://, https:// or file:// URL")
+        raise ValueError(f"{url!r} is not an http://, https:// or file:// URL")
     return url
 
 
-def _archive_place(text: str) -> str:
-    return check_url(text) if "://" in text else text
+def _check_archive_url(text: str) -> str:
+    return _check_url(text) if "://" in text else text
 
 
-def _inner_directory(text: str) -> str:
+def _inner_path(text: str) -> str:
     directory = os.path.normpath(text.replace("\\", "/"))
     if os.path.isabs(directory) or directory.split("/")[0] == "..":
-        raise ValueError(f"{text!r} is not a folder inside the source")
+        raise ValueError(f"{text!r} is not a directory inside the source")
     return directory
 
 
-def _checksum(value: object) -> object:
+def _normalize_checksum(value: object) -> object:
     return value.strip().lower().removeprefix("sha256:") if isinstance(value, str) else value
 
 
-def _version(text: str) -> str:
+def _normalize_version(text: str) -> str:
     return str(Version(text))
 
 
+InnerPath = Annotated[Text, AfterValidator(_inner_path)]
+
+
 class ArchiveSource(Section):
-    url: Annotated[Text, AfterValidator(_archive_place)] = Field(
+    url: Annotated[Text, AfterValidator(_check_archive_url)] = Field(
         description="A tar or zip archive: its URL, or its path relative to the recipe."
     )
     sha256: Annotated[
         str,
         *shaped("[0-9a-fA-F]{64}", "a SHA-256 hash of 64 hex digits"),
-        BeforeValidator(_checksum),
+        BeforeValidator(_normalize_checksum),
     ] = Field(description="The archive's SHA-256 hash, as sha256sum prints it.")
 
 
@@ -96,77 +116,79 @@ class GitSource(Section):
 
 
 def _kind_of_source(value: object) -> str:
+    """Return the tag of a source's type. The brackets tell it from a key in an error's location."""
     if isinstance(value, dict):
         return "[git]" if value.keys() & GitSource.model_fields else "[archive]"
     if isinstance(value, GitSource):
         return "[git]"
-    return "[archive]" if isinstance(value, ArchiveSource) else "[folder]"
+    return "[archive]" if isinstance(value, ArchiveSource) else "[directory]"
 
 
 class Package(Section):
     name: Name = Field(description="The project's name in manifests and logs.")
     source: Annotated[
-        Annotated[Text, Tag("[folder]")]
+        Annotated[Text, Tag("[directory]")]
         | Annotated[ArchiveSource, Tag("[archive]")]
         | Annotated[GitSource, Tag("[git]")],
         Discriminator(_kind_of_source),
     ] = Field(
         ".",
-        description="The source: a folder relative to the recipe, { url, sha256 } or { git, rev }.",
+        description="A directory relative to the recipe, or { url, sha256 }, or { git, rev }.",
     )
-    subdirectory: Annotated[Text, AfterValidator(_inner_directory)] = Field(
-        ".", description="The project's folder in the source. The build still sees all the source."
+    subdirectory: InnerPath = Field(
+        ".", description="The project's directory in the source. The build sees the whole source."
     )
-    add: dict[Annotated[Text, AfterValidator(_inner_directory)], Annotated[list[Text], AS_LIST]] = (
+    add: dict[InnerPath, Texts] = Field(
+        {},
+        description="Files and directories to add to the source, by the directory they go in.",
+    )
+    omit: Annotated[list[InnerPath], AS_LIST] = Field(
+        [],
+        description="Files and directories to leave out of the source, such as a submodule.",
+    )
+    patches: Text | None = Field(
+        None, description="The directory that holds a quilt `series` file."
+    )
+    version: Annotated[str, BeforeValidator(as_text), AfterValidator(_normalize_version)] | None = (
         Field(
-            {},
-            description="By a folder of the source, files and folders to lay into it.",
+            None,
+            description="A fixed version for wheels, or with version-from, until the first tag.",
         )
     )
-    omit: Annotated[list[Annotated[Text, AfterValidator(_inner_directory)]], AS_LIST] = Field(
-        [],
-        description="Files and folders of the source to leave out, such as an unused submodule.",
-    )
-    patches: Text | None = Field(None, description="The folder that holds a quilt `series` file.")
-    version: Annotated[str, BeforeValidator(as_text), AfterValidator(_version)] | None = Field(
+    version_from: InnerPath | None = Field(
         None,
-        description="A fixed version for wheels. With version-from, the one before the first tag.",
-    )
-    version_from: Annotated[Text, AfterValidator(_inner_directory)] | None = Field(
-        None,
-        description="Where every format takes its version from: git, or a file of the project's.",
+        description="Where every format takes its version from: `git`, or a file of the project.",
     )
     summary: Line | None = Field(
-        None, description="One line about a project with no Python, for its wheel."
+        None, description="The wheel's one-line summary, for a project with no Python."
     )
     license: Line | None = Field(
-        None, description="The SPDX expression of a project with no Python, for its wheel."
+        None, description="The wheel's SPDX licence expression, for a project with no Python."
     )
 
 
-# The recipe's keys for builds, and the overrides that change them for some cells.
-
-# The earliest date that a zip file can hold.
-EARLIEST_EPOCH = 315532800
+# [build] and [[overrides]]
 
 
 def _cmake_value(value: object) -> object:
     if isinstance(value, list):
         return ";".join(str(_cmake_value(item)) for item in value)
-    return ("ON" if value else "OFF") if isinstance(value, bool) else as_text(value)
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    return as_text(value)
 
 
 def _variable_value(value: object) -> object:
     return str(int(value)) if isinstance(value, int) else value
 
 
-def _index(url: str) -> str:
-    if urlsplit(check_url(url)).password:
+def _check_index_url(url: str) -> str:
+    if urlsplit(_check_url(url)).password:
         raise ValueError("pip would show this password to other users: put it in ~/.netrc")
     return url
 
 
-def _library(name: str) -> str:
+def _library_name(name: str) -> str:
     return name if re.search(r"\.so|\*$", name) else f"{name}.so"
 
 
@@ -177,12 +199,10 @@ Definition = Annotated[
 Setting = Annotated[
     Value, BeforeValidator(_variable_value, json_schema_input_type=str | bool | float)
 ]
-Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of an environment variable")]
-Commands = Annotated[list[Text], AS_LIST]
 
 
 class BuildOptions(Section):
-    """What [build] sets for every cell, and an override for some."""
+    """The keys that [build] sets for every cell, and an override for some."""
 
     packages: Annotated[list[DebianName], AS_WORDS] = Field(
         [], description="Debian packages to add to the SDK, such as librocfft-dev."
@@ -192,8 +212,8 @@ class BuildOptions(Section):
         description="Python packages for wheel builds, beside those of pyproject.toml. "
         "Takes placeholders.",
     )
-    indexes: dict[Name, Annotated[str, AfterValidator(_index)]] = Field(
-        {}, description="By Python package, the one index that it comes from. Takes placeholders."
+    indexes: dict[Name, Annotated[str, AfterValidator(_check_index_url)]] = Field(
+        {}, description="The only index to take a Python package from. Takes placeholders."
     )
     definitions: dict[CMakeName, Definition] = Field(
         {}, description="CMake's cache variables, as for -D. The values take placeholders."
@@ -204,20 +224,20 @@ class BuildOptions(Section):
     config_settings: dict[Text, Value] = Field(
         {}, description="Settings for the wheel's back end, as for pip's -C. Takes placeholders."
     )
-    before_build: Commands = Field(
-        [], description="Shell commands that run in the project's folder before any format's build."
+    before_build: Texts = Field(
+        [], description="Shell commands that run in the project's directory before every build."
     )
-    before_wheel: Commands = Field(
+    before_wheel: Texts = Field(
         [],
         description="Shell commands that run before the wheel's back end does, "
         "or after `cmake --install` in a project with no Python.",
     )
-    external_libraries: Annotated[list[Annotated[Text, AfterValidator(_library)]], AS_WORDS] = (
-        Field(
-            [],
-            description="Libraries that a wheel leaves to the user's machine, such as libmpi.so. "
-            "ROCm's and PyTorch's are always left.",
-        )
+    external_libraries: Annotated[
+        list[Annotated[Text, AfterValidator(_library_name)]], AS_WORDS
+    ] = Field(
+        [],
+        description="Libraries that a wheel leaves to the user's machine, such as libmpi.so. "
+        "ROCm's and PyTorch's are never bundled.",
     )
     local_version: Text | None = Field(
         None,
@@ -237,16 +257,16 @@ class Build(BuildOptions):
 
 
 class Override(BuildOptions):
-    """Holds for the cells that meet all of its conditions. Tables merge, and lists grow."""
+    """Applies to the cells that meet all its conditions. Tables merge, and lists are extended."""
 
-    rocm: Annotated[list[Text], AS_LIST] = Field(
+    rocm: Texts = Field(
         [], description="Condition: names of SDKs, or ranges of versions such as >=6.2,<7."
     )
     format: Words = Field([], description="Condition: package formats.")
     arch: Words = Field(
         [], description="Condition: the cell builds one of these architectures or families."
     )
-    axes: dict[Name, Words] = Field({}, description="Condition: values, by the name of an axis.")
+    axes: dict[Name, Words] = Field({}, description="Condition: the values of axes, by name.")
     features: dict[Name, Mode] = Field({}, description="Replaces the modes of these features.")
 
     @model_validator(mode="after")
@@ -256,13 +276,7 @@ class Override(BuildOptions):
         return self
 
 
-# The recipe's keys for tests: what to run, what to expect, and on which machines.
-
-# The tiers that generated pipelines choose by event. They need no table in the recipe.
-EVENT_TIERS = ("pull-request", "merge", "nightly")
-MAX_RETRIES = 20
-
-Labels = Annotated[list[Text], AS_LIST]
+# [test], [tiers] and [slurm]
 
 
 class Expectation(Section):
@@ -270,22 +284,26 @@ class Expectation(Section):
     shows: Text = Field(description="The words that the `describe` line must start with.")
     needs: Words = Field(
         [],
-        description="Features without which cells can't show this, beside one that `shows` names. "
+        description="Features that this needs, beside one that `shows` names. "
         "`--without` one of them lifts the expectation.",
     )
-    levels: Annotated[list[Level], AS_LIST] = Field([], description="Only at these levels.")
+    levels: Annotated[list[Level], AS_LIST] = Field(
+        [], description="The levels that it is for. Default: all."
+    )
 
 
 class KnownFailure(Section):
     cells: SomeWords = Field(description="Patterns of test cells.")
     reason: Text = Field(description="Why they fail.")
-    tests: Annotated[list[Text], AS_LIST] = Field(
+    tests: Texts = Field(
         [], description="The tests that may fail: names or their last parts, with * as a wildcard."
     )
     message: Text | None = Field(
-        None, description="Part of the error message, for a failure that is no named test's."
+        None, description="Part of the error message, for a failure outside any named test."
     )
-    levels: Annotated[list[Level], AS_LIST] = Field([], description="Only at these levels.")
+    levels: Annotated[list[Level], AS_LIST] = Field(
+        [], description="The levels that it is for. Default: all."
+    )
 
 
 class Test(Section):
@@ -303,8 +321,8 @@ class Test(Section):
         None, description="Replaces `describe` on a GPU, real or emulated."
     )
     timeout: Seconds = Field(3600, description="A cell's time limit: seconds, or such as 1h30m.")
-    retries: int = Field(0, ge=0, le=MAX_RETRIES, description="Further attempts after a failure.")
-    expect: list[Expectation] = Field([], description="What cells must show.")
+    retries: int = Field(0, ge=0, le=MAX_RETRIES, description="How often to retry failed tests.")
+    expect: list[Expectation] = Field([], description="What the `describe` line must show.")
     known_failures: list[KnownFailure] = Field(
         [], description="What may fail in which cells, and why."
     )
@@ -321,22 +339,22 @@ class Resources(Section):
     partition: Text | None = Field(None, description="sbatch's --partition.")
     constraint: Text | None = Field(None, description="sbatch's --constraint.")
     gres: Text | None = Field(None, description="sbatch's --gres.")
-    options: Labels = Field([], description="Further arguments of sbatch.")
+    options: Texts = Field([], description="Additional arguments of sbatch.")
 
 
 class Slurm(Section):
-    options: Labels = Field([], description="Arguments of sbatch for every job.")
+    options: Texts = Field([], description="Arguments of sbatch for every job.")
     max_jobs: int = Field(64, ge=1, le=1000, description="The most jobs in the queue at once.")
     cpu: Resources = Field(
         default_factory=lambda: Resources.model_validate({}),
-        description="For builds, and for tests that get no GPU.",
+        description="The resources for builds, and for tests that get no GPU.",
     )
     archs: dict[Text, Resources] = Field(
-        {}, description="For tests on a GPU, by architecture, family or pattern."
+        {}, description="The resources for tests on a GPU, by architecture, family or pattern."
     )
 
 
-# The recipe's keys for generated pipelines.
+# [ci]
 
 Cron = Annotated[str, *shaped(r"[\w*/,-]+( [\w*/,-]+){4}", "five cron fields, such as 0 3 * * *")]
 # pip splits the variable that names it at spaces.
@@ -344,7 +362,9 @@ PipFile = Annotated[Text, *shaped(r"\S+", "a path without spaces")]
 
 
 class Runner(Section):
-    labels: Labels = Field([], description="GitHub's labels or GitLab's tags. Default: a CPU's.")
+    labels: Texts = Field(
+        [], description="GitHub's labels or GitLab's tags. Default: those of CPU jobs."
+    )
     require: Level = Field("hardware", description="Cells below this level fail.")
     on: Name | None = Field(None, description="Test in this SDK, or `local` for no sandbox.")
     image: Text | None = Field(None, description="The job's container image.")
@@ -365,22 +385,27 @@ def _as_check(value: object) -> object:
 
 class Ci(Section):
     hipship: Text | None = Field(
-        None, description="What pip installs. Default: the URL and commit of the running hipship."
+        None,
+        description="The pip requirement for hipship. Default: the running one's URL and commit.",
     )
     constraints: PipFile | None = Field(
-        None, description="pip's constraints file for that, from the repository's root."
+        None, description="A constraints file for installing hipship, from the repository's root."
     )
     trust_forks: bool = Field(
         False, description="Let pull requests from forks run on the project's own runners."
     )
     branch: Text = Field("main", description="The branch whose pushes run the merge tier.")
     nightly: Cron = Field("17 3 * * *", description="When GitHub runs the nightly tier.")
-    github_runner: Labels = Field(["ubuntu-24.04"], min_length=1, description="For CPU jobs.")
-    gitlab_tags: Labels = Field([], description="For CPU jobs.")
-    gitlab_image: Text = Field("debian:trixie", description="For jobs that name no other.")
+    github_runner: Texts = Field(
+        ["ubuntu-24.04"], min_length=1, description="GitHub's labels for CPU jobs."
+    )
+    gitlab_tags: Texts = Field([], description="GitLab's tags for CPU jobs.")
+    gitlab_image: Text = Field(
+        "debian:trixie", description="GitLab's image for jobs that name no other."
+    )
     checks: dict[
         Name, Annotated[Check, BeforeValidator(_as_check, json_schema_input_type=Check | str)]
-    ] = Field({}, description="Further commands that must pass, by name.")
+    ] = Field({}, description="Additional commands that must pass, by name.")
     runners: dict[
         Text,
         Annotated[
@@ -389,17 +414,10 @@ class Ci(Section):
     ] = Field({}, description="Where tests run, by architecture, family or pattern.")
 
 
-# The recipe's [audit] section: findings that the project accepts, each with its reason.
-
-WAIVABLE = (
-    *("arch-missing", "arch-partial", "arch-unexpected", "arch-needs-xnack", "default-arch-only"),
-    *("no-gpu-code", "gpu-code-unreadable", "kpack-missing", "kernel-files-missing"),
-    *("rocm-bundled", "rocm-mixed", "soname-mismatch", "soname-not-amds"),
-    *("run-path-leak", "version-tag-mismatch"),
-)
+# [audit]
 
 
-def _code(text: str) -> str:
+def _finding_code(text: str) -> str:
     code = text.strip().lower().replace("_", "-")
     if code.startswith("feature-"):
         raise ValueError(f"{code} can't be waived: change the feature's mode or its proof")
@@ -408,23 +426,21 @@ def _code(text: str) -> str:
     return code
 
 
-def _reason(text: str) -> str:
+def _check_reason(text: str) -> str:
     if not text.strip():
         raise ValueError("say why the finding does no harm")
     return " ".join(text.split())
 
 
-def _pattern(text: str) -> str:
-    return text.strip().replace("\\", "/").removeprefix("./").strip("/")
-
-
 class Waiver(Section):
-    code: Annotated[str, AfterValidator(_code)] = Field(
+    code: Annotated[str, AfterValidator(_finding_code)] = Field(
         description="The finding's code.", json_schema_extra={"enum": [*WAIVABLE]}
     )
-    reason: Annotated[Text, AfterValidator(_reason)] = Field(description="Why it does no harm.")
-    paths: Annotated[list[Annotated[Text, AfterValidator(_pattern)]], AS_LIST] = Field(
-        [], description="Patterns of the binaries or folders that it is about. Default: any."
+    reason: Annotated[Text, AfterValidator(_check_reason)] = Field(
+        description="Why it does no harm."
+    )
+    paths: MemberPatterns = Field(
+        [], description="Patterns of the binaries or directories that it covers. Default: any."
     )
 
 
@@ -432,9 +448,8 @@ class Audit(Section):
     waive: list[Waiver] = Field([], description="Findings that fail neither a build nor an audit.")
 
 
-# The recipe's typed model: the one source of the parser and the JSON schema.
+# [matrix] and [features]
 
-RECIPE_VERSION = 1
 AxisName = Annotated[str, *shaped(r"[a-z][a-z0-9]*", "a name of small letters and digits")]
 
 
@@ -461,7 +476,7 @@ class Matrix(Section):
     axes: dict[AxisName, SomeWords] = Field(
         {}, description="Axes of your own: lists of values by name. Each combination is built."
     )
-    include: Words = Field([], description="Further test cells, such as rocm6.4-lt-gfx1100.")
+    include: Words = Field([], description="Additional test cells, such as rocm6.4-lt-gfx1100.")
     exclude: Words = Field([], description="Patterns of cells that are neither built nor tested.")
 
     @field_validator("axes")
@@ -488,7 +503,7 @@ class Proof(Section):
     )
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _is_not_empty(self) -> Self:
         if not self.model_fields_set:
             raise ValueError("give at least one of links, symbol, file and command")
         return self
@@ -515,11 +530,13 @@ class RecipeFile(Section):
     overrides: list[Override] = Field(
         [], description="Changes to [build] for some cells, in order."
     )
-    features: dict[Name, Feature] = Field({}, description="Optional parts, by name.")
+    features: dict[Name, Feature] = Field(
+        {}, description="The project's optional features, by name."
+    )
     wheel: Wheels = Field(default_factory=lambda: Wheels.model_validate({}))
     audit: Audit = Field(default_factory=lambda: Audit.model_validate({}))
     test: Test = Field(default_factory=lambda: Test.model_validate({}))
-    tiers: dict[Name, Tier] = Field({}, description="Parts of the matrix, by name.")
+    tiers: dict[Name, Tier] = Field({}, description="Named subsets of the matrix.")
     ci: Ci = Field(default_factory=lambda: Ci.model_validate({}))
     slurm: Slurm = Field(default_factory=lambda: Slurm.model_validate({}))
     sdk: dict[Name, SdkSpec] = Field({}, description="SDKs beside the built-in ones, by name.")

@@ -1,4 +1,4 @@
-"""The recipe reference, made from the model through its JSON schema."""
+"""Generates the recipe's reference page from the model's JSON schema."""
 
 import json
 import re
@@ -28,53 +28,49 @@ between them. [hipship.schema.json](../hipship.schema.json) gives editors comple
 | `test` | [Testing](testing.md) |
 | `ci`, `slurm` | [CI pipelines](ci.md), [Slurm](slurm.md) |
 """
-_TYPES = {"string": "text", "integer": "whole number"}
+_TYPES = {"string": "text", "integer": "whole number", "object": "table"}
 
 
 def reference() -> str:
+    """Return the page as Markdown."""
     schema = json_schema()
-    return "\n".join([_HEAD, *_sections("", "", schema, schema["$defs"])])
+    return "\n".join([_HEAD, *_sections("", "Top level", schema, schema["$defs"])])
 
 
 def _sections(path: str, title: str, table: Schema, models: Schema) -> Iterator[str]:
-    rows = [
-        (
-            f"`{key}`",
-            _type(field, models),
-            _default(key, table),
-            _meaning(field) or "Its keys are below.",
-        )
-        for key, field in table["properties"].items()
-    ]
-    rows = [("key", "type", "default", "meaning"), *rows]
-    first, *others = (
-        f"| {' | '.join(cell.replace('|', '&#124;') for cell in row)} |" for row in rows
-    )
-    about = [_meaning(table), ""] if path and "description" in table else []
-    yield "\n".join(
-        [f"## {title or 'Top level'}", "", *about, first, "|---" * 4 + "|", *others, ""]
-    )
+    """Yield the section for a table, and those for the tables in it."""
+    lines = [f"## {title}", ""]
+    if path and "description" in table:
+        lines += [_meaning(table), ""]
+    lines += ["| key | type | default | meaning |", "|---|---|---|---|"]
+    for key, field in table["properties"].items():
+        meaning = _meaning(field) or "Its keys are below."
+        cells = [f"`{key}`", _type(field, models), _default(key, table), meaning]
+        lines.append(f"| {' | '.join(cell.replace('|', '&#124;') for cell in cells)} |")
+    yield "\n".join([*lines, ""])
     for key, field in table["properties"].items():
         nested = list(_tables(f"{path}.{key}".lstrip("."), field, models))
         for name, is_list, model in nested:
             heading = f"`[[{name}]]`" if is_list else f"`[{name}]`"
-            if nested[1:]:
+            if len(nested) > 1:
                 heading += f" with `{next(iter(model['properties']))}`"
             yield from _sections(name, heading, model, models)
 
 
 def _tables(path: str, field: Schema, models: Schema) -> Iterator[tuple[str, bool, Schema]]:
-    """Those that a key can hold, and whether it holds a list of them."""
+    """Yield the path and the schema of each table that a key can hold, and whether in a list."""
     for choice in _choices(field, models):
         if "properties" in choice:
             yield path, False, choice
         elif "items" in choice:
-            yield from ((name, True, it) for name, _, it in _tables(path, choice["items"], models))
+            for name, _, model in _tables(path, choice["items"], models):
+                yield name, True, model
         elif values := _values(choice):
             yield from _tables(f"{path}.NAME", values, models)
 
 
 def _choices(field: Schema, models: Schema) -> Iterator[Schema]:
+    """Yield each type that a key can have, with references resolved."""
     for choice in field.get("anyOf") or field.get("oneOf") or ():
         yield from _choices(choice, models)
     if "$ref" in field:
@@ -84,19 +80,20 @@ def _choices(field: Schema, models: Schema) -> Iterator[Schema]:
 
 
 def _values(table: Schema) -> Schema | None:
+    """Return the schema of the values in a table whose keys the user chooses."""
     patterns: dict[str, Schema] = table.get("patternProperties", {})
     return next(iter(patterns.values()), None) or table.get("additionalProperties") or None
 
 
 def _type(field: Schema, models: Schema) -> str:
     def name(choice: Schema) -> str:
-        if listed := choice.get("enum") or ("const" in choice and [choice["const"]]):
+        if listed := [choice["const"]] if "const" in choice else choice.get("enum"):
             return ", ".join(f"`{json.dumps(value)}`" for value in listed)
         if inner := choice.get("items") or _values(choice):
             kind, held = "list" if "items" in choice else "table", _type(inner, models)
             held = "tables" if held == "table" else held
             return f"{kind} of ({held})" if " or " in held else f"{kind} of {held}"
-        return str({**_TYPES, "object": "table"}.get(choice["type"], choice["type"]))
+        return str(_TYPES.get(choice["type"], choice["type"]))
 
     return " or ".join(dict.fromkeys(map(name, _choices(field, models))))
 
@@ -109,7 +106,7 @@ def _default(key: str, table: Schema) -> str:
 
 
 def _meaning(field: Schema) -> str:
-    """Outside code, nothing is markup."""
+    """Return a key's description, with Markdown's characters escaped outside code."""
     parts = re.split(r"(`[^`]*`)", " ".join(field.get("description", "").split()))
     return "".join(
         part if part.startswith("`") else re.sub(r"[*<]", r"\\\g<0>", part) for part in parts

@@ -25,7 +25,7 @@ else:
 class SdkSpec(Section):
     provider: ProviderName = Field(
         DEFAULT_PROVIDER,
-        description="Where the SDK comes from. With `image` it is image, with `path` alone local.",
+        description="Where the SDK comes from. `image` implies image, and `path` alone local.",
     )
     rocm: RocmVersion = Field(
         "", description="The ROCm version to look for. Only the debian provider requires it."
@@ -48,7 +48,7 @@ class SdkSpec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_provider(cls, table: object) -> object:
+    def _infer_provider(cls, table: object) -> object:
         if isinstance(table, dict) and "provider" not in table:
             for name, entry in reversed(PROVIDERS.items()):
                 if entry.implied_by in table:
@@ -67,7 +67,7 @@ class SdkSpec(Section):
 
     @model_serializer(mode="wrap")
     def _without_unset_text(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A lock holds this table, and an empty text would not be read back."""
+        """Leave out empty strings: a lock holds this table, and could not read them back."""
         return {key: value for key, value in serialize(self).items() if value != ""}
 
 

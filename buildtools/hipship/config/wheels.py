@@ -3,30 +3,25 @@
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from hipship.config.fields import AS_LIST, Archs, Section, Text, shaped
+from hipship.config.fields import Archs, MemberPatterns, Section, shaped
 from hipship.rocm.architectures import is_nvidia, processor_of
 
 # The extra that installs every group.
 ALL_GROUPS = "all"
 
 
-def _as_member(pattern: str) -> str:
-    return pattern.strip().replace("\\", "/").removeprefix("./").strip("/")
-
-
 GroupName = Annotated[str, *shaped(r"[a-z0-9]+(-[a-z0-9]+)*", "a lower-case name such as rdna3")]
-Patterns = Annotated[list[Annotated[Text, AfterValidator(_as_member)]], AS_LIST]
 
 
 class Wheels(Section):
-    per_sdk: Patterns = Field(
-        [], description="Files or folders of which the universal wheel keeps each SDK's copy."
+    per_sdk: MemberPatterns = Field(
+        [], description="Files or directories of which the universal wheel keeps each SDK's copy."
     )
-    any_sdk: Patterns = Field(
+    any_sdk: MemberPatterns = Field(
         [],
-        description="Data files or folders that differ by SDK, though any one copy will do. "
+        description="Data files or directories that differ by SDK, though any one copy will do. "
         "It does not cover host code.",
     )
     groups: dict[GroupName, Archs] = Field(
@@ -35,7 +30,7 @@ class Wheels(Section):
     compress: bool = Field(True, description="Compress GPU code where the compiler can.")
 
     @model_validator(mode="after")
-    def _groups_are_apart(self) -> Self:
+    def _groups_do_not_overlap(self) -> Self:
         if ALL_GROUPS in self.groups:
             raise ValueError(f"{ALL_GROUPS!r} stands for every group: give this one another name")
         owners: dict[str, str] = {}
@@ -48,9 +43,14 @@ class Wheels(Section):
         return self
 
     def groups_of(self, archs: Sequence[str]) -> dict[str, list[str]]:
-        """Empty unless wheels are split. Then a GPU that is in no group is one by itself."""
+        """Return the architectures by group, or nothing if wheels are not split.
+
+        An architecture that the recipe puts in no group gets a group of its own.
+        """
+        if not self.groups or any(map(is_nvidia, archs)):
+            return {}
         owners = {processor_of(arch): name for name in self.groups for arch in self.groups[name]}
         found: dict[str, list[str]] = {}
-        for arch in sorted(archs) if owners and not any(map(is_nvidia, archs)) else ():
+        for arch in sorted(archs):
             found.setdefault(owners.get(processor_of(arch), processor_of(arch)), []).append(arch)
         return found

@@ -1,4 +1,4 @@
-"""What a job runs: the work in a folder, whose outcome it leaves there."""
+"""The program of a Slurm job: it runs the pickled work in a directory, and saves the outcome."""
 
 import pickle
 import sys
@@ -17,7 +17,7 @@ class _ToJobLog(progress.Listener):
 
 
 def main(directory: Path) -> None:
-    """The folder is private to the user who submitted the job, so its pickle is theirs."""
+    """Run the work. Its pickle can be trusted: the directory is private to the submitting user."""
     progress.listen(_ToJobLog())
     work = pickle.loads((directory / WORK).read_bytes())
     try:

@@ -1,4 +1,4 @@
-"""The user's emulators: a wrapper command per architecture, and the files that it needs."""
+"""Reads the user's file of emulators: for each, a wrapper command and the files that it needs."""
 
 import os
 import re
@@ -10,18 +10,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from hipship.config import validation
-from hipship.config.fields import AS_LIST, Archs, Section, Text, Words, shaped
-from hipship.config.loader import parse_sdk_names, read_toml
+from hipship.config.fields import Archs, Section, Text, Texts, Variable, Words, as_text
+from hipship.config.loader import list_problems, model_problems, parse_sdk_names, read_toml
 from hipship.rocm.architectures import processor_of
 from hipship.testing.devices import Device
 from hipship.util.errors import BadInputError
 
 _SYSTEM_DIRECTORY = re.compile(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/[^/]*-gnu)?))?")
-_Variable = Annotated[str, *shaped(r"[A-Za-z_]\w*", "the name of a variable")]
-_Value = Annotated[
-    str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(lambda v: str(v) if type(v) is int else v)
-]
+_Value = Annotated[str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(as_text)]
 
 
 def _check_command(text: str) -> str:
@@ -34,24 +30,24 @@ class Emulator(Section):
     archs: Archs
     rocm: Words = Field([], description="Only in these SDKs.")
     command: Annotated[Text, AfterValidator(_check_command)]
-    files: Annotated[list[Text], AS_LIST] = Field(
-        [], description="Files and folders that it needs."
-    )
-    env: dict[_Variable, _Value] = Field({}, description="Variables for it and the tests.")
+    files: Texts = Field([], description="Files and directories that it needs.")
+    env: dict[Variable, _Value] = Field({}, description="Variables for it and the tests.")
 
 
-class _File(Section):
+class _EmulatorsFile(Section):
     version: int = Field(1, ge=1, le=1)
     emulator: list[Emulator] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
 class Emulators:
+    # The file's directory, for {here} and relative paths.
     directory: Path = Path()
+    # Each with the SDKs that it is for, or none if it is for all.
     entries: Sequence[tuple[Emulator, list[str]]] = ()
 
     def find(self, sdk: str, arch: str) -> Device | None:
-        """The first that is for this runtime and architecture."""
+        """Return the first emulator for this SDK and architecture."""
         for emulator, sdks in self.entries:
             if {arch, processor_of(arch)} & set(emulator.archs) and sdk in (sdks or [sdk]):
                 return self._device(emulator, processor_of(arch))
@@ -72,6 +68,7 @@ class Emulators:
         )
 
     def check_files(self) -> None:
+        """Raise ValueError for a file that is missing, or that can't be mounted in an SDK."""
         for emulator, _ in self.entries:
             for arch in emulator.archs:
                 for file in self._device(emulator, processor_of(arch)).files:
@@ -85,14 +82,13 @@ def read_emulators(file: Path | None, sdks: Collection[str]) -> Emulators:
     if file is None:
         return Emulators()
     try:
-        listed = _File.model_validate(read_toml(file)).emulator
+        listed = _EmulatorsFile.model_validate(read_toml(file)).emulator
         entries = [(emulator, parse_sdk_names(emulator.rocm, sdks)) for emulator in listed]
         emulators = Emulators(file.absolute().parent, entries)
         emulators.check_files()
     except ValidationError as error:
-        problems = validation.describe(_File, error)
-        lines = (f"{file}: {validation.dotted(at)}: {why}" for at, why in problems)
-        raise BadInputError("\n".join(lines), "Each emulator is an [[emulator]] table.") from error
+        message = list_problems(file, model_problems(_EmulatorsFile, error))
+        raise BadInputError(message, "Each emulator is an [[emulator]] table.") from error
     except ValueError as error:
         raise BadInputError(f"{file}: emulator: {error}") from error
     return emulators

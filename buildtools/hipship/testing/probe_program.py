@@ -37,7 +37,8 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
 Call = Callable[..., None]
 
 
-def library(*stems: str) -> Call:
+def load_library(*stems: str) -> Call:
+    """Load the first library that exists. Return a function that calls it, and exits on errors."""
     suffixes = ("", *(f".{version}" for version in range(12, 0, -1)))
     for name in (f"{stem}.so{suffix}" for stem in stems for suffix in suffixes):
         try:
@@ -57,6 +58,7 @@ def library(*stems: str) -> Call:
 
 
 def run_kernel(call: Call, names: tuple[str, ...], code: bytes) -> None:
+    """Run the kernel on a random number, through HIP's or CUDA's functions, and check it."""
     allocate, upload, download, launch, module_calls = names
     module, kernel, memory = c_void_p(), c_void_p(), c_void_p()
     value, size = c_uint32(int.from_bytes(os.urandom(3), "little")), c_size_t(4)
@@ -72,8 +74,8 @@ def run_kernel(call: Call, names: tuple[str, ...], code: bytes) -> None:
 
 
 def compile_here(arch: str) -> bytes:
-    """Where there is only a runtime, and no compiler. Debian's HIP 5.7 has no separate hiprtc."""
-    call, program, size = library("libhiprtc", "libamdhip64"), c_void_p(), c_size_t()
+    """Compile the kernel with hiprtc, which Debian's HIP 5.7 has inside libamdhip64."""
+    call, program, size = load_library("libhiprtc", "libamdhip64"), c_void_p(), c_size_t()
     call("hiprtcCreateProgram", byref(program), KERNEL.encode(), b"probe.hip", 0, None, None)
     call("hiprtcCompileProgram", program, 1, (c_char_p * 1)(f"--offload-arch={arch}".encode()))
     call("hiprtcGetCodeSize", program, byref(size))
@@ -82,8 +84,8 @@ def compile_here(arch: str) -> bytes:
     return code.raw
 
 
-def require(found: str, gpus: str) -> None:
-    """Before any launch: HIP 7.2 crashes on code for another GPU."""
+def require_gpu(found: str, gpus: str) -> None:
+    """Exit unless the GPU is one of `gpus`. HIP 7.2 would crash on code for another GPU."""
     if not re.fullmatch(gpus, found):
         sys.exit(f"error: the runtime says that the GPU is {found}")
 
@@ -91,13 +93,13 @@ def require(found: str, gpus: str) -> None:
 def probe_amd(arch: str, gpus: str, code_file: str = "") -> str:
     if any(name.startswith("HSA_OVERRIDE_GFX_VERSION") for name in os.environ):
         sys.exit("error: HSA_OVERRIDE_GFX_VERSION is set, so the GPU may be any other")
-    call, properties = library("libamdhip64"), ctypes.create_string_buffer(1 << 14)
+    call, properties = load_library("libamdhip64"), ctypes.create_string_buffer(1 << 14)
     call("hipInit", 0)
     # The structure differs from version to version, but the target is its last text in each.
     call("hipGetDeviceProperties", properties, 0)
     targets = re.findall(rb"gfx[0-9a-f]+(?::[a-z]+[+-])*", properties.raw)
     found = targets[-1].decode() if targets else "of no known architecture"
-    require(found, gpus)
+    require_gpu(found, gpus)
     if code_file:
         with open(code_file, "rb") as stream:
             run_kernel(call, HIP, stream.read())
@@ -121,22 +123,22 @@ def nvidia_gpus(call: Call) -> list[tuple[str, str]]:
 
 
 def probe_nvidia(gpus: str) -> str:
-    call, context = library("libcuda"), c_void_p()
+    call, context = load_library("libcuda"), c_void_p()
     found, name = nvidia_gpus(call)[0]
-    require(found, gpus)
+    require_gpu(found, gpus)
     call("cuDevicePrimaryCtxRetain", byref(context), 0)
     call("cuCtxSetCurrent", context)
     run_kernel(call, CUDA, PTX.encode())
     return f"{name} ({found})"
 
 
-def main(subject: str, *arguments: str) -> None:
-    if subject == "list-nvidia":
-        print(json.dumps([arch for arch, _ in nvidia_gpus(library("libcuda"))]))
-    elif subject.startswith("sm"):
+def main(arch_or_command: str, *arguments: str) -> None:
+    if arch_or_command == "list-nvidia":
+        print(json.dumps([arch for arch, _ in nvidia_gpus(load_library("libcuda"))]))
+    elif arch_or_command.startswith("sm"):
         print(f"\nthe probe kernel ran on {probe_nvidia(*arguments)}")
     else:
-        print(f"\nthe probe kernel ran on {probe_amd(subject, *arguments)}")
+        print(f"\nthe probe kernel ran on {probe_amd(arch_or_command, *arguments)}")
 
 
 if __name__ == "__main__":

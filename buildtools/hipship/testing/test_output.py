@@ -1,4 +1,4 @@
-"""Reads how many tests ran, and which failed, from test output and JUnit XML."""
+"""Reads the test counts and failures of pytest, unittest, GoogleTest, CTest and JUnit XML."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,6 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from hipship.util.documents import Stored
-
-# How many tests ran, so that a run in which all were skipped is not taken for a pass.
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _OUTCOME = r"\d+ (?:subtests )?(?:x?passed|x?failed|skipped|deselected|warnings?|errors?|rerun)"
@@ -24,14 +22,33 @@ _CTEST_COUNTS = re.compile(r"^\d+% tests passed(?:, (\d+) tests? failed)?.* out 
 _CTEST_NONE = re.compile(r"^No tests were found", re.M)
 _CTEST_SKIP = re.compile(r"^\s+\d+ - .* \(Skipped\)", re.M)
 
+# The lists that end a run. They have one line for each failure that the summary line counts.
+_PYTEST_ID = r"[^\s\[]+(?:::[^\s\[]+|\.py)(?:\[.*?\])?"
+_PYTEST = re.compile(rf"^(?:FAILED|ERROR|SUBFAIL\w*[\[(].*?[\])]) ({_PYTEST_ID})(?: - |$)", re.M)
+_UNITTEST = re.compile(r"(?:^=+\n(?:FAIL|ERROR)|^UNEXPECTED SUCCESS): (\w+) \(([\w.]+)\)", re.M)
+_GTEST = re.compile(r"^\[  FAILED  \] ([^\s,]+\.[^\s,]+)(?:, where .*?)?( \(\d+ ms\))?$", re.M)
+_CTEST = re.compile(r"^\s+\d+ - (.+?) \((?!Skipped|Disabled)[^()]+\)(?:\s+[^()\n]*)?$", re.M)
+_CTEST_LIST = re.compile(r"^The following tests FAILED:\n((?:\s+\d+ - .*\n?)+)", re.M)
+# What is printed as a test ends, which is all that a crash or the time limit leaves.
+_FAILURE_AS_IT_HAPPENS = [
+    re.compile(rf"^({_PYTEST_ID}) (?:FAILED|ERROR)\b", re.M),
+    re.compile(rf"^\[gw\d+\] .*?(?:FAILED|ERROR) ({_PYTEST_ID}) *$", re.M),
+    re.compile(r"^\w+ \(([\w.]+)\) \.\.\. (?:FAIL|ERROR)$", re.M),
+    re.compile(r"^ *\d+/\d+ Test +#\d+: (.+?) \.* ?\*\*\*(?!Skipped|Not Run \(Disabled)", re.M),
+]
+_PROGRESS = re.compile(r"^(?:\S+\.py )?([.sxXuFE]+)(?: +\[ *\d+%\]|Fatal Python error.*)?$", re.M)
+_STOPPED = re.compile(r"^!+ (.*(?:stopping after|Interrupt|Exit).*?) !+$", re.M)
+
 
 class TestCounts(Stored):
+    """How many tests ran, so that a run in which all were skipped is not taken for a pass."""
+
     ran: int
     skipped: int
 
 
 class SummaryLine(NamedTuple):
-    """The line with which a runner sums up."""
+    """The line at the end of a test runner's output that counts the tests."""
 
     position: int
     ran: int
@@ -40,26 +57,17 @@ class SummaryLine(NamedTuple):
 
 
 def total(counts: list[TestCounts]) -> TestCounts | None:
-    ran, skipped = sum(each.ran for each in counts), sum(each.skipped for each in counts)
+    ran, skipped = sum(count.ran for count in counts), sum(count.skipped for count in counts)
     return TestCounts(ran=ran, skipped=skipped) if counts else None
 
 
-def without_colour(output: str) -> str:
-    return _COLOUR.sub("", output)
-
-
 def counts_in_output(output: str) -> TestCounts | None:
-    """From the closing lines of pytest, unittest, GoogleTest and CTest."""
-    closings = closing_lines(without_colour(output))
-    return total([TestCounts(ran=closing.ran, skipped=closing.skipped) for closing in closings])
+    """Return the total of the summary lines in a command's output, or None if it has none."""
+    summaries = sorted(_summary_lines(_COLOUR.sub("", output)))
+    return total([TestCounts(ran=summary.ran, skipped=summary.skipped) for summary in summaries])
 
 
-def closing_lines(output: str) -> list[SummaryLine]:
-    """Return each runner's closing line, in the order in which they were printed."""
-    return sorted(_closings(output))
-
-
-def _closings(output: str) -> Iterator[SummaryLine]:
+def _summary_lines(output: str) -> Iterator[SummaryLine]:
     for line in _PYTEST_COUNTS.finditer(output):
         numbers = {word: int(number) for number, word in re.findall(r"(\d+) (\w+)", line[1])}
         ran = sum(numbers.get(word, 0) for word in ("passed", "failed", "xpassed"))
@@ -86,7 +94,7 @@ def _closings(output: str) -> Iterator[SummaryLine]:
         yield SummaryLine(line.start(), 0, 0, 0)
 
 
-def junit_cases(file: Path) -> list[ElementTree.Element] | None:
+def _junit_cases(file: Path) -> list[ElementTree.Element] | None:
     """Return the test cases of a JUnit XML file, or None if it can't be read."""
     try:
         return list(ElementTree.parse(file).iter("testcase"))
@@ -95,7 +103,7 @@ def junit_cases(file: Path) -> list[ElementTree.Element] | None:
 
 
 def counts_in_junit(file: Path) -> TestCounts | None:
-    cases = junit_cases(file)
+    cases = _junit_cases(file)
     if cases is None:
         return None
     skipped = sum(
@@ -105,26 +113,6 @@ def counts_in_junit(file: Path) -> TestCounts | None:
     return TestCounts(ran=len(cases) - skipped, skipped=skipped)
 
 
-# Which tests failed, from the output of pytest, unittest, GoogleTest and CTest, and from JUnit.
-
-# The lists that end a run. They have one line for each failure that the closing line counts.
-_PYTEST_ID = r"[^\s\[]+(?:::[^\s\[]+|\.py)(?:\[.*?\])?"
-_PYTEST = re.compile(rf"^(?:FAILED|ERROR|SUBFAIL\w*[\[(].*?[\])]) ({_PYTEST_ID})(?: - |$)", re.M)
-_UNITTEST = re.compile(r"(?:^=+\n(?:FAIL|ERROR)|^UNEXPECTED SUCCESS): (\w+) \(([\w.]+)\)", re.M)
-_GTEST = re.compile(r"^\[  FAILED  \] ([^\s,]+\.[^\s,]+)(?:, where .*?)?( \(\d+ ms\))?$", re.M)
-_CTEST = re.compile(r"^\s+\d+ - (.+?) \((?!Skipped|Disabled)[^()]+\)(?:\s+[^()\n]*)?$", re.M)
-_CTEST_LIST = re.compile(r"^The following tests FAILED:\n((?:\s+\d+ - .*\n?)+)", re.M)
-# What is printed as a test ends, which is all that a crash or the time limit leaves.
-_AS_IT_ENDS = [
-    re.compile(rf"^({_PYTEST_ID}) (?:FAILED|ERROR)\b", re.M),
-    re.compile(rf"^\[gw\d+\] .*?(?:FAILED|ERROR) ({_PYTEST_ID}) *$", re.M),
-    re.compile(r"^\w+ \(([\w.]+)\) \.\.\. (?:FAIL|ERROR)$", re.M),
-    re.compile(r"^ *\d+/\d+ Test +#\d+: (.+?) \.* ?\*\*\*(?!Skipped|Not Run \(Disabled)", re.M),
-]
-_PROGRESS = re.compile(r"^(?:\S+\.py )?([.sxXuFE]+)(?: +\[ *\d+%\]|Fatal Python error.*)?$", re.M)
-_STOPPED = re.compile(r"^!+ (.*(?:stopping after|Interrupt|Exit).*?) !+$", re.M)
-
-
 @dataclass(frozen=True)
 class FailedTests:
     names: list[str]
@@ -132,36 +120,36 @@ class FailedTests:
     unnamed: int
     # pytest's reason for leaving the remaining tests out.
     stopped: str
-    # Whether the runner that had the last word reports a failure.
+    # Whether the last test runner in the output reports a failure.
     is_final: bool
 
 
 def find_failed_tests(output: str, junit: Path, source: str) -> FailedTests:
-    """Read a test command's output and JUnit file. `source` is its directory of the source."""
-    output = without_colour(output)
-    closings = closing_lines(output)
-    listed, in_file = list(_listed(output)), list(_in_junit(junit))
-    unnamed = sum(closing.failed for closing in closings) - len(listed)
+    """Read a test command's output and JUnit file. `source` is the source's path for it."""
+    output = _COLOUR.sub("", output)
+    summaries = sorted(_summary_lines(output))
+    listed, in_file = list(_listed_failures(output)), list(_failures_in_junit(junit))
+    unnamed = sum(summary.failed for summary in summaries) - len(listed)
     # The file has the last run's failures, which may be the ones that are listed.
     unnamed = max(0, unnamed - max(0, len(in_file) - len(_PYTEST.findall(output))))
-    unfinished = output[closings[-1].position :] if closings else output
-    so_far = [name for pattern in _AS_IT_ENDS for name in pattern.findall(unfinished)]
+    unfinished = output[summaries[-1].position :] if summaries else output
+    so_far = [name for pattern in _FAILURE_AS_IT_HAPPENS for name in pattern.findall(unfinished)]
     marks = "".join(_PROGRESS.findall(unfinished))
-    if closings or not (listed or in_file):
+    if summaries or not (listed or in_file):
         unnamed += max(0, marks.count("F") + marks.count("E") - len(so_far))
     # pytest's names start at a directory that differs from one runtime to the next.
-    outside = re.compile(rf"^(\.\./)*({re.escape(source)}/|{re.escape(Path(source).name)}[/.])")
+    prefix = re.compile(rf"^(\.\./)*({re.escape(source)}/|{re.escape(Path(source).name)}[/.])")
     printed = [*listed, *so_far]
-    names = {_dotted(name): name for name in (outside.sub("", name) for name in printed)}
-    for name in (outside.sub("", name) for name in in_file):
-        if _dotted(name) not in names and not _has_another_start(_dotted(name), names):
+    names = {_dotted(name): name for name in (prefix.sub("", name) for name in printed)}
+    for name in (prefix.sub("", name) for name in in_file):
+        if _dotted(name) not in names and not _is_listed_under_another_path(_dotted(name), names):
             names[_dotted(name)] = name
     stopped = _STOPPED.search(output)
-    is_final = bool(in_file or (closings and closings[-1].failed))
+    is_final = bool(in_file or (summaries and summaries[-1].failed))
     return FailedTests(list(names.values()), unnamed, stopped[1] if stopped else "", is_final)
 
 
-def _listed(output: str) -> Iterator[str]:
+def _listed_failures(output: str) -> Iterator[str]:
     yield from _PYTEST.findall(output)
     for name, place in _UNITTEST.findall(output):
         # Before Python 3.11, the place is the class alone.
@@ -174,8 +162,8 @@ def _listed(output: str) -> Iterator[str]:
         yield from _CTEST.findall(rows)
 
 
-def _in_junit(file: Path) -> Iterator[str]:
-    for case in junit_cases(file) or ():
+def _failures_in_junit(file: Path) -> Iterator[str]:
+    for case in _junit_cases(file) or ():
         group, name = case.get("classname", ""), case.get("name", "")
         for child in case:
             if child.tag in ("failure", "error"):
@@ -183,22 +171,23 @@ def _in_junit(file: Path) -> Iterator[str]:
 
 
 def _dotted(name: str) -> str:
-    """Write `tests/test_a.py::test_b[1]` as JUnit does: `tests.test_a.test_b[1]`."""
+    """Return `tests/test_a.py::test_b[1]` as JUnit has it: `tests.test_a.test_b[1]`."""
     path, bracket, parameters = name.partition("[")
     return re.sub(r"\.py::|::|/", ".", path.removesuffix(".py")) + bracket + parameters
 
 
-def _has_another_start(name: str, others: Iterable[str]) -> bool:
-    """Say whether one of the others is this name with more or fewer directories in front."""
+def _is_listed_under_another_path(name: str, others: Iterable[str]) -> bool:
+    """Tell whether one of the others is this name with more or fewer directories in front."""
     return any(name.endswith(f".{other}") or other.endswith(f".{name}") for other in others)
 
 
 def pattern_for(name: str) -> str:
+    """Return the pattern for `known-failures.tests` that fits just this test."""
     return name.replace("*", r"\*")
 
 
 def is_named_by(name: str, patterns: Iterable[str]) -> bool:
-    """Say whether a pattern fits the test's name or its last parts. Only `*` is a wildcard."""
+    """Tell whether a pattern fits the test's name or its last parts. Only `*` is a wildcard."""
     for pattern in patterns:
         pieces = re.split(r"(?<!\\)\*", _dotted(pattern))
         expression = ".*".join(re.escape(piece.replace(r"\*", "*")) for piece in pieces)
