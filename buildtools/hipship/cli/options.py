@@ -29,7 +29,8 @@ def _recipe(context: typer.Context) -> "RecipeFile | None":
         return None
 
 
-def _complete_sdks(context: typer.Context) -> list[str]:
+def sdks(context: typer.Context) -> list[str]:
+    """Return the names of SDKs, for shell completion."""
     from hipship.config.sdks import builtin_sdks
 
     recipe = _recipe(context)
@@ -86,7 +87,7 @@ Rocm = Annotated[
     typer.Option(
         "--rocm",
         metavar="V",
-        autocompletion=_complete_sdks,
+        autocompletion=sdks,
         help="Use this SDK, such as 7.2, in place of the matrix's. Repeatable.",
     ),
 ]
@@ -101,7 +102,7 @@ Only = Annotated[
     typer.Option(
         "--only",
         metavar="SDK",
-        autocompletion=_complete_sdks,
+        autocompletion=sdks,
         help="Keep only this SDK's cells of the matrix. Repeatable.",
     ),
 ]
