@@ -94,6 +94,11 @@ def test_a_packages_format_source_and_version_are_read():
     assert read("a.tgz", make.tar_of({"pkglist.json": b"{}"}, "gz")).package.format == "conan"
 
 
+def test_a_debs_source_is_read_without_its_version_or_line_ends():
+    package = read("a.deb", make.deb_of({}, "lib \r", "2\r", "demo (1.0)\r")).package
+    assert (package.name, package.version, package.source) == ("lib", "2", "demo")
+
+
 def test_a_compressed_code_object_is_read():
     packed = gzip.compress(make.code_object("gfx942"))
     assert archs_by_path(read("a.whl", make.zip_of({"k/a.hsaco.gz": packed}))) == {

@@ -8,6 +8,8 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email.message import Message
+from email.parser import HeaderParser
 from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any, cast
@@ -86,6 +88,15 @@ def _member(name: str, data: Region | None = None) -> ArchiveMember:
     return ArchiveMember(name.removeprefix("./").lstrip("/"), data)
 
 
+def _parse_fields(text: bytes) -> Message:
+    """Parse a wheel's METADATA or a .deb's control file.
+
+    packaging.metadata takes minutes for a megabyte of distinct fields, which anyone can write,
+    and importing python-debian adds a tenth to the time of a small audit.
+    """
+    return HeaderParser().parsestr(text.decode("utf-8-sig", "replace").lstrip())
+
+
 class _EntryCountingStream(RegionStream):
     """Counts a zip's entries as its directory is read, before zipfile makes an object of each."""
 
@@ -124,13 +135,9 @@ def _wheel_info(archive: zipfile.ZipFile, filename: str) -> PackageInfo:
 
 def _pinned_to(version: str, metadata: bytes) -> Iterator[str]:
     """Yield the projects of which a wheel's METADATA requires exactly this version."""
-    from email.parser import HeaderParser  # These slow the start.
+    from packaging.requirements import Requirement  # It slows the start.
 
-    from packaging.requirements import Requirement
-
-    # packaging.metadata takes minutes for a megabyte of distinct fields, which anyone can write.
-    fields = HeaderParser().parsestr(metadata.decode("utf-8-sig", "replace"))
-    for line in fields.get_all("Requires-Dist", []):
+    for line in _parse_fields(metadata).get_all("Requires-Dist", []):
         with suppress(ValueError, RecursionError):
             requirement = Requirement(line)
             if f"=={version}" in map(str, requirement.specifier):
@@ -202,20 +209,17 @@ def _tar_members(data: Region) -> Iterator[ArchiveMember]:
 
 
 def _open_deb(data: Region) -> OpenArchive:
-    from debian.deb822 import Deb822  # It slows the start.
-
     parts = {name.partition(".")[0]: contents for name, contents in ar_members(data)}
     if not {"control", "data"} <= parts.keys():
         raise FormatError("the package is cut short")
-    control = Deb822()
+    control = Message()
     for member in _tar_members(parts["control"]):
         if member.name == "control" and member.data:
-            # Real ones take a few kilobytes, and parsing a megabyte takes up to a second.
-            control = Deb822(text_of(member.data.peek(CHUNK)))
-    name = control.get("Package", "")
+            control = _parse_fields(member.data.peek(CHUNK))
+    name, version = control.get("Package", "").strip(), control.get("Version", "").strip()
     # The source package's version may follow its name.
-    source = control.get("Source", "").partition(" ")[0] or name
-    package = PackageInfo("deb", name, control.get("Version", ""), source)
+    source = control.get("Source", "").strip().partition(" ")[0] or name
+    package = PackageInfo("deb", name, version, source)
     return OpenArchive(package, _tar_members(parts["data"]))
 
 
