@@ -75,6 +75,10 @@ def test_rules_add_and_remove_cells(recipe):
         ("--arch=gfx90a", {"5.7": ["wheel", "gfx90a"]}),
         ("--arch=gfx90a --rocm=7.2", {"7.2": ["wheel", "deb", "gfx90a"]}),
         ("--cuda=13", {"cuda13": ["wheel", "sm90"]}),
+        (
+            "--rocm=5.7 --cuda=13 --format=universal",
+            {"5.7": ["gfx90a"], "universal": ["universal"]},
+        ),
         ("--only=6.4-lt", {"6.4-lt": ["wheel", "deb", "gfx1100"]}),
     ],
 )

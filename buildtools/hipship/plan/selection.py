@@ -130,11 +130,12 @@ def select(
         return is_in_tier and not cell.matches(excluded)
 
     def is_built(sdk: str, name: str, variant: Variant) -> bool:
-        return (
-            not CellId(sdk, name, variant.for_formats(name)).matches(excluded)
-            and (name not in newest_only or _is_newest(recipe, sdk))
-            and (not is_cuda(sdk) or get_format(name).supports_cuda)
-        )
+        # A merged artifact chooses among ROCm versions, so it has no part for CUDA.
+        if is_cuda(sdk) and (FORMATS[name].merges or not get_format(name).supports_cuda):
+            return False
+        if name in newest_only and not _is_newest(recipe, sdk):
+            return False
+        return not CellId(sdk, name, variant.for_formats(name)).matches(excluded)
 
     cells: list[TestCell] = []
     for sdk, sdk_archs in _archs_by_sdk(recipe, sdks, archs).items():
