@@ -91,7 +91,7 @@ def test_each_variant_has_a_wheel_with_its_own_tag_and_local_version(tested):
     sbom = json.loads(
         Path(builds[f"rocm5.7-wheel-{NEW}"]["artifacts"][0] + ".cdx.json").read_text()
     )
-    versions = {each["name"]: each["version"] for each in components(sbom, "python")}
+    versions = {part["name"]: part["version"] for part in components(sbom, "python")}
     assert (versions["python"][:5], versions["torch"]) == ("3.12.", "2.9.0")
 
 

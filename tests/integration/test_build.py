@@ -118,7 +118,7 @@ def test_a_library_behind_alternatives_can_be_the_proof_and_markers_are_the_sdks
     assert ('"six-' in lock, '"idna-' in lock) == (True, False)
 
 
-def test_what_hipship_writes_in_the_source_directory_is_no_source(hipship):
+def test_what_hipship_writes_in_the_source_directory_causes_no_rebuild(hipship):
     logged = ["sh", "-c", '"$@" 2> build.log', "sh"]
     assert only_cell(hipship("build", "--json", prefix=logged))["status"] == "built"
     again = hipship("build", "--output", "out", "--json", prefix=logged)
@@ -133,7 +133,7 @@ def test_a_command_can_be_the_proof(hipship):
     assert "feature banner should be on" in hipship("build", expect=1).stderr
 
 
-def test_tests_take_the_built_artifacts_and_say_what_ran(hipship):
+def test_tests_use_the_built_artifacts_and_say_what_ran(hipship):
     recipe = hipship.cwd / "pyproject.toml"
     # Outside the source, so that a change to the tests is no change to the build.
     outside = hipship.cwd.parent / "hipship.toml"
@@ -146,7 +146,7 @@ def test_tests_take_the_built_artifacts_and_say_what_ran(hipship):
     cell = only_cell(result)
     assert (cell["id"], cell["status"], cell["level"]) == ("rocm5.7-gfx1030", "passed", "host")
     assert cell["describe"] == "about gfx1030"
-    assert [(each["status"], len(each["archs"])) for each in result.json["builds"]] == [
+    assert [(build["status"], len(build["archs"])) for build in result.json["builds"]] == [
         ("cached", 2)
     ]
 

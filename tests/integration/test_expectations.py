@@ -58,7 +58,7 @@ def test_without_lifts_what_needs_a_feature_that_was_on_and_says_so(built_withou
 
 
 @pytest.mark.usefixtures("built_without")
-def test_given_artifacts_must_show_all_unless_a_flag_says_how_they_were_built(project):
+def test_prebuilt_artifacts_must_show_all_unless_a_flag_says_how_they_were_built(project):
     flags = ["test", "--artifacts=dist", "--json"]
     assert len(unmet(project(*flags, expect=1))) == 5
     result = project(*flags, "--without=banner,overridden", expect=1)
@@ -78,7 +78,7 @@ def test_a_feature_that_with_turns_on_is_no_fallback(hipship):
     assert unmet(result) == ["plain"]
 
 
-def test_a_mistyped_need_is_refused(trials):
+def test_a_mistyped_feature_in_needs_is_refused(trials):
     trials.write(more='describe = "true"\nexpect = [{cells = "*", shows = "x", needs = "lt"}]')
     assert "test.expect.needs: unknown feature 'lt'" in trials.run(expect=2).stderr
 

@@ -1,4 +1,4 @@
-"""Interrupted, concurrent and starved builds."""
+"""Builds that are interrupted, run at once, or lack disk space or user namespaces."""
 
 import signal
 
@@ -50,16 +50,8 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_made(hipship, tmp_path, pl
 
 
 def test_disabled_user_namespaces_get_the_remedy(hipship):
-    without = [
-        "bwrap",
-        "--unshare-user",
-        "--disable-userns",
-        "--uid",
-        "1000",
-        "--dev-bind",
-        "/",
-        "/",
-    ]
+    without = ["bwrap", "--unshare-user", "--disable-userns", "--uid", "1000"]
+    without += ["--dev-bind", "/", "/"]
     stderr = hipship("build", prefix=without, expect=3).stderr
     assert "needs user namespaces" in stderr
     assert "sysctl" in stderr

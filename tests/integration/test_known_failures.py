@@ -40,9 +40,9 @@ def entry(*lines):
 
 
 def run_each(trials, commands, rules, *flags, expect=1):
-    """Runs each command as a cell of its own. Gives their outcomes, and the whole result."""
+    """Run each command as a cell of its own. Return their outcomes, and the whole result."""
     archs = ARCHS.split()[: len(commands)]
-    cases = "\n".join(f"{arch}) {each} ;;" for arch, each in zip(archs, commands, strict=True))
+    cases = "\n".join(f"{arch}) {text} ;;" for arch, text in zip(archs, commands, strict=True))
     trials.write(f"case {{arch}} in\n{cases}\nesac", " ".join(archs), rules)
     for name, text in FILES.items():
         (trials.directory / "source" / name).write_text(text)
@@ -82,7 +82,7 @@ def test_only_the_tests_that_are_named_may_fail(trials):
 
 def test_a_known_test_hides_no_later_command_that_ends_in_another_way(trials):
     joined = f"{PYTEST} {{source}}; status=$?; LATER && exit $status"
-    commands = [joined.replace("LATER", each) for each in ("true", "./absent", "(exit 3)")]
+    commands = [joined.replace("LATER", later) for later in ("true", "./absent", "(exit 3)")]
     rules = entry('tests = "test_known"')
     assert run_each(trials, commands, rules)[0] == [KNOWN, FAILED, FAILED]
 
@@ -112,7 +112,7 @@ def test_a_known_failure_hides_no_fallback_and_a_known_description_no_test(trial
     assert "should show 'fast'" in result.cells["rocm5.7-gfx900"]["reason"]
 
 
-def test_only_a_new_failure_is_retried_and_it_is_flaky_if_it_goes(trials, tmp_path):
+def test_only_a_new_failure_is_retried_and_it_is_flaky_if_the_retry_passes(trials, tmp_path):
     once = f"mkdir '{tmp_path}/tried' && export NEW=+"
     commands = [f"{PYTEST} {{source}}", f"{once}; {PYTEST} {{source}}"]
     rules = entry('tests = "test_it.py::test_kn*"')
@@ -131,7 +131,7 @@ def test_a_failed_test_fails_its_cell_though_a_pipe_drops_the_status(trials):
 
 
 def add_wheel(trials, tmp_path, files=None):
-    """A second format, which is tested after the deb."""
+    """Add a second format, which is tested after the deb."""
     make_wheel(tmp_path / "artifacts", "zebra", files=files)
     shutil.copy(trials.artifacts, tmp_path / "artifacts")
     trials.artifacts = tmp_path / "artifacts"

@@ -1,4 +1,4 @@
-"""Which level a cell reaches. The SDK and the sandbox are real, and the GPUs made up."""
+"""Which level a cell reaches. The SDK and the sandbox are real, and the GPUs are fakes."""
 
 import os
 from pathlib import Path
@@ -77,7 +77,7 @@ def test_a_wrapper_that_runs_no_kernel_on_that_gpu_is_no_emulator(trials, gpu, w
     assert why in cell["reason"]
 
 
-def test_a_run_that_skips_every_test_is_no_pass(trials):
+def test_a_run_that_skips_every_test_does_not_pass(trials):
     trials.write("pytest -qq {source}", "gfx90a gfx1100", 'requires = ["pytest"]')
     (trials.directory / "source/test_it.py").write_text(
         "import pytest\ndef test(): pytest.skip()\n"

@@ -72,7 +72,7 @@ def test_the_network_is_closed_with_a_reason_until_the_recipe_opens_it(counter, 
         assert "without --offline" in counter("build", "--offline", expect=1).stderr
 
 
-def test_overrides_set_features_by_format_and_flags_have_the_last_word(hipship):
+def test_overrides_set_features_by_format_and_flags_win_over_them(hipship):
     with (hipship.cwd / "pyproject.toml").open("a") as recipe:
         recipe.write('[[tool.hipship.overrides]]\nformat = "deb"\nfeatures.banner = "off"\n')
 
@@ -85,7 +85,7 @@ def test_overrides_set_features_by_format_and_flags_have_the_last_word(hipship):
 
 
 def test_a_project_that_builds_in_two_steps_keeps_its_tag_and_variants_need_names(hipship):
-    """The kernels, which CMake leaves in the package, are mere data to setuptools."""
+    """To setuptools, the kernels that CMake leaves in the package are only data."""
     project = hipship.cwd
     shutil.rmtree(project / "debian")
     with (project / "CMakeLists.txt").open("a") as cmake:

@@ -1,9 +1,12 @@
 """What a run takes from its surroundings, and what it leaves in its results."""
 
 import shutil
+from pathlib import Path
 
 from support.gpus import on_machine_with
+from support.manifests import write_records
 from support.trials import outcomes
+from support.wheels import make_wheel
 
 
 def test_no_secret_reaches_a_log_a_journal_or_a_report(trials):
@@ -41,3 +44,15 @@ def test_the_artifacts_that_a_build_set_aside_are_not_tested_or_audited(trials, 
     trials.write()
     assert outcomes(trials.cells("--on=local")) == {"gfx90a": ("passed", "host")}
     assert len(trials.hipship("audit", trials.artifacts, "--json").json["files"]) == 1
+
+
+def test_descriptions_that_differ_are_labelled_by_format_in_a_variant_too(trials, tmp_path):
+    wheel = make_wheel(tmp_path / "artifacts", "zebra")
+    deb = Path(shutil.copy(trials.artifacts, wheel.parent))
+    sdk = {"name": "5.7", "provider": "debian", "rocm": "5.7", "suites": [], "packages": []}
+    write_records(wheel, "rocm5.7-wheel-bits_64", format="wheel", sdk=sdk)
+    write_records(deb, "rocm5.7-deb-bits_64", format="deb", sdk=sdk)
+    trials.artifacts = wheel.parent
+    trials.write(more="""describe = 'test -d "${PYTHONPATH%%:*}/zebra" && echo yes || echo no'""")
+    cell = trials.cells("--on=local", "--arch=gfx90a")["gfx90a"]
+    assert (cell["id"], cell["describe"]) == ("rocm5.7-gfx90a-bits_64", "deb: no | wheel: yes")

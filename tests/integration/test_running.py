@@ -127,7 +127,7 @@ def test_a_failure_prints_the_command_that_reproduces_it_and_failed_reruns_it(tr
     assert trials.cells(*flags, "--failed") == {}
 
 
-def test_a_pass_at_a_lower_level_mends_no_failure(trials):
+def test_a_pass_at_a_lower_level_does_not_clear_a_failure(trials):
     trials.write("test {level} = host")
     trials.run(*HERE, *trials.emulate("gfx90a"), expect=1)
     for _ in range(2):

@@ -24,7 +24,7 @@ gfx110X = { partition = "rdna", gres = "gpu:1" }
 
 @pytest.fixture(scope="module")
 def enter():
-    """The prefix that joins the cluster. Only its nodes have GPUs."""
+    """The command prefix that runs a program inside the cluster. Only its nodes have GPUs."""
     # A socket's path must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:
         nodes = on_machine_with(Path(directory, "node"), ["gfx90a", "gfx1100", "gfx1030"])
@@ -51,7 +51,7 @@ def test_a_build_is_a_job_and_its_failure_comes_back(hipship, enter):
 
     (hipship.cwd / "kept").rename(hipship.cwd / "CMakeLists.txt")
     report = hipship("test", *SLURM, "--json", prefix=enter).json
-    assert [each["status"] for each in report["builds"] + report["cells"]] == ["built", "passed"]
+    assert [cell["status"] for cell in report["builds"] + report["cells"]] == ["built", "passed"]
     jobs = slurm(enter, "squeue", "--noheader", "--states=all", "--format=%j")
     assert (jobs.count("scale-rocm5.7-wheel"), jobs.count("scale-rocm5.7-host")) == (2, 1)
 
@@ -96,7 +96,7 @@ def test_a_partition_that_is_down_is_waited_for(trials, enter):
 
 
 def start_waiting(trials, enter, tmp_path):
-    """A cell that notes each job and node that it begins on, and ends once `go` exists."""
+    """Start a cell that records each job and node that it runs on, and ends once `go` exists."""
     begun = tmp_path / "begun"
     begun.touch()
     trials.write(

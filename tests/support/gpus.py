@@ -1,4 +1,4 @@
-"""Made-up GPUs: the kernel's files for them, and a package with a runtime that drives them."""
+"""Fake GPUs: the kernel's files for them, and a package with a runtime that drives them."""
 
 import subprocess
 from pathlib import Path
@@ -8,7 +8,7 @@ TARGET_VERSIONS = {"gfx90a": 90010, "gfx942": 90402, "gfx1030": 100300, "gfx1100
 
 
 def make_system(root, gpus, closed=()):
-    """A CPU node and a node per GPU. Each render node holds its GPU's text."""
+    """Write the kernel's files for a CPU and these GPUs. Each render node holds its GPU's name."""
     nodes = root / "sys/class/kfd/kfd/topology/nodes"
     (root / "dev/dri").mkdir(parents=True)
     (root / "dev/kfd").touch()
@@ -27,7 +27,7 @@ def make_system(root, gpus, closed=()):
 
 
 def on_machine_with(root, gpus, visible=None):
-    """The prefix that runs a command on a machine with these GPUs."""
+    """Return the prefix that runs a command on a machine with these GPUs."""
     make_system(root, gpus)
     prefix = ["bwrap", "--dev-bind", "/", "/", "--dev", "/dev"]
     for name in ("sys/class", "dev/kfd", "dev/dri"):
@@ -38,7 +38,7 @@ def on_machine_with(root, gpus, visible=None):
 
 
 def make_stand_in_deb(directory, source=STAND_IN_HIP):
-    """A package that hipship did not build, and that puts its runtime in place of the SDK's."""
+    """Make a package, without hipship, that puts a fake runtime in place of the SDK's."""
     tree = directory / "tree"
     (tree / "usr/lib").mkdir(parents=True)
     subprocess.run(

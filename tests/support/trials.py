@@ -14,7 +14,7 @@ command = "env STAND_IN_GPU={gpu}"
 
 
 def start_daemon(mark):
-    """Shell code that leaves a process in a session of its own, orphaned and deaf to SIGTERM."""
+    """Return shell code that leaves an orphan in a session of its own, which ignores SIGTERM."""
     daemon = f"setsid sh -c 'trap \"\" TERM; touch started; sleep 999; :' '{mark}'"
     return f"({daemon} &); until test -e started; do sleep 0.05; done"
 
@@ -48,7 +48,7 @@ class Trials:
         return self.hipship("test", "--artifacts", self.artifacts, "--json", *flags, **options)
 
     def cells(self, *flags, **options):
-        """By architecture."""
+        """Run the tests, and return the cells by architecture."""
         return {cell["arch"]: cell for cell in self.run(*flags, **options).json["cells"]}
 
 

@@ -1,3 +1,5 @@
+"""Reading the counts and the failures of tests from a runner's output."""
+
 import pytest
 
 from hipship.testing.test_output import counts_in_junit, counts_in_output, find_failed_tests
@@ -24,12 +26,12 @@ CTEST = "100% tests passed, 0 tests failed out of 2\n\nThe following tests did n
         ("wrote 3 files\n12 kernels in 0.5s", None),
     ],
 )
-def test_closing_lines(output, expected):
+def test_summary_lines_give_the_tests_that_ran_and_were_skipped(output, expected):
     counts = counts_in_output(output)
     assert (counts and (counts.ran, counts.skipped)) == expected
 
 
-def test_junit_files(tmp_path):
+def test_a_junit_file_gives_the_counts_unless_it_is_unreadable(tmp_path):
     file = tmp_path / "junit.xml"
     assert counts_in_junit(file) is None
     for encoding in ("Shift_JIS", "ANSI"):

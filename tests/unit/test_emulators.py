@@ -1,3 +1,5 @@
+"""The user's file of emulators."""
+
 import pytest
 
 from hipship.testing.emulators import read_emulators
@@ -22,7 +24,7 @@ def read(tmp_path, text):
     return read_emulators(tmp_path / "emulators.toml", ["5.7", "7.2"])
 
 
-def test_the_first_that_fits_is_taken(tmp_path):
+def test_the_first_emulator_that_fits_is_taken(tmp_path):
     emulators = read(tmp_path, FILE)
     assert emulators.find("5.7", "gfx1100").env == {"HSA_DISABLE_IMAGE": "1"}
     assert emulators.find("7.2", "gfx1101") is None

@@ -103,6 +103,21 @@ def test_a_patch_that_now_applies_to_a_copy_of_its_code_is_flagged(tmp_path):
     assert ("warning", "maybe-upstream") in check(tmp_path).codes
 
 
+def test_an_override_of_a_feature_chooses_the_patches(recipe_file, cache, monkeypatch):
+    monkeypatch.setenv("HIPSHIP_CACHE", str(cache.root))
+    text = recipe_file.read_text().replace("[matrix]", 'patches = "series"\n[matrix]')
+    override = '[[overrides]]\nrocm = "<6"\nfeatures.hipblaslt = "off"\n'
+    recipe_file.write_text(text.replace("needs =", 'mode = "on"\nneeds =') + override)
+    directory = recipe_file.parent
+    write(directory / "source", OLD)
+    write_series(directory / "series", {"lt": "X-Hipship-Features: hipblaslt\n" + SERIES["a"]})
+    selections = patch_command(directory, "check").json["selections"]
+    assert [(found["cells"], len(found["patches"])) for found in selections] == [
+        (["rocm5.7-wheel"], 0),
+        (["rocm7.2-wheel"], 1),
+    ]
+
+
 def test_each_selection_of_the_matrix_is_checked(recipe_file, cache, monkeypatch):
     monkeypatch.setenv("HIPSHIP_CACHE", str(cache.root))
     directory = recipe_file.parent

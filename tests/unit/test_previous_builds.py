@@ -14,7 +14,7 @@ CELL = "rocm7.2-deb"
 
 @pytest.fixture
 def debs(tmp_path):
-    """Makes a build of one revision, in a directory of its own."""
+    """Returns a function that makes a build of one revision, in a directory of its own."""
 
     def make(revision, text=""):
         directory = tmp_path / f"build {revision}{text}"
@@ -27,7 +27,7 @@ def debs(tmp_path):
     return make
 
 
-def deliver(build, dist):
+def publish_build(build, dist):
     artifacts = [file for file in sorted(build.iterdir()) if file.suffix != ".json"]
     publish("demo", CELL, artifacts, dist / "rocm7.2", dist)
 
@@ -43,7 +43,7 @@ def set_aside(dist):
 def test_each_displaced_build_is_kept_whole_and_once(debs, tmp_path):
     first, second, first_again, dist = debs(1), debs(2), debs(1, " again"), tmp_path / "dist"
     for build in (first, second, first, second, first_again, second):
-        deliver(build, dist)
+        publish_build(build, dist)
         assert files_in(dist / "rocm7.2") == files_in(build)
     assert len(set_aside(dist)) == 3
     assert all(files_in(build) in set_aside(dist) for build in (first, second, first_again))
@@ -51,7 +51,7 @@ def test_each_displaced_build_is_kept_whole_and_once(debs, tmp_path):
 
 def test_a_rebuild_under_the_same_names_sets_nothing_aside(debs, tmp_path):
     for build in (debs(1), debs(1, " again")):
-        deliver(build, tmp_path / "dist")
+        publish_build(build, tmp_path / "dist")
     assert not (tmp_path / "dist/.previous").exists()
 
 
@@ -59,10 +59,10 @@ def test_a_kill_at_any_moment_loses_nothing(debs, tmp_path):
     first, second = debs(1), debs(2)
     for number in itertools.count():
         dist = tmp_path / f"dist {number}"
-        deliver(first, dist)
-        if not is_killed_at_change(number, partial(deliver, second, dist)):
+        publish_build(first, dist)
+        if not is_killed_at_change(number, partial(publish_build, second, dist)):
             break
-        deliver(second, dist)
+        publish_build(second, dist)
         assert files_in(first) in set_aside(dist)
         assert files_in(dist / "rocm7.2") == files_in(second)
     assert number > 20

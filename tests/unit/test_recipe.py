@@ -1,3 +1,5 @@
+"""Finding, reading and validating a recipe, and its published schema."""
+
 import json
 import tomllib
 

@@ -1,3 +1,5 @@
+"""When a job in Slurm's queue is given up."""
+
 import pytest
 
 from hipship.executors.slurm import JobState
@@ -12,5 +14,5 @@ from hipship.executors.slurm import JobState
         ("PartitionDown", 9999, False),
     ],
 )
-def test_a_job_is_given_up_only_on_the_schedulers_own_word(reason, seconds, is_hopeless):
+def test_a_job_is_given_up_only_if_the_scheduler_says_it_cannot_start(reason, seconds, is_hopeless):
     assert JobState("PENDING", reason).is_hopeless(seconds) is is_hopeless

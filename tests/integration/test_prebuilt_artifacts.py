@@ -1,4 +1,4 @@
-"""Build once, test anywhere."""
+"""`hipship test --artifacts`: testing what was built elsewhere."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from support.gpus import on_machine_with
 
 @pytest.fixture(scope="module")
 def built(new_cache, tmp_path_factory):
-    """A wheel. The results that its tests leave in the source folder are no change to that."""
+    """A directory with a wheel. Test results in the source directory cause no rebuild."""
     project = tmp_path_factory.mktemp("built") / "scale"
     shutil.copytree(Path(__file__).parent / "projects/scale", project)
     builder = Hipship(new_cache(), project)
@@ -33,7 +33,7 @@ def test_our_artifacts_are_tested_and_nothing_is_built(hipship, built):
     )
 
 
-def test_a_cell_that_the_sdk_cannot_have_is_no_pass(hipship):
+def test_a_cell_that_the_sdk_cannot_build_does_not_pass(hipship):
     recipe = hipship.cwd.parent / "hipship.toml"
     recipe.write_text(
         'package = { name = "scale", source = "my project" }\n'
@@ -43,7 +43,7 @@ def test_a_cell_that_the_sdk_cannot_have_is_no_pass(hipship):
     assert "no cell is left" in stderr
 
 
-def test_a_wheel_of_others_is_read_for_its_architectures(hipship, built, tmp_path):
+def test_a_wheel_without_a_manifest_is_read_for_its_architectures(hipship, built, tmp_path):
     (wheel,) = built.rglob("*.whl")
     (tmp_path / "downloads").mkdir()
     shutil.copy(wheel, tmp_path / "downloads")
@@ -53,7 +53,7 @@ def test_a_wheel_of_others_is_read_for_its_architectures(hipship, built, tmp_pat
     assert "has no code for gfx1100, only for gfx90a" in cells["rocm5.7-gfx1100"]["reason"]
 
 
-def test_another_runtime_shows_that_a_wheel_does_not_load_there(hipship, built):
+def test_another_sdk_shows_that_a_wheel_does_not_load_there(hipship, built):
     result = hipship("test", "--artifacts", built, "--on", "7.2", "--json", expect=1)
     (cell,) = result.json["cells"]
     assert (cell["id"], cell["on"], cell["status"]) == ("rocm5.7-gfx90a", "7.2", "failed")
@@ -61,7 +61,7 @@ def test_another_runtime_shows_that_a_wheel_does_not_load_there(hipship, built):
     assert "--on 7.2 --cell rocm5.7-gfx90a" in result.stderr
 
 
-def test_an_artifact_that_is_not_its_manifests_is_refused(hipship, built, tmp_path):
+def test_an_artifact_that_differs_from_its_manifest_is_refused(hipship, built, tmp_path):
     (wheel,) = shutil.copytree(built, tmp_path / "copy").rglob("*.whl")
     wheel.write_bytes(wheel.read_bytes()[:-100])
     flags = ["test", "--artifacts", tmp_path / "copy"]
@@ -70,7 +70,7 @@ def test_an_artifact_that_is_not_its_manifests_is_refused(hipship, built, tmp_pa
     assert "can't be read" in hipship(*flags, expect=2).stderr
 
 
-def test_the_real_runtime_finds_no_gpu_behind_made_up_nodes(hipship, built, tmp_path):
+def test_the_real_runtime_finds_no_gpu_behind_fake_device_nodes(hipship, built, tmp_path):
     machine = on_machine_with(tmp_path / "machine", ["gfx90a"])
     (cell,) = hipship("test", "--artifacts", built, "--json", prefix=machine).json["cells"]
     assert (cell["status"], cell["level"]) == ("passed", "host")
