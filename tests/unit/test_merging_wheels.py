@@ -18,8 +18,8 @@ from support.wheels import make_wheel, members_of
 TAG = "py3-none-manylinux_2_28_x86_64"
 
 
-def relink(_binary, run_path):
-    return ":".join(run_path).encode()
+def relink(_binary, rpath):
+    return ":".join(rpath).encode()
 
 
 def host(compiler="17", **options):
@@ -42,13 +42,14 @@ def wheel(tmp_path):
 INPUTS = {"sdk": "", "flags": "", "sources": ""}
 
 
-def share(sdk, *wheels, groups=(), inputs=INPUTS):
+def sdk_wheels(sdk, *wheels, groups=(), inputs=INPUTS):
     recorded = {name: inputs for wheel in wheels for name in wheel.members if inputs}
     return SdkWheels(sdk, sdk[:3], wheels, groups, recorded, relink)
 
 
-def merged(*shares, **rules):
-    return merge(shares, Wheels.model_validate({k.replace("_", "-"): rules[k] for k in rules}))
+def merged(*sdks, **rules):
+    table = {key.replace("_", "-"): value for key, value in rules.items()}
+    return merge(sdks, Wheels.model_validate(table)).wheels
 
 
 def own_files(contents):
@@ -56,11 +57,11 @@ def own_files(contents):
 
 
 @pytest.mark.parametrize("pattern", ["demo/gpu", "./demo/gpu/", "demo\\gpu\\*", "*/libk.so"])
-def test_each_sdks_files_lie_side_by_side(wheel, tmp_path, pattern):
+def test_each_sdks_files_are_side_by_side(wheel, tmp_path, pattern):
     def build(rocm):
         code = library("gfx90a", needs=[f"libamdhip64.so.{rocm[0]}"])
         files = {"demo/gpu/libk.so": code, f"demo/gpu/ROCm_{rocm.replace('.', '')}/libk.so": code}
-        return share(rocm, wheel(rocm, {**files, "demo/libhost.so": host(rocm)}))
+        return sdk_wheels(rocm, wheel(rocm, {**files, "demo/libhost.so": host(rocm)}))
 
     (contents,) = merged(build("5.7"), build("7.2"), per_sdk=pattern)
     directories = "rocm5.7", "rocm7.2", "ROCm_57", "ROCm_72"
@@ -74,7 +75,7 @@ def test_each_sdks_files_lie_side_by_side(wheel, tmp_path, pattern):
     assert b"\nVersion: 1.0\n" in members_of(file)["demo-1.0.dist-info/METADATA"]
     with WheelFile(file) as archive:
         assert archive.testzip() is None
-        assert {each.date_time for each in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
+        assert {entry.date_time for entry in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
 
 
 @pytest.mark.parametrize(
@@ -90,13 +91,13 @@ def test_each_sdks_files_lie_side_by_side(wheel, tmp_path, pattern):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_difference_that_matters_is_an_error_until_the_recipe_allows_it(wheel, old, new, message):
-    def shares():
+    def sdks():
         for rocm, data in {"5.7": old, "7.2": new}.items():
-            yield share(rocm, wheel(rocm, {} if data is None else {"demo/file": data}))
+            yield sdk_wheels(rocm, wheel(rocm, {} if data is None else {"demo/file": data}))
 
     with pytest.raises(ProofError, match=f"demo/file .*{message}"):
-        merged(*shares())
-    assert own_files(*merged(*shares(), any_sdk="demo/file")) == {"demo/file"}
+        merged(*sdks())
+    assert own_files(*merged(*sdks(), any_sdk="demo/file")) == {"demo/file"}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_a_difference_that_matters_is_an_error_until_the_recipe_allows_it(wheel,
         (host(needs=["librocblas.so.0"]), host(needs=["librocblas.so.5"]), INPUTS, "links libroc"),
         (host(), host(needs=["libm.so.6", "libz.so.1"]), INPUTS, "only one links libz.so.1"),
         (host(exports=["f"]), host(exports=["f", "with_lt"]), INPUTS, "only one exports with_lt"),
-        (host(), host(run_path="$ORIGIN"), INPUTS, "in other folders"),
+        (host(), host(run_path="$ORIGIN"), INPUTS, "in other directories"),
         (host(soname="libf.so.1"), host(soname="libf.so.2"), INPUTS, "libf.so.1 or libf.so.2"),
         (host(), host("21"), None, "the build did not record all its inputs"),
         (host(), host("21"), INPUTS | {"sdk": "other"}, "headers or static libraries that differ"),
@@ -116,27 +117,27 @@ def test_a_difference_that_matters_is_an_error_until_the_recipe_allows_it(wheel,
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_host_code_that_may_depend_on_the_sdk_must_be_per_sdk(wheel, old, new, inputs, message):
-    def shares():
-        yield share("5.7", wheel("5.7", {"demo/file": old}))
-        yield share("7.2", wheel("7.2", {"demo/file": new}), inputs=inputs)
+    def sdks():
+        yield sdk_wheels("5.7", wheel("5.7", {"demo/file": old}))
+        yield sdk_wheels("7.2", wheel("7.2", {"demo/file": new}), inputs=inputs)
 
     for any_sdk in ([], ["demo/file"]):
         with pytest.raises(ProofError, match=f"demo/file .*{message}") as raised:
-            merged(*shares(), any_sdk=any_sdk)
+            merged(*sdks(), any_sdk=any_sdk)
         assert "any-sdk" not in raised.value.findings[0].remedy
-    assert len(own_files(*merged(*shares(), per_sdk="demo/file"))) == 2
+    assert len(own_files(*merged(*sdks(), per_sdk="demo/file"))) == 2
 
 
 def test_host_code_with_the_same_bytes_needs_no_record(wheel):
     files = {"demo/libprebuilt.so": host()}
-    shares = [share(rocm, wheel(rocm, files), inputs=None) for rocm in ("5.7", "7.2")]
-    assert own_files(*merged(*shares)) == set(files)
+    sdks = [sdk_wheels(rocm, wheel(rocm, files), inputs=None) for rocm in ("5.7", "7.2")]
+    assert own_files(*merged(*sdks)) == set(files)
 
 
-def test_a_moved_extension_module_leaves_one_that_chooses(wheel):
+def test_a_moved_extension_module_is_replaced_by_a_chooser(wheel):
     name = "_c.cpython-312-x86_64-linux-gnu.so"
     module = library("gfx11-generic", needs=["libamdhip64.so.6"], exports=["PyInit__c"])
-    (contents,) = merged(share("6.4", wheel("6.4", {f"demo/{name}": module})), per_sdk="*.so")
+    (contents,) = merged(sdk_wheels("6.4", wheel("6.4", {f"demo/{name}": module})), per_sdk="*.so")
     assert own_files(contents) == {f"demo/rocm6.4/{name}", "demo/_c.py"}
     row = f"_Build('rocm6.4/{name}', '6.4', 'libamdhip64.so.6', ['gfx1100', 'gfx1101',"
     assert row in contents.members["demo/_c.py"].read().decode()
@@ -147,7 +148,7 @@ def test_a_python_module_that_an_extension_hid_stays_hidden(wheel):
         module = library(arch, exports=["PyInit__c"])
         return wheel("6.4", {"demo/_c.abi3.so": module, "demo/_c.py": "slow = True"})
 
-    (universal,) = merged(share("6.4", build("gfx90a")), per_sdk="*.so")
+    (universal,) = merged(sdk_wheels("6.4", build("gfx90a")), per_sdk="*.so")
     assert b"'rocm6.4/_c.abi3.so'" in universal.members["demo/_c.py"].read()
     main, _ = split({"cdna": build("gfx90a")}, "6.4", relink)
     assert b"'cdna/_c.abi3.so'" in main.members["demo/_c.py"].read()
@@ -155,34 +156,34 @@ def test_a_python_module_that_an_extension_hid_stays_hidden(wheel):
 
 @pytest.mark.parametrize("pattern", ["demo", "*"])
 def test_python_code_and_metadata_stay_where_they_are_looked_for(wheel, pattern):
-    def shares(text):
+    def sdks(text):
         for rocm in ("5.7", "7.2"):
             files = {"demo/libk.so": library("gfx90a"), "demo/config.py": text.format(rocm)}
-            yield share(rocm, wheel(rocm, files))
+            yield sdk_wheels(rocm, wheel(rocm, files))
 
-    (contents,) = merged(*shares("same"), per_sdk=pattern)
+    (contents,) = merged(*sdks("same"), per_sdk=pattern)
     moved = {"demo/rocm5.7/libk.so", "demo/rocm7.2/libk.so"}
     assert own_files(contents) == {"demo/config.py", *moved}
     with pytest.raises(ProofError, match=r"demo/config.py differs") as raised:
-        merged(*shares("rocm = {}"), per_sdk=pattern)
+        merged(*sdks("rocm = {}"), per_sdk=pattern)
     assert "per-sdk" not in raised.value.findings[0].remedy
 
 
 def test_a_file_that_stays_finds_the_library_that_moved(wheel):
     user = host(needs=["libk.so"], run_path="$ORIGIN/../lib")
     files = {"demo/lib/libk.so": library("gfx90a"), "demo/rocm7.2/libuser.so": user}
-    (contents,) = merged(share("7.2", wheel("7.2", files)), per_sdk="*.so")
-    run_path = contents.members["demo/rocm7.2/libuser.so"].read()
-    assert run_path == b"$ORIGIN/../lib/rocm7.2:$ORIGIN/../lib"
+    (contents,) = merged(sdk_wheels("7.2", wheel("7.2", files)), per_sdk="*.so")
+    rpath = contents.members["demo/rocm7.2/libuser.so"].read()
+    assert rpath == b"$ORIGIN/../lib/rocm7.2:$ORIGIN/../lib"
 
 
 def test_the_name_is_normalised_and_any_date_will_do(wheel, tmp_path):
-    (contents,) = merged(share("7.2", wheel("7.2", {}, name="My.Demo")))
+    (contents,) = merged(sdk_wheels("7.2", wheel("7.2", {}, name="My.Demo")))
     file = write_wheel(contents, tmp_path / "out", 0)
     assert file.name == f"my_demo-1.0-{TAG}.whl"
     with WheelFile(file) as archive:
         assert b"Name: My.Demo" in archive.read("my_demo-1.0.dist-info/METADATA")
-        assert {each.date_time[0] for each in archive.infolist()} == {1980}
+        assert {entry.date_time[0] for entry in archive.infolist()} == {1980}
 
 
 @pytest.mark.parametrize(
@@ -195,14 +196,13 @@ def test_the_name_is_normalised_and_any_date_will_do(wheel, tmp_path):
 )
 def test_the_wheels_must_be_the_same_package(wheel, options, message):
     with pytest.raises(ProofError, match=message):
-        merged(share("5.7", wheel("5.7", {})), share("7.2", wheel("7.2", {}, **options)))
+        merged(sdk_wheels("5.7", wheel("5.7", {})), sdk_wheels("7.2", wheel("7.2", {}, **options)))
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {"tag": "py3-none-linux_x86_64"},
-        {"fields": ["Requires-Dist: torch==2.9.0+rocm6.4"]},
         {"fields": ["Requires-Dist: torch == 2.9.0+rocm6.4; extra == 'torch'"]},
         {"fields": ["Requires-Dist: torch>=2.9.*"]},
         {"fields": [f"Summary: {'long ' * 103}"]},
@@ -211,21 +211,27 @@ def test_the_wheels_must_be_the_same_package(wheel, options, message):
 )
 def test_what_pypi_would_refuse_is_an_error(wheel, options):
     with pytest.raises(ProofError, match="PyPI"):
-        merged(share("7.2", wheel("7.2", {}, **options)))
+        merged(sdk_wheels("7.2", wheel("7.2", {}, **options)))
 
 
-def test_mistakes_in_the_list_of_files_per_sdk(wheel):
-    def shares(*sdks):
-        for sdk in sdks:
+def test_a_requirement_that_pypi_cannot_satisfy_is_named(wheel):
+    fields = ["Requires-Dist: numpy", "Requires-Dist: torch==2.9.0+rocm6.4"]
+    with pytest.raises(ProofError, match=r"the requirement 'torch==2\.9\.0\+rocm6\.4'$"):
+        merged(sdk_wheels("7.2", wheel("7.2", {}, fields=fields)))
+
+
+def test_a_wrong_list_of_files_per_sdk_is_an_error(wheel):
+    def sdks(*names):
+        for sdk in names:
             files = {"demo/libk.so": host(sdk), "demo/libuser.so": host(needs=["libk.so"])}
-            yield share(sdk, wheel(sdk[:3], files))
+            yield sdk_wheels(sdk, wheel(sdk[:3], files))
 
     with pytest.raises(ProofError, match="per-sdk matches no file: demo/libc"):
-        merged(*shares("7.2"), per_sdk="demo/libc")
+        merged(*sdks("7.2"), per_sdk="demo/libc")
     with pytest.raises(ProofError, match=r"libuser.so is for every SDK, but links libk.so"):
-        merged(*shares("5.7", "7.2"), per_sdk="demo/libk.so")
+        merged(*sdks("5.7", "7.2"), per_sdk="demo/libk.so")
     with pytest.raises(ProofError, match=r"both have a file for demo/rocm6.4/libk.so"):
-        merged(*shares("6.4", "6.4-lt"), per_sdk="demo/*.so")
+        merged(*sdks("6.4", "6.4-lt"), per_sdk="demo/*.so")
 
 
 def split_for(wheel, rocm, groups):
@@ -240,16 +246,16 @@ def test_a_group_takes_its_gpu_code_and_what_links_that(wheel):
     main, cdna, _ = split_for(wheel, "7.2", {"cdna": "gfx90a", "rdna-3": "gfx1100"})
     assert own_files(main) == {"demo/libh.so"}
     assert own_files(cdna) == {"demo/lib/cdna/libk.so", "demo/cdna/libuser.so"}
-    run_path = b"$ORIGIN/../lib/cdna:$ORIGIN/../lib:/opt/lib"
-    assert cdna.members["demo/cdna/libuser.so"].read() == run_path
+    rpath = b"$ORIGIN/../lib/cdna:$ORIGIN/../lib:/opt/lib"
+    assert cdna.members["demo/cdna/libuser.so"].read() == rpath
     assert {"Name: demo-cdna", "Requires-Dist: demo==1.0+rocm7.2"} < set(cdna.fields)
     assert 'Requires-Dist: demo-rdna-3==1.0+rocm7.2; extra == "all"' in main.fields
 
 
 def test_a_group_that_one_sdk_lacks_is_in_the_universal_wheels(wheel):
     groups = {"5.7": {"cdna": "gfx90a"}, "7.2": {"cdna": "gfx90a", "rdna": "gfx1201"}}
-    shares = [share(r, *split_for(wheel, r, groups[r]), groups=list(groups[r])) for r in groups]
-    main, cdna, rdna = merged(*shares, per_sdk=["demo/lib/libk.so", "demo/libuser.so"])
+    sdks = [sdk_wheels(r, *split_for(wheel, r, groups[r]), groups=list(groups[r])) for r in groups]
+    main, cdna, rdna = merged(*sdks, per_sdk=["demo/lib/libk.so", "demo/libuser.so"])
     assert own_files(rdna) == {"demo/lib/rdna/rocm7.2/libk.so", "demo/rdna/rocm7.2/libuser.so"}
     assert len(own_files(cdna)) == 4
     assert "Requires-Dist: demo==1.0" in rdna.fields
@@ -281,6 +287,6 @@ def test_a_gpu_in_no_group_is_one_by_itself():
         ({"../up": "gfx90a"}, "a lower-case name"),
     ],
 )
-def test_bad_groups(groups, message):
+def test_a_group_with_a_bad_name_or_another_groups_gpu_is_refused(groups, message):
     with pytest.raises(ValidationError, match=message):
         Wheels.model_validate({"groups": groups})

@@ -1,7 +1,10 @@
+"""The local version that says which ROCm a wheel needs."""
+
 import pytest
 from wheel.wheelfile import WheelFile
 
-from hipship.formats.wheel.wheel_file import local_version, retag
+from hipship.formats.wheel.build import rocm_tag
+from hipship.formats.wheel.wheel_file import retag
 
 
 @pytest.mark.parametrize(
@@ -22,8 +25,8 @@ from hipship.formats.wheel.wheel_file import local_version, retag
         ("7.2", ["librocalution.so.1"], "rocm7.2.debian"),
     ],
 )
-def test_only_amds_sonames_earn_the_plain_tag(rocm, needs, local):
-    assert local_version(needs, rocm, "debian") == local
+def test_the_tag_names_the_vendor_unless_every_soname_is_amds(rocm, needs, local):
+    assert "rocm" + rocm_tag(needs, rocm, "debian") == local
 
 
 @pytest.mark.parametrize(("old", "new"), [("1.0", "1.0+rocm7.2"), ("1.0+abc", "1.0+abc.rocm7.2")])
@@ -32,7 +35,7 @@ def test_the_version_changes_in_every_place(tmp_path, old, new):
     with WheelFile(original, "w") as wheel:
         wheel.writestr(f"demo-{old}.dist-info/METADATA", f"Version: {old}\n\nVersion: prose\n")
         wheel.writestr(f"demo-{old}.data/scripts/demo", "script")
-    tagged = retag(original, "rocm7.2", tmp_path / "tagged")
+    tagged = retag(original, "rocm7.2", tmp_path / "tagged", 0)
     assert tagged.name == f"demo-{new}-py3-none-linux_x86_64.whl"
     with WheelFile(tagged) as wheel:  # Checks each file against RECORD.
         metadata = wheel.read(f"demo-{new}.dist-info/METADATA").decode()

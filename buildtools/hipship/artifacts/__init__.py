@@ -1,1 +1,1 @@
-"""The records that lie beside each artifact."""
+"""The records that are written beside each artifact: its manifest and its SBOM."""

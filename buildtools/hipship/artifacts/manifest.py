@@ -1,4 +1,4 @@
-"""The record that lies beside each artifact."""
+"""An artifact's manifest: the JSON file beside it that says what it was built from."""
 
 from pathlib import Path
 from typing import Literal
@@ -20,9 +20,8 @@ class BinaryRecord(Stored):
     path: str
     archs: list[str]
     needs: list[str]
-    # None in the manifests of earlier versions.
-    is_library: bool | None = None
-    # By sonames: whether AMD's release of this ROCm has all that it needs. None if unknown.
+    is_library: bool
+    # Whether AMD's release of this ROCm has every soname that it needs. None if unknown.
     loads_on_amd_rocm: bool | None
     # Each needed soname that is not AMD's, and what AMD has instead.
     amd_sonames: dict[str, str | None]
@@ -44,7 +43,7 @@ class SdkSummary(Stored):
 
 
 class SdkBuild(Stored):
-    """One SDK's share of a universal wheel."""
+    """One SDK's part in a universal wheel."""
 
     cell: str
     key: str
@@ -54,7 +53,7 @@ class SdkBuild(Stored):
     sdk: SdkSummary
     sysroot: list[PinnedFile]
     python_packages: list[PinnedFile]
-    # The members that are for this SDK alone.
+    # The members that are for this SDK only.
     files: list[str]
 
 
@@ -84,14 +83,15 @@ class Manifest(Stored):
     )
 
     def by_sdk(self) -> dict[str, "Manifest"]:
-        """A universal wheel as each of its SDKs sees it, or any other artifact as it is."""
-        every, seen = {file for part in self.parts for file in part.files}, {}
+        """Return a manifest for each SDK of a universal wheel, or else this one, by SDK."""
+        per_sdk, manifests = {file for part in self.parts for file in part.files}, {}
         for part in self.parts:
-            others = every - set(part.files)
-            own = [each for each in self.binaries if each.path.partition("(")[0] not in others]
+            others = per_sdk - set(part.files)
+            # An object in a static library is recorded as LIBRARY(OBJECT).
+            own = [item for item in self.binaries if item.path.partition("(")[0] not in others]
             facts = {name: value for name, value in part if name != "files"}
-            seen[part.sdk.name] = self.model_copy(update={**facts, "binaries": own})
-        return seen or {self.sdk.name: self}
+            manifests[part.sdk.name] = self.model_copy(update={**facts, "binaries": own})
+        return manifests or {self.sdk.name: self}
 
 
 def manifest_of(artifact: Path) -> Path:
@@ -103,7 +103,7 @@ def sbom_of(artifact: Path) -> Path:
 
 
 def with_records(artifact: Path) -> list[Path]:
-    """The manifest comes last: where it is, the others are complete."""
+    """Return an artifact, its SBOM and its manifest, which is last as it marks them complete."""
     return [artifact, sbom_of(artifact), manifest_of(artifact)]
 
 
@@ -112,7 +112,7 @@ def read_manifest(file: Path) -> Manifest:
 
 
 def checked_manifest(artifact: Path) -> Manifest | None:
-    """Its manifest, if it has one. Raises if that describes other bytes."""
+    """Return an artifact's manifest, if it has one. Raise if that describes other bytes."""
     if not manifest_of(artifact).exists():
         return None
     manifest = read_manifest(manifest_of(artifact))
@@ -125,7 +125,7 @@ def checked_manifest(artifact: Path) -> Manifest | None:
 
 
 def manifests_in(directory: Path, package: str, cell_id: str) -> dict[Path, Manifest]:
-    """One cell's artifacts in a folder. Files of others, and unreadable ones, don't count."""
+    """Return one cell's artifacts in a directory, with their manifests. Skip unreadable ones."""
     found = {}
     for file in sorted(directory.glob(f"*{SUFFIX}")):
         try:

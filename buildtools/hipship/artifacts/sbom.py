@@ -1,4 +1,4 @@
-"""An artifact's CycloneDX bill of materials: its manifest, in the terms that scanners read."""
+"""Writes an artifact's manifest, and the same facts as a CycloneDX bill of materials (SBOM)."""
 
 import json
 import re
@@ -7,31 +7,40 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
+from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
 from hipship.artifacts.manifest import Manifest, SdkBuild, manifest_of, sbom_of
+from hipship.registry import FORMATS
 from hipship.util.documents import write_document
 from hipship.util.downloads import PinnedFile
 from hipship.util.files import write_text
 
 Component = dict[str, Any]
 
-# The name and version in a file's name, by the type of its package URL.
+# A package URL's type and namespace, and the name, version and qualifiers in a file's name.
 _FILE_NAMES = (
-    ("pypi", r"(?P<name>[^-]+)-(?P<version>[^-]+)-.+\.whl"),
-    ("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)_(?P<arch>[^_]+)\.[du]?deb"),
-    ("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc"),
-    ("rpm", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm"),
-    ("conan", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz"),
-    ("conda", r"(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?:conda|tar\.bz2)"),
+    ("pypi", "", r"(?P<name>[^-]+)-(?P<version>[^-]+)-.+\.whl"),
+    ("deb", "debian", r"(?P<name>[^_]+)_(?P<version>[^_]+)_(?P<arch>[^_]+)\.[du]?deb"),
+    ("deb", "debian", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc"),
+    ("rpm", "", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm"),
+    ("conan", "", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz"),
+    ("conda", "", r"(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?:conda|tar\.bz2)"),
 )
-_SDIST_NAME = ("pypi", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
+# Other formats have tarballs too.
+_SDIST_NAME = ("pypi", "", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
+
+
+def write_records(artifact: Path, manifest: Manifest) -> None:
+    """Write an artifact's SBOM, and then its manifest, beside it."""
+    write_text(sbom_of(artifact), json.dumps(make_sbom(manifest), indent=1) + "\n")
+    write_document(manifest_of(artifact), manifest)
 
 
 def make_sbom(manifest: Manifest) -> dict[str, Any]:
-    """The same manifest gives the same document: its date and number come from the artifact."""
+    """Return a manifest as an SBOM. Its date and serial number come from the artifact."""
     components: dict[str, Component] = {}
     parts: list[Manifest | SdkBuild] = [*manifest.parts] or [manifest]
     for part in parts:
@@ -73,11 +82,12 @@ def _artifact(manifest: Manifest) -> Component:
         "features": " ".join(name for name, is_on in manifest.features.items() if is_on),
         "needs": " ".join(needs),
     }
-    patches = [{"type": "unofficial", "diff": {"url": quote(p.name)}} for p in manifest.patches]
+    urls = [quote(patch.name) for patch in manifest.patches]
+    patches = [{"type": "unofficial", "diff": {"url": url}} for url in urls]
     return {
         "type": "library",
         "name": manifest.package,
-        **_identity(file, is_sdist=manifest.format == "sdist"),
+        **_identity(file, is_python=FORMATS[manifest.format].is_python),
         "bom-ref": "artifact",
         "hashes": _hashes(file.sha256),
         **({"pedigree": {"patches": patches}} if patches else {}),
@@ -113,18 +123,18 @@ def _input(role: str, sha256: str | None, facts: Mapping[str, str]) -> Component
     }
 
 
-def _identity(file: PinnedFile, *, version: str = "", is_sdist: bool = False) -> dict[str, str]:
-    """Its name, version and package URL, as far as the file's name tells them."""
-    for kind, pattern in (*_FILE_NAMES, *[_SDIST_NAME] * is_sdist):
+def _identity(file: PinnedFile, *, version: str = "", is_python: bool = False) -> dict[str, str]:
+    """Return a package's name, version and package URL, as far as its file's name has them."""
+    for kind, namespace, pattern in (*_FILE_NAMES, _SDIST_NAME) if is_python else _FILE_NAMES:
         if match := re.fullmatch(pattern, file.filename):
-            fields = match.groupdict()
-            name, stated = fields.pop("name"), fields.pop("version")
-            name, version = canonicalize_name(name) if kind == "pypi" else name, version or stated
-            fields |= {"arch": "source"} if file.filename.endswith(".dsc") else {}
-            vendor = "debian/" if kind == "deb" else ""
-            url = f"pkg:{kind}/{vendor}{quote(name)}@{quote(version, safe=':')}"
-            url += f"?{urlencode(fields)}" if fields else ""
-            return {"name": name, "version": version, "purl": url}
+            qualifiers = match.groupdict()
+            name, stated = qualifiers.pop("name"), qualifiers.pop("version")
+            if kind == "pypi":
+                name = canonicalize_name(name)
+            if file.filename.endswith(".dsc"):
+                qualifiers["arch"] = "source"
+            url = PackageURL(kind, namespace, name, version or stated, qualifiers)
+            return {"name": name, "version": version or stated, "purl": url.to_string()}
     return {"version": version} if version else {}
 
 
@@ -134,9 +144,3 @@ def _hashes(sha256: str) -> list[dict[str, str]]:
 
 def _properties(facts: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"name": f"hipship:{name}", "value": value} for name, value in facts.items() if value]
-
-
-def write_records(artifact: Path, manifest: Manifest) -> None:
-    """Write an artifact's SBOM, and then its manifest, beside it."""
-    write_text(sbom_of(artifact), json.dumps(make_sbom(manifest), indent=1) + "\n")
-    write_document(manifest_of(artifact), manifest)

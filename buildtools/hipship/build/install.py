@@ -18,18 +18,16 @@ from hipship.sdk.base import Sdk
 from hipship.sdk.lock import WheelRequest, WheelSet
 from hipship.util.downloads import PinnedFile
 
-# The Python packages that a cell takes, for its build and for its tests.
-
 
 def build_requirements(recipe: Recipe, needs: FormatNeeds, settings: BuildSettings) -> WheelRequest:
+    """Return the Python packages that a cell's build needs."""
     return _request(recipe, [*needs.python, *settings.requires], settings)
 
 
 def runtime_requirements(recipe: Recipe, settings: BuildSettings) -> WheelRequest:
-    """What the project and its tests need."""
-    own = requirements_of(recipe, "project", "dependencies")
-    requires = [*own, *recipe.config.test.requires]
-    return _request(recipe, requires, settings)
+    """Return the Python packages that the installed project and its tests need."""
+    dependencies = requirements_of(recipe, "project", "dependencies")
+    return _request(recipe, [*dependencies, *recipe.config.test.requires], settings)
 
 
 def _request(recipe: Recipe, requires: Sequence[str], settings: BuildSettings) -> WheelRequest:
@@ -75,8 +73,8 @@ def installed(
         runtime = tools = with_wheels(clean.extended(*mounts), sdk, wheels)
         if package_format.install_requires:
             needs = FormatNeeds(python=package_format.install_requires)
-            own = wheels_for(sdk, build_requirements(recipe, needs, settings))
-            tools = with_wheels(clean.extended(*mounts), sdk, own)
+            installers = wheels_for(sdk, build_requirements(recipe, needs, settings))
+            tools = with_wheels(clean.extended(*mounts), sdk, installers)
         files = [mount.inside for mount in mounts]
         result = package_format.install(
             InstallContext(sdk, runtime, tools, files, directory, wheels.python)

@@ -35,7 +35,7 @@ from hipship.util.source_tree import QUILT_STATE
 # Every build in a sandbox has this path, so ccache finds its results and no host path leaks in.
 _WORKSPACE = "/build"
 
-# From the resolver, the kernel, curl, wget, git, CMake, pip and cargo.
+# The messages of the resolver, the kernel, curl, wget, git, CMake, pip and cargo.
 _NETWORK_FAILURE = re.compile(
     r"^.*(Could(n't| not) resolve (host|proxy)|[Tt]emporary failure (in name resolution|resolving)"
     r"|Name or service not known|unable to resolve host|Network is unreachable"
@@ -50,7 +50,7 @@ def produce(cell: PreparedCell, directory: Path, *, jobs: int, use_ccache: bool)
     """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
     if not isinstance(cell, UniversalCell):
         return cell.format.produce(Steps(cell, jobs, use_ccache), directory)
-    parts = [(Steps(share), files) for share, files in cell.shares]
+    parts = [(Steps(part), files) for part, files in cell.shares]
     log = parts[0][0].sdk.cache.new_log(cell.log_name)
     for manifest in cell.format.merge(parts, directory, log):
         patches = (patch for part in manifest.parts for patch in part.patches)
@@ -83,7 +83,7 @@ def export_source(cell: PreparedCell, directory: Path) -> list[Path]:
             build = _before_build(cell.format, build)
         targets = {file: directory / file.name for file in cell.format.source_package(build)}
         directory.mkdir(parents=True, exist_ok=True)
-        # If the output lies in the source, these keep it out of the next build.
+        # If the output is in the source, these keep it out of the next build.
         (directory / "CACHEDIR.TAG").touch()
         (directory / ".gitignore").write_text("*\n")
         with copying(targets):
@@ -184,16 +184,14 @@ class Steps:
         )
 
     def prove(self, artifacts: Sequence[Artifact], log: Path) -> None:
-        cell, config = self.cell, self.recipe.config
+        cell, sdk, recipe, config = self.cell, self.sdk, self.recipe, self.recipe.config
 
         def succeeds(command: str) -> bool:
-            files = [each.path for each in artifacts if cell.format.is_installable(each.path)]
-            with installed(
-                cell.sdk, cell.recipe, cell.format_name, cell.settings, files, log
-            ) as result:
+            files = list(filter(cell.format.is_installable, (item.path for item in artifacts)))
+            with installed(sdk, recipe, cell.format_name, cell.settings, files, log) as result:
                 return result.runtime.run(["sh", "-c", command]).ok
 
-        installation, waivers = cell.sdk.installation, config.audit.waive
+        installation, waivers = sdk.installation, config.audit.waive
         claim = Claim(cell.archs, cell.features, config.features, installation, succeeds, waivers)
         if findings := prove(artifacts, claim):
             raise ProofError(findings, log)
@@ -255,7 +253,7 @@ def _explaining_network(build: BuildContext) -> Iterator[None]:
         yield
     except StepFailedError as error:
         log = error.log.read_text(errors="replace") if error.log else ""
-        # The command that failed: an earlier one may have tried, and done without.
+        # Only the command that failed counts. An earlier one may have managed without the network.
         attempt = _NETWORK_FAILURE.search(log.rpartition("\n$ ")[2])
         if build.runtime.network or not attempt:
             raise
@@ -275,6 +273,7 @@ def _explaining_network(build: BuildContext) -> Iterator[None]:
 
 def _describe_binary(binary: Binary, rocm: str) -> BinaryRecord:
     differences = differences_from_amd(list(binary.needs), rocm) if rocm else {}
+    # If AMD's soname is known for none of the differing libraries, nothing can be said.
     is_unknown = not rocm or (bool(differences) and not any(differences.values()))
     return BinaryRecord(
         path=binary.path,

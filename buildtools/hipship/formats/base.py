@@ -306,7 +306,7 @@ def require_programs(sdk: Sdk, *programs: str) -> None:
     """Raise unless an SDK has these packaging tools. An image or a machine may lack them."""
     if missing := [program for program in programs if not sdk.has(program)]:
         message = f"SDK {sdk.name} lacks {', '.join(missing)}"
-        raise MachineError(message, sdk.provider.missing_program_remedy)
+        raise MachineError(message, "Install it there, or build this format in another SDK.")
 
 
 def has_linter(sdk: Sdk, linter: str) -> bool:

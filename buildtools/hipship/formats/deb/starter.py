@@ -17,7 +17,8 @@ from hipship.formats.base import UNTESTED_STARTER, Starter
 from hipship.formats.deb.build import build_profile, lists_patches
 from hipship.project.facts import DEVELOPMENT_FILES, Project, package_name
 from hipship.project.version import to_distro
-from hipship.sdk.providers.debian.apt import TOOLS
+from hipship.registry import DEFAULT_PROVIDER
+from hipship.sdk.provider import get_provider
 from hipship.util.files import read_user_text
 from hipship.util.templates import render_template
 
@@ -55,7 +56,8 @@ def _packages_needed_by(debian: Path) -> list[str]:
     source = Deb822(read_user_text(control) if control.is_file() else "")
     listed = ",".join(source.get(f"Build-Depends{kind}", "") for kind in ("", "-Arch", "-Indep"))
     names = re.findall(r"(?:^|,)\s*([a-z0-9][a-z0-9.+-]+)", listed)
-    return [name for name in names if name not in TOOLS and not _PROVIDED.fullmatch(name)]
+    base = get_provider(DEFAULT_PROVIDER).base_packages
+    return [name for name in names if name not in base and not _PROVIDED.fullmatch(name)]
 
 
 def _files(project: Project, archs: Sequence[str], now: datetime) -> dict[str, str]:

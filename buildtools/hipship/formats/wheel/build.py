@@ -1,4 +1,7 @@
-"""Builds manylinux wheels with the project's own back end, and repairs them with auditwheel."""
+"""Builds manylinux wheels with the project's own back end and auditwheel, and installs them.
+
+The modules that do the work are imported where they are used, since a cached build needs none.
+"""
 
 import json
 import re
@@ -12,7 +15,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from hipship.artifacts.manifest import Manifest
-from hipship.binary.model import Artifact
+from hipship.binary.model import Artifact, Binary
 from hipship.compiler.environment import cmake_script
 from hipship.config.loader import Recipe, has_python
 from hipship.formats.base import (
@@ -24,27 +27,25 @@ from hipship.formats.base import (
     Installed,
     run_commands,
 )
-from hipship.formats.wheel.cmake_project import BUILD_DIRECTORY
-from hipship.formats.wheel.manylinux import PLATFORM, with_compilers
+from hipship.formats.wheel import BUILD_DIRECTORY
 from hipship.project.python import requirements_of
 from hipship.python_env.packages import PIP_INSTALL, with_wheels
-from hipship.rocm.libraries import rocm_libraries, stem_of
+from hipship.rocm.libraries import differences_from_amd, rocm_libraries, stem_of
 from hipship.runtime.base import Runtime
 from hipship.sdk.base import PIP_ANYWHERE, Sdk
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.settings import require_network
 
-# manylinux wheels, built by the project's own back end and repaired by auditwheel.
-
 # auditwheel runs in the SDK, so that what it bundles is what the build linked with.
 _TOOLS = ("auditwheel>=6.3", "build>=1.2", "patchelf>=0.17")
-# As PEP 517 says, for a project that names none.
+# For a project that names no back end, as PEP 517 says.
 _DEFAULT_BACK_END = ("setuptools>=70.1",)
 _TORCH_LIBRARIES = (
     *("libtorch.so", "libtorch_cpu.so", "libtorch_hip.so", "libtorch_cuda.so"),
     *("libtorch_python.so", "libtorch_global_deps.so", "libc10.so", "libc10_*.so"),
     *("libshm.so", "libcaffe2_nvrtc.so"),
 )
+# By a pattern in the output of a command that failed.
 _REMEDIES = {
     "(Missing|Unmet) dependencies|ModuleNotFoundError": "Add what it lacks to build.requires.",
     "too-recent versioned symbols|could not be located": (
@@ -52,8 +53,6 @@ _REMEDIES = {
         "Name those that the project links in build.external-libraries, or build without them."
     ),
 }
-
-
 _HOST_INPUTS_PROGRAM = Path(__file__).with_name("host_inputs_program.py")
 
 
@@ -66,10 +65,9 @@ class Wheel(Format):
         if has_python(recipe.project):
             declared = requirements_of(recipe, "build-system", "requires") or _DEFAULT_BACK_END
             return FormatNeeds(python=[*declared, *_TOOLS], sysroot=True)
-        layers = (recipe.config.build, *recipe.config.overrides)
-        if not (recipe.project / "CMakeLists.txt").exists() and not any(
-            e.before_wheel for e in layers
-        ):
+        tables = (recipe.config.build, *recipe.config.overrides)
+        has_commands = any(table.before_wheel for table in tables)
+        if not has_commands and not (recipe.project / "CMakeLists.txt").exists():
             raise BadInputError(
                 f"a wheel needs a pyproject.toml, setup.py or CMakeLists.txt in {recipe.project}",
                 "Set package.subdirectory, or have build.before-wheel fill $HIPSHIP_PREFIX.",
@@ -80,6 +78,8 @@ class Wheel(Format):
         return CudaWheel() if sdk.cuda else self
 
     def runtime(self, build: BuildContext) -> Runtime:
+        from hipship.formats.wheel.manylinux import with_compilers
+
         tools = with_wheels(build.runtime, build.sdk, build.inputs.wheels, for_cmake=True)
         directory = build.inside(BUILD_DIRECTORY)
         env = dict.fromkeys(("SKBUILD_BUILD_DIR", "HIPSHIP_BUILD_DIR"), directory)
@@ -87,10 +87,10 @@ class Wheel(Format):
         return with_compilers(tools, build).extended(env=env, cwd=cwd)
 
     def build(self, build: BuildContext) -> list[Path]:
-        # The readers are slow to import, and a cached run needs none.
         from hipship.binary.reader import read_artifact
         from hipship.formats.wheel.cmake_project import build_plain_wheel
-        from hipship.formats.wheel.wheel_file import local_version, retag
+        from hipship.formats.wheel.manylinux import PLATFORM
+        from hipship.formats.wheel.wheel_file import retag
 
         sdk, runtime, settings = build.sdk, self.runtime(build), build.settings
         if has_python(build.recipe.project):
@@ -102,41 +102,31 @@ class Wheel(Format):
             build_plain_wheel(build, runtime, build.workspace / "built")
         (built,) = (build.workspace / "built").iterdir()
         binaries = read_artifact(built).binaries
-        if not binaries:
-            remedy = "Build it in build.before-wheel, or turn it on in build.definitions."
-            raise StepFailedError(f"{built.name} holds no compiled code", remedy, runtime.log)
-        for name in (binary.path for binary in binaries):
-            plain = f"{stem_of(Path(name).name)}.so" if ".so" in Path(name).name else ""
-            if any(fnmatchcase(plain, pattern) for pattern in _TORCH_LIBRARIES):
-                remedy = "Don't install it: a process must use the one that `import torch` loads."
-                raise StepFailedError(f"{name} is a copy of PyTorch's library", remedy, runtime.log)
+        _check_binaries(built, binaries, runtime.log)
+
         needs = [soname for binary in binaries for soname in binary.needs]
-        rocm = local_version(needs, sdk.rocm, sdk.vendor).removeprefix("rocm")
-        local = Version(f"0+{settings.local_version.replace('{rocm}', rocm)}").local
-        tagged = retag(built, str(local), build.workspace / "tagged", build.imposed_version)
+        local = settings.local_version.replace("{rocm}", rocm_tag(needs, sdk.rocm, sdk.vendor))
+        local = str(Version(f"0+{local}").local)
+        tagged = retag(built, local, build.workspace / "tagged", build.epoch, build.imposed_version)
+
         external = [f"{stem}.so" for stem in rocm_libraries()] + settings.external_libraries
-        _run(
-            runtime,
-            "auditwheel",
-            [
-                *("auditwheel", "repair", "--plat", PLATFORM, "--only-plat"),
-                *(f"--exclude={name}*" for name in (*external, *_TORCH_LIBRARIES)),
-                *("--wheel-dir", build.inside("repaired"), build.inside(f"tagged/{tagged.name}")),
-            ],
-        )
+        repair = ["auditwheel", "repair", "--plat", PLATFORM, "--only-plat"]
+        repair += [f"--exclude={name}*" for name in (*external, *_TORCH_LIBRARIES)]
+        repair += ["--wheel-dir", build.inside("repaired"), build.inside(tagged)]
+        _run(runtime, "auditwheel", repair)
         return list((build.workspace / "repaired").iterdir())
 
     def produce(self, steps: CellSteps, directory: Path) -> list[str]:
         if not steps.recipe.config.wheel.groups_of(steps.archs):
             return steps.build(directory)
-        from hipship.formats.wheel.repack import produce_groups  # Slow to import.
+        from hipship.formats.wheel.repack import produce_groups
 
         return produce_groups(steps, directory)
 
     def merge(
         self, parts: Sequence[tuple[CellSteps, Sequence[Path]]], directory: Path, log: Path
     ) -> list[Manifest]:
-        from hipship.formats.wheel.repack import produce_universal  # Slow to import.
+        from hipship.formats.wheel.repack import produce_universal
 
         return produce_universal(parts, directory, log)
 
@@ -149,8 +139,9 @@ class Wheel(Format):
         if not (build.workspace / BUILD_DIRECTORY / "build.ninja").exists():
             return manifest
         shutil.copyfile(_HOST_INPUTS_PROGRAM, build.workspace / _HOST_INPUTS_PROGRAM.name)
-        paths = map(build.inside, (_HOST_INPUTS_PROGRAM.name, str(artifact), BUILD_DIRECTORY, ""))
-        result = self.runtime(build).capture(["python3", "-IS", *paths])
+        command = ["python3", "-IS", build.inside(_HOST_INPUTS_PROGRAM.name)]
+        command += [build.inside(artifact), build.inside(BUILD_DIRECTORY), build.inside()]
+        result = self.runtime(build).capture(command)
         host_inputs = json.loads(result.stdout) if result.ok else {}
         return manifest.model_copy(update={"host_inputs": host_inputs})
 
@@ -162,46 +153,31 @@ class Wheel(Format):
     def install(self, target: InstallContext) -> Installed:
         runtime, directory = target.runtime, target.directory
         if runtime.is_sandbox:
-            places = target.sdk.python_directories
+            scheme = target.sdk.python_directories
             if target.python:
                 # That Python's own prefix is shared, and read-only.
                 runtime = runtime.extended(env={"PIP_USER": "1", "PYTHONUSERBASE": "/usr/local"})
-                places = places | {"platlib": f"/usr/local/lib/python{target.python}/site-packages"}
+                scheme = scheme | {"platlib": f"/usr/local/lib/python{target.python}/site-packages"}
             runtime.check(
                 "pip install",
                 [*PIP_INSTALL, "--break-system-packages", *target.artifacts],
                 "Tests have no network: name what the wheel depends on in test.requires.",
             )
-            return Installed(runtime, partial(_locate, places))
+            return Installed(runtime, partial(_locate, scheme))
         pip = ["python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-index"]
         command = [*pip, "--no-deps", "--target", directory, *target.artifacts]
         runtime.extended(env=PIP_ANYWHERE).check("pip install", command)
         runtime = runtime.searching("PYTHONPATH", directory).searching("PATH", f"{directory}/bin")
-        places = {"platlib": directory, "scripts": f"{directory}/bin"}
-        return Installed(runtime, partial(_locate, places))
+        scheme = {"platlib": directory, "scripts": f"{directory}/bin"}
+        return Installed(runtime, partial(_locate, scheme))
 
     def package_name(self, file: Path) -> str:
         return file.name.split("-")[0].lower()
 
 
-def _locate(places: Mapping[str, str], member: str) -> str:
-    """Return where pip puts a wheel's member, given its directories by the names in wheels."""
-    if placed := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member):
-        return f"{places.get(placed[1], places['platlib'])}/{placed[2]}"
-    return f"{places['platlib']}/{member}"
-
-
-def _run(runtime: Runtime, what: str, command: Sequence[str]) -> None:
-    result = runtime.run(command)
-    if not result.ok:
-        remedies = (text for sign, text in _REMEDIES.items() if re.search(sign, result.output))
-        raise failure(what, result.output, runtime.log, next(remedies, ""))
-
-
-# A CUDA cell's wheel. It is for tests on machines like this one, and is no manylinux wheel.
-
-
 class CudaWheel(Wheel):
+    """A CUDA cell's wheel. It is only for tests on machines like this one, so not manylinux."""
+
     def needs(self, recipe: Recipe) -> FormatNeeds:
         return FormatNeeds()
 
@@ -212,22 +188,55 @@ class CudaWheel(Wheel):
         return tools.extended(env=env, cwd=build.inside(build.project))
 
     def build(self, build: BuildContext) -> list[Path]:
-        from hipship.formats.wheel.wheel_file import retag  # Slow to import.
+        from hipship.formats.wheel.wheel_file import retag
 
         require_network("the build tools of a CUDA cell, which pip downloads for every build")
         runtime, settings = self.runtime(build), build.settings
         run_commands(runtime, "before-wheel", settings.before_wheel)
         options = [f"-C{name}={value}" for name, value in settings.config_settings.items()]
         pip = ["python3", "-m", "pip", "wheel", "-v", "--no-deps", *options]
-        runtime.extended(env=PIP_ANYWHERE).check(
-            "the build", [*pip, "-w", build.inside("built"), "."]
-        )
+        pip += ["-w", build.inside("built"), "."]
+        runtime.extended(env=PIP_ANYWHERE).check("the build", pip)
         (built,) = (build.workspace / "built").iterdir()
         tagged = build.workspace / "tagged"
-        return [retag(built, build.sdk.name, tagged, build.imposed_version)]
+        return [retag(built, build.sdk.name, tagged, build.epoch, build.imposed_version)]
 
     def read(self, file: Path) -> Artifact:
-        """Read a wheel with its fat binaries as bundles, which are their equal for AMD's GPUs."""
+        """Read a wheel with its fat binaries as its bundles, so that the proof checks those."""
         artifact = super().read(file)
         binaries = tuple(replace(binary, bundles=binary.fatbins) for binary in artifact.binaries)
         return replace(artifact, binaries=binaries)
+
+
+def rocm_tag(needs: list[str], rocm: str, vendor: str) -> str:
+    """Return {rocm} for a wheel's local version, given the sonames that its binaries need.
+
+    A plain X.Y promises that it loads on AMD's release, so with other sonames the vendor is added.
+    """
+    return f"{rocm}.{vendor}" if vendor != "amd" and differences_from_amd(needs, rocm) else rocm
+
+
+def _check_binaries(wheel: Path, binaries: Sequence[Binary], log: Path | None) -> None:
+    """Raise if a wheel has no binary, or has a copy of one of PyTorch's libraries."""
+    if not binaries:
+        remedy = "Build it in build.before-wheel, or turn it on in build.definitions."
+        raise StepFailedError(f"{wheel.name} holds no compiled code", remedy, log)
+    for binary in binaries:
+        name = f"{stem_of(binary.name)}.so"
+        if ".so" in binary.name and any(fnmatchcase(name, torch) for torch in _TORCH_LIBRARIES):
+            remedy = "Don't install it: a process must use the one that `import torch` loads."
+            raise StepFailedError(f"{binary.path} is a copy of PyTorch's library", remedy, log)
+
+
+def _locate(scheme: Mapping[str, str], member: str) -> str:
+    """Return where pip puts a wheel's member, given the install scheme's directories."""
+    if data := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member):
+        return f"{scheme.get(data[1], scheme['platlib'])}/{data[2]}"
+    return f"{scheme['platlib']}/{member}"
+
+
+def _run(runtime: Runtime, what: str, command: Sequence[str]) -> None:
+    result = runtime.run(command)
+    if not result.ok:
+        remedies = (text for cause, text in _REMEDIES.items() if re.search(cause, result.output))
+        raise failure(what, result.output, runtime.log, next(remedies, ""))

@@ -1,8 +1,9 @@
 """Points the SDK's compilers at an old glibc, so that its wheels run on any recent Linux."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from hipship.compiler.ccache import LAUNCHER
 from hipship.compiler.environment import cmake_script, rocm_environment
@@ -10,121 +11,19 @@ from hipship.formats.base import BuildContext
 from hipship.python_env.sysroot import ensure_sysroot
 from hipship.rocm.installation import MULTIARCH
 from hipship.runtime.base import Mount, Runtime
-from hipship.sdk.base import Sdk
 from hipship.sdk.probe import compile_kernel
-
-# Compressing GPU code, where the SDK's compiler can.
-
-_OPTION = "--offload-compress"
-
-
-def compression_flags(build: BuildContext) -> list[str]:
-    is_wanted = build.recipe.config.wheel.compress
-    if not is_wanted or compile_kernel(build.sdk, build.archs[0], _OPTION):
-        return []
-    # CMake also links with these flags, and a project may turn the warning into an error.
-    return ["--start-no-unused-arguments", _OPTION, "--end-no-unused-arguments"]
-
-
-# Points the SDK's clang at an old glibc, so that its wheels run on any recent Linux.
+from hipship.util.templates import render_template
 
 PLATFORM = "manylinux_2_28_x86_64"
-_SYSROOT = "/opt/hipship/sysroot"
+
 _TRIPLE = "x86_64-conda-linux-gnu"
-_ROCM_LIBRARIES = "rocm-libraries"
-
-_TOOLCHAIN_MANYLINUX = """\
-set(CMAKE_C_COMPILER "{flags.cc}")
-set(CMAKE_CXX_COMPILER "{flags.cxx}")
-set(CMAKE_HIP_COMPILER "{flags.cxx}")
-set(CMAKE_LIBRARY_ARCHITECTURE {multiarch})
-set(CMAKE_HIP_COMPILER_ROCM_ROOT "{prefix}")
-set(CMAKE_HIP_COMPILER_ROCM_LIB "{libraries}")
-set(CMAKE_C_FLAGS_INIT "{compile}")
-set(CMAKE_CXX_FLAGS_INIT "{compile}")
-set(CMAKE_HIP_FLAGS_INIT "{compile} {hip}")
-foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${{kind}}_LINKER_FLAGS_INIT "{link}")
-endforeach()
-"""
-
-
-@dataclass(frozen=True)
-class CompilerFlags:
-    """They hold in the sandbox that `with_manylinux` returns."""
-
-    cc: str
-    cxx: str
-    sysroot: str
-    # For every call of the compiler. The other two are added for HIP, and for linking.
-    compile: list[str]
-    hip: list[str]
-    link: list[str]
-
-
-def _flags(build: BuildContext, sysroot: Mount) -> CompilerFlags:
-    sdk = build.sdk
-    gcc = next(sysroot.host.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot.host)
-    own = (f"{sdk.inside(prefix)}/include" for prefix in sdk.installation.prefixes)
-    return CompilerFlags(
-        cc=f"{sdk.llvm}/bin/clang",
-        cxx=sdk.clang,
-        sysroot=f"{sysroot.inside}/{_TRIPLE}/sysroot",
-        compile=[
-            f"--sysroot={sysroot.inside}/{_TRIPLE}/sysroot",
-            f"--gcc-install-dir={sysroot.inside}/{gcc}",
-            # The SDK's headers come last, so that the sysroot's glibc hides the SDK's. CMake then
-            # counts them as implicit, and imported targets can't bring them to the front.
-            *(f"-idirafter{directory}" for directory in dict.fromkeys([*own, "/usr/include"])),
-        ],
-        hip=[
-            *(f"--rocm-path={sdk.prefix}", f"--rocm-device-lib-path={sdk.device_libraries}"),
-            *compression_flags(build),
-        ],
-        # libgcc stays shared: with a static one, catching a ROCm library's exception aborts.
-        link=[
-            *(f"-L{sysroot.inside}/{_TRIPLE}/lib", f"-L{build.inside(_ROCM_LIBRARIES)}"),
-            *("-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,--allow-shlib-undefined"),
-        ],
-    )
-
-
-def _write_manylinux_toolchain(build: BuildContext, flags: CompilerFlags) -> None:
-    sdk = build.sdk
-    _link_rocm_libraries(build.workspace / _ROCM_LIBRARIES, sdk)
-
-    def joined(words: list[str]) -> str:
-        return " ".join(f'\\"{word}\\"' if " " in word else word for word in words)
-
-    toolchain = _TOOLCHAIN_MANYLINUX.format(
-        flags=flags,
-        multiarch=MULTIARCH,
-        prefix=sdk.prefix,
-        libraries=sdk.inside(sdk.installation.library_directory),
-        compile=joined(flags.compile),
-        hip=joined(flags.hip),
-        link=joined(flags.link),
-    )
-    (build.workspace / "manylinux.cmake").write_text(toolchain)
-
-
-def _link_rocm_libraries(view: Path, sdk: Sdk) -> None:
-    """Lets `-l` find ROCm's libraries, and not the new glibc that lies beside them."""
-    view.mkdir(exist_ok=True)
-    for name, file in sdk.installation.link_names().items():
-        (view / name).unlink(missing_ok=True)
-        (view / name).symlink_to(sdk.inside(file))
-
-
-# manylinux for any kind of build: CMake's, setuptools', or a Makefile's that calls hipcc.
-
-_WRAPPERS = "compilers"
+_COMPRESS = "--offload-compress"
 _C_NAMES = ("cc", "gcc", "clang", "amdclang")
 _CXX_NAMES = ("c++", "g++", "clang++", "amdclang++")
-_HEADERS = ("hip*", "roc*", "amd*", "hsa*", "miopen*", "rccl*", "thrust")
+_ROCM_HEADERS = ("hip*", "roc*", "amd*", "hsa*", "miopen*", "rccl*", "thrust")
 
-# Flags for the linker would make it link when it is only asked about itself. They come first,
-# since setuptools adds the folder of the SDK's own, newer glibc.
+# Linker flags would make the compiler link when it is only asked about itself. They come first,
+# since setuptools adds the directory of the SDK's own, newer glibc.
 _WRAPPER = """\
 #!/bin/sh
 for word; do
@@ -134,31 +33,26 @@ done
 exec {link} "$@"
 """
 
-# As options too, because many projects replace CMAKE_CXX_FLAGS.
-_TOOLCHAIN = """\
-include("{manylinux}")
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX,HIP>:{compile}>")
-add_link_options("$<$<LINK_LANGUAGE:C,CXX,HIP>:{link}>")
-"""
+
+@dataclass(frozen=True)
+class _CompilerFlags:
+    cc: str
+    cxx: str
+    # For every call of the compiler. The other two are added for HIP, and for linking.
+    compile: list[str]
+    hip: list[str]
+    link: list[str]
 
 
 def with_compilers(runtime: Runtime, build: BuildContext) -> Runtime:
-    sdk, wrappers = build.sdk, build.inside(_WRAPPERS)
-    sysroot = runtime.mount(ensure_sysroot(sdk.cache, build.inputs.sysroot), _SYSROOT)
-    runtime, flags = runtime.extended(sysroot), _flags(build, sysroot)
-    _write_manylinux_toolchain(build, flags)
-    _write_wrappers(runtime, build, flags)
-    toolchain = _TOOLCHAIN.format(
-        manylinux=build.inside("manylinux.cmake"),
-        compile=";".join(flags.compile),
-        link=";".join([*flags.compile, *flags.link]),
-    )
-    toolchain += cmake_script(build.definitions)
-    for name in ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"):
-        toolchain += f"set({name} $CACHE{{{name}}})\n" * (name in build.settings.definitions)
-    (build.workspace / "wheel.cmake").write_text(toolchain)
+    """Return a runtime in which CMake, setuptools and Makefiles all build for manylinux."""
+    sdk, wrappers = build.sdk, build.inside("compilers")
+    sysroot = runtime.mount(ensure_sysroot(sdk.cache, build.inputs.sysroot), "/opt/hipship/sysroot")
+    flags = _flags(build, sysroot)
+    _write_wrappers(build, flags, sysroot, use_ccache="CCACHE_DIR" in runtime.env)
+    (build.workspace / "wheel.cmake").write_text(_toolchain(build, flags))
     (build.workspace / "targets").write_text("".join(f"{arch}\n" for arch in build.archs))
-    own = {
+    env = {
         # For projects that ask rocm_agent_enumerator which GPUs to build for.
         "ROCM_TARGET_LST": build.inside("targets"),
         "CC": f"{wrappers}/cc",
@@ -170,63 +64,122 @@ def with_compilers(runtime: Runtime, build: BuildContext) -> Runtime:
         "HIPCC_LINK_FLAGS_APPEND": " ".join([*flags.compile, *flags.link]),
         **rocm_environment(sdk),
     }
-    for name in own.keys() & build.settings.environment.keys():
-        given = build.settings.environment[name]
-        own[name] = f"{own[name]} {given}" if name.endswith("_APPEND") else given
-    own["PATH"] = runtime.searching("PATH", wrappers).env["PATH"]
-    own["CMAKE_TOOLCHAIN_FILE"] = build.inside("wheel.cmake")
-    if not (sdk.provider.unpacks_root and str(sdk.prefix) == "/usr"):
-        return runtime.extended(env=own)
-    return runtime.extended(
-        Mount(_amd_layout(build.workspace, sdk, wrappers), "/opt/rocm"), env=own
+    for name in env.keys() & build.settings.environment.keys():
+        value = build.settings.environment[name]
+        env[name] = f"{env[name]} {value}" if name.endswith("_APPEND") else value
+    env["CMAKE_TOOLCHAIN_FILE"] = build.inside("wheel.cmake")
+    runtime = runtime.extended(sysroot, env=env).searching("PATH", wrappers)
+    if sdk.provider.unpacks_root and str(sdk.prefix) == "/usr":
+        return runtime.extended(Mount(_amd_layout(build, wrappers), "/opt/rocm"))
+    return runtime
+
+
+def _flags(build: BuildContext, sysroot: Mount) -> _CompilerFlags:
+    sdk = build.sdk
+    gcc = next(sysroot.host.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot.host)
+    includes = [f"{sdk.inside(prefix)}/include" for prefix in sdk.installation.prefixes]
+    hip = [f"--rocm-path={sdk.prefix}", f"--rocm-device-lib-path={sdk.device_libraries}"]
+    if build.recipe.config.wheel.compress and not compile_kernel(sdk, build.archs[0], _COMPRESS):
+        # CMake also links with these flags, and a project may turn the warning into an error.
+        hip += ["--start-no-unused-arguments", _COMPRESS, "--end-no-unused-arguments"]
+    # Through these links, -l finds ROCm's libraries and not the new glibc beside them.
+    libraries = build.workspace / "rocm-libraries"
+    _link(
+        libraries, {name: sdk.inside(file) for name, file in sdk.installation.link_names().items()}
+    )
+    return _CompilerFlags(
+        cc=f"{sdk.llvm}/bin/clang",
+        cxx=sdk.clang,
+        compile=[
+            f"--sysroot={sysroot.inside}/{_TRIPLE}/sysroot",
+            f"--gcc-install-dir={sysroot.inside}/{gcc}",
+            # The SDK's headers come last, so that the sysroot's glibc hides the SDK's. CMake then
+            # counts them as implicit, and imported targets can't bring them to the front.
+            *(f"-idirafter{path}" for path in dict.fromkeys([*includes, "/usr/include"])),
+        ],
+        hip=hip,
+        # libgcc stays shared: with a static one, catching a ROCm library's exception aborts.
+        link=[
+            *(f"-L{sysroot.inside}/{_TRIPLE}/lib", f"-L{build.inside(libraries)}"),
+            *("-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,--allow-shlib-undefined"),
+        ],
     )
 
 
-def _write_wrappers(runtime: Runtime, build: BuildContext, flags: CompilerFlags) -> None:
-    sdk, directory = build.sdk, build.workspace / _WRAPPERS
+def _toolchain(build: BuildContext, flags: _CompilerFlags) -> str:
+    def join(words: list[str]) -> str:
+        return " ".join(f'\\"{word}\\"' if " " in word else word for word in words)
+
+    return render_template(
+        __package__,
+        "wheel.cmake.jinja",
+        sdk=build.sdk,
+        flags=flags,
+        multiarch=MULTIARCH,
+        definitions=cmake_script(build.definitions),
+        settings=build.settings,
+        join=join,
+    )
+
+
+def _write_wrappers(
+    build: BuildContext, flags: _CompilerFlags, sysroot: Mount, *, use_ccache: bool
+) -> None:
+    """Write a script with the flags under each name by which a build may call a compiler."""
+    sdk, directory = build.sdk, build.workspace / "compilers"
     directory.mkdir(exist_ok=True)
-    link = [f"-L{flags.sysroot}/usr/lib64", *flags.link, f"-L{_external_libraries(build)}"]
-    launcher = [build.inside(LAUNCHER)] if "CCACHE_DIR" in runtime.env else []
+    external = _external_libraries(build)
+    link = [f"-L{sysroot.inside}/{_TRIPLE}/sysroot/usr/lib64", *flags.link, f"-L{external}"]
     commands = {name: [flags.cc, *flags.compile] for name in _C_NAMES}
     commands |= {name: [flags.cxx, *flags.compile] for name in _CXX_NAMES}
-    for file in sdk.installation.matching("bin/hipcc")[:1]:
-        commands["hipcc"] = [str(sdk.inside(file))]
+    if hipcc := sdk.installation.matching("bin/hipcc"):
+        commands["hipcc"] = [str(sdk.inside(hipcc[0]))]
     for name, command in commands.items():
-        cached = command if name == "hipcc" else [*launcher, *command]
-        lines = {"compile": cached, "link": [*command, *link]}
-        spelled = {key: shlex.join(words) for key, words in lines.items()}
-        (directory / name).write_text(_WRAPPER.format(**spelled))
+        launcher = [build.inside(LAUNCHER)] if use_ccache and name != "hipcc" else []
+        script = _WRAPPER.format(
+            compile=shlex.join(launcher + command), link=shlex.join(command + link)
+        )
+        (directory / name).write_text(script)
         (directory / name).chmod(0o755)
 
 
 def _external_libraries(build: BuildContext) -> str:
-    """A folder in which `-l` finds those that the recipe leaves to the user's machine."""
-    sdk, directory = build.sdk, build.workspace / "external-libraries"
-    directory.mkdir(exist_ok=True)
+    """Return a directory in which -l finds the libraries that the wheel leaves to the user."""
+    links: dict[str, PurePath] = {}
     for name in build.settings.external_libraries:
-        for file in sdk.installation.named(f"{name.partition('.so')[0]}.so"):
-            if not (directory / file.name).is_symlink():
-                (directory / file.name).symlink_to(sdk.inside(file))
-    return build.inside(directory)
+        for file in build.sdk.installation.named(f"{name.partition('.so')[0]}.so"):
+            links.setdefault(file.name, build.sdk.inside(file))
+    _link(build.workspace / "external-libraries", links)
+    return build.inside("external-libraries")
 
 
-def _amd_layout(workspace: Path, sdk: Sdk, wrappers: str) -> Path:
-    """For projects that have /opt/rocm written in. Only ROCm's files: glibc's lie beside them."""
-    view, installation = workspace / "amd-layout", sdk.installation
-    if view.exists():
-        return view
-    headers = installation.matching(*(f"include/{name}" for name in _HEADERS))
-    links: dict[str, str | PurePosixPath] = {
-        **{f"include/{file.name}": sdk.inside(file) for file in headers},
-        **{f"bin/{f.name}": sdk.inside(f) for f in installation.matching("bin/hip*", "bin/roc*")},
-        **{f"lib/{name}": sdk.inside(file) for name, file in installation.link_names().items()},
-        **{f"bin/{name}": f"{wrappers}/{name}" for name in ("hipcc", "amdclang", "amdclang++")},
-        **dict.fromkeys(("llvm", "lib/llvm"), sdk.llvm),
-        "amdgcn/bitcode": sdk.device_libraries,
-    }
-    for name, target in links.items():
-        (view / name).parent.mkdir(parents=True, exist_ok=True)
-        (view / name).symlink_to(target)
-    (view / ".info").mkdir()
-    (view / ".info/version").write_text(f"{installation.release()}\n")
-    return view
+def _amd_layout(build: BuildContext, wrappers: str) -> Path:
+    """Return links to ROCm's files in AMD's layout, for projects that hard-code /opt/rocm.
+
+    /usr itself won't do, since it has the new glibc too.
+    """
+    sdk, installation, directory = build.sdk, build.sdk.installation, build.workspace / "amd-layout"
+    links: dict[str, PurePath] = {}
+    for file in installation.matching(*(f"include/{name}" for name in _ROCM_HEADERS)):
+        links[f"include/{file.name}"] = sdk.inside(file)
+    for file in installation.matching("bin/hip*", "bin/roc*"):
+        links[f"bin/{file.name}"] = sdk.inside(file)
+    for name, file in installation.link_names().items():
+        links[f"lib/{name}"] = sdk.inside(file)
+    for name in ("hipcc", "amdclang", "amdclang++"):
+        links[f"bin/{name}"] = PurePath(wrappers, name)
+    links |= {"llvm": sdk.llvm, "lib/llvm": sdk.llvm, "amdgcn/bitcode": sdk.device_libraries}
+    _link(directory, links)
+    (directory / ".info").mkdir(exist_ok=True)
+    (directory / ".info/version").write_text(f"{installation.release()}\n")
+    return directory
+
+
+def _link(directory: Path, targets: Mapping[str, PurePath]) -> None:
+    """Make a directory of symbolic links, unless an earlier step of this build has made it."""
+    if directory.exists():
+        return
+    directory.mkdir()
+    for name, target in targets.items():
+        (directory / name).parent.mkdir(exist_ok=True)
+        (directory / name).symlink_to(target)

@@ -13,7 +13,7 @@ from hipship.binary.reader import read_artifact
 from hipship.formats.base import CellSteps, get_format
 from hipship.formats.wheel.groups import Relink, split, wheel_name
 from hipship.formats.wheel.universal import SdkWheels, merge
-from hipship.formats.wheel.wheel_file import WheelContents, member_of, open_wheel, write_wheel
+from hipship.formats.wheel.wheel_file import WheelContents, open_wheel, write_wheel
 from hipship.util import progress
 
 _PYPI_LIMIT = 100 << 20
@@ -31,14 +31,12 @@ def produce_groups(steps: CellSteps, directory: Path) -> list[str]:
             (scratch / group).mkdir()
             compiled.update(steps.for_archs(archs).build(scratch / group))
             (built,) = (scratch / group).glob("*.whl")
-            builds[group] = _opened(built, stack)
+            builds[group] = _open(built, stack)
             # What stays in the main wheel has the same bytes in every group's build.
             host_inputs = host_inputs or read_manifest(manifest_of(built)).host_inputs
         log = steps.new_log("split")
-        wheels = {
-            contents.name: read_artifact(write_wheel(contents, directory, steps.epoch))
-            for contents in split(builds, steps.sdk.rocm, _relinker(steps, log))
-        }
+        parts = split(builds, steps.sdk.rocm, _relinker(steps, log))
+        wheels = _write_and_read(parts, directory, steps.epoch)
     _prove_each_group(steps, wheels, log)
     for wheel in wheels.values():
         own = {name: host_inputs[name] for name in wheel.files if name in host_inputs}
@@ -55,18 +53,13 @@ def produce_universal(
     """
     cells = [steps for steps, _ in parts]
     with ExitStack() as stack:
-        shares = [_sdk_wheels(steps, files, log, stack) for steps, files in parts]
-        merged = merge(shares, cells[-1].recipe.config.wheel)
-        wheels = {
-            contents.name: read_artifact(write_wheel(contents, directory, cells[-1].epoch))
-            for contents in merged
-        }
-    own = [
-        {wheel.stored_name(name) for wheel in merged for name in share.own.get(wheel.name, ())}
-        for share in shares
-    ]
+        sdks = [_sdk_wheels(steps, files, log, stack) for steps, files in parts]
+        merged = merge(sdks, cells[-1].recipe.config.wheel)
+        wheels = _write_and_read(merged.wheels, directory, cells[-1].epoch)
+    own = [merged.per_sdk_files[steps.sdk.name] for steps in cells]
     for steps, files in zip(cells, own, strict=True):
-        _prove_each_group(steps, wheels, log, others=set().union(*own) - files)
+        others = set().union(*own) - files
+        _prove_each_group(steps, {name: _without(wheels[name], others) for name in wheels}, log)
     for wheel in wheels.values():
         if wheel.size > _PYPI_LIMIT:
             progress.note(f"{wheel.path.name} is over PyPI's usual 100 MiB: see wheel.groups")
@@ -78,7 +71,7 @@ def _describe_merged(
 ) -> Manifest:
     """Return the newest SDK's manifest of a merged wheel, with a part for each SDK.
 
-    `own` has, for each SDK, the members that are for it alone.
+    `own` has, for each SDK, the members that are for it only.
     """
     manifests = [steps.describe(wheel) for steps in cells]
     binaries = {binary.path: binary for binary in manifests[-1].binaries}
@@ -94,7 +87,7 @@ def _describe_merged(
 def _sdk_wheels(steps: CellSteps, files: Sequence[Path], log: Path, stack: ExitStack) -> SdkWheels:
     wheels, host_inputs = [], {}
     for file in files:
-        wheel, recorded = _opened(file, stack), read_manifest(manifest_of(file)).host_inputs
+        wheel, recorded = _open(file, stack), read_manifest(manifest_of(file)).host_inputs
         wheels.append(wheel)
         for name in wheel.members:
             if inputs := recorded.get(wheel.stored_name(name)):
@@ -106,7 +99,7 @@ def _sdk_wheels(steps: CellSteps, files: Sequence[Path], log: Path, stack: ExitS
     return SdkWheels(sdk.name, sdk.rocm, wheels, groups, host_inputs, _relinker(steps, log))
 
 
-def _opened(wheel: Path, stack: ExitStack) -> WheelContents:
+def _open(wheel: Path, stack: ExitStack) -> WheelContents:
     return open_wheel(stack.enter_context(zipfile.ZipFile(wheel)))
 
 
@@ -124,23 +117,24 @@ def _relinker(steps: CellSteps, log: Path) -> Relink:
     return relink
 
 
-def _prove_each_group(
-    steps: CellSteps, wheels: Mapping[str, Artifact], log: Path, others: Collection[str] = ()
-) -> None:
-    """Prove the main wheel together with each group's wheel.
+def _write_and_read(
+    wheels: Sequence[WheelContents], directory: Path, epoch: int
+) -> dict[str, Artifact]:
+    return {wheel.name: read_artifact(write_wheel(wheel, directory, epoch)) for wheel in wheels}
 
-    `wheels` are by name, the main one first. `others` are the members that are for other SDKs.
-    """
-    own = {
-        name: replace(
-            wheel,
-            files=tuple(file for file in wheel.files if file not in others),
-            binaries=tuple(binary for binary in wheel.binaries if member_of(binary) not in others),
-        )
-        for name, wheel in wheels.items()
-    }
-    main, groups = next(iter(own)), steps.recipe.config.wheel.groups_of(steps.archs)
+
+def _without(wheel: Artifact, members: Collection[str]) -> Artifact:
+    files = tuple(file for file in wheel.files if file not in members)
+    binaries = tuple(
+        binary for binary in wheel.binaries if (binary.static_library or binary.path) not in members
+    )
+    return replace(wheel, files=files, binaries=binaries)
+
+
+def _prove_each_group(steps: CellSteps, wheels: Mapping[str, Artifact], log: Path) -> None:
+    """Prove the main wheel with each group's wheel. `wheels` are by name, the main one first."""
+    main, groups = next(iter(wheels)), steps.recipe.config.wheel.groups_of(steps.archs)
     if not groups:
-        steps.prove([own[main]], log)
+        steps.prove([wheels[main]], log)
     for group, archs in groups.items():
-        steps.for_archs(archs).prove([own[main], own[wheel_name(main, group)]], log)
+        steps.for_archs(archs).prove([wheels[main], wheels[wheel_name(main, group)]], log)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import stat
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
@@ -16,21 +17,22 @@ from wheel.wheelfile import WheelFile
 from hipship.binary.model import Binary
 from hipship.binary.reader import read_artifact
 from hipship.config.model import EARLIEST_EPOCH
-from hipship.rocm.libraries import differences_from_amd
 
-# A wheel as a table of members, to be changed and packed again.
-
-# The wheel's own folders go without their name and version here.
+# Members of these directories are named without the NAME-VERSION in front, so those can change.
+_VERSIONED_DIRECTORIES = (".dist-info/", ".data/")
 METADATA, WHEEL, _RECORD = ".dist-info/METADATA", ".dist-info/WHEEL", ".dist-info/RECORD"
-_OWN_DIRECTORIES = (".dist-info/", ".data/")
+# The mode that the `wheel` package gives to the files that it makes.
+_DEFAULT_MODE = stat.S_IFREG | 0o664
 
 
 @dataclass(frozen=True, eq=False)
 class WheelMember:
-    # Called at need: the wheels of one merge may not fit in memory together.
+    """A file in a wheel."""
+
+    # Called on demand, since the wheels of one merge may not fit in memory together.
     read: Callable[[], bytes]
-    is_executable: bool = False
-    # One, or those in a static library.
+    mode: int = _DEFAULT_MODE
+    # The file itself if it is a binary, or the objects in a static library.
     binaries: tuple[Binary, ...] = ()
 
     @classmethod
@@ -38,129 +40,122 @@ class WheelMember:
         return cls(lambda: data)
 
     @property
+    def is_executable(self) -> bool:
+        return bool(self.mode & stat.S_IXUSR)
+
+    @property
     def archs(self) -> set[str]:
         return {arch for binary in self.binaries for arch in binary.archs}
 
     @property
     def linked(self) -> Binary | None:
-        """What it is to the dynamic loader, if it is a library or a program."""
-        return next(
-            (each for each in self.binaries if each.kind in ("library", "executable")), None
-        )
+        """The file as the dynamic loader sees it, if it is a shared library or a program."""
+        linked = (binary for binary in self.binaries if binary.kind in ("library", "executable"))
+        return next(linked, None)
 
     @functools.cached_property
     def identity(self) -> tuple[str, bool]:
+        """A value that is equal for files with the same bytes and the same executable bit."""
         return hashlib.sha256(self.read()).hexdigest(), self.is_executable
 
 
 @dataclass(frozen=True)
 class WheelContents:
-    # As they stand in the file's name.
+    """A wheel as the three parts of its file name, and its members without the RECORD."""
+
     name: str
     version: str
     tags: str
     members: Mapping[str, WheelMember]
 
     def stored_name(self, member: str) -> str:
-        return (
-            f"{self.name}-{self.version}{member}" if member.startswith(_OWN_DIRECTORIES) else member
-        )
+        """Return a member's name in the archive."""
+        if member.startswith(_VERSIONED_DIRECTORIES):
+            return f"{self.name}-{self.version}{member}"
+        return member
+
+    @property
+    def metadata(self) -> str:
+        return self.members[METADATA].read().decode(errors="replace").replace("\r\n", "\n")
 
     @property
     def fields(self) -> list[str]:
-        """Those of METADATA, each with its name and its further lines."""
-        return re.split(r"\n(?![ \t])", self._metadata()[0].rstrip("\n"))
+        """METADATA's fields as they are written. The email package would change their spacing."""
+        return re.split(r"\n(?![ \t])", self.metadata.partition("\n\n")[0].rstrip("\n"))
 
     def with_fields(self, fields: Iterable[str], description: str | None = None) -> "WheelContents":
-        body = self._metadata()[1] if description is None else description
+        """Return the wheel with other fields in METADATA, and optionally another description."""
+        body = self.metadata.partition("\n\n")[2] if description is None else description
         text = "".join(f"{field}\n" for field in fields) + (f"\n{body}" if body else "")
         return replace(self, members={**self.members, METADATA: WheelMember.of(text.encode())})
 
-    def _metadata(self) -> tuple[str, str]:
-        text = self.members[METADATA].read().decode(errors="replace").replace("\r\n", "\n")
-        header, _, body = text.partition("\n\n")
-        return header, body
 
-
-def open_wheel(wheel: zipfile.ZipFile) -> WheelContents:
-    """Its members can be read for as long as the archive is open."""
-    file, members = Path(str(wheel.filename)), {}
-    binaries: dict[str, tuple[Binary, ...]] = {}
-    for binary in read_artifact(file).binaries:
-        holder = member_of(binary)
-        binaries[holder] = (*binaries.get(holder, ()), binary)
-    for each in wheel.infolist():
-        member = re.sub(r"^[^/-]+-[^/-]+(?=\.(dist-info|data)/)", "", each.filename)
-        if not each.is_dir() and member != _RECORD:
-            is_executable = bool(each.external_attr >> 16 & 0o100)
-            members[member] = WheelMember(
-                functools.partial(wheel.read, each), is_executable, binaries.get(each.filename, ())
-            )
-    name, version, tags = file.stem.split("-", 2)
+def open_wheel(archive: zipfile.ZipFile) -> WheelContents:
+    """Return a wheel's files, with their binaries. They can be read while the archive is open."""
+    binaries: dict[str, list[Binary]] = {}
+    for binary in read_artifact(Path(str(archive.filename))).binaries:
+        binaries.setdefault(binary.static_library or binary.path, []).append(binary)
+    wheel = _contents(archive)
+    members = {
+        name: replace(member, binaries=tuple(binaries.get(wheel.stored_name(name), ())))
+        for name, member in wheel.members.items()
+        if not name.endswith("/")
+    }
     # Older back ends keep a name's capitals and dots, which the wheel format no longer allows.
-    return WheelContents(canonicalize_name(name).replace("-", "_"), version, tags, members)
+    return replace(wheel, name=canonicalize_name(wheel.name).replace("-", "_"), members=members)
 
 
-def member_of(binary: Binary) -> str:
-    """`libx.a` for `libx.a(y.o)`."""
-    return re.sub(r"\([^/]*\)$", "", binary.path)
+def write_wheel(
+    wheel: WheelContents, directory: Path, epoch: int, *, is_draft: bool = False
+) -> Path:
+    """Write a wheel whose bytes depend only on its contents and the date.
 
-
-def write_wheel(contents: WheelContents, directory: Path, epoch: int) -> Path:
-    """Its bytes depend on the contents and the date alone."""
-    target = directory / f"{contents.name}-{contents.version}-{contents.tags}.whl"
+    A draft is for auditwheel, which packs it again. It is not compressed, and keeps its modes.
+    """
+    file = directory / f"{wheel.name}-{wheel.version}-{wheel.tags}.whl"
     directory.mkdir(exist_ok=True)
-    with _DatedWheel(target, "w") as wheel:
-        wheel.epoch = max(epoch, EARLIEST_EPOCH)  # A zip file has no earlier date.
-        for name in sorted(contents.members, key=lambda name: (name.startswith(".dist-"), name)):
-            member, header = contents.members[name], zipfile.ZipInfo(contents.stored_name(name))
-            header.external_attr = (0o100755 if member.is_executable else 0o100644) << 16
-            wheel.writestr(header, member.read())
-    return target
+    with _WheelWriter(file, "w") as archive:
+        archive.epoch, archive.is_draft = epoch, is_draft
+        for name in sorted(wheel.members, key=lambda name: (name.startswith(".dist-"), name)):
+            member = wheel.members[name]
+            archive.writestr(wheel.stored_name(name), member.read(), member.mode)
+    return file
 
 
-class _DatedWheel(WheelFile):
-    """WheelFile would date the RECORD, which it writes itself, by the clock."""
+def retag(file: Path, local: str, directory: Path, epoch: int, version: str | None = None) -> Path:
+    """Copy a wheel as a draft with this local version, and with `version` in place of its own."""
+    with zipfile.ZipFile(file) as archive:
+        wheel = _contents(archive)
+        if not version or version == Version(wheel.version).public:
+            version = wheel.version
+        version = f"{version}.{local}" if Version(version).local else f"{version}+{local}"
+        metadata, field = wheel.members[METADATA], f"Version: {version}".encode()
+        data = re.sub(rb"(?m)^Version: \S+", field, metadata.read(), count=1)
+        members = {**wheel.members, METADATA: replace(metadata, read=lambda: data)}
+        wheel = replace(wheel, version=version, members=members)
+        return write_wheel(wheel, directory, epoch, is_draft=True)
+
+
+def _contents(archive: zipfile.ZipFile) -> WheelContents:
+    name, version, tags = Path(str(archive.filename)).stem.split("-", 2)
+    prefix = re.compile(rf"^[^/-]+-{re.escape(version)}(?=\.(dist-info|data)/)")
+    members = {}
+    for entry in archive.infolist():
+        member = WheelMember(functools.partial(archive.read, entry), entry.external_attr >> 16)
+        members[prefix.sub("", entry.filename)] = member
+    members.pop(_RECORD, None)
+    return WheelContents(name, version, tags, members)
+
+
+class _WheelWriter(WheelFile):
+    """Sets the date and mode of every file, even of the RECORD that WheelFile adds by itself."""
 
     epoch: int
+    is_draft: bool
 
-    def writestr(self, header: str | zipfile.ZipInfo, data: bytes | str, *_: object) -> None:  # type: ignore[override]
-        if isinstance(header, str):
-            header = zipfile.ZipInfo(header)
-            header.external_attr = 0o100644 << 16
-        header.date_time = time.gmtime(self.epoch)[:6]
-        super().writestr(header, data, zipfile.ZIP_DEFLATED)
-
-
-# Giving a wheel the local version that says which ROCm it needs.
-
-
-def local_version(needs: list[str], rocm: str, provider: str) -> str:
-    """`rocmX.Y` promises AMD's release of that version, so any other soname is declared."""
-    differs = provider != "amd" and differences_from_amd(needs, rocm)
-    return f"rocm{rocm}.{provider}" if differs else f"rocm{rocm}"
-
-
-def retag(wheel: Path, local: str, directory: Path, version: str | None = None) -> Path:
-    """Copy a wheel with this local version, and with `version` in place of its own.
-
-    The copy is not compressed: auditwheel, which comes next, packs it again anyway.
-    """
-    name, old, tags = wheel.name.split("-", 2)
-    base = version if version and version != Version(old).public else old
-    new = f"{base}.{local}" if Version(base).local else f"{base}+{local}"
-    own_directories = re.compile(rf"^([^/-]+)-{re.escape(old)}(?=\.(dist-info|data)/)")
-    directory.mkdir()
-    target = directory / f"{name}-{new}-{tags}"
-    with zipfile.ZipFile(wheel) as original, WheelFile(target, "w") as copy:
-        for member in original.infolist():
-            if re.fullmatch(r"[^/]+\.dist-info/RECORD", member.filename):
-                continue
-            contents = original.read(member)
-            if re.fullmatch(r"[^/]+\.dist-info/METADATA", member.filename):
-                contents = re.sub(
-                    rb"(?m)^Version: \S+", f"Version: {new}".encode(), contents, count=1
-                )
-            member.filename = own_directories.sub(rf"\1-{new}", member.filename)
-            copy.writestr(member, contents, zipfile.ZIP_STORED)
-    return target
+    def writestr(self, name: str, data: bytes | str, mode: int = _DEFAULT_MODE) -> None:  # type: ignore[override]
+        if not self.is_draft:
+            mode = stat.S_IFREG | (0o755 if mode & stat.S_IXUSR else 0o644)
+        entry = zipfile.ZipInfo(name, time.gmtime(max(self.epoch, EARLIEST_EPOCH))[:6])
+        entry.external_attr = mode << 16
+        super().writestr(entry, data, zipfile.ZIP_STORED if self.is_draft else zipfile.ZIP_DEFLATED)
