@@ -145,7 +145,7 @@ class Project:
         return unit
 
     def edit(self):
-        """Makes each unit's change, in the files or as a patch."""
+        """Make each unit's change, in the files or as a patch."""
         for unit, files in self._changes.items():
             if self._random.random() < 0.5 or not "".join(files).isascii():
                 self._write(files)

@@ -1,4 +1,4 @@
-"""A packager's own debian/ folder, whose rules know nothing of hipship."""
+"""A packager's own debian/ directory, whose rules know nothing of hipship."""
 
 import struct
 import subprocess

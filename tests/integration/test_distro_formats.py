@@ -108,14 +108,14 @@ def test_another_directory_time_and_umask_give_the_same_bytes_with_no_network(ma
     cut_off = ["unshare", "--map-root-user", "--net", "sh", "-c", 'umask 077 && exec "$@"', "sh"]
     other("build", "--format=wheel,deb,rpm", "--offline", "--no-cache", prefix=cut_off)
     again, first = (
-        {file.name: sha256_of(file) for file in each.cwd.glob("dist/rocm5.7/*")}
-        for each in (other, main)
+        {file.name: sha256_of(file) for file in run.cwd.glob("dist/rocm5.7/*")}
+        for run in (other, main)
     )
     assert again == {name: sha for name, sha in first.items() if ".conan." not in name}
     assert {Path(name).suffix for name in again} >= {".whl", ".deb", ".dsc", ".rpm"}
 
 
-def test_check_reproducible_shows_it_and_leaves_conan_out(other):
+def test_check_reproducible_passes_an_rpm_and_skips_conan(other):
     result = other("build", "--format=rpm,conan", "--check-reproducible", "--offline", "--json")
     assert [cell["reproducible"] for cell in result.json["cells"]] == [True, None]
     assert "Conan archives" in result.stderr
@@ -127,7 +127,7 @@ def test_check_reproducible_says_where_builds_differ(hipship):
         file.write('string(RANDOM tag)\ntarget_compile_definitions(scale PRIVATE TAG="${tag}")\n')
     result = hipship("build", "--check-reproducible", "--json", expect=1)
     (cell,) = result.json["cells"]
-    found = {each["file"]: each["what"] for each in cell["differences"]}
+    found = {item["file"]: item["what"] for item in cell["differences"]}
     assert cell["reproducible"] is False
     assert ".rodata" in found["scale/libscale.so"]
     assert "scale/libscale.so: sections" in result.stderr
@@ -150,7 +150,7 @@ def test_the_exported_conan_recipe_builds_without_hipship(other, tmp_path):
 
 
 def test_where_fedoras_macros_exist_they_are_used(tmp_path):
-    """With stand-ins for them, so this shows the commands and runs none."""
+    """The macros are stand-ins, so the commands are only expanded and not run."""
     macros = {
         **{"fedora": "44", "cmake": "their-cmake", "cmake_build": "their-build"},
         **{"rocmllvm_bindir": "/their/llvm", "rocm_gpu_list_default": '"gfx900;gfx1151"'},
@@ -165,8 +165,8 @@ def test_where_fedoras_macros_exist_they_are_used(tmp_path):
     spec = (REPOSITORY / "recipes/gemm-core/gemm-core.spec").read_text()
     theirs = {"their-cmake", "their-build", "-DCMAKE_HIP_COMPILER=/their/llvm/clang++"}
     assert commands(spec) >= {*theirs, '-DCMAKE_HIP_ARCHITECTURES="gfx900;gfx1151"'}
-    cells = for_cell(spec, "7.2", [], {"hipblaslt": False}, EmbeddedSettings("gfx942", {}, {}, ""))
-    assert commands(cells) >= {
+    settings = EmbeddedSettings("gfx942", {}, {}, "", "/build/source")
+    assert commands(for_cell(spec, "7.2", [], {"hipblaslt": False}, settings)) >= {
         *theirs,
         '-DCMAKE_HIP_ARCHITECTURES="gfx942"',
         "-DGEMM_CORE_HIPBLASLT=0",
@@ -186,7 +186,7 @@ def test_the_specs_flags_compile_a_kernel_when_they_come_from_fedoras(hipship):
 
 def test_rpm_releases_sort_by_release_and_then_by_rocm():
     pairs = itertools.product(["0.1.rc1", "1.fc44", "1.fc44.1", "2.fc44", "10.fc44"], ROCMS)
-    releases = itertools.pairwise(f"1.0-{release_for(*each)}" for each in pairs)
+    releases = itertools.pairwise(f"1.0-{release_for(*pair)}" for pair in pairs)
     questions = [f"--eval=%{{lua:print(rpm.vercmp('{a}', '{b}'))}}" for a, b in releases]
     assert subprocess.check_output(["rpm", *questions], text=True).split() == ["-1"] * 24
 

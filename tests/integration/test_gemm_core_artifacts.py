@@ -1,4 +1,4 @@
-"""The main job, with one architecture in every cell and all of them in one."""
+"""gemm-core's artifacts: every cell with one architecture, and one cell with all of them."""
 
 import hashlib
 import io
@@ -75,7 +75,11 @@ def files_of(artifact):
             return {Path(name).name: wheel.read(name) for name in wheel.namelist()}
     data = subprocess.check_output(["dpkg-deb", "--fsys-tarfile", artifact])
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        return {Path(each.name).name: tar.extractfile(each).read() for each in tar if each.isfile()}
+        return {
+            Path(member.name).name: tar.extractfile(member).read()
+            for member in tar
+            if member.isfile()
+        }
 
 
 def test_every_cell_is_built_with_the_features_that_its_sdk_has(builds):
@@ -153,8 +157,10 @@ def test_the_universal_wheel_chooses_in_each_rocm_and_with_none(main, builds, tm
     backends = json.loads(subprocess.check_output([sys.executable, *info], cwd=there.cwd))[
         "backends"
     ]
-    assert [each["name"] for each in backends if each["available"]] == ["cpu"]
-    assert {each["reason"].split(" (")[0] for each in backends[:3]} == {"no libamdhip64 found"}
+    assert [backend["name"] for backend in backends if backend["available"]] == ["cpu"]
+    assert {backend["reason"].split(" (")[0] for backend in backends[:3]} == {
+        "no libamdhip64 found"
+    }
 
 
 def test_the_sdist_builds_the_same_wheel(main, builds, tmp_path):
@@ -175,7 +181,7 @@ def test_a_manifest_describes_each_artifact(main, builds):
             assert manifest["source_sha256"] == scan_tree(main.cwd / "gemm_core").digest
             assert [patch["name"] for patch in manifest["patches"]] == cell["patches"]
             assert (manifest["features"], manifest["archs"]) == (cell["features"], ["gfx942"])
-            versions = {each["name"]: each["version"] for each in manifest["sdk"]["packages"]}
+            versions = {item["name"]: item["version"] for item in manifest["sdk"]["packages"]}
             assert versions["libamdhip64-dev"].startswith(f"{cell['rocm']}.")
 
 
@@ -188,8 +194,8 @@ def test_an_sbom_lists_the_sdk_and_the_patches_of_each_artifact(builds):
             (digest,) = sbom["metadata"]["component"]["hashes"]
             assert digest["content"] == hashlib.sha256(artifact.read_bytes()).hexdigest()
             assert [patch["name"] for patch in components(sbom, "patch")] == cell["patches"]
-            assert {each["name"]: each["version"] for each in components(sbom, "sdk")} == {
-                each["name"]: each["version"] for each in manifest_of(artifact)["sdk"]["packages"]
+            assert {item["name"]: item["version"] for item in components(sbom, "sdk")} == {
+                item["name"]: item["version"] for item in manifest_of(artifact)["sdk"]["packages"]
             }
 
 
@@ -228,7 +234,7 @@ def test_the_debs_kernels_are_optimised_like_the_wheels(builds, rocm):
         plugin = ELFFile(io.BytesIO(files_of(artifact)["libgemm_core_hip_plugin.so"]))
         bundles = code_in(plugin.get_section_by_name(".hip_fatbin").data())
         objects = [ELFFile(io.BytesIO(bundle["gfx942"])) for bundle in bundles]
-        return sum(each.get_section_by_name(".text").data_size for each in objects)
+        return sum(elf.get_section_by_name(".text").data_size for elf in objects)
 
     in_deb = instruction_bytes(debs_of(builds[f"rocm{rocm}-deb"])["libgemm-core0-hip"])
     assert 0.7 < in_deb / instruction_bytes(wheel_of(builds, rocm)) < 1.3
@@ -358,7 +364,7 @@ def test_a_feature_that_is_turned_off_takes_its_package_away(edited):
 
 
 def add_patch(directory, edit):
-    """Adds what `edit` does to the source as a patch for wheels with hipBLASLt."""
+    """Add what `edit` does to the source as a patch for wheels with hipBLASLt."""
     for side in "ab":
         shutil.copytree(directory / "gemm_core", directory / side)
     edit(directory / "b")

@@ -73,7 +73,7 @@ def test_the_wheels_are_fit_for_pypi_and_their_sbom_has_both_sdks(wheels):
     twine = [sys.executable, "-m", "twine", "check", "--strict"]
     subprocess.run([*twine, *wheels.values()], check=True)
     packages = components(valid_sbom(wheels["built_for"]), "sdk")
-    runtimes = [each["version"][:3] for each in packages if each["name"] == "libamdhip64-dev"]
+    runtimes = [item["version"][:3] for item in packages if item["name"] == "libamdhip64-dev"]
     assert runtimes == ["5.7", "7.2"]
 
 
@@ -110,15 +110,15 @@ def test_a_part_of_the_tests_takes_the_whole_wheel_as_it_is(project, wheels):
     (build,) = result.json["builds"]
     assert (build["status"], build["archs"]) == ("cached", ["gfx90a", "gfx1201"])
     assert list(result.cells) == ["rocm5.7-gfx90a"]
-    given = project("test", "--artifacts", "dist/universal", "--rocm", "7.2", "--json").cells
-    assert [cell["describe"] for cell in given.values()] == ["HIP 7 for gfx90a"] * 2
+    prebuilt = project("test", "--artifacts", "dist/universal", "--rocm", "7.2", "--json").cells
+    assert [cell["describe"] for cell in prebuilt.values()] == ["HIP 7 for gfx90a"] * 2
 
 
 def test_a_second_merge_gives_the_same_bytes_unless_the_recipe_omits_a_file(
     project, wheels, tmp_path
 ):
     other = Hipship(project.cache, shutil.copytree(project.cwd, tmp_path / "other"))
-    # Only a recipe outside the source can change without a new build of each share.
+    # Only a recipe outside the source can change without a new build in each SDK.
     recipe = (other.cwd / "pyproject.toml").read_text().partition("[tool.hipship]\n")[2]
     recipe = recipe.replace("tool.hipship.", "")
     (tmp_path / "hipship.toml").write_text(

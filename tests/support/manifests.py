@@ -1,4 +1,4 @@
-"""Records for artifacts that no build made."""
+"""Writes manifests and SBOMs for artifacts that no build made."""
 
 import hashlib
 import json

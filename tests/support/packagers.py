@@ -20,14 +20,14 @@ from hipship.util.cache import Cache
 
 
 class Packager:
-    """Works in /build with the cache's ccache, only so that nothing is compiled twice."""
+    """Runs scripts in /build. It uses hipship's ccache only so that nothing is compiled twice."""
 
     def __init__(self, cache, recipe, rocm, directory):
         self.directory, self._cache = directory, Cache(cache)
         self._sdk = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install(self._cache)
         workspace = Mount(directory, "/build", writable=True)
         runtime = self._sdk.runtime.extended(workspace, cwd="/build")
-        self._sandbox = with_ccache(runtime, self._sdk, workspace)
+        self._runtime = with_ccache(runtime, self._sdk, workspace)
 
     def copy_in(self, files):
         for file in files:
@@ -36,24 +36,24 @@ class Packager:
     def with_conan(self):
         request = WheelRequest(requires=list(get_format("conan").install_requires))
         wheels = wheels_for(self._sdk, request)
-        self._sandbox = with_wheels(self._sandbox, self._sdk, wheels)
+        self._runtime = with_wheels(self._runtime, self._sdk, wheels)
         return self
 
     def run(self, script):
-        return _output(self._sandbox, script)
+        return _output(self._runtime, script)
 
     def run_with_debs(self, debs, script):
-        """As an ordinary user: for root, autopkgtest calls su, which no sandbox of ours allows."""
+        """Install debs and run a script as nobody: as root, autopkgtest calls su, which fails."""
         nobody = ["--unshare-user", "--uid", "65534", "--gid", "65534"]
         with self._sdk.runtime.throwaway(self._cache) as clean:
-            view = replace(clean, mounts=self._sandbox.mounts, cwd="/build")
-            view.check("dpkg", ["dpkg", "--install", *(deb.name for deb in debs)])
+            runtime = replace(clean, mounts=self._runtime.mounts, cwd="/build")
+            runtime.check("dpkg", ["dpkg", "--install", *(deb.name for deb in debs)])
             with mock.patch.object(namespaces, "as_sandbox_root", return_value=nobody):
-                return _output(view, script)
+                return _output(runtime, script)
 
 
-def _output(sandbox, script):
-    result = sandbox.capture(["sh", "-ec", script])
+def _output(runtime, script):
+    result = runtime.capture(["sh", "-ec", script])
     assert result.ok, f"{result.stdout[-2000:]}\n{result.stderr[-3000:]}"
     return result.stdout
 
@@ -68,7 +68,7 @@ def rpm_query(rpm, *options):
 
 
 def rpm_files(rpm):
-    """Each regular file's contents, by its name."""
+    """Return the contents of each regular file in an RPM, by name."""
     archive = subprocess.check_output(["rpm2archive", "-"], input=rpm.read_bytes())
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        return {each.name: tar.extractfile(each).read() for each in tar if each.isfile()}
+        return {member.name: tar.extractfile(member).read() for member in tar if member.isfile()}

@@ -1,4 +1,4 @@
-"""SBOMs, held against CycloneDX's own schema."""
+"""Reads SBOMs, and validates them against CycloneDX's own schema."""
 
 import json
 from pathlib import Path
@@ -15,4 +15,4 @@ def valid_sbom(artifact):
 
 def components(sbom, role):
     mark = {"name": "hipship:role", "value": role}
-    return [each for each in sbom["components"] if mark in each["properties"]]
+    return [component for component in sbom["components"] if mark in component["properties"]]

@@ -1,4 +1,4 @@
-"""A wheel's module takes the build for the GPU that HIP will use. The GPUs are made up."""
+"""A split wheel imports the build for the GPU that HIP will use. The GPUs are made up."""
 
 import re
 import subprocess

@@ -19,9 +19,10 @@ from hipship.patches.series import patches_of
 from hipship.util.errors import BadInputError
 from support import binaries
 from support.command import REPOSITORY
-from support.patching import diff
+from support.patching import diff, write
 
 SPEC = (Path(__file__).parents[1] / "integration/projects/scale/scale.spec").read_text()
+SETTINGS = EmbeddedSettings("x", {}, {}, "", "/build/source")
 CONTROL = """\
 Source: demo
 Build-Depends: cmake (>= 3), liba-dev (<< 2) [amd64] <!pkg.demo.noa>,
@@ -37,7 +38,7 @@ Build-Profiles: <pkg.demo.noa !nodoc>
 """
 
 
-def test_a_feature_that_is_off_is_settled_in_debians_control():
+def test_debian_control_loses_the_packages_and_dependencies_of_a_feature_that_is_off():
     assert with_profiles_set(CONTROL, []) == CONTROL
     assert with_profiles_set(CONTROL, ["pkg.demo.noa"]) == (
         "Source: demo\nBuild-Depends:\n cmake (>= 3),\n libc-dev,\n stub,\n tests <cross>,\n"
@@ -55,7 +56,7 @@ def test_a_feature_that_is_off_is_settled_in_debians_control():
         ("", True),
     ],
 )
-def test_an_autopkgtest_goes_with_the_package_that_it_needs(depends, kept):
+def test_an_autopkgtest_is_dropped_with_the_package_that_it_needs(depends, kept):
     first, second = "Tests: first\n", f"Tests: second\n{depends}"
     both = f"{first}\n{second}"
     assert without_tests_of(both, {"demo-a"}) == (both if kept else first)
@@ -64,7 +65,7 @@ def test_an_autopkgtest_goes_with_the_package_that_it_needs(depends, kept):
 def test_debian_versions_sort_by_release_and_then_by_rocm():
     releases = ["1.0~rc1-1", "1.0-1~exp1", "1.0-1", "1.0-1.1", "1.0-2", "1.0.1-1", "1:0.1-1"]
     rocms = ["5.7", "7.2", "7.15", "10.0"]
-    versions = [Version(version_for(*each)) for each in itertools.product(releases, rocms)]
+    versions = [Version(version_for(*pair)) for pair in itertools.product(releases, rocms)]
     assert all(earlier < later for earlier, later in itertools.pairwise(versions))
     assert version_for("1.0-1+rocm6.4", "7.2") == "1.0-1+rocm7.2"
 
@@ -96,13 +97,7 @@ def test_a_spec_gets_the_cells_patches_and_one_default_for_each_feature(declared
     own = "Patch7: old.patch\n%patchlist\n# Why\nlisted.patch\n\n%description"
     spec = f"%bcond a_bc 1\n{declared}\n{SPEC}".replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["old.patch", "listed.patch"]
-    made = rpm_spec.for_cell(
-        spec,
-        "7.2",
-        ["new.patch"],
-        {"a-b": False},
-        EmbeddedSettings("x", {}, {}, "", "/build/source"),
-    )
+    made = rpm_spec.for_cell(spec, "7.2", ["new.patch"], {"a-b": False}, SETTINGS)
     assert rpm_spec.patch_names(made) == ["new.patch"]
     switches = [line for line in made.splitlines() if line.startswith("%bcond") and "a_b" in line]
     assert sorted(switches) == ["%bcond a_bc 1", "%bcond_with a_b"]
@@ -113,9 +108,7 @@ def test_conditions_in_and_around_a_patch_list_stay_balanced():
     own = "%if 1\n%patchlist\n%ifarch x\na.patch\n%endif\n%name-b.patch\n%endif\n%description"
     spec = SPEC.replace("%description", own)
     assert rpm_spec.patch_names(spec) == ["a.patch", "*-b.patch"]
-    made = rpm_spec.for_cell(
-        spec, "7.2", [], {}, EmbeddedSettings("x", {}, {}, "", "/build/source")
-    )
+    made = rpm_spec.for_cell(spec, "7.2", [], {}, SETTINGS)
     assert "%if 1\n%ifarch x\n%endif\n%endif\nSource9000:" in made
 
 
@@ -127,13 +120,16 @@ def test_conditions_in_and_around_a_patch_list_stay_balanced():
         "%if 1\nSource0: a.tgz\n%else\nSource00: b.tgz\n%endif\nSource1: own.conf",
     ],
 )
-def test_further_sources_are_told_by_their_numbers(tags):
+def test_every_source_but_number_0_is_packaging(tags):
     assert rpm_spec.other_sources(tags) == ["own.conf"]
 
 
 @pytest.mark.parametrize(
     ("format_name", "files", "message"),
     [
+        ("deb", {}, "needs Debian packaging"),
+        ("deb", {"debian/control": ""}, "changelog is missing"),
+        ("deb", {"debian/changelog": "demo 1.0"}, "doesn't start with"),
         ("rpm", {}, r"needs .*demo\.spec"),
         ("rpm", {"x.spec": SPEC.replace("Source0", "Source1")}, "lacks a Source0"),
         ("rpm", {"x.spec": f"Patch: own.patch\n{SPEC}"}, "own.patch, which the recipe's series"),
@@ -144,8 +140,7 @@ def test_further_sources_are_told_by_their_numbers(tags):
     ],
 )
 def test_packaging_that_hipship_cant_use_is_bad_input(recipe_file, format_name, files, message):
-    for name, text in files.items():
-        (recipe_file.parent / name).write_text(text)
+    write(recipe_file.parent, files)
     with pytest.raises(BadInputError, match=message):
         get_format(format_name).needs(load_recipe(recipe_file))
 
@@ -159,7 +154,7 @@ def test_gemm_cores_packaging_has_its_version_and_its_series():
 
     def series(name):
         return [
-            each.name for each in patches_of(recipe) if each.conditions.hold_for(name, None, {})
+            patch.name for patch in patches_of(recipe) if patch.conditions.hold_for(name, None, {})
         ]
 
     assert rpm_spec.patch_names(spec) == series("rpm")
@@ -167,7 +162,7 @@ def test_gemm_cores_packaging_has_its_version_and_its_series():
     assert listed[version] == [{"patch_file": f"patches/{name}"} for name in series("conan")]
 
 
-def test_a_specs_further_sources_are_in_the_key_and_other_files_are_not(recipe_file):
+def test_a_specs_other_sources_are_in_the_key_and_other_files_are_not(recipe_file):
     files = {"demo.spec": SPEC.replace("BuildReq", "Source1: %{name}.conf\nBuildReq")}
     for name in ("demo.spec", "other.spec", "demo.conf", "demo.rpmlintrc", "notes.txt"):
         (recipe_file.parent / name).write_text(files.get(name, ""))
@@ -175,7 +170,7 @@ def test_a_specs_further_sources_are_in_the_key_and_other_files_are_not(recipe_f
     assert list(packaging.entries) == ["demo.conf", "demo.rpmlintrc", "demo.spec"]
 
 
-def test_what_a_patch_does_to_debian_is_kept_from_dpkg_source(tmp_path):
+def test_dpkg_source_gets_no_patch_hunks_for_debian(tmp_path):
     binaries.write(tmp_path, {"code": b"old\n", "debian/rules": b"old\n", "data/pyvenv.cfg": b""})
     both = diff("code", "old\n", "new\n") + diff("debian/rules", "old\n", "new\n")
     texts = {"both": both, "packaging": diff("debian/rules", "new\n", "newer\n")}
@@ -205,7 +200,7 @@ def test_what_a_patch_does_to_debian_is_kept_from_dpkg_source(tmp_path):
         ),
     ],
 )
-def test_a_patch_that_conan_would_apply_wrongly_is_refused_for_conan_alone(tmp_path, text, cause):
+def test_a_patch_that_conan_would_apply_wrongly_is_refused_only_for_conan(tmp_path, text, cause):
     binaries.write(tmp_path, {"code": b"old\n", "empty": b""})
     patches = [make_patch("odd.patch", text)]
     assert stage(tmp_path, patches, "rpmbuild").patches
@@ -223,7 +218,7 @@ def test_a_patch_that_conan_would_apply_wrongly_is_refused_for_conan_alone(tmp_p
         ("a-b_1.0.orig.tar.gz", None),
     ],
 )
-def test_artifacts_are_told_from_source_packages(name, expected):
+def test_a_file_name_gives_the_format_and_package_unless_it_is_a_source_package(name, expected):
     found = format_of(Path(name))
     assert (found and (found, get_format(found).package_name(Path(name)))) == expected
 

@@ -1,3 +1,5 @@
+"""The SBOM that is written beside an artifact."""
+
 import pytest
 from packageurl import PackageURL
 
@@ -33,7 +35,7 @@ def sbom_for(directory, name, package_format="wheel", **changes):
 
 def test_every_input_is_listed_with_its_package_url(tmp_path):
     sbom = sbom_for(tmp_path, "my_lib-1.0-py3-none-any.whl")
-    urls = [PackageURL.from_string(each["purl"]) for each in sbom["components"] if "purl" in each]
+    urls = [PackageURL.from_string(item["purl"]) for item in sbom["components"] if "purl" in item]
     assert [(url.type, url.name, url.version) for url in urls] == [
         ("deb", "libstdc++6", "1:14.2-1"),
         ("conda", "sysroot_linux-64", "2.28"),

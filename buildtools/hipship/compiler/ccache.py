@@ -68,7 +68,7 @@ def compiled_files(workspace: Path) -> list[str]:
     compiled = set()
     for record in f"\n{statistics}".split("\n# ")[1:]:
         file, *results = record.splitlines()
-        is_cmakes_own = "CMakeScratch" in file or file.startswith("/usr/share/cmake")
-        if not is_cmakes_own and not any(result.endswith("cache_hit") for result in results):
+        is_cmake_check = "CMakeScratch" in file or file.startswith("/usr/share/cmake")
+        if not is_cmake_check and not any(result.endswith("cache_hit") for result in results):
             compiled.add(file)
     return sorted(compiled)

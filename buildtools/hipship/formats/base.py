@@ -116,8 +116,8 @@ class InstallContext:
     # The same with the format's `install_requires` in place of those packages.
     tools: Runtime
     artifacts: Sequence[str]
-    # For files that have no place in the system. It may have to be made. Outside a sandbox,
-    # nothing else may be changed.
+    # A directory, which may not exist yet, for files that have no place in the system. Outside a
+    # sandbox, nothing else may be changed.
     directory: str
     # The version of the cell's Python, unless that is the SDK's own.
     python: str | None

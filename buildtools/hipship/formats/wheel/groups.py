@@ -1,7 +1,8 @@
 """Splits a wheel by groups of architectures, so that all of them can be installed side by side.
 
 Each group's copy of a file moves into a subdirectory. A universal wheel moves each SDK's copy in
-the same way, with the public functions here.
+the same way, with the public functions here. An extension module that moves is replaced by a
+"chooser": a Python module that imports the build for the machine's ROCm and GPU.
 """
 
 import posixpath
@@ -36,7 +37,7 @@ def split(builds: Mapping[str, WheelContents], rocm: str, relink: Relink) -> lis
     by_group: dict[str, dict[str, WheelMember]] = {group: {} for group in builds}
     choosers = set()
     for group, build in builds.items():
-        for name in filter(per_group.__contains__, build.members):
+        for name in sorted(per_group & build.members.keys()):
             member, path = build.members[name], path_within(name, group)
             if path in shared:
                 message = f"a group's copy can't go to {path}"
@@ -123,8 +124,10 @@ def path_within(name: str, directory: str) -> str:
 
 def cannot_move(name: str) -> bool:
     """Tell whether Python or an installer looks for a file in one place only."""
-    is_record = name.startswith(".dist-info/") and not name.startswith(".dist-info/sboms/")
-    return is_record or name.startswith(".data/scripts/") or name.endswith((".py", ".pyi", ".pth"))
+    is_metadata = name.startswith(".dist-info/") and not name.startswith(".dist-info/sboms/")
+    return (
+        is_metadata or name.startswith(".data/scripts/") or name.endswith((".py", ".pyi", ".pth"))
+    )
 
 
 def relinked(

@@ -11,10 +11,8 @@ from hipship.formats.base import BuildContext, CellSteps, FormatNeeds
 from hipship.formats.source_package import files_in, write_tarball
 from hipship.formats.wheel import UNPUBLISHED
 from hipship.formats.wheel.build import Wheel
-from hipship.patches.apply import apply_patches
 from hipship.patches.series import listing_line
 from hipship.patches.snapshot import FileEntry
-from hipship.patches.transaction import write_changes
 from hipship.runtime.base import Runtime
 from hipship.util.archives import untar
 from hipship.util.errors import BadInputError, StepFailedError
@@ -65,6 +63,8 @@ class Sdist(Wheel):
 
 def make_sdist(build: BuildContext, runtime: Runtime) -> list[Path]:
     """Make an sdist from the unpatched source. pip applies no patches, so they are applied here."""
+    from hipship.patches.apply import apply_patches  # Slow to import.
+
     apply_patches(build.patches, build.workspace / "source")
     remove_tree(build.workspace / "source" / QUILT_STATE)
     return [_pack(build, runtime)[0]]
@@ -75,6 +75,8 @@ def _pack(build: BuildContext, runtime: Runtime) -> tuple[Path, Path]:
 
     The patches are added to it as a record.
     """
+    from hipship.patches.transaction import write_changes  # Slow to import.
+
     command = ["python3", "-m", "build", "--sdist", "--no-isolation", "-o", build.inside("sdist")]
     runtime.check("the sdist", command)
     (sdist,) = (build.workspace / "sdist").iterdir()
