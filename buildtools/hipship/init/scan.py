@@ -209,7 +209,7 @@ def _definitions_for_hip(
         elif call.name == "set" and call.after("CACHE") == "STRING" and _ARCHITECTURES.search(name):
             separator = re.search(r"\w([, ])gfx", call.arguments[1])
             archs = f"{{archs:{separator[1]}}}" if separator else "{archs}"
-            definitions[name] = archs, "the project's own name for them"
+            definitions[name] = archs, "the project's variable for the architectures"
     return definitions
 
 
