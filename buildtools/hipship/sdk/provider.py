@@ -38,7 +38,6 @@ class Provider(ABC):
     base_packages: ClassVar[Sequence[str]] = ()
     # The directory of the cache that holds its SDKs, each as NAME-DIGEST. `open` reads one.
     cache_kind: ClassVar[str | None] = None
-    missing_program_remedy: ClassVar[str] = "Install it there, or build this format in another SDK."
 
     @abstractmethod
     def find(self, cache: Cache, request: "SdkRequest") -> Sdk | None:

@@ -1,7 +1,7 @@
 """Prints hashes of what each binary of a wheel was built from, as CMake and Ninja recorded it.
 
 This program runs in the SDK after the build, under any Python 3.8 or later, so it imports nothing
-of ours. A binary whose origin it can't follow is left out.
+from hipship. A binary whose origin it can't trace is left out.
 
     host_inputs_program.py WHEEL BUILD_DIRECTORY WORKSPACE
 """
