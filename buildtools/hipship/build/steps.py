@@ -155,8 +155,10 @@ class Steps:
         workspace = sdk.runtime.mount(directory, _WORKSPACE, writable=True)
         source, archs = f"{workspace.inside}/source", sort_archs(cell.archs)
         settings = cell.settings_at(source)
-        options = {config.features[name].option: on for name, on in cell.features.items()}
-        definitions = environment.cmake_definitions(sdk, archs, options) | settings.definitions
+        definitions = sdk.definitions | sdk.architecture_definitions(archs)
+        for name, is_on in cell.features.items():
+            definitions[config.features[name].option] = "ON" if is_on else "OFF"
+        definitions |= settings.definitions
         env = environment.build_environment(definitions, self.jobs, cell.epoch)
         env |= sdk.architecture_variables(archs) | settings.environment
         runtime = replace(sdk.runtime, log=log, network=settings.network and not is_offline())

@@ -1,17 +1,9 @@
 """The environment variables and CMake definitions that pass a cell's settings to its build."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from hipship.sdk.base import Sdk
-
-
-def cmake_definitions(
-    sdk: Sdk, archs: Sequence[str], options: Mapping[str, bool]
-) -> dict[str, str]:
-    """Return the CMake definitions for an SDK, architectures and the options of features."""
-    switches = {option: "ON" if enabled else "OFF" for option, enabled in options.items()}
-    return {**sdk.definitions, **sdk.architecture_definitions(archs), **switches}
 
 
 def cmake_script(definitions: Mapping[str, str]) -> str:

@@ -134,6 +134,21 @@ class Installed:
 
 
 @dataclass(frozen=True)
+class InitContext:
+    """The project for which `hipship init` writes packaging, beside a recipe in `directory`."""
+
+    project: "Project"
+    directory: Path
+    archs: Sequence[str]
+    now: datetime
+
+    def find(self, pattern: str) -> Path | None:
+        """Return the first match of a glob pattern beside the recipe, or else in the source."""
+        matches = sorted(self.directory.glob(pattern)) + sorted(self.project.source.glob(pattern))
+        return matches[0] if matches else None
+
+
+@dataclass(frozen=True)
 class Starter:
     """A format's part in `hipship init`: packaging to write, or the project's own to keep."""
 
@@ -239,10 +254,8 @@ class Format(ABC):
         """Return an artifact's manifest, with what only the build's workspace can tell."""
         return manifest
 
-    def starter(
-        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
-    ) -> Starter | None:
-        """Return the packaging that `hipship init` writes beside a recipe in `directory`."""
+    def starter(self, init: InitContext) -> Starter | None:
+        """Return the packaging that `hipship init` writes, if the format has any."""
         return None
 
     def is_installable(self, file: Path) -> bool:

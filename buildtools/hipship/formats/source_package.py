@@ -7,7 +7,6 @@ import lzma
 import os
 import re
 import stat
-import tarfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -218,6 +217,8 @@ def files_in(directory: Path) -> dict[str, Path]:
 
 def write_tarball(archive: Path, top: str, files: Mapping[str, Path], epoch: int) -> Path:
     """Write a reproducible tar archive with the files under `top`, compressed as its name says."""
+    import tarfile  # Slow to import.
+
     if archive.suffix not in _COMPRESSORS:
         raise BadInputError(f"{archive.name}: hipship writes no such archive", "Name it .tar.gz.")
     with (

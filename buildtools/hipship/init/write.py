@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hipship.config.loader import load_recipe, recipe_in
 from hipship.config.sdks import builtin_sdks
-from hipship.formats.base import Starter, get_format
+from hipship.formats.base import InitContext, Starter, get_format
 from hipship.init.scan import scan_project
 from hipship.project.facts import (
     UNKNOWN_LICENCE,
@@ -26,7 +26,7 @@ from hipship.util.errors import BadInputError
 from hipship.util.files import write_text
 from hipship.util.templates import render_template
 
-_CMAKE_MODULE = Path(__file__).with_name("templates") / "HipshipFeature.cmake"
+_CMAKE_MODULE = "HipshipFeature.cmake"
 # The files that a new repository has before it has a project.
 _NO_PROJECT_YET = re.compile(r"(?i)\.|readme|licen[cs]e|copying")
 _SDKS = ("5.7", "6.4", "6.4-lt", "7.2")
@@ -68,16 +68,16 @@ def initialise(
         project, archs = _follow_recipe(recipe, project)
     epoch = settings.source_date_epoch()
     now = datetime.now(UTC) if epoch is None else datetime.fromtimestamp(epoch, UTC)
-    starters = {}
+    init, starters = InitContext(project, output, archs, now), {}
     for format_name in FORMATS:
-        if starter := get_format(format_name).starter(project, output, archs, now):
+        if starter := get_format(format_name).starter(init):
             starters[format_name] = starter
     files, kept = {}, list(started.kept)
     if recipe:
         kept.insert(0, recipe)
     else:
         sdks = rocm or _likely_sdks(project)
-        files["hipship.toml"] = _recipe(project, output, sdks, archs, formats, starters, is_new)
+        files["hipship.toml"] = _recipe(init, sdks, formats, starters, is_new)
     for starter in starters.values():
         files.update(starter.files)
         if starter.existing:
@@ -88,11 +88,7 @@ def initialise(
 
 def add_cmake_module(directory: Path) -> InitResult:
     """Write the CMake module for AUTO/ON/OFF options, and nothing else."""
-    return _write_missing(directory, _cmake_module())
-
-
-def _cmake_module() -> dict[str, str]:
-    return {f"cmake/{_CMAKE_MODULE.name}": _CMAKE_MODULE.read_text(encoding="utf-8")}
+    return _write_missing(directory, {f"cmake/{_CMAKE_MODULE}": _render(_CMAKE_MODULE)})
 
 
 def _start_project(directory: Path, name: str) -> InitResult:
@@ -105,7 +101,7 @@ def _start_project(directory: Path, name: str) -> InitResult:
         "cmake/rocblas_probe.cpp": "rocblas_probe.cpp",
         ".gitignore": "gitignore",
     }
-    files = _cmake_module()
+    files = {f"cmake/{_CMAKE_MODULE}": _render(_CMAKE_MODULE)}
     for file, template in templates.items():
         files[file] = _render(f"new_project/{template}.jinja", name=name, symbol=symbol)
     return _write_missing(directory, files)
@@ -151,16 +147,14 @@ def _likely_sdks(project: Project) -> list[str]:
 
 
 def _recipe(
-    project: Project,
-    directory: Path,
+    init: InitContext,
     sdks: Sequence[str],
-    archs: Sequence[str],
     formats: Sequence[str],
     starters: Mapping[str, Starter],
     is_new: bool,
 ) -> str:
     """Return the text of hipship.toml, which gives the reason for each guess."""
-    todo = {}
+    project, todo = init.project, {}
     if not formats:
         todo = {name: starter.todo for name, starter in starters.items() if starter.todo}
         formats = [DEFAULT_FORMAT, *(name for name in starters if name not in todo)]
@@ -181,18 +175,18 @@ def _recipe(
     return _render(
         "hipship.toml.jinja",
         project=project,
-        directory=directory,
+        directory=init.directory,
         is_new=is_new,
         has_licence=project.license != UNKNOWN_LICENCE,
         patches=next((starter.patches for starter in starters.values() if starter.patches), None),
         sdks=list(sdks),
-        archs=list(archs),
+        archs=list(init.archs),
         formats=list(formats),
         todo=todo,
         packages=[name for name in dict.fromkeys(packages) if not _is_built_in(name, sdks)],
         package_to_add=package_to_add,
         likely_feature=re.sub(r"(?i).*?(use|with|enable)_", "", first_option, count=1).lower(),
-        relative=partial(os.path.relpath, start=directory),
+        relative=partial(os.path.relpath, start=init.directory),
         toml=_toml,
     )
 

@@ -123,11 +123,6 @@ class Project:
                 values[name] = value.replace("{archs}", archs)
         return values
 
-    def find_packaging(self, pattern: str, recipe_directory: Path) -> Path | None:
-        """Return the first match of a glob pattern beside the recipe, or else in the source."""
-        matches = [*sorted(recipe_directory.glob(pattern)), *sorted(self.source.glob(pattern))]
-        return matches[0] if matches else None
-
 
 @functools.cache
 def known_libraries() -> dict[str, KnownLibrary]:

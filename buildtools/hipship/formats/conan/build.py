@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hipship.binary.model import Artifact
 from hipship.config.loader import Recipe
@@ -14,6 +13,7 @@ from hipship.formats.base import (
     BuildContext,
     Format,
     FormatNeeds,
+    InitContext,
     InstallContext,
     Installed,
     Starter,
@@ -38,9 +38,6 @@ from hipship.python_env.packages import with_wheels
 from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text, remove_tree
-
-if TYPE_CHECKING:
-    from hipship.project.facts import Project
 
 _CONANFILE, _CONANDATA, _PROFILE = "conanfile.py", "conandata.yml", "hipship.profile"
 _ARCHIVE_SUFFIX = ".conan.tgz"
@@ -114,12 +111,10 @@ class Conan(Format):
 
         return Installed(runtime, locate)
 
-    def starter(
-        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
-    ) -> Starter | None:
+    def starter(self, init: InitContext) -> Starter | None:
         from hipship.formats.conan.starter import make_starter  # Only `init` needs it.
 
-        return make_starter(project, directory, archs)
+        return make_starter(init)
 
     def read(self, file: Path) -> Artifact:
         """Read the package in an archive, without the recipe and the source beside it."""

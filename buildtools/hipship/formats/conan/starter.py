@@ -2,18 +2,16 @@
 
 import json
 import os
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
-from hipship.formats.base import UNTESTED_STARTER, Starter
+from hipship.formats.base import UNTESTED_STARTER, InitContext, Starter
 from hipship.formats.source_package import feature_identifier
-from hipship.project.facts import Project
 from hipship.util.templates import render_template
 
 
-def make_starter(project: Project, directory: Path, archs: Sequence[str]) -> Starter | None:
-    if existing := project.find_packaging("conanfile.*", directory):
+def make_starter(init: InitContext) -> Starter | None:
+    project = init.project
+    if existing := init.find("conanfile.*"):
         todo = "add it once conanfile.py has the options rocm and gpu_targets"
         return Starter(existing=existing, todo=todo)
     if not project.has_cmake:
@@ -22,10 +20,10 @@ def make_starter(project: Project, directory: Path, archs: Sequence[str]) -> Sta
         __package__,
         "conanfile.py.jinja",
         project=project,
-        archs=archs,
+        archs=init.archs,
         features={feature_identifier(feature.name): feature for feature in project.features},
         top_file=os.path.normpath(f"{project.subdirectory}/CMakeLists.txt"),
-        source=os.path.relpath(project.source, directory),
+        source=os.path.relpath(project.source, init.directory),
         quote=partial(json.dumps, ensure_ascii=False),  # Python reads JSON's strings.
     )
     todo = "" if project.is_plain_cmake else UNTESTED_STARTER

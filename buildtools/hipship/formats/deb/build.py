@@ -3,16 +3,15 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
-from datetime import datetime
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hipship.config.loader import Recipe
 from hipship.formats.base import (
     BuildContext,
     Format,
     FormatNeeds,
+    InitContext,
     InstallContext,
     Installed,
     Starter,
@@ -40,9 +39,6 @@ from hipship.util.errors import BadInputError, StepFailedError
 from hipship.util.files import read_user_text
 from hipship.util.source_tree import scan_tree
 from hipship.util.templates import render_template
-
-if TYPE_CHECKING:
-    from hipship.project.facts import Project
 
 _INCLUDE = "include debian/hipship.mk\n"
 # debian/control is edited as text, so that its comments and its layout stay as they are.
@@ -102,7 +98,9 @@ class Deb(Format):
         head = _set_version(build, debian)
         _write_settings(build, debian, head.source)
         if "-" in head.version:
-            _write_orig_tarball(build, staged, head)
+            name, upstream = head.source, head.upstream_version
+            orig = build.workspace / f"{name}_{upstream}.orig.tar.gz"
+            write_tarball(orig, f"{name}-{upstream}", staged.original, build.epoch)
             write_changes(debian, _quilt_files(staged))
             options = ["--no-unapply-patches"]
         else:
@@ -146,12 +144,10 @@ class Deb(Format):
             runtime.check("dpkg-deb --extract", ["dpkg-deb", "--extract", deb, root])
         return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
-    def starter(
-        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
-    ) -> Starter:
+    def starter(self, init: InitContext) -> Starter:
         from hipship.formats.deb.starter import make_starter  # Only `init` needs it.
 
-        return make_starter(project, directory, archs, now)
+        return make_starter(init)
 
     def package_name(self, file: Path) -> str:
         return file.name.split("_")[0].lower()
@@ -211,11 +207,6 @@ def version_for(version: str, rocm: str) -> str:
     numbered = re.match(r"(\d+:)?[\d.]*(~+[A-Za-z]*[\d.]*)*", last)
     assert numbered
     return f"{upstream}{hyphen}{numbered[0]}+rocm{rocm}{last[numbered.end() :]}"
-
-
-def _write_orig_tarball(build: BuildContext, staged: StagedPatches, head: ChangelogHead) -> None:
-    archive = build.workspace / f"{head.source}_{head.upstream_version}.orig.tar.gz"
-    write_tarball(archive, f"{head.source}-{head.upstream_version}", staged.original, build.epoch)
 
 
 def _quilt_files(staged: StagedPatches) -> dict[str, FileEntry]:

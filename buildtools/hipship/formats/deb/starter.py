@@ -13,7 +13,7 @@ from debian.deb822 import Deb822
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hipship.formats.base import UNTESTED_STARTER, Starter
+from hipship.formats.base import UNTESTED_STARTER, InitContext, Starter
 from hipship.formats.deb.build import build_profile, lists_patches
 from hipship.project.facts import DEVELOPMENT_FILES, Project, package_name
 from hipship.project.version import to_distro
@@ -36,11 +36,12 @@ _PROVIDED = re.compile(r"debhelper-compat|dh-sequence-python3|python3(-all)?(-de
 _render = partial(render_template, __package__)
 
 
-def make_starter(project: Project, directory: Path, archs: Sequence[str], now: datetime) -> Starter:
-    if debian := project.find_packaging("debian/", directory):
+def make_starter(init: InitContext) -> Starter:
+    project = init.project
+    if debian := init.find("debian/"):
         patches = debian / "patches" if lists_patches(debian) else None
         return Starter(existing=debian, packages=_packages_needed_by(debian), patches=patches)
-    files = {f"debian/{name}": text for name, text in _files(project, archs, now).items()}
+    files = {f"debian/{name}": text for name, text in _files(project, init.archs, init.now).items()}
     if project.is_plain_cmake:
         return Starter(files)
     if not project.has_python:

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hipship.config.loader import Recipe
 from hipship.formats.base import (
     BuildContext,
     Format,
     FormatNeeds,
+    InitContext,
     InstallContext,
     Installed,
     Starter,
@@ -35,9 +34,6 @@ from hipship.util.files import read_user_text
 from hipship.util.process import tool
 from hipship.util.templates import render_template
 
-if TYPE_CHECKING:
-    from hipship.project.facts import Project
-
 # A packager's ~/.rpmmacros often moves these directories, and a local SDK reads that file.
 _DIRECTORY_MACROS = {
     "_sourcedir": "SOURCES",
@@ -55,9 +51,6 @@ _MACROS = (
     "build_mtime_policy clamp_to_source_date_epoch",
 )
 _DEBUG_PACKAGE = re.compile(r".*-debug(info|source)-[^-]+-[^-]+")
-
-# For a spec with %autochangelog, which only Fedora's build system fills in.
-_NO_CHANGELOG_FILTER = "Filters = [' no-changelogname-tag']\n"
 
 
 class Rpm(Format):
@@ -133,12 +126,10 @@ class Rpm(Format):
             runtime.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, root])
         return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
-    def starter(
-        self, project: "Project", directory: Path, archs: Sequence[str], now: datetime
-    ) -> Starter:
+    def starter(self, init: InitContext) -> Starter:
         from hipship.formats.rpm.starter import make_starter  # Only `init` needs it.
 
-        return make_starter(project, directory, archs, now)
+        return make_starter(init)
 
     def is_installable(self, file: Path) -> bool:
         return super().is_installable(file) and not file.name.endswith(".src.rpm")
@@ -197,10 +188,9 @@ def _rpmlint(build: BuildContext, runtime: Runtime, rpms: Sequence[Path]) -> Non
     # Of several --config, rpmlint reads only the last. Of a directory it reads every file.
     config = build.workspace / "rpmlint"
     copy_packaging(build, config)
-    filters = render_template(__package__, "hipship-rpmlint.toml.jinja")
+    specs = [read_user_text(file) for file in config.glob("*.spec")]
+    filters = render_template(__package__, "hipship-rpmlint.toml.jinja", spec="".join(specs))
     (config / "hipship-rpmlint.toml").write_text(filters)
-    if any("autochangelog" in read_user_text(spec) for spec in config.glob("*.spec")):
-        (config / "hipship-changelog-rpmlint.toml").write_text(_NO_CHANGELOG_FILTER)
     options = [f"--config={build.inside(config)}"]
     options += [f"--rpmlintrc={build.inside(file)}" for file in sorted(config.glob("*rpmlintrc"))]
     result = runtime.run(["rpmlint", *options, *map(build.inside, rpms)])

@@ -1,14 +1,11 @@
 """The spec file, in Fedora's style, that `hipship init` writes."""
 
 import shlex
-from collections.abc import Sequence
-from datetime import datetime
-from pathlib import Path
 from textwrap import wrap
 
-from hipship.formats.base import UNTESTED_STARTER, Starter
+from hipship.formats.base import UNTESTED_STARTER, InitContext, Starter
 from hipship.formats.source_package import feature_identifier
-from hipship.project.facts import DEVELOPMENT_FILES, Project
+from hipship.project.facts import DEVELOPMENT_FILES
 from hipship.project.version import to_distro
 from hipship.util.templates import render_template
 
@@ -18,8 +15,9 @@ _ROCM_PACKAGES = (
 )
 
 
-def make_starter(project: Project, directory: Path, archs: Sequence[str], now: datetime) -> Starter:
-    if existing := project.find_packaging("*.spec", directory):
+def make_starter(init: InitContext) -> Starter:
+    project = init.project
+    if existing := init.find("*.spec"):
         todo = "add it once the SDKs have what the spec's BuildRequires name"
         return Starter(existing=existing, todo=todo)
     requires, todo = set(_ROCM_PACKAGES), ""
@@ -39,9 +37,9 @@ def make_starter(project: Project, directory: Path, archs: Sequence[str], now: d
         __package__,
         "spec.jinja",
         project=project,
-        archs=archs,
+        archs=init.archs,
         version=to_distro(project.version),
-        date=f"{now:%a %b %d %Y}",
+        date=f"{init.now:%a %b %d %Y}",
         requires=sorted(requires),
         about=wrap(f"{project.name}: {project.description}", 79),
         subdirectory=_escape(shlex.quote(project.subdirectory)),

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipship.artifacts.manifest import Manifest
 from hipship.config.loader import Recipe
-from hipship.formats.base import BuildContext, CellSteps, FormatNeeds
+from hipship.formats.base import BuildContext, Format, FormatNeeds
 from hipship.formats.source_package import files_in, write_tarball
 from hipship.formats.wheel import UNPUBLISHED
 from hipship.formats.wheel.build import Wheel
@@ -28,12 +27,8 @@ class Sdist(Wheel):
     ships_source = True
     names_variants = False
     supports_cuda = False
-
-    def produce(self, steps: CellSteps, directory: Path) -> list[str]:
-        return steps.build(directory)
-
-    def annotate(self, build: BuildContext, artifact: Path, manifest: Manifest) -> Manifest:
-        return manifest
+    produce = Format.produce
+    annotate = Format.annotate
 
     def is_published(self, file: Path) -> bool:
         return not self.is_installable(file)
