@@ -10,26 +10,12 @@ import typer
 
 from hipship.build.locking import lock_sdk, lock_source, pins_debian
 from hipship.cli import options, output
-from hipship.config.loader import (
-    Recipe,
-    find_default_recipe,
-    find_recipe,
-    load_recipe,
-    parse_sdk_names,
-)
+from hipship.config import loader
 from hipship.config.sdks import SdkSpec
 from hipship.plan.selection import parse_flag
 from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
+from hipship.sdk import provider
 from hipship.sdk.base import Sdk
-from hipship.sdk.provider import (
-    SdkRequest,
-    cached_sdks,
-    get_provider,
-    known_names,
-    list_sdks,
-    open_sdk,
-    sdk_specs,
-)
 from hipship.util import progress
 from hipship.util.errors import BadInputError, HipshipError, SdkUnavailableError, StepFailedError
 from hipship.util.parallel import default_jobs, in_parallel
@@ -82,15 +68,15 @@ def detect(prefix: Prefix = None, as_json: options.Json = False) -> None:
 def list_command(recipe: RecipeOption = None, as_json: options.Json = False) -> None:
     """Show the known SDKs, and the versions and libraries of the installed ones."""
     loaded = _load_recipe(recipe, may_be_ambiguous=True)
-    _print_sdks(list_sdks(options.open_cache(), loaded), as_json)
+    _print_sdks(provider.list_sdks(options.open_cache(), loaded), as_json)
 
 
 @app.command()
 def install(names: Names, recipe: RecipeOption = None, as_json: options.Json = False) -> None:
     """Download and install SDKs."""
     loaded, cache = _load_recipe(recipe), options.open_cache()
-    chosen = _parse_names(names, sdk_specs(loaded))
-    _for_each(chosen, lambda name: SdkRequest.of(loaded, name).install(cache), as_json)
+    chosen = _parse_names(names, provider.sdk_specs(loaded))
+    _for_each(chosen, lambda name: provider.SdkRequest.of(loaded, name).install(cache), as_json)
 
 
 @app.command()
@@ -98,9 +84,9 @@ def remove(names: Names, as_json: options.Json = False) -> None:
     """Delete SDKs, by name or id. Their packages stay in the cache, and images in the engine."""
     cache = options.open_cache()
     cache.sweep()
-    chosen = _parse_names(names, known_names(cache, None))
+    chosen = _parse_names(names, provider.known_names(cache, None))
     for name in chosen:
-        cached = cached_sdks(cache, name)
+        cached = provider.cached_sdks(cache, name)
         for sdk in cached:
             sdk.remove(cache)
         progress.note(f"removed SDK {name}" if cached else f"SDK {name} is not in the cache")
@@ -112,9 +98,7 @@ def remove(names: Names, as_json: options.Json = False) -> None:
 def lock(
     recipe: options.RecipeArgument = None,
     rocm: options.Rocm = None,
-    update: Annotated[
-        bool, typer.Option("--update", help="Move every pin to the newest version.")
-    ] = False,
+    update: Annotated[bool, typer.Option("--update", help="Pin the newest versions.")] = False,
     debian: Annotated[
         bool | None,
         typer.Option(
@@ -126,7 +110,7 @@ def lock(
 ) -> None:
     """Pin the recipe's git revision and its SDKs' packages, by hash, in hipship.lock beside it."""
     # Name the formats, or matrix.newest-only would leave the older SDKs' tools unpinned.
-    formats = load_recipe(find_recipe(recipe)).config.matrix.formats
+    formats = loader.load_recipe(loader.find_recipe(recipe)).config.matrix.formats
     selection, cache = options.read_selection(recipe, rocm, None, formats), options.open_cache()
     lock_source(cache, selection.recipe, update=update)
     if debian is None:
@@ -184,29 +168,29 @@ def export(
         print(made)
 
 
-def _load_recipe(argument: Path | None, *, may_be_ambiguous: bool = False) -> Recipe | None:
+def _load_recipe(argument: Path | None, *, may_be_ambiguous: bool = False) -> loader.Recipe | None:
     """Return the recipe that --recipe names, or else the current directory's, if it has one."""
     if argument:
-        return load_recipe(find_recipe(argument))
+        return loader.load_recipe(loader.find_recipe(argument))
     try:
-        default = find_default_recipe(Path.cwd())
+        default = loader.find_default_recipe(Path.cwd())
     except BadInputError:
         if may_be_ambiguous:
             return None
         raise
-    return load_recipe(default) if default else None
+    return loader.load_recipe(default) if default else None
 
 
 def _parse_names(values: list[str], known: Collection[str]) -> list[str]:
-    return parse_flag("SDK", values, lambda names: parse_sdk_names(names, known))
+    return parse_flag("SDK", values, lambda names: loader.parse_sdk_names(names, known))
 
 
 def _open_sdk(word: str, recipe: Path | None, *, needs_root: bool = False) -> Sdk:
     loaded, cache = _load_recipe(recipe), options.open_cache()
-    name, *others = _parse_names([word], known_names(cache, loaded))
+    name, *others = _parse_names([word], provider.known_names(cache, loaded))
     if others:
         raise BadInputError(f"this command takes one SDK, not {word!r}")
-    return open_sdk(cache, loaded, name, needs_root=needs_root)
+    return provider.open_sdk(cache, loaded, name, needs_root=needs_root)
 
 
 def _for_each(names: list[str], action: Callable[[str], Sdk], as_json: bool) -> None:
@@ -237,37 +221,30 @@ def _print_sdks(sdks: Sequence[tuple[str, Sdk | SdkSpec | None]], as_json: bool)
     output.print_table(["SDK", "ROCm", "from", "libraries, and their kernels"], [rows])
 
 
-def _sdk_as_json(name: str, sdk: Sdk | SdkSpec | None) -> dict[str, object]:
-    if not isinstance(sdk, Sdk):
-        return {
-            "name": name,
-            "id": None,
-            "provider": sdk.provider if sdk else None,
-            "installed": False,
-            "rocm": None,
-            "suites": [],
-            "extras": [],
-            "image": None,
-            "path": None,
-            "libraries": {},
-        }
+def _sdk_as_json(name: str, known: Sdk | SdkSpec | None) -> dict[str, object]:
+    sdk = known if isinstance(known, Sdk) else None
+    provider_name = known.provider if isinstance(known, SdkSpec) else None
+    libraries, path = {}, None
+    if sdk:
+        libraries = {key: asdict(library) for key, library in sdk.libraries().items()}
+        path = str(sdk.installation.root if sdk.provider.unpacks_root else sdk.prefix)
     return {
         "name": name,
-        "id": sdk.id,
-        "provider": sdk.provider.name,
-        "installed": True,
-        "rocm": sdk.rocm,
-        "suites": sdk.suites,
-        "extras": sdk.extras,
-        "image": sdk.image.model_dump() if sdk.image else None,
-        "path": str(sdk.installation.root if sdk.provider.unpacks_root else sdk.prefix),
-        "libraries": {key: asdict(library) for key, library in sdk.libraries().items()},
+        "id": sdk.id if sdk else None,
+        "provider": sdk.provider.name if sdk else provider_name,
+        "installed": sdk is not None,
+        "rocm": sdk.rocm if sdk else None,
+        "suites": sdk.suites if sdk else [],
+        "extras": sdk.extras if sdk else [],
+        "image": sdk.image.model_dump() if sdk and sdk.image else None,
+        "path": path,
+        "libraries": libraries,
     }
 
 
 def _sdk_as_row(name: str, sdk: Sdk | SdkSpec | None, *, show_id: bool) -> list[str]:
     if not isinstance(sdk, Sdk):
-        if sdk and not get_provider(sdk.provider).is_sandboxed:
+        if sdk and not provider.get_provider(sdk.provider).is_sandboxed:
             return [name, "", "this machine", "no ROCm that can build: see `hipship sdk detect`"]
         return [name, "", sdk.image if sdk else "", "not installed"]
     libraries = [
@@ -284,19 +261,15 @@ def _detect_in(prefix: Path) -> list[DetectedRocm]:
         raise BadInputError(f"{prefix} is not a directory")
     if installations := installations_at(prefix):
         return [DetectedRocm(installation, "argument") for installation in installations]
-    raise BadInputError(
-        f"there is no ROCm in {prefix}", "Name the directory that holds lib/libamdhip64.so*."
-    )
+    remedy = "Name the directory that holds lib/libamdhip64.so*."
+    raise BadInputError(f"there is no ROCm in {prefix}", remedy)
 
 
 def _print_detected(found: DetectedRocm) -> None:
     rocm = found.installation
     lacks = ", ".join(rocm.lacks())
-    heading = (
-        f"ROCm {rocm.release() or 'of an unknown version'} in {rocm.prefix} "
-        f"(layout: {rocm.layout}, found by: {found.source})"
-    )
-    print(output.as_text(heading))
+    heading = f"ROCm {rocm.release() or 'of an unknown version'} in {rocm.prefix}"
+    print(output.as_text(f"{heading} (layout: {rocm.layout}, found by: {found.source})"))
     print(f"For building it lacks {lacks}." if lacks else "It can build.")
     rows = [
         [name, library.version, library.soname, " ".join(library.archs)]

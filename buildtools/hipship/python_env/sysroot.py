@@ -11,14 +11,12 @@ from hipship.util.errors import failure
 from hipship.util.files import digest_of, read_table
 
 
-def default_sysroot() -> list[PinnedFile]:
-    return [PinnedFile(**file) for file in read_table(__file__, "sysroot.toml")["file"]]
-
-
 def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
     """Return the sysroot that the recipe's lock pins for an SDK, or else the default one."""
     locked = sdk.request.locked
-    return locked.sysroot if locked and locked.sysroot else default_sysroot()
+    if locked and locked.sysroot:
+        return locked.sysroot
+    return [PinnedFile(**file) for file in read_table(__file__, "sysroot.toml")["file"]]
 
 
 def conda_channel() -> str:

@@ -126,7 +126,6 @@ class Sdk(ABC):
 
     @property
     def image(self) -> ImageLock | None:
-        """The container image that it was made from."""
         return None
 
     @property
@@ -149,7 +148,6 @@ class Sdk(ABC):
 
     @property
     def python_directories(self) -> dict[str, str]:
-        """Where pip installs, by the names that wheels use."""
         return self.python.folders
 
     @cached_property
@@ -159,7 +157,7 @@ class Sdk(ABC):
 
     @property
     def cuda(self) -> str | None:
-        """The version of the CUDA toolkit, if it is one."""
+        """The CUDA toolkit's version, if it is one."""
         return None
 
     @property

@@ -150,9 +150,6 @@ class CachedSdk:
     def id(self) -> str:
         return f"{self.name}@{self.directory.name.rpartition('-')[2][:8]}"
 
-    def open(self, cache: Cache) -> Sdk:
-        return self.provider.open(cache, self.directory)
-
     def mark_in_use(self) -> None:
         """Make `sdk remove` refuse it until this process ends."""
         hold(self.directory, fcntl.LOCK_SH)
@@ -190,7 +187,7 @@ def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
 def installed_roots(cache: Cache, name: str) -> list[Sdk]:
     """Return the cached SDKs of this name whose files can all be read here, the newest first."""
     cached = cached_sdks(cache, name)
-    return [sdk.open(cache) for sdk in cached if sdk.provider.unpacks_root]
+    return [sdk.provider.open(cache, sdk.directory) for sdk in cached if sdk.provider.unpacks_root]
 
 
 def known_names(cache: Cache, recipe: Recipe | None) -> set[str]:
@@ -202,7 +199,7 @@ def known_names(cache: Cache, recipe: Recipe | None) -> set[str]:
 def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkSpec]]:
     """Return each installed SDK, and the spec of each known one that is missing, by name."""
     specs = sdk_specs(recipe)
-    installed = [cached.open(cache) for cached in cached_sdks(cache)]
+    installed = [sdk.provider.open(cache, sdk.directory) for sdk in cached_sdks(cache)]
     for name, spec in specs.items():
         if not get_provider(spec.provider).cache_kind:
             with suppress(SdkUnavailableError):
@@ -228,7 +225,7 @@ def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool
         sdk = source.install(cache)
     else:
         source.mark_in_use()
-        sdk = source.open(cache)
+        sdk = source.provider.open(cache, source.directory)
     others = ", ".join(other.id for other in cached_sdks(cache, name) if other.id != sdk.id)
     if others and not (recipe and is_declared):
         progress.note(f"using SDK {sdk.id}; to use another, name its id or a recipe: {others}")

@@ -18,21 +18,16 @@ from hipship.util.errors import SdkUnavailableError
 
 
 @dataclass(frozen=True)
-class CudaToolkit:
+class CudaSdk(LocalSdk):
+    """A local SDK with a CUDA toolkit in place of a ROCm."""
+
     nvcc: Path
     version: str
     archs: list[str]
 
-
-@dataclass(frozen=True)
-class CudaSdk(LocalSdk):
-    """A local SDK with a CUDA toolkit in place of a ROCm."""
-
-    toolkit: CudaToolkit
-
     @cached_property
     def _isolation(self) -> RocmIsolation:
-        return RocmIsolation(Installation(self.toolkit.nvcc.parents[1], Path("/")), [])
+        return RocmIsolation(Installation(self.nvcc.parents[1], Path("/")), [])
 
     @cached_property
     def rocm(self) -> str:
@@ -40,7 +35,7 @@ class CudaSdk(LocalSdk):
 
     @property
     def cuda(self) -> str:
-        return self.toolkit.version
+        return self.version
 
     @property
     def versions(self) -> dict[str, str]:
@@ -48,7 +43,7 @@ class CudaSdk(LocalSdk):
 
     @property
     def definitions(self) -> dict[str, str]:
-        return {"CMAKE_CUDA_COMPILER": str(self.toolkit.nvcc)}
+        return {"CMAKE_CUDA_COMPILER": str(self.nvcc)}
 
     def architecture_definitions(self, archs: Sequence[str]) -> dict[str, str]:
         return {"CMAKE_CUDA_ARCHITECTURES": ";".join(archs).replace("sm", "")}
@@ -57,7 +52,7 @@ class CudaSdk(LocalSdk):
         return {}
 
     def why_no_arch(self, arch: str) -> str:
-        return "" if arch in self.toolkit.archs else f"nvcc does not list {arch}"
+        return "" if arch in self.archs else f"nvcc does not list {arch}"
 
     def why_no_package(self, package: str) -> str:
         return "a feature's package is one of ROCm's, and this SDK has no ROCm"
@@ -69,27 +64,23 @@ class CudaSdk(LocalSdk):
         return {"LD_LIBRARY_PATH": f"{libraries}:{inherited.get('LD_LIBRARY_PATH', '')}".strip(":")}
 
     def _own_files(self) -> list[Path]:
-        return [self.toolkit.nvcc]
+        return [self.nvcc]
 
 
 class CudaProvider(LocalProvider):
     def install(self, cache: Cache, request: SdkRequest) -> CudaSdk:
-        return CudaSdk(cache, request, find_toolkit(request.name))
-
-
-def find_toolkit(name: str) -> CudaToolkit:
-    """Return the first toolkit with the version in an SDK's name: `cuda13` or `cuda12.8`."""
-    wanted, others = name.removeprefix("cuda"), {}
-    for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
-        stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)
-        if stated and f"{stated[1]}.".startswith(f"{wanted}."):
-            codes = re.findall(r"sm_(\d+)", process.run([nvcc, "--list-gpu-code"]).stdout)
-            return CudaToolkit(_behind_wrapper(nvcc), stated[1], [f"sm{code}" for code in codes])
-        others[stated[1] if stated else "a broken one"] = nvcc
-    found = "".join(f"; {nvcc} is {version}" for version, nvcc in others.items())
-    raise SdkUnavailableError(
-        f"CUDA {wanted} is not installed{found}", "Install its toolkit, or point CUDA_PATH at it."
-    )
+        """Return the first toolkit with the version in the name, as in `cuda12.8`."""
+        wanted, others = request.name.removeprefix("cuda"), {}
+        for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
+            stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)
+            if stated and f"{stated[1]}.".startswith(f"{wanted}."):
+                codes = re.findall(r"sm_(\d+)", process.run([nvcc, "--list-gpu-code"]).stdout)
+                archs = [f"sm{code}" for code in codes]
+                return CudaSdk(cache, request, _behind_wrapper(nvcc), stated[1], archs)
+            others[stated[1] if stated else "a broken one"] = nvcc
+        found = "".join(f"; {nvcc} is {version}" for version, nvcc in others.items())
+        remedy = "Install its toolkit, or point CUDA_PATH at it."
+        raise SdkUnavailableError(f"CUDA {wanted} is not installed{found}", remedy)
 
 
 def _compilers() -> Iterator[Path]:

@@ -5,9 +5,9 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -73,12 +73,7 @@ class ImageSdk(Sdk):
     @cached_property
     def installation(self) -> Installation:
         files = self.directory.resolve() / "files"
-        return ImageInstallation(
-            files / self.record.prefix.lstrip("/"),
-            files,
-            cache=self.cache,
-            get_runtime=lambda: self.runtime,
-        )
+        return ImageInstallation(files / self.record.prefix.lstrip("/"), files, sdk=self)
 
     @cached_property
     def digest(self) -> str:
@@ -316,9 +311,7 @@ def _program(*arguments: str) -> list[str]:
 class ImageInstallation(Installation):
     """The ROCm in a scan. A library's dynamic tables are copied from the image on first use."""
 
-    cache: Cache
-    # A function, so that no engine is needed to read the names.
-    get_runtime: Callable[[], Container]
+    sdk: ImageSdk = field(compare=False, repr=False)
 
     def library_file(self, name: str) -> Path | None:
         return self._fetched(super().library_file(name))
@@ -329,14 +322,14 @@ class ImageInstallation(Installation):
     def _fetched(self, file: Path | None) -> Path | None:
         if file is None:
             return None
-        container, inside = self.get_runtime(), f"/{file.relative_to(self.root)}"
+        container, inside = self.sdk.runtime, str(self.sdk.inside(file))
 
         def fill(entry: Path) -> None:
             runtime = container.extended(Mount(entry, "/hipship", writable=True))
             runtime.check(f"reading {inside}", _program("tables", inside, f"/hipship/{file.name}"))
 
         key = digest_of([container.image, inside])
-        return self.cache.entry("probes", key, fill) / file.name
+        return self.sdk.cache.entry("probes", key, fill) / file.name
 
 
 def _pip_settings() -> list[Mount]:

@@ -14,14 +14,8 @@ from hipship.runtime.host import Host
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import Provider, SdkRequest
-from hipship.sdk.providers.rocm_selection import (
-    RocmIsolation,
-    choose_rocm,
-    headers_of,
-    packages_of,
-    require_tools,
-    rocm_variables,
-)
+from hipship.sdk.providers import rocm_selection
+from hipship.sdk.providers.rocm_selection import RocmIsolation, files_in, headers_of, packages_of
 from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import NotOnMachineError
@@ -61,11 +55,12 @@ class LocalSdk(Sdk):
         spec, builds = self.request.spec, self.request.builds
         root, place = Path("/"), "the usual places of this machine"
         try:
-            return RocmIsolation(*choose_rocm(self.name, spec, os.environ, root, place, builds))
+            found = rocm_selection.choose_rocm(self.name, spec, os.environ, root, place, builds)
         except NotOnMachineError:
             if builds or spec.path or spec.rocm:
                 raise
-            return RocmIsolation(Installation(Path("/usr")), [])
+            found = Installation(Path("/usr")), []
+        return RocmIsolation(*found)
 
     @property
     def installation(self) -> Installation:
@@ -88,7 +83,8 @@ class LocalSdk(Sdk):
     def _variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         if not self.installation.library_directories:
             return {}
-        own = rocm_variables(self.installation, inherited, is_alone=not self._isolation.others)
+        is_alone = not self._isolation.others
+        own = rocm_selection.rocm_variables(self.installation, inherited, is_alone=is_alone)
         return own | self._isolation.compiler_variables(self.cache, inherited)
 
     @cached_property
@@ -119,17 +115,14 @@ class LocalSdk(Sdk):
             *filter(None, map(self._which, (*_TOOLS, *named))),
         ]
         stats = {file: os.stat(file) for file in files if os.path.exists(file)}
-        variables = self._inherited.items()
-        return digest_of(
-            {
-                "files": {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()},
-                "definitions": self.definitions,
-                "variables": {
-                    key: text for key, text in variables if _BUILD_VARIABLES.fullmatch(key)
-                },
-                "python": self.python_id,
-            }
-        )
+        names = filter(_BUILD_VARIABLES.fullmatch, self._inherited)
+        inputs = {
+            "files": {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()},
+            "definitions": self.definitions,
+            "variables": {name: self._inherited[name] for name in names},
+            "python": self.python_id,
+        }
+        return digest_of(inputs)
 
     @property
     def inherited(self) -> dict[str, str]:
@@ -146,7 +139,7 @@ class LocalSdk(Sdk):
             *own.matching("include", "conda-meta", "bin/hipcc*"),
             self.clang,
             *trees,
-            *(path for tree in trees for path in _files_in(tree)),
+            *(path for tree in trees for path in files_in(tree)),
         ]
 
     @property
@@ -181,15 +174,11 @@ class LocalProvider(Provider):
         """Return this machine's ROCm. Nothing is installed."""
         sdk = LocalSdk(cache, request)
         if request.builds:
-            require_tools(request.name, sdk.has, "Install that, and run again.")
+            rocm_selection.require_tools(request.name, sdk.has, "Install that, and run again.")
         return sdk
 
     def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
         return SdkLock(root=None)
-
-
-def _files_in(directory: Path) -> list[str]:
-    return [f"{top}/{name}" for top, _, names in os.walk(directory) for name in names]
 
 
 def _package_database() -> list[str]:

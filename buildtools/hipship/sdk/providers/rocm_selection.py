@@ -72,9 +72,8 @@ def require_tools(name: str, has: Callable[[str], bool], remedy: str) -> None:
     """Raise an error unless an SDK has CMake and a build tool."""
     tools = {"cmake": has("cmake"), "ninja or make": has("ninja") or has("make")}
     if missing := [tool for tool, is_there in tools.items() if not is_there]:
-        raise NotOnMachineError(
-            f"SDK {name} can't build: it lacks {', and '.join(missing)}", remedy
-        )
+        message = f"SDK {name} can't build: it lacks {', and '.join(missing)}"
+        raise NotOnMachineError(message, remedy)
 
 
 def _inside(installation: Installation, path: Path) -> str:
@@ -145,17 +144,12 @@ class RocmIsolation:
     def _is_foreign(self, path: Path) -> bool:
         """Tell whether a path belongs to another ROCm. Of nested prefixes, the innermost counts."""
         real = Path(os.path.realpath(path))
-        holders = {
-            prefix: rocm
-            for rocm in (*self.others, self.own)
-            for prefix in rocm.prefixes
-            if real.is_relative_to(prefix)
-        }
-        prefix = max(holders, key=lambda path: len(path.parts), default=None)
-        if prefix is None or holders[prefix] is self.own:
+        owners = {prefix: rocm for rocm in (*self.others, self.own) for prefix in rocm.prefixes}
+        prefix = next((parent for parent in (real, *real.parents) if parent in owners), None)
+        if prefix is None or owners[prefix] is self.own:
             return False
         parts = real.relative_to(prefix).parts
-        return not _is_shared(holders[prefix]) or any(map(_ROCM_NAMES.match, parts))
+        return not _is_shared(owners[prefix]) or any(map(_ROCM_NAMES.match, parts))
 
     def is_foreign_header(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
@@ -227,10 +221,13 @@ def packages_of(installation: Installation) -> Iterator[Path]:
     return (path for path in installation.cmake_directories() if _ROCM_NAMES.match(path.name))
 
 
+def files_in(directory: Path) -> list[Path]:
+    return [Path(top, name) for top, _, names in os.walk(directory) for name in names]
+
+
 def _write_error_headers(directory: Path, other: Installation, headers: Sequence[Path]) -> None:
     for header in headers:
-        below = [Path(top, name) for top, _, names in os.walk(header) for name in names]
-        for file in below or [header]:
+        for file in files_in(header) or [header]:
             stub = directory / file.relative_to(header.parent)
             stub.parent.mkdir(parents=True, exist_ok=True)
             stub.write_text(

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -61,16 +62,14 @@ def find_root(cache: Cache, name: str, spec: SdkSpec, extras: list[str]) -> Root
             versions = ", ".join(f"{_upstream(offered[suite])} in {suite}" for suite in offered)
             report.append(f"{heading}: {versions or 'no ROCm that could be read'}.")
             if offered:
-                remedy = (
-                    "Choose what Debian has, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive."
-                )
+                remedy = "Choose one of these, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive."
             for suites in _candidates(offered, spec.rocm):
                 try:
                     packages = _solve(archive, suites, spec, extras)
                     return RootLock(spec=spec, extras=extras, suites=suites, packages=packages)
                 except StepFailedError as error:
                     report.append(f"In {' + '.join(suites)}, {error.message}")
-            report += [f"apt said: {problem}" for problem in archive.problems[:3]]
+            report += [f"apt said: {problem}" for problem in _updated[archive.state][:3]]
             # A mirror that can't be read does not show that the version has left Debian.
             if not (archive.versions_of("dpkg") or settings.debian_snapshot()):
                 break
@@ -103,18 +102,13 @@ def _candidates(offered: dict[str, str], rocm: str) -> Iterator[list[str]]:
             yield [suite]
 
 
+@dataclass(frozen=True)
 class AptArchive:
     """The host's apt, with private state, on every suite of one archive. It checks signatures."""
 
-    def __init__(self, url: str, state: Path, is_snapshot: bool) -> None:
-        self._url = url
-        self._state = state
-        self._is_snapshot = is_snapshot
-
-    @property
-    def problems(self) -> list[str]:
-        """The errors and warnings of `apt-get update`, the most telling first."""
-        return _updated[self._state]
+    url: str
+    state: Path
+    is_snapshot: bool
 
     def versions_of(self, package: str) -> dict[str, str]:
         """Return a package's version in each suite that has it."""
@@ -125,7 +119,7 @@ class AptArchive:
 
     def solve(self, packages: Sequence[str], preferences: str) -> list[DebianPackage]:
         """Return `packages` with all their dependencies, or raise StepFailedError."""
-        (self._state / "preferences").write_text(preferences)
+        (self.state / "preferences").write_text(preferences)
         result = self._apt("apt-get", "--quiet", "--yes", "--print-uris", "install", *packages)
         if not result.ok:
             unmet = re.search(r"^ \S+ : .*", result.stdout, re.MULTILINE)
@@ -135,50 +129,50 @@ class AptArchive:
 
     def update(self) -> None:
         """Download the indexes, once in a process."""
-        if self._state in _updated:
+        if self.state in _updated:
             return
         self._configure()
-        kind = "snapshot" if self._is_snapshot else "mirror"
+        kind = "snapshot" if self.is_snapshot else "mirror"
         with progress.step(f"read the index of Debian's {kind}"):
             result = self._apt("apt-get", "--quiet", "update")
             if isinstance(error := failure("apt", result.output), MachineError):
                 raise error
         problems = re.findall(r"^[EW]: (.*)", result.stderr, re.MULTILINE)
         # Many mirrors lack a suite or two, which must not hide a bad signature.
-        _updated[self._state] = sorted(problems, key=lambda line: "not have a Release" in line)
+        _updated[self.state] = sorted(problems, key=lambda line: "not have a Release" in line)
 
     def _configure(self) -> None:
         for directory in ("lists/partial", "cache/archives/partial", "keys"):
-            (self._state / directory).mkdir(parents=True, exist_ok=True)
+            (self.state / directory).mkdir(parents=True, exist_ok=True)
         keyring = settings.debian_keyring()
         armoured = read_user_bytes(keyring).startswith(b"-----BEGIN")
-        shutil.copyfile(keyring, self._state / "keys" / f"archive.{'asc' if armoured else 'gpg'}")
-        dated = "[check-valid-until=no] " if self._is_snapshot else ""
-        sources = "".join(f"deb {dated}{self._url} {suite} main\n" for suite in SUITES)
+        shutil.copyfile(keyring, self.state / "keys" / f"archive.{'asc' if armoured else 'gpg'}")
+        dated = "[check-valid-until=no] " if self.is_snapshot else ""
+        sources = "".join(f"deb {dated}{self.url} {suite} main\n" for suite in SUITES)
         self._write_private("sources.list", sources)
-        (self._state / "status").touch()
+        (self.state / "status").touch()
         host = process.run(["apt-config", "dump"]).stdout.splitlines()
         own = ['Dir::Etc::main "/dev/null";', 'Dir::Etc::parts "/dev/null";']
         self._write_private("apt.conf", "\n".join([*own, *filter(_HOST_SETTINGS.match, host), ""]))
 
     def _write_private(self, name: str, text: str) -> None:
         """Write a file that may hold a password. It stays private if it is copied elsewhere."""
-        file = self._state / name
+        file = self.state / name
         file.touch()
         file.chmod(0o600)
         file.write_text(text)
 
     def _apt(self, program: str, *arguments: str) -> process.CommandResult:
         options = {
-            "Dir::Etc::sourcelist": self._state / "sources.list",
+            "Dir::Etc::sourcelist": self.state / "sources.list",
             "Dir::Etc::sourceparts": os.devnull,
-            "Dir::Etc::preferences": self._state / "preferences",
+            "Dir::Etc::preferences": self.state / "preferences",
             "Dir::Etc::preferencesparts": os.devnull,
             "Dir::Etc::trusted": os.devnull,
-            "Dir::Etc::trustedparts": self._state / "keys",
-            "Dir::State": self._state,
-            "Dir::State::status": self._state / "status",
-            "Dir::Cache": self._state / "cache",
+            "Dir::Etc::trustedparts": self.state / "keys",
+            "Dir::State": self.state,
+            "Dir::State::status": self.state / "status",
+            "Dir::Cache": self.state / "cache",
             "APT::Architecture": "amd64",
             "APT::Architectures": "amd64",
             "APT::Install-Recommends": "false",
@@ -187,7 +181,7 @@ class AptArchive:
             "Debug::NoLocking": "true",
         }
         flags = [f"--option={name}={value}" for name, value in options.items()]
-        environment = {"APT_CONFIG": str(self._state / "apt.conf")}
+        environment = {"APT_CONFIG": str(self.state / "apt.conf")}
         return process.run([program, *KEEP_USER, *flags, *arguments], env=environment)
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from hipship.rocm.installation import MULTIARCH, Installation
 from hipship.runtime.base import SYSTEM_PATH
 from hipship.runtime.bubblewrap import Bubblewrap
-from hipship.sdk.base import Sdk
+from hipship.sdk.base import PythonInfo, Sdk
 from hipship.sdk.lock import DebianPackage, RootLock, SdkLock
 from hipship.sdk.provider import CachedSdk, Provider, SdkRequest
 from hipship.sdk.providers.debian import bootstrap
@@ -76,17 +76,11 @@ class DebianSdk(Sdk):
         return self.lock.extras
 
     @cached_property
-    def python_version(self) -> str:
-        return (self.root / "usr/bin/python3").readlink().name.removeprefix("python")
-
-    @property
-    def python_id(self) -> str:
-        return self.python_version
-
-    @property
-    def python_directories(self) -> dict[str, str]:
-        packages = f"/usr/local/lib/python{self.python_version}/dist-packages"
-        return {"platlib": packages, "data": "/usr/local", "scripts": "/usr/local/bin"}
+    def python(self) -> PythonInfo:
+        version = (self.root / "usr/bin/python3").readlink().name.removeprefix("python")
+        platlib = f"/usr/local/lib/python{version}/dist-packages"
+        directories = {"platlib": platlib, "data": "/usr/local", "scripts": "/usr/local/bin"}
+        return PythonInfo(version=version, build=version, folders=directories, packages=[])
 
     def has(self, program: str) -> bool:
         paths = (f"{self.root}{directory}/{program}" for directory in SYSTEM_PATH.split(":"))
@@ -115,13 +109,26 @@ class DebianProvider(Provider):
 
     def find(self, cache: Cache, request: SdkRequest) -> DebianSdk | None:
         """Return the locked root, or with no lock the root with the fewest other packages."""
-        return self._find(cache, request, request.locked.root if request.locked else None)
+        if lock := _locked_root(request):
+            directory = cache.root / self.cache_kind / _directory_name(request.name, lock)
+            return DebianSdk(cache, request, directory, lock) if directory.exists() else None
+        roots = (self.open(cache, cached.directory) for cached in self.cached(cache, request.name))
+        fitting = [sdk for sdk in roots if sdk.lock.covers(request.spec, request.extras)]
+        best = min(fitting, key=lambda sdk: len(sdk.extras), default=None)
+        return replace(best, request=request) if best else None
 
     def install(self, cache: Cache, request: SdkRequest) -> DebianSdk:
-        return self._ensure(cache, request, request.locked.root if request.locked else None)
+        sdk = self.find(cache, request)
+        if sdk is None:
+            bootstrap.require_tools()
+            with cache.lock(f"install-{request.name}", f"installing SDK {request.name}"):
+                sdk = self.find(cache, request) or self._bootstrap(cache, request)
+        CachedSdk(self, sdk.directory).mark_in_use()
+        return sdk
 
     def update(self, cache: Cache, request: SdkRequest) -> DebianSdk:
-        return self._ensure(cache, request, _resolve(cache, request))
+        newest = find_root(cache, request.name, request.spec, list(request.extras))
+        return self.install(cache, replace(request, locked=SdkLock(root=newest)))
 
     def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
         assert isinstance(sdk, DebianSdk)
@@ -138,30 +145,9 @@ class DebianProvider(Provider):
         request = SdkRequest(record.name, self, record.lock.spec)
         return DebianSdk(cache, request, directory, record.lock)
 
-    def _find(self, cache: Cache, request: SdkRequest, lock: RootLock | None) -> DebianSdk | None:
-        if lock:
-            directory = cache.root / self.cache_kind / _directory_name(request.name, lock)
-            return DebianSdk(cache, request, directory, lock) if directory.exists() else None
-        fitting = []
-        for cached in self.cached(cache, request.name):
-            sdk = self.open(cache, cached.directory)
-            if sdk.lock.covers(request.spec, request.extras):
-                fitting.append(replace(sdk, request=request))
-        return min(fitting, key=lambda sdk: len(sdk.extras), default=None)
-
-    def _ensure(self, cache: Cache, request: SdkRequest, lock: RootLock | None) -> DebianSdk:
-        sdk = self._find(cache, request, lock)
-        if sdk is None:
-            bootstrap.require_tools()
-            name = request.name
-            with cache.lock(f"install-{name}", waiting_for=f"installing SDK {name}"):
-                sdk = self._find(cache, request, lock)
-                sdk = sdk or self._bootstrap(cache, request, lock or _resolve(cache, request))
-        CachedSdk(self, sdk.directory).mark_in_use()
-        return sdk
-
-    def _bootstrap(self, cache: Cache, request: SdkRequest, lock: RootLock) -> DebianSdk:
+    def _bootstrap(self, cache: Cache, request: SdkRequest) -> DebianSdk:
         name, store = request.name, DownloadStore(cache)
+        lock = _locked_root(request) or find_root(cache, name, request.spec, list(request.extras))
 
         def fill(directory: Path) -> None:
             download = partial(download_debs, lock.spec.rocm)
@@ -181,8 +167,8 @@ class DebianProvider(Provider):
         return DebianSdk(cache, request, directory, lock)
 
 
-def _resolve(cache: Cache, request: SdkRequest) -> RootLock:
-    return find_root(cache, request.name, request.spec, list(request.extras))
+def _locked_root(request: SdkRequest) -> RootLock | None:
+    return request.locked.root if request.locked else None
 
 
 def _directory_name(name: str, lock: RootLock) -> str:
