@@ -4,7 +4,7 @@ CONSTRAINTS_URL = $(shell $(BIN)/python -c \
 	'from pathlib import Path; print(Path("ci/constraints.txt").resolve().as_uri())')
 NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
 
-.PHONY: generated docs dist test unit lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
+.PHONY: generated docs dist test unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
 .NOTPARALLEL:
 
 dist: setup
@@ -15,7 +15,10 @@ test: setup-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 unit: setup-dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 tests/unit $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 -m unit tests/unit $(ARGS)
+
+coverage: setup-dev
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --cov $(ARGS)
 
 # After a change to the recipe model or the command line.
 generated: setup

@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
@@ -25,3 +26,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Put each test in one tier: `slow` if it is marked so, and else by its directory."""
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            item.add_marker("unit" if item.path.parent.name == "unit" else "sdk")

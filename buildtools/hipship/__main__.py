@@ -1,3 +1,5 @@
+"""Runs `python -m hipship`."""
+
 from hipship.cli.main import main
 
 main()
