@@ -49,7 +49,7 @@ def prepare_for_loop(cell: PreparedCell, directory: Path, jobs: int) -> Path:
         sandbox = sandbox.extended(
             env={"GPU_TARGETS": ";".join(cell.archs), "DEB_BUILD_PROFILES": " ".join(off)}
         )
-    (directory / "enter").write_text(f'exec {process.render(sandbox.wrap([]))} "$@"\n')
+    (directory / "enter").write_text(f'exec {process.quote(sandbox.wrap([]))} "$@"\n')
     (directory / "patches").write_bytes(b"".join(patch.contents for patch in cell.patches))
     return directory
 

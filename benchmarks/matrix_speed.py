@@ -82,7 +82,7 @@ def measure_running(directory: Path, sdk: DebianSdk) -> None:
     test += ["--emulators=emulators.toml", "--require=emulated", "--command=true", "--jobs=1"]
     one = seconds([*test, f"--cell=*-{archs[0]}"], directory)
     further = (seconds(test, directory) - one) / (RUN_CELLS - 1)
-    enter = process.render(sdk.runtime.wrap(["python3", "-c", "pass"]))
+    enter = process.quote(sdk.runtime.wrap(["python3", "-c", "pass"]))
     bare = seconds(["sh", "-ec", f"{enter}\n" * RUN_CELLS], directory) / RUN_CELLS
     print(f"a run of one cell, with its start and the wheel's installation: {one:.2f} s")
     print(f"each further cell: {further:.3f} s, {further / bare:.1f} times Python in a sandbox")

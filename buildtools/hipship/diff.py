@@ -23,7 +23,7 @@ from hipship.binary.model import Binary, Depth
 from hipship.rocm import libraries
 from hipship.rocm.architectures import gpus_of, sort_archs
 from hipship.rocm.libraries import in_words, is_rocm_library, stem_of
-from hipship.util.errors import BadInputError, unknown
+from hipship.util.errors import BadInputError, unknown_name
 from hipship.util.files import sha256_of
 from hipship.util.findings import Finding, Severity
 
@@ -86,7 +86,7 @@ def compare(old: Path, new: Path, allowed: Collection[str] = ()) -> list[DiffFin
     """Compare two artifacts or two directories. A loss is an error unless its code is allowed."""
     for code in allowed:
         if code not in LOSSES:
-            raise BadInputError(f"--allow: {unknown('loss', code, LOSSES)}")
+            raise BadInputError(f"--allow: {unknown_name('loss', code, LOSSES)}")
     olds, news = _read(old), _read(new)
     lost: list[_PlacedProduct] = []
     added: list[_PlacedProduct] = []

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from hipship.rocm.architectures import split_list
-from hipship.util.errors import unknown
+from hipship.util.errors import unknown_name
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def parse_formats(values: Iterable[str]) -> list[str]:
     formats = split_list(value.lower() for value in values)
     for name in formats:
         if name not in FORMATS:
-            raise ValueError(unknown("format", name, FORMATS))
+            raise ValueError(unknown_name("format", name, FORMATS))
     return formats
 
 

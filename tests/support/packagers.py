@@ -48,7 +48,7 @@ class Packager:
         with self._sdk.runtime.throwaway(self._cache) as clean:
             runtime = replace(clean, mounts=self._runtime.mounts, cwd="/build")
             runtime.check("dpkg", ["dpkg", "--install", *(deb.name for deb in debs)])
-            with mock.patch.object(namespaces, "as_sandbox_root", return_value=nobody):
+            with mock.patch.object(namespaces, "sandbox_root_options", return_value=nobody):
                 return _output(runtime, script)
 
 

@@ -12,7 +12,7 @@ import typer
 
 from hipship.cli import output
 from hipship.cli.main import make_app
-from hipship.util.errors import HipshipError, explaining_os_errors
+from hipship.util.errors import HipshipError, translate_os_errors
 from support.command import Outcome
 
 GIT_ENVIRONMENT = {
@@ -50,7 +50,7 @@ def patch_command(directory, *arguments, expect=0, as_json=True):
     flags = ["--json"] if as_json else []
     with chdir(directory), redirect_stdout(stdout), redirect_stderr(stderr):
         try:
-            with explaining_os_errors():
+            with translate_os_errors():
                 _command()(["patch", *map(str, arguments), *flags], prog_name="hipship")
         except SystemExit as end:
             status = end.code

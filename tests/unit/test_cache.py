@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hipship.util.downloads import DownloadStore, PinnedFile
-from hipship.util.errors import MachineError, StepFailedError, explaining_os_errors
-from hipship.util.files import replacing
+from hipship.util.errors import MachineError, StepFailedError, translate_os_errors
+from hipship.util.files import atomic_write
 
 CONTENTS = b"a package"
 PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())
@@ -26,7 +26,7 @@ def test_a_failed_entry_leaves_nothing(cache):
         (entry / "half").touch()
         raise OSError(errno.ENOSPC, "No space left on device", str(entry))
 
-    with pytest.raises(MachineError, match="no space left"), explaining_os_errors():
+    with pytest.raises(MachineError, match="no space left"), translate_os_errors():
         cache.entry("things", "key", fill)
     assert not [*cache.root.glob("things/*"), *cache.root.glob("tmp/*")]
 
@@ -55,8 +55,8 @@ def test_an_entry_is_filled_once(cache):
 def test_a_kill_while_writing_keeps_the_old_file_and_adds_none(tmp_path):
     (tmp_path / "demo.whl").write_text("old")
     run_until_killed(
-        "from hipship.util.files import replacing\n"
-        "with replacing(path) as stream:\n"
+        "from hipship.util.files import atomic_write\n"
+        "with atomic_write(path) as stream:\n"
         "    stream.write(bytes(1 << 20)); os.kill(os.getpid(), 9)",
         tmp_path / "demo.whl",
     )
@@ -65,7 +65,7 @@ def test_a_kill_while_writing_keeps_the_old_file_and_adds_none(tmp_path):
 
 def test_files_are_replaced_where_nameless_ones_are_unsupported(tmp_path, monkeypatch):
     monkeypatch.setattr("os.O_TMPFILE", 0)
-    with replacing(tmp_path / "demo.whl") as stream:
+    with atomic_write(tmp_path / "demo.whl") as stream:
         stream.write(b"new")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"demo.whl": "new"}
 

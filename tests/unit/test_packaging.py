@@ -15,7 +15,7 @@ from hipship.formats.deb.build import version_for, with_profiles_set, without_te
 from hipship.formats.rpm import spec as rpm_spec
 from hipship.formats.source_package import EmbeddedSettings, stage
 from hipship.patches.patch import make_patch
-from hipship.patches.series import patches_of
+from hipship.patches.series import recipe_patches
 from hipship.util.errors import BadInputError
 from support import binaries
 from support.command import REPOSITORY
@@ -154,7 +154,9 @@ def test_gemm_cores_packaging_has_its_version_and_its_series():
 
     def series(name):
         return [
-            patch.name for patch in patches_of(recipe) if patch.conditions.hold_for(name, None, {})
+            patch.name
+            for patch in recipe_patches(recipe)
+            if patch.conditions.hold_for(name, None, {})
         ]
 
     assert rpm_spec.patch_names(spec) == series("rpm")

@@ -4,7 +4,7 @@ import pytest
 
 from hipship.patches.apply import apply_patches, push_all
 from hipship.patches.patch import make_patch
-from hipship.patches.plain import CONAN, plain_patch
+from hipship.patches.plain import CONAN, convert_patch
 from hipship.patches.snapshot import Snapshot
 from hipship.util.errors import BadInputError
 from support.patching import commit, numbered, run, write
@@ -17,7 +17,7 @@ def convert_for_conan(directory, old, new):
     run(write(directory, {"file": new}), "git", "add", "file")
     patch = make_patch("odd.patch", run(directory, "git", "diff", "--cached"))
     run(directory, "git", "reset", "--hard")
-    return plain_patch(*push_all([patch], Snapshot(directory)), CONAN)
+    return convert_patch(*push_all([patch], Snapshot(directory)), CONAN)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hipship.formats.base import BuildContext
 from hipship.formats.source_package import dry_run, files_in
-from hipship.patches.author.commits import rewritten
+from hipship.patches.author.commits import rewrite_patch
 from hipship.patches.patch import make_patch
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.transaction import write_changes
@@ -45,7 +45,7 @@ def with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> Buil
     write_changes(source, new_binaries)
     if not edits:
         return build
-    patch = rewritten(make_patch(_NAME, b""), originals, edits, _HEADER)
+    patch = rewrite_patch(make_patch(_NAME, b""), originals, edits, _HEADER)
     return replace(build, patches=[*build.patches, patch])
 
 

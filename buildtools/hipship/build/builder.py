@@ -16,7 +16,7 @@ from hipship.build.universal import prepare_merged
 from hipship.config.cells import directory_name
 from hipship.executors.base import Cluster
 from hipship.formats.base import BuildInputs, get_format
-from hipship.patches.series import patches_of
+from hipship.patches.series import recipe_patches
 from hipship.plan.plan import Plan, make_plan
 from hipship.plan.selection import Selection
 from hipship.project.version import versions_of
@@ -25,7 +25,7 @@ from hipship.python_env.sysroot import sysroot_for
 from hipship.registry import per_sdk_formats
 from hipship.util import progress, settings
 from hipship.util.cache import Cache
-from hipship.util.errors import HipshipError, explaining_os_errors
+from hipship.util.errors import HipshipError, translate_os_errors
 from hipship.util.files import sha256_of
 from hipship.util.parallel import JobShares, default_jobs, in_parallel
 from hipship.util.source_tree import Tree
@@ -55,7 +55,7 @@ class Builder:
             name: get_format(name).needs(recipe) for name in per_sdk_formats(selection.formats)
         }
         self._versions = versions_of(recipe, self._needs)
-        self._series = patches_of(recipe)
+        self._series = recipe_patches(recipe)
         epoch = settings.source_date_epoch()
         self._epoch = recipe.config.build.source_date_epoch if epoch is None else epoch
 
@@ -199,7 +199,7 @@ def _run_step(step: Callable[[BuildResult], BuildResult], result: BuildResult) -
         return result
     started = time.monotonic()
     try:
-        with explaining_os_errors():
+        with translate_os_errors():
             result = step(result)
     except HipshipError as error:
         result = replace(result, error=error)

@@ -13,7 +13,7 @@ from hipship.registry import FORMATS
 from hipship.util import progress
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
-from hipship.util.files import PREVIOUS_BUILDS, copying, digest_of, sha256_of
+from hipship.util.files import PREVIOUS_BUILDS, atomic_copies, digest_of, sha256_of
 
 
 class OutputDirectory:
@@ -72,7 +72,7 @@ def publish(
     earlier = manifests_in(directory, package, cell_id)
     # They have another version, or belong to a feature that is now off.
     outdated = [artifact for artifact in earlier if artifact not in targets]
-    with copying(copies):
+    with atomic_copies(copies):
         if any(artifact.exists() for artifact in outdated):
             # All of that build: a .dsc needs its .orig.tar.gz, whose name the next may share.
             _set_aside(list(earlier), output / PREVIOUS_BUILDS, cell_id)
@@ -100,7 +100,7 @@ def _set_aside(artifacts: list[Path], previous: Path, cell_id: str) -> None:
     directory = previous / f"{cell_id}-{contents[:12]}"
     directory.mkdir(parents=True, exist_ok=True)
     files = [file for artifact in hashes for file in with_records(artifact) if file.exists()]
-    with copying({file: directory / file.name for file in files}):
+    with atomic_copies({file: directory / file.name for file in files}):
         pass
     progress.note(f"{cell_id} now makes files of other names: its earlier ones are in {directory}")
 

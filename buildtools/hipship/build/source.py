@@ -8,10 +8,9 @@ from pathlib import Path
 
 from hipship.artifacts.manifest import SBOM_SUFFIX, SUFFIX
 from hipship.config.loader import Recipe
-from hipship.patches.findings import listed
 from hipship.util import progress
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError
+from hipship.util.errors import BadInputError, join_names
 from hipship.util.source_tree import Tree, scan_tree, scan_unpacked
 
 # The journal of a run, in a directory with that run's logs.
@@ -34,13 +33,13 @@ def scan_source(recipe: Recipe, cache: Cache) -> Tree:
     omit = recipe.config.package.omit
     if absent := sorted(tree.listing.absent - _matching(tree.listing.absent, omit)):
         raise BadInputError(
-            f"{recipe.source} lacks {listed(absent)}: a submodule or file that is not checked out",
+            f"{recipe.source} lacks {join_names(absent)}: a submodule or file that is not checked out",
             "Run `git submodule update --init --recursive`, or `git sparse-checkout disable`. "
             "If the project builds without it, name it in package.omit.",
         )
     if withheld := sorted(tree.listing.withheld - _matching(tree.listing.withheld, omit)):
         progress.note(
-            f"left {listed(withheld)} out of the source: "
+            f"left {join_names(withheld)} out of the source: "
             "hidden files and outward links count only after `git add`"
         )
     return tree.without(_matching(tree.entries, omit) | _written_by_hipship(tree))

@@ -27,7 +27,7 @@ from hipship.sdk.base import Sdk
 from hipship.util import progress
 from hipship.util.downloads import PinnedFile
 from hipship.util.errors import ProofError, StepFailedError
-from hipship.util.files import copying, sha256_of
+from hipship.util.files import atomic_copies, sha256_of
 from hipship.util.namespaces import remove_tree
 from hipship.util.settings import is_offline
 from hipship.util.source_tree import QUILT_STATE
@@ -86,7 +86,7 @@ def export_source(cell: PreparedCell, directory: Path) -> list[Path]:
         # If the output is in the source, these keep it out of the next build.
         (directory / "CACHEDIR.TAG").touch()
         (directory / ".gitignore").write_text("*\n")
-        with copying(targets):
+        with atomic_copies(targets):
             return list(targets.values())
 
 

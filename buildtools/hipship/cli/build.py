@@ -67,4 +67,4 @@ def command(
         output.print_json({"cells": list(map(tables.build_as_json, builds))})
     else:
         tables.print_results(builds)
-    output.end_with_cells({build.id: build.error for build in builds if build.error})
+    output.exit_with_cell_errors({build.id: build.error for build in builds if build.error})

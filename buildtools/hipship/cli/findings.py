@@ -46,7 +46,7 @@ def _similarity(finding: Finding) -> tuple[int, str, str]:
 
 def one_line(text: str) -> str:
     """Replace line breaks and direction controls, with which a file name could fake our output."""
-    return output.as_text(re.sub(r"[\n\u2028-\u202e\u2066-\u2069]", "?", text))
+    return output.printable(re.sub(r"[\n\u2028-\u202e\u2066-\u2069]", "?", text))
 
 
 def count_line(findings: Sequence[Finding]) -> str:

@@ -41,4 +41,4 @@ def command(
         for index in indexes
     ]
     output.print_table(["index", "files", "new", "install"], [rows])
-    print(output.as_text(f"\nfront page: {site / 'index.html'}"))
+    print(output.printable(f"\nfront page: {site / 'index.html'}"))

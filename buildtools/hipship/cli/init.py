@@ -83,7 +83,7 @@ def command(
         return
     for verb, listed in (("wrote", result.written), ("kept", result.kept)):
         for file in listed:
-            print(output.as_text(f"{verb} {os.path.relpath(file)}"))
+            print(output.printable(f"{verb} {os.path.relpath(file)}"))
     if result.project:
         place = "" if target == Path.cwd() else f" {shlex.quote(os.path.relpath(target))}"
         progress.note(f"Read the recipe, then run: hipship build{place}")
@@ -95,7 +95,7 @@ def _ask_for_archs() -> list[str]:
         try:
             return parse_archs([answer])
         except ValueError as error:
-            print(output.as_text(str(error)), file=sys.stderr)
+            print(output.printable(str(error)), file=sys.stderr)
 
 
 def _as_json(result: "InitResult") -> dict[str, object]:

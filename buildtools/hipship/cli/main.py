@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 import hipship
 from hipship.cli import output
 from hipship.util import process, progress
-from hipship.util.errors import HipshipError, explaining_os_errors
+from hipship.util.errors import HipshipError, translate_os_errors
 
 # Each is a module of this package, with a `command` function or an `app` of sub-commands.
 _COMMANDS = (
@@ -51,7 +51,7 @@ def run(arguments: list[str]) -> None:
     command = next((word for word in own if word != "--verbose"), "")
     progress.listen(output.make_listener())
     try:
-        with explaining_os_errors():
+        with translate_os_errors():
             make_app(command)(arguments, prog_name="hipship")
     except HipshipError as error:
         output.print_error("error", error)

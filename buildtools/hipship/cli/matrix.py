@@ -29,7 +29,7 @@ def command(
         _print_json(plan)
     else:
         _print_table(plan)
-    output.end_with_cells(
+    output.exit_with_cell_errors(
         {directory_name(cell.id.sdk): cell.error for cell in plan.sdk_builds if cell.error}
     )
 

@@ -34,7 +34,7 @@ _STYLES = {
 }
 
 
-def as_text(text: str) -> str:
+def printable(text: str) -> str:
     """Replace control characters, so that a tool's output or a file name can't drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
@@ -57,24 +57,24 @@ def print_table(header: Sequence[str], groups: Iterable[Iterable[Sequence[str]]]
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
-        table.add_column(Text(as_text(title)), overflow="fold", no_wrap=title != header[-1])
+        table.add_column(Text(printable(title)), overflow="fold", no_wrap=title != header[-1])
     for number, rows in enumerate(listed):
         if number:
             table.add_row()
         for row in rows:
             table.add_row(
-                *(Text(as_text(cell), _STYLES.get(cell.partition("\n")[0], "")) for cell in row)
+                *(Text(printable(cell), _STYLES.get(cell.partition("\n")[0], "")) for cell in row)
             )
     Console().print(table)
 
 
 def _plain_table(header: Sequence[str], groups: Sequence[Sequence[Sequence[str]]]) -> str:
-    lines: list[Sequence[str]] = [list(map(as_text, header))]
+    lines: list[Sequence[str]] = [list(map(printable, header))]
     for number, rows in enumerate(groups):
         if number:
             lines.append(())
         for row in rows:
-            lines += zip_longest(*(as_text(cell).split("\n") for cell in row), fillvalue="")
+            lines += zip_longest(*(printable(cell).split("\n") for cell in row), fillvalue="")
     widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
     first, *others = ((" " * _GAP).join(map(str.ljust, line, widths)).rstrip() for line in lines)
     rule = "─" if "utf" in sys.stdout.encoding.lower() else "-"
@@ -106,7 +106,7 @@ def print_error(heading: str, error: HipshipError) -> None:
         lines.append(f"  {error.remedy}")
     if error.log:
         lines.append(f"  Log: {error.log}")
-    print(as_text("\n".join(lines)), file=sys.stderr)
+    print(printable("\n".join(lines)), file=sys.stderr)
 
 
 def error_as_json(error: HipshipError) -> dict[str, object]:
@@ -118,12 +118,14 @@ def error_as_json(error: HipshipError) -> dict[str, object]:
     }
 
 
-def end_with_cells(errors: Mapping[str, HipshipError], hints: Iterable[str] = ()) -> NoReturn:
+def exit_with_cell_errors(
+    errors: Mapping[str, HipshipError], hints: Iterable[str] = ()
+) -> NoReturn:
     """Print each error once, headed by the cells that it failed, and exit with the worst status."""
     for error in {id(error): error for error in errors.values()}.values():
         print_error(", ".join(cell for cell in errors if errors[cell] is error), error)
     for hint in hints:
-        print(as_text(hint), file=sys.stderr)
+        print(printable(hint), file=sys.stderr)
     statuses = [
         1 if type(error) is SdkUnavailableError else error.exit_status for error in errors.values()
     ]
@@ -176,7 +178,7 @@ class _PlainProgress(Listener):
         self.noted(_outcome(step))
 
     def noted(self, message: str) -> None:
-        sys.stderr.write(as_text(message) + "\n")
+        sys.stderr.write(printable(message) + "\n")
 
 
 class _LiveProgress(Listener):
@@ -191,7 +193,7 @@ class _LiveProgress(Listener):
         with self._mutex:
             self._display = self._display or _start_display()
             self._tasks[step] = self._display.add_task(
-                as_text(step.label), total=step.total_bytes, amount=_amount(step)
+                printable(step.label), total=step.total_bytes, amount=_amount(step)
             )
 
     def advanced(self, step: Step) -> None:
@@ -210,9 +212,9 @@ class _LiveProgress(Listener):
     def noted(self, message: str) -> None:
         with self._mutex:
             if self._display:
-                self._display.console.out(as_text(message), highlight=False)
+                self._display.console.out(printable(message), highlight=False)
             else:
-                print(as_text(message), file=sys.stderr)
+                print(printable(message), file=sys.stderr)
 
 
 def _start_display() -> "Progress":

@@ -12,13 +12,13 @@ import typer
 from hipship.cli import findings, options, output
 from hipship.patches.apply import apply_series, unsaved_edits
 from hipship.patches.check import check_series, merge_reports
-from hipship.patches.findings import PatchReport, listed
+from hipship.patches.findings import PatchReport
 from hipship.patches.lint.rules import check_parsing, lint_files, lint_series, summarize
 from hipship.patches.transaction import locked
 from hipship.patches.upstream import open_upstream, unpatched
 from hipship.plan.patch_inputs import PatchInputs
 from hipship.util import progress
-from hipship.util.errors import BadInputError
+from hipship.util.errors import BadInputError, join_names
 from hipship.util.findings import has_error
 from hipship.util.parallel import default_jobs
 
@@ -342,7 +342,7 @@ def export(
             for result, cell in zip(results, cells, strict=True)
         ]
         output.print_table(["cell", "status", "files"], [rows])
-    output.end_with_cells({result.id: result.error for result in results if result.error})
+    output.exit_with_cell_errors({result.id: result.error for result in results if result.error})
 
 
 def _finish(
@@ -362,7 +362,7 @@ def _finish(
         output.print_json(document)
     elif selections and len(selections) > 1:
         for cells, result in selections:
-            print(output.as_text(f"{listed(cells, 6)}:"))
+            print(output.printable(f"{join_names(cells, 6)}:"))
             _print_statuses(result.statuses, indent="  ")
     else:
         _print_statuses(report.statuses)
@@ -383,4 +383,4 @@ def _rows(report: PatchReport) -> list[dict[str, object]]:
 def _print_statuses(statuses: Mapping[str, str], indent: str = "") -> None:
     width = max(map(len, statuses.values()), default=0)
     lines = [f"{status:{width}}  {name}" for name, status in statuses.items()] or ["no patches"]
-    print(output.as_text("\n".join(indent + line for line in lines)))
+    print(output.printable("\n".join(indent + line for line in lines)))

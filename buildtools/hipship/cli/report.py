@@ -75,8 +75,8 @@ def _print_report(report: "Report") -> None:
             remarks.append(f"  To run it again: {cell.reproduce}")
     if remarks:
         # Further lines get a prefix, so that a CI system takes no test output for a command.
-        print("\n" + "\n".join(output.as_text(line).replace("\n", "\n  | ") for line in remarks))
+        print("\n" + "\n".join(output.printable(line).replace("\n", "\n  | ") for line in remarks))
     if report.changes:
         print()
         output.print_table(CHANGE_HEADER, [report.change_rows])
-    print(output.as_text(f"\n{report.matrix.package}: {report.summary}"))
+    print(output.printable(f"\n{report.matrix.package}: {report.summary}"))

@@ -269,7 +269,7 @@ def _print_detected(found: DetectedRocm) -> None:
     rocm = found.installation
     lacks = ", ".join(rocm.lacks())
     heading = f"ROCm {rocm.release() or 'of an unknown version'} in {rocm.prefix}"
-    print(output.as_text(f"{heading} (layout: {rocm.layout}, found by: {found.source})"))
+    print(output.printable(f"{heading} (layout: {rocm.layout}, found by: {found.source})"))
     print(f"For building it lacks {lacks}." if lacks else "It can build.")
     rows = [
         [name, library.version, library.soname, " ".join(library.archs)]

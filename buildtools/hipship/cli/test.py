@@ -173,7 +173,7 @@ def command(
     for test in tests:
         errors |= test.errors
     failures = [record for record in records if record.status == "failed"]
-    output.end_with_cells(
+    output.exit_with_cell_errors(
         errors, [f"To run {cell.id} again: {cell.reproduce}" for cell in failures]
     )
 

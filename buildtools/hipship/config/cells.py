@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from hipship.registry import FORMATS, UNIVERSAL
 from hipship.rocm.architectures import is_nvidia, known_archs, parse_archs, processor_of, split_list
-from hipship.util.errors import unknown
+from hipship.util.errors import unknown_name
 
 Value = TypeVar("Value")
 
@@ -145,7 +145,9 @@ def parse_test_cell(text: str, sdks: Collection[str]) -> CellId:
         name for name in names if text.lower().startswith(f"{directory_name(name)}-".lower())
     ]
     if not fitting:
-        raise ValueError(unknown("SDK", re.sub("-(gfx|sm).*", "", text), map(directory_name, sdks)))
+        raise ValueError(
+            unknown_name("SDK", re.sub("-(gfx|sm).*", "", text), map(directory_name, sdks))
+        )
     sdk = max(fitting, key=len)
     archs = parse_archs([text[len(directory_name(sdk)) + 1 :]])
     if len(archs) != 1 or not is_for_sdk(archs[0], sdk):
@@ -196,7 +198,7 @@ def replace_axes(axes: Mapping[str, list[str]], flags: Iterable[str]) -> dict[st
             raise ValueError(f"{flag!r} is not NAME=VALUE, such as python=3.12")
         # Any recipe can be built for another Python.
         if name not in ("python", *axes):
-            raise ValueError(unknown("axis", name, ["python", *axes]))
+            raise ValueError(unknown_name("axis", name, ["python", *axes]))
         replaced[name] = check_axis_values(name, [*replaced.get(name, []), *values])
     merged = {"python": [], **axes, **replaced}
     return {name: values for name, values in merged.items() if values}

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from hipship.rocm.architectures import parse_archs, split_list
-from hipship.util.errors import unknown
+from hipship.util.errors import unknown_name
 
 Level = Literal["host", "emulated", "hardware"]
 # From the weakest evidence to the strongest.
@@ -74,7 +74,7 @@ def parse_level(text: str) -> Level:
     for level in LEVELS:
         if level == text.strip().lower():
             return level
-    raise ValueError(unknown("level", text, LEVELS))
+    raise ValueError(unknown_name("level", text, LEVELS))
 
 
 def parse_seconds(value: object) -> int:

@@ -17,7 +17,7 @@ from hipship.config.model import RECIPE_VERSION, RecipeFile
 from hipship.config.sdks import SdkSpec, builtin_sdks
 from hipship.config.validation import Location, check_rules
 from hipship.rocm.architectures import split_list
-from hipship.util.errors import BadInputError, did_you_mean, unknown
+from hipship.util.errors import BadInputError, did_you_mean, unknown_name
 from hipship.util.files import read_user_text
 
 # What pydantic puts among the keys: `[key]`, and our names for the members of a union.
@@ -120,7 +120,7 @@ def parse_sdk_names(values: Iterable[str], known: Collection[str]) -> list[str]:
     for word in split_list(values):
         name = word if word in known else word.lower().removeprefix("rocm").removeprefix("-")
         if name not in known:
-            message = unknown("SDK", word, known)
+            message = unknown_name("SDK", word, known)
             if re.fullmatch(r"\d+\.\d+", name):
                 message += f' (To add it, write [sdk."{name}"] and rocm = "{name}" in the recipe.)'
             if "/" in name:
@@ -257,7 +257,7 @@ def _message(model: type[BaseModel], problem: ErrorDetails) -> str:
         key = str(location[-1])
         if len(location) == 3 and location[0] == "sdk" and isinstance(value, dict):
             return f'a name with a dot needs quotes; did you mean [sdk."{location[1]}.{key}"]?'
-        return unknown("key", key, _keys_at(model, location[:-1]))
+        return unknown_name("key", key, _keys_at(model, location[:-1]))
     if kind == "missing":
         return "this key is required"
     if kind == "too_short":

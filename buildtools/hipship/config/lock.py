@@ -44,7 +44,7 @@ def find_lock(directory: Path, model: type[Lock]) -> Lock | None:
     return read_document(directory / LOCK_NAME, model, remedy)
 
 
-def out_of_date(why: str) -> BadInputError:
+def stale_lock_error(why: str) -> BadInputError:
     return BadInputError(f"{LOCK_NAME} is out of date: {why}", "Run `hipship sdk lock`.")
 
 
@@ -55,5 +55,5 @@ def locked_commit(source: GitSource, directory: Path) -> str | None:
         return None
     if not lock.source.serves(source):
         pinned = f"{lock.source.rev} of {lock.source.git}"
-        raise out_of_date(f"it pins {pinned}, not {source.rev} of {source.git}")
+        raise stale_lock_error(f"it pins {pinned}, not {source.rev} of {source.git}")
     return lock.source.commit

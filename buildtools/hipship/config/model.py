@@ -44,7 +44,7 @@ from hipship.config.fields import (
 from hipship.config.sdks import SdkSpec
 from hipship.config.wheels import Wheels
 from hipship.registry import DEFAULT_FORMAT, FORMATS, parse_formats
-from hipship.util.errors import unknown
+from hipship.util.errors import unknown_name
 
 RECIPE_VERSION = 1
 # The earliest date that a zip file can hold.
@@ -422,7 +422,7 @@ def _finding_code(text: str) -> str:
     if code.startswith("feature-"):
         raise ValueError(f"{code} can't be waived: change the feature's mode or its proof")
     if code not in WAIVABLE:
-        raise ValueError(unknown("finding", text, WAIVABLE))
+        raise ValueError(unknown_name("finding", text, WAIVABLE))
     return code
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 
 from hipship.config.fields import AS_WORDS, DebianName, Section, Text, shaped
 from hipship.registry import DEFAULT_PROVIDER, PROVIDERS
-from hipship.util.files import read_table
+from hipship.util.files import read_data_file
 
 RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
 ImageName = Annotated[str, *shaped(r"[A-Za-z0-9][\w./:@-]*", "the name of an image")]
@@ -73,13 +73,13 @@ class SdkSpec(Section):
 
 def snapshot_time(rocm: str) -> str | None:
     """Return a time at which Debian had this ROCm version, as its snapshot service writes times."""
-    times: dict[str, str] = read_table(__file__, "builtin_sdks.toml")["snapshots"]
+    times: dict[str, str] = read_data_file(__file__, "builtin_sdks.toml")["snapshots"]
     return times.get(rocm)
 
 
 @functools.cache
 def builtin_sdks() -> dict[str, SdkSpec]:
-    table = read_table(__file__, "builtin_sdks.toml")
+    table = read_data_file(__file__, "builtin_sdks.toml")
     setup = {"setup": table.pop("setup-of-images")}
     del table["snapshots"]
     return {

@@ -22,7 +22,7 @@ from hipship.config.model import EVENT_TIERS, BuildOptions, Override, RecipeFile
 from hipship.config.overrides import is_range, placeholders_for
 from hipship.registry import DEFAULT_FORMAT, FORMATS, UNIVERSAL, parse_formats
 from hipship.rocm.architectures import known_archs
-from hipship.util.errors import unknown
+from hipship.util.errors import unknown_name
 
 # The keys that lead to a value.
 Location = Sequence[str | int]
@@ -116,7 +116,7 @@ def _condition_checks(override: Override, config: RecipeFile, sdks: Collection[s
 def _check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise ValueError(unknown(kind, name, known))
+            raise ValueError(unknown_name(kind, name, known))
 
 
 def _check_axis(name: str, values: list[str], config: RecipeFile) -> None:

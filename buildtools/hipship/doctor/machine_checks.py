@@ -232,13 +232,13 @@ def _check_build_tools() -> tuple[list[ToolCheck], list[Finding]]:
     tools, findings = [], []
     for program in _PROGRAMS if namespaces.is_root() else (*_PROGRAMS, "newuidmap"):
         try:
-            tools.append(ToolCheck(program, True, process.tool(program)))
+            tools.append(ToolCheck(program, True, process.find_program(program)))
         except MachineError as error:
             tools.append(ToolCheck(program, False, "not installed"))
             findings.append(finding("build-tool-missing", "warning", error.message, error.remedy))
     if all(tool.ok for tool in tools if tool.name in ("bwrap", "setpriv", "unshare", "newuidmap")):
         try:
-            namespaces.with_all_ids()
+            namespaces.chroot_prefix()
             tools.append(ToolCheck("user namespaces", True, "allowed"))
         except MachineError as error:
             tools.append(ToolCheck("user namespaces", False, error.message))

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 from hipship.config.loader import Recipe
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError, unknown
+from hipship.util.errors import BadInputError, unknown_name
 
 Outcome = TypeVar("Outcome")
 
@@ -28,7 +28,7 @@ class Cluster(Protocol):
 def open_cluster(executor: str, cache: Cache, recipe: Recipe) -> Cluster | None:
     """Return the cluster that --executor names, or None for this machine."""
     if executor.lower() not in EXECUTORS:
-        raise BadInputError(f"--executor: {unknown('executor', executor, EXECUTORS)}")
+        raise BadInputError(f"--executor: {unknown_name('executor', executor, EXECUTORS)}")
     if executor.lower() == DEFAULT_EXECUTOR:
         return None
     from hipship.executors.slurm import SlurmCluster  # Slow to import.

@@ -47,7 +47,7 @@ class SlurmCluster:
     """A `Cluster` whose nodes see the same paths as this machine."""
 
     def __init__(self, cache: Cache, recipe: Recipe) -> None:
-        process.tool("sbatch")
+        process.find_program("sbatch")
         self._cache = cache
         self._package = recipe.config.package.name
         self._config = recipe.config.slurm
@@ -90,7 +90,7 @@ class SlurmCluster:
 
     def _run(self, name: str, resources: list[str], directory: Path) -> tuple[str, str]:
         """Run a job, and return its number and how it ended. It is never left in the queue."""
-        worker = process.render(
+        worker = process.quote(
             [sys.executable, "-P", "-m", "hipship.executors.slurm_worker", directory]
         )
         arguments = [
@@ -103,7 +103,7 @@ class SlurmCluster:
         ]
         job = _submit(arguments, f"#!/bin/sh\nexec {worker}\n", resources)
         try:
-            with process.if_we_are_killed(["scancel", job]):
+            with process.run_if_killed(["scancel", job]):
                 return job, self._follow(name, job, resources, directory)
         except BaseException:
             process.run(["scancel", job], cleans_up=True)
@@ -159,7 +159,7 @@ class JobState:
 def _submit(arguments: Sequence[str], script: str, resources: Sequence[str]) -> str:
     """Submit a job, and return its number. `resources` are the arguments from the recipe."""
     unset = [f"--unset={name}" for name in os.environ if GPU_VARIABLES.fullmatch(name)]
-    command = ["env", *unset, process.tool("sbatch"), "--parsable", *arguments, *resources]
+    command = ["env", *unset, process.find_program("sbatch"), "--parsable", *arguments, *resources]
     # Ctrl-C must not end sbatch before it says which job to cancel.
     process.check_cancelled()
     result = process.run(command, stdin=os.fsencode(script), cleans_up=True)
@@ -177,7 +177,7 @@ def _never_scheduled(why: str, resources: Sequence[str]) -> StepFailedError:
     nodes = process.run(["sinfo", "--noheader", "--format=%N (partition %R, features %f, GRES %G)"])
     offer = "; ".join(nodes.stdout.replace("(null)", "none").splitlines()[:20])
     return StepFailedError(
-        f"Slurm can never schedule it with {process.render(resources) or 'no options'}: {why}",
+        f"Slurm can never schedule it with {process.quote(resources) or 'no options'}: {why}",
         f"Change the recipe's [slurm] tables. The cluster has: {offer}",
     )
 

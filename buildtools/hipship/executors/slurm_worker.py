@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from hipship.util import progress
-from hipship.util.errors import HipshipError, explaining_os_errors
-from hipship.util.files import replacing
+from hipship.util.errors import HipshipError, translate_os_errors
+from hipship.util.files import atomic_write
 
 WORK, OUTCOME = "work.pickle", "outcome.pickle"
 
@@ -21,11 +21,11 @@ def main(directory: Path) -> None:
     progress.listen(_ToJobLog())
     work = pickle.loads((directory / WORK).read_bytes())
     try:
-        with explaining_os_errors():
+        with translate_os_errors():
             outcome = work()
     except HipshipError as error:
         outcome = error
-    with replacing(directory / OUTCOME) as stream:
+    with atomic_write(directory / OUTCOME) as stream:
         pickle.dump(outcome, stream)
 
 

@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from hipship.compiler.environment import cmake_quote, rocm_environment
 from hipship.config.loader import Recipe
 from hipship.formats.base import BuildContext
-from hipship.patches.findings import listed
 from hipship.patches.patch import Patch
-from hipship.patches.series import patches_of
-from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, same
+from hipship.patches.series import recipe_patches
+from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, same_file_entry
 from hipship.runtime.base import Runtime
 from hipship.sdk.base import ARCHITECTURE_VARIABLES
-from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.errors import BadInputError, StepFailedError, join_names
 from hipship.util.source_tree import Tree
 
 if TYPE_CHECKING:
@@ -62,10 +61,10 @@ def copy_packaging(build: BuildContext, target: Path) -> Tree:
 
 def require_one_series(file: Path, patterns: Collection[str], recipe: Recipe) -> None:
     """Raise if a packaging file lists a patch that the series lacks, as its list is replaced."""
-    known = {Path(patch.name).name for patch in patches_of(recipe)} if patterns else set()
+    known = {Path(patch.name).name for patch in recipe_patches(recipe)} if patterns else set()
     if unknown := [name for name in patterns if not fnmatch.filter(known, Path(name).name)]:
         raise BadInputError(
-            f"{file} lists {listed(unknown)}, which the recipe's series lacks",
+            f"{file} lists {join_names(unknown)}, which the recipe's series lacks",
             "Add it to the series that package.patches names: that one feeds every format.",
         )
 
@@ -95,9 +94,11 @@ class StagedPatches:
     def require_applied(self, directory: Path, who: str, remedy: str, log: Path | None) -> None:
         """Raise if a file that the series changes is unchanged. Further edits to it are fine."""
         tree = Snapshot(directory)
-        missed = [name for name in self.expected if same(tree.get(name), self.unpatched[name])]
+        missed = [
+            name for name in self.expected if same_file_entry(tree.get(name), self.unpatched[name])
+        ]
         if missed:
-            raise StepFailedError(f"{who} left {listed(missed)} unpatched", remedy, log)
+            raise StepFailedError(f"{who} left {join_names(missed)} unpatched", remedy, log)
 
 
 def stage(
@@ -107,13 +108,13 @@ def stage(
 
     Files whose names start with `leave_out` are in neither `original` nor the patches.
     """
-    from hipship.patches.plain import plain_patch  # Slow to import.
+    from hipship.patches.plain import convert_patch  # Slow to import.
 
     pushes, expected = dry_run(tree, patches)
     original = files_in(tree)
     if leave_out:
         original = {name: path for name, path in original.items() if not name.startswith(leave_out)}
-    plain = [plain_patch(push, tool, leave_out) for push in pushes]
+    plain = [convert_patch(push, tool, leave_out) for push in pushes]
     unpatched = {name: Snapshot(tree).get(name) for name in expected}
     return StagedPatches(original, [patch for patch in plain if patch], expected, unpatched)
 

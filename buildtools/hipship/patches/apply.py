@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipship.patches.check import explain_failure
-from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import Patch
 from hipship.patches.push import Lookahead, Push, push, without_patches
 from hipship.patches.quilt_state import QuiltState, read_state, state_files
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.transaction import write_changes
-from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.errors import BadInputError, StepFailedError, join_names
 
 _POP_REMEDY = (
     "Nothing was touched. `quilt pop -af` restores the patched files, and drops any edits to them."
@@ -97,13 +97,13 @@ def _check_edits_can_stay(
     by_quilt = [name for name in state.applied if name not in state.record.patches]
     if gone := [name for name in by_quilt if name not in series.names]:
         raise BadInputError(
-            f"{listed(gone)}: applied by quilt or dpkg-source, and no longer in the series",
+            f"{join_names(gone)}: applied by quilt or dpkg-source, and no longer in the series",
             _POP_REMEDY,
         )
     if not state.is_prefix_of(patches):
         raise BadInputError(
             f"taking the applied patches off {state.tree.directory} would lose "
-            f"edits to {listed(edited)}",
+            f"edits to {join_names(edited)}",
             "Nothing was touched. Save the changes with `hipship patch new`, or take a fresh tree.",
         )
     for patch in patches[: len(state.applied)]:
@@ -114,7 +114,7 @@ def _check_edits_can_stay(
             )
     if by_quilt and not without_patches(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
         raise BadInputError(
-            f"{listed(edited)}: lacks a change of the patches that quilt or dpkg-source applied; "
+            f"{join_names(edited)}: lacks a change of the patches that quilt or dpkg-source applied; "
             "a patch or its lines were edited since",
             _POP_REMEDY,
         )
@@ -131,6 +131,6 @@ def _edited_files(state: QuiltState, series: Series, fuzz: int = 0) -> list[str]
 
 
 def _edit_finding(edited: Sequence[str], fate: str) -> PatchFinding:
-    message = f"{listed(edited)}: not as the applied patches leave it; {fate}"
+    message = f"{join_names(edited)}: not as the applied patches leave it; {fate}"
     remedy = "`hipship patch new NAME` makes a patch of them."
     return PatchFinding("tree-edited", "warning", message, remedy, file=edited[0])

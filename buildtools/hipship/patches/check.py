@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import Patch
 from hipship.patches.push import Lookahead, Push, push
 from hipship.patches.snapshot import Snapshot
 from hipship.patches.spec.sed import Sed, run_sed
+from hipship.util.errors import join_names
 from hipship.util.findings import Severity
 
 # From best to worst.
@@ -128,7 +129,7 @@ def _errors_with_remedies(failure: Push, broken: dict[str, str], fuzz: int) -> l
     remedy = ""
     errors = failure.errors
     if earlier := dict.fromkeys(broken[error.file] for error in errors if error.file in broken):
-        remedy = f"It may only need {listed(earlier)}, which conflicts in the same file."
+        remedy = f"It may only need {join_names(earlier)}, which conflicts in the same file."
     elif fuzz < 2 and push(failure.patch, failure.before, 2).ok:
         remedy = "Only its context differs: refresh it, or allow that with --fuzz 2."
     return [replace(error, remedy=remedy or error.remedy) for error in errors]

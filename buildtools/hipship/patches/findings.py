@@ -47,13 +47,6 @@ class PatchReport:
         return PatchReport(self.statuses, [*self.findings, *findings])
 
 
-def listed(names: Iterable[str], most: int = 3) -> str:
-    """Join the first few names for a message: "a, b, c and 2 more"."""
-    names = list(names)
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
-
-
 def failed_hunk_finding(
     patch: str, file: str, number: int, hunk: Hunk, data: bytes
 ) -> PatchFinding:

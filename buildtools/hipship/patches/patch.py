@@ -18,7 +18,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from hipship.patches.diff import CorruptDiffError, Diff, FileDiff, parse_diff
 from hipship.registry import is_among, parse_formats
 from hipship.rocm.architectures import split_list
-from hipship.util.errors import BadInputError, near_miss, unknown
+from hipship.util.errors import BadInputError, likely_typo_of, unknown_name
 from hipship.util.files import decode_text, read_user_bytes, without_bom
 
 _ROCM = "X-Hipship-ROCm"
@@ -168,7 +168,7 @@ def make_patch(
     return patch
 
 
-def packed(name: str, contents: bytes) -> bytes:
+def compressed_for(name: str, contents: bytes) -> bytes:
     """Return the contents compressed as the name's suffix asks, if it does."""
     compressor = _COMPRESSORS.get(Path(name).suffix)
     if compressor is gzip:
@@ -207,12 +207,14 @@ def _without_editor_changes(contents: bytes) -> bytes:
 def _parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
     """Read a header's conditions. A typo raises ValueError, or it would silently change them."""
     for start in map("".join, _FIRST_WORD.findall(header)):
-        if 10 < len(start) < 30 and (meant := near_miss(start, [f"{name}:" for name in _FIELDS])):
+        if 10 < len(start) < 30 and (
+            meant := likely_typo_of(start, [f"{name}:" for name in _FIELDS])
+        ):
             raise ValueError(f"{start!r} is not a field; did you mean {meant!r}?")
     values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
     for name, value in _FIELD.findall(header):
         if name.lower() not in values:
-            raise ValueError(unknown("field", name, _FIELDS))
+            raise ValueError(unknown_name("field", name, _FIELDS))
         if not split_list([value]):
             raise ValueError(f"{name} is empty")
         values[name.lower()].append(value)
@@ -253,5 +255,5 @@ def _as_specifier(clause: str) -> str:
 def _parse_feature(word: str, known: Collection[str] | None) -> tuple[str, bool]:
     name = word.removeprefix("!")
     if known is not None and name not in known:
-        raise ValueError(f"{_FEATURES}: {unknown('feature', name, known)}")
+        raise ValueError(f"{_FEATURES}: {unknown_name('feature', name, known)}")
     return name, name == word

@@ -4,7 +4,7 @@ import io
 import re
 from dataclasses import replace
 
-from hipship.patches.author.commits import rewritten
+from hipship.patches.author.commits import rewrite_patch
 from hipship.patches.diff import FileDiff
 from hipship.patches.patch import Patch
 from hipship.patches.push import Push
@@ -16,7 +16,7 @@ CONAN = "Conan"
 _REMEDY = "Keep it from this format with X-Hipship-Formats, or ship the file with the packaging."
 
 
-def plain_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch | None:
+def convert_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch | None:
     """Return the patch, rewritten if `tool` could misread it, or None if it changes nothing."""
     patch = outcome.patch
     changes = {
@@ -34,7 +34,7 @@ def plain_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch
         description = patch.diff.header + patch.diff.remarks
         header = re.sub(rb"(?m)^(?=--- |\+\+\+ |@@ -)", b"> ", description)
         template = replace(patch, options=())
-        patch = rewritten(template, before, changes, header, renames=not for_conan)
+        patch = rewrite_patch(template, before, changes, header, renames=not for_conan)
     if any(file.binary for file in patch.files):
         raise BadInputError(
             f"{patch.name} changes a binary file, and {tool} takes no such patch", _REMEDY

@@ -17,7 +17,14 @@ from pathlib import Path
 from hipship.patches.diff import BinaryDiff, FileDiff, Hunk
 from hipship.patches.findings import REFRESH_REMEDY, PatchFinding, failed_hunk_finding
 from hipship.patches.patch import REMOVE_EMPTY, Patch, name_length, reverse_diffs
-from hipship.patches.snapshot import LINK, FileEntry, Snapshot, parents_of, same, why_unsafe
+from hipship.patches.snapshot import (
+    LINK,
+    FileEntry,
+    Snapshot,
+    parents_of,
+    same_file_entry,
+    why_unsafe,
+)
 from hipship.util import process
 from hipship.util.errors import failure
 from hipship.util.findings import Severity
@@ -282,7 +289,7 @@ def _store_results(results: Sequence[tuple[_FileJob, HunkResults]], outcome: Pus
         try:
             entry = _patched_entry(job, patched, outcome.patch)
             occupant = None if job.target in leaving or not job.file.move else start.get(job.target)
-            if occupant and not (job.file.move == "rename" and same(occupant, entry)):
+            if occupant and not (job.file.move == "rename" and same_file_entry(occupant, entry)):
                 raise FileProblem("file-exists", job.target, "is to be created, and exists")
         except FileProblem as refusal:
             outcome.report("error", job.file, refusal)

@@ -89,7 +89,7 @@ def read_series(directory: Path, known_features: Collection[str] | None = None) 
     return open_series(directory, known_features).patches
 
 
-def patches_of(recipe: Recipe) -> list[Patch]:
+def recipe_patches(recipe: Recipe) -> list[Patch]:
     return read_series(recipe.patches, recipe.config.features) if recipe.patches else []
 
 
@@ -124,7 +124,7 @@ def names_listed_in(listing: Path) -> set[str]:
     return {_parse_line(line, listing.parent)[0] for line in lines} - {""}
 
 
-def listing_line(patch: Patch) -> str:
+def series_line(patch: Patch) -> str:
     return " ".join([patch.name, *(option for option in patch.options if option != REMOVE_EMPTY)])
 
 
@@ -149,7 +149,7 @@ def updated_series_file(saved: bytes, directory: Path, patches: Iterable[Patch])
         else:
             orphans += block[:-1]
     last = max((number for number, name in enumerate(wanted) if name in blocks), default=-1)
-    parts = [blocks.get(name, [os.fsencode(listing_line(patch))]) for name, patch in wanted.items()]
+    parts = [blocks.get(name, [os.fsencode(series_line(patch))]) for name, patch in wanted.items()]
     parts.insert(last + 1, orphans + comments)
     lines = [line for part in parts for line in part]
     text = b"".join(line if line.endswith((b"\n", b"\r")) else line + ending for line in lines)

@@ -76,10 +76,12 @@ class Snapshot:
     def differences(self, other: "Snapshot", names: Iterable[str]) -> dict[str, FileEntry | None]:
         """Return this tree's entries for those of `names` that differ in `other`."""
         entries = ((name, self.get(name)) for name in sorted(set(names)))
-        return {name: entry for name, entry in entries if not same(entry, other.get(name))}
+        return {
+            name: entry for name, entry in entries if not same_file_entry(entry, other.get(name))
+        }
 
 
-def same(one: FileEntry | None, other: FileEntry | None) -> bool:
+def same_file_entry(one: FileEntry | None, other: FileEntry | None) -> bool:
     """Return whether two files are equal in all that a patch records, which the umask is not."""
     if one is None or other is None:
         return one is other

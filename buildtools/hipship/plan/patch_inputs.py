@@ -20,7 +20,7 @@ from hipship.registry import parse_formats
 from hipship.rocm.architectures import split_list
 from hipship.util import settings
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError, unknown
+from hipship.util.errors import BadInputError, unknown_name
 from hipship.util.parallel import default_jobs
 
 _SERIES_SUFFIXES = (".spec", ".toml", ".series")
@@ -189,7 +189,7 @@ class PatchInputs:
         on, off = self._switches
         known = {name for patch in self.series.patches for name, _ in patch.conditions.features}
         if unused := [name for name in on + off if name not in known]:
-            raise BadInputError(unknown("feature", unused[0], sorted(known)))
+            raise BadInputError(unknown_name("feature", unused[0], sorted(known)))
         features = dict.fromkeys(on, True) | dict.fromkeys(off, False)
         formats = parse_flag("--format", self.formats or (), parse_formats)
         versions = parse_flag("--rocm", self.rocm or (), _parse_versions)

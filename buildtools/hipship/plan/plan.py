@@ -21,7 +21,7 @@ from hipship.util.errors import (
     HipshipError,
     SdkUnavailableError,
     StepFailedError,
-    near_miss,
+    likely_typo_of,
 )
 from hipship.util.parallel import in_parallel
 
@@ -266,7 +266,7 @@ def _probe_features(
 def _refuse_typo(recipe: Recipe, sdk: Sdk, feature: str, package: str) -> None:
     """Raise if a package's name is mistyped. That would quietly turn an `auto` feature off."""
     known = [stem.removeprefix("lib") for stem in rocm_libraries()]
-    if meant := near_miss(package, [*known, *sdk.installation.cmake_packages()]):
+    if meant := likely_typo_of(package, [*known, *sdk.installation.cmake_packages()]):
         raise BadInputError(
             f"{recipe.file}: features.{feature}.needs: "
             f"there is no CMake package {package!r}; did you mean {meant!r}?"

@@ -21,7 +21,7 @@ from hipship.formats.base import get_format
 from hipship.registry import FORMATS, parse_formats, per_sdk_formats
 from hipship.rocm.architectures import is_nvidia, parse_archs, split_list
 from hipship.util import progress
-from hipship.util.errors import BadInputError, unknown
+from hipship.util.errors import BadInputError, unknown_name
 
 Item = TypeVar("Item")
 
@@ -216,7 +216,7 @@ def _parse_feature_flags(
         names = split_list(values)
         for name in names:
             if name not in features:
-                raise ValueError(f"{unknown('feature', name, features)} ({recipe.file})")
+                raise ValueError(f"{unknown_name('feature', name, features)} ({recipe.file})")
         return names
 
     on, off = parse_flag("--with", enable, parse), parse_flag("--without", disable, parse)
@@ -229,7 +229,7 @@ def _find_tier(recipe: Recipe, name: str | None) -> Tier:
     everything = Tier.model_validate({})
     tiers = dict.fromkeys(EVENT_TIERS, everything) | recipe.config.tiers
     if name is not None and name not in tiers:
-        raise BadInputError(f"--tier: {unknown('tier', name, tiers)}")
+        raise BadInputError(f"--tier: {unknown_name('tier', name, tiers)}")
     return tiers[name] if name else everything
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import wrap
 
-from hipship.util.files import read_table
+from hipship.util.files import read_data_file
 
 UNKNOWN_LICENCE = "LicenseRef-Unknown"
 # The find(1) expression for the installed files that belong in a development package.
@@ -129,7 +129,7 @@ def known_libraries() -> dict[str, KnownLibrary]:
     """Return the libraries that a scan recognises, by their CMake package's name in lower case."""
     return {
         name: KnownLibrary(name, group == "rocm", **row)
-        for group, rows in read_table(__file__, "known_libraries.toml").items()
+        for group, rows in read_data_file(__file__, "known_libraries.toml").items()
         for name, row in rows.items()
     }
 

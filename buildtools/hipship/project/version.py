@@ -139,7 +139,7 @@ def from_distro(version: str) -> str | None:
     return public_version(f"{snapshot[1]}.{'dev' if snapshot[2] else 'post'}{snapshot[3]}")
 
 
-def is_of_release(packaged: str, version: str) -> bool:
+def is_same_release(packaged: str, version: str) -> bool:
     """Return whether a distro's upstream version is this one, or that with a packager's suffix."""
     suffixed = rf"{re.escape(to_distro(version))}([+^](?!post)|ubuntu|build)"
     return from_distro(packaged) == version or bool(re.match(suffixed, packaged))

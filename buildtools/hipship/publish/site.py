@@ -11,15 +11,14 @@ from pathlib import Path
 
 from hipship.artifacts.manifest import SBOM_SUFFIX, sbom_of
 from hipship.build.source import LEDGER_NAME
-from hipship.patches.findings import listed
 from hipship.publish.distributions import Distribution, find_distributions, find_unrecorded
 from hipship.publish.front_page import newest_releases, render_front_page
 from hipship.publish.ledger import Ledger, LedgerEntry, read_ledger
 from hipship.publish.simple_index import index_pages, is_own_page
 from hipship.util import progress
 from hipship.util.documents import write_document
-from hipship.util.errors import BadInputError
-from hipship.util.files import replacing, sha256_of
+from hipship.util.errors import BadInputError, join_names
+from hipship.util.files import atomic_write, sha256_of
 
 _OTHER_OUTPUT = "Choose another --output, such as a new directory within this one."
 # The temporary names that `replacing` gives the site's files until they are complete.
@@ -118,7 +117,7 @@ def _refuse_conflicts(given: list[Distribution], published: list[LedgerEntry], s
 def _refuse_untracked(given: Sequence[Distribution]) -> None:
     for found in given:
         if found.untracked:
-            names = listed(found.untracked, 10)
+            names = join_names(found.untracked, 10)
             raise BadInputError(
                 f"{found.file} was made from files that git does not track: {names}",
                 "Commit or ignore them, and build again. Or name only the wheels.",
@@ -151,7 +150,7 @@ def _copy_into_site(found: Distribution, target: Path) -> None:
     """Copy a distribution with its metadata and SBOM. A deleted or damaged copy is restored."""
     if not target.exists() or sha256_of(target) != found.entry.sha256:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with found.file.open("rb") as original, replacing(target) as copy:
+        with found.file.open("rb") as original, atomic_write(target) as copy:
             digest = hashlib.sha256()
             while chunk := original.read(1 << 20):
                 digest.update(chunk)
@@ -168,7 +167,7 @@ def _write_if_changed(file: Path, data: bytes) -> None:
     """Write a file unless it has these bytes. It then keeps its date, and uploads skip it."""
     if not file.exists() or file.read_bytes() != data:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as stream:
+        with atomic_write(file) as stream:
             stream.write(data)
 
 

@@ -8,7 +8,7 @@ from hipship.util import settings
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore, PinnedFile, download
 from hipship.util.errors import failure
-from hipship.util.files import digest_of, read_table
+from hipship.util.files import digest_of, read_data_file
 
 
 def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
@@ -16,7 +16,7 @@ def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
     locked = sdk.request.locked
     if locked and locked.sysroot:
         return locked.sysroot
-    return [PinnedFile(**file) for file in read_table(__file__, "sysroot.toml")["file"]]
+    return [PinnedFile(**file) for file in read_data_file(__file__, "sysroot.toml")["file"]]
 
 
 def conda_channel() -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from hipship.util.errors import unknown
-from hipship.util.files import read_table
+from hipship.util.errors import unknown_name
+from hipship.util.files import read_data_file
 
 # Code that the runtime compiles for whichever GPU it finds.
 SPIRV = "amdgcnspirv"
@@ -24,7 +24,7 @@ class _Processor:
 
 @functools.cache
 def _table() -> dict[str, Any]:
-    return read_table(__file__, "architectures.toml")
+    return read_data_file(__file__, "architectures.toml")
 
 
 @functools.cache
@@ -92,12 +92,12 @@ def parse_archs(values: Iterable[str]) -> list[str]:
 def _expand(word: str) -> list[str]:
     if is_nvidia(name := word.lower().replace("sm_", "sm")):
         if name not in _table()["nvidia"]["names"]:
-            raise ValueError(unknown("architecture", word, _table()["nvidia"]["names"]))
+            raise ValueError(unknown_name("architecture", word, _table()["nvidia"]["names"]))
         return [name]
     name, *features = word.lower().split(":")
     families = {family.lower(): members for family, members in _table()["families"].items()}
     if name not in _processors() and name not in families:
-        raise ValueError(unknown("architecture", word.split(":")[0], _suggestions(name)))
+        raise ValueError(unknown_name("architecture", word.split(":")[0], _suggestions(name)))
     return [_with_features(processor, features) for processor in families.get(name, [name])]
 
 
@@ -115,7 +115,7 @@ def _with_features(processor: str, features: list[str]) -> str:
         if not accepted:
             raise ValueError(f"{processor} takes no feature such as :{feature}")
         if feature not in accepted:
-            raise ValueError(unknown(f"{processor} feature", feature, accepted))
+            raise ValueError(unknown_name(f"{processor} feature", feature, accepted))
     if len({feature[:-1] for feature in features}) < len(set(features)):
         raise ValueError(f"{':'.join([processor, *features])} turns a feature both on and off")
     return canonical(":".join([processor, *features]))

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from hipship.util.files import read_table
+from hipship.util.files import read_data_file
 
 # The first also stands for all earlier releases, and the last for all later ones.
 RELEASES = (
@@ -34,7 +34,7 @@ _MAIN_KERNEL_FILE = re.compile(
 
 @functools.cache
 def _table() -> dict[str, Any]:
-    return read_table(__file__, "libraries.toml")
+    return read_data_file(__file__, "libraries.toml")
 
 
 def rocm_libraries() -> list[str]:

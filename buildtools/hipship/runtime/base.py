@@ -13,7 +13,7 @@ from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.errors import failure
 from hipship.util.process import Command, CommandResult
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_secrets
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
 SYSTEM_DIRECTORIES = ("usr", "etc", "var")
@@ -118,13 +118,13 @@ class Runtime(ABC):
 
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command. With a log, both of its streams go there, and come back as stdout."""
-        self.write_log(f"\n$ {process.render(command)}\n")
+        self.write_log(f"\n$ {process.quote(command)}\n")
         return process.run(self.wrap(command), log=self.log, timeout=timeout, shown=command)
 
     def capture(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command, keep its standard output apart from its errors, and log both after."""
         result = process.run(self.wrap(command), timeout=timeout, shown=command)
-        self.write_log(f"\n$ {process.render(command)}\n{result.output}\n")
+        self.write_log(f"\n$ {process.quote(command)}\n{result.output}\n")
         return result
 
     def check(self, what: str, command: Command, remedy: str = "") -> None:
@@ -153,7 +153,7 @@ class Runtime(ABC):
     def write_log(self, text: str) -> None:
         if self.log:
             with self.log.open("a", errors="backslashreplace") as stream:
-                stream.write(masked(text))
+                stream.write(mask_secrets(text))
 
 
 def proxy_variables() -> dict[str, str]:

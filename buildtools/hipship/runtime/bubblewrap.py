@@ -31,7 +31,7 @@ class Bubblewrap(Runtime):
 
     def wrap(self, command: Command) -> list[str | Path]:
         namespaces.require_sandbox()
-        argv: list[str | Path] = [*self.overlay, "bwrap", *namespaces.as_sandbox_root()]
+        argv: list[str | Path] = [*self.overlay, "bwrap", *namespaces.sandbox_root_options()]
         if not self.network:
             argv.append("--unshare-net")
         argv += ["--unshare-pid", "--unshare-ipc", "--unshare-uts"]

@@ -204,7 +204,7 @@ class Container(Runtime):
         variables = [f"{key}={value}" for key, value in self.variables.items()]
         image = self.layers[-1] if self.layers else self.image
         run = [*self.engine.command, "run", f"--name={name}", *self._options(), image]
-        remove = process.render(self._removal(name))
+        remove = process.quote(self._removal(name))
         watched = _WATCHED.format(remove=remove, after=":" if self.kept_as else remove)
         enter = ["/bin/sh", "-c", _ENTER, "hipship"]
         return ["sh", "-c", watched, "hipship", *run, *variables, *enter, *command]

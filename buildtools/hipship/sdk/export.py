@@ -37,7 +37,7 @@ def _to_engine(sdk: Sdk, tag: str, *, kernels: bool) -> None:
     changes = [*(f"ENV {name}={value}" for name, value in variables.items()), 'CMD ["bash"]']
     options = [f"--change={change}" for change in changes]
     importer = [*find_engine().command, "import", *options, "-", tag]
-    pipe = f"{process.render(_tar(sdk, '-', kernels))} | {process.render(importer)}"
+    pipe = f"{process.quote(_tar(sdk, '-', kernels))} | {process.quote(importer)}"
     result = process.run(["bash", "-o", "pipefail", "-c", pipe])
     if not result.ok:
         raise failure(f"importing SDK {sdk.name} as {tag}", result.stderr)

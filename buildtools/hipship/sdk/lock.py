@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field, field_serializer
 
 from hipship.config.fields import DebianName
-from hipship.config.lock import RecipeLock, find_lock, out_of_date
+from hipship.config.lock import RecipeLock, find_lock, stale_lock_error
 from hipship.config.sdks import SdkSpec
 from hipship.runtime.container import ImageLock
 from hipship.util.documents import Stored
@@ -125,4 +125,4 @@ def read_lock(directory: Path) -> LockFile:
 
 def stale_lock(sdk: str, what: str) -> BadInputError:
     """Return the error for a lock that does not cover something that an SDK needs."""
-    return out_of_date(f"for SDK {sdk} it does not cover {what}")
+    return stale_lock_error(f"for SDK {sdk} it does not cover {what}")

@@ -18,7 +18,7 @@ from hipship.registry import CUDA_PROVIDER, PROVIDERS
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import SdkLock, read_lock, stale_lock
 from hipship.util import progress
-from hipship.util.cache import Cache, hold
+from hipship.util.cache import Cache, lock_path
 from hipship.util.errors import BadInputError, SdkUnavailableError, StepFailedError
 
 
@@ -152,12 +152,12 @@ class CachedSdk:
 
     def mark_in_use(self) -> None:
         """Make `sdk remove` refuse it until this process ends."""
-        hold(self.directory, fcntl.LOCK_SH)
+        lock_path(self.directory, fcntl.LOCK_SH)
 
     def remove(self, cache: Cache) -> None:
         """Delete it. Its downloads stay in the cache, for locks that name them."""
         try:
-            claim = hold(self.directory, fcntl.LOCK_EX)
+            claim = lock_path(self.directory, fcntl.LOCK_EX)
         except BlockingIOError:
             message = f"another run uses SDK {self.name}"
             raise StepFailedError(message, "Wait until it ends.") from None

@@ -21,9 +21,9 @@ from hipship.testing.test_output import (
     counts_in_output,
     find_failed_tests,
 )
-from hipship.util.errors import HipshipError, StepFailedError, explaining_os_errors, failure
+from hipship.util.errors import HipshipError, StepFailedError, failure, translate_os_errors
 from hipship.util.process import CommandResult
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_secrets
 
 # The exit status for a run that skipped every test, as in Automake, Meson and autopkgtest.
 _ALL_SKIPPED = 77
@@ -110,7 +110,7 @@ def run_with_retries(
         started = time.monotonic()
         try:
             with (
-                explaining_os_errors(),
+                translate_os_errors(),
                 installed.environment(device, settings.variables, settings.log) as environment,
             ):
                 heading = f"\n# {installed.id} on {device.name}, attempt {number}\n"
@@ -146,7 +146,7 @@ class _Commands:
             result = self.environment.runtime.capture(self._argv(command, arch), self._time_left())
             if result.ok and not result.timed_out:
                 last_line = (result.stdout.strip().splitlines() or [""])[-1]
-                lines[arch] = masked(last_line.strip())[:_MAX_DESCRIPTION_LENGTH]
+                lines[arch] = mask_secrets(last_line.strip())[:_MAX_DESCRIPTION_LENGTH]
             else:
                 failures[arch] = Failure(self._error(f"describing {arch}", result))
         return replace(attempt, descriptions=lines, describe_failures=failures)

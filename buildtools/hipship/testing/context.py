@@ -13,7 +13,7 @@ from hipship.sdk.base import Sdk
 from hipship.testing.artifact_sets import ArtifactSet
 from hipship.testing.emulators import Emulators
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError, unknown
+from hipship.util.errors import BadInputError, unknown_name
 from hipship.util.source_tree import Tree
 
 
@@ -105,7 +105,7 @@ def make_policy(
         raise BadInputError(f"--require {policy.require} is above --max-level {policy.max_level}")
     for name in (name for expectation in test.expect for name in expectation.needs):
         if name not in config.features:
-            problem = unknown("feature", name, config.features)
+            problem = unknown_name("feature", name, config.features)
             raise BadInputError(f"{selection.recipe.file}: test.expect.needs: {problem}")
     return policy
 

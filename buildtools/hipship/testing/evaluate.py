@@ -167,7 +167,7 @@ def _command_to_reproduce(context: TestContext, cell: CellId, level: Level | Non
     policy = context.policy
     best = max(level or "host", policy.required_level(cell) or "host", key=LEVELS.index)
     require = [f"--require={best}"] if best != "host" and not policy.require else []
-    return process.render([*context.command_line, *require, "--cell", str(cell)])
+    return process.quote([*context.command_line, *require, "--cell", str(cell)])
 
 
 def _by_heading(

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from hipship.config.cells import CellId
 from hipship.config.model import Expectation, KnownFailure
-from hipship.patches.findings import listed
 from hipship.testing.test_output import is_named_by, pattern_for
-from hipship.util.errors import HipshipError, StepFailedError
+from hipship.util.errors import HipshipError, StepFailedError, join_names
 
 _MAX_NAMES = 20
 
@@ -72,7 +71,7 @@ def _excuses(entry: KnownFailure, failure: Failure, first_ending: str) -> bool:
 def _known_error(failure: Failure) -> HipshipError:
     if not failure.tests:
         return failure.error
-    return StepFailedError(f"{listed(failure.tests, _MAX_NAMES)} failed", log=failure.error.log)
+    return StepFailedError(f"{join_names(failure.tests, _MAX_NAMES)} failed", log=failure.error.log)
 
 
 def _new_error(failure: Failure, tests: Sequence[str]) -> HipshipError:
@@ -80,7 +79,7 @@ def _new_error(failure: Failure, tests: Sequence[str]) -> HipshipError:
     error = failure.error
     advice = "If this is known too, put this line in a [[test.known-failures]] table:"
     if tests:
-        message = f"{listed(tests, _MAX_NAMES)} failed, which no known failure names"
+        message = f"{join_names(tests, _MAX_NAMES)} failed, which no known failure names"
         patterns = json.dumps(list(map(pattern_for, tests)), ensure_ascii=False)
         return StepFailedError(message, f"{advice} tests = {patterns}", error.log)
     remedy = f"{error.remedy} {advice} message = {json.dumps(error.message, ensure_ascii=False)}"

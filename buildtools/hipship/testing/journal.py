@@ -23,7 +23,7 @@ from hipship.util import progress
 from hipship.util.documents import Stored
 from hipship.util.errors import BadInputError
 from hipship.util.files import decode_text, read_user_bytes
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_secrets
 
 if TYPE_CHECKING:
     from hipship.build.cell import BuildResult  # Slow to import, and reports need none of it.
@@ -34,7 +34,7 @@ _JOURNAL_LIMIT = 256 << 20
 Status = Literal["passed", "failed", "skipped"]
 Mark = Literal["flaky", "known failure", "unexpected pass", "built only", "missing"]
 # Text that comes from a command, or from the command line.
-Masked = Annotated[str, AfterValidator(masked)]
+Masked = Annotated[str, AfterValidator(mask_secrets)]
 
 
 def now() -> str:

@@ -17,7 +17,7 @@ from hipship.config.cells import (
 )
 from hipship.formats.base import format_of, get_format
 from hipship.patches.patch import Patch
-from hipship.patches.series import patches_of
+from hipship.patches.series import recipe_patches
 from hipship.plan.plan import forecast
 from hipship.plan.selection import Selection, TestCell, cells_of_sdk, unique
 from hipship.rocm.architectures import runs_on, sort_archs
@@ -47,7 +47,7 @@ def read_prebuilt(
     SDKs and formats that flags have named must be there. Otherwise the artifacts decide them.
     """
     recipe = selection.recipe
-    series = patches_of(recipe)
+    series = recipe_patches(recipe)
     by_sdk: dict[str, list[ArtifactSet]] = {}
     for cell, files in _find_artifacts(place).items():
         if named_formats and cell.format_name not in selection.formats:

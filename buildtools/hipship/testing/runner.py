@@ -18,7 +18,7 @@ from hipship.testing.evaluate import Evidence
 from hipship.testing.install import InstalledArtifacts, install
 from hipship.testing.probe import run_probe
 from hipship.util import progress
-from hipship.util.errors import HipshipError, StepFailedError, explaining_os_errors
+from hipship.util.errors import HipshipError, StepFailedError, translate_os_errors
 from hipship.util.parallel import in_parallel
 
 Value = TypeVar("Value")
@@ -63,7 +63,7 @@ class GroupRunner:
         log, started = self._shared_log(artifacts, "install"), time.monotonic()
         assert self._group.sdk
         try:
-            with explaining_os_errors(), progress.step(f"install {artifacts.id}"):
+            with translate_os_errors(), progress.step(f"install {artifacts.id}"):
                 installing = install(self._context, artifacts, self._group.sdk, log)
                 self._installed[artifacts] = self._stack.enter_context(installing)
         except HipshipError as error:
@@ -117,7 +117,7 @@ class GroupRunner:
         # A machine that only runs tests has no compiler.
         compiler = sdk if sdk and sdk.provider.is_sandboxed else None
         with (
-            explaining_os_errors(),
+            translate_os_errors(),
             installed.environment(device, settings.variables, settings.log) as environment,
         ):
             return run_probe(compiler, environment, cell.arch)

@@ -15,7 +15,7 @@ from hipship.testing.devices import DevicePool, find_gpus
 from hipship.testing.evaluate import Evidence, TestResult, evaluate
 from hipship.testing.runner import GroupRunner, file_name, why_not_to_run
 from hipship.util import process, progress
-from hipship.util.errors import HipshipError, explaining_os_errors
+from hipship.util.errors import HipshipError, translate_os_errors
 from hipship.util.parallel import default_jobs, in_parallel
 
 
@@ -107,7 +107,7 @@ def _jobs_of(context: TestContext, group: CellGroup, cluster: Cluster) -> Iterat
 
 def _submit(context: TestContext, cluster: Cluster, job: _ClusterJob) -> list[TestResult]:
     recipe, sdk = context.recipe, job.group.sdk
-    with explaining_os_errors(), progress.step(f"test {job.name}"):
+    with translate_os_errors(), progress.step(f"test {job.name}"):
         # Without a sandbox, only the node knows which packages its Python lacks.
         if sdk and sdk.provider.is_sandboxed:
             for artifacts in job.group.artifact_sets:

@@ -12,7 +12,7 @@ from hipship.build.cell import BuildResult
 from hipship.build.source import scan_source
 from hipship.config.cells import CellId
 from hipship.executors.base import Cluster
-from hipship.patches.series import patches_of
+from hipship.patches.series import recipe_patches
 from hipship.plan.plan import Plan
 from hipship.plan.selection import Selection, unique
 from hipship.sdk.provider import SdkRequest
@@ -98,7 +98,7 @@ class Session:
         recipe, sets = self.selection.recipe, list(self.prebuilt)
         for build in builds:
             sets += artifact_sets_of(build, self.selection)
-        patches = [patch.sha256 for patch in patches_of(recipe)]
+        patches = [patch.sha256 for patch in recipe_patches(recipe)]
         journal.add(SourceRecord(digest=digest_of([source.digest, patches])))
         for record in (*map(_prebuilt_record, self.prebuilt), *map(BuildRecord.of, builds)):
             journal.add(record)

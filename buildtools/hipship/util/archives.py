@@ -73,7 +73,7 @@ def unzip(archive: Path, directory: Path) -> Path:
     return _unwrapped(directory)
 
 
-def members_beside(directory: Path) -> set[str]:
+def files_from_archives(directory: Path) -> set[str]:
     """Return the files of `directory` that came from the archives beside it.
 
     Those are NAME-1.0.tar.* or .zip for a directory NAME-1.0, or the tarballs of the source

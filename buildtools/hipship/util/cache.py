@@ -63,7 +63,7 @@ class Cache:
         """Make a directory on the cache's disk. It is removed after use, or by the next run."""
         with self.lock("scratch"):
             directory = Path(tempfile.mkdtemp(dir=self.directory("tmp")))
-            claim = hold(directory, fcntl.LOCK_EX)
+            claim = lock_path(directory, fcntl.LOCK_EX)
         try:
             yield directory
         finally:
@@ -82,13 +82,13 @@ class Cache:
         with self.lock("scratch"):
             for directory in self.root.glob("tmp/*"):
                 with suppress(BlockingIOError, FileNotFoundError):
-                    abandoned[directory] = hold(directory, fcntl.LOCK_EX)
+                    abandoned[directory] = lock_path(directory, fcntl.LOCK_EX)
         for directory, claim in abandoned.items():
             namespaces.remove_tree(directory)
             os.close(claim)
 
 
-def hold(path: Path, mode: int) -> int:
+def lock_path(path: Path, mode: int) -> int:
     """Lock a path until the returned descriptor is closed, or raise BlockingIOError."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hipship.util.findings import Finding
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_secrets
 
 _MAX_LINE_LENGTH = 400
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -34,8 +34,8 @@ class HipshipError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, remedy: str = "", log: Path | None = None) -> None:
-        self.message = masked(message)
-        self.remedy = masked(remedy)
+        self.message = mask_secrets(message)
+        self.remedy = mask_secrets(remedy)
         self.log = log
         super().__init__(self.message)
 
@@ -93,7 +93,7 @@ def _disk_full(where: object, log: Path | None = None) -> MachineError:
 
 
 @contextmanager
-def explaining_os_errors() -> Iterator[None]:
+def translate_os_errors() -> Iterator[None]:
     """Turn an OSError in the block into a MachineError with a remedy."""
     try:
         yield
@@ -111,7 +111,7 @@ def explaining_os_errors() -> Iterator[None]:
 def first_error(output: str) -> str:
     """Return the line of a tool's output that best explains its failure."""
     # Masked before lines are cut, since part of a secret would not be recognised.
-    text = masked(_COLOUR.sub("", output))
+    text = mask_secrets(_COLOUR.sub("", output))
     lines = [line[:_MAX_LINE_LENGTH] for line in text.splitlines()]
     for cause in _CAUSES:
         for number, line in enumerate(lines):
@@ -147,12 +147,19 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return "choose from " + ", ".join(by_lower_case.values()) if by_lower_case else "there are none"
 
 
-def near_miss(word: str, known: Iterable[str]) -> str | None:
+def likely_typo_of(word: str, known: Iterable[str]) -> str | None:
     """Return the known word that `word` is almost surely a typo of, if there is one."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.85)
     return by_lower_case[nearest[0]] if nearest and nearest[0] != word.lower() else None
 
 
-def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+def unknown_name(kind: str, word: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {word!r}; {did_you_mean(word, known)}"
+
+
+def join_names(names: Iterable[str], most: int = 3) -> str:
+    """Join the first few names for a message: "a, b, c and 2 more"."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -28,7 +28,7 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_table(module_file: str, name: str) -> dict[str, Any]:
+def read_data_file(module_file: str, name: str) -> dict[str, Any]:
     """Read the TOML data file `name` that lies beside one of hipship's modules."""
     return tomllib.loads(Path(module_file).with_name(name).read_text(encoding="utf-8"))
 
@@ -66,7 +66,7 @@ def read_user_text(file: Path) -> str:
 
 
 @contextmanager
-def replacing(file: Path) -> Iterator[BinaryIO]:
+def atomic_write(file: Path) -> Iterator[BinaryIO]:
     """Open a stream whose contents atomically replace `file` when the block succeeds."""
     partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
     try:
@@ -92,16 +92,16 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(file: Path, text: str) -> None:
-    with replacing(file) as stream:
+    with atomic_write(file) as stream:
         stream.write(text.encode())
 
 
 @contextmanager
-def copying(targets: Mapping[Path, Path]) -> Iterator[None]:
+def atomic_copies(targets: Mapping[Path, Path]) -> Iterator[None]:
     """Copy each source before the block, and move the copies into place, in order, after it."""
     with ExitStack() as pending:
         for source, target in reversed(list(targets.items())):
-            copy = pending.enter_context(replacing(target))
+            copy = pending.enter_context(atomic_write(target))
             with source.open("rb") as original:
                 shutil.copyfileobj(original, copy)
             copy.flush()

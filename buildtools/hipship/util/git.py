@@ -69,7 +69,7 @@ class Git:
             for role in ("AUTHOR", "COMMITTER"):
                 variables[f"GIT_{role}_NAME"], variables[f"GIT_{role}_EMAIL"] = COMMITTER
         unset = [f"--unset={name}" for name in _REPOSITORY_VARIABLES if name not in variables]
-        command = ["env", *unset, process.tool("git"), *self.options, *arguments]
+        command = ["env", *unset, process.find_program("git"), *self.options, *arguments]
         shown = ["git", *arguments]
         return process.run(command, cwd=self.directory, env=variables, stdin=stdin, shown=shown)
 

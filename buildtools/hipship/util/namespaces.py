@@ -22,7 +22,7 @@ def is_root() -> bool:
     return os.geteuid() == 0
 
 
-def as_sandbox_root() -> list[str]:
+def sandbox_root_options() -> list[str]:
     """Return bwrap options that give root and an ordinary user the same view and powers."""
     if is_root():
         return ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
@@ -31,7 +31,15 @@ def as_sandbox_root() -> list[str]:
 
 @functools.cache
 def require_sandbox() -> None:
-    bwrap = ["bwrap", *as_sandbox_root(), "--ro-bind", "/", "/", "--unshare-net", "--unshare-pid"]
+    bwrap = [
+        "bwrap",
+        *sandbox_root_options(),
+        "--ro-bind",
+        "/",
+        "/",
+        "--unshare-net",
+        "--unshare-pid",
+    ]
     _require([*bwrap, "--proc", "/proc"], "can't make a sandbox, which needs user namespaces")
 
 
@@ -46,7 +54,7 @@ def remedy(sysctl: Path = Path("/proc/sys")) -> str:
     )
 
 
-def with_all_ids() -> list[str]:
+def chroot_prefix() -> list[str]:
     """Return the prefix that runs a command, with no network, as a root who can mount and chroot.
 
     It uses no bwrap, whose children have no capabilities under Ubuntu's AppArmor profile.
@@ -61,7 +69,7 @@ def _mapping_ids() -> list[str]:
     """Return the prefix that runs a command as a root who can chown files, as dpkg does."""
     if is_root():
         return []
-    process.tool("newuidmap")
+    process.find_program("newuidmap")
     _require(
         _ALL_IDS,
         "can't map subordinate user ids, which installing an SDK needs",

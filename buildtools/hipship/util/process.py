@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from hipship.util import progress
 from hipship.util.errors import Cancelled, MachineError
-from hipship.util.secrets import mask_log, masked
+from hipship.util.secrets import mask_log, mask_secrets
 
 Command = Sequence[str | Path]
 
@@ -68,7 +68,7 @@ class CommandResult:
         return (self.stdout + self.stderr).strip()
 
 
-def tool(name: str | Path) -> str:
+def find_program(name: str | Path) -> str:
     """Return the path of a program on this machine, or raise an error that says how to get it."""
     found = shutil.which(name)
     if found is None:
@@ -105,7 +105,13 @@ def run(
 
     stop_if_cancelled()
     # The death signal covers a SIGKILL, after which no code of ours runs.
-    argv = [tool("setpriv"), "--pdeathsig=KILL", "--", tool(command[0]), *map(str, command[1:])]
+    argv = [
+        find_program("setpriv"),
+        "--pdeathsig=KILL",
+        "--",
+        find_program(command[0]),
+        *map(str, command[1:]),
+    ]
     verbose = _VerboseLog.start(shown or command, log)
     with ExitStack() as stack:
         sink, start = None, 0
@@ -131,7 +137,7 @@ def run(
             if timeout is not None:
                 # The death signal reaches only the child.
                 kill = ["/bin/sh", "-c", f"kill -s KILL -- -{child.pid}"]
-                stack.enter_context(if_we_are_killed(kill))
+                stack.enter_context(run_if_killed(kill))
             stop_if_cancelled()
             if verbose:
                 stdout, stderr = verbose.communicate(child, stdin, timeout, sink, start)
@@ -162,7 +168,7 @@ def with_reaper(command: Command) -> list[str | Path]:
 
 
 @contextmanager
-def if_we_are_killed(command: Command) -> Iterator[None]:
+def run_if_killed(command: Command) -> Iterator[None]:
     """Run a command if hipship dies within this block. A shell waits for a pipe to close."""
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "hipship", *command],
@@ -182,13 +188,13 @@ def run_attached(command: Command, *, shown: Command | None = None) -> int:
     _VerboseLog.start(shown or command)
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        status = subprocess.call([tool(command[0]), *map(str, command[1:])])
+        status = subprocess.call([find_program(command[0]), *map(str, command[1:])])
     finally:
         signal.signal(signal.SIGINT, previous)
     return status if status >= 0 else 128 - status
 
 
-def render(command: Command) -> str:
+def quote(command: Command) -> str:
     return shlex.join(map(str, command))
 
 
@@ -223,11 +229,11 @@ class _VerboseLog:
         name = progress.current_label() or Path(log.stem if log else command[0]).name
         verbose = cls(f"[{name} #{next(_command_numbers)}]")
         # Quoting would change a secret that has a quote in it.
-        verbose.write("$ " + render([masked(str(word)) for word in command]))
+        verbose.write("$ " + quote([mask_secrets(str(word)) for word in command]))
         return verbose
 
     def write(self, text: str) -> None:
-        for line in masked(text).splitlines():
+        for line in mask_secrets(text).splitlines():
             if len(line) > _MAX_LINE_LENGTH:
                 line = line[:_MAX_LINE_LENGTH] + " ..."
             _logger.debug("%s %s", self._mark, line)

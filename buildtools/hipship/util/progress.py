@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from hipship.util.secrets import masked
+from hipship.util.secrets import mask_secrets
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ def listen(listener: Listener) -> None:
 
 
 def note(message: str) -> None:
-    _listener.noted(masked(message))
+    _listener.noted(mask_secrets(message))
 
 
 def current_label() -> str:
@@ -59,7 +59,7 @@ def current_label() -> str:
 @contextmanager
 def step(label: str, total_bytes: int | None = None) -> Iterator[Step]:
     """Report the block as a step, which fails if the block raises."""
-    current = Step(masked(label), total_bytes)
+    current = Step(mask_secrets(label), total_bytes)
     _listener.started(current)
     outer = _label.set(current.label)
     try:

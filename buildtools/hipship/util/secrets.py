@@ -48,7 +48,7 @@ def without_credentials(url: str) -> str:
     return split_user(url)[0].partition("?")[0]
 
 
-def redact(text: str) -> str:
+def mask_urls(text: str) -> str:
     """Return the text with the credentials of each URL in it masked."""
 
     def mask(url: re.Match[str]) -> str:
@@ -62,20 +62,20 @@ def redact(text: str) -> str:
     return _URL.sub(mask, text)
 
 
-def masked(text: str) -> str:
+def mask_secrets(text: str) -> str:
     """Return the text with the environment's secrets and the credentials of URLs masked."""
     for secret, mask in _environment_secrets():
         text = text.replace(secret, mask)
-    return redact(text)
+    return mask_urls(text)
 
 
 def mask_log(log: Path, start: int = 0) -> None:
     """Mask the secrets in a log from offset `start` on. Nothing may be writing to it."""
     with log.open("r+b") as stream:
-        if all(text == masked(text) for text in _blocks(stream, start)):
+        if all(text == mask_secrets(text) for text in _blocks(stream, start)):
             return
         with tempfile.TemporaryFile(dir=log.parent) as rest:
-            rest.writelines(os.fsencode(masked(text)) for text in _blocks(stream, start))
+            rest.writelines(os.fsencode(mask_secrets(text)) for text in _blocks(stream, start))
             rest.seek(0)
             stream.truncate(stream.seek(start))
             shutil.copyfileobj(rest, stream)

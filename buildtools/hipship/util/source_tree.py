@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hipship.util.archives import members_beside
+from hipship.util.archives import files_from_archives
 from hipship.util.errors import BadInputError
 from hipship.util.files import digest_of, sha256_of
 from hipship.util.git import Git, is_checkout
@@ -144,7 +144,7 @@ def list_source(directory: Path, leave_out: Collection[Path] = ()) -> Listing:
     if not (listing.tracked or listing.absent or others):
         others, ignored = _walk(directory, leave_out)
         if ignored or git:
-            listing.tracked = members_beside(directory)
+            listing.tracked = files_from_archives(directory)
     for name in _without_generated(directory, others, listing.tracked):
         path = directory / name
         if name in listing.tracked or name.split("/")[0] == QUILT_STATE:
@@ -177,7 +177,7 @@ def is_hidden(name: str) -> bool:
     return bool(re.search(r"(^|/)\.(?!\.?(/|$))", name))
 
 
-def is_private(path: Path, directory: Path) -> bool:
+def is_untracked_hidden(path: Path, directory: Path) -> bool:
     """Return whether `path`, seen from `directory`, is a checkout's untracked hidden file."""
     git = Git.reading(path.parent) if is_hidden(os.path.relpath(path, directory)) else None
     if git is None:
@@ -358,7 +358,7 @@ def _hashed(
                 entries[name] = (_LINK, target)
                 continue
             path = path.resolve()
-            if is_private(path, directory):
+            if is_untracked_hidden(path, directory):
                 listing.withheld.add(name)
                 continue
         if path.is_dir():

@@ -29,13 +29,12 @@ from hipship.formats.source_package import (
     without_settings,
     write_tarball,
 )
-from hipship.patches.findings import listed
-from hipship.patches.patch import packed
+from hipship.patches.patch import compressed_for
 from hipship.patches.snapshot import FileEntry, Snapshot
-from hipship.project.version import is_of_release, to_distro
+from hipship.project.version import is_same_release, to_distro
 from hipship.runtime.base import Runtime
 from hipship.util.archives import ChangelogHead, read_changelog_head
-from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.errors import BadInputError, StepFailedError, join_names
 from hipship.util.files import read_user_text
 from hipship.util.source_tree import scan_tree
 from hipship.util.templates import render_template
@@ -115,7 +114,7 @@ class Deb(Format):
         # dpkg-source leaves the source patched, for the build.
         if wrong := Snapshot(tree).differences(Snapshot(tree, upstream_changes), upstream_changes):
             raise StepFailedError(
-                f"dpkg-source patches {listed(wrong)} differently from the other formats",
+                f"dpkg-source patches {join_names(wrong)} differently from the other formats",
                 "It removes a file that a patch leaves empty: give that file a line.",
                 runtime.log,
             )
@@ -185,7 +184,7 @@ def _set_version(build: BuildContext, debian: Path) -> ChangelogHead:
     """Write the cell's version into the changelog's first entry, and return that entry's head."""
     head, release = _read_changelog(debian), build.packaging_version
     version = head.version
-    if release and not is_of_release(head.upstream_version, release):
+    if release and not is_same_release(head.upstream_version, release):
         epoch, colon, _ = version.rpartition(":")
         revision = "-1" if "-" in version else ""
         version = f"{epoch}{colon}{to_distro(release)}{revision}"
@@ -213,7 +212,7 @@ def _quilt_files(staged: StagedPatches) -> dict[str, FileEntry]:
     """Return the files in debian/ that make a "3.0 (quilt)" package with these patches."""
     files = {"source/format": FileEntry(b"3.0 (quilt)\n")}
     for patch in staged.patches:
-        files[f"patches/{patch.name}"] = FileEntry(packed(patch.name, patch.contents))
+        files[f"patches/{patch.name}"] = FileEntry(compressed_for(patch.name, patch.contents))
     if series := "".join(f"{patch.name}\n" for patch in staged.patches):
         files["patches/series"] = FileEntry(os.fsencode(series))
     return files

@@ -31,7 +31,7 @@ from hipship.formats.source_package import (
 from hipship.runtime.base import Runtime
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.files import read_user_text
-from hipship.util.process import tool
+from hipship.util.process import find_program
 from hipship.util.templates import render_template
 
 # A packager's ~/.rpmmacros often moves these directories, and a local SDK reads that file.
@@ -123,7 +123,9 @@ class Rpm(Format):
             return Installed(runtime, lambda member: f"/{member}")
         script = '"$0" - <"$1" | tar --extract --gzip --no-same-owner --directory="$2"'
         for rpm in target.artifacts:
-            runtime.check("rpm2archive", ["sh", "-c", script, tool("rpm2archive"), rpm, root])
+            runtime.check(
+                "rpm2archive", ["sh", "-c", script, find_program("rpm2archive"), rpm, root]
+            )
         return Installed(with_prefix(runtime, Path(root, "usr")), lambda member: f"{root}/{member}")
 
     def starter(self, init: InitContext) -> Starter:

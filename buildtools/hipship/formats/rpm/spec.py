@@ -10,7 +10,7 @@ from hipship.formats.source_package import (
     feature_identifier,
     feature_variable,
 )
-from hipship.project.version import is_of_release, to_distro
+from hipship.project.version import is_same_release, to_distro
 from hipship.util.templates import render_template
 
 _TOOLCHAIN_SOURCE = 9000
@@ -80,7 +80,7 @@ def with_version(spec: str, version: str) -> str:
     end = section.start() if section else len(spec)
 
     def tag(found: re.Match[str]) -> str:
-        is_same = "%" not in found[2] and is_of_release(found[2], version)
+        is_same = "%" not in found[2] and is_same_release(found[2], version)
         return found[0] if is_same else found[1] + to_distro(version)
 
     return _VERSION.sub(tag, spec[:end]) + spec[end:]

@@ -37,7 +37,7 @@ _OUTPUT_FLAGS = ("-o", "-MF", "-MT")
 _ASSEMBLER_INCLUDE = re.compile(rb'\.(?:incbin|include(?:\s|\\t)*\\?")', re.IGNORECASE)
 
 
-class BuildRecord:
+class NinjaBuild:
     """The commands that compiled and linked in the current directory, and what they read."""
 
     def __init__(self, workspace: str) -> None:
@@ -162,7 +162,7 @@ def _read(file: str) -> bytes:
 
 def main(wheel: str, directory: str, workspace: str) -> None:
     os.chdir(directory)
-    record, result = BuildRecord(workspace), {}
+    record, result = NinjaBuild(workspace), {}
     built = {file: _code_hash(_read(file)) for file in record.links if os.path.isfile(file)}
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.namelist():

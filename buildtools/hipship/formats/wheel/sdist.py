@@ -10,7 +10,7 @@ from hipship.formats.base import BuildContext, Format, FormatNeeds
 from hipship.formats.source_package import files_in, write_tarball
 from hipship.formats.wheel import UNPUBLISHED
 from hipship.formats.wheel.build import Wheel
-from hipship.patches.series import listing_line
+from hipship.patches.series import series_line
 from hipship.patches.snapshot import FileEntry
 from hipship.runtime.base import Runtime
 from hipship.util.archives import untar
@@ -85,7 +85,7 @@ def _pack(build: BuildContext, runtime: Runtime) -> tuple[Path, Path]:
     (build.workspace / "sdist-files").mkdir()
     directory = untar(sdist, build.workspace / "sdist-files")
     added = {f"{_PATCH_DIRECTORY}/{patch.name}": FileEntry(patch.saved) for patch in build.patches}
-    if series := "".join(f"{listing_line(patch)}\n" for patch in build.patches):
+    if series := "".join(f"{series_line(patch)}\n" for patch in build.patches):
         added[f"{_PATCH_DIRECTORY}/series"] = FileEntry(os.fsencode(series))
     subdirectory = build.recipe.config.package.subdirectory or "."
     untracked = (directory / os.path.relpath(name, subdirectory) for name in build.untracked)

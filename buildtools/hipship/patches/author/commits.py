@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from hipship.patches.diff import parse_diff
-from hipship.patches.patch import Patch, make_patch, packed
+from hipship.patches.patch import Patch, compressed_for, make_patch
 from hipship.patches.snapshot import LINK, Changes, FileEntry, Snapshot
 from hipship.util.git import COMMITTER, Git
 
@@ -192,7 +192,7 @@ def read_message(git: Git, commit: str) -> CommitMessage:
     return CommitMessage(author, address, datetime.fromisoformat(date), text)
 
 
-def rewritten(
+def rewrite_patch(
     like: Patch, before: Changes, after: Changes, header: bytes | None = None, renames: bool = True
 ) -> Patch:
     """Return a patch of this change, with the name, options, header and dialect of `like`."""
@@ -212,5 +212,5 @@ def rewritten(
         body = _GIT_ONLY.sub(b"", body)
     if header is None:
         header = like.diff.header + like.diff.remarks
-    saved = packed(like.name, header + body + like.diff.footer)
+    saved = compressed_for(like.name, header + body + like.diff.footer)
     return make_patch(like.name, saved, like.options)

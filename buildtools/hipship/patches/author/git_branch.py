@@ -12,12 +12,12 @@ from hipship.patches.author import commits
 from hipship.patches.author.commits import CommitMessage, message_of, plain_message
 from hipship.patches.author.save import name_for, save_series
 from hipship.patches.check import explain_failure
-from hipship.patches.findings import PatchReport, listed
-from hipship.patches.patch import Patch, make_patch, packed
+from hipship.patches.findings import PatchReport
+from hipship.patches.patch import Patch, compressed_for, make_patch
 from hipship.patches.push import push
-from hipship.patches.series import Series, implied_options, listing_line
+from hipship.patches.series import Series, implied_options, series_line
 from hipship.patches.snapshot import Changes, FileEntry, Snapshot, why_unsafe
-from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.errors import BadInputError, StepFailedError, join_names
 from hipship.util.files import digest_of, read_user_bytes, remove_tree
 from hipship.util.git import Git
 
@@ -162,10 +162,14 @@ def _patch_of(git: Git, commit: str, message: CommitMessage, like: Patch) -> Pat
         fits = outcome.ok and not outcome.after.differences(Snapshot(Path(empty), after), names)
     if fits and (header is None or like.files):
         contents = (header or b"") + like.contents[len(like.diff.header) :]
-        return make_patch(like.name, packed(like.name, contents), like.options) if header else like
+        return (
+            make_patch(like.name, compressed_for(like.name, contents), like.options)
+            if header
+            else like
+        )
     if not changed:
         return None
-    return commits.rewritten(like, before, {name: after.get(name) for name in changed}, header)
+    return commits.rewrite_patch(like, before, {name: after.get(name) for name in changed}, header)
 
 
 def _with_left_out(patches: list[Patch], originals: list[Patch], names: set[str]) -> list[Patch]:
@@ -206,7 +210,7 @@ def _refuse_unseen_changes(
             unseen.append(name)
     has_order = series.patches and not series.is_spec
     if unseen:
-        problem = f"{listed(unseen)}: changed or added in {series.directory}"
+        problem = f"{join_names(unseen)}: changed or added in {series.directory}"
     elif originals and has_order and _order_hash(series.patches) not in seen:
         problem = f"patches were removed, reordered or given options in {series.directory}"
     else:
@@ -222,7 +226,7 @@ def _file_hash(name: str, saved: bytes) -> str:
 
 
 def _order_hash(patches: Sequence[Patch]) -> str:
-    return digest_of({"order": list(map(listing_line, patches))})
+    return digest_of({"order": list(map(series_line, patches))})
 
 
 def _hashes(patches: Sequence[Patch]) -> set[str]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from hipship.config.loader import Recipe
 from hipship.patches.apply import push_all
-from hipship.patches.author.commits import rewritten
+from hipship.patches.author.commits import rewrite_patch
 from hipship.patches.author.save import name_for, save_series
-from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import Patch, make_patch
 from hipship.patches.push import push, without_patches
 from hipship.patches.quilt_state import QuiltState, read_state, state_files
@@ -20,7 +20,7 @@ from hipship.patches.series import Series, implied_options
 from hipship.patches.snapshot import STATE_DIRECTORIES, Changes, Snapshot, parents_of, why_unsafe
 from hipship.patches.transaction import write_changes
 from hipship.patches.upstream import open_upstream
-from hipship.util.errors import BadInputError, StepFailedError
+from hipship.util.errors import BadInputError, StepFailedError, join_names
 from hipship.util.git import Git
 from hipship.util.source_tree import is_hidden, list_source
 
@@ -68,21 +68,21 @@ def _add_patch(draft: PatchDraft, series: Series, tree: Path, original: Snapshot
     if not edits:
         remedy = "Edit it first. For committed edits, name an earlier revision with --against."
         if withheld:
-            remedy = f"Left out: {listed(withheld)}. {_HIDDEN_REMEDY}"
+            remedy = f"Left out: {join_names(withheld)}. {_HIDDEN_REMEDY}"
         raise BadInputError(f"{tree} has no edits beyond its applied patches", remedy)
     like = make_patch(name, b"", implied_options(series.directory))
     old = {file: before.get(file) for file in edits}
-    patch = rewritten(like, old, edits, _header(draft, name, tree))
+    patch = rewrite_patch(like, old, edits, _header(draft, name, tree))
     _require_fit(patch, [other for other in series.patches if other not in applied], before)
     findings = save_series(series, [*series.patches, patch])
     if [other.name for other in applied] == state.applied:
         record = state_files(state, series, [push(patch, before)], on_top=True, edited=())
         write_changes(tree, record)
-    message = f"{series.directory / name} changes {listed(edits, 20)}"
+    message = f"{series.directory / name} changes {join_names(edits, 20)}"
     remedy = "The edits stay in the tree; `hipship patch unapply` takes all patches off."
     findings.append(PatchFinding("new-patch", "note", message, remedy, name))
     if withheld:
-        message = f"{name} leaves out {listed(withheld, 20)}"
+        message = f"{name} leaves out {join_names(withheld, 20)}"
         findings.append(PatchFinding("left-out", "note", message, _HIDDEN_REMEDY, name))
     return PatchReport({name: "new"}, findings)
 
@@ -90,7 +90,7 @@ def _add_patch(draft: PatchDraft, series: Series, tree: Path, original: Snapshot
 def _applied_patches(state: QuiltState, series: Series, original: Snapshot) -> list[Patch]:
     by_name = {patch.name: patch for patch in series.patches}
     if lost := [name for name in state.applied if name not in by_name]:
-        raise BadInputError(f"{listed(lost)}: applied in the tree, and no longer in the series")
+        raise BadInputError(f"{join_names(lost)}: applied in the tree, and no longer in the series")
     if state.applied:
         return [by_name[name] for name in state.applied]
     # `patch` and `git apply` leave no .pc, so see whether the series can be reversed.
@@ -154,7 +154,7 @@ def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> Non
     pushes = push_all([*absent, patch], before)
     if pushes[-1].patch is patch and not pushes[-1].ok:
         raise StepFailedError(
-            f"the edits clash with {listed(other.name for other in absent)}, which the tree lacks",
+            f"the edits clash with {join_names(other.name for other in absent)}, which the tree lacks",
             "Nothing was written. Run `hipship patch apply` on a fresh tree, and edit that.",
         )
 

@@ -23,14 +23,14 @@ from hipship.patches.author.git_branch import require_one_selection
 from hipship.patches.author.save import save_series
 from hipship.patches.check import already_applied
 from hipship.patches.diff import FileDiff, Hunk
-from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import PATCH_LIMIT, Patch, make_patch, read_patch
 from hipship.patches.push import Push, push, run_binary, run_patch, without_patches
 from hipship.patches.series import Series
 from hipship.patches.snapshot import Changes, FileEntry, Snapshot, parents_of, why_unsafe
 from hipship.patches.transaction import locked, locked_series, write_changes
 from hipship.patches.upstream import open_upstream
-from hipship.util.errors import BadInputError, failure
+from hipship.util.errors import BadInputError, failure, join_names
 from hipship.util.files import digest_of, read_user_bytes, remove_tree, write_text
 from hipship.util.git import Git
 
@@ -349,7 +349,7 @@ def _record(
     ):
         status = "unchanged"
     else:
-        work.keep_result(commits.rewritten(patch, before, after))
+        work.keep_result(commits.rewrite_patch(patch, before, after))
     state.doubts += _resolution_warnings(patch, [*(state.conflicts or ())], before, after)
     state.head = head
     state.finish_patch(status)
@@ -442,7 +442,7 @@ def _refuse_hand_applied(pushes: Sequence[Push], old: Snapshot, *, is_named: boo
         unproven = files
     if not unproven:
         return
-    patches = listed(name for name, names in found.items() if names & unproven)
+    patches = join_names(name for name, names in found.items() if names & unproven)
     if not in_git:
         hint = f"If upstream released it so: --against {shlex.quote(str(new.directory))}"
     elif is_named:
@@ -451,7 +451,7 @@ def _refuse_hand_applied(pushes: Sequence[Push], old: Snapshot, *, is_named: boo
         hint = "If upstream has taken them, name its revision, such as --against HEAD."
     raise BadInputError(
         f"{new.directory} seems to have changes of {patches} already, "
-        f"in {listed(sorted(unproven))}. "
+        f"in {join_names(sorted(unproven))}. "
         "A refresh would drop them, and they may only have been applied by hand",
         f"Nothing was written. Name the unpatched release with --against. {hint}",
     )

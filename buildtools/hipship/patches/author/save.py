@@ -11,7 +11,14 @@ from pathlib import Path
 from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
 from hipship.patches.series import PATCH_NAME, Series, numeric_sort_key, updated_series_file
-from hipship.patches.snapshot import LINK, Changes, FileEntry, read_entry, same, why_unsafe
+from hipship.patches.snapshot import (
+    LINK,
+    Changes,
+    FileEntry,
+    read_entry,
+    same_file_entry,
+    why_unsafe,
+)
 from hipship.patches.transaction import write_changes
 from hipship.util import progress, settings
 from hipship.util.errors import BadInputError
@@ -99,7 +106,7 @@ def _new_file(
     if listing_directory == own or not is_shared or not path.is_relative_to(own):
         return {path: entry}
     original = listing_directory / path.relative_to(own)
-    if os.path.lexists(original) and not same(read_entry(original), entry):
+    if os.path.lexists(original) and not same_file_entry(read_entry(original), entry):
         raise BadInputError(f"{original} exists", "Nothing was written. Choose another name.")
     link = FileEntry(os.fsencode(os.path.relpath(original, path.parent)), LINK)
     return {original: entry, path: link}

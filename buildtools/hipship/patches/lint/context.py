@@ -13,7 +13,7 @@ from hipship.patches.findings import PatchFinding
 from hipship.patches.patch import Patch
 from hipship.patches.snapshot import Snapshot
 from hipship.rocm.libraries import rocm_libraries
-from hipship.util.files import read_table
+from hipship.util.files import read_data_file
 from hipship.util.findings import Severity
 
 # `other` is anything that may steer a build: makefiles, scripts, configure.ac, setup.py.
@@ -167,7 +167,7 @@ def without_comments(data: bytes, language: Language) -> str:
 @functools.cache
 def known_packages(*groups: str) -> frozenset[str]:
     """Return the lower-case package names in these groups of packages.toml."""
-    table = read_table(__file__, "packages.toml")
+    table = read_data_file(__file__, "packages.toml")
     table["rocm"] += " ".join(stem.removeprefix("lib") for stem in rocm_libraries())
     return frozenset(" ".join(table[group] for group in groups).lower().split())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hipship.patches.findings import PatchFinding, PatchReport, listed
+from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.lint import cmake, preprocessor
 from hipship.patches.lint.context import (
     ChangedFile,
@@ -30,7 +30,7 @@ from hipship.patches.series import (
 from hipship.patches.snapshot import Snapshot, why_unsafe
 from hipship.patches.spec.reader import Spec, declared_conditions
 from hipship.patches.upstream import unpatched
-from hipship.util.errors import near_miss
+from hipship.util.errors import join_names, likely_typo_of
 from hipship.util.files import read_user_text
 from hipship.util.findings import Severity
 
@@ -155,7 +155,7 @@ def _check_text(patch: Patch) -> Iterator[PatchFinding]:
     for text in (patch.diff.header, patch.diff.remarks, patch.diff.footer):
         if mentioned := [os.fsdecode(b"/".join(parts)) for parts in _ONLY_IN.findall(text)]:
             problem = (
-                f"diff only mentions {listed(mentioned)}, so the patch adds or removes nothing"
+                f"diff only mentions {join_names(mentioned)}, so the patch adds or removes nothing"
             )
             remedy = "If it should, make the patch with `diff -N`."
             yield _warning(patch, "only-in", problem, remedy)
@@ -189,7 +189,7 @@ def _check_for_debian(patch: Patch) -> Iterator[PatchFinding]:
     for names in _DEP3:
         if not present & {name.lower() for name in names}:
             problem = f"the DEP-3 header lacks {', '.join(names[:-1])} or {names[-1]}"
-            typo = next((field for field in fields if near_miss(field, names)), None)
+            typo = next((field for field in fields if likely_typo_of(field, names)), None)
             remedy = f"Is {typo} a typo?" if typo else f"Add `{names[0]}: …` above the diff."
             yield _warning(patch, "dep3-missing", problem, remedy, 1)
     # Only the patches in debian/patches, which imply -E, reach dpkg-source unconverted.
@@ -204,7 +204,7 @@ def _check_order(series: Series) -> Iterator[PatchFinding]:
     unclear = [name for name, number in numbers.items() if list(numbers.values()).count(number) > 1]
     if unclear and not series.listing:
         spec = next(series.directory.glob("*.spec"), None)
-        message = f"{series.directory}: no number orders {listed(unclear)}, so their names do"
+        message = f"{series.directory}: no number orders {join_names(unclear)}, so their names do"
         remedy = f"Take the order from the spec: --spec {spec}" if spec else "Add a series file."
         yield PatchFinding("unclear-order", "warning", message, remedy)
 
@@ -287,7 +287,7 @@ def _check_architectures(context: LintContext) -> Iterator[PatchFinding]:
                 if len(archs) > 1 or sets_targets or was_listed:
                     severity: Severity = "note" if was_listed and not sets_targets else "warning"
                     verb = "changes a hard-coded list of" if was_listed else "hard-codes"
-                    problem = f"{verb} architectures: {listed(archs, 6)}"
+                    problem = f"{verb} architectures: {join_names(archs, 6)}"
                     yield place.finding("hard-coded-archs", severity, problem, _ARCH_REMEDY)
 
 

@@ -11,7 +11,7 @@ from hipship.patches.patch import BASENAMES, DIRECTORY, REMOVE_EMPTY, Patch, rea
 from hipship.patches.series import Series
 from hipship.patches.spec.sed import LINE_MARK, Sed, ShellWord, read_sed, split_statements
 from hipship.util import process
-from hipship.util.errors import BadInputError, MachineError, did_you_mean, unknown
+from hipship.util.errors import BadInputError, MachineError, did_you_mean, unknown_name
 from hipship.util.files import read_user_text
 
 # Placeholders for the spec's directory and rpm's build directory, in the expanded spec.
@@ -75,7 +75,7 @@ def read_spec(
     for flag, names in (("--with", enable), ("--without", disable)):
         for name in names:
             if name not in known and "%include" not in text:
-                raise BadInputError(f"{flag}: {unknown('condition', name, known)} ({file})")
+                raise BadInputError(f"{flag}: {unknown_name('condition', name, known)} ({file})")
             flags += [flag, name]
     sections = _sections(_expand(file, text, directory, flags))
     steps = list(_PrepReader(file, directory).steps("\n".join(sections.get("prep", []))))
@@ -128,7 +128,7 @@ def _expand(spec: Path, text: str, sources: Path, flags: Sequence[str]) -> str:
 
 def _rpmspec() -> str:
     try:
-        return process.tool("rpmspec")
+        return process.find_program("rpmspec")
     except MachineError as error:
         remedy = "Install rpm-build on Fedora, or rpm on Debian or Ubuntu."
         raise MachineError(error.message, remedy) from error

@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipship.patches.findings import PatchFinding, listed
+from hipship.patches.findings import PatchFinding
 from hipship.patches.snapshot import FileEntry, Snapshot, why_unsafe
 from hipship.util import process
+from hipship.util.errors import join_names
 from hipship.util.findings import Severity
 
 _TOKEN = re.compile(
@@ -125,8 +126,8 @@ def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
     matches = {word.text: dict(_matching_files(word, tree)) for word in sed.files}
     if missing := [name for name, found in matches.items() if not found]:
         if sed.may_need_new_files:
-            return unchecked(f"the tree lacks {listed(missing)}, which %prep may create")
-        return tree, [finding("sed-no-file", "error", f"names no file: {listed(missing)}")]
+            return unchecked(f"the tree lacks {join_names(missing)}, which %prep may create")
+        return tree, [finding("sed-no-file", "error", f"names no file: {join_names(missing)}")]
     before = {name: entry for found in matches.values() for name, entry in found.items()}
     after = _run_on_copies(sed, sed.scripts, before)
     if isinstance(after, str):
@@ -135,7 +136,7 @@ def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
         return tree, [finding("sed-no-effect", "warning", "changes nothing")]
     changed = {name for name in before if after[name] != before[name]}
     unchanged = [word.text for word in sed.files if changed.isdisjoint(matches[word.text])]
-    problems = [f"changes nothing in {listed(unchanged)}"] if unchanged else []
+    problems = [f"changes nothing in {join_names(unchanged)}"] if unchanged else []
     for index, script in enumerate(sed.scripts if len(sed.scripts) > 1 else ()):
         if _run_on_copies(sed, [*sed.scripts[:index], *sed.scripts[index + 1 :]], before) == after:
             problems.append(f"changes nothing by its expression {script!r}")

@@ -29,7 +29,7 @@ from hipship.util.cache import Cache
 from hipship.util.documents import Stored, read_document, write_document
 from hipship.util.errors import NotOnMachineError, SdkUnavailableError
 from hipship.util.files import digest_of
-from hipship.util.secrets import redact
+from hipship.util.secrets import mask_urls
 from hipship.util.settings import require_network
 
 RECORD_NAME = "image.json"
@@ -242,7 +242,7 @@ def _prepare(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) ->
     prefix = f"/{installation.prefix.relative_to(files)}"
     record = ImageRecord(
         name=name,
-        spec=spec.model_copy(update={"setup": redact(spec.setup)}),
+        spec=spec.model_copy(update={"setup": mask_urls(spec.setup)}),
         extras=extras if spec.setup else [],
         base=base,
         id=container.image,

@@ -29,9 +29,9 @@ _MIN_SHARED_SIZE = 16 << 10
 
 def require_tools() -> None:
     """Raise an error unless this machine can make a root. Call it before the long download."""
-    process.tool("mmdebstrap")
-    process.tool("dpkg-deb")
-    namespaces.with_all_ids()
+    process.find_program("mmdebstrap")
+    process.find_program("dpkg-deb")
+    namespaces.chroot_prefix()
 
 
 def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) -> None:
@@ -43,7 +43,7 @@ def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) 
     clean = ["env", "--ignore-environment", "--chdir=/", f"PATH={os.environ['PATH']}:/usr/sbin"]
     names = ",".join(package.name for package in lock.packages)
     command: process.Command = [
-        *namespaces.with_all_ids(),
+        *namespaces.chroot_prefix(),
         *clean,
         *("sh", "-euc", _SCRIPT, "sh", directory, names),
     ]
