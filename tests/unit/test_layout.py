@@ -13,6 +13,13 @@ MODULES = {
     str(file.relative_to(PACKAGE)): ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py")
 }
 
+# The same words with other meanings: a built-in SDK's name, a recipe key, and an executor.
+HOMONYMS = {
+    ("config/sdks.py", "local"),
+    ("config/sdks.py", "image"),
+    ("executors/base.py", "local"),
+}
+
 
 def literals(node):
     """Return the strings of a constant, or of a tuple, list or set of constants."""
@@ -36,7 +43,7 @@ def names_used(tree, names):
         ):
             operands = node.args
         for operand in operands:
-            yield from (f"{node.lineno}: {name}" for name in literals(operand) if name in names)
+            yield from (name for name in literals(operand) if name in names)
 
 
 @pytest.mark.parametrize(
@@ -51,10 +58,11 @@ def names_used(tree, names):
 )
 def test_no_code_outside_their_packages_decides_by_these_names(names, homes):
     found = [
-        f"{path}:{use}"
+        (path, name)
         for path, tree in MODULES.items()
         if not path.startswith(("registry.py", *homes))
-        for use in names_used(tree, set(names))
+        for name in names_used(tree, set(names))
+        if (path, name) not in HOMONYMS
     ]
     assert found == []
 
@@ -70,7 +78,7 @@ def test_no_code_outside_their_packages_decides_by_these_names(names, homes):
     ],
 )
 def test_the_check_of_names_sees_each_way_to_use_one(code):
-    assert list(names_used(ast.parse(code), {"deb"})) == ["1: deb"]
+    assert list(names_used(ast.parse(code), {"deb"})) == ["deb"]
 
 
 def test_no_two_classes_share_a_name():

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 from wheel.wheelfile import WheelFile
 
-from hipship.config.wheels import Wheels
+from hipship.config.model import Wheels
 from hipship.formats.wheel.groups import split
 from hipship.formats.wheel.universal import SdkWheels, merge
 from hipship.formats.wheel.wheel_file import open_wheel, write_wheel

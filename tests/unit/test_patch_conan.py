@@ -3,8 +3,8 @@
 import pytest
 
 from hipship.patches.apply import apply_patches, push_all
+from hipship.patches.convert import CONAN, convert_patch
 from hipship.patches.patch import make_patch
-from hipship.patches.plain import CONAN, convert_patch
 from hipship.patches.snapshot import Snapshot
 from hipship.util.errors import BadInputError
 from support.patching import commit, numbered, run, write

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hipship.binary import limits
+from hipship.binary import model as limits
 from hipship.binary.model import Depth
 from hipship.binary.reader import read_artifact, read_artifacts, read_data
 from hipship.binary.streams import Region

@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from packaging.utils import canonicalize_name
 
-from hipship.binary import limits
+from hipship.binary import model as limits
 from hipship.binary.compression import COMPRESSED, ForwardReader, Spool, decompressed
 from hipship.binary.model import FormatError, PackageInfo, UnsupportedError
 from hipship.binary.streams import CHUNK, Region, RegionStream, text_of

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import zstandard
 
-from hipship.binary import limits
+from hipship.binary import model as limits
 from hipship.binary.compression import DECOMPRESSION_ERRORS, Spool, decompressed
 from hipship.binary.model import FormatError, UnknownFormError
 from hipship.binary.streams import CHUNK, Region, text_of

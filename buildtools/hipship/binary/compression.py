@@ -12,7 +12,7 @@ from typing import IO
 
 import zstandard
 
-from hipship.binary import limits
+from hipship.binary import model as limits
 from hipship.binary.model import FormatError
 from hipship.binary.streams import CHUNK, Region
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from hipship.binary import archives, bundles, kpack, limits
+from hipship.binary import archives, bundles, kpack
 from hipship.binary import elf as abi
+from hipship.binary import model as limits
 from hipship.binary.archives import ARCHIVE_NAME, COMPRESSED_BINARY_NAME, OpenArchive, open_archive
 from hipship.binary.compression import DECOMPRESSION_ERRORS
 from hipship.binary.elf import Elf

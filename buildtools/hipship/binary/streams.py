@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from hipship.binary import limits
+from hipship.binary import model as limits
 from hipship.binary.model import FormatError
 
 CHUNK = 1 << 20

@@ -33,7 +33,8 @@ def scan_source(recipe: Recipe, cache: Cache) -> Tree:
     omit = recipe.config.package.omit
     if absent := sorted(tree.listing.absent - _matching(tree.listing.absent, omit)):
         raise BadInputError(
-            f"{recipe.source} lacks {join_names(absent)}: a submodule or file that is not checked out",
+            f"{recipe.source} lacks {join_names(absent)}: "
+            "a submodule or file that is not checked out",
             "Run `git submodule update --init --recursive`, or `git sparse-checkout disable`. "
             "If the project builds without it, name it in package.omit.",
         )

@@ -1,7 +1,9 @@
 """The steps that take one cell from its source to proven artifacts, or to a source package."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,15 +14,19 @@ from hipship.artifacts.manifest import BinaryRecord, Manifest, PatchRecord, SdkS
 from hipship.artifacts.sbom import write_records
 from hipship.audit.proof import Claim, prove
 from hipship.binary.model import Artifact, Binary
-from hipship.build.before_build import with_commands_as_patch
 from hipship.build.cell import PreparedCell
 from hipship.build.install import installed
 from hipship.build.universal import UniversalCell
 from hipship.compiler import ccache, environment
 from hipship.config.loader import Recipe
 from hipship.formats.base import BuildContext, Format, run_commands
+from hipship.formats.source_package import dry_run, files_in
 from hipship.patches.apply import apply_patches, apply_series
+from hipship.patches.author.commits import rewrite_patch
+from hipship.patches.patch import make_patch
 from hipship.patches.series import Series, open_series
+from hipship.patches.snapshot import Snapshot
+from hipship.patches.transaction import write_changes
 from hipship.rocm.architectures import sort_archs
 from hipship.rocm.libraries import differences_from_amd
 from hipship.sdk.base import Sdk
@@ -43,6 +49,11 @@ _NETWORK_FAILURE = re.compile(
     r"|could not find git for clone|Each download failed"
     r"|FETCHCONTENT_FULLY_DISCONNECTED is set).*$",
     re.MULTILINE,
+)
+
+_BEFORE_BUILD_PATCH = "hipship-before-build.patch"
+_PATCH_HEADER = (
+    b"Description: What the recipe's before-build commands change\nForwarded: not-needed\n"
 )
 
 
@@ -243,7 +254,7 @@ def _before_build(package_format: Format, build: BuildContext) -> BuildContext:
     runtime = runtime.extended(cwd=build.inside(build.project))
     run = partial(run_commands, runtime, "before-build", commands)
     if package_format.applies_patches:
-        return with_commands_as_patch(build, run)
+        return _with_commands_as_patch(build, run)
     run()
     return build
 
@@ -285,3 +296,45 @@ def _describe_binary(binary: Binary, rocm: str) -> BinaryRecord:
         loads_on_amd_rocm=None if is_unknown else not differences,
         amd_sonames=differences,
     )
+
+
+def _with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> BuildContext:
+    """Run the commands, and return the build with their changes as one more patch.
+
+    They see the patched source, as they do for a wheel. Afterwards the source is unpatched again.
+    """
+    source, unpatched = build.workspace / "source", build.workspace / "unpatched"
+    shutil.copytree(source, unpatched, symlinks=True)
+    _, patched_files = dry_run(source, build.patches)
+    write_changes(source, patched_files)
+    before, hashes = Snapshot(unpatched, patched_files), _hashes(source)
+    run()
+    new_binaries, edits = {}, {}
+    for name in sorted({name for name, _ in hashes.items() ^ _hashes(source).items()}):
+        if "__pycache__" in name:
+            continue
+        entry = Snapshot(source).get(name)
+        # No patch can hold a new binary file, so it goes into the source itself.
+        if entry and b"\0" in entry.data and not before.get(name):
+            new_binaries[name] = entry
+        else:
+            edits[name] = entry
+    originals = {name: before.get(name) for name in edits}
+    shutil.rmtree(source)
+    unpatched.rename(source)
+    write_changes(source, new_binaries)
+    if not edits:
+        return build
+    patch = rewrite_patch(make_patch(_BEFORE_BUILD_PATCH, b""), originals, edits, _PATCH_HEADER)
+    return replace(build, patches=[*build.patches, patch])
+
+
+def _hashes(directory: Path) -> dict[str, tuple[int, str]]:
+    """Describe each file and link by its mode and hash, since all of them may not fit in memory."""
+    hashes = {}
+    for name, path in files_in(directory).items():
+        if path.is_symlink():
+            hashes[name] = 0, os.readlink(path)
+        else:
+            hashes[name] = path.stat().st_mode & 0o100, sha256_of(path)
+    return hashes

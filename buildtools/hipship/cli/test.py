@@ -11,10 +11,9 @@ from hipship.cli import options, output, tables
 from hipship.config.model import MAX_RETRIES
 from hipship.executors.base import DEFAULT_EXECUTOR, open_cluster
 from hipship.reports.merge import failed_cells
-from hipship.testing.artifact_sets import ArtifactSet
+from hipship.testing.artifact_sets import ArtifactSet, read_prebuilt
 from hipship.testing.context import make_policy
 from hipship.testing.emulators import read_emulators
-from hipship.testing.prebuilt import read_prebuilt
 from hipship.testing.selection import choose, parse_test_sdk
 from hipship.testing.session import Session
 from hipship.util import progress, settings

@@ -13,8 +13,7 @@ from hipship.util.cache import Cache
 from hipship.util.downloads import download
 from hipship.util.errors import BadInputError, failure
 from hipship.util.files import digest_of, remove_tree, sha256_of, write_text
-from hipship.util.git import Git
-from hipship.util.git_tags import NearestTag, nearest_tag
+from hipship.util.git import Git, NearestTag, nearest_tag
 from hipship.util.secrets import without_credentials
 from hipship.util.source_tree import leads_outside
 

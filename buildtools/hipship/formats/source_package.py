@@ -108,7 +108,7 @@ def stage(
 
     Files whose names start with `leave_out` are in neither `original` nor the patches.
     """
-    from hipship.patches.plain import convert_patch  # Slow to import.
+    from hipship.patches.convert import convert_patch  # Slow to import.
 
     pushes, expected = dry_run(tree, patches)
     original = files_in(tree)

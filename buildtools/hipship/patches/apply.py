@@ -114,7 +114,8 @@ def _check_edits_can_stay(
             )
     if by_quilt and not without_patches(patches[: len(state.applied)], state.tree, max(fuzz, 2)):
         raise BadInputError(
-            f"{join_names(edited)}: lacks a change of the patches that quilt or dpkg-source applied; "
+            f"{join_names(edited)}: lacks a change of the patches "
+            "that quilt or dpkg-source applied; "
             "a patch or its lines were edited since",
             _POP_REMEDY,
         )

@@ -7,7 +7,7 @@ from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import Patch
 from hipship.patches.push import Lookahead, Push, push
 from hipship.patches.snapshot import Snapshot
-from hipship.patches.spec.sed import Sed, run_sed
+from hipship.patches.spec import Sed, run_sed
 from hipship.util.errors import join_names
 from hipship.util.findings import Severity
 

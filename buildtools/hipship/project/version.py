@@ -15,8 +15,7 @@ from hipship.util import progress
 from hipship.util.archives import read_changelog_head
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text
-from hipship.util.git import Git
-from hipship.util.git_tags import NearestTag, nearest_tag, public_version, version_in_tag
+from hipship.util.git import Git, NearestTag, nearest_tag, public_version, version_in_tag
 
 GIT, CHANGELOG = "git", "debian/changelog"
 

@@ -18,7 +18,7 @@ from packaging.version import Version
 
 from hipship.artifacts.manifest import Manifest, checked_manifest, sbom_of
 from hipship.config.cells import stored_variant
-from hipship.config.wheels import ALL_GROUPS
+from hipship.config.model import ALL_GROUPS
 from hipship.formats.wheel import UNPUBLISHED
 from hipship.publish.ledger import LedgerEntry
 from hipship.registry import UNIVERSAL

@@ -12,9 +12,8 @@ from pathlib import Path
 from hipship.artifacts.manifest import SBOM_SUFFIX, sbom_of
 from hipship.build.source import LEDGER_NAME
 from hipship.publish.distributions import Distribution, find_distributions, find_unrecorded
-from hipship.publish.front_page import newest_releases, render_front_page
 from hipship.publish.ledger import Ledger, LedgerEntry, read_ledger
-from hipship.publish.simple_index import index_pages, is_own_page
+from hipship.publish.pages import index_pages, is_own_page, newest_releases, render_front_page
 from hipship.util import progress
 from hipship.util.documents import write_document
 from hipship.util.errors import BadInputError, join_names

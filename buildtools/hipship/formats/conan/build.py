@@ -134,7 +134,7 @@ def _write_recipe(build: BuildContext, runtime: Runtime) -> tuple[str, StagedPat
     # These are slow to import.
     import yaml
 
-    from hipship.patches.plain import CONAN
+    from hipship.patches.convert import CONAN
     from hipship.patches.transaction import write_changes
 
     recipe, packaging = build.workspace / "conan/recipe", build.workspace / "packaging"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipship.config.wheels import ALL_GROUPS
+from hipship.config.model import ALL_GROUPS
 from hipship.formats.wheel.wheel_file import WHEEL, WheelContents, WheelMember
 from hipship.rocm import kfd
 from hipship.rocm.architectures import known_archs, runs_on

@@ -9,7 +9,7 @@ from itertools import filterfalse, zip_longest
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
-from hipship.config.wheels import Wheels
+from hipship.config.model import Wheels
 from hipship.formats.wheel import groups
 from hipship.formats.wheel.groups import Relink
 from hipship.formats.wheel.wheel_file import WHEEL, WheelContents, WheelMember

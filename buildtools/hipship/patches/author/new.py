@@ -154,7 +154,8 @@ def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> Non
     pushes = push_all([*absent, patch], before)
     if pushes[-1].patch is patch and not pushes[-1].ok:
         raise StepFailedError(
-            f"the edits clash with {join_names(other.name for other in absent)}, which the tree lacks",
+            f"the edits clash with {join_names(other.name for other in absent)}, "
+            "which the tree lacks",
             "Nothing was written. Run `hipship patch apply` on a fresh tree, and edit that.",
         )
 

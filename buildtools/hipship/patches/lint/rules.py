@@ -28,7 +28,7 @@ from hipship.patches.series import (
     read_single_patch,
 )
 from hipship.patches.snapshot import Snapshot, why_unsafe
-from hipship.patches.spec.reader import Spec, declared_conditions
+from hipship.patches.spec import Spec, declared_conditions
 from hipship.patches.upstream import unpatched
 from hipship.util.errors import join_names, likely_typo_of
 from hipship.util.files import read_user_text

@@ -1,1 +1,0 @@
-"""Reads the patches and sed commands in the %prep section of an RPM spec file."""
