@@ -18,6 +18,8 @@ from hipship.util.errors import MachineError
 from support.command import processes_naming, wait_until
 from support.podman import private_podman
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "localhost/tiny:1"
 TOOLS = ("env", "head", "ls", "setsid", "sleep", "touch")
 PROGRAMS = ["/bin/sh", *(f"/usr/bin/{name}" for name in TOOLS)]

@@ -21,6 +21,8 @@ from support.command import REPOSITORY, Hipship, replace_in
 from support.packagers import Packager, one_artifact, rpm_files, rpm_query
 from support.sbom import components, valid_sbom
 
+pytestmark = pytest.mark.slow
+
 # gfx942 shows a fallback in every SDK.
 ONE_ARCH = ("--arch", "gfx942")
 ONE_WHEEL = ("--rocm", "7.2", "--format", "wheel", *ONE_ARCH)

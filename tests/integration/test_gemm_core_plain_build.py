@@ -13,6 +13,8 @@ from hipship.util.source_tree import scan_tree
 from support.command import REPOSITORY, Hipship
 from support.repository import committed_copy
 
+pytestmark = pytest.mark.slow
+
 # For another processor, so that any machine can only say that it found it.
 SHIPPED = "entry\tcpu 2x4x3 a=float32:3,1 b=float32:4,1 out=float32:4,1\tAnother\t\tcpu\t\t\t\t{}"
 TRITON_CONFIG = """\

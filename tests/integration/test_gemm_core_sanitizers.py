@@ -8,6 +8,8 @@ import pytest
 
 from support.command import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 SOURCE = REPOSITORY / "gemm_core"
 
 

@@ -11,6 +11,8 @@ from hipship.util.cache import Cache
 from support.command import Hipship, replace_in
 from support.podman import private_podman
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "localhost/hipship/rocm:5.7"
 # Half of the root, and nothing that these builds use.
 UNUSED = ("lib/*/librocblas*", "lib/*/cmake/rocblas", "lib/llvm-*/lib/*.a", "share/doc")

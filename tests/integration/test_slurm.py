@@ -12,6 +12,8 @@ from support.command import REPOSITORY, finish, processes_naming, wait_until
 from support.gpus import on_machine_with
 from support.trials import outcomes, start_daemon
 
+pytestmark = pytest.mark.slow
+
 SLURM = ("--executor", "slurm")
 ON_NODES = (*SLURM, "--on", "local")
 RESOURCES = """
