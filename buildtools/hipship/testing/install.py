@@ -75,6 +75,9 @@ class InstalledArtifacts:
                 # A sandbox sees only the GPUs whose device nodes are mounted.
                 if not runtime.is_sandbox:
                     env |= device.hiding
+                    # pytest names tests from the common parent of its directory and the source.
+                    (scratch / "work").mkdir()
+                    runtime = runtime.extended(cwd=str(scratch / "work"))
                 runtime = runtime.extended(*_mounts_of(device), source, exchange, env=env)
                 yield TestEnvironment(runtime, device.wrapper, source.inside, exchange)
 
