@@ -15,7 +15,7 @@ Capsule = tuple[object, int]
 
 
 class TorchFastPath(NamedTuple):
-    """What the native module needs to borrow tensors by itself. operand.cpp relies on the order."""
+    """PyTorch functions that let C++ read tensors directly. operand.cpp relies on their order."""
 
     exchange_api: object
     is_neg: Callable[[Any], bool]
@@ -50,22 +50,25 @@ def _redefines(array_type: type, base: type, *methods: str) -> bool:
 
 
 class Library:
-    """The default behaviour for any DLPack producer. A `stream` of None means the current one."""
+    """Adapter for an array library. This base class serves any array that supports DLPack.
+
+    A `stream` of None means the current stream.
+    """
 
     hides_its_stream = False
 
     def fast_path(self, array_type: type) -> FastPath:
-        """Return how the native module can borrow arrays of this type without calling Python."""
+        """Return the shortcuts, such as the buffer protocol, by which C++ may read this type."""
         return (False,)
 
     def check_value(self, array: Any) -> None:
         """Raise BufferError if the array has state beyond its numbers, such as a mask."""
 
     def check_memory(self, array: Any) -> None:
-        """Raise BufferError if the array's memory does not hold its values."""
+        """Raise BufferError if raw memory would give wrong values, as for a lazy negation."""
 
     def prepare_write(self, array: Any, name: str) -> Callable[[Any], None] | None:
-        """Refuse a read-only array. Return a function to call with it after writing, or None."""
+        """Raise ValueError for a read-only array. Return a hook to mark it written, or None."""
         return None
 
     def current_stream(self, array: Any) -> int:

@@ -58,7 +58,7 @@ def _primary_context(index: int) -> ctypes.c_void_p:
 
 
 class Device:
-    """A GPU, or the host."""
+    """A GPU or the CPU, on which memory is copied and HIP or CUDA functions are called."""
 
     def __init__(self, memory: int, index: int) -> None:
         self.memory, self.index = memory, index
@@ -71,7 +71,7 @@ class Device:
             raise BackendError(f"{prefix}{function} failed: {describe(status).decode()}")
 
     def call(self, function: str, *arguments: object) -> None:
-        """Call a function of the runtime, named without its prefix, with this device current."""
+        """Call a HIP or CUDA function on this device. "Malloc" means hipMalloc or cudaMalloc."""
         previous = ctypes.c_int()
         self._call("GetDevice", ctypes.byref(previous))
         if self.memory == CUDA:
@@ -122,7 +122,7 @@ _new_capsule = ctypes.PYFUNCTYPE(
 
 
 class Buffer:
-    """An array with an exact layout and alignment. It must outlive its DLPack capsules."""
+    """A GPU or host array with given strides and alignment. It must outlive its DLPack capsules."""
 
     def __init__(
         self,

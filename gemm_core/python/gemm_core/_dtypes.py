@@ -57,14 +57,14 @@ _NAMESPACE = re.compile(r"(?:torch|numpy|np|jnp|tl|ml_dtypes)\.|cuda_|hip_|rocbl
 
 
 def known_type(text: str) -> str | None:
-    """Return gemm-core's name for a type, even one that it cannot run, or None if it is unknown."""
+    """Translate "fp16" to "float16" and so on, even for unsupported types. None if unknown."""
     word = text.strip().lower()
     namespace = _NAMESPACE.match(word)
     return _NAMES.get(word[namespace.end() :] if namespace else word)
 
 
 def parse_dtype(text: str) -> str:
-    """Return gemm-core's name for a type of tune_gemm.py, NumPy, PyTorch or a GEMM library."""
+    """Translate "fp16", "torch.half" and so on to a supported type's name, or raise InputError."""
     name = known_type(text)
     if name is None or name not in DTYPES:
         problem = f"gemm-core has no {name}" if name else f"{text[:40]!r} is not a type"

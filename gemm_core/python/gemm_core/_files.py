@@ -38,7 +38,7 @@ def _files_below(directory: str) -> Iterator[str]:
 
 
 def files_in(paths: Iterable[FileName]) -> list[str]:
-    """Return each file once. A directory stands for the files below it, and "-" for stdin."""
+    """Expand directories to the files below them, and drop duplicates. "-" (stdin) is kept."""
     names: dict[str, str] = {}
     for path in (os.fspath(given) for given in paths):
         found = [path]
@@ -52,7 +52,7 @@ def files_in(paths: Iterable[FileName]) -> list[str]:
 
 
 def display_name(name: str) -> str:
-    """Return a file's name for messages."""
+    """Return a file's name for messages: "<stdin>" for "-", and control characters escaped."""
     return "<stdin>" if name == "-" else printable(name)
 
 

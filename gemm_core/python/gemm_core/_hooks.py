@@ -16,7 +16,7 @@ _SHARING_ERRORS = (BufferError, RuntimeError, ValueError)
 
 
 def is_number_type(value_type: type) -> bool:
-    """Tell numbers from arrays. From NumPy 2.6, its scalars have `__dlpack__` too."""
+    """Tell whether a type is a scalar, not an array. NumPy 2.6's scalars have `__dlpack__` too."""
     numpy = sys.modules.get("numpy")
     if issubclass(value_type, numbers.Number) or (numpy and issubclass(value_type, numpy.generic)):
         return True
@@ -56,7 +56,7 @@ def export(array: Any, name: str, stream: int, writes: int) -> tuple[object, int
 
 
 def stream_handle(stream: Any, a: Any) -> int:
-    """Return the raw handle of the `stream` argument, by default that of `a`'s current stream."""
+    """Return `matmul`'s `stream` as an integer handle. None means array `a`'s current stream."""
     memory = _memory_of(a, "a")
     if stream is None:
         return 0 if memory == HOST else library_of(a).current_stream(a)

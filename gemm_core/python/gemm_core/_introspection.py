@@ -16,9 +16,10 @@ Choice = tuple[str, str | None, str | None, str | None]
 
 @dataclass(frozen=True)
 class Explanation:
-    """The chosen back end, or None, and why each preferred one was skipped, best first.
+    """Which back end would run a GEMM (None if none can), and why better ones were skipped.
 
-    `tuned` names the kernel if a tuning file chose it, and `note` says why tuning data was ignored.
+    `skipped` is in order of preference. `tuned` names the kernel if a tuning file chose it, and
+    `note` says why tuning data was ignored.
     """
 
     backend: str | None
@@ -79,7 +80,7 @@ def record_call(
     a_dtype: int,
     out_dtype: int,
 ) -> None:
-    """Add a finished call to every open `record` block."""
+    """Append a finished `matmul` call to the list of every active `with record()` block."""
     problem = a_shape, b_shape, DTYPE_NAMES[a_dtype], DTYPE_NAMES[out_dtype]
     for calls in _recorders.get():
         choice = to_explanation(choices)

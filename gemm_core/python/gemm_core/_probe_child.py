@@ -17,7 +17,7 @@ _SIZE = 16
 
 
 def _test_gemm(backend: str, index: int) -> str | None:
-    """Run one GEMM, and return what went wrong or None. A library can load and still abort."""
+    """Run a small GEMM, since a library can load and still abort. Return the failure, or None."""
     from gemm_core._device import Buffer, Device
 
     device = Device(BACKEND_MEMORIES[backend], index)

@@ -26,7 +26,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def whole_number(text: str) -> int:
-    """Convert the value of a flag, as argparse's `type`."""
+    """Parse a flag's value as a non-negative integer, for argparse's `type`."""
     if not re.fullmatch(r"\d{1,18}", text.strip()):
         raise argparse.ArgumentTypeError(f"must be a whole number, not {text!r}")
     return int(text)
@@ -48,7 +48,7 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[
 
 
 class ReadProgress:
-    """Shows on standard error how much has been read, starting after a second."""
+    """Shows on standard error how many MB of the input files are read, after the first second."""
 
     FIRST_SECONDS = 1.0
 

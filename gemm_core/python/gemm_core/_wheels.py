@@ -18,7 +18,7 @@ _LIBRARY_DIRECTORIES = (
 
 @functools.cache
 def register_wheel_directories() -> None:
-    """Give the core library those directories. Call this before a GPU plugin may be opened."""
+    """Tell the C++ library where pip put ROCm and CUDA. Call this before a GPU plugin loads."""
     import glob  # it imports `re`, which would double the time of `import gemm_core`
 
     for entry in map(os.path.abspath, sys.path):

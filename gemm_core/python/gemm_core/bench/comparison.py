@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 
 class UnavailableError(Exception):
-    """This machine lacks something that the section needs."""
+    """A benchmark cannot run here, for lack of a GPU, a library, a compiler or memory."""
 
 
 class WrongResultError(Exception):
@@ -19,11 +19,11 @@ class Settings:
     shrink: int
 
     def size(self, full: int) -> int:
-        """Return a size divided by --shrink."""
+        """Return a matrix dimension divided by --shrink, and at least 1."""
         return max(full // self.shrink, 1)
 
     def medians(self, timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-        """Return each timer's median. They run in a changing order, so clock drift favours none."""
+        """Run each timer once a round and return its median. The order varies, to cancel drift."""
         names = list(timers)
         samples: dict[str, list[float]] = {name: [] for name in names}
         for turn in range(self.rounds):
@@ -35,7 +35,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two times in microseconds, and the target if there is one."""
+    """One benchmark row: gemm-core's time and a competitor's, with an optional speed target."""
 
     case: str
     ours: str
@@ -47,7 +47,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        """The peer's time over gemm-core's, so above 1 gemm-core is faster."""
+        """The competitor's time divided by gemm-core's, so above 1 gemm-core is faster."""
         return self.peer_us / self.ours_us
 
     @property

@@ -1,4 +1,4 @@
-"""Compares the CPU back end with NumPy, and its narrow types with its own float32."""
+"""Benchmarks the CPU back end against NumPy, and its 16- and 8-bit types against its float32."""
 
 import functools
 import time
@@ -28,7 +28,7 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 
 def _timer(matmul: Any, dtype: str, m: int, n: int, k: int) -> Callable[[], float]:
-    """Check one product's result, and return a function that times it."""
+    """Check `matmul` on random m x n x k data, and return a function that times it in us."""
     rng = np.random.default_rng(0)
     if dtype == "int8":
         x, w = (rng.integers(-128, 128, (size, k), np.int8) for size in (m, n))

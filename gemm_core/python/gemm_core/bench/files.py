@@ -54,9 +54,9 @@ def _tolerance(shape: Shape) -> float:
 
 
 class SpotCheck:
-    """Checks the first, the last and a few random elements of a result of `operands`.
+    """Checks a GEMM's first, last and a few random output elements, in pure Python.
 
-    The tuner's reference checks every element, but needs NumPy.
+    The inputs must come from `operands`. The tuner checks every element, but needs NumPy.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -80,7 +80,7 @@ class SpotCheck:
         return numbers[offset % len(numbers)] if numbers else absent
 
     def _element(self, batch: int, row: int, column: int) -> tuple[float, float]:
-        """Return an element's expected value, and the magnitude of the terms summed for it."""
+        """Return an output element's expected value, and the scale for its error tolerance."""
         shape = self._shape
         first_a, first_b = self._offset("a", batch, row, 0), self._offset("b", batch, 0, column)
         step_a, step_b = self._offset("a", 0, 0, 1), self._offset("b", 0, 1, 0)
@@ -98,7 +98,7 @@ class SpotCheck:
         return activated(value, shape.activation), size
 
     def mismatch(self, result: bytes) -> str | None:
-        """Describe the first wrong element in the bytes of `out`, or return None."""
+        """Describe the first wrong element sampled from the output's bytes, or return None."""
         dtype = self._shape.dtype_d
         item, largest = DTYPE_SIZES[dtype], _LARGEST.get(dtype, math.inf)
         for place, expected, size in self._expected:
@@ -121,6 +121,7 @@ class Timing:
 
 
 def shrunk(shape: Shape, settings: Settings) -> Shape:
+    """Return the GEMM with m, n and k divided by --shrink, which also resets its strides."""
     if settings.shrink == 1:
         return shape
     changes: dict[str, Any] = {f"{kind}_{x}": None for kind in ("ld", "stride") for x in "abd"}
@@ -236,7 +237,7 @@ def _totals(timings: Sequence[Timing]) -> dict[str, float]:
 
 
 def time_files(arguments: argparse.Namespace, settings: Settings) -> int:
-    """Time the problems in files. Return 1 if a result was wrong, or if nothing could be timed."""
+    """Benchmark the GEMMs listed in files. Return 1 if a result was wrong or none was timed."""
     shapes, notes = read_shapes(arguments.files, dtype_a=arguments.dtype or "float16")
     top = 20 if arguments.top is None else arguments.top or len(shapes)
     if len(shapes) > top:

@@ -119,7 +119,7 @@ class Layer:
         return functools.partial(gc.matmul, self.x, out=self.out, backend=backend, **options)
 
     def check(self, name: str, result: Any, fused: bool) -> None:
-        """Raise WrongResultError unless `result` is the product with the first weights."""
+        """Raise WrongResultError unless `result` is x @ weights[0] (with bias, GELU if fused)."""
         expected = self.x.double() @ self.weights[0].double()
         if fused:
             expected = gelu(expected + self.bias)
@@ -241,7 +241,7 @@ class VendorCall:
         return layout
 
     def arguments(self, weights: Any) -> list[c_void_p]:
-        """Return the arguments for `function`, each as one machine word."""
+        """Return the arguments of hipblasLtMatmul or cublasLtMatmul, each as a void pointer."""
         x, out = self.layer.x.data_ptr(), self.layer.out.data_ptr()
         words = [
             *(self.handle.value, self.matmul.value, ctypes.addressof(self.alpha)),
@@ -319,7 +319,7 @@ def _compare_with_torch(layer: Layer, fused: bool) -> Iterator[Comparison]:
 
 
 def measure_libraries(settings: Settings) -> Iterator[Comparison]:
-    """Compare gemm-core's best back end with PyTorch and with the raw vendor call."""
+    """Time gemm-core's best back end against PyTorch and a direct hipBLASLt or cuBLASLt call."""
     require_gpu()
     for shape in SHAPES:
         layer = Layer(shape, settings)
@@ -338,7 +338,7 @@ def _kernel_target(shape: LayerShape) -> float | None:
 
 
 def measure_kernel(settings: Settings) -> Iterator[Comparison]:
-    """Compare gemm-core's own GPU kernel with the vendor's."""
+    """Time gemm-core's own GPU kernel against hipBLASLt or cuBLASLt."""
     require_gpu()
     backend, peer = "hip" if torch.version.hip else "cuda", LT_API.prefix
     for shape in SHAPES:
@@ -396,7 +396,7 @@ def _from_python(statement: str, **names: object) -> Callable[[], float]:
 
 
 def measure_calls(settings: Settings) -> Iterator[Comparison]:
-    """Compare the host's time for one small GEMM, from Python and from C."""
+    """Time the CPU cost of launching a small GEMM, against torch.mm and the vendor's C call."""
     require_gpu()
     settings = replace(settings, rounds=4 * settings.rounds, shrink=1)
     layer = Layer(LayerShape("float16", 64, 64, 64), settings)

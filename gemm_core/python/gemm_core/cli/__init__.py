@@ -27,7 +27,7 @@ _COMMANDS = {
 
 
 def allowed_backends() -> list[str]:
-    """Return the names that GEMM_CORE_BACKENDS allows. Raises InputError for an unknown one."""
+    """Return the back ends that GEMM_CORE_BACKENDS allows. An unknown name raises InputError."""
     text = os.environ.get("GEMM_CORE_BACKENDS")
     names = re.findall("[^, ]+", text) if text else list(BACKEND_MEMORIES)  # as the library does
     for name in names:

@@ -63,7 +63,7 @@ def _text(arguments: argparse.Namespace, notes: list[str]) -> str:
 
 
 def _kernel_files(arguments: argparse.Namespace, notes: list[str]) -> dict[str, bytes]:
-    """Return the name and content of each file of a kernel export."""
+    """Return the files that `gemm-core export kernel` writes, as contents by file name."""
     tuned = [path for path in arguments.files if tuning_file.is_tuning_file(path)]
     tunings = tuning_file.read_merged(tuned, notes)
     entries = _of_one_setup(tunings.entries, arguments.device, notes) if tuned else []
@@ -121,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEntry]:
-    """Return the entries whose device contains the text of --device."""
+    """Return the tuning results whose GPU name contains --device. Raises InputError if none do."""
     chosen = [entry for entry in entries if (device or "").lower() in entry.device.lower()]
     if not chosen:
         devices = "; ".join(sorted({entry.device for entry in entries})) or "nothing"
@@ -132,7 +132,7 @@ def _of_device(entries: list[TuningEntry], device: str | None) -> list[TuningEnt
 def _of_one_setup(
     entries: list[TuningEntry], device: str | None, notes: list[str]
 ) -> list[TuningEntry]:
-    """Return the entries for one GPU and the latest library versions, as exports need."""
+    """Return one GPU's tuning results, for only the library versions most recently tuned."""
     chosen = _of_device(entries, device)
     if len(devices := sorted({entry.device for entry in chosen})) > 1:
         raise InputError(f"choose one with --device: {'; '.join(devices)}")

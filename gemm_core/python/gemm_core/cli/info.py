@@ -20,7 +20,7 @@ from gemm_core.cli import allowed_backends
 
 
 def _run_child(backend: str, timeout: float, *arguments: str) -> tuple[list[Any], str]:
-    """Probe a back end in a child process. Return its reports, and how it ended."""
+    """Probe a back end in a child process. Return its JSON lines, and a message on its exit."""
     command = [sys.executable, "-P", "-m", "gemm_core._probe_child", *arguments]
     environment = dict(os.environ, GEMM_CORE_BACKENDS=backend, PYTHONPATH=os.pathsep.join(sys.path))
     # Not pipes: those would stay open as long as any process that the child started.
@@ -50,7 +50,7 @@ def _run_child(backend: str, timeout: float, *arguments: str) -> tuple[list[Any]
 
 
 def _list_backends(timeout: float, *arguments: str) -> Any:
-    """Return the report of a child that finds the back ends' files without opening them."""
+    """List the back ends in a child process that loads none of them, and return its JSON."""
     reports, ending = _run_child("none", max(timeout, 60), *arguments)
     if not reports:
         raise BackendError(ending)
@@ -58,7 +58,7 @@ def _list_backends(timeout: float, *arguments: str) -> Any:
 
 
 def _probe_info(timeout: float) -> Info:
-    """Return what `gemm_core.info` does, with a test GEMM on each available back end."""
+    """Return `gemm_core.info()`, but load and test each back end in its own process."""
     allowed = allowed_backends()
     info: Info = _list_backends(timeout)
     built = [row for row in info["backends"] if row["path"] and row["name"] in allowed]
@@ -75,7 +75,7 @@ def _probe_info(timeout: float) -> Info:
 
 
 def _probe_arch(arch: str, timeout: float) -> Explanation:
-    """Return what `gemm_core.explain_arch` does, asking each back end in its own process."""
+    """Return `gemm_core.explain_arch(arch)`, but ask each back end in its own process."""
     allowed = allowed_backends()
     listing = _list_backends(timeout, arch)
     if "error" in listing:

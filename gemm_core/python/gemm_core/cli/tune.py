@@ -123,7 +123,7 @@ class _RecordIgnored(argparse.Action):
 
 
 def shapes_of(arguments: argparse.Namespace) -> ShapeList:
-    """Return the shapes that the files or the flags give."""
+    """Return the GEMMs to tune, read from the input files or else from -m, -n and -k."""
     files = arguments.files + arguments.gemm_size_file
     sizes = [arguments.m, arguments.n, arguments.k]
     traits = {name: getattr(arguments, name) for name in ("col_a", "col_b", "bias", "activation")}

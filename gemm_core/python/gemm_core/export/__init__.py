@@ -1,1 +1,1 @@
-"""Converts tuned choices to other libraries' files, and to C kernels."""
+"""Converts tuning results to hipBLASLt's, rocBLAS's and PyTorch's files, and to C kernels."""

@@ -70,7 +70,7 @@ def _render(template: str, values: dict[str, object]) -> bytes:
 
 
 def _operands(shape: Shape) -> Iterator[tuple[str, str, str | None]]:
-    """Yield each operand's name, its C type, and its layout, or None if the shape lacks it."""
+    """Yield each operand's name, C type, and layout in words (None if the GEMM does not use it)."""
 
     def matrix(operand: str, dtype: str) -> str:
         lengths, strides = shape.layout(operand)
@@ -150,7 +150,7 @@ def launcher_files(exports: list[ExportedKernel], target: Target) -> dict[str, b
 
 
 def stored_kernel(entry: TuningEntry, code: dict[str, bytes], target: Target) -> Kernel | None:
-    """Return the stored code of an entry's Triton winner, if it was compiled for this target."""
+    """Return the Triton binary that the tuning file holds for this result and GPU, or None."""
     if entry.code_name not in code or entry.arch.partition(":")[0] != target.arch:
         return None
     settings = parse_settings(entry.settings)
@@ -163,7 +163,7 @@ def stored_kernel(entry: TuningEntry, code: dict[str, bytes], target: Target) ->
 def compiled(
     configs: dict[Shape, Config], target: Target, notes: list[str]
 ) -> list[ExportedKernel]:
-    """Compile each shape's Triton config for the target."""
+    """Compile a Triton kernel for each GEMM shape, with its config, for the target GPU."""
     if not configs:
         return []
     deadline, options = Deadline(math.inf), Options(timeout=_SECONDS_TO_COMPILE)

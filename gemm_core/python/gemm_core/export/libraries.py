@@ -28,11 +28,11 @@ _MAX_VALIDATORS_BYTES = 1 << 20
 
 
 class NotExportableError(Exception):
-    """The other library's file cannot express an entry, which is left out with a note."""
+    """A tuning result does not fit the export format, and is left out with a note."""
 
 
 class BlasGemm(NamedTuple):
-    """A shape in the vendors' column-major terms, in which their A is gemm-core's b."""
+    """A GEMM's arguments in column-major BLAS terms, where A is gemm-core's b and B is its a."""
 
     trans_a: str
     trans_b: str
@@ -60,7 +60,7 @@ def version_of(entry: TuningEntry, backend: str) -> str | None:
 
 
 def solution_index(entry: TuningEntry, backend: str) -> int:
-    """Return the number of a library's best solution. Raises NotExportableError with a reason."""
+    """Return the index of a library's fastest tuned kernel, or raise NotExportableError."""
     if not (best := entry.best.get(backend)):
         raise NotExportableError(f"{backend} was not tuned for it")
     if not best.name:
@@ -92,12 +92,12 @@ def _require_version(entries: list[TuningEntry], backend: str) -> str:
 
 
 def _hipblaslt_type(dtype: str) -> str:
-    """Return a type's name in hipBLASLt's file, where FP8 means the GPU's own encoding."""
+    """Return a type's name in hipBLASLt's override file, which names FNUZ and OCP FP8 alike."""
     return BENCH_TYPES[dtype.replace("e4m3fnuz", "e4m3fn").removesuffix("fnuz")]
 
 
 def hipblaslt_overrides(entries: list[TuningEntry], notes: list[str]) -> str:
-    """Return the file for HIPBLASLT_TUNING_OVERRIDE_FILE."""
+    """Format tuning results as the file that HIPBLASLT_TUNING_OVERRIDE_FILE names."""
     digits, _, revision = _require_version(entries, "hipblaslt").partition("-")
     number = stored_number(digits, "hipBLASLt's version")
     if number < _FIRST_WITH_OVERRIDES:
@@ -125,7 +125,7 @@ def hipblaslt_overrides(entries: list[TuningEntry], notes: list[str]) -> str:
 
 
 def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
-    """Convert a solution number of rocBLAS's API to the one in its file, or return None.
+    """Convert a solution index from rocBLAS's API to its override file's, or None if it has none.
 
     From 5.0, the API lists Tensile's solutions below -10, and hipBLASLt's above 0. The file takes
     only Tensile's, and before 5.8 only under Tensile's own numbers, which start at 1.
@@ -136,7 +136,7 @@ def _number_in_rocblas_file(index: int, version: tuple[int, ...]) -> int | None:
 
 
 def rocblas_overrides(entries: list[TuningEntry], notes: list[str]) -> str:
-    """Return the file for ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH."""
+    """Format tuning results as the file that ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH names."""
     parts = _require_version(entries, "rocblas").split(".")[:2]
     version = tuple(stored_number(part, "rocBLAS's version") for part in parts)
     head = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,"
@@ -159,7 +159,7 @@ def _type_name(dtype: str) -> str:
 
 
 def _own_validators(entry: TuningEntry) -> dict[str, str]:
-    """Return TunableOp's validators for the libraries that an entry was tuned with."""
+    """Return the library versions and GPU of a tuning result, as TunableOp's Validator rows."""
     if not entry.arch.startswith("gfx"):
         return {}
     parts = entry.libraries.rpartition("HIP ")[2].partition(".")[::2]
@@ -174,9 +174,9 @@ def _own_validators(entry: TuningEntry) -> dict[str, str]:
 
 
 def _validators_in(path: Path, own: dict[str, str]) -> dict[str, str]:
-    """Read the validators from a results file, since each PyTorch version has its own set.
+    """Read a TunableOp file's Validator rows (version checks), which vary by PyTorch release.
 
-    They must match `own`, because solution numbers are valid only for the same libraries.
+    They must match `own`, what was tuned with: solution numbers hold only for the same libraries.
     """
     blocks = itertools.islice(text_blocks(str(path)), _MAX_VALIDATORS_BYTES // BLOCK_BYTES)
     lines = decode_text(b"".join(blocks)).splitlines()
@@ -205,7 +205,7 @@ def _torch_version(given: str | None) -> str:
 
 
 def _signature(shape: Shape) -> str:
-    """Return TunableOp's key for a shape. Raises NotExportableError if it has no such operation."""
+    """Return a GEMM's key in PyTorch TunableOp's CSV, or raise NotExportableError."""
     gemm = blas_gemm(shape)
     order = gemm.trans_a + gemm.trans_b
     sizes = f"{order.lower()}_{gemm.m}_{gemm.n}_{gemm.k}"
@@ -230,7 +230,7 @@ def _signature(shape: Shape) -> str:
 
 
 def _solution(entry: TuningEntry) -> str:
-    """Return the faster library's solution and time. "Default" still saves PyTorch a search."""
+    """Return "kernel,ms" for a TunableOp row. Even kernel "Default" saves PyTorch a search."""
     choices = []
     needs_lt = entry.shape.bias or entry.shape.dtype_a.startswith("float8")
     for backend in ("hipblaslt",) if needs_lt else ("hipblaslt", "rocblas"):
@@ -246,7 +246,7 @@ def _solution(entry: TuningEntry) -> str:
 
 
 def tunableop_validators(entry: TuningEntry, torch: str | None, path: Path | None) -> _Validators:
-    """Return the validators from a results file, or else those for a version of PyTorch."""
+    """Return the versions that head a TunableOp file: from `path`, or else `torch` and `entry`."""
     if entry.backend == "cpu":
         raise InputError("this was tuned on a CPU, and TunableOp is for GPUs")
     own = _own_validators(entry)
@@ -254,7 +254,7 @@ def tunableop_validators(entry: TuningEntry, torch: str | None, path: Path | Non
 
 
 def tunableop_results(entries: list[TuningEntry], validators: _Validators, notes: list[str]) -> str:
-    """Return the file for PYTORCH_TUNABLEOP_FILENAME."""
+    """Format tuning results as the CSV file that PYTORCH_TUNABLEOP_FILENAME names."""
     if not entries[0].arch.startswith("gfx"):
         notes.append("on NVIDIA GPUs TunableOp has no solutions, so every row is Default")
     rows: dict[str, str] = {}

@@ -119,7 +119,7 @@ def _meaning(status: str) -> str | None:
 
 
 def _explain_status_number(number: str, library: str | None, active: Collection[str]) -> str:
-    """Explain a status number, which each library defines differently."""
+    """Explain a numeric error status, which cuBLAS, hipBLAS and rocBLAS each define differently."""
     seen = {_NUMBERING[name] for name in active if name in _NUMBERING}
     numbering = _NUMBERING.get(library or "")
     if numbering == "cuBLAS" and seen and "cuBLAS" not in seen:
@@ -196,7 +196,7 @@ def _leading_dimension_advice(gemms: Sequence[Gemm]) -> Iterator[Advice]:
 
 
 def advise(gemms: Sequence[Gemm], counts: Counts) -> Iterator[Advice]:
-    """Yield the advice for which the log has evidence."""
+    """Yield suggestions for the user, such as a larger workspace, from what the log shows."""
     lacking = (error for error in counts.errors.values() if lacks_kernel_files(error))
     for error in {error.library: error for error in reversed(list(lacking))}.values():
         yield Advice("missing-kernels", missing_kernels(error))

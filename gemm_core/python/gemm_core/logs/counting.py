@@ -22,7 +22,7 @@ _BETWEEN_LIBRARIES = ("m", "n", "k", "batch", "trans_a", "trans_b", "a_type", "b
 
 @dataclass(slots=True)
 class Gemm:
-    """One distinct problem of one library."""
+    """A distinct GEMM (sizes, types, layout) in one library's log, with its number of calls."""
 
     library: str
     problem: Problem
@@ -45,7 +45,7 @@ class Gemm:
         return f"{NAMES[self.library]}'s {self.problem.m} x {self.problem.n} x {self.problem.k}"
 
     def merge_details(self, other: "Gemm | Call") -> None:
-        """Keep the larger workspace, and the first solution and kernel."""
+        """Merge in another record: keep the larger workspace, the first solution and kernel."""
         if other.workspace is not None:
             self.workspace = max(self.workspace or 0, other.workspace)
         self.solution = self.solution or other.solution
@@ -74,7 +74,7 @@ class UnreadRecord:
 
 
 class Counts:
-    """The totals of all records read. Its size depends only on the number of distinct problems."""
+    """Running totals of a log's GEMM calls, errors and hints. Repeated calls take no memory."""
 
     def __init__(self) -> None:
         self.gemms: dict[tuple[str, str, Problem], Gemm] = {}
@@ -138,7 +138,7 @@ def _match_calls(
     fields: Sequence[str],
     available: Callable[[Gemm], int] = lambda gemm: gemm.calls,
 ) -> list[tuple[Gemm, Gemm, int]]:
-    """Pair the calls of two lists that agree in those `fields` that both logs give.
+    """Find the GEMM calls that two logs both recorded, comparing the `fields` that both give.
 
     Returns an item of `these`, an item of `those`, and the number of calls that they share.
     `available` returns how many calls of an item of `those` can be paired.
@@ -175,7 +175,7 @@ def _merge_details(kept: Gemm, other: Gemm) -> None:
 
 
 def _merge_formats(gemms: list[Gemm], counts: Counts) -> list[Gemm]:
-    """Merge the problems that one library logged in several formats.
+    """Merge the GEMMs that one library logged in several formats, such as trace and profile.
 
     The most detailed format describes a problem, and the highest number of calls counts.
     """
@@ -205,7 +205,7 @@ def _merge_formats(gemms: list[Gemm], counts: Counts) -> list[Gemm]:
 
 
 def _merge_calls(kept: Gemm, other: Gemm, calls: int) -> None:
-    """Add to `kept` what another format says about the same calls."""
+    """Merge into `kept` the details of `other`, the same GEMM logged in another format."""
     _merge_details(kept, other)
     kept.failed = max(kept.failed, other.failed)
     if other.library == "rocblas" and other.problem.backend == "hipblaslt":
@@ -215,7 +215,7 @@ def _merge_calls(kept: Gemm, other: Gemm, calls: int) -> None:
 
 
 def _seem_forwarded(counts: Counts) -> set[tuple[int, ...]]:
-    """Return the sizes whose first hipBLASLt record directly follows their first in rocBLAS."""
+    """Return GEMM sizes that rocBLAS seems to pass on: hipBLASLt first logs them right after."""
     return {
         _sizes(first)
         for first, second in itertools.pairwise(counts.gemms.values())
@@ -225,7 +225,7 @@ def _seem_forwarded(counts: Counts) -> set[tuple[int, ...]]:
 
 
 def _move_rocblas_calls(libraries: dict[object, list[Gemm]], counts: Counts) -> Iterator[Gemm]:
-    """Move forwarded calls from rocBLAS to hipBLASLt, and yield those that only rocBLAS logged."""
+    """Credit hipBLASLt with the calls that rocBLAS passed on. Yield any that only rocBLAS logs."""
     outer, inner = libraries["rocblas"], libraries["hipblaslt"]
     stated = [replace(gemm, calls=gemm.forwarded, via={}) for gemm in outer if gemm.forwarded]
     unsure = [gemm for gemm in outer if "internal" not in gemm.formats]
@@ -246,7 +246,7 @@ def _move_rocblas_calls(libraries: dict[object, list[Gemm]], counts: Counts) -> 
 
 
 def _move_gemm_core_calls(outer: list[Gemm], inner: list[Gemm]) -> None:
-    """Move gemm-core's calls to the libraries that ran them.
+    """Credit the calls in gemm-core's log to the vendor libraries that ran them, counted once.
 
     gemm-core's description is kept, because a library may see only part of the epilogue.
     """
@@ -270,7 +270,7 @@ def _move_gemm_core_calls(outer: list[Gemm], inner: list[Gemm]) -> None:
 
 
 def distinct_gemms(counts: Counts) -> list[Gemm]:
-    """Return each problem once, under the library that ran it, with the most work first."""
+    """Return each logged GEMM once, under the library that ran it, most total FLOPs first."""
     libraries = _grouped(counts.gemms.values(), lambda gemm: gemm.library)
     for name, gemms in libraries.items():
         libraries[name] = _merge_formats(gemms, counts)

@@ -29,7 +29,7 @@ def _types(problem: Problem) -> str:
 
 
 def _traits(gemm: Gemm) -> Iterator[str]:
-    """Yield the words of the table's "with" column."""
+    """Yield a GEMM's extras, such as "bias" or "lda=520", for the summary table's "with" column."""
     problem = gemm.problem
     if problem.bias:
         is_usual = problem.bias_type in (None, problem.d_type)
@@ -192,7 +192,7 @@ def as_json(summary: Summary) -> str:
 
 
 def as_csv(summary: Summary) -> str:
-    """Return one row for each problem.
+    """Return a log's summary as CSV, with one row for each distinct GEMM.
 
     No cell can be a spreadsheet formula, because problems hold only plain words and numbers.
     """
@@ -232,7 +232,7 @@ def _shared_flags(problem: Problem, transpose: str) -> list[str]:
 
 
 def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
-    """Return the hipblaslt-bench command for a problem, and an empty remark."""
+    """Return the hipblaslt-bench command for a GEMM, and "" where `rocblas_bench` has a remark."""
     if (problem.a_type or "").startswith("complex"):
         raise InputError("the benchmark has no complex types")
     flags = _shared_flags(problem, "trans")
@@ -265,7 +265,7 @@ def hipblaslt_bench(problem: Problem) -> tuple[str, str]:
 
 
 def rocblas_bench(problem: Problem) -> tuple[str, str]:
-    """Return the rocblas-bench command for a problem, and a remark on what it leaves out."""
+    """Return the rocblas-bench command for a GEMM, and a remark such as ", without bias", or ""."""
     if problem.is_fp8:
         raise InputError("rocBLAS has no FP8")
     function = "gemm_ex" if problem.batch == 1 else "gemm_strided_batched_ex"
@@ -289,7 +289,7 @@ def rocblas_bench(problem: Problem) -> tuple[str, str]:
 def as_commands(
     gemms: list[Gemm], command: Callable[[Problem], tuple[str, str]], notes: list[str]
 ) -> str:
-    """Return a command for each problem. Those that have none are added to `notes`."""
+    """Return a benchmark command line for each GEMM. One that has none is reported in `notes`."""
     lines = []
     for gemm in gemms:
         try:

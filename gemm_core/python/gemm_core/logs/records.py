@@ -1,4 +1,4 @@
-"""The records of a log, what a parser can find in one, and the description of a format."""
+"""The types that log parsers share: a record's text, what is parsed from it, and a log format."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         return (self.a_type or "").startswith("float8")
 
     def rows(self, operand: str) -> int:
-        """Return the stored rows of "a", "b", "c" or "d", which is its least leading dimension."""
+        """Return the row count, as stored, of matrix "a", "b", "c" or "d": its smallest ld."""
         if operand == "a":
             return self.m if self.trans_a == "N" else self.k
         if operand == "b":
@@ -92,7 +92,7 @@ class Problem(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A record of one or more GEMM calls."""
+    """A parsed log record of one GEMM call, or in a profile log of several identical calls."""
 
     library: str
     format: str
@@ -106,26 +106,26 @@ class Call(NamedTuple):
 
 
 class Query(NamedTuple):
-    """A record of a query to a library's heuristic."""
+    """A log record of a call to the heuristic that picks a hipBLASLt or cuBLASLt kernel."""
 
     library: str
 
 
 class Activity(NamedTuple):
-    """Any other record of a library."""
+    """A log record that shows only that a library was in use, such as a call that is no GEMM."""
 
     library: str
 
 
 class Hint(NamedTuple):
-    """Evidence for the advice with this code."""
+    """A sign in the log that triggers advice. `code` names the advice, such as "stride-size"."""
 
     code: str
     detail: str = ""
 
 
 class Failure(NamedTuple):
-    """An error message."""
+    """An error message found in a log, and the library that it is about, if known."""
 
     library: str | None
     message: str
@@ -142,7 +142,7 @@ Item = Call | Query | Activity | Hint | Failure | Unreadable
 
 
 class UnreadableError(Exception):
-    """Raised by a format's parser, with the reason, to give an `Unreadable`."""
+    """A log record cannot be parsed. The reason is reported to the user, and reading goes on."""
 
 
 def cleaned(line: str) -> str:

@@ -1,8 +1,8 @@
-"""Finds the records of a file.
+"""Finds and counts the records in a log file, parsing repeated lines only once.
 
 A trace repeats a few lines that differ only in pointers and in what stands before the record. So
-pointers are masked, each line is cut at its marker, and equal pieces are counted and read once.
-Only a chunk with a wrapped record, an error or an unreadable record is walked line by line.
+pointers are masked and each line is cut to start at its record. Equal results ("pieces") are parsed
+once. Only a chunk with a wrapped record, an error or an unreadable record is walked line by line.
 """
 
 import re
@@ -43,7 +43,7 @@ _OWN_START = re.compile(rb"[`*]{0,3}(?:\[0000-00-00 00:00:00\]\[\w+\]\[0+\]|- |[
 
 @dataclass(slots=True)
 class _ParsedPiece:
-    """The parsed records of a piece, which is a line from its first record on."""
+    """The cached parse of one log line, without any prefix before its first record."""
 
     parts: list[formats.Part]
     items: _Items
@@ -55,7 +55,7 @@ class _ParsedPiece:
 
 
 def _masked(chunk: bytes) -> bytes:
-    """Remove pointers, colours and escapes from a chunk, keeping every line break."""
+    """Mask pointers and strip colours and escapes in log text, keeping every line break."""
     for trigger, pattern, replacement in _MASKS:
         if trigger in chunk:
             chunk = pattern.sub(replacement, chunk)
@@ -63,13 +63,13 @@ def _masked(chunk: bytes) -> bytes:
 
 
 def _has_counts(chunk: bytes) -> bool:
-    """Tell whether the lines start with `uniq -c` counts. Only padding tells those from ids."""
+    """Tell whether a log was piped through `uniq -c`. Only padding tells its counts from ids."""
     is_padded = (count[0].startswith(b" ") for count in _UNIQ_COUNT.finditer(chunk))
     return bool(_UNIQ_COUNT.match(chunk)) and any(is_padded)
 
 
 class Scanner:
-    """Finds the records in files, and adds them to the counts."""
+    """Finds the GEMM calls and errors in log files, and adds them to a `Counts`."""
 
     def __init__(self, counts: Counts) -> None:
         self._counts = counts
@@ -96,14 +96,14 @@ class Scanner:
                 self.flush()
 
     def flush(self) -> None:
-        """Add the cached pieces to the counts, and empty the cache."""
+        """Add the repeated lines tallied in the cache to the totals, and empty the cache."""
         for parsed in self._cache.values():
             for item in parsed.items if parsed.count else ():
                 self._counts.add(item, parsed.count)
         self._cache, self._cached_bytes = {}, 0
 
     def _chunks(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bool, bool]]:
-        """Yield whole lines, whether they are the last, and whether an overlong line follows."""
+        """Yield (whole lines, whether the file ends, whether an overlong line is skipped next)."""
         partial, is_skipping = b"", False
         try:
             for block in blocks:
@@ -139,7 +139,7 @@ class Scanner:
         return parsed
 
     def _count_repeats(self, chunk: bytes, lines: int) -> int:
-        """Count the pieces that need no context, and return the offset where the rest begins."""
+        """Tally identical log records in bulk. Return the offset from which to parse one by one."""
         pieces = formats.PIECE.findall(chunk)
         if not pieces:
             return len(chunk)
@@ -163,7 +163,7 @@ class Scanner:
         return rest
 
     def _read_in_order(self, chunk: bytes, position: int, is_last: bool) -> bytes:
-        """Read records one by one. Return the start of one that needs the next chunk, if any."""
+        """Parse log records one by one. Return any unfinished one's text, for the next chunk."""
         line, counted_to = self._line, 0
         while found := formats.PIECE.search(chunk, position):
             earlier_end, position = position, found.end()
@@ -200,7 +200,10 @@ def _is_unreadable(items: _Items) -> bool:
 def _read_wrapped(
     chunk: bytes, start: int, part: formats.Part, is_last: bool
 ) -> tuple[_Items, int] | None:
-    """Return a wrapped record's items and its end, or None if it needs the next chunk."""
+    """Join and parse a log record that spans lines. Return what it holds and its end offset.
+
+    None means that the record may go on in the next chunk of the file.
+    """
     kind: Format = part.format
     end = position = start + part.end - part.start
     line_start = chunk.rfind(b"\n", 0, start) + 1

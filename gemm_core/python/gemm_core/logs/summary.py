@@ -70,7 +70,7 @@ class Summary:
         return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]])) + "."
 
     def log_variables(self) -> dict[str, str]:
-        """Return the variables that turn on each library's log, those seen in this log first."""
+        """Return each library's environment variables for logging, libraries in this log first."""
         shown = self.active | {error.library for error in self.errors}
         likely = [name for name in _LOG_VARIABLES if name in shown]
         return {
@@ -78,7 +78,7 @@ class Summary:
         }
 
     def warnings(self, limit: int = 10) -> Iterator[str]:
-        """Yield a line for each of the first unreadable records."""
+        """Yield a warning for each log record that could not be parsed, up to `limit`."""
         for record in self.unreadable[:limit]:
             text = f": {record.text}" if record.text else ""
             yield printable(f"{record.file}:{record.line}: not read, because {record.reason}{text}")

@@ -1,4 +1,4 @@
-"""Reads shapes from logs and lists, which are recognized by their content."""
+"""Reads GEMM shapes from logs, CSV, JSON and YAML, telling the formats apart by content."""
 
 import itertools
 import json
@@ -53,7 +53,7 @@ def _is_log(head: bytes) -> bool:
 
 
 def _reader_for(head: bytes) -> _Reader | None:
-    """Return the parser for a list of shapes that starts with `head`, or None for a log."""
+    """Choose the JSON, table or YAML parser from a file's first bytes. None means it is a log."""
     text = _decoded(head)
     if lists.is_json(text):
         return lists.json_entries
@@ -115,7 +115,7 @@ def _unless_none(word: str | None) -> str | None:
 
 
 def _shape_of_problem(problem: "Problem", calls: int, default_type: str | None) -> Shape:
-    """Convert a library's column-major problem. Raises InputError if gemm-core cannot run it."""
+    """Convert a logged column-major GEMM to a row-major `Shape`, or raise InputError."""
     rows = problem.exchanged()
     if problem.gradient:
         raise UnsupportedError("gemm-core has no gradient epilogues")
@@ -149,7 +149,7 @@ def _shape_of_problem(problem: "Problem", calls: int, default_type: str | None) 
 
 
 def shapes_in_log(summary: "Summary", default_type: str | None = None) -> ShapeList:
-    """Return the logged problems that gemm-core can run, with the most work first.
+    """Return the logged GEMMs that gemm-core can run, most total FLOPs first.
 
     `default_type` is used where the log states no types.
     """

@@ -1,4 +1,4 @@
-"""Parses lists of shapes: CSV and typed tables, JSON, and tune_gemm.py's YAML."""
+"""Parses lists of GEMM shapes: CSV and plain-text tables, JSON, and tune_gemm.py's YAML."""
 
 import csv
 import io
@@ -37,6 +37,8 @@ class ListEntry(NamedTuple):
 
 
 class DefaultTypes(NamedTuple):
+    """The element types of matrices a, b and d for a listed GEMM that states none."""
+
     a: str
     b: str | None
     d: str | None
@@ -68,7 +70,7 @@ _NO = {"false", "no", "n", "0", "0.0", "off", "none", "-", "falsch", "faux", "fa
 
 
 def key_for(heading: object) -> str | None:
-    """Return the key that a column heading stands for, or None.
+    """Return a column heading's standard name, such as "batch" for "Batch size", or None.
 
     Case, spaces and a remark in brackets are ignored, so "M (tokens)" is "m".
     """
@@ -123,18 +125,18 @@ def _type(text: str) -> str:
 
 
 def _other_operand(key: str) -> str:
-    """Swap m with n, or a with b, in a key. That converts between column- and row-major."""
+    """Swap m with n or a with b in a field name ("ld_a" to "ld_b"), for column- to row-major."""
     swaps = {"m": "n", "n": "m", "a": "b", "b": "a"}
     return re.sub(r"^[mn]$|(?<=_)[ab]$", lambda found: swaps[found[0]], key)
 
 
 def is_column_major(values: Mapping[str, Any]) -> bool:
-    """Tell whether an entry has BLAS's column-major sizes, which it shows by naming transposes."""
+    """Tell whether a listed GEMM has a trans_a or trans_b, and so BLAS's column-major sizes."""
     return any(key_for(key) in ("trans_a", "trans_b") for key in values)
 
 
 def shape_of(entry: ListEntry, defaults: DefaultTypes) -> Shape:
-    """Convert an entry to a shape. Raises InputError for a bad value."""
+    """Convert a table row or a JSON or YAML item to a `Shape`. A bad value raises InputError."""
     given: dict[str, tuple[str, str]] = {}
     config = {}
     in_blas_terms = is_column_major(entry.values)
@@ -215,7 +217,7 @@ def _is_header(row: list[str]) -> bool:
 
 
 def _delimiter(text: str) -> str | None:
-    """Return the delimiter that splits one of the first lines into a header, or None."""
+    """Return a table's delimiter, found from a header line with M, N and K, or None."""
     for line in text[: 1 << 16].splitlines()[:_TITLE_ROWS]:
         for delimiter in _DELIMITERS:
             cells = line.split(delimiter)
@@ -237,7 +239,7 @@ def is_table(text: str) -> bool:
 
 
 def table_entries(text: str) -> Iterator[ListEntry]:
-    """Parse CSV, a typed table or bare sizes. Error messages start with the line number."""
+    """Parse CSV, a text table or "M N K" lines. Error messages start with the line number."""
     delimiter = _delimiter(text)
     if delimiter is None:
         for number, line in _content_lines(text):

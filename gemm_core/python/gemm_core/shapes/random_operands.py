@@ -32,7 +32,7 @@ def random_elements(dtype: str, seed: int = 0) -> bytes:
 
 
 def patterns(shape: Shape) -> dict[str, bytes]:
-    """Return the bytes that each input repeats from its first element on, padding included."""
+    """Return the random bytes that are repeated to fill each GEMM input, padding included."""
     inputs = {"a": True, "b": True, "c": shape.with_c, "bias": shape.bias}
     found = {}
     for seed, (name, is_used) in enumerate(inputs.items()):
@@ -42,7 +42,7 @@ def patterns(shape: Shape) -> dict[str, bytes]:
 
 
 def operands(shape: Shape, device: Device) -> dict[str, Any]:
-    """Return the keywords of `matmul`, `plan` or `explain` for a shape, always with equal data."""
+    """Allocate a GEMM's arrays, with fixed random data, as keywords for `matmul` or `plan`."""
     layouts = {
         "a": (shape.dtype_a, *shape.layout("a")),
         "b": (shape.dtype_b, *shape.layout("b")),
@@ -65,7 +65,7 @@ def operands(shape: Shape, device: Device) -> dict[str, Any]:
 
 
 def activated(x: Any, activation: str | None, tanh: Callable[[Any], Any] = math.tanh) -> Any:
-    """Apply an activation to an expected value: a number, or with NumPy's `tanh` an array."""
+    """Apply "relu", "gelu" or no activation to a number, or with NumPy's `tanh` to an array."""
     if activation == "gelu":
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return x * (x > 0) if activation == "relu" else x

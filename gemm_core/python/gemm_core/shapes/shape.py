@@ -13,12 +13,12 @@ _LARGEST = 2**63 - 1
 
 
 class UnsupportedError(InputError):
-    """The problem is valid, but gemm-core cannot run it."""
+    """A GEMM is valid, but has a type, activation or other feature that gemm-core lacks."""
 
 
 @dataclass(frozen=True)
 class Shape:
-    """d[m, n] = a[m, k] @ b[k, n], with a row-major d. A linear layer has `col_b`.
+    """One GEMM: d[m, n] = a[m, k] @ b[k, n], with a row-major d. A linear layer has `col_b`.
 
     `ld_*` is the distance between rows (columns, with `col_*`) and `stride_*` that between the
     matrices of a batch, in elements. They are None where packed, and `dtype_c` and `dtype_bias`
@@ -90,7 +90,7 @@ class Shape:
                 raise UnsupportedError(f"gemm-core has no {scale} scales")
 
     def _lines(self, operand: str) -> tuple[int, int]:
-        """Return the number of contiguous rows or columns in one matrix, and their length."""
+        """Return an operand's number of rows (columns, if column-major), and their length."""
         if operand == "a":
             return (self.k, self.m) if self.col_a else (self.m, self.k)
         if operand == "b":
@@ -98,11 +98,11 @@ class Shape:
         return self.m, self.n
 
     def dtype_of(self, operand: str) -> str:
-        """Return the element type of "a", "b", "c", "d" or "bias"."""
+        """Return the element type of operand "a", "b", "c", "d" or "bias"."""
         return getattr(self, f"dtype_{operand}") or self.dtype_d
 
     def layout(self, operand: str) -> tuple[list[int], list[int]]:
-        """Return the lengths and strides of "a", "b" or "d", with a batch axis only for a batch."""
+        """Return the sizes and strides of matrix "a", "b" or "d": 3-D if batched, else 2-D."""
         lines, length = self._lines(operand)
         ld = getattr(self, f"ld_{operand}") or length
         lengths, strides = [lines, length], [ld, 1]
@@ -128,7 +128,7 @@ class Shape:
         return 2 * self.batch * self.m * self.n * self.k
 
     def as_json(self) -> dict[str, Any]:
-        """Return the types, `calls`, and the other fields that are not at their defaults."""
+        """Return the shape as a dict: element types, call count, and other non-default fields."""
         values = {}
         for member in fields(self):
             value = getattr(self, member.name)

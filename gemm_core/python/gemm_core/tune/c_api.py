@@ -1,4 +1,4 @@
-"""<gemm_core/tuning.h> through ctypes. A prepared call costs less here than through DLPack."""
+"""ctypes bindings for <gemm_core/tuning.h>. A prepared call costs less here than through DLPack."""
 
 import ctypes
 import weakref
@@ -19,11 +19,11 @@ _INVALID_ARGUMENT, _UNSUPPORTED = 1, 2
 
 
 class RefusedError(BackendError):
-    """The back end does not support this problem, or not with these settings."""
+    """A back end does not support the GEMM, or not with the requested kernel settings."""
 
 
 class Tensor(ctypes.Structure):
-    """gemm_core_tensor."""
+    """The C API's struct gemm_core_tensor: an array's address, type, device and layout."""
 
     _fields_ = (
         ("struct_size", c_size_t),
@@ -34,7 +34,7 @@ class Tensor(ctypes.Structure):
 
 
 class Arguments(ctypes.Structure):
-    """gemm_core_matmul_args."""
+    """The C API's struct gemm_core_matmul_args: the operands and options of one GEMM."""
 
     _fields_ = (
         ("struct_size", c_size_t),
@@ -103,7 +103,7 @@ def list_solutions(arguments: Arguments) -> list[str]:
 
 
 class CandidatePlan:
-    """A plan of the C API for one candidate."""
+    """A GEMM prepared through the C API to run with one given back end and kernel."""
 
     def __init__(self, arguments: Arguments, candidate: Candidate) -> None:
         self._handle = c_void_p()

@@ -1,4 +1,4 @@
-"""Candidates and their trials, as the search, the workers and the journal exchange them."""
+"""The tuner's shared types: a candidate (a kernel to try), its trial (the outcome), and so on."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ ENDED_AT_A_LIMIT = ("late", "hung", "memory")
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a shape. Without a back end, it is whatever `matmul` chooses."""
+    """A back end and kernel that the tuner tries for a GEMM. With no back end, `matmul` chooses."""
 
     backend: str | None
     settings: str = ""
@@ -22,7 +22,7 @@ class Candidate:
 
 
 class Trial(NamedTuple):
-    """The result of trying one candidate."""
+    """The outcome of trying one kernel on a GEMM: its time, or why it failed or was dropped."""
 
     status: Status
     microseconds: float | None = None
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
 
 class PlanInfo(NamedTuple):
-    """What a plan runs, as gemm_core_plan_describe reports it."""
+    """The back end, kernel, device and library versions that a prepared GEMM would run with."""
 
     problem: str
     device: str
@@ -48,7 +48,7 @@ class Setup(NamedTuple):
 
 
 class CandidateId(NamedTuple):
-    """The name of a candidate. `source` is a back end, or Triton, whose names are configs."""
+    """Identifies a kernel to try: a back end and its settings, or "triton" and a config's name."""
 
     source: str
     name: str

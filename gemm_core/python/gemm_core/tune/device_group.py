@@ -1,4 +1,4 @@
-"""Groups the GPUs by model, and runs a measuring worker on each, or on the CPU."""
+"""Groups the GPUs by model, and starts a process that times kernels on each, or on the CPU."""
 
 import itertools
 import math
@@ -29,11 +29,11 @@ def _no_limit() -> float:
 
 
 class ShapeError(Exception):
-    """One shape cannot be tuned. The others still can."""
+    """One GEMM shape cannot be tuned. The run goes on with the other shapes."""
 
 
 class DeviceGroup:
-    """The devices of one model, which share the measuring of each shape's candidates."""
+    """GPUs of one model (or the CPU), with a worker process on each to time kernels in parallel."""
 
     def __init__(self, workers: dict[Worker, int], device: DeviceInfo, options: Options) -> None:
         """`workers` maps each worker to the index of its device."""
@@ -49,7 +49,10 @@ class DeviceGroup:
         self.pool = Pool(list(usable))
 
     def _find_setup(self, worker: Worker) -> Setup | None:
-        """Start each library on a device, and return those that work. One may crash the worker."""
+        """Try each back end on a worker's device, and return the versions of those that work.
+
+        None means that none works. A back end may crash the worker.
+        """
         found = []
         for backend in self.backends:
             try:
@@ -135,7 +138,7 @@ class DeviceGroup:
         return self.pool.submit(job)
 
     def check(self, shape: Shape, candidate: Candidate) -> Trial | None:
-        """Check a candidate's result. Return the failed trial, or None if it is correct."""
+        """Check a kernel's output for a GEMM. Return None if it is correct, or else the failure."""
         trial = self._submit_trial(shape, "check", candidate).result()
         return None if trial.status == "ok" else trial
 

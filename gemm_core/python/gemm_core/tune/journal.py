@@ -1,4 +1,4 @@
-"""The SQLite journal of trials, compiled kernels and results, from which a run resumes."""
+"""The tuner's SQLite journal of timings, compiled kernels and winners, from which a run resumes."""
 
 import hashlib
 import json
@@ -37,10 +37,10 @@ def digest(*values: object) -> str:
 
 
 class Journal:
-    """An open journal, which threads and processes may share.
+    """The SQLite database from which a tuning run resumes. Threads and processes may share it.
 
-    `task`, in the column "subject", is the key of a shape on one setup. `search` is the key of the
-    search options.
+    `task`, in the column "subject", is a hash of a GEMM shape, a GPU model and library versions.
+    `search` is a hash of the search options.
     """
 
     def __init__(self, path: Path) -> None:
@@ -70,7 +70,10 @@ class Journal:
             raise BackendError(f"{self._path}: {error}") from None
 
     def trials(self, task: str, search: str) -> dict[CandidateId, Trial]:
-        """Return the trials in order, except those that hit a limit in a different search."""
+        """Return the stored outcome of each kernel tried on a GEMM, oldest first.
+
+        Kernels that hit a time or memory limit under other search options are left out.
+        """
         columns = "source, name, status, microseconds, detail, search"
         rows = self._run(f"SELECT {columns} FROM trials WHERE subject = ? ORDER BY rowid", task)
         return {
@@ -104,7 +107,7 @@ class Journal:
         self._run("INSERT OR REPLACE INTO kernels VALUES (?, ?, ?)", key, json.dumps(facts), code)
 
     def result(self, task: str, search: str) -> tuple[TuningEntry, bytes] | None:
-        """Return the entry and code with which this search finished a shape, if it did."""
+        """Return a GEMM's stored winner and Triton binary for these search options, or None."""
         query = "SELECT entry FROM verdicts WHERE subject = ? AND search = ?"
         for (text,) in self._run(query, task, search):
             with self._parsing():
@@ -114,7 +117,7 @@ class Journal:
         return None
 
     def add_result(self, task: str, search: str, entry: TuningEntry, code: bytes) -> None:
-        """Store a shape's result in place of any earlier search's.
+        """Store a GEMM's winning kernel, replacing any found with other search options.
 
         Otherwise, repeating the earlier command would undo what this one gained.
         """

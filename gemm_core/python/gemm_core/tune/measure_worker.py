@@ -1,4 +1,4 @@
-"""The worker process that runs and times candidates, on the shape last given to `prepare`."""
+"""The worker process that runs and times kernels, on the GEMM last given to `prepare`."""
 
 import functools
 import itertools
@@ -48,7 +48,7 @@ class _Workload:
         return c_api.CandidatePlan(self.arguments(candidate.backend)[0], candidate)
 
     def timer(self, plan: c_api.CandidatePlan, backend: str | None) -> Callable[[int], float]:
-        """Return a timer of the plan, which rotates through operand copies to defeat caches."""
+        """Return a function that times N calls, in us each. Operands rotate to defeat caches."""
         arguments = self.arguments(backend)
 
         def run() -> None:
@@ -77,7 +77,7 @@ def devices() -> list[DeviceInfo]:
 
 
 def prepare(memory: int, index: int, shape: Shape, rotated_bytes: int) -> None:
-    """Create a shape's operands and reference on a device, unless they are already there."""
+    """Allocate a GEMM's operands on a device and compute its expected result, if not yet done."""
     if (key := (memory, index, shape, rotated_bytes)) in _prepared:
         return
     _prepared.clear()
@@ -89,7 +89,7 @@ def prepare(memory: int, index: int, shape: Shape, rotated_bytes: int) -> None:
 
 
 def describe(candidate: Candidate) -> PlanInfo | str:
-    """Return what a candidate would run, or the reason why it is refused."""
+    """Return the back end and kernel that would run the prepared GEMM, or why it is refused."""
     try:
         return _workload().plan(candidate).describe()
     except c_api.RefusedError as reason:
@@ -97,7 +97,7 @@ def describe(candidate: Candidate) -> PlanInfo | str:
 
 
 def solutions(backend: str) -> list[str]:
-    """Return the settings of each solution that a back end lists."""
+    """Return a settings string for each kernel that a back end offers for the prepared GEMM."""
     try:
         return c_api.list_solutions(_workload().arguments(backend)[0])
     except c_api.RefusedError:
@@ -105,7 +105,7 @@ def solutions(backend: str) -> list[str]:
 
 
 def measure(candidate: Candidate, drop_above: float, check_below: float) -> Trial:
-    """Time a candidate in full unless a quick timing is above `drop_above` microseconds.
+    """Time a kernel on the prepared GEMM, stopping early if it takes over `drop_above` us.
 
     Its result is checked only if its time is below `check_below`.
     """
@@ -134,7 +134,7 @@ def check(candidate: Candidate) -> Trial:
 
 
 def compare(candidates: Sequence[Candidate], seconds: float) -> list[list[float]]:
-    """Return each candidate's time in each round. The order changes, so drift favours none."""
+    """Time kernels in rounds, and return each one's times. The order varies, to cancel drift."""
     end, workload = time.monotonic() + seconds, _workload()
     timers = [
         workload.timer(workload.plan(candidate), candidate.backend) for candidate in candidates

@@ -40,7 +40,10 @@ _SECONDS_FOR_ROUNDS = 1.0
 def _dry_run_report(
     shape: Shape, target: Target, options: Options, compilers: Compilers, count: int
 ) -> dict[str, Any]:
-    """Return a shape's Triton search space, and the compiler's report on its best configs."""
+    """Return --dry-run's report on a GEMM: how many Triton configs were pruned, and why.
+
+    The most promising configs are compiled, to report their registers and shared memory.
+    """
     shape = shape.for_arch(target.arch)
     report: dict[str, Any] = {"shape": shape_json(shape), "arch": target.arch}
     if reason := triton_config.why_unsupported(shape):
@@ -142,7 +145,7 @@ def _start_compiling(tasks: list[TuningTask]) -> None:
 
 
 def _untuned(task: TuningTask) -> Candidate:
-    """Return the default candidate of the first back end that takes the shape."""
+    """Return the untuned baseline: the default kernel of the first back end that runs the GEMM."""
     for candidate in map(Candidate, task.devices.setup.libraries):
         if isinstance(task.devices.call(task.shape, "describe", candidate), PlanInfo):
             return candidate
@@ -150,7 +153,7 @@ def _untuned(task: TuningTask) -> Candidate:
 
 
 def _run_as_given(task: TuningTask, timed: bool) -> CheckResult:
-    """Check, and optionally time, a shape's Triton config, or else what `matmul` runs."""
+    """Check, and optionally time, a GEMM with its input file's Triton config, or else `matmul`."""
     devices, shape, run = task.devices, task.shape, CheckResult(task)
     try:
         config = config_from_yaml(shape.config)

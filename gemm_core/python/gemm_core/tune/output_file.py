@@ -1,4 +1,4 @@
-"""The `--o` file: tune_gemm.py's YAML, with one line for each finished shape."""
+"""Writes `gemm-core tune --o FILE`: tune_gemm.py's YAML, with one line for each tuned shape."""
 
 import itertools
 import os
@@ -21,7 +21,7 @@ def _scalar(value: object) -> str:
 
 
 def line_of(entry: TuningEntry) -> str:
-    """Return an entry's line. It has the best Triton config, even if another candidate won."""
+    """Format a tuning result as a YAML line, with the best Triton config even if Triton lost."""
     shape, config = shape_json(entry.shape), entry.triton_config
     values = {key.upper(): shape.pop(key) for key in "mnk"}
     values |= {f"rowMajor{key}": "N" if shape.pop(f"col_{key.lower()}", 0) else "T" for key in "AB"}
@@ -59,7 +59,7 @@ def _is_our_yaml(text: str) -> bool:
 
 
 def check_output(path: Path, inputs: Iterable[str], stores: Iterable[Path], as_csv: bool) -> None:
-    """Refuse an output that would replace a file which a resumed run must read."""
+    """Refuse an --o path that is no file, or would replace an input, the tuning file or journal."""
     target = os.path.realpath(path)
     if target in map(os.path.realpath, stores):
         raise InputError(f"--o needs a file of its own, and {path} is the tuning file or journal")
@@ -81,7 +81,7 @@ def back_up_foreign_file(
 
 
 def add_to_file(path: Path, entries: Iterable[TuningEntry], note: Callable[[str], None]) -> None:
-    """Add entries to the file, keeping those of earlier runs for other shapes."""
+    """Add tuning results to the --o YAML file, keeping earlier runs' lines for other shapes."""
     with update_lock(path):
         back_up_foreign_file(path, _is_our_yaml, note)
         lines = [*_entry_lines(_text_in(path)), *map(line_of, entries)]

@@ -32,7 +32,7 @@ def bits_type(dtype: str) -> np.dtype[Any]:
 
 
 def decode(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """Return the values of raw elements. NumPy itself has no bfloat16 or FP8."""
+    """Convert bit patterns of type `dtype` to numbers. NumPy itself has no bfloat16 or FP8."""
     if dtype in FLOAT8_FORMATS:
         return np.array(float8_values(dtype), np.float32).take(bits)
     if dtype == "bfloat16":
@@ -69,8 +69,10 @@ def _precision(shape: Shape) -> float:
 
 
 class Reference:
+    """A GEMM's expected result, computed in float64, against which kernels are checked."""
+
     def __init__(self, shape: Shape, call: Mapping[str, Any]) -> None:
-        """Fill the call's inputs, and compute the bounds of its result."""
+        """Fill a GEMM's input arrays with random data, and compute each output's allowed range."""
         self._shape, self._call, self._patterns = shape, call, patterns(shape)
         self._random = np.random.default_rng(0)
         self._matrices = min(shape.batch, _DISTINCT_MATRICES)
@@ -96,7 +98,10 @@ class Reference:
     def _fill_matrix(
         self, name: str, rows: NDArray[Any] | None, columns: NDArray[Any] | None
     ) -> NDArray[np.float64]:
-        """Fill a matrix, and return its distinct part. None is the k axis, which never repeats."""
+        """Fill an input matrix by repeating a small random one, and return the small one.
+
+        `rows` and `columns` index into the small matrix. None is the k axis, which never repeats.
+        """
         buffer = self._call[name]
         memory, elements = _host_copy(buffer)
         count = self._matrices if elements.strides[0] else 1

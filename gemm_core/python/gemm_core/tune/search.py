@@ -1,4 +1,4 @@
-"""Searches one shape's candidates, and chooses the winner in final rounds with the default."""
+"""Times the kernels for one GEMM, then picks a winner by timing the best beside the default."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ _EXPORTED_LIBRARIES = ("hipblaslt", "rocblas")
 
 
 class TuningTask:
-    """One shape on one model of GPU, with the trials and kernels of its candidates."""
+    """The state of tuning one GEMM on one GPU model: timings so far, and Triton binaries."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class TuningTask:
         return target_for(self.devices.arch, self.devices.setup.device)
 
     def load_trials(self) -> None:
-        """Load the trials of earlier runs from the journal."""
+        """Load the kernel timings that earlier runs stored in the journal for this GEMM."""
         known = self.journal.trials(self.key, self.search_key).items()
         self.trials = {key: trial for key, trial in known if self.options.wants(key.source)}
 
@@ -79,7 +79,7 @@ class TuningTask:
         self.on_trial(candidate_id, trial)
 
     def ranking(self, source: str | None = None) -> list[CandidateId]:
-        """Return the candidates that were timed in full, fastest first."""
+        """Return the fully timed kernels, fastest first. `source` keeps one back end or Triton."""
         times = {
             key: trial.microseconds or math.inf
             for key, trial in self.trials.items()
@@ -100,7 +100,7 @@ class TuningTask:
         return self._kernels[config]
 
     def candidate(self, candidate_id: CandidateId) -> Candidate:
-        """Return the candidate with this id, waiting for its kernel to compile if necessary."""
+        """Return the runnable kernel with this id, waiting for Triton to compile it if needed."""
         if candidate_id.source != TRITON:
             return Candidate(*candidate_id)
         config = parse_config(candidate_id.name)
@@ -111,7 +111,7 @@ class TuningTask:
 
 
 class Search:
-    """Keeps the GPUs and compilers busy with one shape's candidates, while any looks promising."""
+    """Compiles and times kernels for one GEMM in parallel, until time or promising ones run out."""
 
     def __init__(self, task: TuningTask) -> None:
         self._task, self._options = task, task.options
@@ -127,7 +127,7 @@ class Search:
             self._start_compiling()  # this overlaps with creating the operands
 
     def _list_solutions(self) -> None:
-        """Queue the back ends' solutions, interleaved, with each one's best first."""
+        """Queue the back ends' untried kernels for timing, interleaved, each one's best first."""
         task, lists = self._task, []
         for backend in filter(self._options.wants, task.devices.setup.libraries):
             try:
@@ -208,16 +208,16 @@ class Search:
 
 
 def gain_and_noise(default: Sequence[float], times: Sequence[float]) -> tuple[float, float]:
-    """Return the median gain over the default in paired rounds, and its interquartile range."""
+    """Return a kernel's median speedup over the default (0.1 is 10%), and its relative spread."""
     ratios = [theirs / ours for theirs, ours in zip(default, times, strict=True)]
     low, middle, high = statistics.quantiles(ratios, n=4)
     return middle - 1, max((high - low) / middle, MIN_NOISE)
 
 
 def _finalists(task: TuningTask, default: CandidateId) -> list[CandidateId]:
-    """Return the default and the fastest candidates, overall and of each exported source.
+    """Return the kernels to time again: the default, the fastest overall, and the best to export.
 
-    A library's best solution is exported to its own file, even if another back end wins.
+    The best of hipBLASLt, rocBLAS and Triton can each be exported, even if another back end wins.
     """
     chosen = [default, *task.ranking()[:_LEADERS], *task.ranking(TRITON)[:_LEADERS_IN_TRITON]]
     for library in _EXPORTED_LIBRARIES:
@@ -236,7 +236,7 @@ def _rounds(
 
 
 class _FinalRounds:
-    """The final rounds, in which the finalists are timed again side by side."""
+    """The last step of tuning a GEMM: the fastest kernels are timed again beside the default."""
 
     def __init__(self, task: TuningTask, default: CandidateId, seconds: float) -> None:
         self._task = task
@@ -262,7 +262,7 @@ class _FinalRounds:
         return self._correct[candidate_id]
 
     def winner(self, default: CandidateId | None, source: str | None = None) -> CandidateId | None:
-        """Return the fastest correct candidate that is the default or beats it beyond the noise."""
+        """Return the fastest correct kernel, or None. It must be `default` or beat it clearly."""
         for finalist in self.ranking:
             if source not in (None, finalist.source):
                 continue
@@ -281,7 +281,7 @@ class _FinalRounds:
 def choose_winner(
     task: TuningTask, default: CandidateId, seconds: float
 ) -> tuple[TuningEntry, bytes]:
-    """Run the final rounds. Return the shape's entry, and the winner's code if it is Triton's."""
+    """Time the best kernels again. Return the tuning result, and the binary if Triton won."""
     try:
         final = _FinalRounds(task, default, seconds)
         if not (winner := final.winner(default)):

@@ -22,7 +22,7 @@ _MIN_TIME_LIMIT = 1.0  # seconds for a call, beyond those reserved for the final
 
 @dataclass
 class ShapeResult:
-    """How the tuning of one shape ended."""
+    """The outcome of tuning one GEMM: the winning kernel, or why it failed or is unfinished."""
 
     task: TuningTask
     status: str = "unfinished"
@@ -65,7 +65,7 @@ class ShapeResult:
 
 
 def share_of_time(seconds_left: float, work: float, work_left: float) -> float:
-    """Return a shape's seconds, in proportion to its work. Later shapes get what it leaves."""
+    """Return the seconds to tune one GEMM, in proportion to its FLOPs. Unused time carries over."""
     return min(max(seconds_left * work / work_left, _MIN_SECONDS), seconds_left)
 
 
@@ -74,6 +74,8 @@ def _duration(seconds: float) -> str:
 
 
 class Session:
+    """Tunes a list of GEMMs in turn on one GPU model, saving each result as it finishes."""
+
     def __init__(
         self,
         tasks: list[TuningTask],
@@ -87,7 +89,7 @@ class Session:
         self._verbose = verbose
 
     def run(self) -> None:
-        """Tune the shapes with the most work first, in case the run is cut short."""
+        """Tune the GEMMs with the most total FLOPs first, in case the run is cut short."""
         waiting = [result for result in self.results if not _resume(result)]
         self._save([result for result in self.results if result.entry])
         waiting.sort(key=_work, reverse=True)
@@ -134,7 +136,7 @@ class Session:
             rounds = min(_MAX_SECONDS_FOR_ROUNDS, allowance.left() / 10)
 
             def time_limit() -> float:
-                """Return a call's limit, which leaves time for a new worker and the final."""
+                """Return one measurement's timeout, leaving time to restart and pick a winner."""
                 spare = self._deadline.left() - rounds - reserve
                 return max(spare / 2, _MIN_TIME_LIMIT + reserve)
 
@@ -145,7 +147,7 @@ class Session:
 
 
 def _resume(result: ShapeResult) -> bool:
-    """Load a shape's trials and result from the journal. Return whether it was finished."""
+    """Load a GEMM's stored timings and winner from the journal. Return whether it had a winner."""
     task = result.task
     task.load_trials()
     if stored := task.journal.result(task.key, task.search_key):
@@ -164,7 +166,7 @@ def _set_entry(result: ShapeResult, entry: TuningEntry, code: bytes, remark: str
 
 
 def _measure_default(task: TuningTask) -> tuple[CandidateId, float]:
-    """Time untuned `matmul`. Return its candidate, and the seconds to reserve for the final."""
+    """Time untuned `matmul`. Return its kernel's id, and seconds to save for picking a winner."""
     info = task.devices.call(task.shape, "describe", Candidate(None))
     if not isinstance(info, PlanInfo):
         raise ShapeError(info)

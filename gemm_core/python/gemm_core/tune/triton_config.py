@@ -45,7 +45,7 @@ class Config(NamedTuple):
 
     @property
     def compiled_part(self) -> "Config":
-        """The config without the group and the split, which are arguments of a launch."""
+        """The config with GROUP_SIZE_M and SPLIT_K reset to 1: changing them needs no recompile."""
         return self._replace(GROUP_SIZE_M=1, SPLIT_K=1)
 
 
@@ -57,14 +57,14 @@ _RANGES = dict(zip(
 
 
 def parse_config(name: str) -> Config:
-    """Parse `Config.name`, which is how tuning files and the journal store a config."""
+    """Parse a Triton config stored as comma-separated numbers, such as "128,64,32,8,1"."""
     if not re.fullmatch(r"\d{1,9}(,\d{1,9}){2,9}", name):
         raise InputError(f"{name[:80]!r} is not a Triton config")
     return Config(*map(int, name.split(",")))
 
 
 def config_from_yaml(values: Mapping[str, Any]) -> Config | None:
-    """Return the config in an entry of tune_gemm.py's YAML, or None if it has none."""
+    """Return the Triton parameters in an entry of tune_gemm.py's YAML, or None if it has none."""
     stated = {key.strip().lower(): value for key, value in values.items()}
     parameters = {name: stated[name.lower()] for name in Config._fields if name.lower() in stated}
     if not parameters:
@@ -85,7 +85,7 @@ def config_from_yaml(values: Mapping[str, Any]) -> Config | None:
 
 @dataclass(frozen=True)
 class Kernel:
-    """The result of compiling a config."""
+    """A compiled Triton kernel with its register and memory use, or why it did not compile."""
 
     status: Status
     detail: str = ""
@@ -112,7 +112,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Target:
-    """What the Triton search needs to know of a GPU. The rates only rank configs, so are rough."""
+    """A GPU's limits and speeds for the Triton search. Speeds only rank configs, so are rough."""
 
     arch: str
     lanes: int
@@ -148,7 +148,7 @@ _TARGETS = (
 
 
 def target_for(arch: str, device: str = "") -> Target:
-    """Return an architecture's target. `device`, from a tuning entry, may give its unit count."""
+    """Return a GPU architecture's limits. A `device` ending in "104 units)" sets the CU count."""
     name = re.sub(r"^sm_?(\d+)a?$", r"sm_\1", arch.strip().lower().partition(":")[0])
     for known in _TARGETS:
         if re.fullmatch(known.arch.replace(".", "[0-9a-f]"), name):
@@ -161,7 +161,7 @@ def target_for(arch: str, device: str = "") -> Target:
 
 
 class Specialization(NamedTuple):
-    """The facts about a shape that are compiled in. Shapes that agree in them share kernels."""
+    """The types, constants and alignments compiled into a Triton kernel. Shapes may share them."""
 
     signature: dict[str, str]
     constants: dict[str, Any]
@@ -185,12 +185,12 @@ def why_unsupported(shape: Shape) -> str | None:
 
 
 def workspace_bytes(shape: Shape, config: Config) -> int:
-    """Return the memory that the partial sums of a split k need."""
+    """Return the scratch bytes for the partial sums of split-K, or 0 if SPLIT_K is 1."""
     return 4 * config.SPLIT_K * shape.batch * shape.m * shape.n if config.SPLIT_K > 1 else 0
 
 
 def launch_numbers(shape: Shape) -> dict[str, int]:
-    """Return the kernel's arguments from `m` to `stride_d`."""
+    """Return the Triton kernel's sizes, leading dimensions and batch strides, by argument name."""
     numbers = {"m": shape.m, "n": shape.n, "k": shape.k}
     numbers |= {f"ld{operand}": max(shape.layout(operand)[1][-2:]) for operand in "abd"}
     if shape.col_a and not _reads_a_by_column(shape):
@@ -201,7 +201,7 @@ def launch_numbers(shape: Shape) -> dict[str, int]:
 
 
 def _reads_a_by_column(shape: Shape) -> bool:
-    """Tell whether the kernel gets a column-major a. The library treats one dense row as a row."""
+    """Tell whether the Triton kernel reads matrix a column-major. One dense row is row-major."""
     return shape.col_a and (shape.m > 1 or shape.ld_a is not None)
 
 
@@ -211,6 +211,7 @@ def _divisor(*numbers: int) -> int:
 
 
 def specialize(shape: Shape, config: Config, target: Target) -> Specialization:
+    """Return the argument types, constants and alignments to compile a GEMM's Triton kernel."""
     pointers = {
         **{operand: shape.dtype_of(operand) for operand in ("a", "b", "c", "bias")},
         **dict.fromkeys(["scale_a", "scale_b"], "float32"),

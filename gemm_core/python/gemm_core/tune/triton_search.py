@@ -37,6 +37,8 @@ _OPTIMISM_TO_COMPILE, _OPTIMISM_TO_MEASURE = 1.5, 3
 
 
 class Space(NamedTuple):
+    """The Triton configs left to search for a GEMM. `size` is their number before pruning."""
+
     configs: Table
     size: int
     pruned: dict[str, int]
@@ -59,14 +61,14 @@ def reads_shared_memory(shape: Shape, target: Target, table: Table) -> Any:
 
 
 def shared_bytes(shape: Shape, target: Target, table: Table) -> Any:
-    """Return a lower bound on each config's shared memory, for the tiles being loaded."""
+    """Return a lower bound on the shared memory that each Triton config needs for its tiles."""
     rows, columns, depth, _, _, _, stages, *_ = table.T
     tiles = np.maximum(stages - 1, 1) + reads_shared_memory(shape, target, table)
     return (rows + columns) * depth * DTYPE_SIZES[shape.dtype_a] * tiles
 
 
 def registers(shape: Shape, target: Target, table: Table) -> Any:
-    """Return a lower bound on a thread's registers: its sums, and on AMD the staged tiles."""
+    """Return each config's minimum registers per thread: accumulators, and on AMD staged tiles."""
     rows, columns, depth, _, _, warps, *_ = table.T
     staged = (rows + columns) * depth * DTYPE_SIZES[shape.dtype_a] // 4 * target.is_amd
     return (rows * columns + staged) // (warps * target.lanes) + _REGISTERS_FOR_ADDRESSES
@@ -90,7 +92,7 @@ def _rules(shape: Shape, target: Target, table: Table) -> Iterator[tuple[str, An
 
 
 def space_of(shape: Shape, target: Target) -> Space:
-    """Return the configs that can run, as far as is known before compiling."""
+    """Return the Triton configs left for a GEMM after pruning oversized and pointless ones."""
     values = [np.array(choices, np.int64) for choices in _parameter_values(shape, target)]
     table = np.stack(np.meshgrid(*values, indexing="ij")).reshape(len(values), -1).T
     left, pruned = np.ones(len(table), bool), {}
@@ -156,7 +158,10 @@ def model_microseconds(shape: Shape, target: Target, table: Table) -> NDArray[np
 
 
 class TimePredictor:
-    """Corrects the model's times with measurements, by a Gaussian process over its log error."""
+    """Predicts Triton configs' times: an analytic estimate, corrected by the timings so far.
+
+    The correction is a Gaussian process over the logarithm of the estimate's error.
+    """
 
     def __init__(self, table: Table, modelled: NDArray[np.float64]) -> None:
         self._points = (np.log2(np.maximum(table, 0.5)) / _LENGTH_SCALES).astype(np.float32)
@@ -218,7 +223,10 @@ class TritonSearch:
         self._estimate: tuple[Any, Any] | None = None
 
     def _most_promising(self, allowed: Any, optimism: float, must_improve: bool) -> int | None:
-        """Return the row of the best untried config. With `must_improve`, it must beat the best."""
+        """Return the index of the untried Triton config that is predicted fastest, or None.
+
+        With `must_improve`, its optimistic prediction must beat the best time measured so far.
+        """
         if not (rows := np.flatnonzero(allowed & self._untried)).size:
             return None
         if self._exhaustive:
@@ -246,7 +254,7 @@ class TritonSearch:
         return self._configs[row].compiled_part
 
     def next_to_measure(self) -> Config | None:
-        """Return the next config to measure, or None. Each compiled kernel is measured once."""
+        """Return the next Triton config to time, or None. Untimed compiled kernels go first."""
         row = self._most_promising((self._ready & ~self._timed)[self._kernel_of], 1, False)
         if row is None:
             row = self._most_promising(self._ready[self._kernel_of], _OPTIMISM_TO_MEASURE, True)
@@ -264,7 +272,7 @@ class TritonSearch:
         self._ready[self._kernels[config]] = True
 
     def rule_out(self, config: Config) -> None:
-        """Rule out the configs of a kernel that spills, does not compile, or fails."""
+        """Drop all configs that share this one's binary, which spills, fails or won't compile."""
         if (kernel := self._kernels.get(config.compiled_part)) is not None:
             self._untried[self._kernel_of == kernel] = False
             self._kernels_since_gain += not self._timed[kernel] and self._best < math.inf

@@ -24,7 +24,7 @@ _COLUMNS = ("problem", "device", "libraries", "backend", "settings", "kernel", "
 
 @dataclass(frozen=True)
 class Best:
-    """The fastest correct candidate of one source. `name` is empty for the source's default."""
+    """The fastest correct kernel of one library or of Triton. `name` is "" for its default."""
 
     name: str
     kernel: str
@@ -57,7 +57,7 @@ class TuningEntry:
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """The key under which a new entry replaces an older one."""
+        """The GEMM, device and library versions: the key by which a new result replaces an old."""
         return self.problem, self.device, ", ".join(sorted(self.all_libraries.values()))
 
     @property
@@ -77,7 +77,7 @@ class TuningEntry:
 
 
 def shape_json(shape: Shape) -> dict[str, Any]:
-    """Return a shape's types and its fields that are not at their defaults, without `calls`."""
+    """Return a GEMM shape as a dict of its types and non-default fields, without the call count."""
     return {name: value for name, value in shape.as_json().items() if name != "calls"}
 
 
@@ -93,7 +93,7 @@ def parse_settings(text: str) -> dict[str, str]:
 
 
 def stored_number(text: str, what: str) -> int:
-    """Convert a number from a tuning file, which another program may have written."""
+    """Parse an integer from a tuning file (maybe another program's), or raise InputError."""
     try:
         return int(text)
     except ValueError:
@@ -188,7 +188,7 @@ def _serialize(tunings: Tunings) -> bytes:
 
 
 def add_to_file(path: Path, newer: Tunings) -> Tunings:
-    """Merge entries into a file, under a lock, since other tuners may be adding to it too."""
+    """Merge results into a tuning file, under a lock, since other tuners may write to it too."""
     with update_lock(path):
         tunings = read_tunings(path) if os.path.exists(path) else Tunings()
         if tunings.damaged_lines:  # rewriting the file would lose them
@@ -204,7 +204,7 @@ def add_to_file(path: Path, newer: Tunings) -> Tunings:
 
 
 def read_merged(paths: Iterable[Path], notes: list[str]) -> Tunings:
-    """Read and merge tuning files. For the same problem and setup, the later file wins."""
+    """Read and merge tuning files. For the same GEMM, device and libraries, the later file wins."""
     tunings = Tunings()
     for path in paths:
         found = read_tunings(path)

@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 
 
 class WorkerError(Exception):
-    """A call failed, and its worker was ended."""
+    """A call in a worker process raised, crashed, hung or ran out of memory, ending the worker."""
 
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
@@ -33,7 +33,7 @@ class WorkerError(Exception):
 
 
 class StoppedError(Exception):
-    """The run is over. The call in progress did not fail, and is not recorded."""
+    """Tuning ran out of time or was stopped. The interrupted call is not recorded as a failure."""
 
 
 class Deadline:
@@ -97,7 +97,7 @@ class _Process:
 
 
 class Worker:
-    """A child process for one thread at a time. After a failure, the next call starts a new one."""
+    """Calls a module's functions in a child process, restarted after a failure. Not thread-safe."""
 
     def __init__(
         self, module: str, environment: Mapping[str, str], max_bytes: int, deadline: Deadline
@@ -145,7 +145,7 @@ class Worker:
 
 
 class Pool:
-    """Runs each job on whichever worker is free."""
+    """Runs each submitted job on whichever worker process is free."""
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self.workers = workers

@@ -47,7 +47,7 @@ PIECE = re.compile(rb"(?:%s)[^\n]*(?:\ni![^\n]*)*" % START.pattern)
 
 
 def _for_pieces(pattern: re.Pattern[bytes]) -> re.Pattern[bytes]:
-    """Remove the lookbehinds from a pattern, since a piece lacks the text before it."""
+    """Remove a pattern's lookbehinds, so that it matches a line whose prefix has been cut off."""
     return re.compile(re.sub(rb"\(\?<=[^()]*\)", b"", pattern.pattern))
 
 
@@ -56,7 +56,7 @@ _MARKER_HEAD = _for_pieces(MARKER)
 
 
 class Part(NamedTuple):
-    """One record of a piece."""
+    """One parsed log record, and its offsets in a line that may hold several."""
 
     start: int
     end: int
@@ -84,7 +84,7 @@ def record_of(data: bytes) -> Record:
 
 
 def parts_of(piece: bytes) -> list[Part]:
-    """Split a piece into its records, and parse each."""
+    """Split a log line, already cut to start at its first record, into parsed records."""
     starts = [0, *(marker.start() for marker in MARKER.finditer(piece) if marker.start())]
     parts: list[Part] = []
     for start, end in zip(starts, [*starts[1:], len(piece)], strict=True):

@@ -35,7 +35,7 @@ _REPEATABLE = {"algo", "algo_method", "solution_index", "api_method"}
 
 
 def _command(record: Record) -> str:
-    """Return the command without the shell syntax or other output that follows it on its line."""
+    """Return a logged bench command, without any shell syntax or other output that follows it."""
     text = _SHELL.split(record.text.replace('"', "").replace("'", ""), maxsplit=1)[0]
     first = _FLAG.search(text)
     if not first or not (words := _TWO_WORDS.search(text, first.start())):
@@ -64,7 +64,7 @@ def _flags(record: Record) -> dict[str, list[str]]:
 
 
 def _problems(flags: dict[str, list[str]], is_cut: bool, *needed: str) -> Iterator[dict[str, str]]:
-    """Yield the arguments of each problem. A grouped GEMM repeats its flags for each."""
+    """Yield the flag values of each GEMM in a bench command. A grouped GEMM repeats its flags."""
     if is_cut and not flags.keys() & {"compute_type", "precision"}:
         raise UnreadableError("it is incomplete")
     if is_cut and not all(name in flags for name in needed):

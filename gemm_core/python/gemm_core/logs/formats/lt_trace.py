@@ -147,7 +147,7 @@ def _call(library: str, function: str, text: str) -> Iterator[Item]:
 
 
 def _setup(library: str, function: str, text: str) -> Iterator[Item]:
-    """Parse an Api line, which records a setup call and not a GEMM."""
+    """Parse an [Api] log line, such as a heuristic query, for advice. It counts as no GEMM."""
     if function in ("cublasLtMatmulAlgoGetHeuristic", "rocblaslt_matmul_algo_get_heuristic"):
         yield Query(library)
         try:

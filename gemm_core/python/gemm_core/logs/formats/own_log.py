@@ -23,7 +23,7 @@ def _optional_type(name: str | None) -> str | None:
 
 
 def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) -> Iterator[Item]:
-    """Yield the call described by the keys that the trace and the profile have in common."""
+    """Yield the GEMM call in the key-value pairs of a gemm-core log line, and any skip reason."""
     if "allow_tf32" not in pairs or pairs.get("backend") not in BACKEND_MEMORIES:
         raise UnreadableError("it is incomplete")
     by_column = {name: pairs.get(f"{name}_order") == "column" for name in ("a", "b", "out")}
@@ -54,7 +54,7 @@ def items(format_name: str, pairs: Mapping[str, str], skipped: str, calls: int) 
 
 
 def without_skipped(record: Record) -> tuple[str, str]:
-    """Split a record into its text without spaces, and the quoted value of `skipped`."""
+    """Return a log record's text without spaces or its `skipped="..."`, and that quoted text."""
     found = re.search(r'skipped[=:] ?"(.{0,2000})"', record.text[:4096])
     if not found:
         return record.without_spaces.partition("skipped=")[0], ""
@@ -62,6 +62,7 @@ def without_skipped(record: Record) -> tuple[str, str]:
 
 
 def trace(record: Record) -> Iterator[Item]:
+    """Parse a [Trace] line of gemm-core's log, which records one `matmul` call."""
     text, skipped = without_skipped(record)
     parts = _KEYS.split(text)
     yield from items("trace", dict(zip(parts[1::2], parts[2::2], strict=True)), skipped, 1)
@@ -110,7 +111,7 @@ def _arrays(text: str) -> dict[str, _Array]:
 
 
 def _rows_and_batch(a: _Array, b: _Array, out: _Array) -> tuple[int, int]:
-    """Return m and the batch count. As in the trace, stacked matrices that share b are one."""
+    """Return m and the batch count. As in the trace, a batch that shares b may fold into m."""
     rows, batch = out.shape[-2], math.prod(out.shape[:-2])
     row_steps = [a.strides[-2], out.strides[-2]]
     for axis in range(-3, -len(out.shape) - 1, -1):

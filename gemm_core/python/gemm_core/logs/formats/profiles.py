@@ -1,4 +1,4 @@
-"""Parses one-line maps: the libraries' profiles, and the problem in rocBLAS's errors.
+"""Parses `{key: value}` log lines: the libraries' profile logs, and the GEMM in a rocBLAS error.
 
 They look like YAML, but some releases print stray colons, and people cut and wrap them.
 """

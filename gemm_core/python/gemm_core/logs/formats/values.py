@@ -1,4 +1,4 @@
-"""Parses the values that the formats share. None stands for a value that a record lacks."""
+"""Parses the sizes, types and flags common to all log formats. None means "not in the log"."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -51,7 +51,7 @@ def transpose(text: str | None, what: str) -> str:
 
 
 def element_type(text: str | None) -> str | None:
-    """Return gemm-core's name for a type. An unknown but plausible one keeps the library's name."""
+    """Translate a logged type, such as "f16_r", to "float16". A plausible unknown one is kept."""
     if text is None:
         return None
     if name := known_type(text):
@@ -73,7 +73,7 @@ def compute_type(text: str | None) -> str | None:
 
 
 def is_nonzero(text: str | None) -> bool | None:
-    """Tell whether beta is nonzero. Return None if it was not printed, as when it is on the GPU."""
+    """Tell whether a logged beta is nonzero. None if it is not printed, as when on the GPU."""
     parts = re.split("[,;]", (text or "").strip("()"))
     try:
         return any(float(part) != 0 for part in parts)
@@ -87,7 +87,7 @@ def word(text: str | None) -> str | None:
 
 
 def problem(**fields: Any) -> Problem:
-    """Build a problem without the fields that have no effect, so that all formats agree on it."""
+    """Build a `Problem`, dropping fields with no effect so that all log formats give equal ones."""
     # Results cannot overlap, so a zero stride_d in a typed command asks for the default strides.
     if fields.get("batch", 1) == 1 or fields.get("stride_d") == 0:
         fields = {key: value for key, value in fields.items() if not key.startswith("stride_")}
@@ -100,7 +100,7 @@ def problem(**fields: Any) -> Problem:
 
 
 def problem_of(arguments: Mapping[str, str], precision: str | None) -> Problem:
-    """Build a problem from arguments with lower-case names. `precision` is the default type."""
+    """Build a `Problem` from logged values (lower-case keys). `precision` is the default type."""
     get = arguments.get
 
     def is_set(name: str) -> bool:
@@ -156,6 +156,6 @@ def solution_of(arguments: Mapping[str, str]) -> str | None:
 
 
 def lines_with(pattern: str) -> Callable[[str, str], str | None]:
-    """Return a format's `continuation` that accepts the lines which contain the pattern."""
+    """Return a `Format.continuation` that treats lines with this regex as a record's next line."""
     search = re.compile(pattern).search
     return lambda text, line: line if search(line) else None
