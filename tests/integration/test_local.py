@@ -1,27 +1,31 @@
 """`--rocm local`, with hipship itself inside a Debian root: no network, and no bubblewrap."""
 
 import json
+import multiprocessing
 import sys
 import tomllib
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from hipship.build.install import fetch_tools
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec
 from hipship.formats.base import InstallContext, get_format
 from hipship.python_env.packages import wheels_for, with_wheels
 from hipship.python_env.sysroot import ensure_sysroot, sysroot_for
 from hipship.runtime.base import Mount, Runtime
-from hipship.sdk.lock import WheelRequest
+from hipship.sdk.lock import WheelRequest, read_lock
 from hipship.sdk.provider import SdkRequest, get_provider
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
 from support.command import REPOSITORY, Outcome, replace_in
 from support.layouts import make_amd
+from support.wheels import make_wheel
 
 GEMM_CORE = REPOSITORY / "recipes/gemm-core/hipship.toml"
 # Where sbuild works, and the name that hipship's own build directory has in a sandbox.
@@ -128,6 +132,24 @@ def test_pip_settings_for_the_users_own_installs_stop_none_of_hipships(tmp_path,
     site = str(tmp_path / "site")
     get_format("wheel").install(InstallContext(sdk, sdk.runtime, runtime, [wheel], site, None))
     assert (tmp_path / "site/tiny.py").exists()
+
+
+def test_commands_for_another_python_run_in_any_sdk_and_in_a_later_run(new_cache, tmp_path):
+    # Its path has a space, so a local SDK reaches it through links that last for one run.
+    cache = Cache(new_cache(["downloads", "locks", "sdks"]))
+    files = {
+        "tiny.py": "import sys\ndef main(): print(sys.version[:4])",
+        "tiny-1.dist-info/entry_points.txt": "[console_scripts]\ntiny = tiny:main\n",
+    }
+    wheel = DownloadStore(cache).adopt(make_wheel(tmp_path, "tiny", "1", files))
+    locked = read_lock(REPOSITORY / "tests/data/pythons").sdks["5.7"].wheels
+    python = next(wheels for wheels in locked if wheels.python == "3.12")
+    wheels = python.model_copy(update={"files": [wheel]})
+    sdks = [SdkRequest.of(None, name, builds=False).install(cache) for name in ("local", "5.7")]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as earlier_run:
+        earlier_run.submit(fetch_tools, sdks[0], wheels).result()
+    printed = [with_wheels(sdk.runtime, sdk, wheels).capture(["tiny"]).output for sdk in sdks]
+    assert printed == ["3.12", "3.12"]
 
 
 def test_every_format_is_built_and_tested_and_the_machine_stays_as_it_was(enter, hipship):

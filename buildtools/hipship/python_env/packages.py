@@ -21,7 +21,7 @@ from hipship.util.files import digest_of, sha256_of
 from hipship.util.secrets import without_credentials
 from hipship.util.settings import is_offline, require_network
 
-PIP_INSTALL = ("python3", "-m", "pip", "install", "--no-index", "--root-user-action=ignore")
+PIP_INSTALL = ("-m", "pip", "install", "--no-index", "--root-user-action=ignore")
 _PACKAGES = "/opt/hipship/python"
 
 
@@ -185,14 +185,19 @@ def with_wheels(
     With `for_cmake`, CMake also finds packages among them, such as PyTorch's and pybind11's.
     """
     cache, store, installer = sdk.cache, DownloadStore(sdk.cache), sdk.runtime
+    python, python_id = "python3", sdk.python_id
     # The recipe's own PATH must not hide the tools.
     path = runtime.sdk_variables.get("PATH", SYSTEM_PATH)
     if wheels.interpreter:
         prefix = interpreters.ensure_python(cache, wheels.interpreter)
-        python = runtime.mount(prefix, interpreters.PREFIX)
-        path = f"{python.inside}/bin:{path}"
-        runtime = runtime.extended(python, env={"PATH": path})
-        installer = installer.extended(python, env={"PATH": path})
+        mount = runtime.mount(prefix, interpreters.PREFIX)
+        path = f"{mount.inside}/bin:{path}"
+        runtime = runtime.extended(mount, env={"PATH": path})
+        # pip writes its Python's path into each command, so that must outlast this run's links,
+        # and be part of the key.
+        lasting = installer.mount(prefix, interpreters.PREFIX, is_quoted=True)
+        installer, python = installer.extended(lasting), f"{lasting.inside}/bin/python3"
+        python_id = f"{python} {wheels.python}"
     if not wheels.files:
         return runtime
 
@@ -210,12 +215,11 @@ def with_wheels(
             for file in wheels.files
         ]
         target = installer.mount(entry, _PACKAGES, writable=True)
-        pip = [*PIP_INSTALL, "--no-deps", "--target", target.inside]
+        pip = [python, *PIP_INSTALL, "--no-deps", "--target", target.inside]
         installer.extended(*files, target, env=PIP_ANYWHERE).check(
             "installing Python packages", [*pip, *(file.inside for file in files)]
         )
 
-    python_id = f"conda-forge {wheels.python}" if wheels.interpreter else sdk.python_id
     key = digest_of([python_id, [file.sha256 for file in wheels.files]])
     packages = runtime.mount(cache.entry("python", key, fill), _PACKAGES)
     env = {"PYTHONPATH": packages.inside, "PATH": f"{packages.inside}/bin:{path}"}

@@ -160,7 +160,7 @@ class Wheel(Format):
                 scheme = scheme | {"platlib": f"/usr/local/lib/python{target.python}/site-packages"}
             runtime.check(
                 "pip install",
-                [*PIP_INSTALL, "--break-system-packages", *target.artifacts],
+                ["python3", *PIP_INSTALL, "--break-system-packages", *target.artifacts],
                 "Tests have no network: name what the wheel depends on in test.requires.",
             )
             return Installed(runtime, partial(_locate, scheme))
