@@ -130,3 +130,17 @@ def test_a_flag_can_name_a_python_that_the_lock_lacks_and_the_recipe_cannot(new_
     assert "Python 3.9" in stderr
     replace_in(recipe, '"3.11"', '"3.9"')
     assert "does not cover Python 3.9" in hipship(*flags, expect=2).stderr
+
+
+def test_a_build_requirement_can_name_the_projects_version(project, tmp_path):
+    shutil.copy(Path(__file__).parent / "projects/scale/CMakeLists.txt", tmp_path)
+    (tmp_path / "hipship.toml").write_text(
+        'package = { name = "x", version = "1" }\n'
+        'matrix = { rocm = "5.7", archs = "gfx90a" }\n'
+        'build.requires = ["tiny=={version}"]\n'
+    )
+    project.release("99", "tiny", "auditwheel", "build", "patchelf")
+    project.lock(PIP_CONSTRAINT="")
+    assert project.wheels() == ["auditwheel-99", "build-99", "patchelf-99", "tiny-1"]
+    replace_in(tmp_path / "hipship.toml", '"1"', '"2"')
+    assert "tiny==2" in project.hipship("build", "--offline", expect=2).stderr

@@ -151,6 +151,7 @@ def test_added_files_are_part_of_the_source(recipe_file, cache, tmp_path):
         ("features.fft =", "features.ftt =", "unknown feature 'ftt'"),
         ("indexes.torch", "indexes.other", "PyPI's PyTorch is for CUDA"),
         ("https://index", "https://me:secret@index", "put it in ~/.netrc"),
+        ("invalid/rocm{rocm}", "invalid/{version}", "indexes.torch: an index can't depend on"),
         ("helper-rocm", "--helper", "build.requires: Expected"),
         ("[build]", '[build]\nlocal-version = "a+b"', "is not a local version"),
         ("[matrix]", 'subdirectory = "../up"\n[matrix]', "not a directory inside the source"),

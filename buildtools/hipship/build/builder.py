@@ -106,7 +106,8 @@ class Builder:
         return plan, self._for_each(partial(self._pin_inputs, source), results), source
 
     def _pin_inputs(self, source: Tree, result: BuildResult) -> BuildResult:
-        cell, name = result.cell, result.cell.format_name
+        name = result.cell.format_name
+        cell = replace(result.cell, version=self._versions[name])
         assert cell.sdk
         for_sdk = get_format(name).for_sdk(cell.sdk)
         needs = self._needs[name] if for_sdk is get_format(name) else for_sdk.needs(cell.recipe)
@@ -114,9 +115,7 @@ class Builder:
         inputs = BuildInputs(
             needs.packaging, wheels, sysroot_for(cell.sdk) if needs.sysroot else []
         )
-        prepared = PreparedCell.of(
-            cell, source=source, inputs=inputs, epoch=self._epoch, version=self._versions[name]
-        )
+        prepared = PreparedCell.of(cell, source=source, inputs=inputs, epoch=self._epoch)
         return replace(result, prepared=prepared)
 
     @contextmanager

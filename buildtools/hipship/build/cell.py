@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import hipship
-from hipship.config.overrides import SOURCE, BuildSettings, settings_for
 from hipship.formats.base import BuildInputs, Format, get_format
 from hipship.patches.patch import Patch
 from hipship.plan.plan import BuildCell
@@ -25,8 +24,6 @@ class PreparedCell(BuildCell):
     source: Tree
     inputs: BuildInputs
     epoch: int
-    # The project's version, unless the build finds it by itself.
-    version: str | None = None
 
     @classmethod
     def of(cls, cell: BuildCell, **more: Any) -> Self:
@@ -48,15 +45,6 @@ class PreparedCell(BuildCell):
             return []
         packaging = self.inputs.packaging
         return sorted({*self.source.untracked, *(packaging.untracked if packaging else ())})
-
-    @functools.cached_property
-    def settings(self) -> BuildSettings:
-        return self.settings_at(SOURCE)
-
-    def settings_at(self, source: str) -> BuildSettings:
-        """Return the settings for a build whose commands see the source at this path."""
-        config = self.recipe.config
-        return settings_for(config, self.id, self.rocm, self.archs, self.version, source)
 
     @functools.cached_property
     def key(self) -> str:

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from hipship.build.install import build_requirements, runtime_requirements
+from hipship.config.fields import placeholders_in
 from hipship.config.loader import Recipe
 from hipship.config.lock import LOCK_NAME
 from hipship.config.model import GitSource
 from hipship.formats.base import get_format
 from hipship.plan.plan import plan_for_sdk
 from hipship.plan.selection import Selection
+from hipship.project.version import versions_of
 from hipship.python_env.packages import pinned_wheels, resolve_wheels
 from hipship.python_env.sysroot import fetch_sysroot, sysroot_for
 from hipship.registry import per_sdk_formats
@@ -56,7 +58,9 @@ def lock_sdk(
     sdk = request.update(cache) if update and not is_free else request.install(cache)
 
     requests: dict[str, WheelRequest] = {}
+    versions = versions_of(recipe, needs) if _requires_own_version(recipe) else {}
     for cell in plan_for_sdk(selection, sdk).sdk_builds:
+        cell = replace(cell, version=versions.get(cell.format_name))
         for_build = build_requirements(recipe, needs[cell.format_name], cell.settings)
         for wanted in (for_build, runtime_requirements(recipe, cell.settings)):
             if wanted.requires or wanted.python:
@@ -72,6 +76,12 @@ def lock_sdk(
         write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))
     progress.note(f"locked SDK {name} in {recipe.directory / LOCK_NAME}")
     return sdk
+
+
+def _requires_own_version(recipe: Recipe) -> bool:
+    """Tell whether build.requires has {version}. Otherwise locking need not read it."""
+    tables = (recipe.config.build, *recipe.config.overrides)
+    return any("version" in placeholders_in(text) for table in tables for text in table.requires)
 
 
 def _pin_wheels(sdk: Sdk, request: WheelRequest, *, update: bool) -> WheelSet:

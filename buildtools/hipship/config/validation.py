@@ -95,6 +95,8 @@ def _option_checks(at: Location, options: BuildOptions, config: RecipeFile) -> C
     for key in ("indexes", "definitions", "environment", "config-settings"):
         for name, template in getattr(options, key.replace("-", "_")).items():
             yield (*at, key, name), partial(filled, template)
+    for name, template in options.indexes.items():
+        yield (*at, "indexes", name), partial(_check_index, template)
     for name, template in options.definitions.items():
         yield (*at, "definitions", name), partial(_check_definition, name, template, config)
     yield (*at, "requires"), lambda: [check_requirement(filled(text)) for text in options.requires]
@@ -143,6 +145,12 @@ def _check_definition(name: str, template: str, config: RecipeFile) -> None:
     for feature, section in config.features.items():
         if section.option == name:
             raise ValueError(f"this is the option of feature {feature}: set its mode instead")
+
+
+def _check_index(template: str) -> None:
+    # Tests of prebuilt artifacts don't know the version, and would use pip's usual index.
+    if "version" in placeholders_in(template):
+        raise ValueError("an index can't depend on {version}")
 
 
 def _check_local_version(version: str) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from hipship.config.cells import CellId
 from hipship.config.loader import Recipe
-from hipship.config.overrides import BuildSettings, modes_for, settings_for
+from hipship.config.overrides import SOURCE, BuildSettings, modes_for, settings_for
 from hipship.patches.patch import Patch
 from hipship.plan.selection import Selection, TestCell, unique
 from hipship.registry import FORMATS
@@ -45,6 +45,8 @@ class BuildCell:
     sdk: Sdk | None = None
     features: dict[str, bool] = field(default_factory=dict)
     patches: Sequence[Patch] = ()
+    # The project's version, once the source has been read, unless the build finds it by itself.
+    version: str | None = None
     # Why it can't be built.
     error: HipshipError | None = None
     # For a cell that merges what several SDKs build, as the universal wheel does: their cells.
@@ -67,7 +69,12 @@ class BuildCell:
 
     @cached_property
     def settings(self) -> BuildSettings:
-        return settings_for(self.recipe.config, self.id, self.rocm, self.archs)
+        return self.settings_at(SOURCE)
+
+    def settings_at(self, source: str) -> BuildSettings:
+        """Return the settings for a build whose commands see the source at this path."""
+        config = self.recipe.config
+        return settings_for(config, self.id, self.rocm, self.archs, self.version, source)
 
 
 @dataclass(frozen=True)
