@@ -13,11 +13,13 @@ MODULES = {
     str(file.relative_to(PACKAGE)): ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py")
 }
 
-# The same words with other meanings: a built-in SDK's name, a recipe key, and an executor.
+# The same words with other meanings: a built-in SDK's name, a recipe key, and an executor, and a
+# wheel's local version.
 HOMONYMS = {
     ("config/sdks.py", "local"),
     ("config/sdks.py", "image"),
     ("executors/base.py", "local"),
+    ("binary/model.py", "debian"),
 }
 
 
