@@ -5,6 +5,7 @@ import pty
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -13,7 +14,7 @@ import typer
 from hipship.cli.main import make_app
 from hipship.util.files import sha256_of
 from support.checkouts import put
-from support.command import HIPSHIP, replace_in
+from support.command import HIPSHIP, replace_in, wait_until
 
 
 @pytest.fixture
@@ -113,3 +114,41 @@ def test_lines_stay_whole_above_the_live_display(hipship, before_tar):
     assert child.returncode == 0
     # The display's own line is erased first.
     assert re.search(rf"\x1b\[2K\[fetch the source #\d+\] {re.escape(line)}\r\n", screen.decode())
+
+
+LOGGED_STEP = """
+import logging, pathlib, sys
+from hipship.util import process
+logging.basicConfig(level=logging.DEBUG, format="%(message)s")
+command = ["sh", "-c", sys.argv[1]]
+print(process.run(command, log=pathlib.Path("step.log"), timeout=float(sys.argv[2])).timed_out)
+"""
+
+
+def start_logged_step(directory, script, timeout):
+    command = [sys.executable, "-c", LOGGED_STEP, script, str(timeout)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=directory, text=True, **pipes)
+
+
+def test_the_time_limit_holds_while_nobody_reads_the_output(tmp_path):
+    script = "trap 'touch stopped; exit 1' TERM; seq 30000; sleep 99 & wait"
+    with start_logged_step(tmp_path, script, 1) as child:
+        try:
+            wait_until((tmp_path / "stopped").exists, seconds=30)
+        finally:
+            stdout, stderr = child.communicate()
+    assert stdout == "True\n"
+    assert "] 30000\n" in stderr
+
+
+def test_a_display_that_falls_far_behind_skips_to_the_end_of_the_log(tmp_path):
+    script = "seq -f %01000g 8000; echo last; touch done"
+    with start_logged_step(tmp_path, script, 600) as child:
+        wait_until((tmp_path / "done").exists)
+        stdout, stderr = child.communicate()
+    shown = [line.partition("] ")[2] for line in stderr.splitlines()[1:]]
+    assert (stdout, shown[-1]) == ("False\n", "last")
+    cut = {line for line in shown[:-1] if len(line) != 1000}
+    assert cut == {"(some output is not shown, and is in the log)"}
+    assert len((tmp_path / "step.log").read_text().splitlines()) == 8001

@@ -45,6 +45,8 @@ _GRACE_SECONDS = 10
 _POLL_SECONDS = 0.1
 _MAX_CAPTURED_LINES = 50
 _MAX_LINE_LENGTH = 2000
+# How many bytes the display may fall behind a log before it skips ahead.
+_MAX_BACKLOG = 1 << 20
 
 _logger = logging.getLogger(__name__)
 _command_numbers = itertools.count(1)
@@ -119,6 +121,8 @@ def run(
             sink = stack.enter_context(log.open("a+b"))
             start = sink.tell()
             stack.callback(mask_log, log, start)
+            if verbose:
+                stack.enter_context(verbose.following(sink, start))
         child = stack.enter_context(
             subprocess.Popen(
                 argv,
@@ -139,8 +143,8 @@ def run(
                 kill = ["/bin/sh", "-c", f"kill -s KILL -- -{child.pid}"]
                 stack.enter_context(run_if_killed(kill))
             stop_if_cancelled()
-            if verbose:
-                stdout, stderr = verbose.communicate(child, stdin, timeout, sink, start)
+            if verbose and not sink:
+                stdout, stderr = verbose.communicate(child, stdin, timeout)
             else:
                 stdout, stderr = child.communicate(stdin, timeout)
         except subprocess.TimeoutExpired as expired:
@@ -159,6 +163,8 @@ def run(
         if sink:
             sink.seek(max(start, sink.seek(0, os.SEEK_END) - _OUTPUT_LIMIT))
             stdout, stderr = sink.read(), b""
+    if verbose and child.returncode:
+        verbose.write(f"(exit status {child.returncode})")
     return CommandResult(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr), timed_out)
 
 
@@ -238,71 +244,89 @@ class _VerboseLog:
                 line = line[:_MAX_LINE_LENGTH] + " ..."
             _logger.debug("%s %s", self._mark, line)
 
+    @contextmanager
+    def following(self, sink: BinaryIO, start: int) -> Iterator[None]:
+        """Log what is written to `sink` during the block.
+
+        A thread does it, so that a slow terminal or a pager can't hold up the time limit.
+        """
+        ended = threading.Event()
+        follower = threading.Thread(target=self._follow, args=(sink, start, ended), daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            follower.join()
+
+    def _follow(self, sink: BinaryIO, position: int, ended: threading.Event) -> None:
+        """Log a file's new lines until `ended`. Only whole ones, so that no secret is split."""
+        is_last = False
+        while not is_last:
+            is_last = ended.wait(_POLL_SECONDS)
+            # Not with seek and read: the child shares the file's position.
+            first = max(position, os.fstat(sink.fileno()).st_size - _MAX_BACKLOG)
+            data = os.pread(sink.fileno(), _MAX_BACKLOG, first)
+            if not is_last:
+                data = data[: data.rfind(b"\n") + 1]
+            if not data:
+                continue
+            lines = data.splitlines()
+            if first > position:
+                lines[0] = b"(some output is not shown, and is in the log)"
+            position = first + len(data)
+            for line in lines:
+                if _cancelled.is_set():
+                    return
+                self.write(os.fsdecode(line))
+
     def communicate(
-        self,
-        child: "subprocess.Popen[bytes]",
-        stdin: bytes,
-        timeout: float | None,
-        sink: BinaryIO | None,
-        start: int,
+        self, child: "subprocess.Popen[bytes]", stdin: bytes, timeout: float | None
     ) -> tuple[bytes, bytes]:
-        """Do what `child.communicate` does, and log the output, in pipes or `sink`, as it comes."""
+        """Do what `child.communicate` does, and log the start of the output as it comes."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        streams = [_VerboseStream(self, is_captured=not sink) for _ in range(2)]
-
-        def show(*captured: bytes | None) -> None:
-            if sink:
-                # Not with seek and read: the child shares the file's position.
-                end = os.fstat(sink.fileno()).st_size
-                for offset in range(start + streams[0].size, end, 1 << 16):
-                    streams[0].add(os.pread(sink.fileno(), 1 << 16, offset))
-            for stream, data in zip(streams, captured, strict=True):
-                stream.add((data or b"")[stream.size :])
-
+        out, err = _CapturedStream(self), _CapturedStream(self)
         try:
             while True:
                 try:
                     # A second call would not send the rest of the input, so input gets only one.
                     stdout, stderr = child.communicate(stdin, timeout if stdin else _POLL_SECONDS)
                 except subprocess.TimeoutExpired as expired:
-                    show(expired.stdout, expired.stderr)
-                    if time.monotonic() >= deadline:
+                    is_late = time.monotonic() >= deadline  # Before logging, which can block.
+                    out.update(expired.stdout or b"")
+                    err.update(expired.stderr or b"")
+                    if is_late:
                         raise
                 else:
-                    show(stdout, stderr)
+                    out.update(stdout)
+                    err.update(stderr)
                     return stdout, stderr
         finally:
-            for stream in streams:
-                stream.close()
-            if child.returncode:
-                self.write(f"(exit status {child.returncode})")
+            out.close()
+            err.close()
 
 
-class _VerboseStream:
-    """Passes one output stream to a `_VerboseLog` in whole lines, so that no secret is split."""
+class _CapturedStream:
+    """Logs the first lines of a captured stream. Only whole ones, so that no secret is split."""
 
-    def __init__(self, verbose: _VerboseLog, *, is_captured: bool) -> None:
-        self.size = 0
+    def __init__(self, verbose: _VerboseLog) -> None:
         self._verbose = verbose
-        self._is_captured = is_captured
-        self._lines_left = _MAX_CAPTURED_LINES if is_captured else math.inf
-        self._unfinished = bytearray()
+        self._size = 0
+        self._lines_left = _MAX_CAPTURED_LINES
+        self._unfinished = b""
 
-    def add(self, data: bytes) -> None:
-        self.size += len(data)
-        if self._lines_left >= 0 and self._is_captured and b"\0" in data:
+    def update(self, so_far: bytes) -> None:
+        if self._lines_left < 0 or len(so_far) <= self._size:
+            return
+        data, self._size = self._unfinished + so_far[self._size :], len(so_far)
+        if b"\0" in data:
             self._verbose.write("(binary output is not shown)")
             self._lines_left = -1
-        if self._lines_left < 0:
-            return
-        finished, newline, rest = data.rpartition(b"\n")
-        if newline:
-            self._write(bytes(self._unfinished) + finished + newline)
-            self._unfinished.clear()
-        self._unfinished += rest
+        finished, newline, self._unfinished = data.rpartition(b"\n")
+        self._write(finished + newline)
 
     def close(self) -> None:
-        self._write(bytes(self._unfinished))
+        self._write(self._unfinished)
 
     def _write(self, data: bytes) -> None:
         for line in data.splitlines():
