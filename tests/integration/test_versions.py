@@ -281,6 +281,15 @@ def test_a_fetched_branch_gets_the_same_version_as_its_checkout(
     assert wheel_version(fetching) == wheel_version(checkout) == expected
 
 
+@pytest.mark.parametrize("above", ["\ufeff\r\n", "# Use dch.\n\n", "/* Ours */\n$Id: c 7 $\n"])
+def test_comments_and_blank_lines_above_a_changelog_heading_are_ignored(tmp_path, above):
+    recipe = (
+        'package = { name = "tiny", version-from = "debian/changelog" }\nmatrix.archs = "gfx90a"'
+    )
+    put(tmp_path, {"hipship.toml": recipe, "debian/changelog": above + CHANGELOG.format("2.0-1")})
+    assert wheel_version(tmp_path) == "2.0"
+
+
 @pytest.mark.parametrize("heading", ["", "tiny 2.0", "tiny (2.0) unstable", "tiny (2/0) sid; a=b"])
 def test_a_broken_changelog_heading_gives_no_version_not_an_older_one(tmp_path, heading, caplog):
     recipe = (

@@ -122,7 +122,7 @@ def _with_features(processor: str, features: list[str]) -> str:
 
 
 def canonical(arch: str) -> str:
-    """Return a target id as clang spells it, with its features sorted."""
+    """Return a target id as clang writes it, with its features sorted."""
     processor, *features = arch.split(":")
     return ":".join([processor, *sorted(set(features))])
 

@@ -14,6 +14,9 @@ from hipship.util import process
 from hipship.util.errors import BadInputError
 from hipship.util.files import read_user_text, remove_tree
 
+# The lines that dpkg ignores: shell and C comments, and keywords such as $Id$.
+_CHANGELOG_COMMENT = re.compile(r"# |/\*.*\*/|\$\w+:.*\$")
+
 
 class ChangelogHead(NamedTuple):
     source: str
@@ -28,7 +31,8 @@ def read_changelog_head(file: Path) -> ChangelogHead | None:
     from debian.changelog import Changelog  # Slow to import.
 
     # Given more, the parser would skip a broken heading. It warns that the entry is cut short.
-    heading = read_user_text(file).lstrip().partition("\n")[0]
+    lines = map(str.strip, read_user_text(file).split("\n"))
+    heading = next((line for line in lines if line and not _CHANGELOG_COMMENT.match(line)), "")
     logging.getLogger("debian.changelog").disabled = True
     with suppress(IndexError, ValueError):  # The file is empty, or the version is invalid.
         entry = Changelog(heading, strict=False)[0]

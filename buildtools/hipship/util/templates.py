@@ -1,4 +1,4 @@
-"""Rendering the Jinja2 templates that packages keep in their `templates` directory."""
+"""Renders the Jinja2 templates that packages keep in their `templates` directory."""
 
 import html
 from functools import cache
@@ -23,7 +23,7 @@ def _environment(package: str, is_html: bool) -> "Environment":
     from markupsafe import Markup
 
     def escape(value: object) -> Markup:
-        """Escape as `html.escape` does, whose spelling of quotes published pages already have."""
+        """Escape as `html.escape` does, so that published pages keep their bytes."""
         return value if isinstance(value, Markup) else Markup(html.escape(str(value)))
 
     return Environment(
