@@ -9,7 +9,7 @@ from hipship.util import settings
 from hipship.util.cache import Cache
 from support.command import REPOSITORY, Hipship
 from support.gpus import make_stand_in_deb
-from support.trials import Trials
+from support.prebuilt import PrebuiltRecipe
 
 DOWNLOADED = ("downloads", "locks", "probes", "python", "sdks", "sysroots", "wheel-sets")
 
@@ -49,6 +49,6 @@ def stand_in_deb(tmp_path_factory):
 
 
 @pytest.fixture
-def trials(new_cache, stand_in_deb, tmp_path):
+def prebuilt(new_cache, stand_in_deb, tmp_path):
     (tmp_path / "my recipe").mkdir()
-    return Trials(Hipship(new_cache(), tmp_path / "my recipe"), stand_in_deb)
+    return PrebuiltRecipe(Hipship(new_cache(), tmp_path / "my recipe"), stand_in_deb)

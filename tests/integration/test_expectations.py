@@ -78,11 +78,11 @@ def test_a_feature_that_with_turns_on_is_no_fallback(hipship):
     assert unmet(result) == ["plain"]
 
 
-def test_a_mistyped_feature_in_needs_is_refused(trials):
-    trials.write(more='describe = "true"\nexpect = [{cells = "*", shows = "x", needs = "lt"}]')
-    assert "test.expect.needs: unknown feature 'lt'" in trials.run(expect=2).stderr
+def test_a_mistyped_feature_in_needs_is_refused(prebuilt):
+    prebuilt.write(more='describe = "true"\nexpect = [{cells = "*", shows = "x", needs = "lt"}]')
+    assert "test.expect.needs: unknown feature 'lt'" in prebuilt.run(expect=2).stderr
 
 
-def test_a_format_that_a_flag_names_must_be_among_the_artifacts(trials):
-    trials.write()
-    assert "has no wheel for rocm5.7" in trials.run("--format=deb,wheel", expect=2).stderr
+def test_a_format_that_a_flag_names_must_be_among_the_artifacts(prebuilt):
+    prebuilt.write()
+    assert "has no wheel for rocm5.7" in prebuilt.run("--format=deb,wheel", expect=2).stderr

@@ -10,7 +10,7 @@ import pytest
 
 from support.command import REPOSITORY, finish, processes_naming, wait_until
 from support.gpus import on_machine_with
-from support.trials import outcomes, start_daemon
+from support.prebuilt import outcomes, start_daemon
 
 pytestmark = pytest.mark.slow
 
@@ -58,19 +58,19 @@ def test_a_build_is_a_job_and_its_failure_comes_back(hipship, enter):
     assert (jobs.count("scale-rocm5.7-wheel"), jobs.count("scale-rocm5.7-host")) == (2, 1)
 
 
-def test_each_architecture_goes_to_its_nodes_and_the_rest_share_a_job_with_no_gpu(trials, enter):
-    trials.write(archs="gfx90a gfx1100 gfx1030 gfx942", more=RESOURCES)
-    cells = trials.cells(*ON_NODES, prefix=enter)
+def test_each_architecture_goes_to_its_nodes_and_the_rest_share_a_job_with_no_gpu(prebuilt, enter):
+    prebuilt.write(archs="gfx90a gfx1100 gfx1030 gfx942", more=RESOURCES)
+    cells = prebuilt.cells(*ON_NODES, prefix=enter)
     assert cells["gfx90a"]["describe"] == "alpha main hardware"
     assert cells["gfx1100"]["describe"] == "beta rdna hardware"
     assert cells["gfx1030"]["level"] == "host"
     assert cells["gfx1030"]["logs"] == cells["gfx942"]["logs"]
 
 
-def test_a_cell_that_can_never_be_scheduled_says_why_and_the_others_run(trials, enter):
+def test_a_cell_that_can_never_be_scheduled_says_why_and_the_others_run(prebuilt, enter):
     more = 'gfx942 = { constraint = "mi300" }\ngfx1030 = { options = "--time=2:00:00" }\n'
-    trials.write(archs="gfx90a gfx942 gfx1030", more=RESOURCES + more)
-    result = trials.run(*ON_NODES, prefix=enter, expect=1)
+    prebuilt.write(archs="gfx90a gfx942 gfx1030", more=RESOURCES + more)
+    result = prebuilt.run(*ON_NODES, prefix=enter, expect=1)
     cells = {cell["arch"]: cell for cell in result.json["cells"]}
     assert outcomes(cells) == {
         "gfx90a": ("passed", "hardware"),
@@ -86,27 +86,27 @@ def test_a_cell_that_can_never_be_scheduled_says_why_and_the_others_run(trials, 
     assert slurm(enter, "squeue", "--noheader", "--states=pending") == []
 
 
-def test_a_partition_that_is_down_is_waited_for(trials, enter):
-    trials.write(archs="gfx1100", more=RESOURCES)
+def test_a_partition_that_is_down_is_waited_for(prebuilt, enter):
+    prebuilt.write(archs="gfx1100", more=RESOURCES)
     slurm(enter, "scontrol", "update", "partitionname=rdna", "state=down")
     try:
-        child = trials.start(*ON_NODES, "--json", prefix=enter)
+        child = prebuilt.start(*ON_NODES, "--json", prefix=enter)
         assert any("waits: PartitionDown" in line for line in child.stderr)
     finally:
         slurm(enter, "scontrol", "update", "partitionname=rdna", "state=up")
     assert finish(child).cells["rocm5.7-gfx1100"]["status"] == "passed"
 
 
-def start_waiting(trials, enter, tmp_path):
+def start_waiting(prebuilt, enter, tmp_path):
     """Start a cell that records each job and node that it runs on, and ends once `go` exists."""
     begun = tmp_path / "begun"
     begun.touch()
-    trials.write(
+    prebuilt.write(
         f"{start_daemon(f'sleeper in {tmp_path}')}; "
         f"echo $SLURM_JOB_ID $SLURMD_NODENAME >>'{begun}'; "
         f"until test -e '{tmp_path}/go'; do sleep 0.1; done"
     )
-    child = trials.start(*ON_NODES, "--json", prefix=enter)
+    child = prebuilt.start(*ON_NODES, "--json", prefix=enter)
 
     def job_and_node(number):
         wait_until(lambda: begun.read_text().count("\n") > number, child)
@@ -115,8 +115,8 @@ def start_waiting(trials, enter, tmp_path):
     return child, job_and_node
 
 
-def test_a_cancelled_job_and_a_lost_node_are_survived(trials, enter, tmp_path):
-    child, job_and_node = start_waiting(trials, enter, tmp_path)
+def test_a_cancelled_job_and_a_lost_node_are_survived(prebuilt, enter, tmp_path):
+    child, job_and_node = start_waiting(prebuilt, enter, tmp_path)
     slurm(enter, "scancel", job_and_node(0)[0])
     _, lost = job_and_node(1)
     slurm(enter, "scontrol", "update", f"nodename={lost}", "state=down", "reason=test")
@@ -131,8 +131,8 @@ def test_a_cancelled_job_and_a_lost_node_are_survived(trials, enter, tmp_path):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_the_jobs_and_their_processes_end_with_hipship(trials, enter, tmp_path, number, status):
-    child, job_and_node = start_waiting(trials, enter, tmp_path)
+def test_the_jobs_and_their_processes_end_with_hipship(prebuilt, enter, tmp_path, number, status):
+    child, job_and_node = start_waiting(prebuilt, enter, tmp_path)
     job, _ = job_and_node(0)
     child.send_signal(number)
     finish(child, status)

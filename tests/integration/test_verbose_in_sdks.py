@@ -5,13 +5,13 @@ import re
 from support.command import finish
 
 
-def test_each_cells_output_is_marked_masked_and_shown_as_it_comes(trials, tmp_path):
+def test_each_cells_output_is_marked_masked_and_shown_as_it_comes(prebuilt, tmp_path):
     # The command fails unless the test answers its line within a minute.
     wait = f"until test -e '{tmp_path}/seen'; do sleep 0.05; done"
     command = f'seq 60; echo "got $MY_TOKEN"; timeout 60 sh -c "{wait}"'
-    trials.write(command, archs="gfx90a,gfx1030")
-    flags = ["--on=local", *trials.emulate("gfx90a,gfx1030"), "--verbose"]
-    child = trials.start(*flags, env={"MY_TOKEN": "hunter2-of-the-job"})
+    prebuilt.write(command, archs="gfx90a,gfx1030")
+    flags = ["--on=local", *prebuilt.emulate("gfx90a,gfx1030"), "--verbose"]
+    child = prebuilt.start(*flags, env={"MY_TOKEN": "hunter2-of-the-job"})
     stderr = ""
     for line in child.stderr:
         stderr += line

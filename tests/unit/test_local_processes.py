@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from support.command import processes_naming, wait_until
-from support.trials import start_daemon
+from support.prebuilt import start_daemon
 
 STEP = """
 import pathlib, sys

@@ -20,7 +20,7 @@ def start_daemon(mark):
 
 
 @dataclass
-class Trials:
+class PrebuiltRecipe:
     hipship: Hipship
     artifacts: Path
 
