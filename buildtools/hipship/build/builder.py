@@ -236,12 +236,12 @@ def _intact_artifacts(cell: PreparedCell, entry: Path) -> list[Path]:
 
 def _with_source(results: Sequence[BuildResult], source: Tree) -> list[BuildResult]:
     """Give another source to the cells that have still to be built."""
-    return [
-        replace(result, prepared=replace(result.prepared, source=source))
-        if result.prepared and result.is_pending
-        else result
-        for result in results
-    ]
+    updated = []
+    for result in results:
+        if result.prepared and result.is_pending:
+            result = replace(result, prepared=replace(result.prepared, source=source))
+        updated.append(result)
+    return updated
 
 
 def _longest_first(result: BuildResult) -> tuple[bool, int]:

@@ -61,9 +61,8 @@ def produce(cell: PreparedCell, directory: Path, *, jobs: int, use_ccache: bool)
     """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
     if not isinstance(cell, UniversalCell):
         return cell.format.produce(Steps(cell, jobs, use_ccache), directory)
-    parts = [(Steps(part), files) for part, files in cell.shares]
-    log = parts[0][0].sdk.cache.new_log(cell.log_name)
-    for manifest in cell.format.merge(parts, directory, log):
+    parts = [(Steps(part), files) for part, files in cell.built_parts]
+    for manifest in cell.format.merge(parts, directory, cell.sdk.cache.new_log(cell.log_name)):
         patches = (patch for part in manifest.parts for patch in part.patches)
         merged = {
             "cell": str(cell.id),

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from hipship.build.cell import BuildResult, PreparedCell
 from hipship.plan.plan import BuildCell
 from hipship.rocm.architectures import sort_archs
@@ -14,12 +16,12 @@ from hipship.util.errors import BadInputError
 @dataclass(frozen=True, kw_only=True)
 class UniversalCell(PreparedCell):
     # Each SDK's cell with its artifacts. The newest ROCm comes last.
-    shares: Sequence[tuple[PreparedCell, Sequence[Path]]]
+    built_parts: Sequence[tuple[PreparedCell, Sequence[Path]]]
 
     def _key_inputs(self) -> dict[str, object]:
         return {
             "cell": str(self.id),
-            "shares": [cell.key for cell, _ in self.shares],
+            "parts": [cell.key for cell, _ in self.built_parts],
             "rules": self.recipe.config.wheel.model_dump(include={"per_sdk", "any_sdk"}),
         }
 
@@ -36,7 +38,7 @@ def prepare_merged(cell: BuildCell, parts: Sequence[BuildResult]) -> BuildResult
         seconds=sum(part.seconds for part in hidden),
         parts=parts,
     )
-    shares = []
+    built = []
     for part in parts:
         if error := part.error:
             if not part.cell.is_requested:
@@ -46,22 +48,21 @@ def prepare_merged(cell: BuildCell, parts: Sequence[BuildResult]) -> BuildResult
         assert part.prepared
         # With --no-cache, only the copies in the output directory are left.
         files = part.originals if part.originals[0].exists() else part.artifacts
-        shares.append((part.prepared, files))
-    shares.sort(key=lambda share: [int(number) for number in share[0].rocm.split(".")])
-    newest, _ = shares[-1]
+        built.append((part.prepared, files))
+    built.sort(key=lambda pair: Version(pair[0].rocm))
+    cells = [prepared for prepared, _ in built]
+    newest = cells[-1]
     prepared = UniversalCell.of(
         cell,
-        archs=sort_archs(arch for share, _ in shares for arch in share.archs),
-        patches=list(
-            {patch.name: patch for share, _ in shares for patch in share.patches}.values()
-        ),
+        archs=sort_archs(arch for part in cells for arch in part.archs),
+        patches=list({patch.name: patch for part in cells for patch in part.patches}.values()),
         sdk=newest.sdk,
         source=newest.source,
         inputs=newest.inputs,
         epoch=newest.epoch,
-        shares=shares,
+        built_parts=built,
     )
-    if len({share.source.digest for share, _ in shares}) > 1:
+    if len({part.source.digest for part in cells}) > 1:
         changed = BadInputError("the source changed during the build", "Run it again.")
         return replace(result, prepared=prepared, error=changed)
     return replace(result, prepared=prepared)

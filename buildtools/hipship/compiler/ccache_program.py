@@ -27,7 +27,7 @@ _DIRECTORY_OF_INPUTS = re.compile(
 _COMPILER_VARIABLE = re.compile(
     r"CCC_\w+|ROCM_PATH|HIP_PATH|HIP_DEVICE_LIB_PATH|OFFLOAD_BUNDLER_\w+|COMPRESSED_BUNDLE_\w+"
 )
-# The random names of CMake's trial compiles and of Conan's build directories.
+# The random names of CMake's try_compile and of Conan's build directories.
 _RANDOM_NAME = re.compile(r"TryCompile-\w+|cmTC_\w+|conan-home/p/b/[\w.+-]+")
 
 

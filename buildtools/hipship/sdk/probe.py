@@ -56,17 +56,17 @@ def link_package(sdk: "Sdk", package: str) -> str:
     return re.sub(r"^CMake Error at \S+ \(message\): ", "", refusal)
 
 
-def _run_probe(sdk: "Sdk", script: str, subject: str, *options: str) -> str:
+def _run_probe(sdk: "Sdk", script: str, target: str, *options: str) -> str:
     """Return the first error of a probe's script, or "" if it succeeds."""
 
     def fill(entry: Path) -> None:
-        result = sdk.runtime.run(["sh", "-euc", script, "probe", sdk.clang, subject, *options])
-        error = failure(f"probing SDK {sdk.name} for {subject}", result.output)
+        result = sdk.runtime.run(["sh", "-euc", script, "probe", sdk.clang, target, *options])
+        error = failure(f"probing SDK {sdk.name} for {target}", result.output)
         # A probe that was killed or never started must not be cached as a refusal.
         broke = result.status not in (0, 1) or result.stderr.startswith("bwrap:")
         if broke or "Killed" in result.output or isinstance(error, MachineError):
             raise error
         (entry / "refusal").write_text("" if result.ok else first_error(result.output))
 
-    entry = sdk.cache.entry("probes", digest_of([sdk.digest, script, subject]), fill)
+    entry = sdk.cache.entry("probes", digest_of([sdk.digest, script, target]), fill)
     return (entry / "refusal").read_text()

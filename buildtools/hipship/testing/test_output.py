@@ -63,7 +63,7 @@ def total(counts: list[TestCounts]) -> TestCounts | None:
 
 def counts_in_output(output: str) -> TestCounts | None:
     """Return the total of the summary lines in a command's output, or None if it has none."""
-    summaries = sorted(_summary_lines(_COLOUR.sub("", output)))
+    summaries = _summary_lines(_COLOUR.sub("", output))
     return total([TestCounts(ran=summary.ran, skipped=summary.skipped) for summary in summaries])
 
 

@@ -261,15 +261,8 @@ def _hide_conanrc(runtime: Runtime, directory: str) -> None:
 def _install_as_consumer(runtime: Runtime, archives: Sequence[str], directory: str) -> None:
     """Restore the archives' one package and install it, with a link to it at DIRECTORY/package."""
     _hide_conanrc(runtime, directory)
-    conan = [
-        "env",
-        "-C",
-        directory,
-        f"CONAN_HOME={directory}/home",
-        "python3",
-        "-m",
-        "conans.conan",
-    ]
+    conan = ["env", "-C", directory, f"CONAN_HOME={directory}/home"]
+    conan += ["python3", "-m", "conans.conan"]
     for archive in archives:
         runtime.check("conan cache restore", [*conan, "cache", "restore", archive])
     listed = json.loads(runtime.read("conan list", [*conan, "list", "*#*:*", "--format=json"]))

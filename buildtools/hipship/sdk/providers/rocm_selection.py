@@ -199,7 +199,7 @@ class RocmIsolation:
         headers = [*own, *(header for listed in foreign.values() for header in listed)]
         state = [(str(header), header.lstat().st_mtime_ns) for header in headers]
         key = digest_of([state, list(map(str, self.own.link_names().values()))])
-        links = plain_path(cache.entry("fences", key, fill), "isolation")
+        links = plain_path(cache.entry("isolation", key, fill), "isolation")
         env = {
             name: f"{links}/own:{links}/foreign:{environ.get(name, '')}".rstrip(":")
             for name in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
