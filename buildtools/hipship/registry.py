@@ -6,15 +6,28 @@ that it names, through `formats.base.get_format` or `sdk.provider.get_provider`.
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hipship.rocm.architectures import split_list
 from hipship.util.errors import unknown_name
+
+
+class FileName(NamedTuple):
+    """How an SBOM makes a package URL from a file's name."""
+
+    # The URL's type, such as pypi or generic.
+    kind: str
+    # It has the groups `name` and `version`. Any others become the URL's qualifiers.
+    pattern: str
+    namespace: str = ""
 
 
 @dataclass(frozen=True)
 class FormatEntry:
     # A subclass of `Format`, as MODULE:CLASS.
     implementation: str
+    # Without these, an artifact's SBOM has no version and no package URL.
+    file_names: tuple[FileName, ...] = ()
     # Whether it is or becomes a wheel. These formats share the `python` and `torch` axes, the
     # recipe's keys for wheels, and the conditions of patches and overrides.
     is_python: bool = False
@@ -33,13 +46,22 @@ class ProviderEntry:
     implied_by: str | None = None
 
 
+_WHEEL = FileName("pypi", r"(?P<name>[^-]+)-(?P<version>[^-]+)-.+\.whl")
+_SDIST = FileName("pypi", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
+_DEB = FileName("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)_(?P<arch>[^_]+)\.[du]?deb", "debian")
+_DSC = FileName("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc", "debian")
+_RPM = FileName("rpm", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm")
+_CONAN = FileName("conan", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz")
+
 FORMATS = {
-    "wheel": FormatEntry("hipship.formats.wheel.build:Wheel", is_python=True),
-    "deb": FormatEntry("hipship.formats.deb.build:Deb"),
-    "rpm": FormatEntry("hipship.formats.rpm.build:Rpm"),
-    "conan": FormatEntry("hipship.formats.conan.build:Conan"),
-    "sdist": FormatEntry("hipship.formats.wheel.sdist:Sdist", is_python=True),
-    "universal": FormatEntry("hipship.formats.wheel.build:Wheel", is_python=True, merges="wheel"),
+    "wheel": FormatEntry("hipship.formats.wheel.build:Wheel", (_WHEEL,), is_python=True),
+    "deb": FormatEntry("hipship.formats.deb.build:Deb", (_DEB, _DSC)),
+    "rpm": FormatEntry("hipship.formats.rpm.build:Rpm", (_RPM,)),
+    "conan": FormatEntry("hipship.formats.conan.build:Conan", (_CONAN,)),
+    "sdist": FormatEntry("hipship.formats.wheel.sdist:Sdist", (_WHEEL, _SDIST), is_python=True),
+    "universal": FormatEntry(
+        "hipship.formats.wheel.build:Wheel", (_WHEEL,), is_python=True, merges="wheel"
+    ),
 }
 DEFAULT_FORMAT = "wheel"
 # The merged format, whose cell and output directory have its name in place of an SDK's.

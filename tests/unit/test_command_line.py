@@ -59,7 +59,7 @@ def test_flags_replace_the_recipes_lists(hipship):
         (["test", "--require", "gpu"], "unknown level 'gpu'; choose from host, emulated"),
         (["test", "--cell", "rocm7.2-gfx90"], "did you mean 'rocm7.2-gfx90a'?"),
         (["test", "--shard", "0/4"], "'0/4' is not a shard"),
-        (["test", "--artifacts", "source"], "there is no wheel or .deb"),
+        (["test", "--artifacts", "source"], "no package (.whl, .deb, .rpm, .conan.tgz"),
         (["sdk", "install", "6.4lt"], "did you mean '6.4-lt'?"),
     ],
 )

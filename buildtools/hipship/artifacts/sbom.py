@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,24 +13,18 @@ from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
 from hipship.artifacts.manifest import Manifest, SdkBuild, manifest_of, sbom_of
-from hipship.registry import FORMATS
+from hipship.registry import FORMATS, FileName
 from hipship.util.documents import write_document
 from hipship.util.downloads import PinnedFile
 from hipship.util.files import write_text
 
 Component = dict[str, Any]
 
-# A package URL's type and namespace, and the name, version and qualifiers in a file's name.
-_FILE_NAMES = (
-    ("pypi", "", r"(?P<name>[^-]+)-(?P<version>[^-]+)-.+\.whl"),
-    ("deb", "debian", r"(?P<name>[^_]+)_(?P<version>[^_]+)_(?P<arch>[^_]+)\.[du]?deb"),
-    ("deb", "debian", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc"),
-    ("rpm", "", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm"),
-    ("conan", "", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz"),
-    ("conda", "", r"(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?:conda|tar\.bz2)"),
+# A build's inputs are files of these formats, or conda packages.
+_INPUT_NAMES = (
+    *(name for entry in FORMATS.values() for name in entry.file_names),
+    FileName("conda", r"(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(?:conda|tar\.bz2)"),
 )
-# Other formats have tarballs too.
-_SDIST_NAME = ("pypi", "", r"(?P<name>.+)-(?P<version>[^-]+)\.tar\.gz")
 
 
 def write_records(artifact: Path, manifest: Manifest) -> None:
@@ -87,7 +81,7 @@ def _artifact(manifest: Manifest) -> Component:
     return {
         "type": "library",
         "name": manifest.package,
-        **_identity(file, is_python=FORMATS[manifest.format].is_python),
+        **_identity(file, FORMATS[manifest.format].file_names),
         "bom-ref": "artifact",
         "hashes": _hashes(file.sha256),
         **({"pedigree": {"patches": patches}} if patches else {}),
@@ -123,9 +117,11 @@ def _input(role: str, sha256: str | None, facts: Mapping[str, str]) -> Component
     }
 
 
-def _identity(file: PinnedFile, *, version: str = "", is_python: bool = False) -> dict[str, str]:
+def _identity(
+    file: PinnedFile, names: Sequence[FileName] = _INPUT_NAMES, version: str = ""
+) -> dict[str, str]:
     """Return a package's name, version and package URL, as far as its file's name has them."""
-    for kind, namespace, pattern in (*_FILE_NAMES, _SDIST_NAME) if is_python else _FILE_NAMES:
+    for kind, pattern, namespace in names:
         if match := re.fullmatch(pattern, file.filename):
             qualifiers = match.groupdict()
             name, stated = qualifiers.pop("name"), qualifiers.pop("version")

@@ -66,7 +66,8 @@ class BuildContext:
     # For CMake: the SDK's, the architectures, the features and the recipe's own.
     definitions: Mapping[str, str]
     patches: Sequence[Patch]
-    # The project's version, where hipship has read it.
+    # The project's version, if the recipe has package.version or version-from. Otherwise only a
+    # Python format may get one: the others take it from their own packaging.
     version: str | None
     # The source's files that git does not track.
     untracked: Sequence[str]
@@ -116,8 +117,8 @@ class InstallContext:
     # The same with the format's `install_requires` in place of those packages.
     tools: Runtime
     artifacts: Sequence[str]
-    # A directory, which may not exist yet, for files that have no place in the system. Outside a
-    # sandbox, nothing else may be changed.
+    # A directory, which may not exist yet, for files that have no place in the system. In a
+    # sandbox only commands see it. Outside one, nothing else may be changed: see `with_prefix`.
     directory: str
     # The version of the cell's Python, unless that is the SDK's own.
     python: str | None
@@ -199,7 +200,8 @@ class CellSteps(Protocol):
 class Format(ABC):
     """A package format. A subclass implements the abstract methods, and has a registry row."""
 
-    # The endings of the artifacts that `install` takes, as opposed to source packages.
+    # The endings of the artifacts that `install` takes, as opposed to source packages. A file with
+    # no manifest is known by its name alone, so override `is_installable` if others end the same.
     suffixes: ClassVar[tuple[str, ...]]
     # Whether it gets the source unpatched, and builds from a source package with its own tools.
     applies_patches: ClassVar[bool] = False
@@ -230,7 +232,11 @@ class Format(ABC):
 
     @abstractmethod
     def build(self, build: BuildContext) -> list[Path]:
-        """Build the artifacts, source packages included, somewhere in the workspace."""
+        """Build the artifacts, source packages included, somewhere in the workspace.
+
+        `build.runtime` starts in source/, and not in `build.project`. A format that overrides
+        `runtime` runs its commands in `self.runtime(build)`.
+        """
 
     @abstractmethod
     def install(self, target: InstallContext) -> Installed:
@@ -259,6 +265,7 @@ class Format(ABC):
         return None
 
     def is_installable(self, file: Path) -> bool:
+        """Tell from its name whether `install` takes a file. No other format's file may pass."""
         return file.name.endswith(self.suffixes)
 
     def is_published(self, file: Path) -> bool:
@@ -293,7 +300,10 @@ def format_of(file: Path) -> str | None:
 
 
 def with_prefix(runtime: Runtime, prefix: Path) -> Runtime:
-    """Return a runtime that finds what was unpacked under a prefix of this machine, as in /usr."""
+    """Return a runtime that finds what was unpacked under a prefix of this machine, as in /usr.
+
+    It looks for the directories on this machine, so it is of no use in a sandbox.
+    """
     libraries = [prefix / "lib", prefix / "lib64", *prefix.glob("lib/*-linux-gnu")]
     search_paths = {
         "PATH": [prefix / "bin"],

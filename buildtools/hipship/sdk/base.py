@@ -78,7 +78,10 @@ class Sdk(ABC):
     @property
     @abstractmethod
     def digest(self) -> str:
-        """A hash of everything in it that can change a build's result."""
+        """A hash of everything in it that can change a build's result.
+
+        Every run asks for it, even one that finds all its cells in the cache, so it must be quick.
+        """
 
     @abstractmethod
     def pip_download(

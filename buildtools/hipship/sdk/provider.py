@@ -30,8 +30,12 @@ class Provider(ABC):
 
     # False where the SDK is what this machine has installed, which hipship can't bring elsewhere.
     is_sandboxed: ClassVar[bool] = True
-    # Whether an SDK is a whole root directory on this machine, which doctor and export can read.
+    # Whether an SDK is a whole root directory on this machine, which export can read. doctor
+    # sees only those that are also in the cache: see `cache_kind`.
     unpacks_root: ClassVar[bool] = False
+    # Whether the SDK's `path` names a directory inside it. Otherwise that is one of this machine,
+    # and a request has it as an absolute path.
+    is_path_inside: ClassVar[bool] = False
     # Whether a lock pins each of the distro's packages, unless `sdk lock --no-debian` says not to.
     locks_packages: ClassVar[bool] = False
     # The distro's packages that each of its SDKs has, so that a recipe need not name them.
@@ -41,7 +45,10 @@ class Provider(ABC):
 
     @abstractmethod
     def find(self, cache: Cache, request: "SdkRequest") -> Sdk | None:
-        """Return the SDK if it is installed. Nothing is downloaded."""
+        """Return the SDK if it is installed. Nothing is downloaded.
+
+        SdkUnavailableError counts as not installed, and StepFailedError fails only its own cells.
+        """
 
     @abstractmethod
     def install(self, cache: Cache, request: "SdkRequest") -> Sdk:
@@ -102,7 +109,7 @@ class SdkRequest:
         provider = get_provider(spec.provider)
         if recipe is None:
             return cls(name, provider, spec, builds=builds)
-        if spec.path and not provider.is_sandboxed:
+        if spec.path and not provider.is_path_inside:
             path = recipe.directory / os.path.expanduser(spec.path)
             spec = spec.model_copy(update={"path": str(path)})
         wanted = packages_for(recipe.config, name, spec.rocm)

@@ -31,6 +31,7 @@ from hipship.patches.patch import Patch
 from hipship.patches.series import recipe_patches
 from hipship.plan.plan import forecast
 from hipship.plan.selection import Selection, TestCell, cells_of_sdk, unique
+from hipship.registry import FORMATS
 from hipship.rocm.architectures import runs_on, sort_archs
 from hipship.sdk.base import Sdk
 from hipship.util import progress
@@ -178,7 +179,10 @@ def _find_artifacts(place: Path) -> dict[CellId, Files]:
         if not (format_name := format_of(file)) or not file.is_file():
             continue
         if whole := checked_manifest(file):
-            format_name = whole.format if whole.parts else format_name
+            format_name = whole.format if whole.format in FORMATS else format_name
+            # Another format may have claimed a source package by its suffix.
+            if not get_format(format_name).is_installable(file):
+                continue
             for sdk, manifest in whole.by_sdk().items():
                 cell = CellId(sdk, format_name, stored_variant(manifest.cell))
                 found.setdefault(cell, {})[file] = manifest
@@ -187,9 +191,8 @@ def _find_artifacts(place: Path) -> dict[CellId, Files]:
             sdk = (hint[1] or hint[2]) if hint else ""
             found.setdefault(CellId(sdk, format_name), {})[file] = None
     if not found:
-        raise BadInputError(
-            f"--artifacts: there is no wheel or .deb, and no RPM or .conan.tgz in {place}"
-        )
+        suffixes = unique(suffix for name in FORMATS for suffix in get_format(name).suffixes)
+        raise BadInputError(f"--artifacts: there is no package ({', '.join(suffixes)}) in {place}")
     return found
 
 

@@ -123,6 +123,7 @@ class ImageSdk(Sdk):
 
 
 class ImageProvider(Provider):
+    is_path_inside = True
     cache_kind = "images"
 
     def find(self, cache: Cache, request: SdkRequest) -> ImageSdk | None:
