@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from hipship.cli.main import run
+from hipship.formats.base import get_format
 from hipship.util import progress
 from support.command import ON_THE_HOST, Hipship, Outcome, replace_in
+from support.manifests import write_records
 
 
 @pytest.fixture
@@ -118,6 +120,14 @@ def test_control_characters_in_a_recipe_are_not_printed(hipship, recipe_file):
 @pytest.mark.parametrize("words", ["test --artifacts", "test --results", "report"])
 def test_an_empty_path_is_not_taken_for_the_current_directory(hipship, words):
     assert "it is empty" in hipship(*words.split(), "", expect=2).stderr
+
+
+def test_a_formats_suffix_does_not_claim_anothers_source_package(hipship, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(get_format("conan")), "suffixes", (".tar.gz",))
+    sdist = tmp_path / "demo-1.tar.gz"
+    sdist.touch()
+    write_records(sdist, "rocm7.2-sdist")
+    assert "there is no package" in hipship("test", "--artifacts", str(sdist), expect=2).stderr
 
 
 @pytest.mark.parametrize("command", ["test", "report"])
