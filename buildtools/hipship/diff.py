@@ -76,7 +76,7 @@ class _PlacedProduct:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What a product has in common with its next version."""
+        """The key that matches a package with its next version: directory, format and name."""
         package, path = self.product.package, self.product.path
         unversioned = "" if package.is_directory else _VERSION.sub("", path.name)
         return self.directory, package.format, package.is_source, package.source or unversioned
@@ -162,14 +162,14 @@ def _compare_all_builds(old: Product, new: Product) -> Iterator[DiffFinding]:
 
 @dataclass(frozen=True)
 class _BinaryGroup:
-    """A binary, its copies for groups of GPUs, a static library, or a set of code objects."""
+    """Files compared as one: a binary, its per-GPU copies, a static library, or code objects."""
 
     path: str
     binaries: tuple[Binary, ...]
 
     @property
     def stem(self) -> str:
-        """Its name, without the parts that change from version to version."""
+        """The file's name without ROCm, soname or Python versions: libx for libx.so.2."""
         name = ROCM_LABEL.sub("", posixpath.basename(self.path))
         return re.sub(r"\.(cpython-[^.]+|abi3)$", "", stem_of(name))
 
@@ -237,7 +237,7 @@ def _groups_of(build: RocmBuild) -> list[_BinaryGroup]:
 
 
 def _compare_archs(old: _BinaryGroup, new: _BinaryGroup) -> Iterator[DiffFinding]:
-    """Compare the GPUs that can run the code, so that a generic target can replace its members."""
+    """Report GPUs lost or gained. A generic target counts as all the GPUs that can run it."""
     was, now = _supported_targets(old), _supported_targets(new)
     # Code that has become unreadable has a finding of its own.
     if old.has_unreadable_code or not new.has_unreadable_code:
@@ -246,7 +246,7 @@ def _compare_archs(old: _BinaryGroup, new: _BinaryGroup) -> Iterator[DiffFinding
 
 
 def _compare_counts(old: _BinaryGroup, new: _BinaryGroup) -> Iterator[DiffFinding]:
-    """Compare the number of code objects for each GPU, since their names may be hashes."""
+    """Report GPUs with fewer code objects. These are counted, since their names may be hashes."""
     if posixpath.basename(old.path) == "*":
         was, now = old.count_code_objects(), new.count_code_objects()
         fewer = sort_archs(gpu for gpu in now if now[gpu] < was[gpu])
@@ -263,7 +263,7 @@ def _supported_targets(group: _BinaryGroup) -> set[str]:
 
 
 def _condensed(targets: Iterable[str]) -> list[str]:
-    """Merge each GPU's targets into one, with only the features that all of them share."""
+    """Merge each GPU's target ids, keeping shared features: gfx90a for its xnack+ and xnack-."""
     modes: dict[str, list[set[str]]] = {}
     for gpu, *features in (target.split(":") for target in targets):
         modes.setdefault(gpu, []).append(set(features))
@@ -312,7 +312,10 @@ def _compare_manifests(old: Product, new: Product) -> Iterator[DiffFinding]:
 
 
 def _manifests_of(product: Product) -> Mapping[str, Manifest | SdkBuild]:
-    """Return a product's manifest for each SDK. All the artifacts of one cell record the same."""
+    """Return the packages' manifest data by SDK name, or {} if no manifest matches its file.
+
+    The first match is enough, since all the artifacts of one cell record the same.
+    """
     for artifact in product.artifacts:
         if not artifact.package.is_directory and (file := manifest_of(artifact.path)).exists():
             manifest = read_manifest(file)
@@ -363,14 +366,17 @@ def _finding(
 
 
 def _if_any(code: str, text: str, items: Iterable[str]) -> list[DiffFinding]:
-    """Return a finding that lists the items, or nothing if there are none."""
+    """Return a list of one finding that names the items, or [] if there are no items."""
     return [_finding(code, text, listed)] if (listed := list(items)) else []
 
 
 def _pair_up(
     olds: Iterable[Item], news: Iterable[Item], *keys: Callable[[Item], Hashable]
 ) -> tuple[list[tuple[Item, Item]], list[Item], list[Item]]:
-    """Pair items by each key in turn. Return the pairs, and the unpaired old and new items."""
+    """Match old and new items by the first key, then the leftovers by the next, and so on.
+
+    Return the pairs, the unmatched old items and the unmatched new items.
+    """
     pairs, lost, added = [], list(olds), list(news)
     for key in keys:
         waiting: dict[Hashable, list[Item]] = {}

@@ -1,1 +1,1 @@
-"""Checks of built binaries: `hipship audit` for any file, and the proof for our own builds."""
+"""Checks of built binaries: `hipship audit` for any file, and the checks after `hipship build`."""

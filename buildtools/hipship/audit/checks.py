@@ -33,7 +33,10 @@ _BUILD_DIRECTORY = re.compile(
 def audit(
     files: Sequence[Path], expected: Sequence[str], waivers: "Sequence[Waiver]", depth: Depth
 ) -> list[tuple[Product, list[AuditFinding]]]:
-    """Read the files, and return each product with its findings. `expected` are architectures."""
+    """Check the files, and return each group of related packages with its findings.
+
+    `expected` are the GPU architectures that all code must run on.
+    """
     products = read_products(files, depth)
     if expected and all(product.package.is_source for product in products):
         raise BadInputError(f"--expect-arch: {files[0]} is source, and has no GPU code yet")
@@ -97,7 +100,7 @@ def _check_archs(
 
 
 def _is_left_to_other_builds(arch: str, build: RocmBuild, product: Product) -> bool:
-    """Tell whether this build's ROCm can't compile for the GPU, though another build's can."""
+    """Tell whether this build's ROCm can't target `arch`, but another ROCm in the package can."""
     labels = [other.label for other in product.builds if other.label]
     capable = [label for label in labels if architectures.is_expected_in(arch, label)]
     return bool(capable) and "." in (build.label or "") and build.label not in capable
@@ -160,14 +163,14 @@ def _check_sonames(product: Product, build: RocmBuild) -> Iterator[AuditFinding]
 
 
 def _is_mixed(needs: RocmNeeds) -> bool:
-    """Tell whether no one ROCm can have all these sonames."""
+    """Tell whether the needed sonames come from different ROCm releases, so no install has all."""
     stems = [stem_of(soname) for soname in needs.sonames if ".so." in soname]
     has_two = len(set(stems)) < len(stems)
     return len(needs.sonames) > 1 and (has_two or not RocmNeeds.of(needs.sonames).releases())
 
 
 def _describe_conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -> str:
-    """Name one needed library for each range of ROCm releases."""
+    """Return "libamdhip64.so.6 (ROCm 6.0 to 6.4) and ...", with a soname for each ROCm range."""
     users = {soname: binary.path for binary in binaries for soname in binary.needs}
     examples: dict[str, str] = {}
     for soname in sorted(filter(is_rocm_library, users)):
@@ -178,7 +181,7 @@ def _describe_conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -
 
 
 def _describe_false_claim(product: Product, build: RocmBuild) -> str | None:
-    """Return a message if the binaries can't be for the ROCm that their version or path names."""
+    """Return a message if binaries don't fit the ROCm named in their package's version or path."""
     claims = [build.label or product.tag, product.tag if len(product.builds) == 1 else None]
     versions = {version for binary in build.binaries for version in binary.code_object_versions}
     recent = sorted(filter(libraries.first_with_code_object, versions))
@@ -209,7 +212,7 @@ def _describe_not_amd(product: Product, build: RocmBuild) -> str | None:
 
 
 def _releases_matching(version: str) -> list[str]:
-    """Return the releases of a major version such as 7, or else the version itself."""
+    """Expand a major ROCm version such as 7 to 7.0, 7.1 and so on. 7.2 gives only itself."""
     return [release for release in RELEASES if release.startswith(f"{version}.")] or [version]
 
 
@@ -228,7 +231,7 @@ def check_kernel_files(
 ) -> Iterator[AuditFinding]:
     """Check that a bundled rocBLAS or hipBLASLt comes with its kernel files.
 
-    They must cover the expected architectures, or else the other binaries', or else its own.
+    The files must cover `expected`, or else the other binaries' GPUs, or else the library's own.
     """
     built = []
     for binary in binaries:

@@ -1,4 +1,4 @@
-"""The finding codes of `hipship audit` and the proof, their remedies, and a recipe's waivers."""
+"""The finding codes of `hipship audit` and of post-build checks, their remedies, and waivers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -58,7 +58,7 @@ def finding(code: str, severity: Severity, message: str, path: str = "") -> Audi
 
 
 def waived(found: AuditFinding, waivers: "Sequence[Waiver]") -> AuditFinding:
-    """Return the finding, as a note with the reason if one of the waivers covers it."""
+    """Return the finding, lowered to a note if an `audit.waive` entry of the recipe matches."""
     for waiver in waivers:
         # A static library's path covers its objects, and a directory's covers its files.
         patterns = [f"*/{path}{ending}" for path in waiver.paths for ending in ("", "(*)", "/*")]

@@ -1,4 +1,4 @@
-"""Groups artifacts into the products that users install, and their GPU code into units."""
+"""Groups packages that are installed together, and their binaries by ROCm version and by GPU."""
 
 import glob
 import posixpath
@@ -36,7 +36,7 @@ _ARCH_IN_NAME = re.compile(
 
 @dataclass(frozen=True)
 class RocmBuild:
-    """The binaries of a product that one process would use, with one ROCm version."""
+    """The binaries that one ROCm version would load, from a package that may serve several."""
 
     # The ROCm version in the paths of its own binaries, if there is one.
     label: str | None
@@ -52,7 +52,7 @@ class RocmBuild:
 
     @property
     def own_binaries(self) -> list[Binary]:
-        """Its binaries, without copies of ROCm's libraries."""
+        """The binaries, without bundled copies of ROCm's libraries."""
         return [binary for binary in self.binaries if not is_rocm_library(binary.name)]
 
     @cached_property
@@ -62,7 +62,7 @@ class RocmBuild:
 
 @dataclass(frozen=True)
 class Product:
-    """One artifact, the packages of one source package, or a wheel and its groups' wheels."""
+    """Artifacts that are audited together, such as one source's .debs, or just a single file."""
 
     artifacts: tuple[Artifact, ...]
 
@@ -81,7 +81,7 @@ class Product:
 
     @property
     def tag(self) -> str | None:
-        """The ROCm version that the package's version or name claims."""
+        """The ROCm version in the package's version or name (7.2 for 1.0+rocm7.2), or None."""
         labels = self.package.labels(self.path.name)
         return next(filter(None, map(rocm_named_in, labels)), None)
 
@@ -95,7 +95,7 @@ class Product:
 
     @cached_property
     def builds(self) -> list[RocmBuild]:
-        """Its build for each ROCm version. All of them share the binaries that have no label."""
+        """The binaries, grouped by the ROCm version in their paths. Those with none are in all."""
         labels, builds = _labels(self.binaries), []
         pairs = list(zip(self.binaries, labels, strict=True))
         for label in sorted(set(filter(None, labels)), key=Version):
@@ -105,7 +105,7 @@ class Product:
 
     @property
     def absent_parts(self) -> list[str]:
-        """The parts of a split wheel that were not given."""
+        """The per-GPU-group wheels that the main wheel pins, but that the user did not pass."""
         present = {artifact.package.name for artifact in self.artifacts}
         return sorted(
             {part for artifact in self.artifacts for part in artifact.package.parts} - present
@@ -138,9 +138,9 @@ def needs_of(binaries: Iterable[Binary]) -> RocmNeeds:
 
 
 def _labels(binaries: Sequence[Binary]) -> list[str | None]:
-    """Return the ROCm version that each binary is for, if its path names one.
+    """Return the ROCm version that each binary's path names, or None.
 
-    Paths that differ only in digits, such as lib/6/a.so and lib/7/a.so, go by their sonames.
+    For paths that differ only in digits, such as lib/6/a.so and lib/7/a.so, linked sonames decide.
     """
     shapes = [re.sub(r"\d+", "", binary.path) for binary in binaries]
     majors = [_major_of(binary) for binary in binaries]
@@ -172,7 +172,7 @@ def read_products(paths: Sequence[Path], depth: Depth) -> list[Product]:
 
 
 def _product_key(artifact: Artifact) -> object:
-    """Return a key that the artifacts of one product share."""
+    """Return the key that groups the packages built from one source, which are audited together."""
     package = artifact.package
     if not package.source or package.is_source:
         return artifact.path
@@ -180,7 +180,7 @@ def _product_key(artifact: Artifact) -> object:
 
 
 def _with_kpacks(artifacts: list[Artifact], depth: Depth) -> tuple[Artifact, ...]:
-    """Resolve kpack references, to archives in a sibling package or around a loose file."""
+    """Fill in GPU code kept in .kpack files, from sibling packages or near an unpackaged binary."""
     others = [binary for artifact in artifacts for binary in artifact.binaries]
     for artifact in artifacts:
         if artifact.package.is_loose:
@@ -200,7 +200,7 @@ def _kpacks_on_disk(artifact: Artifact, depth: Depth) -> Iterator[Binary]:
 
 @dataclass(frozen=True)
 class CodeUnit:
-    """One binary, or a pool of alternatives for different GPUs: k_gfx90a.co and k_gfx942.co."""
+    """Files that together must cover all GPUs: one binary, or k_gfx90a.co with k_gfx942.co."""
 
     # A binary's path, or a pattern.
     path: str
@@ -233,14 +233,14 @@ class CodeUnit:
         )
 
     def describe(self, count: int) -> str:
-        """Return a phrase for `count` of its bundles, or if it is a pool, for its files."""
+        """Return "2 of 5 offload bundles in PATH", or for per-GPU files, "the files PATTERN"."""
         if self.is_pooled:
             return f"the files {self.path}" if len(self.binaries) > 1 else self.binaries[0].path
         return f"{count} of {len(self.bundles)} offload bundles in {self.path}"
 
 
 def units_of(binaries: Iterable[Binary]) -> list[CodeUnit]:
-    """Group binaries into the units that should each have code for every architecture."""
+    """Group binaries with GPU code so that each group should cover every architecture."""
     holders = [binary for binary in binaries if binary.bundles and not is_kernel_file(binary.path)]
     groups = group_directories(holders)
     units: list[CodeUnit] = []
@@ -273,7 +273,7 @@ def group_directories(binaries: Iterable[Binary]) -> set[str]:
 
 
 def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
-    """Return a pattern for the binary and its alternatives for other GPUs, if it has any."""
+    """Return a glob for a per-GPU file and its siblings: k_*.co for k_gfx90a.co. Else None."""
     directory, rest = _split(binary.path)
     if directory in groups:
         return posixpath.join(posixpath.dirname(directory), "*", rest)
@@ -286,7 +286,7 @@ def pool_of(binary: Binary, groups: Collection[str]) -> str | None:
 
 
 def _split(path: str) -> tuple[str, str]:
-    """Split off the directory that could be a GPU group's: cdna and rocm7.2/k.so."""
+    """Split a path after the directory that may name GPUs: cdna/rocm7.2/k.so after cdna."""
     directory, name = posixpath.split(path)
     above, last = posixpath.split(directory)
     return (above, f"{last}/{name}") if above and last.startswith("rocm") else (directory, name)

@@ -1,4 +1,4 @@
-"""The proof: checks that a cell's artifacts have the architectures and features asked for."""
+"""Checks after a build that a cell's artifacts have the architectures and features asked for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from hipship.util.findings import Finding
 
 @dataclass(frozen=True)
 class Claim:
-    """What the artifacts of one cell should be, taken together."""
+    """The GPU architectures, features and ROCm that a cell's artifacts are checked against."""
 
     archs: Sequence[str]
     enabled: Mapping[str, bool]
@@ -33,7 +33,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Evidence:
-    """What shows a feature to be present or absent. A library linked but unused shows neither."""
+    """The result of one check for a feature. A linked but unused library sets neither flag."""
 
     present: bool
     absent: bool
@@ -41,7 +41,7 @@ class _Evidence:
 
 
 def prove(artifacts: Sequence[Artifact], claim: Claim) -> list[Finding]:
-    """Return the errors. Warnings and waived findings are logged as progress notes."""
+    """Check built artifacts against `claim`, and return the errors. Other findings are logged."""
     unresolved = Product(tuple(artifacts)).binaries
     product = Product(tuple(kpack.resolved(artifact, unresolved) for artifact in artifacts))
     binaries, files = product.binaries, product.files
@@ -90,7 +90,7 @@ def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterat
 
 
 def _check_rpaths(binaries: list[Binary]) -> Iterator[AuditFinding]:
-    """Report leaked RPATHs. Only our build directory is an error: others may be a local SDK's."""
+    """Report leaked RPATHs. Only one into our build tree is an error: others may be an SDK's."""
     own = ("/build/", f"{settings.cache_directory()}/tmp/")
     for directory, found in leaked_rpaths(binaries):
         yield replace(found, severity="error") if f"{directory}/".startswith(own) else found

@@ -43,7 +43,7 @@ _DIRECTORY_NUMBERS, _BASENAMES, _DIRECTORIES = 1116, 1117, 1118
 
 @dataclass(frozen=True)
 class ArchiveMember:
-    """A file or a link. Read it before asking for the next: the archive may be a stream."""
+    """A file or link in an archive. Archives are streamed, so read each member before the next."""
 
     name: str
     # None for a link or a device.
@@ -120,7 +120,10 @@ def _open_zip(data: Region, name: str) -> OpenArchive:
 
 
 def _wheel_info(archive: zipfile.ZipFile, filename: str) -> PackageInfo:
-    """Describe a wheel. One that was split pins its parts, NAME-GROUP, and each part pins it."""
+    """Read a wheel's name, version and tags, and find its sibling wheels, if any.
+
+    A wheel split by GPU group requires each NAME-GROUP at its own version, and each requires NAME.
+    """
     dist_info = next(filter(None, map(_DIST_INFO.match, archive.namelist())), None)
     project, version = dist_info.groups() if dist_info else [*filename.split("-"), ""][:2]
     name, pinned = canonicalize_name(project), []
@@ -134,7 +137,7 @@ def _wheel_info(archive: zipfile.ZipFile, filename: str) -> PackageInfo:
 
 
 def _pinned_to(version: str, metadata: bytes) -> Iterator[str]:
-    """Yield the projects of which a wheel's METADATA requires exactly this version."""
+    """Yield the name of each dependency that a wheel's METADATA pins with `==version`."""
     from packaging.requirements import Requirement  # It slows the start.
 
     for line in _parse_fields(metadata).get_all("Requires-Dist", []):
@@ -253,7 +256,7 @@ def ar_members(data: Region) -> Iterator[tuple[str, Region]]:
 
 
 def _check_symbol_index(index: Region, name: bytes, size: int) -> None:
-    """Raise if the index points past the end: nothing else shows a cut between two objects."""
+    """Raise if an ar symbol index points past the end: the only sign of a cut between objects."""
     layout, width = (">I", 4) if name == b"/" else (">Q", 8)
     count = index.unpack(layout)[0] if index.size else 0
     if count and index.unpack(layout, count * width)[0] >= size:
@@ -333,7 +336,7 @@ def _hex_numbers(text: bytes) -> tuple[int, ...]:
 
 
 def _rpm_file_list(header: _RpmHeader) -> list[tuple[str, int, int]]:
-    """Return each file's name, mode and size in the payload. Of hard links, the last has data."""
+    """List an RPM's files as (name, mode, payload size). Of hard links, only the last has data."""
     sizes = header.values(_LONG_SIZES) or header.values(_SIZES)
     directories, inodes = header.values(_DIRECTORIES), header.values(_INODES)
     last = {inode: number for number, inode in enumerate(inodes)}

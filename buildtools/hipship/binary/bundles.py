@@ -34,7 +34,7 @@ class Bundle:
 
 
 def read_bundles(section: Region, *, verify: bool = True) -> Iterator[Bundle]:
-    """Yield a section's bundles. Without `verify`, large ones are unpacked only as far as read."""
+    """Yield a section's offload bundles. Without `verify`, large ones are decompressed lazily."""
     position = 0
     while (position := section.skip_zeros(position)) < section.size:
         rest = section.part(position, name="a bundle")
@@ -49,7 +49,7 @@ def read_bundles(section: Region, *, verify: bool = True) -> Iterator[Bundle]:
 
 
 def _read_plain(data: Region) -> tuple[dict[str, Region], int]:
-    """Return a plain bundle's code by architecture, and its length."""
+    """Return an uncompressed bundle's code by architecture, and the bundle's length in bytes."""
     head = data.peek(len(PLAIN))
     if not (PLAIN.startswith(head) or _COMPRESSED.startswith(head)):
         raise UnknownFormError(f"GPU code in an unknown form, which starts with {head[:8]!r}")
@@ -134,7 +134,7 @@ class _CompressedBundle:
         return b""
 
     def finish(self) -> int:
-        """Verify what was unpacked, and return the bundle's length in the section."""
+        """Check the size and hash of what was decompressed, and return the compressed length."""
         while self._to_the_end and self._read(CHUNK):
             pass
         if self._hash and not self._hash.digest().startswith(self._stated_hash):

@@ -27,7 +27,7 @@ _MIN_STEP = 16 << 10
 
 
 def decompressed(data: Region) -> Read:
-    """Return a reader that decompresses the data, if its first bytes say that it is compressed."""
+    """Return a `read(size)` function that decompresses the data. Plain data passes through."""
     head = data.peek(8)
     if head.startswith(_GZIP):
         return gzip.open(data.stream()).read
@@ -43,7 +43,7 @@ def decompressed(data: Region) -> Read:
 
 
 def _read_xz(data: Region) -> Read:
-    """Return an xz reader with a memory limit. A header can ask lzma.open for gigabytes."""
+    """Return a `read(size)` for xz data. Unlike lzma.open, it limits what a header can allocate."""
     position, decompressor = 0, lzma.LZMADecompressor(memlimit=2 * limits.TABLE_SIZE)
 
     def read(size: int) -> bytes:

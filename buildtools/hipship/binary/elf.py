@@ -89,11 +89,11 @@ class Elf:
 
     @property
     def _segments_if_no_sections(self) -> list[tuple[int, int, int, int]]:
-        """The segments, unless it has sections: in a file of debug data they point at nothing."""
+        """The segments, or [] if there are sections: a debug file's segments point at nothing."""
         return [] if self.sections else self._segments
 
     def check_complete(self) -> None:
-        """Raise if the file is cut short. The section table need not be last, or be there."""
+        """Raise if any section, or without sections any loaded segment, ends past the file."""
         for section in self.sections:
             if section.type not in (0, NOBITS):
                 self.contents(section)
@@ -160,13 +160,13 @@ class Elf:
             yield from self.symbols(table)
 
     def version_numbers(self) -> list[int]:
-        """Return the number of each dynamic symbol's version."""
+        """Return each dynamic symbol's version index from .gnu.version, in the symbols' order."""
         section = self.find_section(_VERSYM)
         rows = self._rows({self.elf_class: "H"}, self.contents(section)) if section else ()
         return [number & 0x7FFF for (number,) in rows]
 
     def needed_versions(self) -> dict[int, tuple[str, str]]:
-        """Return the library and the name of each needed version, by its number."""
+        """Map each version index in .gnu.version_r to a pair like (libc.so.6, GLIBC_2.34)."""
         found: dict[int, tuple[str, str]] = {}
         if section := self.find_section(_VERNEED):
             data, names = self.contents(section), self._dynamic[1]
@@ -185,7 +185,7 @@ class Elf:
     def _chain(
         self, data: Region, at: int, layout: str, budget: Iterator[int]
     ) -> Iterator[tuple[int, list[int]]]:
-        """Yield the offset and fields of each record in a linked list."""
+        """Yield the offset and fields of each linked record. Raise if `budget` runs out first."""
         for _ in budget:
             *fields, step = data.unpack(self._order + layout, at)
             yield at, fields
@@ -223,7 +223,7 @@ def soname_of(library: Path) -> str | None:
 
 
 def strong_exports_of(library: Path) -> set[str]:
-    """Return the global symbols that a library defines. Any C++ library may have the weak ones."""
+    """Return a library's exported symbols, without weak ones, which any C++ library may define."""
     with library.open("rb") as stream:
         symbols = Elf(Region.of_file(stream)).dynamic_symbols()
         return {symbol.name for symbol in symbols if symbol.section and symbol.binding == GLOBAL}

@@ -44,7 +44,7 @@ _FATBIN_MACHINE_CODE = 2
 
 
 class GpuCode:
-    """Accumulates what its `read_` methods find, for `added_to` to put into a Binary."""
+    """One file's GPU code: the `read_` methods collect it, and `added_to` puts it in a Binary."""
 
     def __init__(self, depth: Depth) -> None:
         self._depth = depth
@@ -148,7 +148,7 @@ class GpuCode:
 
 
 def _is_runtime(elf: Elf) -> bool:
-    """Tell whether it defines __hipRegisterFatBinary, as the HIP runtime and its wrappers do."""
+    """Tell whether an ELF file defines __hipRegisterFatBinary, as HIP runtimes and wrappers do."""
     symbols = elf.dynamic_symbols()
     return any(symbol.section and symbol.name == "__hipRegisterFatBinary" for symbol in symbols)
 

@@ -27,7 +27,7 @@ def read_reference(section: Region) -> KpackReference:
 
 
 def read_index(archive: Region) -> dict[str, frozenset[str]]:
-    """Return the architectures of each translation unit in an archive, by the unit's name."""
+    """Map the name of each translation unit in a kpack archive to its GPU architectures."""
     version, offset = archive.unpack("<4xIQ")
     if version != 1:
         raise UnknownFormError(f"a kpack archive of unknown version {version}")
@@ -41,7 +41,7 @@ def read_index(archive: Region) -> dict[str, frozenset[str]]:
 
 
 def patterns_of(binary: Binary) -> list[str]:
-    """Return glob patterns for the paths in the artifact where a binary's archives should be."""
+    """Return globs for the .kpack files with a binary's GPU code, relative to its artifact."""
     directory = posixpath.dirname(binary.path)
     return [
         escape(posixpath.normpath(posixpath.join(directory, path))).replace(_ANY_ARCH, "*")
@@ -50,7 +50,7 @@ def patterns_of(binary: Binary) -> list[str]:
 
 
 def resolved(artifact: Artifact, others: Iterable[Binary]) -> Artifact:
-    """Return the artifact with the bundles that the kpack archives among `others` hold for it."""
+    """Return the artifact with its binaries' GPU code filled in from .kpack files in `others`."""
     archives = [binary for binary in others if binary.kpack_index]
     binaries = tuple(_with_bundles(binary, archives) for binary in artifact.binaries)
     return replace(artifact, binaries=binaries)

@@ -32,7 +32,7 @@ def check_count(files: int) -> None:
 
 
 def until_too_many_files() -> Iterator[None]:
-    """Yield once for each entry of an archive, and raise when there are too many."""
+    """Bound a loop over an archive's entries: yield FILE_COUNT + 1 times, then raise."""
     for files in itertools.count():
         check_count(files)
         yield
@@ -43,7 +43,7 @@ Kind = Literal["library", "executable", "object", "code-object", "kpack", "other
 
 @dataclass(frozen=True)
 class Depth:
-    """How much of a file to read. The default is what a build's proof needs."""
+    """Which slow steps to take in reading a binary. The defaults suit the checks after a build."""
 
     symbols: bool = True
     # Whether to unpack everything, so that every size and checksum is verified.
@@ -126,7 +126,7 @@ class Binary:
 
     @property
     def may_hold_code(self) -> bool:
-        """Whether it has code for AMD's GPUs, readable or not, or refers to some."""
+        """Whether the binary has AMD GPU code, readable or not, or refers to a kpack archive."""
         return bool(self.bundles or self.unread or self.kpack)
 
     @property
@@ -136,7 +136,7 @@ class Binary:
 
 @dataclass(frozen=True)
 class PackageInfo:
-    """The kind of an artifact, and its own metadata."""
+    """An artifact's format, such as wheel or deb, and the name and version in its metadata."""
 
     # wheel, deb, rpm, conan, tar, zip, folder or file. Other packages use the properties below.
     format: str = "file"
@@ -160,21 +160,21 @@ class PackageInfo:
 
     @property
     def is_loose(self) -> bool:
-        """Whether its binaries lie on this disk, and not in a package or an archive."""
+        """Whether the artifact is a plain file or directory, and not a package or an archive."""
         return self.is_file or self.is_directory
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether it should hold a whole build. A distro's package is often one of several."""
+        """Whether the package should hold a whole build, as a wheel does. A .deb often doesn't."""
         return self.format == "wheel"
 
     @property
     def is_for_distro(self) -> bool:
-        """Whether its format or its version says that it is for a distro's ROCm, not AMD's."""
+        """Whether the format or version marks the package as for a distro's ROCm, not AMD's."""
         return self.format in ("deb", "rpm") or "debian" in self.version
 
     def labels(self, filename: str) -> list[str]:
-        """Return the texts that may name its ROCm version, the most reliable first."""
+        """Return the version and name strings that may hold a tag such as rocm7.2, best first."""
         if self.format == "wheel":
             # Field by field: in demo_rocm-5.0.whl, 5.0 is the project's version.
             return [*filename.split("-")[1:2], self.version, self.name]
@@ -203,4 +203,4 @@ class UnsupportedError(FormatError):
 
 
 class UnknownFormError(UnsupportedError):
-    """GPU code is in a form that we don't know. This is reported as a finding."""
+    """GPU code is stored in a way that hipship can't parse. It becomes a finding, not a crash."""

@@ -74,7 +74,7 @@ def _tar_info(name: str, files: list[str]) -> PackageInfo:
 
 
 def read_artifacts(path: Path, depth: Depth = _FOR_PROOF) -> list[Artifact]:
-    """Read a file or a directory. A directory gives each package, and one artifact for the rest."""
+    """Read a file, or in a directory each package, with all unpackaged files as one artifact."""
     if not path.is_dir():
         return [read_artifact(path, depth)]
     packages, loose, size = [], _ArtifactBuilder(depth), 0
@@ -93,7 +93,7 @@ def read_artifacts(path: Path, depth: Depth = _FOR_PROOF) -> list[Artifact]:
 
 
 def _files_under(directory: Path) -> Iterator[tuple[Path, bool]]:
-    """Yield each file, and whether to read it: a link within the directory is only listed."""
+    """Yield (file, whether to read it) recursively. Links that stay inside are listed, not read."""
 
     def refuse(error: OSError) -> None:
         raise BadInputError(f"{error.filename}: {error.strerror}")
@@ -125,7 +125,7 @@ def _open(path: Path) -> Iterator[Region]:
 
 @contextmanager
 def _prefixing_errors(prefix: str) -> Iterator[None]:
-    """Raise any error about the data as a FormatError, with a prefix to its message."""
+    """Turn parsing and decompression errors into a FormatError that starts with `prefix`."""
     try:
         yield
     except (FormatError, OSError, *DECOMPRESSION_ERRORS) as error:
@@ -152,7 +152,7 @@ def _as_bad_input(path: Path) -> Iterator[None]:
 
 
 class _ArtifactBuilder:
-    """Collects the files and binaries of one artifact, and enforces the limits."""
+    """Collects one artifact's files and binaries, within the limits on size, count and nesting."""
 
     def __init__(self, depth: Depth) -> None:
         self._depth, self._unpacked, self._count = depth, 0, 0
@@ -201,7 +201,7 @@ class _ArtifactBuilder:
 
 
 def _binaries_in(name: str, data: Region, depth: Depth) -> Iterator[Binary]:
-    """Yield the binary that a file is, or the objects that a static library holds."""
+    """Yield a Binary for a binary file, or for each object in a static library."""
     if archives.is_ar(data):
         for member, contents in archives.ar_members(data):
             with _prefixing_errors(f"{member}: "):

@@ -30,7 +30,7 @@ class Region:
 
     @staticmethod
     def of_file(file: BinaryIO) -> "Region":
-        """Return a whole file. It is not memory-mapped, as the pages would count as our memory."""
+        """Return a Region over a whole file. It avoids mmap, whose pages count as our memory."""
         number = file.fileno()
         return Region(lambda offset, size: os.pread(number, size, offset), os.fstat(number).st_size)
 
@@ -53,7 +53,7 @@ class Region:
         return self.read(0, self.size)
 
     def peek(self, size: int, offset: int = 0) -> bytes:
-        """Read up to `size` bytes."""
+        """Read `size` bytes at `offset`, or fewer if the region ends first."""
         return self.read(offset, min(size, self.size - offset)) if offset < self.size else b""
 
     def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:
@@ -135,5 +135,5 @@ def unpack_map(data: Region, what: str) -> dict[Any, Any]:
 
 
 def _without_arguments(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Build a map without the kernels' arguments, which would take hundreds of megabytes."""
+    """Build a msgpack map without `.args`: kernels' argument lists take hundreds of megabytes."""
     return {key: value for key, value in pairs if key != ".args"}

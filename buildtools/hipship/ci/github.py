@@ -109,7 +109,7 @@ def _matrix_entry(job: Job, config: Ci) -> Table:
 
 
 def _checks_by_job_id(config: Ci) -> dict[str, Check]:
-    """Return the recipe's checks by job identifier, which ignores case and has no . or +."""
+    """Map GitHub job ids to the recipe's `ci.checks`. An id ignores case, and has no . or +."""
     names: dict[str, str] = {}
     for name in config.checks:
         job = f"check-{name.lower()}".replace(".", "-").replace("+", "-")
@@ -220,13 +220,13 @@ def _runs_on(config: Ci, labels: str) -> str:
 
 
 def _hosted_label(config: Ci) -> str | None:
-    """Return the CPU runner's label, if GitHub hosts that runner."""
+    """Return `ci.github-runner` if it names a runner that GitHub hosts, or else None."""
     label = " ".join(config.github_runner)
     return label if _HOSTED_LABEL.fullmatch(label) else None
 
 
 def _checkout_steps(scripts: Scripts) -> list[object]:
-    """Install git, then check out. Most images lack git, which the action needs for submodules."""
+    """Return steps that install git and check out. Most images lack git, which submodules need."""
     return [{"name": "Install git", "run": scripts.install(with_hipship=False)}, _CHECKOUT]
 
 

@@ -58,7 +58,7 @@ def gitlab_pipeline(recipe: Recipe, file: Path | None) -> Pipeline:
 
 
 def child_pipeline(recipe: Recipe, file: Path, jobs: Jobs, tier: str, is_fork: bool) -> Pipeline:
-    """Return the pipeline with a tier's builds, tests, checks and summary."""
+    """Return the child pipeline that builds, tests and reports one tier, such as nightly."""
     scripts, variables = Scripts.for_recipe(recipe), {"HIPSHIP_TIER": tier}
     if is_fork:
         scripts = _untagged(scripts)
@@ -84,7 +84,7 @@ def _rule(condition: str, tier: str, **variables: str) -> Table:
 
 
 def _untagged(scripts: Scripts) -> Scripts:
-    """Return the scripts for a fork's own project, whose jobs ask for no tagged runner."""
+    """Return `scripts` without GitLab runner tags, for a pipeline that runs in a fork's project."""
     return replace(scripts, config=scripts.config.model_copy(update={"gitlab_tags": []}))
 
 
@@ -120,7 +120,7 @@ def _summary_job(scripts: Scripts) -> Table:
 
 
 def _job(scripts: Scripts, script: list[str], job: Job | None = None) -> Table:
-    """Return a job that runs a script on the CPU runner, or where the matrix's `job` says."""
+    """Return a GitLab job for a script, with the image and tags of `job`, or else the defaults."""
     image, tags = scripts.config.gitlab_image, list(scripts.config.gitlab_tags)
     variables = dict(_VARIABLES)
     if job:

@@ -53,7 +53,7 @@ class Scripts:
         return cls(recipe.config.ci, path, hipship_requirement(recipe.config.ci.hipship))
 
     def install(self, *, with_hipship: bool = True, is_matrix_job: bool = False) -> str:
-        """Return the commands that install git, hipship and, in the matrix, what SDKs need."""
+        """Return commands that install git, hipship and, in build and test jobs, SDK tools."""
         return render_template(
             __package__,
             "install.sh.jinja",
@@ -78,7 +78,7 @@ class Scripts:
         return self._in_matrix("test", "--artifacts")
 
     def report(self, markdown: str) -> str:
-        """Return the summary job's commands. They plan again, in case no job left a result."""
+        """Return the summary job's commands. They list the planned cells, so lost jobs show up."""
         return (
             f"{self.plan(f'--results {RESULTS}')}\nmkdir -p {EARLIER}\n"
             f"{_HIPSHIP} report {RESULTS} --against {EARLIER} --markdown {markdown} \\\n"
@@ -107,7 +107,7 @@ class Pipeline:
     document: Table
 
     def as_yaml(self) -> str:
-        """Return the file's text, under a checksum that shows later edits."""
+        """Return the pipeline's YAML, with a checksum in its header to detect later edits."""
         body = yaml.dump(
             self.document, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True
         )
@@ -115,7 +115,7 @@ class Pipeline:
         return f"{header}# Checksum: {_checksum(header + body)}\n{body}"
 
     def write(self) -> None:
-        """Write the file, unless that would lose something that a person wrote."""
+        """Write the pipeline's file. Raise if a person wrote or edited the existing one."""
         text = self.as_yaml()
         old_text = read_user_text(self.file) if self.file.exists() else ""
         if _content(old_text) not in ("", _content(text)):
@@ -125,7 +125,7 @@ class Pipeline:
         write_text(target, text)
 
     def check(self) -> None:
-        """Raise StepFailedError if the file is missing or stale."""
+        """Raise StepFailedError if the pipeline's file is missing or doesn't match the recipe."""
         words = [self.command, self.scripts.recipe, "--output", path_in_repository(self.file)]
         remedy = f"Run `hipship ci {shlex.join(words)}`, and commit the file."
         if not self.file.exists():
@@ -156,7 +156,7 @@ def default_file(name: str) -> Path:
 
 
 def path_in_repository(path: Path) -> str:
-    """Return a path as a job's commands name it: from the root, and never like a flag."""
+    """Return a path relative to the repository's root, with ./ in front if it starts with -."""
     relative = os.path.relpath(path.resolve(), _repository_root())
     return f"./{relative}" if relative.startswith("-") else relative
 
@@ -168,7 +168,7 @@ def _repository_root() -> Path:
 
 
 def _content(text: str) -> str:
-    """Return what the checksum covers: all but its own line and the final newlines."""
+    """Return a pipeline's text as it is hashed: without the checksum line and final newlines."""
     return _CHECKSUM_LINE.sub("", text, count=1).rstrip()
 
 

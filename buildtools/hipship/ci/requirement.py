@@ -65,7 +65,7 @@ def hipship_requirement(configured: str | None) -> str:
 
 
 def _from_checkout(directory: Path) -> str:
-    """Return a requirement for a checkout's commit, which must be pushed and be what runs."""
+    """Return a pip git URL for a checkout's HEAD. Raise unless that is pushed and is what runs."""
     git = Git(directory)
     if not directory.is_dir():
         raise UnknownOriginError(f"this hipship came from {directory}, which is gone")
@@ -89,7 +89,7 @@ def _from_checkout(directory: Path) -> str:
 
 
 def _url_for_runners(remote: str) -> str | None:
-    """Return a remote's URL without credentials, or None for a path or a person's ssh login."""
+    """Return a git URL for CI runners, without credentials. None for a path or a personal login."""
     if short := _SCP_STYLE.fullmatch(remote):
         remote = f"ssh://{short[1]}/{short[2]}"
     try:

@@ -130,7 +130,7 @@ def _binary_json(binary: Binary, kernels: bool) -> dict[str, Any]:
 
 
 def _range_json(builds: Sequence[RocmNeeds]) -> dict[str, str | None] | None:
-    """Return the releases that suit any of the builds: None if none does, or none is needed."""
+    """Return the min and max ROCm that any build fits. None if none fits, or ROCm isn't needed."""
     releases = [release for needs in builds if not needs.is_any for release in needs.releases()]
     return dict(zip(("min", "max"), bounds(releases), strict=True)) if releases else None
 
@@ -165,7 +165,7 @@ def _artifact_lines(artifact: Artifact) -> Iterator[str]:
 
 
 def _by_title(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
-    """Give each binary a title of its own, except that many code objects share a directory's."""
+    """Group binaries by report heading: the path, or the directory if it has many code objects."""
     code_objects = [binary for binary in binaries if binary.kind == "code-object"]
     counts = Counter(posixpath.dirname(binary.path) for binary in code_objects)
     groups: dict[str, list[Binary]] = {}

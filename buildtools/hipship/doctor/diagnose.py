@@ -1,4 +1,4 @@
-"""Decides whether a file runs on a GPU with a ROCm, and if not, why."""
+"""Decides whether a binary or package runs on a given GPU and ROCm version, and if not, why."""
 
 import posixpath
 import re
@@ -62,7 +62,7 @@ class _Problem:
 
 @dataclass(frozen=True)
 class _Component:
-    """What can work or fail alone: a binary that no other links, or a set of code objects."""
+    """Code that works or fails alone: a binary that nothing links, or a set of code objects."""
 
     root: Binary
     problems: Sequence[_Problem]
@@ -75,12 +75,12 @@ class _Component:
 
     @property
     def is_entry(self) -> bool:
-        """Whether a user starts or imports it. Any other root is a plugin or a library."""
+        """Whether the binary is a program or a Python module, and not a plugin or a library."""
         return self.root.kind == "executable" or self.root.is_python_module
 
     @property
     def fatal(self) -> list[_Problem]:
-        """The problems that make it fail, starting with those that keep it from loading."""
+        """The problems that make the component fail, with missing or too old libraries first."""
         fatal = (problem for problem in self.problems if not problem.loses)
         return sorted(fatal, key=lambda problem: problem.code not in _ABOUT_LOADING)
 
@@ -96,7 +96,7 @@ def diagnose(
     machine: MachineInfo,
     cache: Cache,
 ) -> tuple[list[Diagnosis], list[Finding]]:
-    """Diagnose each product on each GPU. The GPUs and the ROCm default to this machine's."""
+    """Say whether each file runs on each GPU. The GPUs and the ROCm default to this machine's."""
     products = read_products(files, targets.QUICK)
     products = [product for product in products if not product.package.is_source]
     if not products:
@@ -133,7 +133,7 @@ def diagnose(
 def _evaluate(
     product: Product, target: RocmTarget, gpu: str | None
 ) -> tuple[Diagnosis, list[Finding]]:
-    """Diagnose the build that would be loaded. Without a GPU, only its libraries are checked."""
+    """Say whether a package runs on one GPU and ROCm. With no `gpu`, only libraries are checked."""
     inspections = (_Inspection(product, build, target, gpu) for build in product.builds)
     inspection = min(inspections, key=_Inspection.rank)
     build, components = inspection.build, inspection.components
@@ -166,7 +166,10 @@ def _evaluate(
 def _compare_with_sdk(
     product: Product, with_amd: Diagnosis, version: str, cache: Cache
 ) -> Iterator[Finding]:
-    """Note if the SDK gives another verdict, since `--rocm 7.2` names an SDK in other commands."""
+    """Yield a note if hipship's installed SDK gives another verdict than AMD's same release.
+
+    Users may confuse the two, since `--rocm 7.2` names an SDK in other commands.
+    """
     for sdk in installed_roots(cache, version)[:1]:
         other, _ = _evaluate(product, targets.InstalledRocm(sdk.installation), with_amd.arch)
         if (other.verdict, other.without.keys()) != (with_amd.verdict, with_amd.without.keys()):
@@ -182,7 +185,7 @@ def _findings(severity: Severity, problems: Iterable[_Problem]) -> list[Finding]
 
 
 class _Inspection:
-    """The components of one build, each followed through all that it loads, on one GPU."""
+    """Checks one build's binaries, and all libraries that they load, against a GPU and a ROCm."""
 
     def __init__(
         self, product: Product, build: RocmBuild, target: RocmTarget, gpu: str | None
@@ -203,7 +206,10 @@ class _Inspection:
             self.components.append(_Component(unit.binaries[0], problems, unit.subject))
 
     def rank(self) -> tuple[object, ...]:
-        """Rank as a plugin loader would: of the builds that load, the newest that ROCm allows."""
+        """Return a sort key that puts first the build that a plugin loader would pick.
+
+        Of the builds that load, that is the newest one that is not newer than the target's ROCm.
+        """
         paths = ({binary.path for binary in build.binaries} for build in self._product.builds)
         shared, version = set.intersection(*paths), self._target.version
         own = [component for component in self.components if component.root.path not in shared]
@@ -216,7 +222,7 @@ class _Inspection:
         return not loading, not is_found, failing, is_newer, age
 
     def failure(self) -> tuple[Verdict, list[_Problem]] | None:
-        """Return why the build fails, or why that can't be known. None means that it runs."""
+        """Return "fails" or "unknown" with the problems behind it, or None if the build runs."""
         gpu, target, components = self._gpu, self._target, self.components
         if gpu and not target.supports_gpu(gpu):
             return "fails", [_Problem("gpu-unsupported", f"{target.name} doesn't support {gpu}")]
@@ -249,7 +255,7 @@ class _Inspection:
                     yield f"{binary.path} loads GPU code from an array of its own, or elsewhere"
 
     def _inspect_roots(self, linked: list[Binary]) -> list[_Component]:
-        """Inspect each binary that no other needs. Of copies for several GPUs, keep the best."""
+        """Check each binary that no other links. Of per-GPU copies, keep the best for this GPU."""
         needed = {soname for binary in linked for soname in binary.needs}
         # There is no root if the libraries need each other in a cycle.
         roots = [binary for binary in linked if not needed & {binary.soname, binary.name}] or linked
@@ -293,7 +299,10 @@ class _Inspection:
         return _Component(root, problems, uses_rocm=uses_rocm, own=own, warnings=warnings)
 
     def _own_kernels(self, root: Binary) -> dict[str, list[str]]:
-        """Return the kernel files' GPUs if the root is rocBLAS or hipBLASLt: its own, or ROCm's."""
+        """If `root` is rocBLAS or hipBLASLt, map its name to the GPUs that have kernel files.
+
+        The files shipped with `root` count, or else those of the target's ROCm.
+        """
         if not (root.is_library and loads_kernel_files(root.name)):
             return {}
         files, origin = self._product.files, self._origin_of(root)
@@ -317,7 +326,7 @@ class _Inspection:
         return LibraryLookup(kernel_archs=shipped_archs(library.name, self._product.files))
 
     def _best_copy(self, soname: str, user: Binary) -> Binary | None:
-        """Return the product's copy of a library: the one beside `user`, or else this GPU's."""
+        """Return a library's bundled copy, or None. Prefer one beside `user`, then this GPU's."""
 
         def distance(copy: Binary) -> tuple[bool, int]:
             is_elsewhere = posixpath.dirname(copy.path) != posixpath.dirname(user.path)
@@ -359,7 +368,7 @@ class _Inspection:
             yield from self._check_code_version(unit)
 
     def _check_code_version(self, unit: CodeUnit) -> Iterator[_Problem]:
-        """Check the oldest code object version among the unit's files for this GPU."""
+        """Yield a problem if even the oldest code objects for this GPU need a newer ROCm."""
         usable = (file for file in unit.binaries if not self._count_missing(CodeUnit.of(file)))
         version = min((max(file.code_object_versions, default=0) for file in usable), default=0)
         if (first := libraries.first_with_code_object(version)) and self._target.is_before(first):
@@ -383,7 +392,7 @@ class _Inspection:
 
 
 def _with_short_names(components: list[_Component]) -> list[_Component]:
-    """Name each by the words that not all share: `hip` for libx_hip.so beside libx_rocblas.so."""
+    """Name components by their files' distinct words: `hip` for libx_hip.so beside libx_blas.so."""
     stems = [component.root.name.removeprefix("lib").partition(".")[0] for component in components]
     words = [re.split(r"(?<=[^_-])[_-]", stem) for stem in stems]
     common = set.intersection(*map(set, words)) if words else set()

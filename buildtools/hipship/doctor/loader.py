@@ -42,7 +42,7 @@ class Loader:
     root: Path = Path("/")
 
     def path_of(self, text: str) -> Path:
-        """Return the file here that a program on that system means by this path."""
+        """Return where a path of the inspected system is on this disk, by putting `root` first."""
         return self.root / os.path.abspath(text).lstrip("/")
 
     @cached_property
@@ -54,7 +54,10 @@ class Loader:
     def find(
         self, soname: str, first: Sequence[Path] = (), later: Sequence[Path] = ()
     ) -> Path | None:
-        """Find a library. An RPATH is searched `first`, a RUNPATH `later` than LD_LIBRARY_PATH."""
+        """Find a library as ld.so does: in `first` (RPATH), LD_LIBRARY_PATH, `later` (RUNPATH).
+
+        ld.so.cache and the default directories come last. None means that it is not found.
+        """
         return (
             self.find_in([*first, *self.library_path, *later], soname)
             or self._first_of(self._cache.get(soname, ()))

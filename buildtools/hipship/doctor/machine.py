@@ -60,7 +60,7 @@ class MachineInfo:
 
     @property
     def usable_targets(self) -> list[str]:
-        """The usable architectures, with xnack on if HSA_XNACK says so. Only gfx9 obeys it."""
+        """The usable GPUs' target ids, with :xnack+ if HSA_XNACK=1, which only gfx9 obeys."""
         mode = ":xnack+" if self.environ.get("HSA_XNACK", "").strip() == "1" else ""
         return [arch + mode if arch.startswith("gfx9") else arch for arch in self.usable_archs]
 
@@ -79,7 +79,7 @@ class MachineInfo:
         return found
 
     def installations_around(self, directory: Path) -> list[Installation]:
-        """Return the installations that own a library directory, even if detection missed them."""
+        """Return the ROCm installations with libraries in `directory`, even undetected ones."""
         real, found = resolve(directory, self.root), installations_at(prefix_above(directory))
         return [installation for installation in found if real in installation.library_directories]
 
@@ -89,7 +89,7 @@ class MachineInfo:
 
     @cached_property
     def loaded_installations(self) -> list[Installation]:
-        """The installations whose runtime the loader finds."""
+        """The ROCm installations whose libamdhip64 the dynamic loader finds."""
         return list(filter(None, map(self.owner_of, self.runtimes.values())))
 
     @cached_property
@@ -110,7 +110,7 @@ class MachineInfo:
         return self._loaded[library]
 
     def kernel_archs(self, library: Path) -> list[str]:
-        """Return the GPUs with kernel files in the directory where this library would look."""
+        """Return the GPUs that a rocBLAS or hipBLASLt library would find kernel files for."""
         stem = stem_of(library.name)
         if named := self.environ.get(kernel_variable(stem)):
             return self._archs_in(self.loader.path_of(named))
@@ -132,7 +132,7 @@ def describe(installation: Installation) -> str:
 
 
 def kernel_variable(library: str) -> str:
-    """Return the environment variable that moves a library's kernel directory."""
+    """Return the variable for a library's kernel directory, such as ROCBLAS_TENSILE_LIBPATH."""
     return f"{str(kernel_directory_of(stem_of(library))).upper()}_TENSILE_LIBPATH"
 
 
@@ -151,7 +151,7 @@ def _runtimes_in(python_environment: Path, root: Path) -> list[Path]:
 
 
 def _package_of(file: Path, site: Path) -> str:
-    """Return the package that a file belongs to. All the rocm-sdk wheels count as one."""
+    """Return a file's top directory in site-packages. All the rocm-sdk wheels give one name."""
     return re.sub(r"^(_rocm_sdk)_.*", r"\1", file.relative_to(site).parts[0])
 
 

@@ -155,7 +155,7 @@ def _check_prefixes(machine: MachineInfo) -> Iterator[Finding]:
 
 
 def _loaded_instead_of(intended: Installation, machine: MachineInfo) -> Installation | None:
-    """Return another release that the loader finds under this one's soname, if there is one."""
+    """Return the other ROCm release whose HIP runtime shadows that of `intended`, or None."""
     runtime = intended.libraries().get("amdhip64")
     file = machine.runtimes.get(runtime.soname) if runtime else None
     loaded = machine.owner_of(file) if file else None
@@ -167,7 +167,7 @@ def _library_path(machine: MachineInfo) -> list[Path]:
 
 
 def _check_library_path(machine: MachineInfo) -> Iterator[Finding]:
-    """Compare LD_LIBRARY_PATH with the first ROCm that was found, which the user likely means."""
+    """Warn if LD_LIBRARY_PATH may override the first ROCm found, which the user likely means."""
     if not machine.installations:
         return
     intended = machine.installations[0]
@@ -186,7 +186,7 @@ def _check_library_path(machine: MachineInfo) -> Iterator[Finding]:
 
 
 def _overridden_python_rocm(machine: MachineInfo, directory: Path) -> Path | None:
-    """Return the directory of a Python package's own ROCm, unless this directory is such a one."""
+    """Return the directory of a Python package's ROCm that `directory` may shadow, or None."""
     homes = [runtime.parent for runtime in machine.python_runtimes]
     owners = [machine.owner_of(runtime) for runtime in machine.python_runtimes]
     theirs = [path for owner in owners if owner for path in owner.library_directories]
@@ -228,7 +228,7 @@ def _library_directories_of(machine: MachineInfo, stem: str) -> list[Path]:
 
 
 def _check_build_tools() -> tuple[list[ToolCheck], list[Finding]]:
-    """Check what installing SDKs and building need. These are warnings: audit needs none of it."""
+    """Check the tools, namespaces and disk that builds need. Only warn, as audit needs none."""
     tools, findings = [], []
     for program in _PROGRAMS if namespaces.is_root() else (*_PROGRAMS, "newuidmap"):
         try:

@@ -47,13 +47,13 @@ class LibraryLookup:
 
 
 class RocmTarget:
-    """A ROCm to check against. This base class stands for one that has whatever is needed."""
+    """A ROCm that binaries are checked against. This base class assumes every library is there."""
 
     name = "a ROCm that suits it"
     version: str | None = None
 
     def look_up(self, soname: str, user: Binary, origin: Path | None) -> LibraryLookup:
-        """Look up a library that `user` needs. `origin` is its directory, if it is on this disk."""
+        """Find a library that `user` links. `origin` is its $ORIGIN, or None inside a package."""
         if is_rocm_library(soname):
             return self._rocm_library(soname)
         # The libraries beside a loose file go with it to any machine. Others are assumed present.
@@ -75,13 +75,13 @@ class RocmTarget:
         return self.version is not None and Version(self.version) < Version(release)
 
     def loads_code_for(self, code: str) -> bool:
-        """Tell whether the runtime loads such code. Older ones skip generic targets and SPIR-V."""
+        """Tell whether this ROCm loads code for a target id. Old ones skip generic and SPIR-V."""
         is_portable = code == SPIRV or "-generic" in code
         return not (is_portable and self.is_before(_FIRST_WITH_PORTABLE_CODE))
 
 
 class AmdRelease(RocmTarget):
-    """One of AMD's releases, known only from our tables."""
+    """One of AMD's ROCm releases, predicted from hipship's tables and not read from disk."""
 
     version: str
 
@@ -121,7 +121,7 @@ class InstalledRocm(RocmTarget):
 
 
 class ThisMachine(RocmTarget):
-    """Whatever this machine's loader would give to a file."""
+    """The ROCm on this machine: libraries are looked up as the dynamic loader would find them."""
 
     def __init__(self, machine: MachineInfo) -> None:
         self._machine = machine
@@ -168,18 +168,18 @@ class ThisMachine(RocmTarget):
         return _from_origin(entry, origin) if is_relative else self._machine.loader.path_of(entry)
 
     def supports_gpu(self, gpu: str) -> bool:
-        """Return True: there may be several runtimes, and `look_up` asks the file's own."""
+        """Accept any GPU. Several runtimes may be installed, so `look_up` tests the one in use."""
         return True
 
     def is_before(self, release: str) -> bool:
-        """Tell whether every ROCm here is older. A Python package's has no known version."""
+        """Tell whether every ROCm here predates `release`. One in a Python package may not."""
         versions = [installation.version() for installation in self._installations]
         are_old = all(version and Version(version) < Version(release) for version in versions)
         return bool(versions) and are_old and not self._machine.python_runtimes
 
 
 def parse_target(rocm: str) -> RocmTarget:
-    """Return the target that the value of --rocm names."""
+    """Parse the value of --rocm: a version of AMD's ROCm such as 7.2, or a ROCm's directory."""
     if version := re.fullmatch(r"(?ai)(?:rocm[- ]?|v)?(\d\d?)\.(\d\d?)(\.\d+)*", rocm.strip()):
         return AmdRelease(f"{int(version[1])}.{int(version[2])}")
     if rocm and os.path.isdir(directory := os.path.expanduser(rocm)):
@@ -210,7 +210,7 @@ def binary_at(file: Path) -> Binary | None:
 
 
 def _from_origin(entry: str, origin: Path | None) -> Path | None:
-    """Return the directory of an RPATH entry that starts with $ORIGIN."""
+    """Expand $ORIGIN in an RPATH entry. Return None for other entries, or without an `origin`."""
     relative = re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(.*)", entry)
     return Path(f"{origin}{relative[1]}") if relative and origin else None
 

@@ -32,7 +32,7 @@ _ARCHIVE_ERRORS = (EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile,
 
 @dataclass(frozen=True)
 class Distribution:
-    """A wheel or sdist on disk, and its entry for the ledger."""
+    """A wheel or sdist on disk, with the record that the site keeps of each published file."""
 
     file: Path
     entry: LedgerEntry
@@ -53,9 +53,9 @@ def find_distributions(path: Path) -> list[Distribution]:
 
 
 def find_unrecorded(site: Path, recorded: set[str]) -> Iterator[Distribution]:
-    """Yield the files at INDEX/PROJECT/FILE in a site whose paths are not in its ledger.
+    """Yield the files at INDEX/PROJECT/FILE in a site that its list of published files lacks.
 
-    A killed run or a lost ledger leaves such files, and they may already have been served.
+    A killed run or a lost list leaves such files, and they may already have been served.
     """
     for file in _candidate_files(site):
         path = file.relative_to(site)
@@ -79,7 +79,7 @@ def _candidate_files(path: Path) -> Iterator[Path]:
 
 
 def _read(file: Path, root: Path) -> Distribution | None:
-    """Read a file found under `root`. Return None for another tarball, such as a .deb's source."""
+    """Read a wheel or sdist under `root`. Return None for other tarballs, like a .deb's source."""
     manifest, is_wheel = checked_manifest(file), file.suffix == ".whl"
     may_be_sdist = file.name.endswith(".tar.gz") and (not manifest or manifest.format == "sdist")
     if not (is_wheel or may_be_sdist):
@@ -168,9 +168,9 @@ def _extras_of(requirement: Requirement) -> list[str]:
 
 
 def _groups(name: str, version: Version, extras: list[str], needs: list[Requirement]) -> list[str]:
-    """Return the extras that install a group of architectures.
+    """Return the extras that install a wheel for a group of GPUs, such as cdna for NAME-cdna.
 
-    Plugins may be called PROJECT-EXTRA too, but `all` doesn't pin them to this version.
+    Plugins may be called NAME-EXTRA too, but the `all` extra doesn't pin them to this version.
     """
     pinned = set()
     for required in needs:
@@ -182,7 +182,7 @@ def _groups(name: str, version: Version, extras: list[str], needs: list[Requirem
 def _index_name(
     file: Path, root: Path, project: str, version: Version, manifest: Manifest | None
 ) -> str:
-    """Choose a file's index: by its manifest, else a directory's name, else its local version."""
+    """Choose a file's index, such as rocm7.2: by manifest, else directory, else local version."""
     if manifest and manifest.parts:
         # One index serves all Python versions, since installers tell those wheels apart.
         return UNIVERSAL + stored_variant(manifest.cell).without("python").suffix

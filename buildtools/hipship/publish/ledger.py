@@ -55,7 +55,7 @@ class LedgerEntry(Stored):
 
     @property
     def group_projects(self) -> list[str]:
-        """The projects that hold the code of its groups of architectures."""
+        """The names of the projects with this wheel's code for each GPU group, like demo-cdna."""
         return [f"{self.project}-{group}" for group in self.groups]
 
     @property
@@ -66,7 +66,7 @@ class LedgerEntry(Stored):
 
     @property
     def sort_key(self) -> tuple[object, ...]:
-        """Universal indexes first, then ROCm's from the newest; in each, the oldest release."""
+        """Sort by index (multi-ROCm wheels, then the newest ROCm), project, and oldest version."""
         numbers = [-int(number) for number in re.findall(r"\d+", self.index)]
         kind = not self.index.startswith(UNIVERSAL), not self.index.startswith("rocm")
         return kind, numbers, self.index, self.project, Version(self.version), self.filename

@@ -23,7 +23,7 @@ _html_page = partial(render_template, __package__, "simple_index.html", api_vers
 
 
 def index_pages(entries: Sequence[LedgerEntry]) -> Iterator[tuple[str, str]]:
-    """Yield the path and text of each page, before any page that links to it."""
+    """Yield the path and text of each package index page, before any page that links to it."""
     for index, projects in group_by_index(entries).items():
         for name, files in projects.items():
             versions = list(dict.fromkeys(file.version for file in files))

@@ -1,4 +1,4 @@
-"""Adds files to the site. All checks come before the first write, and nothing is removed."""
+"""Adds wheels and sdists to a static index site. Checks precede all writes; nothing is removed."""
 
 import fcntl
 import hashlib
@@ -29,7 +29,7 @@ _PARTIAL = re.compile(
 
 @dataclass(frozen=True)
 class PackageIndex:
-    """One index of the site, with the paths that this run added and its install commands."""
+    """One package index, such as rocm7.2: its files, those just added, and pip commands for it."""
 
     name: str
     url: str
@@ -124,7 +124,7 @@ def _refuse_untracked(given: Sequence[Distribution]) -> None:
 
 
 def _refuse_foreign_files(site: Path, pages: Sequence[str], new: Sequence[LedgerEntry]) -> None:
-    """Raise if a page or a new file would replace someone else's, as in a shared docs/."""
+    """Raise if publishing would replace a file that hipship didn't write, as in a shared docs/."""
     for file in (site / page for page in pages):
         if os.path.lexists(file) and not (file.is_file() and is_own_page(file.read_bytes())):
             raise BadInputError(f"{file} is not hipship's page", _OTHER_OUTPUT)
@@ -138,7 +138,7 @@ def _refuse_foreign_files(site: Path, pages: Sequence[str], new: Sequence[Ledger
 
 
 def _remove_partial_files(site: Path) -> None:
-    """Remove what a killed run left of the files that it was writing."""
+    """Remove the half-written .partial files that a killed run left in the site."""
     for pattern in (".*.partial", "*/.*.partial", "*/*/.*.partial"):
         for file in site.glob(pattern):
             if _PARTIAL.fullmatch(file.name):
@@ -163,7 +163,7 @@ def _copy_into_site(found: Distribution, target: Path) -> None:
 
 
 def _write_if_changed(file: Path, data: bytes) -> None:
-    """Write a file unless it has these bytes. It then keeps its date, and uploads skip it."""
+    """Write a file only if its bytes differ, so that it keeps its date and uploads skip it."""
     if not file.exists() or file.read_bytes() != data:
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(file) as stream:

@@ -55,7 +55,7 @@ class RunChange:
 
 
 def merge(runs: Sequence[Run]) -> tuple[ResultMatrix, ResultMatrix]:
-    """Return the newest results of the runs, and the results that those replaced."""
+    """Merge test runs. Return each cell's newest result, and the results that were replaced."""
     packages = sorted({run.header.package for run in runs})
     if len(packages) > 1:
         message = f"these are the results of several packages: {', '.join(packages)}"
@@ -70,9 +70,10 @@ def merge(runs: Sequence[Run]) -> tuple[ResultMatrix, ResultMatrix]:
 
 
 def failed_cells(results: Path, on: str | None) -> dict[str, Level]:
-    """Return the cells for `hipship test --failed`, in their own SDKs or in the SDK `on`.
+    """Map each cell that `hipship test --failed` reruns to the test level that it failed at.
 
-    Each has the highest level at which it has failed since it last did not fail.
+    That is the highest level (host, emulated, hardware) in the cell's latest streak of failures.
+    `on` selects the runs in that SDK; without it, the runs in each cell's own SDK.
     """
     runs = read_runs([results]) if results.exists() else []
     if not runs:
@@ -90,7 +91,7 @@ def failed_cells(results: Path, on: str | None) -> dict[str, Level]:
 
 
 def changes_between(earlier: ResultMatrix, latest: ResultMatrix) -> list[RunChange]:
-    """Compare what both matrices have. A narrower run has not lost the cells that it left out."""
+    """List changed results, patches and SDK packages. A cell that either side lacks is skipped."""
     changes = []
     for key, cell in latest.cells.items():
         before, after = _outcome(earlier.cells.get(key, cell)), _outcome(cell)
@@ -169,7 +170,7 @@ def _merge_sdks(runs: Sequence[Run]) -> tuple[dict[str, dict[str, str]], dict[st
 def _add_unreported(
     runs: Sequence[Run], cells: dict[Key, CellRecord], builds: dict[str, BuildRecord]
 ) -> None:
-    """Add a record for each build and cell that a run left to other jobs, and none reported."""
+    """Add a record for each build and cell that was left to another CI job and has no result."""
     left_out = _left_out(runs)
     for header in (run.header for run in runs):
         for build_id in header.builds:
@@ -200,7 +201,7 @@ def _missing(cell: CellName, reason: str, time: str) -> CellRecord:
 
 
 def _built_only(cell: CellName, builds: Iterable[BuildRecord], time: str) -> CellRecord:
-    """Return the record of a cell that has no runner. It fails unless its builds have its code."""
+    """Return the result for a GPU that no CI runner has: skipped if its code built, else failed."""
     has_build, problems = False, []
     for build in builds:
         if build.rocm == cell.rocm and cell.variant.covers(build.variant):

@@ -25,7 +25,7 @@ def render_html(report: Report) -> str:
 
 
 def render_markdown(report: Report) -> str:
-    """Return a job summary for GitHub or GitLab, cut after the last block that fits."""
+    """Return a job summary for GitHub or GitLab, cut between blocks to fit GitHub's size limit."""
     blocks, size = [], 0
     for block in _markdown_blocks(report):
         size += len(block.encode())
@@ -37,7 +37,7 @@ def render_markdown(report: Report) -> str:
 
 
 def render_junit(report: Report) -> str:
-    """Return JUnit XML with a suite for each row of the grid, and one for the builds."""
+    """Return JUnit XML with a suite for each SDK and configuration tested, and one for builds."""
     package = report.matrix.package
     root = Element("testsuites", name=_printable(package))
     for name, row in report.rows.items():

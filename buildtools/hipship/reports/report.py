@@ -1,4 +1,4 @@
-"""The report: merged results as a grid, and the wording that all output formats share."""
+"""Lays out test results as a grid of SDKs by GPUs, in the wording that all report formats share."""
 
 import re
 from collections import Counter
@@ -27,12 +27,12 @@ class Report:
 
     @cached_property
     def archs(self) -> list[str]:
-        """The columns of the grid, with AMD's architectures first."""
+        """The GPU architectures that head the report's columns, with AMD's first."""
         return sorted(sort_archs(cell.arch for cell in self.matrix.cells.values()), key=is_nvidia)
 
     @cached_property
     def rows(self) -> dict[str, list[CellRecord | None]]:
-        """The rows of the grid, one for each SDK, variant and runtime. None is an empty square."""
+        """Map each SDK and configuration to its result for each GPU. None means no such cell."""
         rows: dict[str, dict[str, CellRecord]] = {}
         for cell in sorted(self.matrix.cells.values(), key=_row_order):
             name = directory_name(cell.rocm) + cell.variant.suffix
@@ -47,7 +47,7 @@ class Report:
 
     @property
     def notable_cells(self) -> list[CellRecord]:
-        """The cells whose details are shown first, starting with the failures."""
+        """The cells whose details come first: failures, then skips and passes with remarks."""
         return sorted(filter(_is_notable, self.cells), key=lambda cell: cell.status != "failed")
 
     @property
@@ -64,7 +64,7 @@ class Report:
 
     @property
     def change_rows(self) -> list[list[str]]:
-        """The changes, as the rows of a table under CHANGE_HEADER."""
+        """The changes since the earlier run, as table rows of (kind, where, before, now)."""
         rows = []
         for change in self.changes:
             where = f"{change.where} {change.name}".strip()
@@ -73,7 +73,7 @@ class Report:
 
     @property
     def summary(self) -> str:
-        """One line of counts. Passes count by level, so that none is mistaken for a GPU's."""
+        """A line like "2 passed emulated, 1 failed", so that no pass is mistaken for a GPU's."""
         passed = Counter(str(cell.level) for cell in self.cells if cell.status == "passed")
         counts = {f"passed {phrase}": passed[level] for level, phrase in _LEVEL_PHRASES.items()}
         counts |= Counter(status_word(cell) for cell in self.cells if cell.status != "passed")
@@ -120,12 +120,12 @@ def make_report(runs: Sequence[Run], against: Sequence[Run] | None = None) -> Re
 
 
 def status_word(cell: CellRecord) -> str:
-    """Return the cell's status, or a more precise mark such as "missing" if it did not pass."""
+    """Return passed, failed or skipped, or a more precise word for no pass, such as "missing"."""
     return cell.marks[0] if cell.marks and cell.status != "passed" else cell.status
 
 
 def cell_lines(cell: CellRecord, quote: Callable[[str], str] = str) -> list[str]:
-    """Return the lines of a cell in the grid. `quote` is applied to text that a test printed."""
+    """Return the lines that show a test result in a table. `quote` escapes text from the test."""
     lines = [status_word(cell)]
     if cell.status == "passed":
         lines += cell.marks

@@ -54,7 +54,10 @@ def is_nvidia(arch: str) -> bool:
 
 
 def runs_on(code: str, gpu: str) -> bool:
-    """Tell whether a GPU can run code for a target. A feature that either omits always fits."""
+    """Tell whether `gpu` can run code built for the target id `code`, such as gfx90a:xnack+.
+
+    A feature such as xnack only matters if both sides state it.
+    """
     (built_for, *wanted), (processor, *modes) = code.split(":"), gpu.split(":")
     if built_for == SPIRV:
         return not is_nvidia(gpu)
@@ -63,7 +66,7 @@ def runs_on(code: str, gpu: str) -> bool:
 
 
 def gpus_of(code: str) -> list[str]:
-    """Return the processors that can run code for this target."""
+    """Return the GPUs that can run code for a target id: several for a generic one or SPIR-V."""
     if code == SPIRV:
         return [name for name in _processors() if name not in _table()["generics"]]
     return list(_table()["generics"].get(processor_of(code), [processor_of(code)]))
@@ -76,7 +79,7 @@ def split_list(values: Iterable[str]) -> list[str]:
 
 
 def parse_archs(values: Iterable[str]) -> list[str]:
-    """Return the target ids that a user's lists and families name, in order. Raises ValueError."""
+    """Expand a user's GPU lists and family names to target ids, in order, or raise ValueError."""
     archs = list(dict.fromkeys(arch for word in split_list(values) for arch in _expand(word)))
     first_of_processor: dict[str, str] = {}
     for arch in archs:
@@ -102,7 +105,7 @@ def _expand(word: str) -> list[str]:
 
 
 def _suggestions(typo: str) -> list[str]:
-    """Return the known names that differ by a look-alike or swapped character, or else all."""
+    """Return the GPU names that a typo likely means (o for 0, swapped characters), or else all."""
     known = [*_processors(), *_table()["families"]]
     meant = "gfx" + typo.removeprefix("gfx").replace("o", "0").replace("_", "-")
     swapped = [name for name in known if sorted(name) == sorted(meant)]

@@ -29,7 +29,7 @@ class DetectedRocm:
 def find_installations(
     environ: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> list[DetectedRocm]:
-    """Return each installation once, starting with the one that the user most likely means."""
+    """Return each ROCm installation once, starting with the one that the user most likely means."""
     found: dict[frozenset[Path], DetectedRocm] = {}
     for source, place in _candidates(environ, root):
         for installation in _installations_under(place, root):
@@ -61,7 +61,7 @@ def prefix_above(library_directory: Path) -> Path:
 
 
 def _candidates(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, Path]]:
-    """Yield each directory that may hold a ROCm, after what points to it."""
+    """Yield (source, directory) for each place that may hold a ROCm. A source is like ROCM_PATH."""
 
     def listed(variable: str) -> list[Path]:
         words = (os.path.expanduser(word.strip()) for word in environ.get(variable, "").split(":"))
@@ -107,7 +107,7 @@ def _installations_under(place: Path, root: Path) -> Iterator[Installation]:
 
 
 def _is_merged_usr(place: Path, root: Path) -> bool:
-    """Tell whether this is a system's root, whose links into usr make it look like a prefix."""
+    """Tell whether `place` is a system root that looks like a prefix, as lib links to usr/lib."""
     return resolve(place / "lib", root) == place / "usr/lib"
 
 

@@ -75,7 +75,7 @@ class Installation:
 
     @cached_property
     def layout(self) -> str:
-        """How its files are arranged: amd, wheels, debian, fedora, conda, spack or other."""
+        """How the ROCm's files are arranged: amd, wheels, debian, fedora, conda, spack or other."""
         if self.prefix.name.startswith("_rocm_sdk_"):
             return "wheels"
         for marker, layout in _LAYOUT_MARKERS.items():
@@ -85,12 +85,12 @@ class Installation:
 
     @property
     def vendor(self) -> str | None:
-        """Who built it, if its layout tells."""
+        """Who packaged this ROCm, such as amd or debian, or None if the layout doesn't tell."""
         return {"wheels": "amd", "other": None}.get(self.layout, self.layout)
 
     @cached_property
     def prefixes(self) -> list[Path]:
-        """All its prefixes. The wheels, and Spack outside a view, have one for each part."""
+        """All of this ROCm's prefixes. Wheels, and Spack outside a view, have one per package."""
         others = []
         if self.layout == "wheels":
             others = matching([self.prefix.parent], WHEEL_PARTS, self.root)
@@ -110,14 +110,14 @@ class Installation:
         return runtime[0].parent if runtime else self.prefix / "lib"
 
     def release(self) -> str | None:
-        """Return the version, with its third number if the installation states one."""
+        """Return the ROCm version, such as 7.2.4, or 7.2 if no more is stated. None if unknown."""
         for text, pattern in self._version_sources():
             if found := re.search(pattern, text):
                 return ".".join(filter(None, found.groups()))
         return None
 
     def _version_sources(self) -> Iterator[tuple[str, str]]:
-        """Yield each text that may state the release, best first, and a pattern to find it."""
+        """Yield (text, regex) pairs that may give the ROCm version, the most reliable first."""
         records = []
         if self.layout == "wheels":
             records = matching([self.prefix.parent], ["rocm_sdk_core-*.dist-info"], self.root)
@@ -133,7 +133,7 @@ class Installation:
             yield resolve(runtime, self.root).name, r"\.so\.(\d+)\.(\d+)"
 
     def version(self) -> str | None:
-        """Return the major and minor version."""
+        """Return the ROCm version as major.minor, such as 7.2, or None if it is unknown."""
         release = self.release()
         return release and ".".join(release.split(".")[:2])
 
@@ -155,16 +155,16 @@ class Installation:
         return resolve(names[0], self.root) if names else None
 
     def link_names(self) -> dict[str, Path]:
-        """Map each name that `-l` looks for to its file, also where that link is missing."""
+        """Map each linker name, such as librocblas.so, to its file, even if that link is absent."""
         stems = filter(self._files_of, rocm_libraries())
         return {f"{stem}.so": self._files_of(stem)[0] for stem in stems}
 
     def find_soname(self, soname: str) -> Path | None:
-        """Find any library, also one behind Debian's alternatives or in a subdirectory."""
+        """Return the real file for a soname, or None. Subdirectories and alternatives count too."""
         return next((resolve(file, self.root) for file in self.named(soname)), None)
 
     def named(self, library: str) -> Iterator[Path]:
-        """Yield the libraries of this name, nearest first, and the system's if it isn't ROCm's."""
+        """Yield library files of this name, shallowest first. Non-ROCm ones may be under /usr."""
         system = [] if is_rocm_library(library) else [self.root / "usr/local", self.root / "usr"]
         prefixes = list(dict.fromkeys([*self.prefixes, *system]))
         for depth in range(4):
@@ -177,7 +177,7 @@ class Installation:
         return [directory.name for directory in self.cmake_directories()]
 
     def kernel_directories(self, stem: str) -> list[Path]:
-        """Return a library's kernel directories. Of Debian's, only its own version's count."""
+        """Return a library's kernel directories. Where Debian has several versions, its own."""
         name, files = kernel_directory_of(stem), self._files_of(stem)
         if not (name and files):
             return []
@@ -208,7 +208,7 @@ class Installation:
         return self._bitcode(filter(None, [self.llvm])) or self._bitcode(self.prefixes)
 
     def lacks(self) -> list[str]:
-        """Return the parts of ROCm that a build needs and that this installation lacks."""
+        """Return what a build needs that this ROCm lacks, in phrases such as "the HIP headers"."""
         needs = {
             "the HIP runtime": self._files_of(RUNTIME),
             "the HIP headers": self.matching("include/hip/hip_runtime.h"),
@@ -219,7 +219,7 @@ class Installation:
         return [what for what, found in needs.items() if not found]
 
     def holds(self, path: Path) -> bool:
-        """Tell whether a path is under its prefixes. Under /usr, it need not be part of ROCm."""
+        """Tell whether a path is under this ROCm's prefixes. For /usr, non-ROCm files count too."""
         real = resolve(path, self.root)
         return any(real.is_relative_to(resolve(prefix, self.root)) for prefix in self.prefixes)
 
@@ -237,7 +237,7 @@ class Installation:
         return [file for file in files if os.path.isfile(resolve(file, self.root))]
 
     def _files_of(self, stem: str) -> list[Path]:
-        """Return a library's files and links: the linker's link first, then the newest."""
+        """Return a library's files and links: the unversioned .so first, then from the newest."""
         names = [file for file in self._library_files if stem_of(file.name) == stem]
         names.sort(key=lambda file: _version_key(Path(file.name)), reverse=True)
         return sorted(names, key=lambda file: file.suffix != ".so")
@@ -287,7 +287,7 @@ def _spack_hashes(prefix: Path, root: Path) -> list[str]:
 
 
 def resolve(path: Path, root: Path) -> Path:
-    """Resolve links as in a chroot to `root`. A loop gives a path that does not exist."""
+    """Resolve symlinks as in a chroot to `root`. A loop gives a path that does not exist."""
     path = path.absolute()
     if root == Path("/") or not path.is_relative_to(root):
         return Path(os.path.realpath(path))
@@ -307,7 +307,7 @@ def resolve(path: Path, root: Path) -> Path:
 
 
 def matching(directories: Iterable[Path], patterns: Iterable[str], root: Path) -> list[Path]:
-    """Return the existing matches, ordered by pattern, by directory, and by version, descending."""
+    """Glob the directories. Existing paths come by pattern, by directory, then newest first."""
     directories = list(directories)
     return [
         path
@@ -319,7 +319,7 @@ def matching(directories: Iterable[Path], patterns: Iterable[str], root: Path) -
 
 
 def _glob(directory: Path, pattern: str) -> list[Path]:
-    """Return the matches, or none if the directory is unreadable."""
+    """Return the paths for a glob pattern, or [] if the directory is unreadable."""
     try:
         return list(directory.glob(pattern)) if "*" in pattern else [directory / pattern]
     except OSError:

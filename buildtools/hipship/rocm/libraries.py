@@ -60,7 +60,7 @@ def loads_kernel_files(library: str) -> bool:
 
 
 def is_kernel_file(path: str) -> bool:
-    """Tell whether it is a library's kernel file. Those differ by GPU, so they aren't compared."""
+    """Tell whether a path is a kernel file of rocBLAS or the like. Each GPU has different ones."""
     return bool(_IN_KERNEL_DIRECTORY.search(path) or _MAIN_KERNEL_FILE.search(path))
 
 
@@ -69,7 +69,7 @@ def kernel_file_archs(files: Iterable[str]) -> list[str]:
 
 
 def shipped_archs(library: str, files: Iterable[str]) -> list[str]:
-    """Return the GPUs for which these files include this library's kernel files."""
+    """Return the GPUs for which `files` has kernel files of a library such as rocBLAS."""
     directory = f"/{kernel_directory_of(stem_of(library))}/"
     return kernel_file_archs(file for file in files if directory in f"/{file}")
 
@@ -80,7 +80,7 @@ def effect_of_missing_kernels(library: str) -> str:
 
 
 def amd_soname(soname: str, rocm: str) -> str | None:
-    """Return the library's soname in AMD's release of this version, if we know it."""
+    """Return the soname that a library has in AMD's ROCm of version `rocm`, or None if unknown."""
     return _soname_of("amd", stem_of(soname), rocm)
 
 
@@ -93,14 +93,14 @@ def _soname_of(vendor: str, stem: str, rocm: str) -> str | None:
 
 
 def amd_kernel_archs(soname: str, rocm: str) -> list[str] | None:
-    """Return the GPUs that AMD's release is expected to have kernel files for, if we know."""
+    """Return the GPUs that a library of AMD's ROCm should have kernel files for, if known."""
     lists = _table()[stem_of(soname)].get("amd-archs", {})
     earlier = [release for release in lists if Version(release) <= Version(rocm)]
     return lists.get(max(earlier, key=Version, default=""), "").split() or None
 
 
 def differences_from_amd(needs: list[str], rocm: str) -> dict[str, str | None]:
-    """Map each needed ROCm soname that AMD's release may lack to the one that it has."""
+    """Map each needed ROCm soname that differs in AMD's release to AMD's, or to None if unknown."""
     amd = {soname: amd_soname(soname, rocm) for soname in needs if is_rocm_library(soname)}
     return {soname: theirs for soname, theirs in amd.items() if theirs != soname}
 
@@ -112,7 +112,10 @@ def _number(soname: str | None) -> int | None:
 
 @functools.cache
 def may_have(release: str, soname: str, *, only_amd: bool = False) -> bool:
-    """Tell whether a release can have a soname. Unlisted numbers must only rise with releases."""
+    """Tell whether a ROCm release, AMD's or Debian's, could ship this soname.
+
+    Where the table has no entry, soname numbers are only assumed never to fall between releases.
+    """
     number = _number(soname)
     if number is None or not is_rocm_library(soname):
         return True
@@ -135,14 +138,14 @@ def _first_with_symbol_version(library: str, symbol_version: str) -> str | None:
 
 
 def first_with_code_object(version: int) -> str | None:
-    """Return the first release that may load this code object version, or None if any does."""
+    """Return the first ROCm release that loads this code object version, or None if all do."""
     known = [listed for listed in _FIRST_WITH_CODE_OBJECT if listed <= version]
     return _FIRST_WITH_CODE_OBJECT[max(known)] if known else None
 
 
 @dataclass(frozen=True)
 class RocmNeeds:
-    """What binaries need of ROCm: sonames, and the first release for their symbols and code."""
+    """The ROCm sonames that binaries link, and the oldest release with their symbols and code."""
 
     sonames: frozenset[str]
     since: Version
@@ -160,7 +163,7 @@ class RocmNeeds:
 
     @property
     def is_any(self) -> bool:
-        """Whether nothing ties the binaries to ROCm or to a release."""
+        """Whether the binaries link no ROCm library and need no minimum ROCm release."""
         return not self.sonames and not self.since.major
 
     def fits(self, release: str, *, only_amd: bool = False) -> bool:
@@ -173,7 +176,7 @@ class RocmNeeds:
 
 
 def bounds(releases: list[str]) -> tuple[str | None, str | None]:
-    """Return the first and the last of one or more releases. None stands for an open end."""
+    """Return the oldest and newest of some ROCm releases. None means "or earlier" or "or later"."""
     least, most = min(releases, key=Version), max(releases, key=Version)
     is_open_below = least == RELEASES[0] and least != most
     return (None if is_open_below else least), (None if most == RELEASES[-1] else most)
