@@ -1,9 +1,37 @@
 """Runs a command of hipship in this process, which takes milliseconds."""
 
+import io
+import os
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from unittest import mock
+
+import pytest
 import typer
 from typer.testing import CliRunner
 
-from support.command import Outcome
+from hipship.cli import main
+from hipship.util import progress
+from support.command import ON_THE_HOST, Hipship, Outcome
+
+
+class InProcess(Hipship):
+    """Takes the same arguments as `Hipship`. What hipship reads once per process stays as read."""
+
+    def __call__(self, *arguments, expect=0, env=None):
+        stdout, stderr = io.StringIO(), io.StringIO()
+        variables = {**ON_THE_HOST, "HIPSHIP_CACHE": str(self.cache), **(env or {})}
+        with (
+            chdir(self.cwd),
+            mock.patch.dict(os.environ, variables),
+            redirect_stdout(stdout),
+            redirect_stderr(stderr),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main.run(list(map(str, arguments)))
+        progress.listen(progress.Listener())
+        outcome = Outcome(ended.value.code, stdout.getvalue(), stderr.getvalue())
+        assert expect in (None, outcome.status), f"{outcome.stdout[-500:]}\n{outcome.stderr}"
+        return outcome
 
 
 def run(command, *arguments, expect=0):

@@ -5,28 +5,15 @@ import shutil
 
 import pytest
 
-from hipship.cli.main import run
 from hipship.formats.base import get_format
-from hipship.util import progress
-from support.command import ON_THE_HOST, Hipship, Outcome, replace_in
+from support.command import Hipship, replace_in
+from support.in_process import InProcess
 from support.manifests import write_records
 
 
 @pytest.fixture
-def hipship(cache, recipe_file, monkeypatch, capsys):
-    monkeypatch.chdir(recipe_file.parent)
-    for name, value in {**ON_THE_HOST, "HIPSHIP_CACHE": str(cache.root)}.items():
-        monkeypatch.setenv(name, value)
-
-    def call(*arguments, expect=0):
-        with pytest.raises(SystemExit) as ended:
-            run(list(arguments))
-        outcome = Outcome(ended.value.code, *capsys.readouterr())
-        assert outcome.status == expect, outcome.stderr
-        return outcome
-
-    yield call
-    progress.listen(progress.Listener())
+def hipship(cache, recipe_file):
+    return InProcess(cache.root, recipe_file.parent)
 
 
 def test_matrix_lists_cells_and_says_what_is_left_out(hipship):
