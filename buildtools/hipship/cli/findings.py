@@ -21,7 +21,7 @@ _MAX_SIMILAR = 12
 def print_findings(
     findings: Sequence[Finding], *, keep_order: bool = False, file: TextIO | None = None
 ) -> None:
-    """Print the findings, with one remedy below each run of similar ones.
+    """Print the findings, with one suggested fix below each run of similar ones.
 
     The worst come first and long runs are shortened, unless `keep_order` is set.
     """

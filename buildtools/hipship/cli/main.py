@@ -61,7 +61,7 @@ def run(arguments: list[str]) -> None:
 
 
 def make_app(command: str = "") -> typer.Typer:
-    """Return the application. If `command` names one, it has only that: importing all is slow."""
+    """Build the Typer app, with only the sub-command `command` if valid: importing all is slow."""
     app = typer.Typer(cls=_RootGroup, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback(help=hipship.__doc__)(_global_options)
     for name in [command] if command in _COMMANDS else _COMMANDS:

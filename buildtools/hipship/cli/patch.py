@@ -352,7 +352,7 @@ def _finish(
     findings_are_the_result: bool = False,
     selections: Sequence[tuple[Sequence[str], PatchReport]] | None = None,
 ) -> NoReturn:
-    """Print a report and exit. Findings go to standard error, unless they are the result."""
+    """Print patch statuses and findings, and exit. Only check and lint put findings on stdout."""
     if as_json:
         document = {"patches": _rows(report), "findings": list(map(asdict, report.findings))}
         if selections is not None:

@@ -78,7 +78,7 @@ _COPYRIGHT = re.compile(r"(?im)^[\W_]*copyright\s+(?:\(c\)\s*|©\s*)?(\d{4}.*)")
 
 
 def scan_project(directory: Path, name: str | None) -> Project:
-    """Return the facts about the project in a directory. `name` overrides the one it states."""
+    """Read a project's metadata and build needs from its files. `name` overrides its own."""
     project = _with_python(Project(directory, directory))
     if (directory / "CMakeLists.txt").is_file():
         project = _with_cmake(project)
@@ -100,7 +100,7 @@ def scan_project(directory: Path, name: str | None) -> Project:
 
 
 def _with_python(project: Project) -> Project:
-    """Add what pyproject.toml and setup.py say."""
+    """Return the project with the metadata and requirements of pyproject.toml and setup.py."""
     file, script = project.directory / "pyproject.toml", project.directory / "setup.py"
     tables = read_toml(file) if file.is_file() else {}
     if not has_python(project.directory):
@@ -145,7 +145,7 @@ def _requirements(value: object) -> list[str]:
 
 
 def _with_cmake(project: Project) -> Project:
-    """Add what the CMake files say, in the configuration that builds for HIP."""
+    """Return the project with the targets, libraries and options of its CMake build for HIP."""
     calls = [call for call in read_calls(project.directory) if call.arguments and call.may_run({})]
     options = _options(calls)
     definitions = _definitions_for_hip(calls, options)
@@ -172,7 +172,7 @@ def _with_cmake(project: Project) -> Project:
 
 
 def _options(calls: list[Call]) -> dict[str, bool]:
-    """Return the project's options with their defaults. A computed default counts as on."""
+    """Return the CMake options with their defaults. A computed default counts as on."""
     options: dict[str, bool] = {}
     for call in calls:
         name, *rest = call.arguments
@@ -189,7 +189,7 @@ def _options(calls: list[Call]) -> dict[str, bool]:
 def _definitions_for_hip(
     calls: list[Call], options: dict[str, bool]
 ) -> dict[str, tuple[str | bool, str]]:
-    """Return the definitions that choose HIP and leave out tests, each with its reason."""
+    """Return the CMake -D values that select HIP and turn off tests, each with its reason."""
     definitions: dict[str, tuple[str | bool, str]] = {}
     for name, is_on in options.items():
         if _HIP_OPTION.fullmatch(name) and not is_on:
@@ -216,7 +216,7 @@ def _definitions_for_hip(
 def _with_features(
     project: Project, calls: list[Call], options: list[str], switches: dict[str, bool]
 ) -> Project:
-    """Add a feature for each option under which the project searches for a ROCm library."""
+    """Add a recipe feature for each CMake option that guards a ROCm library's find_package."""
     features: dict[str, DetectedFeature] = {}
     others = []
     for option in options:
@@ -242,7 +242,7 @@ def _with_features(
 
 
 def _searched_library(call: Call) -> KnownLibrary | None:
-    """Return the library that a call searches for, also through a macro of the project's own."""
+    """Return the known library that a find_package call, or a wrapper of it, names, or None."""
     if call.name == "hipship_feature":
         name = call.after("PACKAGE")
     elif re.search(r"find.*(package|dependency)", call.name) and "handle" not in call.name:
@@ -259,7 +259,7 @@ def _required_library(call: Call) -> KnownLibrary | None:
 
 
 def _with_project_call(project: Project, calls: list[Call]) -> Project:
-    """Add the languages, and what project() says unless Python's files have said it."""
+    """Add CMake's languages, and project()'s name, summary and URL where none is known yet."""
     stated = next((call for call in calls if call.name == "project"), None)
     languages = []
     for call in calls:
@@ -280,7 +280,7 @@ def _with_project_call(project: Project, calls: list[Call]) -> Project:
 
 
 def _with_targets(project: Project, calls: list[Call]) -> Project:
-    """Add what the project builds and installs."""
+    """Add whether CMake installs targets, headers and programs, and a library's SOVERSION."""
     installed, programs, sonames, is_for_python = set[str](), set(), [], False
     for call in calls:
         if call.name in _INSTALL_COMMANDS:
@@ -305,7 +305,7 @@ def _with_targets(project: Project, calls: list[Call]) -> Project:
 
 
 def _source_root(directory: Path, calls: list[Call]) -> Path:
-    """Return the directory that holds the project and all that it names by a path with `..`."""
+    """Return the directory that holds the project and all that its CMake code reaches by `..`."""
     top = next((path for path in (directory, *directory.parents) if (path / ".git").exists()), None)
     paths = [directory]
     for call in calls:
@@ -321,7 +321,7 @@ def _source_root(directory: Path, calls: list[Call]) -> Path:
 
 
 def _with_included_libraries(project: Project) -> Project:
-    """Add the libraries that only the sources show: CMake names just those that it links."""
+    """Add the libraries seen only in #include lines: CMake names just those that it links."""
     included: set[bytes] = set()
     for name in list_names(project.directory):
         if _SOURCE_FILE.match(name) and not _UNPACKAGED_DIRECTORY.search(name):
@@ -385,7 +385,7 @@ def _with_licence(project: Project) -> Project:
 
 
 def _spdx(text: str) -> str:
-    """Return an SPDX expression in its canonical form, or "" if the text is none."""
+    """Return an SPDX licence expression in its canonical form, or "" if the text is not one."""
     try:
         return canonicalize_license_expression(text)
     except InvalidLicenseExpression:

@@ -124,7 +124,7 @@ def _write_missing(directory: Path, files: Mapping[str, str]) -> InitResult:
 
 
 def _follow_recipe(file: Path, project: Project) -> tuple[Project, Sequence[str]]:
-    """Return the project with an existing recipe's name and features, and its architectures."""
+    """Return the project with a recipe's name and features, and that recipe's GPU targets."""
     config = load_recipe(file).config
     features = []
     for name, feature in config.features.items():
@@ -153,7 +153,7 @@ def _recipe(
     starters: Mapping[str, Starter],
     is_new: bool,
 ) -> str:
-    """Return the text of hipship.toml, which gives the reason for each guess."""
+    """Return the text of a new hipship.toml, with comments that explain each guessed value."""
     project, todo = init.project, {}
     if not formats:
         todo = {name: starter.todo for name, starter in starters.items() if starter.todo}
@@ -196,7 +196,7 @@ def _is_built_in(package: str, sdks: Sequence[str]) -> bool:
 
 
 def _toml(value: str | bool | list[str]) -> str:
-    """Return a value as TOML, which reads JSON's strings and lists. A long list is broken up."""
+    """Format a value as TOML, by way of JSON. A long list gets one item per line."""
     text = json.dumps(value, ensure_ascii=False)
     if len(text) > 80 and isinstance(value, list):
         return "[\n" + "".join(f"  {_toml(item)},\n" for item in value) + "]"

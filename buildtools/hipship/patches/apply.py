@@ -1,4 +1,4 @@
-"""Applies a series to a directory: all patches or none, and none twice."""
+"""Applies a patch series to a directory: all patches or none, and none twice."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ _POP_REMEDY = (
 def apply_series(
     series: Series, patches: Sequence[Patch], directory: Path, fuzz: int = 0, *, record: bool = True
 ) -> PatchReport:
-    """Make these the only applied patches of the series. An error leaves the tree untouched.
+    """Apply `patches` to a directory, and unapply the series' others. An error changes nothing.
 
     The caller holds the directory's lock, unless no other run can see the directory.
     """
@@ -85,7 +85,7 @@ def push_all(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> list[Pu
 
 
 def unsaved_edits(series: Series, directory: Path) -> list[PatchFinding]:
-    """Warn of edits to patched files, which a command that reads their backups in .pc misses."""
+    """Warn of edits to patched files, which are missed when originals are read from .pc."""
     edited = _edited_files(read_state(directory, series.names), series)
     return [_edit_finding(edited, "the changes were left out")] if edited else []
 
@@ -93,7 +93,7 @@ def unsaved_edits(series: Series, directory: Path) -> list[PatchFinding]:
 def _check_edits_can_stay(
     edited: Sequence[str], state: QuiltState, series: Series, patches: Sequence[Patch], fuzz: int
 ) -> None:
-    """Raise unless the wanted patches can go on top of the tree, with its edits left in place."""
+    """Raise unless the remaining patches can be applied while keeping the user's edits."""
     by_quilt = [name for name in state.applied if name not in state.record.patches]
     if gone := [name for name in by_quilt if name not in series.names]:
         raise BadInputError(

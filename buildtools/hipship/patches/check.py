@@ -17,7 +17,7 @@ _DROP_REMEDY = "If upstream has taken it, `hipship patch refresh` removes it fro
 
 
 def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) -> PatchReport:
-    """Try each step in turn. A patch that fails is left out, and later ones are still tried."""
+    """Dry-run patches and sed commands in order. A failed patch is skipped, and others go on."""
     outcomes: list[Push | list[PatchFinding]] = []
     lookahead = Lookahead([step for step in steps if isinstance(step, Patch)], tree, fuzz)
     for step in steps:
@@ -50,7 +50,7 @@ def check_series(steps: Sequence[Patch | Sed], tree: Snapshot, fuzz: int = 0) ->
 
 
 def merge_reports(names: Sequence[str], reports: Sequence[PatchReport]) -> PatchReport:
-    """Merge the reports of several selections: each patch's worst status, each finding once."""
+    """Merge the checks of several subsets of a series: worst status per patch, no repeats."""
     statuses = {}
     for name in names:
         found = [report.statuses[name] for report in reports if name in report.statuses]
@@ -68,7 +68,10 @@ def explain_failure(failure: Push, later: Sequence[Patch], fuzz: int) -> PatchRe
 
 
 def already_applied(pushes: Sequence[Push]) -> set[str]:
-    """Return the failed patches that can be reversed: alone, or after those that lie on top."""
+    """Return the names of failed patches whose changes are in the source already.
+
+    Such a patch can be reversed: alone, or after reversing the later ones that build on it.
+    """
     found = set()
     unwound = None
     for failure in reversed([outcome for outcome in pushes if not outcome.ok]):
@@ -88,7 +91,7 @@ def already_applied(pushes: Sequence[Push]) -> set[str]:
 
 
 def _fails_without_context(failure: Push) -> bool:
-    """Return whether a failed hunk only removes lines. That can be reversed in any file."""
+    """Return whether a failed hunk is a removal with no context, which reverses in any file."""
     bare = {hunk.patch_line for file in failure.patch.files for hunk in file.hunks if not hunk.new}
     return any(error.found and error.patch_line in bare for error in failure.findings)
 
@@ -112,7 +115,7 @@ def _status_of_success(outcome: Push) -> tuple[str, list[PatchFinding]]:
 
 
 def _has_new_lines(outcome: Push) -> bool:
-    """Return whether the source has each hunk's result. This is quicker than a trial reversal."""
+    """Return whether each hunk's new text is in the unpatched source. Quicker than patch -R."""
     for file in outcome.patch.files:
         place = outcome.places.get(file.patch_line)
         entry = outcome.before.get(place[0]) if place else None

@@ -17,7 +17,10 @@ _REMEDY = "Keep it from this format with X-Hipship-Formats, or ship the file wit
 
 
 def convert_patch(outcome: Push, tool: str, leave_out: str | None = None) -> Patch | None:
-    """Return the patch, rewritten if `tool` could misread it, or None if it changes nothing."""
+    """Return the patch, rewritten if `tool` could misread it, or None if it changes nothing.
+
+    `tool` is dpkg-source, rpmbuild or Conan. Changes to paths under `leave_out` are dropped.
+    """
     patch = outcome.patch
     changes = {
         name: entry
@@ -60,9 +63,9 @@ def _require_conan_takes(patch: Patch, before: Changes, after: Changes) -> None:
 
 
 def _line_ending_lost_by_conan(file: FileDiff, old: FileEntry | None) -> str | None:
-    """Describe an added line that Conan would give another ending.
+    """Describe an added line whose line ending Conan's patch program would alter, or None.
 
-    It ends every line that it adds, and if all lines above have one ending, it takes that.
+    Conan ends every added line with a newline, and if all lines above agree, with their kind.
     """
     old_lines = io.BytesIO(old.data if old else b"").readlines()
     for hunk in file.hunks:

@@ -86,7 +86,7 @@ class BinaryDiff:
 
 @dataclass
 class FileDiff:
-    """What a patch does to one file, in whichever dialect it is written."""
+    """The part of a patch that changes one file, from a unified, context or git diff."""
 
     patch_line: int
     dialect: Literal["unified", "context", "git"]
@@ -187,7 +187,7 @@ class _Cursor:
         return self.position + 1
 
     def peek(self, ahead: int = 0) -> bytes:
-        """Return a line ahead without its CR, for matching the diff's syntax."""
+        """Return the current line, or one `ahead` of it, without its CR and without moving."""
         index = self.position + ahead
         return self.lines[index].rstrip(b"\r") if index < len(self.lines) else b""
 
@@ -204,7 +204,7 @@ class _Cursor:
 
 
 def _read_git(cursor: _Cursor) -> FileDiff | None:
-    """Read a `diff --git` section, or return None if none that changes anything starts here."""
+    """Parse the `diff --git` section at the cursor. None if there is none, or it is a no-op."""
     if not cursor.peek().startswith(b"diff --git "):
         return None
     file, pair = FileDiff(cursor.number, "git"), cursor.peek()[11:].rstrip()
@@ -248,7 +248,7 @@ def _read_binary(cursor: _Cursor) -> bytes:
 
 
 def _read_plain(cursor: _Cursor, file: FileDiff | None = None) -> FileDiff | None:
-    """Read a unified or context diff's names and hunks, into `file` if git's header made one."""
+    """Parse a unified or context diff at the cursor, or return None. Fills `file` if given."""
     marks, third = (cursor.peek()[:4], cursor.peek(1)[:4]), cursor.peek(2)
     is_unified = marks == (b"--- ", b"+++ ") and _UNIFIED.match(third)
     if not is_unified and not (marks == (b"*** ", b"--- ") and third.startswith(_CONTEXT)):
@@ -282,7 +282,7 @@ def _read_without_data(cursor: _Cursor, file: FileDiff | None) -> FileDiff | Non
 
 
 def _stray_line(cursor: _Cursor) -> list[int]:
-    """Return the number of an added or removed line that follows the last hunk, if any does."""
+    """Return the line number of a +/- line left over after a file's last hunk, as a list."""
     ahead = 0
     while cursor.peek(ahead).startswith(b" "):
         ahead += 1
@@ -290,7 +290,7 @@ def _stray_line(cursor: _Cursor) -> list[int]:
 
 
 def _refuse_fragment(cursor: _Cursor, *, is_header: bool) -> None:
-    """Raise at a hunk without a file, or the reverse. Skipping it would apply half a patch."""
+    """Raise at a hunk with no file header, or the reverse: skipping it would half-apply."""
     if not is_header and _UNIFIED.match(cursor.peek()):
         raise CorruptDiffError(
             cursor.number, "this hunk belongs to no file: the one above is longer than it states"
@@ -349,7 +349,7 @@ def _read_context(cursor: _Cursor) -> Hunk:
 
 
 def _read_half(cursor: _Cursor, heading: re.Pattern[bytes], tag: str) -> tuple[int, list[HunkLine]]:
-    """Return the first line number and the lines of one half of a context hunk."""
+    """Parse the old or the new half of a context hunk into its start line and its lines."""
     start, span = cursor.number, heading.match(cursor.peek())
     if not span:
         raise CorruptDiffError(start, "a context hunk lacks its range here")
@@ -387,7 +387,7 @@ def _read_label(line: bytes) -> tuple[str | None, bool]:
 
 
 def _split_git_names(pair: bytes, source: str | None) -> tuple[str, str]:
-    """Split the names after `diff --git`, whose spaces are not quoted. `source` is a rename's."""
+    """Split the two names after `diff --git`, despite spaces. `source` is a rename's old name."""
     spaces = [space.start() for space in re.finditer(b" ", pair[:8192])]
     splits = [(_unquote(pair[:space]), _unquote(pair[space + 1 :])) for space in spaces]
     for old, new in splits:

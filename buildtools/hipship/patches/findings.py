@@ -1,4 +1,4 @@
-"""The results of patch commands: statuses, findings, and a failed hunk beside its file."""
+"""The reports of `hipship patch`, and the side-by-side view of a failed hunk and its file."""
 
 import difflib
 import io
@@ -40,6 +40,8 @@ class PatchFinding(Finding):
 @dataclass(frozen=True)
 class PatchReport:
     # By patch name, in the order of the series.
+    """The result of a patch command: each patch's status, such as "applied", and findings."""
+
     statuses: dict[str, str] = field(default_factory=dict)
     findings: list[PatchFinding] = field(default_factory=list)
 
@@ -84,7 +86,7 @@ def _as_text(line: bytes) -> str:
 
 
 def _likeliest_start(expected: Sequence[bytes], lines: Sequence[bytes], stated: int) -> int:
-    """Return where the hunk best fits: each shared line votes, and a rare line counts more."""
+    """Return the index in `lines` where a failed hunk matches best. Rare lines weigh more."""
     places = defaultdict(list)
     for index, line in enumerate(lines):
         places[line.strip()].append(index)
@@ -99,7 +101,7 @@ def _likeliest_start(expected: Sequence[bytes], lines: Sequence[bytes], stated: 
 
 
 def _side_by_side(finding: PatchFinding) -> list[str]:
-    """Return the expected and found lines around their first difference, marked with `!`."""
+    """Format a failed hunk's lines beside the file's, with `!` on the rows that differ."""
     pairs = _aligned(finding.expected, finding.found)
     if not pairs:
         return []
@@ -120,7 +122,7 @@ def _side_by_side(finding: PatchFinding) -> list[str]:
 
 
 def _aligned(left: Sequence[str], right: Sequence[str]) -> list[tuple[str | None, str | None]]:
-    """Pair up equal lines, so that one added line does not make all below it differ."""
+    """Align two texts for side-by-side display. None fills the gap opposite an extra line."""
     if len(left) > _MAX_ALIGNED_LINES:
         return list(zip_longest(left, right))
     blocks = difflib.SequenceMatcher(None, left, right).get_opcodes()

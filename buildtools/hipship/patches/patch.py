@@ -46,7 +46,10 @@ class Conditions:
     def hold_for(
         self, package_format: str | None, rocm: str | None, features: Mapping[str, bool]
     ) -> bool:
-        """Return whether a cell gets the patch. None, or a missing feature, matches anything."""
+        """Return whether a cell with this format, ROCm and features gets the patch.
+
+        An argument of None, or a feature missing from `features`, satisfies any condition.
+        """
         if self.formats and package_format and not is_among(package_format, self.formats):
             return False
         # A CUDA cell's ROCm version is "", which is in no range.
@@ -55,7 +58,7 @@ class Conditions:
         return all(features.get(name, wanted) == wanted for name, wanted in self.features)
 
     def exclude(self, other: "Conditions") -> bool:
-        """Return whether no cell can get both patches."""
+        """Return whether two patches' conditions conflict, so that no cell gets both."""
         shares_format = any(is_among(name, other.formats) for name in self.formats)
         if self.formats and other.formats and not shares_format:
             return True
@@ -95,7 +98,7 @@ class Patch:
 
     @property
     def strip(self) -> int | None:
-        """The number of leading directories to drop from file names, or None for all."""
+        """The N of `patch -pN`, or None if file names lose all their directories."""
         return None if BASENAMES in self.options else int(self._value("-p") or 1)
 
     @property
@@ -108,6 +111,7 @@ class Patch:
 
     @property
     def why_dpkg_refuses(self) -> str | None:
+        """The dpkg-source rule that the patch breaks, such as "no binary patch", or None."""
         if self.strip != 1 or "-R" in self.options:
             return "no -R, and no other level than -p1"
         if any(file.binary for file in self.files):
@@ -169,7 +173,7 @@ def make_patch(
 
 
 def compressed_for(name: str, contents: bytes) -> bytes:
-    """Return the contents compressed as the name's suffix asks, if it does."""
+    """Compress a patch if its file name ends in .gz, .xz or .bz2, or else return it as is."""
     compressor = _COMPRESSORS.get(Path(name).suffix)
     if compressor is gzip:
         return gzip.compress(contents, mtime=0)
@@ -205,7 +209,7 @@ def _without_editor_changes(contents: bytes) -> bytes:
 
 
 def _parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
-    """Read a header's conditions. A typo raises ValueError, or it would silently change them."""
+    """Parse a header's X-Hipship-* fields. A typo raises ValueError, lest it be ignored."""
     for start in map("".join, _FIRST_WORD.findall(header)):
         if 10 < len(start) < 30 and (
             meant := likely_typo_of(start, [f"{name}:" for name in _FIELDS])
@@ -241,7 +245,7 @@ def _parse_range(text: str) -> SpecifierSet:
 
 
 def _as_specifier(clause: str) -> str:
-    """Convert a clause to PEP 440. `7` means every 7.Y, and Debian's `<<`, `>>` and `=` work."""
+    """Convert a version bound to PEP 440. `7` means any 7.Y; Debian's `<<`, `>>` and `=` work."""
     version = clause.lstrip("<>=!~")
     operator = clause.removesuffix(version)
     operator = {"": "==", "=": "==", "<<": "<", ">>": ">"}.get(operator, operator)

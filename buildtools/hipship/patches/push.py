@@ -47,7 +47,7 @@ _MAX_LINKS = 40
 
 @dataclass
 class HunkResults:
-    """A file's contents after GNU patch, and what became of its hunks, counted from 1."""
+    """A file's contents after GNU patch, and the hunks (from 1) that failed or were inexact."""
 
     data: bytes = b""
     failed: list[int] = field(default_factory=list)
@@ -60,7 +60,7 @@ _Runner = Callable[[_Inputs, int], list[HunkResults]]
 
 @dataclass
 class FileProblem(Exception):
-    """Why a diff can't be applied to a file, or a remark on how it was."""
+    """Why a diff can't be applied to a file, or a note that it needed an offset, say."""
 
     code: str
     file: str
@@ -116,7 +116,7 @@ class _FileJob:
 
 
 def run_patch(jobs: _Inputs, fuzz: int, *, merge: bool = False) -> list[HunkResults]:
-    """Run GNU patch once for all files. With `merge`, a failed hunk leaves conflict markers."""
+    """Apply each (contents, hunks) pair, in one run of GNU patch. `merge` marks conflicts."""
     results = [HunkResults(data) for data, _ in jobs]
     numbers = [number for number, (_, hunks) in enumerate(jobs) if hunks]
     if not numbers:
@@ -157,7 +157,7 @@ def _read_report(output: str, results: list[HunkResults], merge: bool) -> None:
 
 
 def run_binary(data: bytes, binary: BinaryDiff) -> bytes | None:
-    """Apply a binary diff with git. Return None if it was made for other contents."""
+    """Apply a git binary diff to `data`. Return None if the diff is for other contents."""
     # A hash of zeros means no file. Here both sides exist, so it becomes the empty file's hash.
     empty = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
     hashes = b"..".join(side if side.strip(b"0") else empty for side in binary.hashes.split(b".."))
@@ -184,7 +184,7 @@ def push(
 
 
 def without_patches(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> Snapshot | None:
-    """Return the tree with these patches reversed, or None if one of them is not in it."""
+    """Return the tree with these patches reversed, or None if one can't be reversed."""
     for patch in reversed(patches):
         undone = push(patch, tree, fuzz, undo=True)
         if not undone.ok:
@@ -194,7 +194,7 @@ def without_patches(patches: Sequence[Patch], tree: Snapshot, fuzz: int = 0) -> 
 
 
 class Lookahead:
-    """Runs GNU patch ahead on a whole series, because starting it costs more than its work.
+    """Precomputes a series' results in a few runs of GNU patch, which is slow to start.
 
     One run makes the first change to every file, the next run the second, and so on. A result is
     reused only for exactly the contents, hunks and fuzz that it was made from.
@@ -227,7 +227,7 @@ class Lookahead:
 
 
 def _batches(files: Sequence[FileDiff], patch: Patch) -> list[list[FileDiff]]:
-    """Group the diffs that start from the same tree, as renames that swap two names do."""
+    """Group a patch's file diffs into batches that apply at once, so renames can swap names."""
     batches: list[list[FileDiff]] = []
     written: dict[str, FileDiff] = {}
     for file in files:
@@ -244,7 +244,7 @@ def _batches(files: Sequence[FileDiff], patch: Patch) -> list[list[FileDiff]]:
 
 
 def _make_job(file: FileDiff, outcome: Push) -> _FileJob | None:
-    """Find the file and the hunks for a diff, or report why it can't apply and return None."""
+    """Pair a diff with the file to patch, or add the problem to `outcome` and return None."""
     if file.lacks_data:
         name = outcome.patch.name_of(file)
         problem = "is binary, and the patch holds none of its data"
@@ -280,7 +280,7 @@ def _lost_its_crlf(hunks: Sequence[Hunk], data: bytes) -> bool:
 
 
 def _store_results(results: Sequence[tuple[_FileJob, HunkResults]], outcome: Push) -> None:
-    """Put a batch's patched files into `outcome.after`, and report those that can't go there."""
+    """Put patched files into `outcome.after`, and report failed hunks and name clashes."""
     start = outcome.after
     leaving = [job.source for job, _ in results if job.file.move == "rename" or job.file.deletes]
     changes: dict[str, FileEntry | None] = dict.fromkeys(leaving)
@@ -309,7 +309,7 @@ def _store_results(results: Sequence[tuple[_FileJob, HunkResults]], outcome: Pus
 
 
 def _patched_entry(job: _FileJob, patched: HunkResults, patch: Patch) -> FileEntry | None:
-    """Return a job's new file with its mode, or None if it is deleted. Raises FileProblem."""
+    """Return a patched file's contents and mode, or None if deleted. Raises FileProblem."""
     file = job.file
     data = run_binary(patched.data, file.binary) if file.binary else patched.data
     if data is None:
@@ -343,7 +343,7 @@ def _report_hunks(job: _FileJob, patched: HunkResults, outcome: Push) -> None:
 
 
 def _locate(file: FileDiff, patch: Patch, tree: Snapshot) -> tuple[str, str]:
-    """Return the files to read and to write, chosen as GNU patch does. Raises FileProblem."""
+    """Return a diff's source and target paths, chosen as GNU patch does. Raises FileProblem."""
     old, new = (_candidate(name, patch, tree) for name in (file.old, file.new))
     if isinstance(old, FileProblem) and (file.move or not isinstance(new, str)):
         raise old
@@ -386,7 +386,7 @@ def _check_not_directory(name: str, tree: Snapshot) -> None:
 
 
 def _candidate(written: str | None, patch: Patch, tree: Snapshot) -> str | FileProblem | None:
-    """Return the path in the tree that one of a diff's names stands for, or why it is unsafe."""
+    """Resolve a diff's file name to a tree path, a FileProblem if unsafe, or None if no path."""
     if not written or not (name := patch.stripped(written)):
         return None
     if problem := why_unsafe(name):
@@ -399,7 +399,7 @@ def _candidate(written: str | None, patch: Patch, tree: Snapshot) -> str | FileP
 
 
 def _follow_inner_links(name: str, tree: Snapshot) -> str:
-    """Resolve links to directories in a name, for as long as they stay in the tree."""
+    """Resolve the symbolic links among a path's parents, as long as they stay in the tree."""
     for _ in range(_MAX_LINKS):
         above = tree.file_above(name)
         link = tree.get(above) if above else None

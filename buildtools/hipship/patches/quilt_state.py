@@ -28,7 +28,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class ApplyRecord:
-    """What hipship records in .pc beyond quilt's own files."""
+    """The hashes and notes that hipship adds to quilt's .pc, to notice edits and to unapply."""
 
     # A hash of each applied patch.
     patches: dict[str, str] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class QuiltState:
 
     @property
     def edited(self) -> list[str]:
-        """The patched files that differ both from the source and from what our last run wrote."""
+        """The patched files that differ from both the original and what hipship last wrote."""
         return [
             name
             for name, entry in self.tree.differences(self.base, self.base.changes).items()
@@ -72,7 +72,7 @@ class QuiltState:
         return current == self.record.files and not self.edited
 
     def is_prefix_of(self, patches: Sequence[Patch]) -> bool:
-        """Return whether the applied patches are the first of these, and not known to differ."""
+        """Return whether `patches` starts with the applied patches, none known to be changed."""
         first = patches[: len(self.applied)]
         return [patch.name for patch in first] == self.applied and all(
             self.record.patches.get(patch.name) in (None, _identity(patch)) for patch in first
@@ -80,7 +80,7 @@ class QuiltState:
 
 
 def read_state(directory: Path, known: Collection[str]) -> QuiltState:
-    """Read a tree's .pc. `known` names the patches of our series."""
+    """Read which patches are applied from quilt's .pc. `known` names the series' patches."""
     tree = Snapshot(directory)
     listing = tree.get(_APPLIED)
     lines = os.fsdecode(listing.data).splitlines() if listing else []
@@ -115,8 +115,9 @@ def state_files(
     on_top: bool,
     edited: Collection[str],
 ) -> Changes:
-    """Return the changes to .pc that record `pushes` on top of the applied patches, or instead.
+    """Return the changes to quilt's .pc that record `pushes` as applied.
 
+    With `on_top` they are added to the patches already recorded, and otherwise they replace them.
     Files that are `edited` get no new fingerprint, so their edits are never taken for ours.
     """
     record = copy.deepcopy(state.record) if on_top else ApplyRecord()

@@ -53,14 +53,17 @@ class Series:
         return {self.directory.resolve(), *directories}
 
     def real_directory_of(self, real_file: Path) -> Path:
-        """Return the directory to lock, and to write in, for a file whose links are resolved."""
+        """Return the series' directory if it holds `real_file`, else that file's parent.
+
+        This is the directory to lock and to write in. `real_file` has its symbolic links resolved.
+        """
         own = self.directory.resolve()
         return own if real_file.is_relative_to(own) else real_file.parent
 
 
 @dataclass(frozen=True)
 class PatchSet:
-    """The patches of a series that some cells get."""
+    """The subset of a series whose conditions hold for some cells, and those cells' names."""
 
     patches: list[Patch]
     cells: Sequence[str] = ()
@@ -98,7 +101,7 @@ def read_single_patch(file: Path, name: str, known_features: Collection[str] | N
 
 
 def implied_options(directory: Path) -> list[str]:
-    """Return the options that every patch there gets: dpkg-source removes emptied files."""
+    """Return -E (remove emptied files) for debian/patches, as dpkg-source does, else nothing."""
     return [REMOVE_EMPTY] if is_in_debian(directory) else []
 
 
@@ -195,7 +198,10 @@ def _read_listing(listing: Path) -> Mapping[str, Sequence[str]]:
 
 
 def _parse_line(line: str, directory: Path, new: Collection[str] = ()) -> tuple[str, list[str]]:
-    """Return a series line's patch, named as on disk or in `new`, and its options."""
+    """Parse a series line into a patch name ("" if none) and options such as -p0.
+
+    A name saved on Windows is respelled to match a file on disk, or a name in `new`.
+    """
     name, *options = re.split(r"\s+(?=-)", _COMMENT.sub("", line).strip())
     if not name:
         return "", []

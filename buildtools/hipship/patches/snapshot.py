@@ -34,7 +34,7 @@ Changes = Mapping[str, FileEntry | None]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A directory's files, overlaid with changes."""
+    """A view of a directory's files with in-memory changes on top, which touch no disk."""
 
     directory: Path
     changes: Changes = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Snapshot:
         return read_entry(self.directory / name)
 
     def file_above(self, name: str) -> str | None:
-        """Return the file or link that is where `name` needs a parent directory."""
+        """Return the parent path of `name` that is a file or link, not a directory, or None."""
         return next((parent for parent in parents_of(name) if self.get(parent)), None)
 
     def is_directory(self, name: str) -> bool:
@@ -65,7 +65,7 @@ class Snapshot:
 
     @cached_property
     def names(self) -> list[str]:
-        """The names of the files that a build would get, with no link followed."""
+        """The sorted paths of all source files and links, with the in-memory changes."""
         if self.is_unpacked:
             everything = list_all(self.directory)
             on_disk = [name for name in everything if name.split("/")[0] not in STATE_DIRECTORIES]
@@ -74,7 +74,7 @@ class Snapshot:
         return sorted(name for name in {*on_disk, *self.changes} if self.changes.get(name, True))
 
     def differences(self, other: "Snapshot", names: Iterable[str]) -> dict[str, FileEntry | None]:
-        """Return this tree's entries for those of `names` that differ in `other`."""
+        """Return this tree's version (None if absent) of each named file unlike `other`'s."""
         entries = ((name, self.get(name)) for name in sorted(set(names)))
         return {
             name: entry for name, entry in entries if not same_file_entry(entry, other.get(name))
@@ -82,7 +82,7 @@ class Snapshot:
 
 
 def same_file_entry(one: FileEntry | None, other: FileEntry | None) -> bool:
-    """Return whether two files are equal in all that a patch records, which the umask is not."""
+    """Compare two files by contents, type and executable bit, which is all a patch records."""
     if one is None or other is None:
         return one is other
     return (one.git_mode, one.data) == (other.git_mode, other.data)

@@ -112,7 +112,7 @@ class Sed:
 def read_sed(
     words: list[ShellWord], spec: str, directory: str | None, overwritten: Collection[str]
 ) -> Sed | None:
-    """Parse a statement if it is a `sed -i`. `directory` is where it runs, within the tree."""
+    """Parse a shell statement as `sed -i`, or return None. It runs in the tree's `directory`."""
     texts = [word.text for word in words]
     at = next((i for i, text in enumerate(texts) if posixpath.basename(text) == "sed"), None)
     if at is None:
@@ -150,7 +150,7 @@ def read_sed(
 
 
 def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
-    """Return the tree after a sed command, and findings if it, or part of it, has no effect."""
+    """Run a spec's `sed -i` on a snapshot. Return the new one, and findings such as no effect."""
 
     def finding(code: str, severity: Severity, problem: str, remedy: str = _REMEDY) -> PatchFinding:
         message = f"{sed.spec}:{sed.line or '%prep'}: `{sed.text[:120]}` {problem}"
@@ -183,7 +183,7 @@ def run_sed(sed: Sed, tree: Snapshot) -> tuple[Snapshot, list[PatchFinding]]:
 
 
 def split_statements(script: str) -> Iterator[list[ShellWord]]:
-    """Split a shell script without running it. A pipeline is one statement, with `|` words."""
+    """Split a shell script into statements, each a list of words. A pipeline stays as one."""
     words: list[ShellWord] = []
     for token in _TOKEN.finditer(script + "\n"):
         if token["end"] and words:
@@ -222,7 +222,7 @@ def _until(words: Sequence[ShellWord], end: str) -> list[ShellWord]:
 
 
 def _find_globs(words: list[ShellWord]) -> list[ShellWord] | None:
-    """Convert `find DIR… [-type f] [-name PATTERN]`, before `-exec` or `| xargs`, to globs."""
+    """Convert `find DIR… [-type f] [-name PATTERN]` to globs, or return None for other forms."""
     if words[0].text != "find":
         return None
     directories = [word.text for word in _until(words[1:], r"[-!(|].*")]
@@ -271,7 +271,7 @@ def _matches_glob(name: str, glob: str) -> bool:
 def _run_on_copies(
     sed: Sed, scripts: Sequence[str], files: dict[str, FileEntry]
 ) -> dict[str, FileEntry] | str:
-    """Return the edited files, or sed's error. Its --sandbox forbids commands and other files."""
+    """Return temporary copies of the files as `sed --sandbox` edits them, or its error text."""
     with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
         copies = {name: Path(scratch, str(number)) for number, name in enumerate(files)}
         for name, copy in copies.items():
@@ -289,6 +289,8 @@ def _run_on_copies(
 
 @dataclass(frozen=True)
 class Spec:
+    """An RPM spec, with the patches and `sed -i` commands of its %prep in order."""
+
     file: Path
     text: str
     series: Series
@@ -327,6 +329,7 @@ def read_spec(
 
 
 def declared_conditions(text: str) -> list[str]:
+    """Return the names that a spec declares for --with and --without, as by %bcond."""
     code = re.sub(r"(?m)^\s*#.*", "", text)
     return list(dict.fromkeys(one or other for one, other in _BCOND.findall(code)))
 
@@ -371,7 +374,7 @@ def _rpmspec() -> str:
 
 
 def _prepared(text: str) -> list[str]:
-    """Return the spec's lines without dependencies and changelog, and with each sed marked."""
+    """Return a spec's lines for rpmspec: no dependencies or changelog, seds tagged by line."""
     lines, section = [], ""
     for number, line in enumerate(text.split("\n"), start=1):
         if start := _SECTION.match(line):
@@ -398,7 +401,7 @@ def _sections(expanded: str) -> dict[str, list[str]]:
 
 @dataclass
 class _PrepReader:
-    """Follows %prep through its directory changes. The tree is the one that %setup enters."""
+    """Finds the patches and seds in %prep, tracking `cd` from the directory %setup enters."""
 
     spec: Path
     sources: Path
@@ -422,7 +425,7 @@ class _PrepReader:
                 self.directories.pop()
 
     def _read_statement(self, words: list[ShellWord]) -> Patch | Sed | None:
-        """Return the patch or sed that a statement runs, and note its effect on later ones."""
+        """Return the patch or sed that a shell statement runs, if any. Track cd and new files."""
         program, *arguments = texts = [word.text for word in words]
         program = posixpath.basename(program)
         if program == "echo" and (missing := re.match("Cannot read (.*)", " ".join(arguments))):

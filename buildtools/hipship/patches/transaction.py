@@ -58,7 +58,7 @@ def write_changes(directory: Path, changes: Changes) -> None:
 
 @contextmanager
 def locked(directories: Collection[Path], *, create: Path | None = None) -> Iterator[None]:
-    """Lock these directories, waiting if need be, and finish what a killed run began there.
+    """Lock these directories, waiting if need be, and finish any writes of a killed run.
 
     The lock is on the directory itself, so it holds whichever cache or path a run uses. `create`
     is one of them that need not exist yet. If it is still empty afterwards, it is removed again.
@@ -82,7 +82,7 @@ def locked(directories: Collection[Path], *, create: Path | None = None) -> Iter
 def locked_series(
     read: Callable[[], Series], directories: Collection[Path], *, create: Path | None = None
 ) -> Iterator[Series]:
-    """Read a series while holding the locks of `directories` and of those its links lead to."""
+    """Yield the result of `read`, locking `directories` and any that the series links into."""
     wanted = {directory.resolve() for directory in directories}
     while True:
         with locked(wanted, create=create):
@@ -94,7 +94,7 @@ def locked_series(
 
 
 def _recover(directory: Path) -> None:
-    """Finish the transactions of a run that was killed. The caller holds the directory's lock."""
+    """Finish the file writes that a killed run left half done. The caller holds the lock."""
     for scratch in directory.glob(".hipship/write-*"):
         if scratch.resolve() != directory.resolve() / ".hipship" / scratch.name:
             continue
@@ -113,7 +113,7 @@ def _recover(directory: Path) -> None:
 def _run_plan(
     plan: Sequence[tuple[str, bool]], directory: Path, scratch: Path, undo: _Undo
 ) -> None:
-    """Carry out the steps of a plan that are not done yet."""
+    """Move staged files from `scratch` into place, or delete files, skipping finished steps."""
     for number, (name, is_new) in enumerate(plan):
         new = scratch / f"new-{number}"
         is_pending = os.path.lexists(new) if is_new else Snapshot(directory).get(name)

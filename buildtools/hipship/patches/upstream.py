@@ -18,7 +18,7 @@ from hipship.util.git import Git
 
 
 def unpatched(directory: Path, series: Collection[str]) -> Snapshot:
-    """Return a snapshot of the directory without the series' patches that its .pc lists."""
+    """Return a snapshot of the directory with the series' patches undone from quilt's .pc."""
     state = read_state(directory, series)
     if state.edited:
         progress.note(f"{directory}: patched files are read from their backups in .pc")
@@ -29,7 +29,10 @@ def unpatched(directory: Path, series: Collection[str]) -> Snapshot:
 def open_upstream(
     version: str | None, tree: Path, series: Collection[str] = ()
 ) -> Iterator[Snapshot]:
-    """Open a directory, an archive, or `tree` at a git revision. None means `tree` itself."""
+    """Yield the unpatched source at `version`: a directory, archive or revision of `tree`.
+
+    None means `tree` itself. In a directory, the applied patches named in `series` are undone.
+    """
     path = tree if version is None else Path(os.path.expanduser(version))
     if version is None or (version and path.is_dir()):
         yield unpatched(path, series)

@@ -1,1 +1,1 @@
-"""Reads a project's own files without running them."""
+"""Reads the CMake and Python build files of the project being packaged, without running them."""

@@ -27,7 +27,7 @@ _MAX_VALUE_LENGTH = 10_000
 
 @dataclass(frozen=True)
 class CMakeCommand:
-    """A command as it is written, with its name in lower case and its position in the code."""
+    """A CMake command with unexpanded arguments, a lower-case name, and its span in the code."""
 
     name: str
     arguments: list[str]
@@ -37,7 +37,7 @@ class CMakeCommand:
 
 @dataclass(frozen=True)
 class Call:
-    """A command in a project, with the conditions under which it runs."""
+    """A CMake command with known variables expanded, and the `if` conditions around it."""
 
     name: str
     # With references to variables replaced, where their values are known.
@@ -47,22 +47,23 @@ class Call:
     directory: Path
 
     def after(self, keyword: str) -> str:
-        """Return the argument that follows a keyword, or ""."""
+        """Return the argument that follows a keyword such as VERSION, or "" if there is none."""
         words = self.arguments
         return words[words.index(keyword) + 1] if keyword in words[:-1] else ""
 
     def is_under(self, option: str) -> bool:
+        """Return whether an enclosing `if` requires this CMake option to be on."""
         return any((True, option) in _terms(condition) for condition in self.conditions)
 
     def may_run(self, switches: Mapping[str, bool]) -> bool:
-        """Return whether the call can run on Linux when these options have these values."""
+        """Return whether the enclosing `if`s can hold on Linux, given these CMake options."""
         known = {**dict.fromkeys(_OTHER_PLATFORMS, False), **switches}
         terms = (term for condition in self.conditions for term in _terms(condition))
         return all(known.get(name, wanted) == wanted for wanted, name in terms)
 
 
 def parse_commands(code: str) -> Iterator[CMakeCommand]:
-    """Yield the commands of a file, or of a patch's hunk, which may start or end inside one."""
+    """Yield the CMake commands of a file or of a hunk, which may start or end mid-command."""
     position = 0
     while head := _COMMAND_START.search(code, position):
         position = head.end()
@@ -72,7 +73,7 @@ def parse_commands(code: str) -> Iterator[CMakeCommand]:
 
 
 def read_calls(project: Path) -> Iterator[Call]:
-    """Yield a project's calls in order, following `include` and `add_subdirectory`."""
+    """Yield a project's CMake commands in order, following `include` and `add_subdirectory`."""
     values = {f"{scope}_SOURCE_DIR": str(project) for scope in ("CMAKE", "PROJECT")}
     return _walk(project / "CMakeLists.txt", project, (), values, set())
 
@@ -88,7 +89,7 @@ def _walk(
     values: dict[str, str],
     seen: set[Path],
 ) -> Iterator[Call]:
-    """Yield the calls of one file and of those that it brings in, and track `set` variables."""
+    """Yield the commands of a CMake file and those it includes, recording `set` in `values`."""
     if not os.path.isfile(file) or file.resolve() in seen:
         return
     seen.add(file.resolve())
@@ -146,7 +147,7 @@ def _unescaped(text: str) -> str:
 
 
 def _terms(condition: tuple[str, ...]) -> list[tuple[bool, str]]:
-    """Return the (value, variable) pairs that a condition requires. One with OR requires none."""
+    """Return what an `if` requires: `A AND NOT B` gives (True, A), (False, B); OR, nothing."""
     parts = [] if "OR" in condition else " ".join(condition).split(" AND ")
     found = (re.fullmatch(r"(NOT )?([\w.+-]+)", part) for part in parts)
     return [(not term[1], term[2]) for term in found if term]

@@ -20,7 +20,7 @@ DEVELOPMENT_FILES = (
 
 @dataclass(frozen=True)
 class KnownLibrary:
-    """A row of known_libraries.toml, which explains the fields."""
+    """A library that `hipship init` recognises. known_libraries.toml explains the fields."""
 
     # In the case in which the project writes it.
     name: str
@@ -45,7 +45,7 @@ class DetectedFeature:
 
 @dataclass(frozen=True)
 class Project:
-    """The facts that a scan found in a project's files."""
+    """What `hipship init` found in a project's files: name, licence, libraries and so on."""
 
     directory: Path
     # `directory`, or a parent of it if the build uses files from outside.
@@ -114,7 +114,7 @@ class Project:
         return lines[0] if lines else "GPU code"
 
     def cmake_values(self, archs: str) -> dict[str, str]:
-        """Return the definitions for a build without hipship, with `archs` in place of {archs}."""
+        """Return the CMake -D values for a build without hipship, with {archs} filled in."""
         values = {}
         for name, (value, _) in self.definitions.items():
             if isinstance(value, bool):
@@ -126,7 +126,7 @@ class Project:
 
 @functools.cache
 def known_libraries() -> dict[str, KnownLibrary]:
-    """Return the libraries that a scan recognises, by their CMake package's name in lower case."""
+    """Return the libraries that `hipship init` recognises, by lower-case CMake package name."""
     return {
         name: KnownLibrary(name, group == "rocm", **row)
         for group, rows in read_data_file(__file__, "known_libraries.toml").items()

@@ -47,7 +47,7 @@ def read_setup(script: Path) -> tuple[dict[str, object], set[str]]:
 
 
 def requirements_of(recipe: Recipe, table: str, key: str) -> list[str]:
-    """Return a list of requirements from the project's pyproject.toml, or none if it is absent."""
+    """Return the requirements at `table.key` in the project's pyproject.toml, [] if absent."""
     file = recipe.project / "pyproject.toml"
     try:
         listed = read_toml(file).get(table, {}).get(key, []) if file.exists() else []
@@ -79,7 +79,7 @@ def dynamic_version_files(project: Path) -> Iterator[str]:
 
 
 def scm_settings(project: Path) -> dict[str, Any]:
-    """Return the project's settings of setuptools-scm, or of hatch-vcs under the same names."""
+    """Return the project's setuptools-scm settings, with hatch-vcs's translated to match."""
     file = project / "pyproject.toml"
     tools = table_at(read_toml(file), "tool") if file.is_file() else {}
     hatch, scm = table_at(tools, "hatch", "version"), table_at(tools, "setuptools_scm")

@@ -31,7 +31,7 @@ _OTHER_GIT_TOOLS = re.compile(r"(?i)versioneer|versioningit|dunamai|(git|dynamic
 
 
 def versions_of(recipe: Recipe, formats: Collection[str]) -> dict[str, str | None]:
-    """Return the version for each format's build, or None where the build finds its own."""
+    """Return the project version to give each format's build, or None if it finds its own."""
     package = recipe.config.package
     version = (
         _from_origin(recipe, package.version_from) if package.version_from else package.version
@@ -44,7 +44,7 @@ def versions_of(recipe: Recipe, formats: Collection[str]) -> dict[str, str | Non
 
 
 def _for_python(recipe: Recipe) -> str | None:
-    """Return the version for Python builds that can't find it, such as those that ask git."""
+    """Return the version to give a Python build that can't find it (say, from git), else None."""
     project = recipe.project
     if "SETUPTOOLS_SCM_PRETEND_VERSION" in recipe.config.build.environment:
         return None
@@ -59,9 +59,9 @@ def _for_python(recipe: Recipe) -> str | None:
 
 
 def find_origin(project: Path, packaging: Path) -> str | None:
-    """Return where a project keeps its version, as a value for package.version-from.
+    """Return where a project keeps its version: a file's name or "git", as in version-from.
 
-    `packaging` is the directory with its debian/. None means that only its build can tell.
+    `packaging` is the directory that holds debian/. None means that only a build can tell.
     """
     if has_python(project):
         code = python.packaging_text(project)
@@ -86,12 +86,12 @@ def find_origin(project: Path, packaging: Path) -> str | None:
 
 
 def is_read_by_build(origin: str, project: Path) -> bool:
-    """Return whether a wheel's build reads its version there by itself, after the patches."""
+    """Return whether a wheel's build itself reads the version from `origin`, after patching."""
     return origin in _BUILD_FILES or origin in python.dynamic_version_files(project)
 
 
 def read_version(origin: str, project: Path, packaging: Path) -> str | None:
-    """Return the version that git's tags or a file state, in PEP 440 form."""
+    """Return the PEP 440 version in `origin`, a file's name or "git", or None if it has none."""
     if origin == GIT:
         nearest = _checkout_tag(project)
         return _version_at(nearest, project) if nearest else None
@@ -139,7 +139,7 @@ def from_distro(version: str) -> str | None:
 
 
 def is_same_release(packaged: str, version: str) -> bool:
-    """Return whether a distro's upstream version is this one, or that with a packager's suffix."""
+    """Return whether a distro's version, such as 1.2+dfsg, packages the upstream `version`."""
     suffixed = rf"{re.escape(to_distro(version))}([+^](?!post)|ubuntu|build)"
     return from_distro(packaged) == version or bool(re.match(suffixed, packaged))
 
@@ -164,7 +164,7 @@ def _packaging_directory(recipe: Recipe) -> Path:
 
 
 def _from_git(recipe: Recipe) -> str | None:
-    """Return the version from git's tags, else an unpacked source package's, else the recipe's."""
+    """Return the version from git's tags, else PKG-INFO or debian/changelog, else the recipe."""
     if recipe.is_fetched:
         file = recipe.source.with_name("describe")
         nearest = NearestTag.parse(file.read_text()) if file.exists() else None
@@ -204,13 +204,13 @@ def _archived_tag(source: Path) -> NearestTag | None:
 
 
 def _checkout_of(project: Path) -> Git | None:
-    """Return the checkout whose HEAD has the project. Another one's tags say nothing of it."""
+    """Return the git checkout that has the project committed, so its tags apply, or None."""
     git = Git.reading(project)
     return git if git and git.resolve("HEAD:./") else None
 
 
 def _checkout_tag(project: Path) -> NearestTag | None:
-    """Return the checkout's nearest tag among those that the project's settings allow."""
+    """Return the nearest version tag that the project's setuptools-scm settings allow, or None."""
     git = _checkout_of(project)
     if git is None:
         return None
@@ -222,7 +222,7 @@ def _checkout_tag(project: Path) -> NearestTag | None:
 
 
 def _version_at(nearest: NearestTag, project: Path) -> str | None:
-    """Return a commit's version: by the project's setuptools-scm, else TAG.postN."""
+    """Return the version N commits after a tag: setuptools-scm's if in use, else TAG.postN."""
     settings = python.scm_settings(project)
     tagged = version_in_tag(nearest.tag, settings.get("tag_regex"))
     if not (tagged and nearest.distance):

@@ -112,7 +112,7 @@ def files_from_archives(directory: Path) -> set[str]:
 
 
 def _members(archive: Path) -> list[str]:
-    """Return the names in an archive, as they are once it is unpacked."""
+    """Return the paths of an archive's files, without the one top directory that wraps them."""
     if is_zip(archive):
         with zipfile.ZipFile(archive) as members:
             listed = members.namelist()
@@ -126,7 +126,7 @@ def _members(archive: Path) -> list[str]:
 
 
 def _unwrapped(directory: Path) -> Path:
-    """Return the one directory that wraps all the rest, if there is one, or else `directory`."""
+    """Return the only entry of `directory` if that is a directory, or else `directory`."""
     tops = list(directory.iterdir())
     is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
     return tops[0] if is_wrapped else directory

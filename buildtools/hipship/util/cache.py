@@ -21,7 +21,7 @@ class Cache:
         return directory
 
     def new_log(self, name: str) -> Path:
-        """Create an empty log. The caller must hold the lock of the work that `name` stands for."""
+        """Create or empty logs/NAME.log. The caller must hold the lock of the work it logs."""
         log = self.directory("logs") / f"{name}.log"
         log.write_bytes(b"")
         return log
@@ -46,7 +46,7 @@ class Cache:
             lock.release()
 
     def entry(self, kind: str, key: str, fill: Callable[[Path], None]) -> Path:
-        """Return an entry's directory. If it is missing, one run calls `fill` to write it."""
+        """Return the cache directory KIND/KEY. If it is missing, one run calls `fill` on it."""
         entry = self.root / kind / key
         if not entry.exists():
             with self.lock(f"{kind}-{key}"):

@@ -1,4 +1,4 @@
-"""Reads and writes the JSON files that hipship stores. Their `version` is their format's."""
+"""Reads and writes hipship's stored JSON files, whose `version` key is the file format's."""
 
 import json
 from pathlib import Path

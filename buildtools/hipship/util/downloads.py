@@ -59,7 +59,7 @@ def download(url: str, target: Path, max_bytes: int, remedy: str) -> bool:
 
 
 class PinnedFile(Stored):
-    """A file pinned by size and hash. Its path is relative to a mirror, which no lock names."""
+    """A download pinned by size and hash. `path` is relative, so that any mirror can serve it."""
 
     path: str = Field(pattern=r"^[\w+~%@:!-][\w.+~^%@:!-]*(/[\w+~%@:!-][\w.+~^%@:!-]*)*$")
     size: int = Field(ge=0)
@@ -84,7 +84,7 @@ class DownloadStore:
         return self._cache.directory("downloads") / file.sha256
 
     def adopt(self, downloaded: Path) -> PinnedFile:
-        """Move a file from a scratch directory into the store, and return its pin."""
+        """Move a downloaded file into the cache, and return its name, size and hash."""
         file = PinnedFile(
             path=downloaded.name, size=downloaded.stat().st_size, sha256=sha256_of(downloaded)
         )
@@ -131,7 +131,7 @@ class DownloadStore:
         )
 
     def _accept(self, file: PinnedFile, *, keep_part: bool) -> bool:
-        """Move a complete download into the store, and return whether there was one."""
+        """Move a download into the cache if its hash is right, and return whether it was."""
         partial = self._partial(file)
         if self._is_intact(file, partial):
             partial.replace(self.path_of(file))

@@ -45,11 +45,11 @@ class HipshipError(Exception):
 
 
 class StepFailedError(HipshipError):
-    """A download, patch, build, proof or test went wrong."""
+    """A download, patch, build, check of an artifact, or test went wrong."""
 
 
 class ProofError(StepFailedError):
-    """An artifact was built, and is not what was asked for."""
+    """A built artifact fails the check of its contents, say for a missing GPU architecture."""
 
     def __init__(self, findings: Sequence[Finding], log: Path | None) -> None:
         message = "the proof failed: " + "; ".join(finding.message for finding in findings)
@@ -71,7 +71,7 @@ class MachineError(HipshipError):
 
 
 class SdkUnavailableError(HipshipError):
-    """No source offers the ROCm version that was asked for."""
+    """No package repository or other provider offers the ROCm version that was asked for."""
 
     exit_status = 3
 
@@ -139,7 +139,7 @@ def failure(what: str, output: str, log: Path | None = None, remedy: str = "") -
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Return a suggestion of the nearest known word, or else a list of all of them."""
+    """Return "did you mean X?" for the nearest known word, or else "choose from A, B"."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     if nearest:

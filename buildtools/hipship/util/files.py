@@ -52,7 +52,7 @@ def without_bom(data: bytes) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    """Decode a user's text, with any byte-order mark and line endings, to text with plain ones."""
+    """Decode UTF-8, UTF-16 or Windows-1252 to text with LF endings and no byte-order mark."""
     try:
         text = without_bom(data).decode()
     except UnicodeDecodeError:
@@ -98,7 +98,7 @@ def write_text(file: Path, text: str) -> None:
 
 @contextmanager
 def atomic_copies(targets: Mapping[Path, Path]) -> Iterator[None]:
-    """Copy each source before the block, and move the copies into place, in order, after it."""
+    """Copy each key to its value. The copies appear, in order, only if the block succeeds."""
     with ExitStack() as pending:
         for source, target in reversed(list(targets.items())):
             copy = pending.enter_context(atomic_write(target))

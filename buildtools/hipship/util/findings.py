@@ -21,7 +21,7 @@ class Finding:
         return []
 
     def shows_remedy(self) -> bool:
-        """Tell whether the text output has the remedy. The JSON output always has it."""
+        """Return whether text output prints the suggested fix. JSON output always has it."""
         return self.severity != "note"
 
 

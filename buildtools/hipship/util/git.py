@@ -1,4 +1,4 @@
-"""Runs git apart from the user's settings, and chooses the tag that gives a commit its version."""
+"""Runs git, shielded from GIT_DIR and like settings, and finds a commit's version tag."""
 
 import os
 import re
@@ -92,7 +92,7 @@ class Git:
         return result.stdout.strip() if result.ok else None
 
     def names(self, *arguments: str) -> list[str]:
-        """Run a command that was given -z, and return the names that it prints."""
+        """Run a git command that has -z, and return its NUL-separated output as a list."""
         return self(*arguments).split("\0")[:-1]
 
 

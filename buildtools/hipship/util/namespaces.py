@@ -23,7 +23,7 @@ def is_root() -> bool:
 
 
 def sandbox_root_options() -> list[str]:
-    """Return bwrap options that give root and an ordinary user the same view and powers."""
+    """Return bwrap options that run a command as uid 0, alike for root and ordinary users."""
     if is_root():
         return ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
     return ["--unshare-user", "--uid", "0", "--gid", "0"]
@@ -44,6 +44,7 @@ def require_sandbox() -> None:
 
 
 def remedy(sysctl: Path = Path("/proc/sys")) -> str:
+    """Return advice on allowing user namespaces, naming the sysctl that blocks them, if any."""
     for name, (blocking, allowing) in _SWITCHES.items():
         switch = sysctl / name.replace(".", "/")
         if switch.exists() and switch.read_text().strip() == blocking:

@@ -19,7 +19,7 @@ MEMORY_PER_JOB = 2 << 30
 def in_parallel(
     work: Callable[[Item], Outcome], items: Sequence[Item], workers: int
 ) -> list[Outcome]:
-    """Return `work` of each item, in order. An exception cancels the items not yet started."""
+    """Map `work` over the items in threads, in order. An exception cancels unstarted items."""
     pool = ThreadPoolExecutor(max(1, workers))
     try:
         return list(pool.map(work, items))
@@ -28,7 +28,7 @@ def in_parallel(
 
 
 class JobShares:
-    """Splits `jobs` among `tasks` builds, of which at most `jobs` run at once."""
+    """Divides `jobs` compiler processes among `tasks` builds, at most `jobs` of them at once."""
 
     def __init__(self, jobs: int, tasks: int) -> None:
         self._free = jobs
@@ -37,6 +37,7 @@ class JobShares:
 
     @contextmanager
     def take(self) -> Iterator[int]:
+        """Reserve some of the free compiler jobs for one build, and yield their number."""
         with self._mutex:
             share = max(1, self._free // self._waiting)
             self._free -= share

@@ -175,7 +175,7 @@ def with_reaper(command: Command) -> list[str | Path]:
 
 @contextmanager
 def run_if_killed(command: Command) -> Iterator[None]:
-    """Run a command if hipship dies within this block. A shell waits for a pipe to close."""
+    """Run a cleanup command if hipship dies in this block, by a shell that watches a pipe."""
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _; exec "$@"', "hipship", *command],
         stdin=subprocess.PIPE,
@@ -190,7 +190,7 @@ def run_if_killed(command: Command) -> Iterator[None]:
 
 
 def run_attached(command: Command, *, shown: Command | None = None) -> int:
-    """Run a command on the user's terminal, and return its status. It handles Ctrl-C itself."""
+    """Run a command on the user's terminal, and return its status. Ctrl-C is left to it."""
     _VerboseLog.start(shown or command)
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -222,14 +222,14 @@ def _kill_group(pid: int) -> None:
 
 
 class _VerboseLog:
-    """Logs one command and its output, each line marked with the step and the command's number."""
+    """Logs a command and its output for --verbose, with a prefix such as `[cmake #3]`."""
 
     def __init__(self, mark: str) -> None:
         self._mark = mark
 
     @classmethod
     def start(cls, command: Command, log: Path | None = None) -> "_VerboseLog | None":
-        """Log the command line, or return None without --verbose."""
+        """Log the command line and return a logger for its output, or None without --verbose."""
         if not _logger.isEnabledFor(logging.DEBUG):
             return None
         name = progress.current_label() or Path(log.stem if log else command[0]).name
@@ -260,7 +260,7 @@ class _VerboseLog:
             follower.join()
 
     def _follow(self, sink: BinaryIO, position: int, ended: threading.Event) -> None:
-        """Log a file's new lines until `ended`. Only whole ones, so that no secret is split."""
+        """Log a growing file until `ended`, in whole lines so that secrets can be masked."""
         is_last = False
         while not is_last:
             is_last = ended.wait(_POLL_SECONDS)
@@ -307,7 +307,7 @@ class _VerboseLog:
 
 
 class _CapturedStream:
-    """Logs the first lines of a captured stream. Only whole ones, so that no secret is split."""
+    """Logs the start of a child's stdout or stderr, in whole lines so secrets can be masked."""
 
     def __init__(self, verbose: _VerboseLog) -> None:
         self._verbose = verbose

@@ -52,13 +52,13 @@ def note(message: str) -> None:
 
 
 def current_label() -> str:
-    """Return the label of the step that this thread is in, or an empty string."""
+    """Return the name of the progress step that this thread is in, or "" outside one."""
     return _label.get()
 
 
 @contextmanager
 def step(label: str, total_bytes: int | None = None) -> Iterator[Step]:
-    """Report the block as a step, which fails if the block raises."""
+    """Show the block as a named task in the progress display, marked failed if it raises."""
     current = Step(mask_secrets(label), total_bytes)
     _listener.started(current)
     outer = _label.set(current.label)

@@ -22,7 +22,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _wait_for(child: int, stop: signal.Signals) -> int:
-    """Return the child's status as a shell would. SIGTERM sends it the signal `stop`."""
+    """Wait for a child, and return its shell-style status. On SIGTERM, send it `stop`."""
     while True:
         ended, status = os.waitpid(-1, os.WNOHANG)
         if ended == child:
@@ -33,7 +33,7 @@ def _wait_for(child: int, stop: signal.Signals) -> int:
 
 
 def _kill_children() -> bool:
-    """Kill or collect each child, and say whether there was one.
+    """Kill or reap each child process, and return whether there was any.
 
     Only a parent can wait for a process, and until it has, no other can get that process's id.
     """

@@ -89,7 +89,7 @@ def _blocks(stream: BinaryIO, start: int) -> Iterator[str]:
 
 @functools.cache
 def _environment_secrets() -> list[tuple[str, str]]:
-    """Return each secret in the environment with its mask, the longest first."""
+    """Return (secret, replacement) for tokens and passwords in the environment, longest first."""
     masks: dict[str, str] = {}
     for name, value in os.environ.items():
         for url in _URL.finditer(value):

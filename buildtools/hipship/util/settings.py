@@ -62,7 +62,7 @@ def source_date_epoch() -> int | None:
 
 
 def go_offline() -> None:
-    """Forbid downloads. It is set in the environment, so that a cluster's jobs inherit it."""
+    """Forbid downloads by setting HIPSHIP_OFFLINE, which a cluster's jobs inherit."""
     os.environ[_OFFLINE] = "1"
 
 

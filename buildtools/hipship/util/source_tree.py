@@ -41,7 +41,7 @@ class _IndexEntry(NamedTuple):
 
 @dataclass
 class Listing:
-    """The names of a directory's files and links, sorted by whether they are source."""
+    """The paths of a directory's files and links, grouped as tracked, untracked and so on."""
 
     # What git tracks, or what the archive holds that the directory was unpacked from.
     tracked: set[str] = field(default_factory=set)
@@ -59,7 +59,7 @@ class Listing:
         return sorted(self.tracked | self.untracked | self.loose)
 
     def include(self, name: str, inner: "Listing", *, is_tracked: bool) -> None:
-        """Add the listing of the subdirectory `name`."""
+        """Merge in the listing of subdirectory `name`, as untracked unless `is_tracked`."""
         for kind, names in vars(inner).items():
             target = self.untracked if kind == "tracked" and not is_tracked else vars(self)[kind]
             target.update(f"{name}/{file}" for file in names)
@@ -67,7 +67,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Tree:
-    """A directory's source files by mode and hash: what a cache key covers, and a build gets."""
+    """The modes and hashes of a directory's source files, for a cache key and a build's copy."""
 
     directory: Path
     # For each relative name: the mode, and the contents' hash or the link's target.
@@ -102,7 +102,7 @@ class Tree:
         return Tree(self.directory, self.entries | found, self.elsewhere | places, listing)
 
     def copy_to(self, target: Path) -> "Tree":
-        """Copy the files, and return the tree of the copy. They may have changed since the scan."""
+        """Copy the files to `target`, and return them hashed anew, as they may have changed."""
         target.mkdir()
         copied = {}
         for name, (mode, identity) in self.entries.items():
@@ -130,7 +130,7 @@ def scan_unpacked(directory: Path) -> Tree:
 
 
 def list_names(directory: Path, leave_out: Collection[str] = ()) -> list[str]:
-    """Return the names from `list_source`, without the top-level directories in `leave_out`."""
+    """Return the paths of a directory's source files, but for the top-level `leave_out` ones."""
     directory = directory.resolve()
     names = list_source(directory, {directory / name for name in leave_out}).names
     return [name for name in names if name.partition("/")[0] not in leave_out]
@@ -178,7 +178,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_untracked_hidden(path: Path, directory: Path) -> bool:
-    """Return whether `path`, seen from `directory`, is a checkout's untracked hidden file."""
+    """Return whether `path` is untracked in a checkout, and a dot file relative to `directory`."""
     git = Git.reading(path.parent) if is_hidden(os.path.relpath(path, directory)) else None
     if git is None:
         return False
@@ -272,7 +272,7 @@ def _add_submodule(listing: Listing, name: str, path: Path) -> None:
 
 
 def _without_generated(directory: Path, names: list[str], tracked: set[str]) -> Iterator[str]:
-    """Drop caches, and directories that a tool has filled and that hold nothing tracked."""
+    """Filter out files in caches, and in build or venv directories that hold nothing tracked."""
     parents = {name: [name[: slash.end()] for slash in re.finditer("/", name)] for name in names}
     marked = [path for path in set().union(*parents.values()) if _is_generated(directory / path)]
     generated = {path for path in marked if not any(name.startswith(path) for name in tracked)}
@@ -290,9 +290,9 @@ def leads_outside(path: Path, directory: Path) -> bool:
 
 
 def _walk(top: Path, leave_out: Collection[Path]) -> tuple[list[str], bool]:
-    """Return the names that no .gitignore covers, and whether one covers anything.
+    """Return the paths under `top` that no .gitignore excludes, and whether any was excluded.
 
-    A checkout in `top` is one name. The rules of the directories above `top` count too, since
+    A nested checkout is listed as one path. The .gitignore files above `top` count too, since
     only a .git could say where the project starts, but not those that ignore `top` itself.
     """
     rules: _Rules = ()
@@ -345,7 +345,7 @@ def _file_entry(file: Path) -> tuple[int, str]:
 def _hashed(
     directory: Path, listing: Listing, leave_out: set[Path], outer: tuple[Path, ...]
 ) -> Tree:
-    """Hash the listed files. `outer` holds the directories whose links led here."""
+    """Hash the listed files. `outer` holds the directories linked from, to detect a link loop."""
     # As text: comparing Path objects would cost more than hashing the files.
     left_out = tuple(os.path.join(path, "") for path in leave_out)
     entries = {}

@@ -23,7 +23,7 @@ def _environment(package: str, is_html: bool) -> "Environment":
     from markupsafe import Markup
 
     def escape(value: object) -> Markup:
-        """Escape as `html.escape` does, so that published pages keep their bytes."""
+        """Escape as `html.escape` does, not as Jinja2 does, so published pages don't change."""
         return value if isinstance(value, Markup) else Markup(html.escape(str(value)))
 
     return Environment(

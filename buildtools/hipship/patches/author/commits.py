@@ -38,7 +38,7 @@ _GIT_ONLY = re.compile(
 
 @dataclass(frozen=True)
 class CommitMessage:
-    """A commit's author, date and text. A trailer in the text names the patch it came from."""
+    """A commit's author, date and text. A Hipship-Patch trailer names its patch file."""
 
     author: str
     address: str
@@ -73,6 +73,7 @@ class CommitMessage:
 
 
 def plain_message(text: str) -> CommitMessage:
+    """Return a commit message with hipship as the author, and a fixed date."""
     return CommitMessage(*COMMITTER, _NO_DATE, text)
 
 
@@ -83,7 +84,7 @@ def message_of(patch: Patch) -> CommitMessage:
     text = _SUMMARY.sub("", _DIFFSTAT.sub("", text)).replace("\0", "")
 
     def take(*names: str, keep: bool = False) -> list[str]:
-        """Return the lines of the first of these fields, and remove it from the text."""
+        """Return the lines of the first header field found, and cut it out unless `keep`."""
         nonlocal text
         for name in names:
             if field := re.search(rf"(?im)^{name}:(.*(?:\n[ \t]+\S.*)*)\n?", text):
@@ -129,7 +130,7 @@ def _date(written: str) -> datetime:
 
 
 def commit_all(git: Git, ref: str, steps: Sequence[tuple[CommitMessage, Changes]]) -> list[str]:
-    """Make a commit for each step, without a work tree or an index, and return their ids."""
+    """Commit each (message, changes) pair to `ref` by fast-import, and return the commit ids."""
     stream = []
     for number, (message, changes) in enumerate(steps, start=1):
         when = f"{int(message.date.timestamp())} {message.date:%z}"
@@ -158,7 +159,7 @@ def _quoted(name: str) -> bytes:
 
 
 def all_files(tree: Snapshot, also: Sequence[str] = ()) -> Changes:
-    """Return the tree's files, and those in `also` even if git would ignore them."""
+    """Return a snapshot's source files, plus the files named in `also` even if git-ignored."""
     return {name: entry for name in {*tree.names, *also} if (entry := tree.get(name))}
 
 
@@ -195,7 +196,7 @@ def read_message(git: Git, commit: str) -> CommitMessage:
 def rewrite_patch(
     like: Patch, before: Changes, after: Changes, header: bytes | None = None, renames: bool = True
 ) -> Patch:
-    """Return a patch of this change, with the name, options, header and dialect of `like`."""
+    """Diff `before` and `after` into a patch with the name, options, header and style of `like`."""
     steps = [(plain_message("before"), before), (plain_message("after"), after)]
     with tempfile.TemporaryDirectory(prefix="hipship-") as scratch:
         git = Git.create(Path(scratch))

@@ -55,7 +55,7 @@ def write_commits(
 
 
 def read_commits(series: Series, repository: Path, base: str) -> PatchReport:
-    """Write the commits after `base` as the series. An unchanged commit's patch keeps its bytes."""
+    """Save the commits after `base` as patch files. An unchanged commit's file stays as is."""
     git = Git(repository)
     revisions = _commits_since(git, base)
     originals, left_out, listing = _read_saved_files(git) or ([], set(), None)
@@ -104,7 +104,10 @@ def _saved_files(series: Series, patches: Sequence[Patch]) -> Changes:
 
 
 def _read_saved_files(git: Git) -> tuple[list[Patch], set[str], bytes | None] | None:
-    """Return the patches that to-git saved, the names that got no commit, and the series file."""
+    """Return what `patch to-git` stored in the repository, or None if it stored nothing.
+
+    That is all the patches, the names of those that got no commit, and the series file.
+    """
     if not git.resolve(_SAVED):
         return None
     files = commits.read_files(git, _SAVED)
@@ -149,7 +152,7 @@ def _name_from_subject(message: CommitMessage, taken: Sequence[str], is_listed: 
 
 
 def _patch_of(git: Git, commit: str, message: CommitMessage, like: Patch) -> Patch | None:
-    """Return a commit's patch, keeping as much of `like` as is still true, or None if empty."""
+    """Return a commit as a patch, or None if empty. Unchanged parts of patch `like` are kept."""
     changed = commits.changed_names(git, f"{commit}^", commit)
     named = [like.name_of(side) for file in like.files for side in (file, file.reversed())]
     before = commits.read_files(git, f"{commit}^", changed + named)
@@ -173,7 +176,7 @@ def _patch_of(git: Git, commit: str, message: CommitMessage, like: Patch) -> Pat
 
 
 def _with_left_out(patches: list[Patch], originals: list[Patch], names: set[str]) -> list[Patch]:
-    """Put back the patches of other selections, which had no commit, after those they followed."""
+    """Reinsert the `names` patches, which to-git gave no commit, at their old series places."""
     for index, patch in enumerate(originals):
         if patch.name in names:
             earlier = {other.name for other in originals[:index]}
@@ -193,9 +196,9 @@ def _status(patch: Patch, original: Patch | None) -> str:
 def _refuse_unseen_changes(
     series: Series, originals: Sequence[Patch], patches: Sequence[Patch], git: Git
 ) -> None:
-    """Raise if writing `patches` would overwrite a change that the repository has never seen.
+    """Raise if saving `patches` would overwrite edits made to the series outside git.
 
-    `originals` are the patches that to-git exported. A branch that it did not make has none.
+    `originals` are the patches that `patch to-git` exported: none, if it did not make the branch.
     """
     seen = _hashes(originals) | _hashes(patches) | _written_hashes(git)
     new_names = [patch.name for patch in patches]

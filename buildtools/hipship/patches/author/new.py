@@ -40,7 +40,7 @@ class PatchDraft:
 def new_patch(
     draft: PatchDraft, series: Series, tree: Path, against: str | None, recipe: Recipe | None
 ) -> PatchReport:
-    """Add the tree's edits to the series. The unedited source defaults to HEAD, or the recipe's."""
+    """Save the tree's edits as a new last patch. `against` defaults to HEAD or recipe source."""
     if not against and Git(tree).resolve("HEAD:./"):
         against = "HEAD"
     elif not against and recipe and recipe.source != tree.resolve():
@@ -57,7 +57,7 @@ def new_patch(
 
 
 def _add_patch(draft: PatchDraft, series: Series, tree: Path, original: Snapshot) -> PatchReport:
-    """Write the patch. `original` is the unedited tree, with or without the applied patches."""
+    """Save the diff from `original` as a new patch, less what the applied patches changed."""
     name = name_for(draft.name, series.names, bool(series.listing))
     if os.path.lexists(series.directory / name):
         raise BadInputError(f"{series.directory / name} exists", "Choose another name.")
@@ -99,7 +99,7 @@ def _applied_patches(state: QuiltState, series: Series, original: Snapshot) -> l
 
 
 def _with_patches(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
-    """Return `original` with the applied patches. It may have the first of them as commits."""
+    """Return the `original` source with these patches applied. It may have the first already."""
     for fuzz, committed in itertools.product((0, 2), range(len(applied) + 1)):
         pushes = push_all(applied[committed:], original, fuzz)
         if all(step.ok for step in pushes) and without_patches(applied[:committed], original):
@@ -113,7 +113,7 @@ def _with_patches(applied: Sequence[Patch], original: Snapshot) -> Snapshot:
 def _edits(
     tree: Snapshot, before: Snapshot, series: Series, paths: Iterable[str]
 ) -> tuple[Changes, list[str]]:
-    """Return the edits in these paths, and the files that were left out as possibly private."""
+    """Return the edited files under `paths`, and names withheld as private, such as a new .env."""
     wanted = [os.path.normpath(path) for path in paths] or ["."]
     own = os.path.relpath(series.directory.resolve(), tree.directory.resolve())
     listing = list_source(tree.directory.resolve())
@@ -150,7 +150,7 @@ def _is_packaging(name: str, series_directory: str, series: Series) -> bool:
 
 
 def _require_fit(patch: Patch, absent: Sequence[Patch], before: Snapshot) -> None:
-    """Raise unless the patch also applies after the patches that the tree lacks, as it must."""
+    """Raise unless a new patch, last in its series, applies after the unapplied `absent` ones."""
     pushes = push_all([*absent, patch], before)
     if pushes[-1].patch is patch and not pushes[-1].ok:
         raise StepFailedError(

@@ -47,7 +47,7 @@ _NOT_ADDED = ("*~", "*.orig", "*.rej", "*.swp", ".*", ".*/**")
 
 @dataclass
 class RefreshState:
-    """The progress of a refresh, kept between runs. The fields are the keys of its JSON file."""
+    """The progress of `patch refresh`, saved as JSON between runs with these fields as keys."""
 
     # The series' directory. The key keeps the name under which earlier releases stored it.
     folder: str
@@ -91,7 +91,7 @@ class RefreshState:
 
 @dataclass(frozen=True)
 class RefreshWorkspace:
-    """The git repository in a source tree where a refresh merges, and keeps its state."""
+    """The scratch git repository where `patch refresh` merges patches and keeps its state."""
 
     tree: Path
 
@@ -174,7 +174,7 @@ def start_refresh(
     new_version: str | None,
     keep_offsets: bool,
 ) -> PatchReport:
-    """Rebase `patches` from one version to another. A version that is None is the tree."""
+    """Rebase `patches` from one upstream version onto another. A None version means `tree`."""
     work = RefreshWorkspace(tree)
     with (
         open_upstream(old_version, tree, series.names) as old,
@@ -209,7 +209,7 @@ def start_refresh(
 
 
 def find_refresh(directory: Path) -> RefreshWorkspace | None:
-    """Return the unfinished refresh of this directory, or of one above it."""
+    """Return the workspace of an unfinished `patch refresh` in or above `directory`, or None."""
     trees = (directory, *directory.resolve().parents)
     return next((RefreshWorkspace(tree) for tree in trees if (tree / _WORKSPACE).is_dir()), None)
 
@@ -263,7 +263,7 @@ def _commit_old(
 
 
 def _taken_upstream(on_old: Sequence[Push], on_new: Sequence[Push]) -> list[str]:
-    """Return the patches that can be reversed on the new upstream, and not on the old one too."""
+    """Return the names of patches whose changes are in the new upstream and not in the old."""
     taken = already_applied(on_new)
     for step in on_old:
         if step.ok and step.patch.name in taken and push(step.patch, step.before, undo=True).ok:
@@ -301,9 +301,10 @@ def _merge_pending(work: RefreshWorkspace, state: RefreshState, series: Series) 
 def _merge(
     work: RefreshWorkspace, patch: Patch, commit: str | None
 ) -> tuple[list[str], dict[str, str]]:
-    """Merge a patch into the work tree. Return its files, and the problem of each conflict.
+    """Merge a patch into the work tree. Return the files written, and the conflicts by file.
 
-    Without a `commit` on the old upstream, each hunk's own lines serve as the common ancestor.
+    `commit` is the patch committed on the old upstream. Without it, each hunk's own lines serve as
+    the common ancestor. If git does the merge, no written files are listed.
     """
     tree = Snapshot(work.directory)
     outcome = push(patch, tree)
@@ -330,7 +331,7 @@ def _record(
     touched: Iterable[str],
     status: str,
 ) -> None:
-    """Commit the work tree as the first pending patch, and rewrite that patch if it differs."""
+    """Commit the work tree as the current patch's result, and regenerate the patch if needed."""
     git, patch = work.git, series.patches[series.names.index(state.pending[0])]
     present = [name for name in {*touched, *state.touched} if Snapshot(work.directory).get(name)]
     git("add", "--all", "--", ".", *(f":(exclude,glob)**/{glob}" for glob in _NOT_ADDED))
@@ -395,7 +396,10 @@ def _unmerged_files(work: RefreshWorkspace, output: str) -> dict[str, str]:
 def _resolution_warnings(
     patch: Patch, conflicts: Sequence[str], before: Changes, after: Changes
 ) -> Iterator[tuple[str, str, str]]:
-    """Yield the resolutions that may be accidents: a conflict without markers is easy to miss."""
+    """Yield (patch, file, warning) for each conflict that was perhaps resolved by accident.
+
+    A conflict without markers, such as over a deleted file, is easy to miss.
+    """
     created = {patch.name_of(file) for file in patch.files if file.creates or file.move}
     for name in conflicts:
         if name not in after:
@@ -421,7 +425,7 @@ def _conflict_report(
 
 
 def _refuse_hand_applied(pushes: Sequence[Push], old: Snapshot, *, is_named: bool) -> None:
-    """Refuse a directory that has changes of the patches, unless they are known to be upstream's.
+    """Raise if the new source has patches' changes that may have been applied by hand.
 
     A refresh drops whatever the new source has already, but `patch`, `git apply`, `git am` and
     rpmbuild leave no .pc to mark their work. `pushes` are the attempts to apply each patch there.
@@ -472,7 +476,7 @@ def _unpublished(tree: Snapshot, files: Collection[str]) -> set[str]:
 
 
 def _files_with_changes(outcome: Push, old: Snapshot) -> Iterator[str]:
-    """Yield the files that seem to have some of the patch's changes before it is applied."""
+    """Yield the files that seem to hold some of a patch's changes before it is applied."""
     tree = outcome.before
     failed = {error.patch_line for error in outcome.errors}
     moved = {note.patch_line for note in outcome.findings if note.code in ("offset", "fuzz")}
@@ -503,7 +507,7 @@ def _removes_all(file: FileDiff) -> bool:
 
 
 def _has_other_change(entry: FileEntry, file: FileDiff, is_refused: bool) -> bool:
-    """Return whether the file has the diff's new mode, name or binary contents."""
+    """Return whether a file already has a diff's new mode, name or binary contents."""
     if file.changes_mode and entry.git_mode == file.new_mode:
         return True
     if is_refused and file.move:
@@ -514,9 +518,9 @@ def _has_other_change(entry: FileEntry, file: FileDiff, is_refused: bool) -> boo
 
 
 def _has_lines(entry: FileEntry, failed: Sequence[Hunk], moved: Sequence[Hunk]) -> bool:
-    """Return whether the file has a part of a hunk that failed, or all of one that moved.
+    """Return whether a file already has an edit of a `failed` hunk, or all of a `moved` one.
 
-    A hunk that applies with an offset may have hit other code that looks the same.
+    A moved hunk applied with an offset or fuzz, and may have hit other code that looks the same.
     """
     wanted = [edit for hunk in failed for edit in _edited_passages(hunk)]
     wanted += [
@@ -529,7 +533,7 @@ def _has_lines(entry: FileEntry, failed: Sequence[Hunk], moved: Sequence[Hunk]) 
 
 
 def _edited_passages(hunk: Hunk) -> Iterator[bytes]:
-    """Yield what each run of changed lines leaves, between the two lines next to it."""
+    """Yield the new text of each run of +/- lines in a hunk, with one context line each side."""
     runs = [list(run) for _, run in itertools.groupby(hunk.lines, lambda line: line.tag == " ")]
     for index, run in enumerate(runs):
         if run[0].tag != " ":

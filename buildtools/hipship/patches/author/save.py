@@ -26,7 +26,7 @@ from hipship.util.files import read_user_bytes
 
 
 def name_for(wanted: str, taken: Sequence[str], is_listed: bool) -> str:
-    """Return a new patch's file name: with a suffix, and numbered if names give the order."""
+    """Return a new patch's file name, like 0003-fix.patch. With a series file, no number."""
     name = os.path.normpath(wanted)
     if not PATCH_NAME.fullmatch(os.path.basename(name)):
         name += ".patch"
@@ -41,7 +41,7 @@ def name_for(wanted: str, taken: Sequence[str], is_listed: bool) -> str:
 def save_series(
     series: Series, patches: Sequence[Patch], listing: bytes | None = None
 ) -> list[PatchFinding]:
-    """Make the series' directory hold these patches. `listing` is a series file to start from."""
+    """Write and remove files so the series is `patches`. `listing` is a series file to edit."""
     names = [patch.name for patch in patches]
     gone = [name for name in series.names if name not in names]
     files: dict[str, FileEntry | None] = {patch.name: FileEntry(patch.saved) for patch in patches}
@@ -97,9 +97,9 @@ def _write(series: Series, files: Changes) -> None:
 def _new_file(
     series: Series, path: Path, entry: FileEntry, listing_directory: Path
 ) -> dict[Path, FileEntry]:
-    """Return what to write for a new patch.
+    """Return the files to write for a new patch: the patch, and perhaps a link to it.
 
-    If a linked series file lies with all its patches, the new one goes there too, and is linked.
+    If the series file links into a directory that has all its patches, the new one goes there.
     """
     own = series.directory.resolve()
     is_shared = all((listing_directory / name).is_file() for name in series.names)
@@ -115,7 +115,7 @@ def _new_file(
 def _write_in_each_directory(
     series: Series, changes: Mapping[Path, FileEntry | None], listing_directory: Path
 ) -> None:
-    """Write all or nothing, in an order in which the series never lists a missing patch."""
+    """Write all changes or none, ordered so the series file never lists a missing patch."""
     steps: dict[tuple[int, Path], dict[str, FileEntry | None]] = defaultdict(dict)
     for path, entry in changes.items():
         directory = series.real_directory_of(path)

@@ -1,1 +1,1 @@
-"""Finds mistakes in patches that apply. A rule reports an error only when it is certain."""
+"""Finds mistakes, such as typos, in patches that apply. Only a certain one is an error."""

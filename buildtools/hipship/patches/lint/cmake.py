@@ -1,4 +1,4 @@
-"""Lint rule for CMake code: a test of NAME_FOUND that no search sets, so it is silently false."""
+"""Lints CMake code for a test of NAME_FOUND that no find_package sets, so is silently false."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ _CODE = "found-never-set"
 
 
 def check_found_variables(context: LintContext) -> Iterator[PatchFinding]:
-    """Report the tests and searches in the patches that leave a NAME_FOUND variable unset."""
+    """Report where patches leave a NAME_FOUND tested, but set by no find_package or the like."""
     uses: dict[tuple[str, str, str], tuple[LineLocation, re.Match[str]]] = {}
     searches: dict[str, LineLocation] = {}
     removed: dict[str, LineLocation] = {}
@@ -72,7 +72,7 @@ def check_found_variables(context: LintContext) -> Iterator[PatchFinding]:
 
 @dataclass
 class _CMakeFacts:
-    """The packages that some CMake code searches for, and the variables that it may set."""
+    """The packages that some CMake code looks for by find_package, and variables it may set."""
 
     searched: set[str] = field(default_factory=set)
     # NAME, for each NAME_FOUND that code or a find module sets.
@@ -85,7 +85,7 @@ class _CMakeFacts:
 
 @dataclass(frozen=True)
 class _Checker:
-    """Decides whether a NAME_FOUND is set, and if not, which name was meant and how surely."""
+    """Decides whether CMake code sets a NAME_FOUND, and if not, which package was meant."""
 
     facts: _CMakeFacts
     # The searches on lines that the patches add.
@@ -93,7 +93,7 @@ class _Checker:
     has_tree: bool
 
     def is_set(self, name: str) -> bool:
-        """Return whether anything may set NAME_FOUND for this name."""
+        """Return whether any known CMake code may set the variable `{name}_FOUND`."""
         facts, modules = self.facts, known_packages("modules")
         in_capitals = {package.upper() for package in facts.searched if package.lower() in modules}
         packages = {*facts.searched, *facts.provided, *in_capitals, "PKG_CONFIG"}
@@ -108,7 +108,7 @@ class _Checker:
         return name in packages or (name in facts.maybe_searched and not is_typo) or is_component
 
     def check_test(self, use: re.Match[str], place: LineLocation) -> PatchFinding | None:
-        """Return a finding if a patch tests a variable that nothing sets."""
+        """Return a finding if nothing sets the NAME_FOUND that a patch tests, else None."""
         variable, name = use[0], use[1]
         searched = self.facts.searched
         if use[2] != "FOUND":
@@ -138,7 +138,7 @@ class _Checker:
         return place.finding(_CODE, "warning", problem, remedy)
 
     def _likeliest(self, use: re.Match[str], others: list[str]) -> str:
-        """Pick the package that was meant, preferring one that the guarded block names."""
+        """Pick the package a mistyped NAME_FOUND meant, preferring one its if block names."""
         guarded = re.split(r"\bendif\b", use.string[use.end() :].lower())[0]
 
         def rank(other: str) -> tuple[bool, bool, bool]:
@@ -160,7 +160,7 @@ class _Checker:
         return edit_distance(name, meant) < 2 or (self.has_tree and meant in self.facts.searched)
 
     def check_searches(self, name: str, before: _CMakeFacts) -> Iterator[PatchFinding]:
-        """Report the searches that a patch adds with a typo, so that NAME_FOUND stays unset."""
+        """Report added find_package calls that misspell `name`, leaving NAME_FOUND unset."""
         if self.is_set(name):
             return
         for search in similar_names(name, self.searches.keys() - before.searched):
@@ -204,7 +204,7 @@ def _searches_in(excerpts: Iterable[Excerpt]) -> dict[str, LineLocation]:
 
 
 def _collect_facts(sources: Iterable[tuple[str, str]]) -> _CMakeFacts:
-    """Collect the facts of some files, each given as its name and its code."""
+    """Collect the packages looked for and the variables set by (file name, CMake code) pairs."""
     facts, calls = _CMakeFacts(), []
     for name, code in sources:
         if module := re.search(r"(?:^|/)Find([\w.+-]+)\.cmake$", name):
@@ -228,13 +228,13 @@ def _collect_facts(sources: Iterable[tuple[str, str]]) -> _CMakeFacts:
 
 
 def _commands(code: str) -> Iterator[CMakeCommand]:
-    """Yield the commands, with quoted arguments split into their words."""
+    """Yield the CMake commands in the code, with quoted arguments split into their words."""
     for call in parse_commands(code):
         yield replace(call, arguments=re.findall(r'[^\s()"]+', " ".join(call.arguments)))
 
 
 def _unrolled(calls: Iterable[CMakeCommand]) -> Iterator[CMakeCommand]:
-    """Yield each call, and if its first argument is a loop variable, a copy for each item."""
+    """Yield each CMake call, and if its first argument is a foreach variable, one per item."""
     items: dict[str, list[str]] = {}
     for call in calls:
         yield call
@@ -247,7 +247,7 @@ def _unrolled(calls: Iterable[CMakeCommand]) -> Iterator[CMakeCommand]:
 
 
 def _wrappers(files: list[list[CMakeCommand]]) -> dict[str, int]:
-    """Return the commands that search, each with the position of its package argument."""
+    """Map find_package, its kin and macros that wrap them to their package argument's index."""
     wrappers = dict.fromkeys(_SEARCHES, 0)
     while True:
         found = {name: at for calls in files for name, at in _wrappers_in(calls, wrappers)}
@@ -257,7 +257,7 @@ def _wrappers(files: list[list[CMakeCommand]]) -> dict[str, int]:
 
 
 def _wrappers_in(calls: list[CMakeCommand], wrappers: dict[str, int]) -> Iterator[tuple[str, int]]:
-    """Yield the macros and functions that pass one of their arguments on to a search."""
+    """Yield (name, argument index) of each CMake macro or function that wraps find_package."""
     name, parameters = "", list[str]()
     for call in calls:
         if call.name in ("macro", "function") and call.arguments:

@@ -59,13 +59,14 @@ class LineLocation:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """One side of a hunk, with its comments blanked."""
+    """A hunk's code before or after the patch, without comments, and each line's location."""
 
     code: str
     # For each line: where it is, and whether the patch adds (or removes) it.
     lines: list[tuple[LineLocation, bool]]
 
     def changed_place(self, position: int) -> LineLocation | None:
+        """Return the location of this offset in `code`, or None if its line is only context."""
         place, is_changed = self.lines[min(self.code.count("\n", 0, position), len(self.lines) - 1)]
         return place if is_changed else None
 
@@ -77,7 +78,7 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class ChangedFile:
-    """What one patch does to one file."""
+    """One patch's diff of one file, with the old and new code of each hunk for lint rules."""
 
     patch: Patch
     diff: FileDiff
@@ -136,7 +137,10 @@ class LintContext:
         return files
 
     def known_code(self, *languages: Language, word: str = "") -> Iterator[tuple[str, str]]:
-        """Yield the name and comment-free code of the tree's files, and of hunks not in it."""
+        """Yield (name, code without comments) for the tree's files that contain `word`.
+
+        The hunks of patches that were not applied to a tree are yielded too.
+        """
         for name, data in self._files.items():
             if language_of(name) in languages and word.encode() in data:
                 if name not in self._code:
@@ -173,7 +177,7 @@ def known_packages(*groups: str) -> frozenset[str]:
 
 
 def edit_distance(one: str, other: str) -> int:
-    """Count wrong, missing, added and swapped letters, ignoring case and punctuation."""
+    """Count the typos between two names, up to 3, ignoring case and punctuation."""
     from rapidfuzz.distance import OSA  # Slow to import, and only lint needs it.
 
     return int(OSA.distance(_letters(one), _letters(other), score_cutoff=2))
@@ -199,7 +203,7 @@ def similar_names(name: str, others: Iterable[str]) -> list[str]:
 
 
 def similar_short_names(name: str, others: Iterable[str]) -> list[str]:
-    """Return the names of four or more letters one typo away. Good only for a hint."""
+    """Return the names of 4+ letters that are one typo from `name`: too weak for an error."""
     close = (other for other in others if len(other) >= 4 and edit_distance(name, other) == 1)
     return sorted(other for other in close if not _same_but_digits(name, other))
 

@@ -45,7 +45,7 @@ _IF_REMEDY = "Give every #if its #endif."
 
 
 def check_macros(context: LintContext) -> Iterator[PatchFinding]:
-    """Report a guard and a definition that were meant to match, but are spelled differently."""
+    """Report a macro that is spelled one way in an #if, and another where it is defined."""
     sources, builds = context.changes_in("c"), context.changes_in("cmake", "other")
     guards, was_tested = _added_and_old(sources, _tested_macros)
     definitions: dict[str, list[LineLocation]] = {}
@@ -63,7 +63,7 @@ def check_macros(context: LintContext) -> Iterator[PatchFinding]:
 
 @dataclass
 class _KnownMacros:
-    """The macros that the tree defines and tests, or without a tree, the hunks."""
+    """The macros defined or tested by #if in the source tree, or without one, in the hunks."""
 
     context: LintContext
 
@@ -80,7 +80,7 @@ class _KnownMacros:
         return Counter(name for _, code in sources for name, _ in _tested_macros(code))
 
     def follows_from(self, defined: str, tested: str) -> bool:
-        """Return whether one guards the other, as `#ifdef linux` above `#define LINUX` does."""
+        """Return whether `#ifdef tested` guards `#define defined`, as linux may guard LINUX."""
         guard = rf"(?:ifdef\s+|if\s+|(?<!!)defined[\s(]*){tested}\b"
         idiom = re.compile(rf"{guard}(?:.*\n){{1,3}}\s*#\s*define\s+{defined}\b")
         return any(idiom.search(code) for _, code in self.context.known_code("c", word=tested))
@@ -108,7 +108,7 @@ class _KnownMacros:
 
 @dataclass
 class _MacroChecker:
-    """Compares the guards and definitions that the patches add with the known macros."""
+    """Finds typos in the macros that patches define, or test in #if lines (`guards`)."""
 
     known: _KnownMacros
     guards: dict[str, list[LineLocation]]
@@ -167,7 +167,7 @@ class _MacroChecker:
         return self._never_tested(name, self.definitions[name][0], meant, is_sure)
 
     def _similar(self, name: str, others: Iterable[str]) -> list[str]:
-        """Return likely typos. Another prefix (NDEBUG) or outer underscores make another name."""
+        """Return the macros `name` may be a typo for. NDEBUG or _DEBUG_ is no typo for DEBUG."""
         bare = name.strip("_")
         return [
             other
@@ -230,7 +230,7 @@ def _build_macros(code: str) -> Iterator[tuple[str, int]]:
 
 
 def _stem(macro: str) -> str:
-    """Return what a macro is about, which is the same for USE_X and HAVE_X, or X_H and X_H_."""
+    """Strip a macro's USE_, HAVE_ or like prefix and trailing `_`: HAVE_ZLIB_ gives ZLIB."""
     return re.sub(r"^(USE|HAVE|HAS|WITH|ENABLE)_", "", macro).rstrip("_")
 
 
@@ -239,7 +239,7 @@ def _packages_in(macro: str) -> frozenset[str]:
 
 
 def _package_length(macro: str) -> int:
-    """Return the length of the longest package name in a macro, a sign of right spelling."""
+    """Return the length of the longest known package name in a macro. A typo shortens it."""
     return max(map(len, _packages_in(macro)), default=0)
 
 
@@ -277,7 +277,7 @@ def check_conditionals(context: LintContext) -> Iterator[PatchFinding]:
 
 
 def _directives(change: ChangedFile) -> Iterator[tuple[LineLocation, int]]:
-    """Yield each conditional directive that a patch adds or removes, and its effect on depth."""
+    """Yield each #if, #else or #endif a patch adds or removes, and its change to the nesting."""
     for new, old in zip(change.new, change.old, strict=True):
         found = [
             (place, sign * _DEPTH.get(directive[1], 0))
@@ -289,7 +289,7 @@ def _directives(change: ChangedFile) -> Iterator[tuple[LineLocation, int]]:
 
 
 def _unmatched_directive(changes: Sequence[ChangedFile]) -> LineLocation | None:
-    """Return the first added or removed directive that no other one balances."""
+    """Return where the patches first add or remove an #if or #endif with no partner, or None."""
     waiting: list[tuple[LineLocation, int]] = []
     for place, step in (pair for change in changes for pair in _directives(change)):
         is_opposite = waiting and waiting[-1][1] == -step
@@ -328,7 +328,7 @@ def _code_of(name: str, tree: Snapshot | None) -> str:
 
 
 def _first_error(code: str) -> tuple[int, str] | None:
-    """Return the line and a description of the first misplaced conditional directive."""
+    """Return the line and description of the first misplaced #if, #else or #endif, or None."""
     # The line of each open #if, and whether it has had its #else.
     stack: list[tuple[int, bool]] = []
     line, position = 1, 0

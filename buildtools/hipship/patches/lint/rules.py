@@ -55,7 +55,7 @@ _BCOND_TEST = re.compile(r"(?<!%)%\{?(with|without)\s+(\w+)\b(?!%)")
 def lint_series(
     series: Series, sets: Sequence[PatchSet], spec: Spec | None, tree: Path | None
 ) -> PatchReport:
-    """Lint a series: each set of patches against the tree, and those in no set by themselves."""
+    """Lint a series: each cell's subset of patches against the tree, unused ones without it."""
     source = unpatched(tree, series.names) if tree else None
     findings = [*_check_order(series), *_check_unlisted(series)]
     if spec:
@@ -96,7 +96,7 @@ def summarize(reports: Sequence[PatchReport]) -> PatchReport:
 
 
 def check_parsing(series: Series) -> Iterator[PatchFinding]:
-    """Report where a series applies, but may have been read differently than it was meant."""
+    """Warn of an unclear patch order, empty patches, and patch text that is silently ignored."""
     yield from _check_order(series)
     for patch in series.patches:
         yield from _check_text(patch)
@@ -105,7 +105,7 @@ def check_parsing(series: Series) -> Iterator[PatchFinding]:
 def _lint_patches(
     patches: Sequence[Patch], tree: Snapshot | None, *, for_debian: bool
 ) -> list[PatchFinding]:
-    """Run the rules on the patches together, since one may define what another tests."""
+    """Run all lint rules on the patches together, since one may define a macro another tests."""
     context, findings = _make_context(patches, tree)
     findings += cmake.check_found_variables(context)
     findings += preprocessor.check_macros(context)
@@ -121,7 +121,7 @@ def _lint_patches(
 def _make_context(
     patches: Sequence[Patch], tree: Snapshot | None
 ) -> tuple[LintContext, list[PatchFinding]]:
-    """Apply the patches to the tree, if there is one, and warn of each that does not apply."""
+    """Return the lint rules' input, and a warning for each patch that fails on the tree."""
     changes, findings = [], []
     if tree and patches and not push(patches[0], tree).ok:
         # The tree may have the patches already, with no .pc to say so.
@@ -165,7 +165,7 @@ def _check_text(patch: Patch) -> Iterator[PatchFinding]:
 
 
 def _check_form(patch: Patch) -> Iterator[PatchFinding]:
-    """Report what `_check_text` does, binary files without data, and paths outside the tree."""
+    """Report an empty patch, ignored text, binary files without data, and unsafe paths."""
     yield from _check_text(patch)
     for file in patch.files:
         name = patch.name_of(file)
@@ -229,7 +229,7 @@ def _check_unlisted(series: Series) -> Iterator[PatchFinding]:
 
 
 def _all_listings(series: Series) -> str:
-    """Return the text of all series files, or the spec: other vendors and conditions count too."""
+    """Return all text that may list patches: the spec, or all series files (ubuntu.series too)."""
     text = read_user_text(series.listing) if series.listing else ""
     if series.is_spec:
         name = re.search(r"(?im)^name\s*:\s*(\S+)", text)
@@ -249,7 +249,7 @@ def _is_named(name: str, text: str, is_spec: bool) -> bool:
 
 
 def _check_spec(spec: Spec) -> Iterator[PatchFinding]:
-    """Report conditions that no %bcond declares, and patches that %prep never applies."""
+    """Report `%{with NAME}` tests that no %bcond declares, and patches %prep never applies."""
     declared = declared_conditions(spec.text)
     code = re.split(r"(?m)^%changelog\b", spec.text)[0]
     for number, line in enumerate(code.split("\n"), start=1):
@@ -297,7 +297,7 @@ def _archs_in(code: str) -> list[str]:
 
 
 def _architecture_runs(excerpt: Excerpt) -> list[tuple[LineLocation, str]]:
-    """Return the added lines that name an architecture, joining those close together."""
+    """Return the added lines that name a GPU architecture, joining those close together."""
     runs: list[tuple[LineLocation, str]] = []
     last = 0
     for place, text in excerpt.changed_lines():
