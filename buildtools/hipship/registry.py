@@ -96,12 +96,12 @@ def parse_formats(values: Iterable[str]) -> list[str]:
 
 
 def per_sdk_formats(names: Iterable[str]) -> list[str]:
-    """Return what one SDK builds for these formats: its part of a universal wheel is a wheel."""
+    """Return the formats that each SDK must build for these: `universal` becomes `wheel`."""
     return list(dict.fromkeys(FORMATS[name].merges or name for name in names))
 
 
 def is_among(name: str, listed: Collection[str]) -> bool:
-    """Tell whether a patch or an override that lists these formats applies to the named one."""
+    """Tell whether format `name` is in `listed`. Wheel, sdist and universal count as one."""
     if FORMATS[name].is_python:
         return any(FORMATS[other].is_python for other in listed)
     return name in listed

@@ -43,7 +43,7 @@ class SdkSummary(Stored):
 
 
 class SdkBuild(Stored):
-    """One SDK's part in a universal wheel."""
+    """The record, in a universal wheel's manifest, of the build with one of its SDKs."""
 
     cell: str
     key: str
@@ -83,7 +83,7 @@ class Manifest(Stored):
     )
 
     def by_sdk(self) -> dict[str, "Manifest"]:
-        """Return a manifest for each SDK of a universal wheel, or else this one, by SDK."""
+        """Return manifests by SDK name: one per SDK of a universal wheel, or else just this one."""
         per_sdk, manifests = {file for part in self.parts for file in part.files}, {}
         for part in self.parts:
             others = per_sdk - set(part.files)
@@ -103,7 +103,7 @@ def sbom_of(artifact: Path) -> Path:
 
 
 def with_records(artifact: Path) -> list[Path]:
-    """Return an artifact, its SBOM and its manifest, which is last as it marks them complete."""
+    """Return the paths of an artifact, its SBOM and, last, the manifest that marks them done."""
     return [artifact, sbom_of(artifact), manifest_of(artifact)]
 
 
@@ -112,7 +112,7 @@ def read_manifest(file: Path) -> Manifest:
 
 
 def checked_manifest(artifact: Path) -> Manifest | None:
-    """Return an artifact's manifest, if it has one. Raise if that describes other bytes."""
+    """Return an artifact's manifest, or None. Raise if the artifact's SHA-256 does not match."""
     if not manifest_of(artifact).exists():
         return None
     manifest = read_manifest(manifest_of(artifact))

@@ -212,7 +212,7 @@ def _for_each(names: list[str], action: Callable[[str], Sdk], as_json: bool) -> 
 
 
 def _print_sdks(sdks: Sequence[tuple[str, Sdk | SdkSpec | None]], as_json: bool) -> None:
-    """Print SDKs. A name comes with its installed SDK, or else with its spec if that is known."""
+    """Print a table or JSON of SDKs. Each name has its installed SDK, its spec, or None."""
     if as_json:
         output.print_json({"sdks": [_sdk_as_json(name, sdk) for name, sdk in sdks]})
         return

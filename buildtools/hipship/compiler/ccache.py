@@ -28,9 +28,9 @@ exec python3 -IS "${{0%/*}}/{_CCACHE_PROGRAM.name}" "${{0##*/}}" "$PPID" "$@"
 
 
 def with_ccache(runtime: Runtime, sdk: Sdk, workspace: Mount) -> Runtime:
-    """Write the scripts around ccache into the workspace, and return a runtime that uses them.
+    """Write ccache's wrapper scripts into the workspace, and return a runtime that uses them.
 
-    Its variables also hold for a project that calls ccache itself, and override any ccache.conf.
+    The CCACHE_* variables also apply if a project calls ccache itself, and override ccache.conf.
     """
     directory = (workspace.host / LAUNCHER).parent
     directory.mkdir(exist_ok=True)
@@ -62,7 +62,7 @@ def with_ccache(runtime: Runtime, sdk: Sdk, workspace: Mount) -> Runtime:
 
 
 def compiled_files(workspace: Path) -> list[str]:
-    """Return the project's files that ccache did not have, from its statistics log."""
+    """Return the source files that missed the cache and were compiled, from ccache's log."""
     log = workspace / _STATISTICS
     statistics = log.read_text(errors="replace") if log.exists() else ""
     compiled = set()

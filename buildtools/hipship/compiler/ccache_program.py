@@ -32,9 +32,9 @@ _RANDOM_NAME = re.compile(r"TryCompile-\w+|cmTC_\w+|conan-home/p/b/[\w.+-]+")
 
 
 def preprocess(command: list[str], original: list[str]) -> int:
-    """Print the preprocessor's output, and a hash of all else that decides the object.
+    """Print the preprocessed source for ccache to hash, plus a hash of the flags and inputs.
 
-    A failure makes ccache run the compiler and store nothing.
+    Return an exit status. A non-zero one makes ccache run the compiler and store nothing.
     """
     original = _with_response_files(original)
     if not _is_plain_compiler(command[0]) or any(word.endswith("=native") for word in original):
@@ -67,7 +67,7 @@ def _is_plain_compiler(path: str) -> bool:
 
 
 def _digest(command: list[str], original: list[str], included: list[str]) -> str:
-    """Hash the whole command, its directory and variables, and each file that it reads."""
+    """Hash a compiler command with its directory, its environment and each file that it reads."""
     variables = sorted(name for name in os.environ if _COMPILER_VARIABLE.fullmatch(name))
     words = [os.getcwd(), *original, *(f"{name}={os.environ[name]}" for name in variables)]
     described = _RANDOM_NAME.sub("", "\0".join(words))
@@ -87,7 +87,7 @@ def _included(text: bytes) -> list[str]:
 
 
 def _named_by_flags(command: list[str]) -> list[str]:
-    """Return what may be files in the flags, such as a profile, a plugin or a bitcode library."""
+    """Return the possible input paths in compiler flags, such as a profile, plugin or bitcode."""
     files = []
     for word in command[1:]:
         files += [word, *re.split("[=,]", word)]
@@ -97,7 +97,7 @@ def _named_by_flags(command: list[str]) -> list[str]:
 
 
 def _with_response_files(words: list[str]) -> list[str]:
-    """Return the words, with the contents of each @FILE after it."""
+    """Return the arguments, with each @FILE followed by the arguments in that file."""
     expanded = []
     for word in words:
         expanded.append(word)

@@ -1,4 +1,4 @@
-"""`Format`, the interface of a package format, and what the build gives one to work with."""
+"""`Format`, the interface of a package format, and the types that its methods take and return."""
 
 import functools
 import os
@@ -46,7 +46,7 @@ class FormatNeeds:
 
 @dataclass(frozen=True)
 class BuildInputs:
-    """A format's needs, with each download pinned."""
+    """A `FormatNeeds` after resolution: packaging files, and pinned wheels and sysroot."""
 
     packaging: Tree | None
     wheels: WheelSet
@@ -55,7 +55,7 @@ class BuildInputs:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildContext:
-    """One build of one cell: its settings, its workspace, and the runtime that sees that."""
+    """What a format gets to build one cell: the settings, a work directory and a runtime."""
 
     sdk: Sdk
     recipe: Recipe
@@ -79,11 +79,11 @@ class BuildContext:
 
     @property
     def workspace(self) -> Path:
-        """The workspace on this machine. Commands get its files by `inside`."""
+        """The build's work directory on this machine. `inside` gives the paths for commands."""
         return self.workspace_mount.host
 
     def inside(self, path: str | Path = "") -> str:
-        """Return the path at which commands see a file of the workspace, relative or absolute."""
+        """Translate a workspace path, relative or absolute, to the path that commands see."""
         relative = (self.workspace / path).relative_to(self.workspace)
         return os.path.normpath(f"{self.workspace_mount.inside}/{relative}")
 
@@ -94,7 +94,7 @@ class BuildContext:
 
     @property
     def imposed_version(self) -> str | None:
-        """The version for a wheel whose back end can't find it, since the source has no .git."""
+        """The version to force on a wheel, as the build has no .git. None keeps the wheel's."""
         package = self.recipe.config.package
         if package.version_from:
             is_own = is_read_by_build(package.version_from, self.recipe.project)
@@ -103,7 +103,7 @@ class BuildContext:
 
     @property
     def packaging_version(self) -> str | None:
-        """The version that replaces the one in debian/changelog, the spec or the conanfile."""
+        """The version to write into debian/changelog, the spec or the conanfile, if any."""
         return self.version if self.recipe.config.package.version_from else None
 
 
@@ -126,7 +126,7 @@ class InstallContext:
 
 @dataclass(frozen=True)
 class Installed:
-    """Installed artifacts."""
+    """The result of `Format.install`: a runtime that has the artifacts, and where files went."""
 
     # With the variables that a user of them would set.
     runtime: Runtime
@@ -151,7 +151,7 @@ class InitContext:
 
 @dataclass(frozen=True)
 class Starter:
-    """A format's part in `hipship init`: packaging to write, or the project's own to keep."""
+    """What `hipship init` does for one format: packaging files to write, or existing ones."""
 
     # Their text, by their paths from the recipe's directory.
     files: Mapping[str, str] = field(default_factory=dict)
@@ -164,7 +164,7 @@ class Starter:
 
 
 class CellSteps(Protocol):
-    """The steps of a cell's build, for a format that takes several builds to make its artifacts."""
+    """Callbacks to build and check a cell, for a format that combines several builds."""
 
     @property
     def sdk(self) -> Sdk: ...
@@ -182,23 +182,23 @@ class CellSteps(Protocol):
         """Return the steps of the same cell with other architectures."""
 
     def build(self, directory: Path) -> list[str]:
-        """Build, prove and record the artifacts in `directory`. Return the files compiled."""
+        """Build and check artifacts, with manifests, in `directory`. Return the ccache misses."""
 
     def prove(self, artifacts: Sequence[Artifact], log: Path) -> None:
-        """Raise ProofError unless the artifacts hold what the cell asks for."""
+        """Raise ProofError unless the artifacts have the cell's architectures and features."""
 
     def describe(self, artifact: Artifact) -> Manifest:
-        """Return the manifest that the artifact gets as this cell's."""
+        """Return a manifest that records the artifact as built by this cell."""
 
     def new_log(self, purpose: str) -> Path:
-        """Return an empty log for a further step of this cell."""
+        """Return the path of a new log file for an extra step, such as splitting a wheel."""
 
     def empty_workspace(self, log: Path) -> AbstractContextManager[BuildContext]:
         """Open a build with no source, in which the cell's tools can be run."""
 
 
 class Format(ABC):
-    """A package format. A subclass implements the abstract methods, and has a registry row."""
+    """A package format, such as wheel or deb. Subclass it, and list the class in registry.py."""
 
     # The endings of the artifacts that `install` takes, as opposed to source packages. A file with
     # no manifest is known by its name alone, so override `is_installable` if others end the same.
@@ -243,21 +243,24 @@ class Format(ABC):
         """Install artifacts with the tool that a user would run."""
 
     def source_package(self, build: BuildContext) -> list[Path]:
-        """Make a source package that has the patches by name, from the unpatched source."""
+        """Make a source package, such as a .dsc, from the unpatched source and the patches."""
         raise BadInputError("this format has no source package")
 
     def produce(self, steps: CellSteps, directory: Path) -> list[str]:
-        """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
+        """Build and check a cell's artifacts in `directory`. Return the ccache misses."""
         return steps.build(directory)
 
     def merge(
         self, parts: Sequence[tuple[CellSteps, Sequence[Path]]], directory: Path, log: Path
     ) -> list[Manifest]:
-        """Merge the SDKs' artifacts into `directory`, for a format whose registry row `merges`."""
+        """Merge several SDKs' artifacts into `directory`, as for a universal wheel.
+
+        Return the results' manifests. Only a format with `merges` in registry.py needs this.
+        """
         raise NotImplementedError
 
     def annotate(self, build: BuildContext, artifact: Path, manifest: Manifest) -> Manifest:
-        """Return an artifact's manifest, with what only the build's workspace can tell."""
+        """Return the manifest with any facts added that only the build directory can give."""
         return manifest
 
     def starter(self, init: InitContext) -> Starter | None:
@@ -265,11 +268,11 @@ class Format(ABC):
         return None
 
     def is_installable(self, file: Path) -> bool:
-        """Tell from its name whether `install` takes a file. No other format's file may pass."""
+        """Tell by name whether `install` takes a file. Must be False for other formats' files."""
         return file.name.endswith(self.suffixes)
 
     def is_published(self, file: Path) -> bool:
-        """Tell whether an artifact goes to the output directory, or is only proven and tested."""
+        """Tell whether an artifact goes to the output directory, or is only checked and tested."""
         return True
 
     def package_name(self, file: Path) -> str:
@@ -277,10 +280,10 @@ class Format(ABC):
         return file.name.rsplit("-", 2)[0]
 
     def read(self, file: Path) -> Artifact:
-        """Read what a user gets of an artifact.
+        """List the files and binaries that an artifact installs.
 
-        A source package reads as empty: a source file must not pass for the proof of a feature,
-        nor a test's fixture for GPU code.
+        A source package reads as empty, so that a source file can't pass for a built feature, nor a
+        test's fixture for GPU code.
         """
         from hipship.binary.reader import read_artifact  # Slow to import.
 
@@ -300,9 +303,9 @@ def format_of(file: Path) -> str | None:
 
 
 def with_prefix(runtime: Runtime, prefix: Path) -> Runtime:
-    """Return a runtime that finds what was unpacked under a prefix of this machine, as in /usr.
+    """Return a runtime with a prefix's bin, lib and so on in PATH and the other search paths.
 
-    It looks for the directories on this machine, so it is of no use in a sandbox.
+    The directories are looked for on this machine, so this is of no use in a sandbox.
     """
     libraries = [prefix / "lib", prefix / "lib64", *prefix.glob("lib/*-linux-gnu")]
     search_paths = {

@@ -1,4 +1,4 @@
-"""What all source packages are made of: packaging, staged patches, settings and a tarball."""
+"""Shared steps of deb, RPM and Conan source packages: packaging, patches, settings and tarball."""
 
 import bz2
 import fnmatch
@@ -42,7 +42,7 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
 
 
 def packaging_files(directory: Path, names: Iterable[str]) -> Tree:
-    """Return a tree of those of the named files and directories that exist."""
+    """Return a Tree of the named files and subdirectories of `directory`, less missing ones."""
     tree = Tree(directory, {})
     for name in sorted(set(names)):
         if (directory / name).exists():
@@ -51,7 +51,7 @@ def packaging_files(directory: Path, names: Iterable[str]) -> Tree:
 
 
 def copy_packaging(build: BuildContext, target: Path) -> Tree:
-    """Copy the format's packaging files, and check that they are those in the cell's key."""
+    """Copy packaging such as debian/ to `target`. Raise if it changed since it was hashed."""
     packaging = build.inputs.packaging
     assert packaging
     if packaging.copy_to(target).digest != packaging.digest:
@@ -60,7 +60,10 @@ def copy_packaging(build: BuildContext, target: Path) -> Tree:
 
 
 def require_one_series(file: Path, patterns: Collection[str], recipe: Recipe) -> None:
-    """Raise if a packaging file lists a patch that the series lacks, as its list is replaced."""
+    """Raise if a spec or conandata.yml lists a patch that the recipe's series lacks.
+
+    The series replaces the file's own list, so that patch would be lost.
+    """
     known = {Path(patch.name).name for patch in recipe_patches(recipe)} if patterns else set()
     if unknown := [name for name in patterns if not fnmatch.filter(known, Path(name).name)]:
         raise BadInputError(
@@ -82,7 +85,7 @@ class StagedPatches:
     unpatched: Changes
 
     def flat_patches(self) -> dict[str, Patch]:
-        """Return the patches by unique names with no directory and nothing special to a spec."""
+        """Return the patches by unique file names that are safe in an RPM spec, with no slash."""
         named: dict[str, Patch] = {}
         for number, patch in enumerate(self.patches, start=1):
             name = re.sub(r"[^\w.+-]", "-", re.sub(r"\.(gz|xz|bz2)$", "", patch.name), flags=re.A)
@@ -92,7 +95,7 @@ class StagedPatches:
         return named
 
     def require_applied(self, directory: Path, who: str, remedy: str, log: Path | None) -> None:
-        """Raise if a file that the series changes is unchanged. Further edits to it are fine."""
+        """Raise if a file that the patches change is still unpatched. Other edits are fine."""
         tree = Snapshot(directory)
         missed = [
             name for name in self.expected if same_file_entry(tree.get(name), self.unpatched[name])
@@ -104,9 +107,9 @@ class StagedPatches:
 def stage(
     tree: Path, patches: Sequence[Patch], tool: str, leave_out: str | None = None
 ) -> StagedPatches:
-    """Prepare patches for a tool that will apply them to `tree`. Nothing is written.
+    """Convert patches for a tool, such as rpmbuild, to apply to `tree`. Nothing is written.
 
-    Files whose names start with `leave_out` are in neither `original` nor the patches.
+    Paths that start with `leave_out` are dropped from the patches and from the list of files.
     """
     from hipship.patches.convert import convert_patch  # Slow to import.
 
@@ -166,7 +169,7 @@ def embedded_settings(build: BuildContext) -> EmbeddedSettings:
 
 
 def without_settings(runtime: Runtime) -> Runtime:
-    """Return a runtime without the cell's variables, so a build has only the source package's."""
+    """Drop the cell's build variables from a runtime, so the source package must set its own."""
     env = {name: value for name, value in runtime.env.items() if _MACHINE_VARIABLES.fullmatch(name)}
     return replace(runtime, env=env)
 
@@ -205,7 +208,7 @@ def _toolchain(build: BuildContext) -> str:
 
 
 def files_in(directory: Path) -> dict[str, Path]:
-    """Return every file and link in a build's copy of the source, except the patches' state."""
+    """Return a source tree's files and links by relative path, without state such as .pc."""
     files = {}
     for parent, directories, names in os.walk(directory):
         if parent == str(directory):

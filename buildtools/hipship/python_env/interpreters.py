@@ -45,7 +45,7 @@ os._exit(0)
 
 
 def resolve_python(cache: Cache, version: str, *, update: bool) -> list[PinnedFile]:
-    """Return the packages of a Python version's newest release. They are cached until `update`."""
+    """Return the conda packages of a Python version's newest release, cached until `update`."""
 
     def fill(entry: Path) -> None:
         require_network(f"Python {version}")
@@ -66,7 +66,7 @@ def resolve_python(cache: Cache, version: str, *, update: bool) -> list[PinnedFi
 
 
 def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
-    """Install a Python with pip in the cache, and return its prefix. Mount that at PREFIX."""
+    """Install conda's Python and pip in the cache. Return the directory to mount at PREFIX."""
 
     def fill(entry: Path) -> None:
         fetch_conda(cache, "download Python", files)
@@ -82,7 +82,10 @@ def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
 
 
 def _fill_in_prefix(prefix: Path) -> None:
-    """Write PREFIX into the last package's text files, from which builds read Python's paths."""
+    """Replace conda's prefix placeholder with PREFIX in the package that was just unpacked.
+
+    Only text files are changed: builds read Python's paths from those.
+    """
     for path in json.loads((prefix / "info/paths.json").read_bytes())["paths"]:
         if path.get("file_mode") == "text" and "prefix_placeholder" in path:
             file, placeholder = prefix / path["_path"], os.fsencode(path["prefix_placeholder"])

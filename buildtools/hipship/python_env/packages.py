@@ -26,7 +26,7 @@ _PACKAGES = "/opt/hipship/python"
 
 
 def wheels_for(sdk: Sdk, request: WheelRequest) -> WheelSet:
-    """Return a request's packages: those of the recipe's lock if it has one, else the newest."""
+    """Return the wheels for Python requirements: as locked, or with no lock the newest."""
     locked = sdk.request.locked
     if wheels := pinned_wheels(sdk, request):
         return wheels
@@ -43,7 +43,10 @@ def wheels_for(sdk: Sdk, request: WheelRequest) -> WheelSet:
 
 
 def pinned_wheels(sdk: Sdk, request: WheelRequest) -> WheelSet | None:
-    """Return a request's locked files, or the same versions if those are for another Python."""
+    """Return the wheels that the recipe's lock pins for a request, or None.
+
+    If they are pinned for another Python or SDK, the same versions are downloaded for this one.
+    """
     if locked := sdk.request.locked:
         wheels = locked.wheels_for(request)
         if not wheels or wheels.python or locked.python in (None, sdk.python_version):
@@ -59,7 +62,7 @@ def pinned_wheels(sdk: Sdk, request: WheelRequest) -> WheelSet | None:
 def resolve_wheels(
     sdk: Sdk, request: WheelRequest, *, update: bool = False, like: WheelSet | None = None
 ) -> WheelSet:
-    """Choose and download the packages of a request: the newest, or the versions that `like` has.
+    """Resolve and download Python requirements: the newest, or the versions that `like` has.
 
     The result is cached until `update`, so that a new release on the index causes no rebuild.
     """
@@ -102,7 +105,7 @@ def resolve_wheels(
 
 
 def _users_constraints() -> list[str]:
-    """Return what pip reads through PIP_CONSTRAINT: each file's hash, or else its URL."""
+    """Return the hash, or else the URL, of each file in PIP_CONSTRAINT, for a cache key."""
     found = []
     for place in os.environ.get("PIP_CONSTRAINT", "").split():
         file = Path(unquote(place.removeprefix("file://")))
@@ -127,7 +130,7 @@ def _parse_wheel_name(filename: str) -> tuple[str, Version]:
 
 
 def _download_pinned(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) -> None:
-    """Download a request at the pinned versions, except those with no wheel for this Python."""
+    """Download requirements at the `pins`. A pin with no wheel for this Python is dropped."""
     try:
         _download_all(sdk, wheels, pins, directory)
     except StepFailedError:
@@ -143,7 +146,7 @@ def _download_pinned(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Pat
 
 
 def _download_all(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Path) -> None:
-    """Download a request, and again by name if it brought a package that has its own index."""
+    """Download requirements, and retry if a dependency must come from an index of its own."""
     named: set[str] = set()
     while True:
         for wheel in directory.glob("*.whl"):
@@ -240,7 +243,8 @@ def _download(
 ) -> None:
     """Download the wheels of `requires` into a directory.
 
-    A package that has its own index comes from that index alone. Its dependencies may come from it.
+    A package that the recipe gives an index comes from that index alone. For other packages, such
+    as its dependencies, that index is an extra one.
     """
 
     def pip(lines: Sequence[str], *options: str, env: Mapping[str, str] = PIP_ANYWHERE) -> None:

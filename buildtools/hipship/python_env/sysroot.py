@@ -12,7 +12,7 @@ from hipship.util.files import digest_of, read_data_file
 
 
 def sysroot_for(sdk: Sdk) -> list[PinnedFile]:
-    """Return the sysroot that the recipe's lock pins for an SDK, or else the default one."""
+    """Return the manylinux sysroot's conda packages: as locked for an SDK, or the defaults."""
     locked = sdk.request.locked
     if locked and locked.sysroot:
         return locked.sysroot

@@ -67,7 +67,7 @@ class Runtime(ABC):
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open a runtime for one of several test runs that share this throw-away runtime."""
+        """Open a runtime for one test run, on top of what was installed in a `throwaway` one."""
         yield self
 
     def copies_sdk(self, cache: Cache) -> bool:
@@ -77,11 +77,11 @@ class Runtime(ABC):
     def mount(
         self, host: Path, preferred: str, *, writable: bool = False, is_quoted: bool = False
     ) -> Mount:
-        """Return the mount that shows `host` to commands, for `extended`.
+        """Return a Mount that makes the path `host` visible to commands. Pass it to `extended`.
 
-        In a sandbox its `inside` is `preferred`. Elsewhere it is a path that needs no shell
+        In a sandbox, commands see it at `preferred`. Elsewhere they get a path that needs no shell
         quoting and, for a file, has the base name of `preferred`. A caller that quotes the path
-        can pass `is_quoted`, and then gets the real one.
+        can pass `is_quoted`, and then gets `host` itself.
         """
         return Mount(host, preferred, writable)
 
@@ -103,12 +103,12 @@ class Runtime(ABC):
 
     @property
     def sdk_variables(self) -> Mapping[str, str]:
-        """The variables that a command gets when `env` is empty."""
+        """The SDK's base environment, which a command gets when `self.env` adds nothing."""
         return _SANDBOX_VARIABLES
 
     @property
     def variables(self) -> dict[str, str]:
-        """All the variables that a command gets."""
+        """A command's whole environment: the SDK's, any proxy settings, and `self.env`."""
         own = self.sdk_variables
         variables = {**own, **(proxy_variables() if self.network else {}), **self.env}
         for name in _JOINED_VARIABLES:
@@ -117,18 +117,18 @@ class Runtime(ABC):
         return variables
 
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
-        """Run a command. With a log, both of its streams go there, and come back as stdout."""
+        """Run a command. If `self.log` is set, both streams go there, and return as stdout."""
         self.write_log(f"\n$ {process.quote(command)}\n")
         return process.run(self.wrap(command), log=self.log, timeout=timeout, shown=command)
 
     def capture(self, command: Command, timeout: float | None = None) -> CommandResult:
-        """Run a command, keep its standard output apart from its errors, and log both after."""
+        """Run a command, return its stdout and stderr separately, and log both when it ends."""
         result = process.run(self.wrap(command), timeout=timeout, shown=command)
         self.write_log(f"\n$ {process.quote(command)}\n{result.output}\n")
         return result
 
     def check(self, what: str, command: Command, remedy: str = "") -> None:
-        """Run a command, and raise an error that names `what` if it fails."""
+        """Run a command. If it fails, raise an error that names the step `what`."""
         result = self.run(command)
         if not result.ok:
             raise failure(what, result.output, self.log, remedy)

@@ -23,7 +23,7 @@ _MOUNT_OVERLAY = (
 
 @dataclass(frozen=True)
 class Bubblewrap(Runtime):
-    """A sandbox whose /usr, /etc and /var are those of `root`."""
+    """A bubblewrap sandbox that takes /usr, /etc and /var from the SDK's directory `root`."""
 
     root: Path
     # If `root` is an overlay: the command prefix that mounts it before bubblewrap starts.
@@ -44,7 +44,7 @@ class Bubblewrap(Runtime):
 
     @contextmanager
     def throwaway(self, cache: Cache) -> Iterator[Self]:
-        """Open an overlay of the root, or a copy where none can be mounted, as in containers."""
+        """Open a temporary overlay of the SDK, or a copy if mounts fail, as in containers."""
         with cache.scratch() as scratch:
             overlay = _overlay(scratch, lower=self.root)
             if not process.run([*overlay, "true"]).ok:
@@ -56,7 +56,7 @@ class Bubblewrap(Runtime):
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open a second overlay above the installed artifacts. A copied SDK is shared instead."""
+        """Give a test run its own overlay above the installed artifacts, unless in a copy."""
         if not self.overlay:
             yield self
             return
@@ -70,7 +70,7 @@ class Bubblewrap(Runtime):
             return not process.run([*_overlay(scratch, lower=self.root), "true"]).ok
 
     def _file_system(self) -> list[str | Path]:
-        """Return the options that lay out the sandbox's files.
+        """Return bwrap's options that mount the sandbox's file system.
 
         The directories are bound one by one on an empty root, so any mount point can be made.
         """

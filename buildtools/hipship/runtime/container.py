@@ -53,7 +53,7 @@ _ENTER = 'umask 022; "$@"; exit'
 
 
 class ImageLock(Stored):
-    """An image, as a lock and a manifest pin it."""
+    """A container image's name and hashes, as hipship.lock and manifests record them."""
 
     reference: str
     # The registry's digest, if it came from a registry, and the engine's id.
@@ -75,14 +75,14 @@ class Engine:
         return process.run([*self.command, *arguments])
 
     def read(self, *arguments: str) -> str:
-        """Return the output of one of the engine's commands, which must succeed."""
+        """Run podman or docker with these arguments, and return stdout. Raise if it fails."""
         result = self.run(*arguments)
         if not result.ok:
             raise self._failure(arguments[0], result)
         return result.stdout.strip()
 
     def inspect(self, reference: str) -> ImageLock | None:
-        """Return an image's pins, or None if the engine lacks it. No registry is asked."""
+        """Return an image's digest and id, or None if the engine lacks it. Nothing is pulled."""
         result = self.run("image", "inspect", reference)
         if not result.ok and _NO_SUCH_IMAGE.search(result.output):
             return None
@@ -123,7 +123,7 @@ class Engine:
 
     @property
     def user(self) -> str:
-        """The container's UID:GID whose files belong to this user on the host."""
+        """The UID:GID to run a container as, so that the files it writes belong to this user."""
         return "0:0" if os.geteuid() == 0 or self.is_rootless else f"{os.geteuid()}:{os.getegid()}"
 
     @property
@@ -136,7 +136,7 @@ class Engine:
 
     @property
     def is_podman(self) -> bool:
-        """Whether it is podman, even if it is installed under docker's name."""
+        """Whether the engine is podman, even if it is installed under docker's name."""
         return "buildahVersion" in _information(self)
 
     def _failure(self, what: str, result: process.CommandResult) -> MachineError:
@@ -180,7 +180,7 @@ def find_engine() -> Engine:
 
 @dataclass(frozen=True)
 class Container(Runtime):
-    """An image, in which each command gets a container of its own."""
+    """A runtime that starts a new container from one image for each command."""
 
     engine: Engine
     image: str
@@ -210,7 +210,7 @@ class Container(Runtime):
         return ["sh", "-c", watched, "hipship", *run, *variables, *enter, *command]
 
     def check(self, what: str, command: Command, remedy: str = "") -> None:
-        """Run a command that must succeed. A throw-away runtime keeps its changes, as a layer."""
+        """Run a command or raise. Under `throwaway`, commit its changes for later commands."""
         if self.layers is None:
             super().check(what, command, remedy)
             return
@@ -278,7 +278,7 @@ class Container(Runtime):
             yield from (f"--group-add={group}" for group in groups)
 
     def _remove_images(self, layers: Sequence[str]) -> None:
-        """Remove the layers, and any container that Ctrl-C or a time-out has left in them."""
+        """Remove temporary images, and any container of theirs left by Ctrl-C or a time-out."""
         listing = ["ps", "--all", "--quiet", *(f"--filter=ancestor={layer}" for layer in layers)]
         if left := process.run([*self.engine.command, *listing], cleans_up=True).stdout.split():
             process.run(self._removal(*left), cleans_up=True)

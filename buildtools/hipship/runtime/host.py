@@ -31,7 +31,7 @@ trap 'rm -rf "$directory"' EXIT
 
 @dataclass(frozen=True)
 class Host(Runtime):
-    """This machine. Nothing is mounted, so commands see files at their own paths or by links."""
+    """A runtime with no sandbox or mounts: commands see files at their own paths or by links."""
 
     is_sandbox = False
 
@@ -70,15 +70,15 @@ class Host(Runtime):
 
     @contextmanager
     def throwaway(self, cache: Cache) -> Iterator[Self]:
-        """Open this machine as it is. Formats unpack their artifacts into a directory here."""
+        """Yield this runtime as it is: with no sandbox, artifacts are unpacked, not installed."""
         yield self
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open this machine in an empty working directory. Tests may read any ROCm's headers.
+        """Open a runtime for one test run, in an empty directory, with no check on headers.
 
-        The search paths that find the unpacked artifacts become the SDK's own, so that a test's
-        LD_LIBRARY_PATH or PYTHONPATH adds to them.
+        The search paths that find the unpacked artifacts move into `sdk_variables`, so that a
+        test's LD_LIBRARY_PATH or PYTHONPATH adds to them.
         """
         with cache.scratch() as scratch:
             cwd = str(scratch)
@@ -107,9 +107,9 @@ class Host(Runtime):
 
 
 def plain_path(path: Path, name: str) -> str:
-    """Return a path to `path` that needs no quoting, through a link if it must.
+    """Return `path`, or a symbolic link to it, as a string that needs no shell quoting.
 
-    A file's path ends in `name`. The links last until this process ends.
+    For a file, the base name is `name`. The links last until this process ends.
     """
     if re.fullmatch(r"[\w./+-]+", str(path)) and (path.is_dir() or path.name == name):
         return str(path)

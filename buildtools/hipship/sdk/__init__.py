@@ -1,1 +1,1 @@
-"""ROCm toolchains: finding, locking, installing and entering them."""
+"""ROCm toolchains (SDKs): finding, locking and installing them, and running commands in them."""

@@ -57,7 +57,7 @@ class PythonInfo(Stored):
 
 @dataclass(frozen=True)
 class Sdk(ABC):
-    """A ROCm with its compiler and the system around it, installed for a request.
+    """An installed ROCm toolchain: its libraries, its compiler and the system they run on.
 
     A subclass must implement the four abstract members.
     """
@@ -68,17 +68,17 @@ class Sdk(ABC):
     @property
     @abstractmethod
     def runtime(self) -> Runtime:
-        """The runtime that runs commands in it."""
+        """The runtime that runs commands in this SDK: bubblewrap, a container or the host."""
 
     @property
     @abstractmethod
     def installation(self) -> Installation:
-        """Its ROCm's files, as this machine sees them."""
+        """The files of this SDK's ROCm, at paths that can be read from outside the sandbox."""
 
     @property
     @abstractmethod
     def digest(self) -> str:
-        """A hash of everything in it that can change a build's result.
+        """A hash of everything in this SDK that can change a build's result, for cache keys.
 
         Every run asks for it, even one that finds all its cells in the cache, so it must be quick.
         """
@@ -99,27 +99,27 @@ class Sdk(ABC):
 
     @property
     def id(self) -> str:
-        """A name that tells it from other installed SDKs of the same name."""
+        """A name that is unique among installed SDKs, such as 7.2@1a2b3c4d."""
         return self.name
 
     @property
     def origin(self) -> str:
-        """Where it comes from, for `sdk list`."""
+        """The SDK's Debian suites, image or directory, for the `from` column of `sdk list`."""
         return str(self.prefix)
 
     @property
     def inherited(self) -> Mapping[str, str]:
-        """The variables of this process that a build gets, and that may change its result."""
+        """The user's environment variables that reach a build, and may change its result."""
         return {}
 
     @property
     def suites(self) -> list[str]:
-        """The distro's suites that its packages come from."""
+        """The Debian suites, such as unstable, that the SDK's packages come from, if any."""
         return []
 
     @property
     def packages(self) -> list[DebianPackage]:
-        """All its packages, if they are pinned."""
+        """The SDK's Debian packages with their hashes. Empty if it is not made from packages."""
         return []
 
     @property
@@ -133,7 +133,7 @@ class Sdk(ABC):
 
     @property
     def versions(self) -> dict[str, str]:
-        """The versions of its parts, so that a report can say what changed between two runs."""
+        """The version of each package, image or tool, to report what changed between two runs."""
         return {package.name: package.version for package in self.packages}
 
     @cached_property
@@ -160,12 +160,12 @@ class Sdk(ABC):
 
     @property
     def cuda(self) -> str | None:
-        """The CUDA toolkit's version, if it is one."""
+        """The CUDA toolkit's version, or None for a ROCm SDK."""
         return None
 
     @property
     def vendor(self) -> str:
-        """Who built its ROCm."""
+        """Who built the SDK's ROCm, such as amd or debian, or else the provider's name."""
         return self.installation.vendor or self.provider.name
 
     @property
@@ -195,7 +195,7 @@ class Sdk(ABC):
         return PurePosixPath("/", path.relative_to(self.installation.root))
 
     def has(self, program: str) -> bool:
-        """Tell whether a program is on its PATH."""
+        """Tell whether a program is on the SDK's PATH."""
         return self.runtime.capture(["sh", "-c", 'command -v "$0"', program]).ok
 
     def libraries(self) -> dict[str, Library]:
@@ -222,7 +222,7 @@ class Sdk(ABC):
 
 
 def describe_python(runtime: Runtime, sdk_name: str) -> PythonInfo:
-    """Ask the `python3` of a runtime about itself."""
+    """Run `python3` in a runtime, and return its version, install paths and packages."""
     result = runtime.capture(["python3", "-c", _DESCRIBE_PYTHON])
     if not result.ok:
         raise NotOnMachineError(

@@ -23,7 +23,7 @@ class DebianPackage(PinnedFile):
 
 
 class RootLock(Stored):
-    """The packages of one Debian root, and the SDK and extra packages they were resolved for."""
+    """The pinned packages of a Debian SDK, and the spec and extra packages that chose them."""
 
     spec: SdkSpec
     extras: list[str]
@@ -35,7 +35,7 @@ class RootLock(Stored):
         return digest_of(sorted(package.sha256 for package in self.packages))
 
     def covers(self, spec: SdkSpec, extras: Sequence[str]) -> bool:
-        """Tell whether this is the SDK's root, with at least these extra packages."""
+        """Tell whether this lock is for `spec`'s ROCm and packages, and has all of `extras`."""
         same_sdk = self.spec.rocm == spec.rocm and set(self.spec.packages) == set(spec.packages)
         return same_sdk and set(extras) <= set(self.extras)
 
@@ -64,13 +64,13 @@ class WheelRequest(Stored):
 
     @property
     def question(self) -> list[object]:
-        """What identifies the request in a lock and in the cache. It has no credentials."""
+        """The requirements, Python and indexes, without credentials: a lock and cache key."""
         requires = self._stored_requires(self.requires)
         return [requires, self.python, self._without_credentials(self.indexes)]
 
 
 class WheelSet(WheelRequest):
-    """A request with the files that it was resolved to."""
+    """Python requirements, with the wheel files that pip resolved them to."""
 
     files: list[PinnedFile]
     # conda-forge's packages of that Python.
@@ -78,7 +78,7 @@ class WheelSet(WheelRequest):
 
 
 class SdkLock(Stored):
-    """One SDK's pins."""
+    """One SDK's entry in hipship.lock: its Debian packages or image, sysroot and wheels."""
 
     # The provider's name, where no other key shows it. A local SDK is stored without one.
     provider: str | None = Field(default=None, exclude_if=lambda name: name is None)
@@ -91,11 +91,11 @@ class SdkLock(Stored):
 
     @property
     def leaves_debian_free(self) -> bool:
-        """Whether it was made with --no-debian, and so pins none of the distro's packages."""
+        """Whether this lock was made with --no-debian, and so pins no Debian packages."""
         return self.python is not None
 
     def wheels_for(self, request: WheelRequest) -> WheelSet | None:
-        """Return the files that are locked for exactly this request."""
+        """Return the wheels locked for exactly these requirements, Python and indexes, if any."""
         for wheels in self.wheels:
             if wheels.question == request.question:
                 # Only the request has all the indexes, and their credentials.

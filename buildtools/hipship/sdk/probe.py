@@ -43,13 +43,13 @@ cmake --build build
 
 
 def compile_kernel(sdk: "Sdk", arch: str, option: str = "") -> str:
-    """Compile a kernel, with an option if one is given. Return the compiler's refusal, or ""."""
+    """Test-compile a kernel for `arch`, with any `option`. Return the error, or "" if none."""
     script = _KERNEL.replace(" -c ", f" -Werror {option} -c ") if option else _KERNEL
     return _run_probe(sdk, script, arch)
 
 
 def link_package(sdk: "Sdk", package: str) -> str:
-    """Link a program with a CMake package's libraries. Return why that failed, or ""."""
+    """Test-link a program with a CMake package's libraries. Return the error, or "" if none."""
     options = [f"-D{name}={value}" for name, value in sdk.definitions.items()]
     options += ["-GNinja"] if sdk.has("ninja") else []
     refusal = _run_probe(sdk, _PACKAGE, package, *options)
@@ -57,7 +57,7 @@ def link_package(sdk: "Sdk", package: str) -> str:
 
 
 def _run_probe(sdk: "Sdk", script: str, target: str, *options: str) -> str:
-    """Return the first error of a probe's script, or "" if it succeeds."""
+    """Run a shell script in the SDK, cached. Return its first error, or "" if it succeeds."""
 
     def fill(entry: Path) -> None:
         result = sdk.runtime.run(["sh", "-euc", script, "probe", sdk.clang, target, *options])

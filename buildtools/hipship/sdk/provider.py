@@ -24,7 +24,10 @@ from hipship.util.errors import BadInputError, SdkUnavailableError, StepFailedEr
 
 @dataclass(frozen=True)
 class Provider(ABC):
-    """A source of SDKs. A subclass must implement `find` and `install`, and has a registry row."""
+    """A way to get SDKs, such as from Debian's packages, a container image or this machine.
+
+    A subclass must implement `find` and `install`, and be listed in registry.py.
+    """
 
     name: str
 
@@ -45,9 +48,9 @@ class Provider(ABC):
 
     @abstractmethod
     def find(self, cache: Cache, request: "SdkRequest") -> Sdk | None:
-        """Return the SDK if it is installed. Nothing is downloaded.
+        """Return the requested SDK if it is installed, or else None. Nothing is downloaded.
 
-        SdkUnavailableError counts as not installed, and StepFailedError fails only its own cells.
+        Callers treat SdkUnavailableError as None. StepFailedError fails only this SDK's cells.
         """
 
     @abstractmethod
@@ -59,24 +62,24 @@ class Provider(ABC):
         return self.install(cache, request)
 
     def lock(self, sdk: Sdk, *, pin_packages: bool) -> SdkLock:
-        """Return the pins from which `install` makes this SDK again."""
+        """Return the SDK's entry for hipship.lock, from which `install` makes it again."""
         return SdkLock(provider=self.name, root=None)
 
     def lock_mismatch(self, request: "SdkRequest", lock: SdkLock) -> str:
-        """Return what a lock does not cover of a request, in words, or "" if it fits."""
+        """Return where a lock and a request disagree, such as "provider or image", or else ""."""
         has_pins = lock.root or lock.image or lock.leaves_debian_free
         return "provider or image" if has_pins or lock.provider not in (None, self.name) else ""
 
     def open(self, cache: Cache, directory: Path) -> Sdk:
-        """Return the SDK in one of the directories of `cache_kind`."""
+        """Return the SDK that this provider installed earlier in a directory of the cache."""
         raise NotImplementedError
 
     def remove(self, cache: Cache, directory: Path) -> None:
-        """Delete the SDK in one of the directories of `cache_kind`."""
+        """Delete the SDK that this provider installed in a directory of the cache."""
         cache.discard(directory)
 
     def cached(self, cache: Cache, name_or_id: str | None = None) -> list["CachedSdk"]:
-        """Return its SDKs in the cache, the newest first."""
+        """Return this provider's SDKs in the cache, the newest first."""
         if not self.cache_kind:
             return []
         found = [CachedSdk(self, path) for path in cache.root.glob(f"{self.cache_kind}/*/")]
@@ -120,11 +123,11 @@ class SdkRequest:
 
     @property
     def lock_mismatch(self) -> str:
-        """What the lock does not cover of this request, or "" if it fits or there is none."""
+        """Where the lock and this request disagree, in words. "" if they agree or with no lock."""
         return self.provider.lock_mismatch(self, self.locked) if self.locked else ""
 
     def find(self, cache: Cache) -> Sdk | None:
-        """Return the SDK if it is installed."""
+        """Return the SDK if it is installed, or else None. Raise if the lock is out of date."""
         self._require_fitting_lock()
         return self.provider.find(cache, self)
 
@@ -144,7 +147,7 @@ class SdkRequest:
 
 @dataclass(frozen=True)
 class CachedSdk:
-    """An SDK's directory in the cache. One name can have several, which their ids tell apart."""
+    """An installed SDK's directory in the cache. SDKs of the same name differ in `id`."""
 
     provider: Provider
     directory: Path
@@ -158,11 +161,11 @@ class CachedSdk:
         return f"{self.name}@{self.directory.name.rpartition('-')[2][:8]}"
 
     def mark_in_use(self) -> None:
-        """Make `sdk remove` refuse it until this process ends."""
+        """Take a file lock, so that `sdk remove` refuses this SDK until this process ends."""
         lock_path(self.directory, fcntl.LOCK_SH)
 
     def remove(self, cache: Cache) -> None:
-        """Delete it. Its downloads stay in the cache, for locks that name them."""
+        """Delete this SDK. Its downloads stay in the cache, for lock files that name them."""
         try:
             claim = lock_path(self.directory, fcntl.LOCK_EX)
         except BlockingIOError:
@@ -192,7 +195,7 @@ def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
 
 
 def installed_roots(cache: Cache, name: str) -> list[Sdk]:
-    """Return the cached SDKs of this name whose files can all be read here, the newest first."""
+    """Return the cached SDKs of this name that are unpacked root file systems, newest first."""
     cached = cached_sdks(cache, name)
     return [sdk.provider.open(cache, sdk.directory) for sdk in cached if sdk.provider.unpacks_root]
 
@@ -204,7 +207,7 @@ def known_names(cache: Cache, recipe: Recipe | None) -> set[str]:
 
 
 def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkSpec]]:
-    """Return each installed SDK, and the spec of each known one that is missing, by name."""
+    """Return sorted pairs of a name and its installed SDK, or its spec if it is not installed."""
     specs = sdk_specs(recipe)
     installed = [sdk.provider.open(cache, sdk.directory) for sdk in cached_sdks(cache)]
     for name, spec in specs.items():
@@ -218,9 +221,9 @@ def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkS
 
 
 def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool = False) -> Sdk:
-    """Return the SDK with one of the `known_names`, after installing it if it is missing.
+    """Return the SDK with this name or id, after installing it if it is missing.
 
-    With `needs_root`, refuse one that is no root directory, before anything is downloaded.
+    With `needs_root`, raise before any download unless the SDK is an unpacked root file system.
     """
     is_declared = name in sdk_specs(recipe)
     source = SdkRequest.of(recipe, name) if is_declared else cached_sdks(cache, name)[0]

@@ -78,7 +78,7 @@ class Conan(Format):
         return [write_tarball(build.workspace / f"{top}.tar.gz", top, files, build.epoch)]
 
     def build(self, build: BuildContext) -> list[Path]:
-        """Build one archive, which also holds the recipe, the source and the patches."""
+        """Run `conan create`, and save the package, conanfile, source and patches as one .tgz."""
         runtime = self.runtime(build)
         name, staged = _write_recipe(build, runtime)
         runtime.check("conan profile detect", ["conan", "profile", "detect"])
@@ -117,7 +117,7 @@ class Conan(Format):
         return make_starter(init)
 
     def read(self, file: Path) -> Artifact:
-        """Read the package in an archive, without the recipe and the source beside it."""
+        """List the package's files in a Conan archive, without the conanfile and the source."""
         artifact, is_in_package = super().read(file), _PACKAGE_DIRECTORY.match
         return replace(
             artifact,
@@ -168,7 +168,7 @@ def _write_recipe(build: BuildContext, runtime: Runtime) -> tuple[str, StagedPat
 
 
 def _inspect(runtime: Runtime, options: Iterable[str]) -> tuple[str, str]:
-    """Return the recipe's name and version. Raise unless it declares all these options."""
+    """Return the conanfile's name and version. Raise unless it declares all these options."""
     command = ["conan", "inspect", "conan/recipe", "--format=json"]
     found = json.loads(runtime.read(f"reading {_CONANFILE}", command))
     if not found.get("name") or not found.get("version"):
@@ -259,7 +259,7 @@ def _hide_conanrc(runtime: Runtime, directory: str) -> None:
 
 
 def _install_as_consumer(runtime: Runtime, archives: Sequence[str], directory: str) -> None:
-    """Restore the archives' one package and install it, with a link to it at DIRECTORY/package."""
+    """Run `conan install` on the one package in `archives`, and link it at DIRECTORY/package."""
     _hide_conanrc(runtime, directory)
     conan = ["env", "-C", directory, f"CONAN_HOME={directory}/home"]
     conan += ["python3", "-m", "conans.conan"]

@@ -163,7 +163,10 @@ def lists_patches(debian: Path) -> bool:
 
 
 def _require_one_series(debian: Path, recipe: Recipe) -> None:
-    """Raise if dpkg-source would apply a series that conditions and manifests know nothing of."""
+    """Raise if debian/patches has unapplied patches and is not the recipe's patch series.
+
+    dpkg-source would apply them with no regard to conditions, and no manifest would list them.
+    """
     is_the_recipes = recipe.patches == (debian / "patches").resolve()
     is_applied = (recipe.source / ".pc/applied-patches").exists()
     if lists_patches(debian) and not is_the_recipes and not is_applied:
@@ -181,7 +184,7 @@ def _read_changelog(debian: Path) -> ChangelogHead:
 
 
 def _set_version(build: BuildContext, debian: Path) -> ChangelogHead:
-    """Write the cell's version into the changelog's first entry, and return that entry's head."""
+    """Write the cell's version into debian/changelog's first entry, and return its heading."""
     head, release = _read_changelog(debian), build.packaging_version
     version = head.version
     if release and not is_same_release(head.upstream_version, release):
@@ -195,10 +198,10 @@ def _set_version(build: BuildContext, debian: Path) -> ChangelogHead:
 
 
 def version_for(version: str, rocm: str) -> str:
-    """Add the ROCm suffix so that versions keep their order.
+    """Add +rocmX.Y to a Debian version, placed so that versions keep their order.
 
-    It follows the revision's number, or a native package's, and precedes what a derivative has
-    appended: 1.0-1ubuntu1 becomes 1.0-1+rocm7.2ubuntu1. At the end it would sort above `ubuntu1`.
+    The suffix follows the revision's number, or a native package's, and precedes a derivative's
+    own: 1.0-1ubuntu1 becomes 1.0-1+rocm7.2ubuntu1. At the end it would sort above `ubuntu1`.
     """
     # The source may be one of hipship's packages, unpacked.
     version = re.sub(r"\+rocm\d+\.\d+(?=[^-]*$)", "", version)
@@ -257,14 +260,17 @@ def _write_settings(build: BuildContext, debian: Path, source: str) -> None:
 
 
 def _escape_for_make(value: str, source: str) -> str:
-    """Return a value as make must read it. An empty reference protects blanks and backslashes."""
+    """Escape a value for a makefile, with $(CURDIR) in place of the path `source`.
+
+    An empty `$()` protects leading blanks and backslashes.
+    """
     value = value.replace("$", "$$").replace("\\", "\\$()").replace("#", "\\#")
     value = value.replace(source, "$(CURDIR)")
     return f"$(){value}" if value[:1].isspace() else value
 
 
 def with_profiles_set(control: str, profiles: Collection[str]) -> str:
-    """Return debian/control as it reads when these build profiles are always active.
+    """Return debian/control rewritten as if these build profiles were always active.
 
     debian/rules can't set them, because dpkg reads the control file first.
     """
@@ -280,7 +286,7 @@ def with_profiles_set(control: str, profiles: Collection[str]) -> str:
 
 
 def _simplify_relations(field: re.Match[str], profiles: Collection[str]) -> str:
-    """Return a field such as Build-Depends without the relations that the profiles rule out."""
+    """Return a field such as Build-Depends without what the active build profiles rule out."""
     text, value = field.groups()
     if not any(profile in value for profile in profiles):
         return field[0]
@@ -300,9 +306,9 @@ def _simplify_relations(field: re.Match[str], profiles: Collection[str]) -> str:
 
 
 def _simplify_restrictions(formula: str, profiles: Collection[str]) -> str | None:
-    """Return what the profiles leave of a formula: "" if it always holds, None if it never does.
+    """Simplify a build-profile formula such as `<a !b> <c>`, given the active profiles.
 
-    A formula such as `<a !b> <c>` holds if all the terms of any one of its lists do.
+    Return "" if it now always holds, and None if it never does. One true `<...>` list is enough.
     """
     lists = []
     for terms in map(str.split, re.findall(r"<([^<>]*)>", formula)):

@@ -52,7 +52,7 @@ def make_starter(init: InitContext) -> Starter:
 
 
 def _packages_needed_by(debian: Path) -> list[str]:
-    """Return the build dependencies that an SDK lacks, with the first of any alternatives."""
+    """Return the Build-Depends that the base SDK lacks. Of `a | b`, only `a` is taken."""
     control = debian / "control"
     source = Deb822(read_user_text(control) if control.is_file() else "")
     listed = ",".join(source.get(f"Build-Depends{kind}", "") for kind in ("", "-Arch", "-Indep"))

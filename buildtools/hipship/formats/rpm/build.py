@@ -138,7 +138,7 @@ class Rpm(Format):
 
 
 def _find_spec(recipe: Recipe) -> Path:
-    """Return the package's own spec, or the only one, beside the recipe or else in the source."""
+    """Return PACKAGE.spec, or the only .spec file, from beside the recipe or else the source."""
     name = f"{recipe.config.package.name}.spec"
     for directory in (recipe.directory, recipe.source):
         specs = [file for file in directory.glob("*.spec") if not file.name.startswith("._")]
@@ -152,7 +152,7 @@ def _find_spec(recipe: Recipe) -> Path:
 
 
 def _dependency_options(runtime: Runtime) -> list[str]:
-    """Return --nodeps if another package manager installed the system, so rpm knows no package."""
+    """Return ["--nodeps"] on a system such as Debian, where rpm's database is empty, else []."""
     script = "test ! -e /etc/debian_version && rpm --query rpm"
     return [] if runtime.run(["sh", "-c", script]).ok else ["--nodeps"]
 

@@ -63,7 +63,7 @@ def _pattern_for(url: str) -> str:
 
 
 def echoing_tarball(spec: str) -> str:
-    """Return a spec that prints the directory that %prep expects, and the tarball's path."""
+    """Add %{echo} lines to a spec, so rpm prints Source0 and the directory that %setup enters."""
 
     def with_echo(setup: re.Match[str]) -> str:
         named = re.search(r"\s-\w*n\s*(\S+)", setup[1])
@@ -75,7 +75,7 @@ def echoing_tarball(spec: str) -> str:
 
 
 def with_version(spec: str, version: str) -> str:
-    """Give the main package this PEP 440 version, unless the spec has it in a form of its own."""
+    """Set a spec's Version tag from a PEP 440 version, unless it already means that release."""
     section = _SECTION.search(spec)
     end = section.start() if section else len(spec)
 
@@ -119,7 +119,7 @@ def _conditions_only(patch_list: re.Match[str]) -> str:
 
 
 def _end_of_preamble(spec: str) -> int:
-    """Return the last offset for a tag of the main package that is outside any %if."""
+    """Return the offset at which to add tags: the end of the spec's preamble, outside any %if."""
     section = _SECTION.search(spec)
     assert section
     opened = []
@@ -132,7 +132,7 @@ def _end_of_preamble(spec: str) -> int:
 
 
 def release_for(release: str, rocm: str) -> str:
-    """Add the ROCm suffix after the numbers and the dist tag, so `1.fix1` sorts above `1`."""
+    """Add .rocmX.Y to a Release after its numbers and dist tag, so `1.fix1` sorts above `1`."""
     if release.startswith("%autorelease"):
         release = f"%{{{release[1:]}}}"  # Or the suffix would be taken for an argument.
     numbered = _NUMBERS_AND_MACROS.match(release)
@@ -143,7 +143,7 @@ def release_for(release: str, rocm: str) -> str:
 
 
 def _exports(features: Mapping[str, bool], settings: EmbeddedSettings) -> str:
-    """Return the shell lines that set the cell's variables at the start of a section."""
+    """Return the `export` lines that pass the cell's settings to a spec's %conf or %build."""
     values = {
         "CMAKE_TOOLCHAIN_FILE": f'"%{{SOURCE{_TOOLCHAIN_SOURCE}}}"',
         "HIPSHIP_SOURCE": '"$PWD"',

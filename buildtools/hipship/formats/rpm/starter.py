@@ -53,5 +53,5 @@ def make_starter(init: InitContext) -> Starter:
 
 
 def _escape(text: str) -> str:
-    """Return the project's text in a form in which rpm finds no macro and no comment."""
+    """Escape text for a spec file, so that rpm finds no macro and no comment in it."""
     return text.replace("%", "%%").lstrip("#")

@@ -131,10 +131,10 @@ class Wheel(Format):
         return produce_universal(parts, directory, log)
 
     def annotate(self, build: BuildContext, artifact: Path, manifest: Manifest) -> Manifest:
-        """Record what each binary that CMake built with Ninja was built from.
+        """Add hashes of each binary's sources, flags and SDK headers to a Ninja build's manifest.
 
-        That is the evidence that one SDK's copy can serve all in a universal wheel, which refuses
-        a binary that has none.
+        A universal wheel needs them as evidence that one SDK's copy of a binary can serve all SDKs,
+        and refuses to share a binary without them.
         """
         if not (build.workspace / BUILD_DIRECTORY / "build.ninja").exists():
             return manifest
@@ -176,7 +176,7 @@ class Wheel(Format):
 
 
 class CudaWheel(Wheel):
-    """A CUDA cell's wheel. It is only for tests on machines like this one, so not manylinux."""
+    """A wheel built with a CUDA toolkit. It is only for tests on like machines: not manylinux."""
 
     def needs(self, recipe: Recipe) -> FormatNeeds:
         return FormatNeeds()
@@ -202,16 +202,17 @@ class CudaWheel(Wheel):
         return [retag(built, build.sdk.name, tagged, build.epoch, build.imposed_version)]
 
     def read(self, file: Path) -> Artifact:
-        """Read a wheel with its fat binaries as its bundles, so that the proof checks those."""
+        """Read a wheel so that the architecture check sees CUDA fat binaries, not HIP bundles."""
         artifact = super().read(file)
         binaries = tuple(replace(binary, bundles=binary.fatbins) for binary in artifact.binaries)
         return replace(artifact, binaries=binaries)
 
 
 def rocm_tag(needs: list[str], rocm: str, vendor: str) -> str:
-    """Return {rocm} for a wheel's local version, given the sonames that its binaries need.
+    """Return the ROCm part of a wheel's local version, such as 7.2 or 7.2.debian.
 
-    A plain X.Y promises that it loads on AMD's release, so with other sonames the vendor is added.
+    Plain X.Y promises that the wheel loads on AMD's release. The vendor is added if the sonames in
+    `needs` differ from AMD's.
     """
     return f"{rocm}.{vendor}" if vendor != "amd" and differences_from_amd(needs, rocm) else rocm
 

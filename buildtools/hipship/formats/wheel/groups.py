@@ -31,7 +31,7 @@ _INHERITED = ("Metadata-Version", "Version", "Requires-Python", "License", "Auth
 
 
 def split(builds: Mapping[str, WheelContents], rocm: str, relink: Relink) -> list[WheelContents]:
-    """Turn one build for each group into a main wheel with what they share, and one for each."""
+    """Split one build per GPU group into a main wheel of common files, and a wheel per group."""
     first, per_group = next(iter(builds.values())), _per_group_names(builds)
     shared = {name: member for name, member in first.members.items() if name not in per_group}
     by_group: dict[str, dict[str, WheelMember]] = {group: {} for group in builds}
@@ -52,7 +52,7 @@ def split(builds: Mapping[str, WheelContents], rocm: str, relink: Relink) -> lis
 
 
 def _per_group_names(builds: Mapping[str, WheelContents]) -> set[str]:
-    """Return the files that have GPU code or differ, and the binaries that link any of those."""
+    """Return the files that have GPU code or differ by GPU group, and binaries that link them."""
     names = set()
     for name in {name for build in builds.values() for name in build.members}:
         copies = [build.members.get(name) for build in builds.values()]
@@ -94,7 +94,7 @@ def wheel_name(main: str, group: str) -> str:
 
 
 def with_extras(main: WheelContents, groups: Collection[str]) -> WheelContents:
-    """Return the main wheel with an extra that installs each group's wheel, and one for all."""
+    """Add extras to the main wheel: one that installs each GPU group's wheel, and one for all."""
     extras = {group: [group] for group in sorted(groups)}
     if groups:
         extras[ALL_GROUPS] = sorted(groups)
@@ -107,7 +107,7 @@ def with_extras(main: WheelContents, groups: Collection[str]) -> WheelContents:
 
 
 def without_extras(main: WheelContents, groups: Collection[str]) -> WheelContents:
-    """Undo `with_extras`."""
+    """Return the main wheel without the extras that install the GPU groups' wheels."""
     added = {_pin(wheel_name(main.name, group), main.version) for group in groups}
     added |= {f"Provides-Extra: {extra}" for extra in (*groups, ALL_GROUPS) if groups}
     return main.with_fields(field for field in main.fields if field.partition(";")[0] not in added)
@@ -118,12 +118,12 @@ def _pin(name: str, version: str) -> str:
 
 
 def path_within(name: str, directory: str) -> str:
-    """Return a file's path after a move into a subdirectory of its own directory."""
+    """Insert a directory before the file name: pkg/a.so and rdna3 give pkg/rdna3/a.so."""
     return posixpath.join(posixpath.dirname(name), directory, posixpath.basename(name))
 
 
 def cannot_move(name: str) -> bool:
-    """Tell whether Python or an installer looks for a file in one place only."""
+    """Tell whether a wheel's file only works at its own path, as .py, scripts and metadata do."""
     is_metadata = name.startswith(".dist-info/") and not name.startswith(".dist-info/sboms/")
     return (
         is_metadata or name.startswith(".data/scripts/") or name.endswith((".py", ".pyi", ".pth"))
@@ -133,7 +133,7 @@ def cannot_move(name: str) -> bool:
 def relinked(
     member: WheelMember, directory: str, relink: Relink, *, moves: bool = True
 ) -> WheelMember:
-    """Return a binary that finds its libraries both where they were and in `directory` below.
+    """Return a binary whose $ORIGIN RPATH entries also search their subdirectory `directory`.
 
     `moves` says whether the binary itself moves one directory down.
     """
@@ -150,7 +150,7 @@ def relinked(
 def dependants(
     members: Mapping[str, WheelMember], of: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each other binary that links one of the named members, with that member."""
+    """Yield (binary, library) for each wheel member outside `of` that links a library in `of`."""
     by_file_name = {posixpath.basename(name): name for name in of}
     for name, member in members.items():
         needs = member.linked.needs if member.linked and name not in of else ()
@@ -159,7 +159,7 @@ def dependants(
 
 
 def chooser_for(name: str, member: WheelMember) -> str | None:
-    """Return the name of the chooser that stands in for an extension module once that moves."""
+    """Return the path of the .py stub that will load a moved extension module, or else None."""
     module = posixpath.basename(name).partition(".")[0]
     is_extension = member.linked and f"PyInit_{module}" in member.linked.exports
     return posixpath.join(posixpath.dirname(name), f"{module}.py") if is_extension else None
@@ -171,9 +171,9 @@ def is_chooser(name: str, member: WheelMember) -> bool:
 
 
 def make_chooser(name: str, builds: Iterable[tuple[str, Mapping[str, WheelMember]]]) -> WheelMember:
-    """Return chooser_module.py with a table of the builds of one extension module.
+    """Return a .py stub that imports the build of an extension module for the ROCm and GPU.
 
-    `builds` has each ROCm version, with the files that belong to it or to one of its groups.
+    It is chooser_module.py with a table filled in from `builds`: (ROCm version, files) pairs.
     """
     directory, file = posixpath.split(name)
     # A build is in the subdirectory of a group, of an SDK, or of both.

@@ -38,7 +38,7 @@ _ASSEMBLER_INCLUDE = re.compile(rb'\.(?:incbin|include(?:\s|\\t)*\\?")', re.IGNO
 
 
 class NinjaBuild:
-    """The commands that compiled and linked in the current directory, and what they read."""
+    """The compile and link commands of the current directory's Ninja build, and their inputs."""
 
     def __init__(self, workspace: str) -> None:
         self._workspace = os.path.realpath(workspace)
@@ -53,7 +53,10 @@ class NinjaBuild:
                 self._headers[_real(heading.rpartition(": #deps")[0])] = list(map(_real, names))
 
     def add_inputs(self, file: str, found: dict[str, set[str]]) -> None:
-        """Trace a file back to its sources. A file that no known command made is hashed."""
+        """Add the flags and source hashes behind a built file to `found`, recursively.
+
+        A file that no known command made counts as a source.
+        """
         headers = self._headers.get(file, [])
         if file in self._compiles and headers and not any(map(_has_untracked_inputs, headers)):
             flags, files = _flags_and_files(self._compiles[file])
@@ -107,13 +110,13 @@ def _flags_and_files(command: str) -> tuple[list[str], list[str]]:
 
 
 def _is_program(word: str) -> bool:
-    """Tell whether it is a program, such as the compiler, and not an object or a header."""
+    """Tell whether a command's word is a program, such as the compiler, and not an input file."""
     is_input = word.endswith((".o", ".a"))
     return os.path.isabs(word) and not is_input and os.access(word, os.X_OK)
 
 
 def _code_hash(data: bytes) -> str | None:
-    """Return a hash that matches an installed binary with its original in the build directory."""
+    """Hash a binary's code and data, which stripping and patchelf keep. None for other files."""
     if data.startswith(_ARCHIVE):
         return hashlib.sha256(data).hexdigest()
     if not data.startswith(_ELF):
@@ -132,7 +135,7 @@ def _code_hash(data: bytes) -> str | None:
 
 
 def _may_link_untracked_library(flags: set[str], binary: bytes) -> bool:
-    """Tell whether -l may have found a static library, which the command does not name."""
+    """Tell whether an -l flag may have linked a static library, whose path is then unknown."""
     for flag in flags:
         if re.fullmatch(r"-l\S+", flag) and not _TOOLCHAIN_LIBRARY.fullmatch(flag[2:]):
             # auditwheel puts a hash into the name of a library that it bundles.

@@ -125,7 +125,7 @@ def _toolchain(build: BuildContext, flags: _CompilerFlags) -> str:
 def _write_wrappers(
     build: BuildContext, flags: _CompilerFlags, sysroot: Mount, *, use_ccache: bool
 ) -> None:
-    """Write a script with the flags under each name by which a build may call a compiler."""
+    """Write wrapper scripts named cc, g++, hipcc and so on, which add the manylinux flags."""
     sdk, directory = build.sdk, build.workspace / "compilers"
     directory.mkdir(exist_ok=True)
     external = _external_libraries(build)
@@ -144,7 +144,7 @@ def _write_wrappers(
 
 
 def _external_libraries(build: BuildContext) -> str:
-    """Return a directory in which -l finds the libraries that the wheel leaves to the user."""
+    """Return a -L directory of links to build.external-libraries, which are not bundled."""
     links: dict[str, PurePath] = {}
     for name in build.settings.external_libraries:
         for file in build.sdk.installation.named(f"{name.partition('.so')[0]}.so"):
@@ -154,9 +154,9 @@ def _external_libraries(build: BuildContext) -> str:
 
 
 def _amd_layout(build: BuildContext, wrappers: str) -> Path:
-    """Return links to ROCm's files in AMD's layout, for projects that hard-code /opt/rocm.
+    """Return a directory of links that mimics /opt/rocm, for projects that hard-code that.
 
-    /usr itself won't do, since it has the new glibc too.
+    Mounting /usr there won't do, since /usr also has a glibc that is too new for manylinux.
     """
     sdk, installation, directory = build.sdk, build.sdk.installation, build.workspace / "amd-layout"
     links: dict[str, PurePath] = {}

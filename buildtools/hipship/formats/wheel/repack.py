@@ -1,4 +1,4 @@
-"""Makes the wheels that are split by architecture or merged across SDKs, and proves them again."""
+"""Splits wheels by GPU architecture or merges them across SDKs, and checks the results again."""
 
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
@@ -20,9 +20,9 @@ _PYPI_LIMIT = 100 << 20
 
 
 def produce_groups(steps: CellSteps, directory: Path) -> list[str]:
-    """Build once for each group of architectures, and split the result into a wheel for each.
+    """Build once per group of GPU architectures, and split into a main wheel and one per group.
 
-    With ccache, all builds but the first compile only GPU code.
+    Return the source files that missed ccache. Builds after the first compile only GPU code.
     """
     compiled, builds = set(), {}
     host_inputs: dict[str, dict[str, str]] = {}
@@ -47,9 +47,9 @@ def produce_groups(steps: CellSteps, directory: Path) -> list[str]:
 def produce_universal(
     parts: Sequence[tuple[CellSteps, Sequence[Path]]], directory: Path, log: Path
 ) -> list[Manifest]:
-    """Merge the SDKs' wheels, and prove the result in each SDK with the files that it uses there.
+    """Merge the SDKs' wheels into `directory`, and return the merged wheels' manifests.
 
-    The newest ROCm comes last in `parts`.
+    Each SDK's files are checked against that SDK's cell. The newest ROCm comes last in `parts`.
     """
     cells = [steps for steps, _ in parts]
     with ExitStack() as stack:
@@ -69,9 +69,9 @@ def produce_universal(
 def _describe_merged(
     wheel: Artifact, cells: Sequence[CellSteps], own: Sequence[Collection[str]]
 ) -> Manifest:
-    """Return the newest SDK's manifest of a merged wheel, with a part for each SDK.
+    """Return a merged wheel's manifest: the newest SDK's, plus a record of each SDK's build.
 
-    `own` has, for each SDK, the members that are for it only.
+    `own` lists, for each SDK, the wheel's files that only that SDK uses.
     """
     manifests = [steps.describe(wheel) for steps in cells]
     binaries = {binary.path: binary for binary in manifests[-1].binaries}
@@ -132,7 +132,10 @@ def _without(wheel: Artifact, members: Collection[str]) -> Artifact:
 
 
 def _prove_each_group(steps: CellSteps, wheels: Mapping[str, Artifact], log: Path) -> None:
-    """Prove the main wheel with each group's wheel. `wheels` are by name, the main one first."""
+    """Check that the main wheel plus each GPU group's wheel has that group's architectures.
+
+    `wheels` are keyed by name, the main one first.
+    """
     main, groups = next(iter(wheels)), steps.recipe.config.wheel.groups_of(steps.archs)
     if not groups:
         steps.prove([wheels[main]], log)

@@ -1,4 +1,4 @@
-"""Builds an sdist that has a cell's patches, and a wheel from it to prove and test it."""
+"""Builds an sdist that has a cell's patches, and a wheel from the sdist to check and test it."""
 
 import os
 from pathlib import Path
@@ -22,7 +22,7 @@ _PATCH_DIRECTORY = "applied-patches"
 
 
 class Sdist(Wheel):
-    """An sdist. Its wheel is only proven and tested, and so is never split or merged."""
+    """The sdist format. A wheel is built from it only for tests, and is never split or merged."""
 
     ships_source = True
     names_variants = False
@@ -66,9 +66,9 @@ def make_sdist(build: BuildContext, runtime: Runtime) -> list[Path]:
 
 
 def _pack(build: BuildContext, runtime: Runtime) -> tuple[Path, Path]:
-    """Return the sdist of the patched source, and a directory with its files.
+    """Build an sdist of the patched source. Return its path, and its unpacked directory.
 
-    The patches are added to it as a record.
+    The patch files are added to the sdist, as a record of what was applied.
     """
     from hipship.patches.transaction import write_changes  # Slow to import.
 

@@ -34,7 +34,7 @@ _INPUT_DIFFERENCES = {
 
 @dataclass(frozen=True)
 class SdkWheels:
-    """What one SDK's wheel cell built."""
+    """The wheels that were built with one SDK, as input to the merge into a universal wheel."""
 
     sdk: str
     rocm: str
@@ -49,7 +49,7 @@ class SdkWheels:
         return wheel.name != self.wheels[0].name
 
     def path_as_built(self, wheel: WheelContents, name: str) -> str:
-        """Return a member's path without its group's subdirectory, as the recipe names it."""
+        """Return a file's path before the split by GPU group, which recipe patterns match."""
         *directories, file = name.split("/")
         if self.is_group(wheel) and directories and directories[-1] in self.groups:
             return "/".join([*directories[:-1], file])
@@ -66,7 +66,7 @@ class MergedWheels:
 
 @dataclass(frozen=True)
 class _SdkCopy:
-    """One SDK's copy of one wheel, with the files for that SDK only taken out of it."""
+    """One SDK's build of a wheel, divided into files that all SDKs share and this SDK's own."""
 
     origin: SdkWheels
     shared: WheelContents
@@ -75,7 +75,10 @@ class _SdkCopy:
 
 
 def merge(sdks: Sequence[SdkWheels], rules: Wheels) -> MergedWheels:
-    """Merge the wheels of SDKs, the newest last. Raise ProofError for differences that matter."""
+    """Merge several SDKs' wheels, given oldest first, into wheels that work on all their ROCms.
+
+    Raise ProofError if they can't be merged, as when a file that they must share differs.
+    """
     if findings := list(_check_names(sdks)) or list(_check_patterns(sdks, rules)):
         raise ProofError(findings, None)
     by_name: dict[str, list[_SdkCopy]] = {}
@@ -119,7 +122,10 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _separate(sdk: SdkWheels, wheel: WheelContents, rules: Wheels) -> _SdkCopy:
-    """Take out the per-SDK files. Those whose path has no ROCm version move to a subdirectory."""
+    """Divide a wheel's files into shared ones, and this SDK's own as wheel.per-sdk lists them.
+
+    The SDK's own move to a rocmX.Y subdirectory, unless their path has the ROCm version already.
+    """
     directory = f"rocm{sdk.rocm}"
     # Never the digits alone: x86_64 and lib64 don't mean ROCm 6.4.
     digits = sdk.rocm.replace(".", "[._-]?")
@@ -145,7 +151,7 @@ def _separate(sdk: SdkWheels, wheel: WheelContents, rules: Wheels) -> _SdkCopy:
 
 
 def _merge_copies(copies: Sequence[_SdkCopy], rules: Wheels) -> tuple[WheelContents, list[Finding]]:
-    """Return one wheel with the newest copy of each shared file, and all the per-SDK files."""
+    """Merge the SDKs' builds of a wheel, taking shared files from the newest. List conflicts."""
     newest, findings = copies[-1], []
     members = {name: member for copy in copies for name, member in copy.shared.members.items()}
     for name in sorted(members):
@@ -198,7 +204,10 @@ def _why_not_shared(name: str, copies: Sequence[_SdkCopy]) -> str:
 
 
 def _input_difference(name: str, left: SdkWheels, right: SdkWheels) -> str:
-    """Compare host code by what it was built from, since two compilers never agree on bytes."""
+    """Return how two SDKs' builds of a binary differ in sources, flags or headers, or "".
+
+    Inputs are compared because two compilers never agree on bytes.
+    """
     old, new = left.host_inputs.get(name), right.host_inputs.get(name)
     if not old or not new:
         return "its host code may depend on the SDK, since the build did not record all its inputs"
@@ -206,7 +215,7 @@ def _input_difference(name: str, left: SdkWheels, right: SdkWheels) -> str:
 
 
 def _visible_difference(name: str, left: WheelMember, right: WheelMember) -> str:
-    """Return the first difference in two files. In host code, only what the loader sees counts."""
+    """Describe how two files differ, or return "". In host code only dynamic linking counts."""
     if left.is_executable != right.is_executable:
         return "only one is executable"
     if left.archs or right.archs:
@@ -251,7 +260,7 @@ def _check_names(sdks: Sequence[SdkWheels]) -> Iterator[Finding]:
 
 
 def _check_patterns(sdks: Sequence[SdkWheels], rules: Wheels) -> Iterator[Finding]:
-    """Find a wheel.per-sdk that matches nothing. One pattern may be for a feature that is off."""
+    """Yield an error if no wheel.per-sdk pattern matches. Some may be for disabled features."""
     names = []
     for sdk in sdks:
         names += [sdk.path_as_built(wheel, name) for wheel in sdk.wheels for name in wheel.members]
@@ -262,7 +271,7 @@ def _check_patterns(sdks: Sequence[SdkWheels], rules: Wheels) -> Iterator[Findin
 
 
 def _check_links(wheels: Sequence[WheelContents], copies: Sequence[_SdkCopy]) -> Iterator[Finding]:
-    """Find the shared binaries that link a per-SDK library."""
+    """Yield an error for each binary that all SDKs share but that links one SDK's library."""
     members = {name: member for wheel in wheels for name, member in wheel.members.items()}
     per_sdk = {name for copy in copies for name in copy.per_sdk}
     for name, needed in groups.dependants(members, per_sdk):

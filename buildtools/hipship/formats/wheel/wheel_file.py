@@ -49,7 +49,7 @@ class WheelMember:
 
     @property
     def linked(self) -> Binary | None:
-        """The file as the dynamic loader sees it, if it is a shared library or a program."""
+        """The file's parsed ELF data if it is a shared library or a program, or else None."""
         linked = (binary for binary in self.binaries if binary.kind in ("library", "executable"))
         return next(linked, None)
 
@@ -61,7 +61,7 @@ class WheelMember:
 
 @dataclass(frozen=True)
 class WheelContents:
-    """A wheel as the three parts of its file name, and its members without the RECORD."""
+    """A wheel's name, version and tags, and its files by path, without the RECORD."""
 
     name: str
     version: str
@@ -69,7 +69,7 @@ class WheelContents:
     members: Mapping[str, WheelMember]
 
     def stored_name(self, member: str) -> str:
-        """Return a member's name in the archive."""
+        """Return a member's path in the zip, with NAME-VERSION before .dist-info or .data."""
         if member.startswith(_VERSIONED_DIRECTORIES):
             return f"{self.name}-{self.version}{member}"
         return member
@@ -91,7 +91,7 @@ class WheelContents:
 
 
 def open_wheel(archive: zipfile.ZipFile) -> WheelContents:
-    """Return a wheel's files, with their binaries. They can be read while the archive is open."""
+    """Return a wheel's contents, with binaries parsed. Keep the archive open to read files."""
     binaries: dict[str, list[Binary]] = {}
     for binary in read_artifact(Path(str(archive.filename))).binaries:
         binaries.setdefault(binary.static_library or binary.path, []).append(binary)
@@ -108,9 +108,9 @@ def open_wheel(archive: zipfile.ZipFile) -> WheelContents:
 def write_wheel(
     wheel: WheelContents, directory: Path, epoch: int, *, is_draft: bool = False
 ) -> Path:
-    """Write a wheel whose bytes depend only on its contents and the date.
+    """Write a reproducible wheel, with `epoch` as each file's date, and return its path.
 
-    A draft is for auditwheel, which packs it again. It is not compressed, and keeps its modes.
+    With `is_draft`, it is not compressed and keeps its file modes, since auditwheel repacks it.
     """
     file = directory / f"{wheel.name}-{wheel.version}-{wheel.tags}.whl"
     directory.mkdir(exist_ok=True)
@@ -123,7 +123,7 @@ def write_wheel(
 
 
 def retag(file: Path, local: str, directory: Path, epoch: int, version: str | None = None) -> Path:
-    """Copy a wheel as a draft with this local version, and with `version` in place of its own."""
+    """Copy a wheel, uncompressed, with `+local` added to its version, or to `version` if given."""
     with zipfile.ZipFile(file) as archive:
         wheel = _contents(archive)
         if not version or version == Version(wheel.version).public:

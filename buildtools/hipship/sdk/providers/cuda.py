@@ -69,7 +69,7 @@ class CudaSdk(LocalSdk):
 
 class CudaProvider(LocalProvider):
     def install(self, cache: Cache, request: SdkRequest) -> CudaSdk:
-        """Return the first toolkit with the version in the name, as in `cuda12.8`."""
+        """Find this machine's CUDA toolkit of the version in the SDK's name, as in `cuda12.8`."""
         wanted, others = request.name.removeprefix("cuda"), {}
         for nvcc in dict.fromkeys(file.resolve() for file in _compilers() if file.is_file()):
             stated = re.search(r", V(\d+(\.\d+)+)", process.run([nvcc, "--version"]).stdout)

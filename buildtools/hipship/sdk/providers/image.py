@@ -57,7 +57,7 @@ class ImageRecord(Stored):
 
 @dataclass(frozen=True)
 class ImageSdk(Sdk):
-    """A container image. Its directory in the cache has its record and its `ImageScan`."""
+    """An SDK that is a container image. The cache keeps its `ImageRecord` and `ImageScan`."""
 
     directory: Path
     record: ImageRecord
@@ -172,7 +172,7 @@ class ImageProvider(Provider):
         return ImageSdk(cache, SdkRequest(record.name, self, record.spec), directory, record)
 
     def remove(self, cache: Cache, directory: Path) -> None:
-        """Delete the image that `setup` made. The base image is the user's, and stays."""
+        """Delete the cached SDK and any image that `setup` made. The user's base image stays."""
         if _read_record(directory).spec.setup:
             # The engine may be gone, and its images with it.
             with suppress(NotOnMachineError):
@@ -185,7 +185,7 @@ def _read_record(directory: Path) -> ImageRecord:
 
 
 def _present(engine: Engine, spec: SdkSpec, locked: ImageLock | None) -> ImageLock | None:
-    """Return the locked image, or with no lock the named one, if the engine has it."""
+    """Return the image that the lock pins, or else the spec names. None if it needs a pull."""
     if locked is None:
         return engine.inspect(spec.image)
     found = engine.inspect(locked.id) or engine.inspect(_by_digest(locked))
@@ -220,7 +220,7 @@ def _tag_of(directory_name: str) -> str:
 
 
 def _prepare(cache: Cache, request: SdkRequest, base: ImageLock, entry: Path) -> None:
-    """Run an image's setup script, find its ROCm, and write its record and scan to `entry`."""
+    """Run the SDK's setup script in its image, and cache the facts about its ROCm in `entry`."""
     name, spec, extras = request.name, request.spec, list(request.extras)
     container = Container(find_engine(), base.id)
     container.require_start(spec.image)
@@ -290,7 +290,7 @@ class ImageScan:
     env: Mapping[str, str]
 
     def write_to(self, directory: Path) -> None:
-        """Recreate the files in a directory. Links come last, so nothing is written through one."""
+        """Recreate the scanned files on disk. Links come last, so no write goes through one."""
 
         def place(path: str) -> Path:
             return directory / os.path.normpath(f"/{path}").lstrip("/")
@@ -310,7 +310,7 @@ def _program(*arguments: str) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageInstallation(Installation):
-    """The ROCm in a scan. A library's dynamic tables are copied from the image on first use."""
+    """An image's ROCm, read from cached stubs. A library's ELF tables are copied on first use."""
 
     sdk: ImageSdk = field(compare=False, repr=False)
 
@@ -353,6 +353,6 @@ def _named_files(texts: Sequence[str]) -> list[Mount]:
 
 
 def _is_mountable(path: Path) -> bool:
-    """Tell whether a path exists, and would not hide all of the image's /usr or /tmp."""
+    """Tell whether a host path exists, and mounting it would not hide an image's /usr or /tmp."""
     is_own = len(path.parts) > 2 or (not hides_system_files(path) and path != Path("/tmp"))
     return is_own and os.path.exists(path)

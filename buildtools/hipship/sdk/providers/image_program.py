@@ -64,7 +64,7 @@ def _text(path: str) -> str:
 
 
 def copy_tables(library: str, target: str) -> None:
-    """Write a sparse copy with only a library's dynamic tables: rocBLAS can take a gigabyte."""
+    """Copy a library's ELF dynamic tables into a sparse file: all of rocBLAS can take 1 GB."""
     with open(library, "rb") as source, open(target, "wb") as copy:
         header = source.read(64)
         table, size, count = struct.unpack("<40xQ10xHH2x", header)

@@ -42,7 +42,7 @@ _SESSION_VARIABLES = re.compile(
 
 @dataclass(frozen=True)
 class LocalSdk(Sdk):
-    """A ROCm of this machine.
+    """An SDK that is a ROCm already installed on this machine, used with no sandbox.
 
     Everything is detected on first use and is not pickled, so a cluster job finds its node's ROCm.
     """
@@ -130,7 +130,7 @@ class LocalSdk(Sdk):
         return {name: text for name, text in variables if not _SESSION_VARIABLES.fullmatch(name)}
 
     def _own_files(self) -> Sequence[str | Path]:
-        """Return the ROCm's files one by one, since editing one keeps its directory's date."""
+        """List ROCm's files for `digest`, singly: an edit leaves the directory's mtime as is."""
         own = self.installation
         trees = [*headers_of(own), *packages_of(own), Path(self.device_libraries)]
         return [
@@ -144,7 +144,7 @@ class LocalSdk(Sdk):
 
     @property
     def python_id(self) -> str:
-        """A key of the Python and its packages, since only those that it lacks are downloaded."""
+        """A hash of this Python and its installed packages, which decide what is downloaded."""
         return digest_of([self.python.build, self.python.packages])
 
     def pip_download(
@@ -182,12 +182,12 @@ class LocalProvider(Provider):
 
 
 def _package_database() -> list[str]:
-    """Return the system's package database. Only the first counts: a query makes one for rpm."""
+    """Return the first found of dpkg's, rpm's and pacman's databases: a query creates rpm's."""
     return [path for path in _DATABASES if os.path.exists(path) and os.path.getsize(path)][:1]
 
 
 def _unpackaged_files(environ: Mapping[str, str]) -> Iterator[str]:
-    """Yield the headers and libraries that a build finds, and no package database covers."""
+    """Yield the headers and libraries on search paths outside the distro's, as in /usr/local."""
 
     def searched(variables: str, flag: str = "") -> list[str]:
         paths = []

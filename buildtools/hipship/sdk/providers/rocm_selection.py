@@ -38,7 +38,7 @@ def choose_rocm(
     place: str,
     builds: bool = True,
 ) -> tuple[Installation, list[Installation]]:
-    """Return the ROCm under `root` that an SDK means, and the other ROCms there.
+    """Return the ROCm installation under `root` that fits an SDK's spec, and all the others.
 
     A ROCm that the spec or a variable names is never replaced by another, even if it can't build.
     """
@@ -121,7 +121,7 @@ class RocmIsolation:
     others: Sequence[Installation]
 
     def cleaned(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Return the variables without the paths and flags that lead into another ROCm."""
+        """Return the environment without the paths and flags that lead into another ROCm."""
         kept = {}
         for name, value in environ.items():
             separator = " " if "FLAGS" in name or name == "CMAKE_ARGS" else ":"
@@ -177,8 +177,8 @@ class RocmIsolation:
     def compiler_variables(self, cache: Cache, environ: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that hide another ROCm in /usr or /usr/local from the compiler.
 
-        A compiler searches those before the ROCm that it is given. So our headers go first, and
-        after them a header with an #error for each header of the other ROCm.
+        A compiler searches those prefixes before the chosen ROCm. So the chosen ROCm's headers go
+        first, and after them a stub with an #error for each header of the other ROCm.
         """
         in_system = [other for other in self.others if str(other.prefix) in _SYSTEM_PREFIXES]
         if not in_system:
@@ -208,7 +208,7 @@ class RocmIsolation:
 
 
 def _is_shared(installation: Installation) -> bool:
-    """Tell whether a ROCm's prefix also has a system's compilers, or the user's Python."""
+    """Tell whether a ROCm shares its prefix with the system or a Python, as in /usr or conda."""
     has_python = bool(installation.matching("bin/python3"))
     return has_python or str(installation.prefix) in _SYSTEM_PREFIXES
 

@@ -46,9 +46,9 @@ _updated: dict[Path, list[str]] = {}
 
 
 def find_root(cache: Cache, name: str, spec: SdkSpec, extras: list[str]) -> RootLock:
-    """Resolve an SDK's packages in whichever suite has its ROCm version now.
+    """Resolve an SDK's packages in whichever Debian suite has its ROCm version now.
 
-    Versions migrate from suite to suite. One that has left them all comes from the snapshot.
+    Versions migrate between suites. One that has left them all comes from a dated snapshot.
     """
     require_network(f"SDK {name}")
     archives = {"Debian has now": (debian_mirror(), False)}
@@ -92,7 +92,7 @@ def _is_release(debian_version: str, rocm: str) -> bool:
 
 
 def _candidates(offered: dict[str, str], rocm: str) -> Iterator[list[str]]:
-    """Yield each list of suites that could make a root. experimental needs another below it."""
+    """Yield the suite lists to try for a ROCm version. experimental needs unstable or testing."""
     for suite, version in offered.items():
         if not _is_release(version, rocm):
             continue
@@ -104,7 +104,7 @@ def _candidates(offered: dict[str, str], rocm: str) -> Iterator[list[str]]:
 
 @dataclass(frozen=True)
 class AptArchive:
-    """The host's apt, with private state, on every suite of one archive. It checks signatures."""
+    """Queries a Debian archive with the host's apt, in private state, checking signatures."""
 
     url: str
     state: Path
@@ -128,7 +128,7 @@ class AptArchive:
         return sorted(map(_parse_uri_line, lines), key=lambda package: package.name)
 
     def update(self) -> None:
-        """Download the indexes, once in a process."""
+        """Run `apt-get update` for this archive, unless this process has already done so."""
         if self.state in _updated:
             return
         self._configure()
@@ -156,7 +156,7 @@ class AptArchive:
         self._write_private("apt.conf", "\n".join([*own, *filter(_HOST_SETTINGS.match, host), ""]))
 
     def _write_private(self, name: str, text: str) -> None:
-        """Write a file that may hold a password. It stays private if it is copied elsewhere."""
+        """Write an apt file that may hold a password with mode 0600, which copies keep too."""
         file = self.state / name
         file.touch()
         file.chmod(0o600)
@@ -187,7 +187,7 @@ class AptArchive:
 
 @contextmanager
 def open_archive(cache: Cache, url: str, *, is_snapshot: bool = False) -> Iterator[AptArchive]:
-    """Open an archive with fresh indexes, and lock its state against other runs."""
+    """Open a Debian archive with fresh indexes, and lock its apt state against other runs."""
     keyring = settings.debian_keyring()
     if not keyring.is_file():
         raise MachineError(
@@ -244,7 +244,7 @@ def _parse_uri_line(words: list[str]) -> DebianPackage:
 
 
 def download_debs(rocm: str, targets: Mapping[PinnedFile, Path]) -> None:
-    """Download packages from the mirror, and those that it has dropped from the snapshot."""
+    """Download .debs from Debian's mirror, or from a dated snapshot if the mirror lacks them."""
     missing, problems = _download_from(debian_mirror(), targets)
     # The snapshot service is slow, so by default it is not tried for a mirror's other errors.
     is_wanted = settings.debian_snapshot() or re.search(r"\b404 |not found", problems, re.I)
@@ -263,7 +263,7 @@ def download_debs(rocm: str, targets: Mapping[PinnedFile, Path]) -> None:
 def _download_from(
     archive: str, targets: Mapping[PinnedFile, Path]
 ) -> tuple[dict[PinnedFile, Path], str]:
-    """Download with the host's apt, proxies and credentials. Return what is missing, and why."""
+    """Download with the host's apt settings. Return the targets that failed, and apt's errors."""
     command: list[str | Path] = ["/usr/lib/apt/apt-helper", *KEEP_USER]
     command += ["-o", "Acquire::Retries=0", "download-file"]
     for file, path in targets.items():
@@ -312,7 +312,7 @@ def _mmdebstrap_mirror() -> str:
 
 
 def debian_snapshot(rocm: str) -> str | None:
-    """Return the dated archive for a ROCm version: the user's, else the one that is built in."""
+    """Return the URL of a Debian snapshot for a ROCm version: the user's, ours, or None."""
     if chosen := settings.debian_snapshot():
         return chosen
     if time := snapshot_time(rocm):

@@ -1,4 +1,4 @@
-"""Makes a Debian root from locked packages, with mmdebstrap and no network."""
+"""Makes a Debian root file system from locked packages, with mmdebstrap and no network."""
 
 import filecmp
 import os
@@ -28,16 +28,16 @@ _MIN_SHARED_SIZE = 16 << 10
 
 
 def require_tools() -> None:
-    """Raise an error unless this machine can make a root. Call it before the long download."""
+    """Raise unless this machine can bootstrap Debian. Call this before the long download."""
     process.find_program("mmdebstrap")
     process.find_program("dpkg-deb")
     namespaces.chroot_prefix()
 
 
 def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) -> None:
-    """Install a lock's packages in `directory`/root.
+    """Bootstrap a Debian system in `directory`/root from a lock's downloaded packages.
 
-    apt can trust their unsigned repository, because the store has checked each hash.
+    apt may trust the unsigned local repository of them, because `store` has checked each hash.
     """
     _write_repository(directory / "packages", lock, store)
     clean = ["env", "--ignore-environment", "--chdir=/", f"PATH={os.environ['PATH']}:/usr/sbin"]
@@ -73,7 +73,7 @@ def _write_repository(directory: Path, lock: RootLock, store: DownloadStore) -> 
 
 
 def share_files(root: Path, others: Sequence[Path]) -> None:
-    """Replace a root's files by hard links to identical files in other roots, to save space.
+    """Hard-link an SDK's files to identical files in other SDKs' roots, to save disk space.
 
     This is safe because nothing writes to a root: an overlay copies a file before changing it.
     """

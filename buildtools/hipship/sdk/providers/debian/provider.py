@@ -25,7 +25,7 @@ RECORD_NAME = "sdk.json"
 
 
 class RootRecord(Stored):
-    """The sdk.json beside an installed root."""
+    """The sdk.json that records an installed Debian SDK's name and packages."""
 
     version: Literal[1] = 1
     name: str
@@ -34,7 +34,7 @@ class RootRecord(Stored):
 
 @dataclass(frozen=True)
 class DebianSdk(Sdk):
-    """A Debian root, entered with bubblewrap. Facts about it are read without starting that."""
+    """An SDK that is a Debian root file system, run with bubblewrap but inspected without it."""
 
     directory: Path
     lock: RootLock
@@ -108,7 +108,7 @@ class DebianProvider(Provider):
     cache_kind = "sdks"
 
     def find(self, cache: Cache, request: SdkRequest) -> DebianSdk | None:
-        """Return the locked root, or with no lock the root with the fewest other packages."""
+        """Return the locked SDK if installed. With no lock, the one with fewest spare packages."""
         if lock := _locked_root(request):
             directory = cache.root / self.cache_kind / _directory_name(request.name, lock)
             return DebianSdk(cache, request, directory, lock) if directory.exists() else None
