@@ -1,1 +1,1 @@
-"""Builds and proves the cells of a plan."""
+"""Builds a plan's cells, and checks that each artifact has the GPU code that was asked for."""

@@ -32,7 +32,7 @@ from hipship.util.source_tree import Tree
 
 
 class Builder:
-    """Builds a selection into an output directory, here or on a cluster.
+    """Builds the selected cells into an output directory, on this machine or on a cluster.
 
     The constructor reads all the user's files, so a mistake shows before anything is downloaded.
     """
@@ -96,7 +96,7 @@ class Builder:
         return [_run_step(export, result) for result in results]
 
     def _prepare(self) -> tuple[Plan, list[BuildResult], Tree]:
-        """Install the SDKs. Return the plan, each SDK's cells with their inputs, and the source."""
+        """Install the SDKs. Return the plan, a result to fill in per SDK build, and the source."""
         self._cache.sweep()
         plan = make_plan(
             self._cache, self._selection, install=True, jobs=self._jobs, series=self._series
@@ -132,7 +132,7 @@ class Builder:
     def _merge(
         self, output: OutputDirectory, plan: Plan, results: Sequence[BuildResult], use_cache: bool
     ) -> list[BuildResult]:
-        """Build the merged cells from the SDKs' results, and return those that were asked for."""
+        """Build the universal wheels from per-SDK ones. Return every requested cell's result."""
         by_id = {result.cell.id: result for result in results}
         merged = [
             prepare_merged(cell, [by_id[part.id] for part in cell.parts])
@@ -193,7 +193,7 @@ class Builder:
 
 
 def _run_step(step: Callable[[BuildResult], BuildResult], result: BuildResult) -> BuildResult:
-    """Return a cell's result after one more step, with that step's time and any error."""
+    """Apply `step` to a result that has not failed, and record the step's time and any error."""
     if result.error:
         return result
     started = time.monotonic()
@@ -211,7 +211,7 @@ def _widen(output: OutputDirectory, result: BuildResult) -> BuildResult:
 
 
 def _take_cached(output: OutputDirectory, result: BuildResult) -> BuildResult:
-    """Return the result with the cache's artifacts, or as it is if the cache has none."""
+    """Copy a cell's cached artifacts, if any, to the output, and return the updated result."""
     cell = result.prepared
     assert cell
     if not (originals := _intact_artifacts(cell, _cache_entry(cell))):
@@ -235,7 +235,7 @@ def _intact_artifacts(cell: PreparedCell, entry: Path) -> list[Path]:
 
 
 def _with_source(results: Sequence[BuildResult], source: Tree) -> list[BuildResult]:
-    """Give another source to the cells that have still to be built."""
+    """Return the results, with the cells that are not yet built set to build from `source`."""
     updated = []
     for result in results:
         if result.prepared and result.is_pending:
@@ -245,7 +245,7 @@ def _with_source(results: Sequence[BuildResult], source: Tree) -> list[BuildResu
 
 
 def _longest_first(result: BuildResult) -> tuple[bool, int]:
-    """Order builds so that no core waits for one last, long cell.
+    """Return a sort key that starts slow builds first, so that no core waits for one at the end.
 
     A distro's package takes longer than a wheel: it has debug information, and is linted.
     """
@@ -253,7 +253,7 @@ def _longest_first(result: BuildResult) -> tuple[bool, int]:
 
 
 def _produce(cell: PreparedCell, directory: Path, jobs: int | None, use_ccache: bool) -> list[str]:
-    """Build a cell. With no `jobs`, the machine that runs this decides how many."""
+    """Build a cell, and return the files compiled. `jobs=None` lets the build machine choose."""
     from hipship.build.steps import produce  # Slow to import, and a cached run needs none.
 
     return produce(cell, directory, jobs=jobs or default_jobs(), use_ccache=use_ccache)

@@ -18,7 +18,7 @@ from hipship.util.source_tree import Tree
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedCell(BuildCell):
-    """A cell of the plan with all else that its artifacts depend on, ready to be built."""
+    """A build cell with its SDK, source and downloads pinned, ready to be built."""
 
     sdk: Sdk
     source: Tree
@@ -27,7 +27,7 @@ class PreparedCell(BuildCell):
 
     @classmethod
     def of(cls, cell: BuildCell, **more: Any) -> Self:
-        """Return a cell of the plan with the further fields."""
+        """Copy a `BuildCell` into this class. `more` adds or replaces fields."""
         return cls(**{field.name: getattr(cell, field.name) for field in fields(BuildCell)} | more)
 
     @property
@@ -48,7 +48,7 @@ class PreparedCell(BuildCell):
 
     @functools.cached_property
     def key(self) -> str:
-        """The cache key: a hash of everything that shapes or proves the artifacts."""
+        """The cache key: a hash of every input to the artifacts and to the checks on them."""
         return digest_of(self._key_inputs())
 
     def _key_inputs(self) -> dict[str, object]:
@@ -80,7 +80,7 @@ class PreparedCell(BuildCell):
 
 @dataclass(frozen=True)
 class Difference:
-    """A difference between two builds of a cell."""
+    """A file whose bytes differ between two builds, found by --check-reproducible."""
 
     artifact: str
     # The file's name in the artifact. Empty for the artifact as a whole.
@@ -117,7 +117,7 @@ class BuildResult:
 
     @property
     def archs(self) -> list[str]:
-        """Those of the artifacts. For tests, a build with more than the plan's may be reused."""
+        """The artifacts' GPU architectures. Tests may reuse a build with more than planned."""
         return (self.prepared or self.cell).archs
 
     @property
@@ -132,7 +132,7 @@ class BuildResult:
 
 @functools.cache
 def _own_code() -> str:
-    """Return a hash of hipship itself."""
+    """Return a hash of hipship's own code and data, so that a change invalidates cached builds."""
     package = Path(hipship.__file__).parent
     files = [file for pattern in ("*.py", "*.toml", "*.jinja") for file in package.rglob(pattern)]
     return digest_of({str(file.relative_to(package)): sha256_of(file) for file in files})

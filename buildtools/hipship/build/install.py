@@ -45,7 +45,7 @@ def _request(recipe: Recipe, requires: Sequence[str], settings: BuildSettings) -
 
 
 def fetch_tools(sdk: Sdk, wheels: WheelSet, sysroot: Sequence[PinnedFile] = ()) -> None:
-    """Download what a job will need, since a cluster's nodes may have no network."""
+    """Download Python packages and the sysroot now, since a cluster's nodes may have no network."""
     with_wheels(sdk.runtime, sdk, wheels)
     if sysroot:
         fetch_sysroot(sdk.cache, list(sysroot))

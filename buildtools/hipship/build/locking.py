@@ -23,7 +23,7 @@ from hipship.util.documents import write_document
 
 
 def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
-    """Pin a git source's tag or branch to its commit. A pin that fits stays, unless `update`."""
+    """Lock a git source's tag or branch to a commit. Only `update` replaces a valid pin."""
     from hipship.config.fetch import pin_revision  # Slow to import.
 
     source = recipe.config.package.source
@@ -40,14 +40,14 @@ def lock_source(cache: Cache, recipe: Recipe, *, update: bool) -> None:
 
 
 def pins_debian(recipe: Recipe) -> bool:
-    """Tell whether a recipe's lock pins Debian's packages, as a new lock does."""
+    """Tell whether hipship.lock pins the versions of Debian packages, which is the default."""
     return not read_lock(recipe.directory).without_debian_pins
 
 
 def lock_sdk(
     cache: Cache, selection: Selection, name: str, *, update: bool, pin_debian: bool = True
 ) -> Sdk:
-    """Pin one SDK, keeping every pin that still fits unless `update`, and download all of it."""
+    """Download an SDK and record its files in hipship.lock. Only `update` replaces valid pins."""
     recipe = selection.recipe
     needs = {key: get_format(key).needs(recipe) for key in per_sdk_formats(selection.formats)}
     request = SdkRequest.of(recipe, name)
@@ -79,13 +79,13 @@ def lock_sdk(
 
 
 def _requires_own_version(recipe: Recipe) -> bool:
-    """Tell whether build.requires has {version}. Otherwise locking need not read it."""
+    """Tell whether build.requires uses {version}, so that locking needs the project's version."""
     tables = (recipe.config.build, *recipe.config.overrides)
     return any("version" in placeholders_in(text) for table in tables for text in table.requires)
 
 
 def _pin_wheels(sdk: Sdk, request: WheelRequest, *, update: bool) -> WheelSet:
-    """Return a request's locked packages, or else resolve it with the Python that is locked."""
+    """Return the wheels locked for a request, or resolve new ones, keeping a locked interpreter."""
     if wheels := pinned_wheels(sdk, request):
         return wheels
     for other in sdk.request.locked.wheels if sdk.request.locked else ():

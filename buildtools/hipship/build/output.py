@@ -17,7 +17,7 @@ from hipship.util.files import PREVIOUS_BUILDS, atomic_copies, digest_of, sha256
 
 
 class OutputDirectory:
-    """One run's output directory. `scratch` gets the artifacts that are built only to be merged."""
+    """The --output directory. Wheels built only to go into a universal wheel go to `scratch`."""
 
     def __init__(self, cache: Cache, output: Path, scratch: Path) -> None:
         self._cache = cache
@@ -42,7 +42,7 @@ class OutputDirectory:
             return publish(package, str(cell.id), published, directory, output)
 
     def widened(self, cell: PreparedCell) -> PreparedCell:
-        """Return the cell with more architectures, if the output has a current build of that."""
+        """Return the cell with extra architectures if the output has a current build with them."""
         earlier: list[Manifest] = []
         for cell_id in (*cell.merged_into, cell.id):
             directory = self._output / _subdirectory(cell_id)
@@ -58,9 +58,9 @@ class OutputDirectory:
 def publish(
     package: str, cell_id: str, artifacts: Sequence[Path], directory: Path, output: Path
 ) -> list[Path]:
-    """Copy a cell's artifacts to `directory` in `output`, and set aside those it no longer makes.
+    """Copy a cell's artifacts to `directory`, backing up earlier ones that had other names.
 
-    A full disk changes nothing in `directory`, and a kill leaves no manifest beside other bytes.
+    A full disk changes nothing in `directory`, and a kill never leaves a mismatched manifest.
     """
     directory.mkdir(parents=True, exist_ok=True)
     targets = [directory / artifact.name for artifact in artifacts]
@@ -85,7 +85,7 @@ def publish(
 
 
 def _subdirectory(cell: CellId) -> Path:
-    """Return a cell's directory, which has the axes that its artifacts' names don't tell."""
+    """Return a cell's output subdirectory, such as rocm7.2/bits_64 if file names omit that axis."""
     if FORMATS[cell.format_name].merges:
         # With no local version, a wheel's name tells only the Python.
         return Path(cell.format_name, "-".join(cell.variant.without("python").labels))
@@ -94,7 +94,7 @@ def _subdirectory(cell: CellId) -> Path:
 
 
 def _set_aside(artifacts: list[Path], previous: Path, cell_id: str) -> None:
-    """Copy artifacts and their records to a directory that is named after their contents."""
+    """Back up artifacts, with manifests and SBOMs, under `previous`, named by cell and hash."""
     hashes = {artifact: sha256_of(artifact) for artifact in artifacts if artifact.exists()}
     contents = digest_of({artifact.name: sha256 for artifact, sha256 in hashes.items()})
     directory = previous / f"{cell_id}-{contents[:12]}"

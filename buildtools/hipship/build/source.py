@@ -21,7 +21,7 @@ _MANIFEST_ENDINGS = (f".whl{SUFFIX}", f".deb{SUFFIX}")
 
 
 def scan_source(recipe: Recipe, cache: Cache) -> Tree:
-    """Hash the recipe's source, without what hipship wrote there. Raises if a part is absent."""
+    """List and hash the source, less hipship's output. Raise if a submodule or file is absent."""
     if recipe.is_fetched:
         tree = scan_unpacked(recipe.source)
     else:

@@ -1,4 +1,4 @@
-"""The steps that take one cell from its source to proven artifacts, or to a source package."""
+"""The steps that take one cell from its source to checked artifacts, or to a source package."""
 
 import os
 import re
@@ -58,7 +58,7 @@ _PATCH_HEADER = (
 
 
 def produce(cell: PreparedCell, directory: Path, *, jobs: int, use_ccache: bool) -> list[str]:
-    """Fill `directory` with a cell's proven artifacts. Return the files that were compiled."""
+    """Build and check a cell's artifacts into `directory`. Return the source files compiled."""
     if not isinstance(cell, UniversalCell):
         return cell.format.produce(Steps(cell, jobs, use_ccache), directory)
     parts = [(Steps(part), files) for part, files in cell.built_parts]
@@ -102,7 +102,7 @@ def export_source(cell: PreparedCell, directory: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class Steps:
-    """The steps of one cell's build. `formats.base.CellSteps` documents them."""
+    """The operations that a format calls to build one cell. See `formats.base.CellSteps`."""
 
     cell: PreparedCell
     jobs: int = 1
@@ -160,7 +160,7 @@ class Steps:
             yield Steps(self.cell).context(workspace, log)
 
     def context(self, directory: Path, log: Path) -> BuildContext:
-        """Return what a format gets for a build in this workspace."""
+        """Return the settings and runtime that a format needs to build in `directory`."""
         cell, sdk, config = self.cell, self.sdk, self.recipe.config
         workspace = sdk.runtime.mount(directory, _WORKSPACE, writable=True)
         source, archs = f"{workspace.inside}/source", sort_archs(cell.archs)
@@ -298,9 +298,9 @@ def _describe_binary(binary: Binary, rocm: str) -> BinaryRecord:
 
 
 def _with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> BuildContext:
-    """Run the commands, and return the build with their changes as one more patch.
+    """Call `run`, and return the build with one more patch: what `run` changed in the source.
 
-    They see the patched source, as they do for a wheel. Afterwards the source is unpatched again.
+    The commands see the patched source, as they do for a wheel. Afterwards it is unpatched again.
     """
     source, unpatched = build.workspace / "source", build.workspace / "unpatched"
     shutil.copytree(source, unpatched, symlinks=True)
@@ -329,7 +329,7 @@ def _with_commands_as_patch(build: BuildContext, run: Callable[[], None]) -> Bui
 
 
 def _hashes(directory: Path) -> dict[str, tuple[int, str]]:
-    """Describe each file and link by its mode and hash, since all of them may not fit in memory."""
+    """Map each file to its executable bit and hash, or link target. Contents may not fit in RAM."""
     hashes = {}
     for name, path in files_in(directory).items():
         if path.is_symlink():

@@ -1,4 +1,4 @@
-"""Prepares a merged cell, such as the universal wheel's, once the SDKs have built its parts."""
+"""Prepares the merge of several SDKs' builds into one artifact, such as the universal wheel."""
 
 import copy
 from collections.abc import Sequence
@@ -27,9 +27,9 @@ class UniversalCell(PreparedCell):
 
 
 def prepare_merged(cell: BuildCell, parts: Sequence[BuildResult]) -> BuildResult:
-    """Return a merged cell's result before the merge: ready for it, or with a part's error.
+    """Return a pending result for merging per-SDK builds (`parts`), or a failed build's error.
 
-    It also reports for the parts that were not asked for, which have no row of their own.
+    It counts the time and compiled files of builds made only for the merge, which aren't reported.
     """
     hidden = [part for part in parts if not part.cell.is_requested]
     result = BuildResult(

@@ -1,4 +1,4 @@
-"""Turns a tier of the matrix into the jobs of a pipeline, for any CI system."""
+"""Turns the selected cells into the build and test jobs of a pipeline, for any CI system."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Job:
 
     @property
     def container_options(self) -> str:
-        """What Docker needs to give the job its GPUs, and namespaces for a sandbox."""
+        """The `docker run` options that give the job its GPUs, and namespaces for a sandbox."""
         # Devices and --privileged each give it every GPU, so it must learn which are the runner's.
         # With no value, Docker leaves an unset variable unset. An empty one would hide them all.
         options = [f"--env {name}" for name in VISIBILITY_VARIABLES]
@@ -53,7 +53,7 @@ class Job:
 
     @property
     def needs_own_runner(self) -> bool:
-        """Whether it names a runner, or needs a ROCm that neither an SDK nor an image brings."""
+        """Whether the job has runner labels, or relies on a ROCm installed on the runner itself."""
         return bool(self.labels) or not (self.is_sandboxed or self.image)
 
 
@@ -68,9 +68,9 @@ class Jobs:
 
 
 def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> Jobs:
-    """Return a tier's jobs, by forecast, since the set-up job has no SDK.
+    """Return a pipeline's jobs. Cells are predicted, since the job that calls this has no SDK.
 
-    A fork gets only the jobs that any CPU runner can do.
+    A fork of the repository gets only the jobs that any CPU runner can do.
     """
     recipe = selection.recipe
     builds, tests, build_ids, tested, built_only, skipped = [], [], [], [], [], []
@@ -112,7 +112,7 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
 
 
 def _group_by_runner(recipe: Recipe, cells: Sequence[CellId]) -> list[tuple[Runner, list[CellId]]]:
-    """Group the cells that have a runner. Each group is one job, which uses all of its GPUs."""
+    """Group test cells by their [ci.runners] entry, if any. A group is one job, on all its GPUs."""
     groups: dict[str, tuple[Runner, list[CellId]]] = {}
     for cell in cells:
         if runner := for_arch(recipe.config.ci.runners, cell.arch):

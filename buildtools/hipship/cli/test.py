@@ -178,7 +178,7 @@ def command(
 
 
 def _command_line(recipe: Path | None, flags: Mapping[str, object]) -> list[str]:
-    """Return the words of a `hipship test` with these flags. A list repeats its flag."""
+    """Return the argv of a `hipship test` with these flags. A list value repeats its flag."""
     words = ["hipship", "test", str(recipe)] if recipe else ["hipship", "test"]
     for flag, values in flags.items():
         for value in values if isinstance(values, list) else filter(None, [values]):

@@ -34,7 +34,7 @@ _LAST_LABEL = re.compile(rf"-(?:(py|torch)(?=\d[^_]*$)|([a-z][a-z0-9]*)_)({_AXIS
 
 @dataclass(frozen=True)
 class Variant:
-    """One value of each axis: Python, PyTorch, and the recipe's own."""
+    """One value for each extra axis of the matrix, such as python=3.12, torch=2.9 and bits=64."""
 
     values: tuple[tuple[str, str], ...] = ()
 
@@ -44,7 +44,7 @@ class Variant:
 
     @property
     def labels(self) -> list[str]:
-        """Each value as identifiers write it, such as py3.12 or bits_64."""
+        """Each axis value as it appears in a cell's identifier, such as py3.12 or bits_64."""
         return [_LABEL_PREFIXES.get(name, f"{name}_") + value for name, value in self.values]
 
     @property
@@ -60,13 +60,13 @@ class Variant:
         return Variant(tuple((name, value) for name, value in self.values if name not in axes))
 
     def for_formats(self, *formats: str) -> "Variant":
-        """Return the part of this variant that builds of these formats depend on."""
+        """Drop the Python and PyTorch axes, unless one of these formats is a Python package."""
         if any(FORMATS[name].is_python for name in formats):
             return self
         return self.without(*WHEEL_AXES)
 
     def covers(self, other: "Variant") -> bool:
-        """Tell whether this variant has all the values of another."""
+        """Tell whether every axis that `other` sets has the same value here."""
         return set(other.values) <= set(self.values)
 
 
@@ -97,13 +97,13 @@ class CellId:
         return self.format_or_arch
 
     def sibling(self, format_or_arch: str) -> "CellId":
-        """Return the identifier of another cell of the same SDK and variant."""
+        """Return this identifier with another format or architecture, and the same SDK and axes."""
         return CellId(self.sdk, format_or_arch, self.variant)
 
     def matches(self, patterns: Collection[str]) -> bool:
-        """Tell whether a shell pattern fits this cell, in any case.
+        """Tell whether any of the shell patterns matches this cell's identifier, ignoring case.
 
-        A pattern may leave out the axes, and the modes of a GPU such as :xnack+.
+        A pattern may leave out the axes, such as -py3.12, and the modes of a GPU, such as :xnack+.
         """
         if not patterns:
             return False
@@ -139,7 +139,7 @@ def parse_cuda_names(values: Iterable[str]) -> list[str]:
 
 
 def parse_test_cell(text: str, sdks: Collection[str]) -> CellId:
-    """Return the test cell that a user has named, with no axes, or raise ValueError."""
+    """Parse a test cell's name, such as rocm7.2-gfx942, or raise ValueError."""
     names = [*sdks, *re.findall(f"^{_CUDA_NAME}", text.lower())]
     fitting = [
         name for name in names if text.lower().startswith(f"{directory_name(name)}-".lower())
@@ -156,7 +156,7 @@ def parse_test_cell(text: str, sdks: Collection[str]) -> CellId:
 
 
 def stored_variant(identifier: str) -> Variant:
-    """Return the variant of a cell in a manifest or a journal, which store only its identifier."""
+    """Parse the axis values (-py3.12) from a cell's identifier, which is all that files store."""
     values: list[tuple[str, str]] = []
     while label := _LAST_LABEL.search(identifier):
         axis = "python" if label[1] == "py" else label[1] or label[2]
@@ -174,7 +174,7 @@ def variants_of(axes: Mapping[str, Sequence[str]]) -> list[Variant]:
 
 
 def check_axis_values(axis: str, values: Iterable[str]) -> list[str]:
-    """Return an axis's values, each once. Raise ValueError if a wheel's version can't hold one."""
+    """Deduplicate a matrix axis's values. Raise ValueError if one can't be in a wheel's version."""
     shape, description = _AXIS_VALUE_SHAPES.get(
         axis, (_AXIS_VALUE, "a word of letters, digits, . and _")
     )
@@ -190,7 +190,7 @@ def check_axis_values(axis: str, values: Iterable[str]) -> list[str]:
 
 
 def replace_axes(axes: Mapping[str, list[str]], flags: Iterable[str]) -> dict[str, list[str]]:
-    """Return the axes with the values of flags such as `python=3.12,3.13`, or raise ValueError."""
+    """Apply --axis flags such as `python=3.12,3.13` to the matrix's axes, or raise ValueError."""
     replaced: dict[str, list[str]] = {}
     for flag in flags:
         name, _, listed = (part.strip() for part in flag.partition("="))
@@ -214,7 +214,7 @@ def check_patterns(patterns: Iterable[str], cells: Collection[CellId]) -> None:
 
 
 def for_arch(table: Mapping[str, Value], arch: str) -> Value | None:
-    """Return the value of the first key that names the architecture, its family or a pattern."""
+    """Look up a GPU architecture in a table keyed by name, family or pattern. First match wins."""
     return next((table[key] for key in table if arch_matches(arch, arch_patterns(key))), None)
 
 
@@ -228,7 +228,7 @@ def arch_patterns(key: str) -> list[str]:
 
 
 def arch_matches(arch: str, patterns: Iterable[str]) -> bool:
-    """Tell whether a shell pattern fits an architecture, with or without its modes."""
+    """Tell whether any shell pattern matches an architecture, with or without modes (:xnack+)."""
     return _any_match({arch, processor_of(arch)}, patterns)
 
 

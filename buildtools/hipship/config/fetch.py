@@ -31,9 +31,9 @@ class _Revision(NamedTuple):
 
 
 def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
-    """Return the source's directory in the cache. Paths in `source` are relative to `directory`.
+    """Fetch the source into the cache, and return its path. Local paths start at `directory`.
 
-    Beside a git revision, the file `describe` has its tag, as `git describe --long` prints one.
+    For git, a file `describe` beside that path holds the tag, as `git describe --long` prints it.
     """
     cache = Cache(settings.cache_directory())
     if isinstance(source, ArchiveSource):
@@ -47,7 +47,7 @@ def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
 
 
 def pin_revision(cache: Cache, source: GitSource, directory: Path) -> SourceLock | None:
-    """Return a pin of the commit that a tag or branch names now. A commit needs no pin."""
+    """Return a lock entry for the commit that a tag or branch names now, or None for a hash."""
     if _is_full_hash(source.rev):
         return None
     commit = _look_up(cache, _url(source, directory), source.rev).commit
@@ -142,7 +142,7 @@ def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
 
 
 def _drop_outward_links(directory: Path) -> None:
-    """Delete links that leave the source, since a build would get this machine's files by them."""
+    """Delete symlinks that point outside the source: they would give a build this host's files."""
     top = directory.resolve()
     outward = []
     for parent, directories, files in os.walk(top):

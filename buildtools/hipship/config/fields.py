@@ -32,7 +32,7 @@ class Section(BaseModel):
 
 
 def as_text(value: object) -> object:
-    """Return a whole number that was typed without quotes as text, and anything else as it is."""
+    """Convert an integer, such as an unquoted version in TOML, to a string. Leave other values."""
     return str(value) if type(value) is int else value
 
 
@@ -62,7 +62,7 @@ def check_requirement(text: str) -> str:
 
 
 def check_test_command(text: str) -> str:
-    """Return the command, or raise ValueError if it would make a GPU pass for another."""
+    """Return the command, or raise ValueError if it sets HSA_OVERRIDE_GFX_VERSION to fake a GPU."""
     # With a suffix, the variable applies to one GPU.
     if re.search(r"HSA_OVERRIDE_GFX_VERSION\w*=", text):
         raise ValueError("HSA_OVERRIDE_GFX_VERSION would run another architecture's code")
@@ -70,7 +70,7 @@ def check_test_command(text: str) -> str:
 
 
 def parse_level(text: str) -> Level:
-    """Return the level of this name, in any case, or raise ValueError."""
+    """Parse a test level (host, emulated or hardware), ignoring case, or raise ValueError."""
     for level in LEVELS:
         if level == text.strip().lower():
             return level
@@ -88,7 +88,7 @@ def parse_seconds(value: object) -> int:
 
 
 def shaped(pattern: str, description: str) -> tuple[AfterValidator, Any]:
-    """Return the annotations for text that must fit a pattern. Errors give the description."""
+    """Return pydantic annotations that make a string match a regex. Errors use `description`."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):

@@ -70,7 +70,7 @@ class Recipe:
 
     @property
     def additions(self) -> dict[str, Path]:
-        """The files of `package.add`, by their names in the source."""
+        """The files that `package.add` copies into the source, keyed by their paths there."""
         return {
             os.path.normpath(f"{directory}/{Path(written).name}"): self._path(written)
             for directory, listed in self.config.package.add.items()
@@ -195,7 +195,7 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def has_python(project: Path) -> bool:
-    """Return whether a Python back end builds the project. Settings of tools don't count."""
+    """Tell whether a project has a setup.py, or a pyproject.toml with more than tool settings."""
     file = project / "pyproject.toml"
     tables = read_toml(file).keys() if file.is_file() else set()
     return bool(tables & {"project", "build-system"}) or (project / "setup.py").is_file()
@@ -234,13 +234,13 @@ def list_problems(
 
 
 def _dotted(location: Location) -> str:
-    """Return a location as a dotted TOML key."""
+    """Return the location of a validation error as a dotted TOML key, such as sdk."7.2".path."""
     keys = (key for key in location if isinstance(key, str) and not _TAG.fullmatch(key))
     return ".".join(key if re.fullmatch(r"[\w-]+", key) else f'"{key}"' for key in keys)
 
 
 def model_problems(model: type[BaseModel], error: ValidationError) -> list[tuple[Location, str]]:
-    """Return the mistakes that a model has found, each in plain words and with its location."""
+    """Turn a pydantic error into pairs of a key's path and a message in plain words."""
     problems = error.errors()
     # A mistyped key also leaves the right one missing, which is not a second mistake.
     mistyped_in = {item["loc"][:-1] for item in problems if item["type"] == "extra_forbidden"}
@@ -271,7 +271,7 @@ def _message(model: type[BaseModel], problem: ErrorDetails) -> str:
 
 
 def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
-    """Return the keys that the table at a location can have."""
+    """Return the keys allowed in the TOML table at this path of keys, for suggesting a fix."""
     section: Any = model
     for key in location:
         if typing.get_origin(section) in (dict, list):

@@ -49,7 +49,7 @@ def stale_lock_error(why: str) -> BadInputError:
 
 
 def locked_commit(source: GitSource, directory: Path) -> str | None:
-    """Return the commit that the lock pins, if any. A pin of another source is an error."""
+    """Return the commit in hipship.lock, if any. Raise if it is for another URL or revision."""
     lock = find_lock(directory, RecipeLock)
     if not (lock and lock.source):
         return None

@@ -82,7 +82,7 @@ class Wheels(Section):
         return self
 
     def groups_of(self, archs: Sequence[str]) -> dict[str, list[str]]:
-        """Return the architectures by group, or nothing if wheels are not split.
+        """Return the architectures by `wheel.groups` name, or {} if wheels are not split by GPU.
 
         An architecture that the recipe puts in no group gets a group of its own.
         """
@@ -165,7 +165,7 @@ class GitSource(Section):
 
 
 def _kind_of_source(value: object) -> str:
-    """Return the tag of a source's type. The brackets tell it from a key in an error's location."""
+    """Return the union tag for `package.source`. Brackets mark it as no key in error paths."""
     if isinstance(value, dict):
         return "[git]" if value.keys() & GitSource.model_fields else "[archive]"
     if isinstance(value, GitSource):

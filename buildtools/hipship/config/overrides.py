@@ -99,7 +99,7 @@ def settings_for(
 def placeholders_for(
     cell: CellId, rocm: str, archs: Sequence[str], version: str | None, source: str = SOURCE
 ) -> dict[str, str]:
-    """Return the values of the placeholders that a build cell has."""
+    """Return a build cell's values for the recipe's placeholders, such as {rocm} and {archs}."""
     values = {name: text for name, text in (("rocm", rocm), ("version", version)) if text}
     values |= {"format": cell.format_name, "archs": ";".join(sort_archs(archs)), "source": source}
     return values | cell.variant.axes
@@ -114,7 +114,10 @@ def modes_for(config: RecipeFile, cell: CellId, rocm: str, archs: Sequence[str])
 
 
 def packages_for(config: RecipeFile, sdk: str, rocm: str) -> list[str]:
-    """Return the packages to add to an SDK. All its cells share them, so only `rocm` counts."""
+    """Return the recipe's extra packages for an SDK.
+
+    All its cells share them, so only an override's `rocm` condition counts.
+    """
     overrides = [override for override in config.overrides if _is_for_sdk(override, sdk, rocm)]
     return sorted({name for layer in (config.build, *overrides) for name in layer.packages})
 

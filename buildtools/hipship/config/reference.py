@@ -32,13 +32,13 @@ _TYPES = {"string": "text", "integer": "whole number", "object": "table"}
 
 
 def reference() -> str:
-    """Return the page as Markdown."""
+    """Return the reference page of every recipe key, as Markdown."""
     schema = json_schema()
     return "\n".join([_HEAD, *_sections("", "Top level", schema, schema["$defs"])])
 
 
 def _sections(path: str, title: str, table: Schema, models: Schema) -> Iterator[str]:
-    """Yield the section for a table, and those for the tables in it."""
+    """Yield the Markdown section for a TOML table, then one for each table nested in it."""
     lines = [f"## {title}", ""]
     if path and "description" in table:
         lines += [_meaning(table), ""]
@@ -58,7 +58,7 @@ def _sections(path: str, title: str, table: Schema, models: Schema) -> Iterator[
 
 
 def _tables(path: str, field: Schema, models: Schema) -> Iterator[tuple[str, bool, Schema]]:
-    """Yield the path and the schema of each table that a key can hold, and whether in a list."""
+    """Yield (path, is an array of tables, schema) for each TOML table that a key can hold."""
     for choice in _choices(field, models):
         if "properties" in choice:
             yield path, False, choice
@@ -70,7 +70,7 @@ def _tables(path: str, field: Schema, models: Schema) -> Iterator[tuple[str, boo
 
 
 def _choices(field: Schema, models: Schema) -> Iterator[Schema]:
-    """Yield each type that a key can have, with references resolved."""
+    """Yield the JSON schema of each type that a key can have, with `$ref` resolved."""
     for choice in field.get("anyOf") or field.get("oneOf") or ():
         yield from _choices(choice, models)
     if "$ref" in field:

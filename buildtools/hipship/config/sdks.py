@@ -72,7 +72,7 @@ class SdkSpec(Section):
 
 
 def snapshot_time(rocm: str) -> str | None:
-    """Return a time at which Debian had this ROCm version, as its snapshot service writes times."""
+    """Return a snapshot.debian.org timestamp at which Debian had this ROCm version, or None."""
     times: dict[str, str] = read_data_file(__file__, "builtin_sdks.toml")["snapshots"]
     return times.get(rocm)
 

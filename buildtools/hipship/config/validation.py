@@ -34,7 +34,7 @@ _ARCH_DEFINITIONS = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
 
 
 def check_rules(config: RecipeFile, sdks: Collection[str]) -> list[tuple[Location, str]]:
-    """Return each mistake that the model can't see in a single key, with its location."""
+    """Return the recipe's mistakes that involve several keys, as pairs of key path and message."""
     problems: list[tuple[Location, str]] = []
     for location, check in _checks(config, sdks):
         try:
@@ -167,7 +167,7 @@ def _check_torch_index(config: RecipeFile) -> None:
 def _check_patterns(
     patterns: list[str], sdks: Collection[str], own: list[str], axes: Mapping[str, list[str]]
 ) -> None:
-    """Check patterns against every cell that flags could ask for, and not only the matrix's."""
+    """Raise ValueError if a pattern matches no cell that the matrix or any flags could select."""
     if not patterns:
         return
     versions = re.findall(r"cuda(\d+(?:\.\d+)?)", " ".join(patterns).lower())

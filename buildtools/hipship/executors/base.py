@@ -16,13 +16,13 @@ EXECUTORS = (DEFAULT_EXECUTOR, "slurm")
 class Cluster(Protocol):
     @property
     def max_jobs(self) -> int:
-        """The most jobs that may be in its queue at once."""
+        """The most jobs that hipship may have in the cluster's queue at once."""
 
     def has_gpus_for(self, arch: str) -> bool:
         """Tell whether the recipe says how a job gets a GPU of this architecture."""
 
     def call(self, name: str, arch: str | None, work: Callable[[], Outcome]) -> Outcome:
-        """Run `work`, which must pickle, on a node with that GPU or with none, and wait for it."""
+        """Run `work` (picklable) on a node, with an `arch` GPU if given, and return its result."""
 
 
 def open_cluster(executor: str, cache: Cache, recipe: Recipe) -> Cluster | None:

@@ -1,4 +1,4 @@
-"""Runs a piece of work as a Slurm job, and submits it again if the job is lost."""
+"""Runs a Python callable as a Slurm job, and resubmits it after a node failure or the like."""
 
 import os
 import pickle
@@ -44,7 +44,7 @@ _POLL_SECONDS = 0.2
 
 
 class SlurmCluster:
-    """A `Cluster` whose nodes see the same paths as this machine."""
+    """Runs callables as Slurm jobs, on nodes that see the same paths as this machine."""
 
     def __init__(self, cache: Cache, recipe: Recipe) -> None:
         process.find_program("sbatch")
@@ -78,7 +78,7 @@ class SlurmCluster:
             progress.note(f"{name}: {endings[-1]}, and is submitted again")
 
     def _resources(self, arch: str | None) -> list[str]:
-        """Return the recipe's arguments of sbatch for a job with that GPU or with none."""
+        """Return the recipe's sbatch options for a job on an `arch` GPU, or on CPUs for None."""
         wanted = (for_arch(self._config.archs, arch) if arch else None) or self._config.cpu
         named = {
             "partition": wanted.partition,
@@ -110,7 +110,7 @@ class SlurmCluster:
             raise
 
     def _follow(self, name: str, job: str, resources: list[str], directory: Path) -> str:
-        """Wait for a job's outcome or its end, and return its last state."""
+        """Wait until a job writes its result file or ends, and return its last Slurm state."""
         submitted, reasons_shown, ended = time.monotonic(), {"None", ""}, None
         # Listing the directory makes a network file system look again.
         while OUTCOME not in os.listdir(directory):
@@ -183,7 +183,7 @@ def _never_scheduled(why: str, resources: Sequence[str]) -> StepFailedError:
 
 
 class _Queue:
-    """The states of all jobs, from one squeue that runs less often while nothing changes."""
+    """The states of the user's Slurm jobs. It polls squeue less often while nothing changes."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()

@@ -1,4 +1,4 @@
-"""The program of a Slurm job: it runs the pickled work in a directory, and saves the outcome."""
+"""The program of a Slurm job: it calls a pickled function, and pickles the result or error."""
 
 import pickle
 import sys
@@ -17,7 +17,7 @@ class _ToJobLog(progress.Listener):
 
 
 def main(directory: Path) -> None:
-    """Run the work. Its pickle can be trusted: the directory is private to the submitting user."""
+    """Call the function pickled in `directory`, which is private to the user and so trusted."""
     progress.listen(_ToJobLog())
     work = pickle.loads((directory / WORK).read_bytes())
     try:

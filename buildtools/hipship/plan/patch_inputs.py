@@ -68,7 +68,7 @@ class PatchInputs:
 
     @property
     def names_a_tree(self) -> bool:
-        """Whether the source is known. With only --series or --spec, `.` is just a guess."""
+        """Whether the source tree is known. With only --series or --spec, `.` is just a guess."""
         return bool(self.tree_path or self.recipe or not (self.series_path or self.spec_path))
 
     @property
@@ -76,7 +76,7 @@ class PatchInputs:
         return bool(self.recipe and self.recipe.is_fetched and not self.tree_path)
 
     def require_own_tree(self) -> None:
-        """Raise if the tree is a fetched source, which no command may write to."""
+        """Raise if the source tree is a download in the cache, which no command may write to."""
         if self.is_tree_fetched:
             raise BadInputError(
                 "the recipe's source is fetched, and builds share that copy",
@@ -110,7 +110,7 @@ class PatchInputs:
             return Series(self.tree, [])
 
     def with_arguments(self, paths: Sequence[Path]) -> tuple[list["PatchInputs"], list[Path]]:
-        """Return the inputs of each series that `paths` or the flags name, and the patch files."""
+        """Split path arguments into one `PatchInputs` per series, and a list of patch files."""
         inputs, files = [], []
         for path in dict.fromkeys(paths):
             if not path.exists():
@@ -179,7 +179,7 @@ class PatchInputs:
 
     @cached_property
     def selected(self) -> list[Patch]:
-        """The patches that any selected cell gets. With no flag it is all of them, as in quilt."""
+        """The patches that any selected cell gets. With no flag, the whole series, as in quilt."""
         if not (self.rocm or self.formats or self.enable or self.disable):
             return self.series.patches
         names = {patch.name for patch_set in self.sets for patch in patch_set.patches}
@@ -227,7 +227,10 @@ def _sets_of_matrix(cache: Cache, selection: Selection, series: Sequence[Patch])
 def _possible_features(
     cell: BuildCell, tested: Sequence[str]
 ) -> Iterator[tuple[dict[str, bool], str]]:
-    """Yield each way the features may turn out, with a label. An unknown `auto` goes both ways."""
+    """Yield each on/off combination that the features may have, and text such as " with NAME".
+
+    An `auto` feature in `tested` that no SDK has been probed for is tried both on and off.
+    """
     known = dict(cell.features)
     for name in tested:
         if cell.modes[name] != "auto" or not cell.recipe.config.features[name].needs:

@@ -1,4 +1,4 @@
-"""The plan: every build cell and test cell of a selection, as its SDK resolves them."""
+"""The plan: the build and test cells, with the architectures and features that their SDKs have."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ from hipship.util.parallel import in_parallel
 
 @dataclass(frozen=True, kw_only=True)
 class BuildCell:
-    """One format of one SDK and variant, built for all of its architectures at once."""
+    """One build, such as rocm7.2-wheel-py3.12: one SDK and format, for all its architectures."""
 
     id: CellId
     recipe: Recipe
@@ -58,12 +58,12 @@ class BuildCell:
 
     @property
     def is_requested(self) -> bool:
-        """False for a cell that is built only to be merged. It is not reported or published."""
+        """False if built only to go into a universal wheel, and so not reported or published."""
         return self.format_name in self.requested_as
 
     @property
     def merged_into(self) -> list[CellId]:
-        """The merged cells that it is a part of."""
+        """The cells, such as the universal wheel's, that merge this build with other SDKs'."""
         merged = [name for name in self.requested_as if name != self.format_name]
         return [CellId(name, name, self.id.variant) for name in merged]
 
@@ -72,7 +72,7 @@ class BuildCell:
         return self.settings_at(SOURCE)
 
     def settings_at(self, source: str) -> BuildSettings:
-        """Return the settings for a build whose commands see the source at this path."""
+        """Return the cell's [build] settings, with `source` as the value of {source}."""
         config = self.recipe.config
         return settings_for(config, self.id, self.rocm, self.archs, self.version, source)
 
@@ -94,7 +94,7 @@ class Plan:
 
     @property
     def by_sdk(self) -> dict[str, "Plan"]:
-        """Each SDK's own cells, by its name."""
+        """The plan split by SDK name, without cells that span SDKs, such as a universal wheel."""
         plans = {}
         for name in unique(cell.id.sdk for cell in self.sdk_builds):
             builds = [cell for cell in self.sdk_builds if cell.id.sdk == name]
@@ -105,10 +105,10 @@ class Plan:
 def make_plan(
     cache: Cache, selection: Selection, *, install: bool, jobs: int, series: Sequence[Patch] = ()
 ) -> Plan:
-    """Return the plan, by probing each SDK. Without `install`, a missing SDK gets a forecast.
+    """Return the plan, by probing each SDK. Without `install`, a missing SDK's is predicted.
 
-    Each cell gets those patches of `series` that are for it. An SDK that can't be had, or can't do
-    what is asked, gives an error to its own cells and to no others.
+    Each cell gets the patches of `series` whose conditions it meets. An SDK that can't be had, or
+    can't do what is asked, gives an error to its own cells and to no others.
     """
     requests = [SdkRequest.of(selection.recipe, name) for name in selection.sdk_names]
 
@@ -128,7 +128,7 @@ def make_plan(
 
 
 def forecast(selection: Selection) -> Plan:
-    """Return the plan that the tables predict. It is the same on every machine."""
+    """Predict the plan from hipship's data on ROCm releases, with no SDK: the same everywhere."""
     builds = [cell for name in selection.sdk_names for cell in _forecast(selection, name)]
     return _assemble(selection, builds)
 
@@ -140,7 +140,7 @@ def plan_for_sdk(selection: Selection, sdk: Sdk) -> Plan:
 
 
 def _assemble(selection: Selection, builds: Sequence[BuildCell]) -> Plan:
-    """Add the merged cells and the test cells to what the SDKs build."""
+    """Make a plan of the per-SDK builds, adding universal wheel cells and the test cells."""
     parts: dict[CellId, list[BuildCell]] = {}
     for cell in builds:
         for merged_id in cell.merged_into:
@@ -151,7 +151,7 @@ def _assemble(selection: Selection, builds: Sequence[BuildCell]) -> Plan:
 
 
 def _merged_cell(cell_id: CellId, parts: Sequence[BuildCell]) -> BuildCell:
-    """Return the cell that has every architecture, feature and patch that a part has."""
+    """Return the cell that merges per-SDK builds, with all their archs, features and patches."""
     archs = sort_archs(arch for part in parts for arch in part.archs)
     features = unique(name for part in parts for name in part.features)
     # It is a forecast if any part is.
@@ -196,7 +196,7 @@ def _requested_cells(selection: Selection, rocm: str) -> list[list[BuildCell]]:
 
 
 def _with_parts(group: Sequence[BuildCell]) -> list[BuildCell]:
-    """Return a group in which the SDK builds its part of a merged format in place of that."""
+    """Replace a cell of a merged format (universal wheel) with the per-SDK build it needs."""
     by_format: dict[str, list[str]] = {}
     for name in (cell.format_name for cell in group):
         by_format.setdefault(FORMATS[name].merges or name, []).append(name)
@@ -245,7 +245,7 @@ def _probe(selection: Selection, sdk: Sdk, series: Sequence[Patch]) -> list[Buil
 def _probe_features(
     recipe: Recipe, sdk: Sdk, modes: Mapping[str, str], noted: set[str]
 ) -> tuple[dict[str, bool], HipshipError | None]:
-    """Return which features are on, and an error if the SDK lacks one that must be.
+    """Return which features are on, and an error if the SDK lacks a required feature's package.
 
     `noted` collects the features that the user has been told are off.
     """
@@ -271,7 +271,7 @@ def _probe_features(
 
 
 def _refuse_typo(recipe: Recipe, sdk: Sdk, feature: str, package: str) -> None:
-    """Raise if a package's name is mistyped. That would quietly turn an `auto` feature off."""
+    """Raise if a CMake package's name looks mistyped: it would quietly turn `auto` features off."""
     known = [stem.removeprefix("lib") for stem in rocm_libraries()]
     if meant := likely_typo_of(package, [*known, *sdk.installation.cmake_packages()]):
         raise BadInputError(

@@ -1,4 +1,4 @@
-"""Selects cells from the recipe's matrix by its rules, a tier and flags. It needs no SDK."""
+"""Selects cells from the recipe's matrix by its rules, --tier and other flags, without any SDK."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class TestCell:
-    """One architecture of one SDK and variant, and the formats that are built and tested for it."""
+    """One GPU architecture to test with one SDK, such as rocm7.2-gfx942, and its formats."""
 
     id: CellId
     formats: Sequence[str]
@@ -53,7 +53,7 @@ class Selection:
 
     @property
     def rocm_sdks(self) -> list[str]:
-        """The names of its SDKs, without CUDA toolkits."""
+        """The names of the selected SDKs, without CUDA toolkits."""
         return [name for name in self.sdk_names if not is_cuda(name)]
 
     @property
@@ -75,7 +75,7 @@ class Selection:
         return replace(self, cells=cells)
 
     def needed_for(self, tests: Iterable[CellId]) -> "Selection":
-        """Return what must be built for some test cells: their variants, with all architectures.
+        """Narrow the selection to the builds that these test cells need, with all architectures.
 
         A universal wheel keeps all its SDKs, or testing it in some would make another wheel.
         """
@@ -105,7 +105,7 @@ def select(
     only: Sequence[str] = (),
     axes: Sequence[str] = (),
 ) -> Selection:
-    """Return the cells that these flags choose. A flag or a tier replaces a list of the recipe."""
+    """Return the cells that these flags choose. A flag or --tier replaces the matrix's list."""
     matrix = recipe.config.matrix
     flagged_modes = _parse_feature_flags(recipe, enable, disable)
     sdks = parse_flag("--rocm", rocm, lambda values: parse_sdk_names(values, recipe.sdks))
@@ -157,10 +157,10 @@ def select(
 def cells_of_sdk(
     sdk: str, by_variant: Mapping[Variant, tuple[list[str], list[str]]]
 ) -> list[TestCell]:
-    """Return an SDK's test cells, given the architectures and the formats of each variant.
+    """Return an SDK's test cells, given the archs and formats for each combination of axes.
 
-    Variants that differ only in Python or PyTorch become one if they have no wheel, and none if
-    another variant, which has a wheel, tests the same packages.
+    Combinations that differ only in Python or PyTorch become one if they build no wheel, and are
+    dropped if another, which builds a wheel, tests the same packages.
     """
     needed: dict[Variant, tuple[list[str], list[str]]] = {}
     for variant, (archs, formats) in by_variant.items():
@@ -234,7 +234,7 @@ def _find_tier(recipe: Recipe, name: str | None) -> Tier:
 
 
 def _is_newest(recipe: Recipe, sdk: str) -> bool:
-    """Tell whether no SDK of the matrix is newer. One that states no version is the oldest."""
+    """Tell whether no SDK of the matrix has a newer ROCm. An unstated version counts as oldest."""
 
     def version(name: str) -> list[int]:
         stated = recipe.sdks[name].rocm if name in recipe.sdks else ""
@@ -244,7 +244,7 @@ def _is_newest(recipe: Recipe, sdk: str) -> bool:
 
 
 def _archs_by_sdk(recipe: Recipe, sdks: list[str], archs: list[str]) -> dict[str, list[str]]:
-    """Pair SDKs with their vendor's architectures. `sdks` and `archs` are those that flags name."""
+    """Map each SDK to its GPU architectures. `sdks` and `archs`, from flags, beat the matrix's."""
     matrix = recipe.config.matrix
     found = {}
     for sdk in sdks or [*recipe.matrix_sdks, *matrix.cuda]:

@@ -1,1 +1,1 @@
-"""Runs test cells at the best level that each can reach, and saves their results."""
+"""Runs each test cell on a GPU, else an emulator, else with no GPU, and saves the results."""

@@ -1,4 +1,4 @@
-"""The artifacts under test: one format's for one SDK, built just now or found by --artifacts."""
+"""The packages under test, grouped by SDK and format: built just now, or found by --artifacts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,6 +44,8 @@ _SDK_IN_VERSION = re.compile(r"[+~.-](?:rocm(\d+\.\d+)|(cuda\d+))")
 
 @dataclass(frozen=True, eq=False)
 class ArtifactSet:
+    """The packages of one format and SDK that are installed together for testing."""
+
     id: CellId
     files: Sequence[Path] = ()
     # Empty if no GPU code was found, which a project that compiles at run time need not have.
@@ -61,14 +63,14 @@ class ArtifactSet:
     patch_records: Sequence[PatchRecord] = ()
 
     def settings_in(self, sdk: Sdk, recipe: Recipe) -> BuildSettings:
-        """Return the settings that choose its Python packages in the SDK where it is tested."""
+        """Return the [build] settings that choose the Python packages for testing in `sdk`."""
         if not sdk.rocm and (spec := recipe.sdks.get(self.id.sdk)):
             return settings_for(recipe.config, self.id, spec.rocm, self.archs)
         return settings_for(recipe.config, replace(self.id, sdk=sdk.name), sdk.rocm, self.archs)
 
 
 def artifact_sets_of(build: BuildResult, selection: Selection) -> list[ArtifactSet]:
-    """Return a build's artifacts as one set. A merged cell has a set for each of its SDKs."""
+    """Return the packages of a build to test: one set, or one per SDK for a universal wheel."""
     sets = []
     for part in build.parts or [build]:
         cell, cell_id = part.prepared, part.cell.id.sibling(build.cell.format_name)
@@ -87,9 +89,9 @@ def artifact_sets_of(build: BuildResult, selection: Selection) -> list[ArtifactS
 def switched_features(
     selection: Selection, cell: CellId, rocm: str, archs: Sequence[str], sdk: Sdk | None
 ) -> dict[str, bool]:
-    """Return the features that a flag turned on or off, and that would be the other way without it.
+    """Return the features that --with or --without really changed, each with its new state.
 
-    With no SDK to probe, a feature whose mode is `auto` counts as on.
+    With no SDK to probe, a feature whose mode is `auto` counts as on by default.
     """
     config, switched = selection.recipe.config, {}
     usual_modes = modes_for(config, cell, rocm, archs)
@@ -126,9 +128,9 @@ def read_prebuilt(
     named_cells: bool,
     on: str | None,
 ) -> tuple[Selection, list[ArtifactSet]]:
-    """Return the cells that test the artifacts in a file or directory, and those artifacts.
+    """Read the packages that --artifacts names. Return the cells to test, and the packages.
 
-    SDKs and formats that flags have named must be there. Otherwise the artifacts decide them.
+    SDKs and formats named by flags must be present. With no such flags, the packages decide.
     """
     recipe = selection.recipe
     series = recipe_patches(recipe)
@@ -168,7 +170,7 @@ def read_prebuilt(
 
 
 def _find_artifacts(place: Path) -> dict[CellId, Files]:
-    """Return the installable files by their build cells. An SDK that nothing states is empty."""
+    """Group the packages in a file or directory by build cell. An unknown SDK's name is ""."""
     if not place.exists():
         raise BadInputError(f"--artifacts: {place} does not exist")
     top = place.absolute()
@@ -206,7 +208,7 @@ def _assumed_sdk(file: Path, selection: Selection, on: str | None) -> str:
 
 
 def _is_wanted(variant: Variant, selection: Selection) -> bool:
-    """Tell whether one SDK's selection takes a variant. With no axes, it takes all."""
+    """Tell whether a package's axis values (py3.12) are selected. True if no cell has axes."""
     selected = {cell.id.variant for cell in selection.cells}
     return selected <= {NO_AXES} or any(other.covers(variant) for other in selected)
 
@@ -257,7 +259,7 @@ def _read_set(
 
 
 def _check_feature_flags(file: Path, manifests: Sequence[Manifest], selection: Selection) -> None:
-    """Raise unless the manifests agree with --with and --without, which say how it was built."""
+    """Raise if --with or --without contradicts the features in a prebuilt package's manifests."""
     for name, mode in selection.flagged_modes.items():
         built = {manifest.features.get(name, False) for manifest in manifests}
         if mode == "off" and True in built:
@@ -271,10 +273,10 @@ def _check_feature_flags(file: Path, manifests: Sequence[Manifest], selection: S
 def _cells_for(
     sdk: str, sets: Sequence[ArtifactSet], selection: Selection, named_cells: bool
 ) -> list[TestCell]:
-    """Return the test cells for one SDK's artifacts.
+    """Return the test cells for one SDK's prebuilt artifacts.
 
-    Artifacts without a manifest must have the recipe's architectures, where their SDK can have
-    them. Those that hipship built may have fewer on purpose.
+    Artifacts without a manifest must have each of the recipe's architectures that their SDK
+    supports. Artifacts that hipship built may have fewer on purpose.
     """
     own = selection.only([sdk])
     unsupported = {arch for cell in forecast(own).sdk_builds for arch in cell.left_out}

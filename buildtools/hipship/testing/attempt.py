@@ -36,7 +36,7 @@ _SIGNALS = {128 + number: number.name for number in signal.Signals if number != 
 
 @dataclass(frozen=True)
 class Attempt:
-    """The outcome of one run of the `describe` and test commands, or what prevented it."""
+    """The outcome of one run of test.describe and test.command, or the error that prevented it."""
 
     # What its errors are reported under: usually the artifact set.
     origin: CellId
@@ -64,7 +64,7 @@ class Attempt:
         return [*filter(None, before), *self.test_failures]
 
     def new_errors(self, arch: str, known: Sequence[KnownFailure]) -> list[HipshipError]:
-        """Return the errors that these known failures don't excuse."""
+        """Return this run's errors for `arch` that no test.known-failures entry excuses."""
         classified = classify_failures(known, {self.origin: self.failures_for(arch)})
         return list(classified.new.get(self.origin, []))
 
@@ -89,7 +89,7 @@ class AttemptSettings:
         return variables
 
     def new_errors(self, attempt: Attempt) -> list[HipshipError]:
-        """Return the errors that no known failure excuses, for all of the cells."""
+        """Return a run's errors, over all its cells, that no test.known-failures entry excuses."""
         errors = []
         for cell in self.cells:
             known = self.policy.known_failures(cell, self.device.level)
@@ -133,14 +133,14 @@ def run_with_retries(
 
 @dataclass(frozen=True)
 class _Commands:
-    """Runs the commands of one attempt. They share a deadline."""
+    """Runs the recipe's test.describe and test.command once, under a shared deadline."""
 
     environment: TestEnvironment
     settings: AttemptSettings
     deadline: float
 
     def describe(self, command: str, attempt: Attempt) -> Attempt:
-        """Return the attempt with the last line that `command` prints for each architecture."""
+        """Run test.describe for each architecture, and add its last line or error to `attempt`."""
         lines, failures = {}, {}
         for arch in (cell.arch for cell in self.settings.cells):
             result = self.environment.runtime.capture(self._argv(command, arch), self._time_left())
@@ -152,7 +152,7 @@ class _Commands:
         return replace(attempt, descriptions=lines, describe_failures=failures)
 
     def test(self, command: str, attempt: Attempt) -> Attempt:
-        """Return the attempt with the counts and the failures of the tests that `command` runs."""
+        """Run the test command, and return `attempt` with the test counts and failures added."""
         environment, junit = self.environment, self.environment.exchange.host / JUNIT
         argv = self._argv(command, self.settings.gpu_arch)
         result = environment.runtime.run(argv, self._time_left())
@@ -168,7 +168,7 @@ class _Commands:
         return replace(attempt, counts=counts)
 
     def _failures(self, result: CommandResult, failed: FailedTests) -> Iterator[Failure]:
-        """Tell the failures of a command apart, so that a known one can't hide another."""
+        """Yield each way a test command failed, so that an expected failure can't hide another."""
         error, log = self._error("the tests", result), self.settings.log
         if result.timed_out or _signal_of(result) or not (failed.names or failed.unnamed):
             yield Failure(error, ending="time" if result.timed_out else str(result.status))

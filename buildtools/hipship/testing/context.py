@@ -1,4 +1,4 @@
-"""What a test run is to do. All of it pickles, so that a job on another machine can do a part."""
+"""The settings of a test run. They can be pickled, so that a cluster job can run some cells."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from hipship.util.source_tree import Tree
 
 @dataclass(frozen=True)
 class TestPolicy:
-    """The recipe's [test] section, with what a tier and flags change."""
+    """The recipe's [test] section, as overridden by --tier and other flags."""
 
     test: Test
     timeout: int
@@ -32,7 +32,7 @@ class TestPolicy:
     failed_at: Mapping[str, Level] = field(default_factory=dict)
 
     def required_level(self, cell: CellId) -> Level | None:
-        """Return the level below which a cell fails, if there is one."""
+        """Return where a cell must at least run to pass (host, emulated, hardware), or None."""
         earlier = self.failed_at.get(str(cell), "host")
         if not self.require and earlier != "host" and self.allows(earlier):
             return earlier
@@ -58,7 +58,7 @@ class TestPolicy:
 
 @dataclass(frozen=True)
 class CellGroup:
-    """The test cells of one SDK and variant. They share artifacts, and one run on the host."""
+    """Test cells that differ only in GPU architecture. They share artifacts and one no-GPU run."""
 
     cells: Sequence[CellId]
     artifact_sets: Sequence[ArtifactSet]
@@ -70,7 +70,7 @@ class CellGroup:
 
 @dataclass(frozen=True)
 class TestContext:
-    """What all the cells of a run share."""
+    """The recipe, source, settings and log directory that all cells of a test run share."""
 
     cache: Cache
     recipe: Recipe
@@ -90,7 +90,7 @@ def make_policy(
     require: str | None,
     max_level: str,
 ) -> TestPolicy:
-    """Return the policy for these flags. A flag wins over the tier, and that over [test]."""
+    """Return the test settings. A flag overrides the [tiers] entry, which overrides [test]."""
     config, tier = selection.recipe.config, selection.tier
     test = config.test
     policy = TestPolicy(

@@ -22,7 +22,7 @@ _DRIVER_SECONDS = 120
 
 @dataclass(frozen=True, eq=False)
 class Device:
-    """A GPU, an emulator, or the absence of both."""
+    """Where tests run: a GPU, an emulator, or the host with no GPU."""
 
     level: Level
     name: str
@@ -64,7 +64,7 @@ def _amd_gpus() -> Iterator[Device]:
 
 
 def _nvidia_gpus() -> Iterator[Device]:
-    """Yield the GPUs in CUDA_VISIBLE_DEVICES. A child asks the driver, which may hang or crash."""
+    """Yield the visible NVIDIA GPUs. A subprocess asks the driver, which may hang or crash."""
     command = [sys.executable, "-I", probe_program.__file__, "list-nvidia"]
     result = process.run(command, timeout=_DRIVER_SECONDS)
     archs = json.loads(result.stdout.splitlines()[-1]) if result.ok else []

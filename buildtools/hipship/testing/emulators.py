@@ -1,4 +1,4 @@
-"""Reads the user's file of emulators: for each, a wrapper command and the files that it needs."""
+"""Reads the user's file of GPU emulators: for each, a wrapper command and the files it needs."""
 
 import os
 import re
@@ -68,7 +68,7 @@ class Emulators:
         )
 
     def check_files(self) -> None:
-        """Raise ValueError for a file that is missing, or that can't be mounted in an SDK."""
+        """Raise ValueError if a file that an emulator needs is missing, or can't be mounted."""
         for emulator, _ in self.entries:
             for arch in emulator.archs:
                 for file in self._device(emulator, processor_of(arch)).files:

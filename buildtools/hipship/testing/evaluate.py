@@ -20,7 +20,7 @@ from hipship.util.errors import HipshipError, StepFailedError
 
 @dataclass(frozen=True)
 class Evidence:
-    """What ran for one test cell, and where."""
+    """The test runs made for one cell and the device they used, from which its status follows."""
 
     # None if nothing was run.
     level: Level | None = None
@@ -45,7 +45,7 @@ class TestResult:
 def evaluate(
     context: TestContext, group: CellGroup, cell: CellId, evidence: Evidence
 ) -> TestResult:
-    """Return a cell's result, given the recipe's expectations, known failures and levels."""
+    """Decide a cell's result from its test runs, test.expect, test.known-failures and --require."""
     policy, level, attempts = context.policy, evidence.level, evidence.attempts
     failures = {attempt.origin: attempt.failures_for(cell.arch) for attempt in attempts}
     described = [attempt for attempt in attempts if cell.arch in attempt.descriptions]
@@ -99,7 +99,7 @@ def _status(
     known: Sequence[KnownFailure],
     failures: ClassifiedFailures,
 ) -> tuple[Status, str, list[Mark]]:
-    """Return a cell's status, the reason for it and its marks, whatever level is required."""
+    """Return a cell's status, the reason, and marks such as "flaky". --require is not applied."""
     level, attempts = evidence.level, evidence.attempts
     if failures.new:
         return "failed", _summary(failures.new), []
@@ -131,7 +131,7 @@ def _status(
 
 
 def _why_level_is_unmet(required: Level, evidence: Evidence, why_skipped: str) -> str:
-    """Return why a cell has not run its tests at the required level, or "" if it has."""
+    """Return why a cell's tests don't meet --require (such as `hardware`), or "" if they do."""
     assert evidence.level
     if LEVELS.index(evidence.level) < LEVELS.index(required):
         wanted = "GPU" if required == "hardware" else "GPU or emulator"
@@ -141,7 +141,7 @@ def _why_level_is_unmet(required: Level, evidence: Evidence, why_skipped: str) -
 
 
 def _joined(errors: Sequence[HipshipError]) -> HipshipError:
-    """Return one error for all of an artifact set's. A full disk or the like stands alone."""
+    """Combine several errors into one. A fault such as a full disk is returned alone instead."""
     errors = unique(errors)
     worst = max(errors, key=lambda error: error.exit_status)
     if len(errors) == 1 or not isinstance(worst, StepFailedError):
@@ -156,14 +156,14 @@ def _summary(errors: Mapping[CellId, Sequence[HipshipError]]) -> str:
 
 
 def _description(lines: Mapping[CellId, str]) -> str:
-    """Return the line that `describe` printed, or each format's if they differ."""
+    """Return the line that test.describe printed, or each format's line if they differ."""
     if len(set(lines.values())) > 1:
         return " | ".join(f"{origin.format_name}: {line}" for origin, line in lines.items())
     return next(iter(lines.values()), "")
 
 
 def _command_to_reproduce(context: TestContext, cell: CellId, level: Level | None) -> str:
-    """Return the command that runs a cell again, and that fails if it reaches a lower level."""
+    """Return the command that reruns a cell. It requires a GPU or emulator if this run used one."""
     policy = context.policy
     best = max(level or "host", policy.required_level(cell) or "host", key=LEVELS.index)
     require = [f"--require={best}"] if best != "host" and not policy.require else []
@@ -173,7 +173,7 @@ def _command_to_reproduce(context: TestContext, cell: CellId, level: Level | Non
 def _by_heading(
     errors: Mapping[CellId, HipshipError], cell: CellId, evidence: Evidence
 ) -> dict[str, HipshipError]:
-    """Give each error a heading. One that no GPU had a part in is printed once for all cells."""
+    """Key each error by the heading to print it under. One that no GPU caused prints only once."""
     shared = []
     if evidence.level in (None, "host"):
         for attempt in evidence.attempts:

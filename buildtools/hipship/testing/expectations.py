@@ -1,4 +1,4 @@
-"""Checks a test run against the recipe's expectations and known failures."""
+"""Checks a test run against the recipe's test.expect and test.known-failures."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class ClassifiedFailures:
-    """A cell's errors, by where they come from, such as rocm7.2-wheel."""
+    """A test cell's errors, split into new and known, and keyed by build, such as rocm7.2-wheel."""
 
     new: Mapping[CellId, Sequence[HipshipError]]
     known: Mapping[CellId, Sequence[HipshipError]]
@@ -35,7 +35,7 @@ class ClassifiedFailures:
 def classify_failures(
     entries: Sequence[KnownFailure], failures: Mapping[CellId, Sequence[Failure]]
 ) -> ClassifiedFailures:
-    """Sort a cell's failures into new and known ones. `entries` are those for the cell."""
+    """Split a cell's failures into new ones and ones that its known-failures `entries` excuse."""
     new: dict[CellId, list[HipshipError]] = {}
     known: dict[CellId, list[HipshipError]] = {}
     reasons = []
@@ -75,7 +75,7 @@ def _known_error(failure: Failure) -> HipshipError:
 
 
 def _new_error(failure: Failure, tests: Sequence[str]) -> HipshipError:
-    """Return the error for a new failure, with the recipe's line that would excuse it."""
+    """Return the error for an unexpected failure, with the known-failures line to excuse it."""
     error = failure.error
     advice = "If this is known too, put this line in a [[test.known-failures]] table:"
     if tests:
@@ -89,10 +89,10 @@ def _new_error(failure: Failure, tests: Sequence[str]) -> HipshipError:
 def check_expectations(
     expectations: Sequence[Expectation], cell: CellId, line: str, switched: Mapping[str, bool]
 ) -> tuple[list[Failure], list[str]]:
-    """Check one format's `describe` line against the expectations for its cell.
+    """Check the line that test.describe printed against a cell's test.expect entries.
 
     `switched` has the features that --with and --without changed. Return the failures, and a note
-    for each expectation that such a flag lifted.
+    for each entry that such a flag waives.
     """
     failures, notes = [], []
     for expectation in expectations:

@@ -1,4 +1,4 @@
-"""Installs an artifact set once, and gives each run of the tests a fresh environment above it."""
+"""Installs the packages under test once, and gives each test run a fresh environment on top."""
 
 import shlex
 import shutil
@@ -34,7 +34,7 @@ except OSError as error:
 
 @dataclass(frozen=True)
 class TestEnvironment:
-    """Where one run of the tests, or of the probe, happens."""
+    """The runtime and directories for one run of the tests, or of the kernel that checks a GPU."""
 
     runtime: Runtime
     # The emulator's command, which goes in front of each command.
@@ -45,7 +45,7 @@ class TestEnvironment:
     exchange: Mount
 
     def inside(self, name: str) -> str:
-        """Return the path at which commands see a file in `exchange`."""
+        """Return the path at which test commands see a file of the shared `exchange` directory."""
         return f"{self.exchange.inside}/{name}"
 
 

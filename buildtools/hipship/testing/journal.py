@@ -1,4 +1,4 @@
-"""Writes and reads a run's journal: one line of JSON for each result. Reports are made of it."""
+"""Writes and reads the journal: a run's results file, in JSON lines, that reports are made from."""
 
 import json
 import os
@@ -38,12 +38,12 @@ Masked = Annotated[str, AfterValidator(mask_secrets)]
 
 
 def now() -> str:
-    """Return the time as text that sorts in order."""
+    """Return the current UTC time in ISO 8601, which sorts correctly as text."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 class CellName(Stored):
-    """A test cell as a journal stores it."""
+    """The identity of a test cell in a results file: its name, SDK and architecture."""
 
     id: str
     # The name of its SDK.
@@ -71,7 +71,7 @@ class CellName(Stored):
 
 
 class RunRecord(Stored):
-    """The first line. It is written before any work, so that cells that never ended show."""
+    """A results file's first line. It lists the planned cells first, so unfinished ones show."""
 
     kind: Literal["run"] = "run"
     version: Literal[1] = 1
@@ -163,7 +163,7 @@ _MODELS: dict[str, type[Record]] = {
 
 
 class Journal:
-    """A new directory for one run's logs, with a journal that survives a crash."""
+    """Creates a directory for a run's logs, and appends to a results file that survives a crash."""
 
     def __init__(self, results: Path, header: RunRecord) -> None:
         stamp = header.started[:19].replace("-", "").replace(":", "")
@@ -182,7 +182,7 @@ class Journal:
 
 
 def save_builds(results: Path, package: str, builds: Sequence["BuildResult"]) -> None:
-    """Write the journal of a run that only builds."""
+    """Write the results file of a `hipship build`, for `hipship report` to read."""
     journal = Journal(results, RunRecord(package=package))
     cells = [cell for build in builds for cell in build.cell.parts or [build.cell]]
     for name, sdk in {cell.id.sdk: cell.sdk for cell in cells}.items():
@@ -192,7 +192,7 @@ def save_builds(results: Path, package: str, builds: Sequence["BuildResult"]) ->
 
 
 def tail_of(logs: Iterable[Path]) -> str:
-    """Return the ends of logs, for a result that will be read without them."""
+    """Return the last 24 KiB of each log, to store in a result that is read without the logs."""
     tails = []
     for log in filter(Path.exists, dict.fromkeys(logs)):
         with log.open("rb") as stream:
@@ -206,7 +206,7 @@ def tail_of(logs: Iterable[Path]) -> str:
 
 @dataclass(frozen=True)
 class Run:
-    """The contents of one journal."""
+    """The records that one run of `hipship build` or `hipship test` wrote to its results file."""
 
     header: RunRecord
     records: Sequence[Record]
@@ -216,13 +216,13 @@ class Run:
 
 
 def has_no_journal(place: Path) -> bool:
-    """Tell whether a file is empty, or a directory holds only empty journals or none."""
+    """Tell whether a results file is empty, or a directory has only empty ones or none."""
     files = place.rglob(JOURNAL_NAME) if place.is_dir() else [place]
     return all(file.is_file() and not file.stat().st_size for file in files)
 
 
 def read_runs(places: Iterable[Path]) -> list[Run]:
-    """Return every run in these journals and directories, the oldest first."""
+    """Return every run recorded in these results files and directories, the oldest first."""
     files: dict[Path, Path] = {}
     for place in places:
         if not place.exists():
@@ -236,7 +236,7 @@ def read_runs(places: Iterable[Path]) -> list[Run]:
 
 
 def _read(file: Path) -> list[Run]:
-    """Return a file's runs. It has several if journals were joined with `cat`."""
+    """Return the runs in a results file. It has several if files were joined with `cat`."""
     runs: list[tuple[RunRecord, list[Record]]] = []
     for record in _records(file):
         if isinstance(record, RunRecord):

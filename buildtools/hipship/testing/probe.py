@@ -1,4 +1,4 @@
-"""Runs the probe kernel on a device. Without it, no cell counts as run on a GPU."""
+"""Runs a tiny probe kernel on a device. A cell counts as tested on a GPU only if that works."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 120
 
 
 def run_probe(compiler: Sdk | None, environment: TestEnvironment, arch: str) -> str:
-    """Return the name of the GPU that ran the kernel, or raise StepFailedError.
+    """Run a tiny kernel to check that a GPU works. Return its name, or raise StepFailedError.
 
     With no SDK to compile the kernel in, the GPU's runtime compiles it.
     """
@@ -36,14 +36,14 @@ def run_probe(compiler: Sdk | None, environment: TestEnvironment, arch: str) -> 
 
 
 def _fitting_gpus(arch: str) -> str:
-    """Return a regular expression for the GPUs that run an architecture, in the modes it names."""
+    """Return a regex for the GPU targets that can run `arch`, with its modes such as :xnack+."""
     processors = [gpu for gpu in known_archs() if runs_on(processor_of(arch), gpu)]
     modes = "".join(f"(?=.*:{re.escape(mode)})" for mode in arch.split(":")[1:])
     return f"{modes}({'|'.join(processors)})(:.*)?"
 
 
 def _compile_kernel(sdk: Sdk, arch: str) -> Path:
-    """Return the probe's code object, from the cache if it is there."""
+    """Compile the tiny kernel that checks a GPU, and return the path of its cached code object."""
 
     def fill(entry: Path) -> None:
         (entry / "probe.hip").write_text(probe_program.KERNEL)

@@ -38,7 +38,7 @@ Call = Callable[..., None]
 
 
 def load_library(*stems: str) -> Call:
-    """Load the first library that exists. Return a function that calls it, and exits on errors."""
+    """Load the first shared library found. Return `call(name, *args)`, which exits on errors."""
     suffixes = ("", *(f".{version}" for version in range(12, 0, -1)))
     for name in (f"{stem}.so{suffix}" for stem in stems for suffix in suffixes):
         try:
@@ -85,7 +85,7 @@ def compile_here(arch: str) -> bytes:
 
 
 def require_gpu(found: str, gpus: str) -> None:
-    """Exit unless the GPU is one of `gpus`. HIP 7.2 would crash on code for another GPU."""
+    """Exit unless `found` matches the regex `gpus`. HIP 7.2 would crash on another GPU's code."""
     if not re.fullmatch(gpus, found):
         sys.exit(f"error: the runtime says that the GPU is {found}")
 

@@ -1,4 +1,4 @@
-"""Runs each cell of a group at the best level it can reach: a GPU, an emulator or the host."""
+"""Tests the cells that share artifacts, each on a GPU, else an emulator, else with no GPU."""
 
 import threading
 import time
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 
 class GroupRunner:
-    """Tests a group's cells from several threads. The artifacts are installed once for them all."""
+    """Tests cells that differ only in architecture, from threads, installing the artifacts once."""
 
     def __init__(self, context: TestContext, group: CellGroup, pool: DevicePool) -> None:
         self._context = context
@@ -53,13 +53,13 @@ class GroupRunner:
 
     @property
     def _usable(self) -> list[ArtifactSet]:
-        """The artifact sets that could be installed, in the group's order."""
+        """The sets of packages, one for each format, that installed without error, in order."""
         return [
             artifacts for artifacts in self._group.artifact_sets if artifacts in self._installed
         ]
 
     def _install(self, artifacts: ArtifactSet) -> Attempt | None:
-        """Install an artifact set. Return a failed attempt if that goes wrong."""
+        """Install one format's packages. Return None, or a failed `Attempt` with the error."""
         log, started = self._shared_log(artifacts, "install"), time.monotonic()
         assert self._group.sdk
         try:
@@ -71,7 +71,7 @@ class GroupRunner:
         return None
 
     def _test(self, cell: CellId) -> Evidence:
-        """Try each fitting GPU, then an emulator, and fall back to the host."""
+        """Test a cell on the first working GPU that fits, else an emulator, else with no GPU."""
         evidence = Evidence()
         untried = [gpu for gpu in self._pool.gpus if runs_on(cell.arch, gpu.arch)]
         while untried and not evidence.level:
@@ -89,7 +89,10 @@ class GroupRunner:
         return replace(evidence, level="host", attempts=attempts, seconds=seconds)
 
     def _try_device(self, device: Device, cell: CellId, evidence: Evidence) -> Evidence:
-        """Add the tests' results to the evidence if the probe kernel runs here, or else why not."""
+        """Test a cell on a device, and add the results to `evidence`.
+
+        If a tiny trial kernel does not run there, add the reason instead.
+        """
         started = time.monotonic()
         with progress.step(f"test {cell} on {device.name}") as step:
             try:
@@ -111,7 +114,7 @@ class GroupRunner:
         )
 
     def _probe(self, device: Device, cell: CellId) -> str:
-        """Return the name of the GPU that ran the probe kernel, or raise."""
+        """Run a tiny kernel to check that a device works. Return the GPU's name, or raise."""
         settings = AttemptSettings(self._context.policy, device, [cell], self._log(cell, "probe"))
         installed, sdk = self._installed[self._usable[0]], self._group.sdk
         # A machine that only runs tests has no compiler.
@@ -123,7 +126,7 @@ class GroupRunner:
             return run_probe(compiler, environment, cell.arch)
 
     def _test_on_device(self, device: Device, cell: CellId) -> list[Attempt]:
-        """Test the formats in turn. They share the time limit, but a known failure takes none."""
+        """Test each format under one shared time limit, not counting expected failures' time."""
         policy = self._context.policy
         attempts, seconds_left, has_failed = [], float(policy.timeout), False
         for artifacts in self._usable:
@@ -159,12 +162,15 @@ class GroupRunner:
         return self._context.logs / f"{file_name(cell)}-{purpose}.log"
 
     def _shared_log(self, artifacts: ArtifactSet, purpose: str) -> Path:
-        """Return a log for the whole group. Its name has all axes, since groups can share a deb."""
+        """Return the path of a log that all these cells share.
+
+        Its name has every axis, since cells for different Pythons can test the same deb.
+        """
         return self._log(self._group.cells[0].sibling(artifacts.id.format_name), purpose)
 
 
 def why_not_to_run(group: CellGroup, cell: CellId) -> list[Attempt]:
-    """Return a failed attempt for each build that failed, or else for each that lacks the GPU."""
+    """Return a failed `Attempt` per failed build, or else per build with no code for the GPU."""
     sets = group.artifact_sets
     failed = [Attempt(artifacts.id, error=artifacts.error) for artifacts in sets if artifacts.error]
     if failed:

@@ -35,7 +35,7 @@ def run_here(
     *,
     use_gpus: bool,
 ) -> list[TestResult]:
-    """Test cells on this machine. `jobs` bounds those that take CPUs; each GPU runs one more."""
+    """Test cells on this machine: at most `jobs` at once on CPUs, plus one on each GPU."""
     archs = [cell.arch for group in groups for cell in group.cells]
     pool = DevicePool(find_gpus(archs) if use_gpus else [], jobs)
 
@@ -55,7 +55,7 @@ def run_here(
 
 
 def _groups_at_once(groups: Sequence[CellGroup], workers: int) -> int:
-    """Return how many groups to test in parallel: all, or few if each format copies its SDK."""
+    """Return how many groups of cells to test at once: all, or few if installing copies the SDK."""
     sdks = (group.sdk for group in groups if group.sdk and group.sdk.provider.unpacks_root)
     sdk = next(sdks, None)
     if len(groups) > 1 and sdk and sdk.runtime.copies_sdk(sdk.cache):

@@ -31,9 +31,9 @@ def choose(
     shard: str | None = None,
     failed: Collection[str] | None = None,
 ) -> ChosenCells:
-    """Return the cells for --cell, --skip, --shard and --failed.
+    """Return the test cells that --cell, --skip, --shard and --failed choose.
 
-    This takes the forecast and no SDK, so that shards on different machines agree.
+    No SDK is probed for its architectures, so that shards on different machines agree.
     """
     cells = [cell.id for cell in selection.cells]
     expected = {cell.id for cell in forecast(selection).tests}
@@ -58,7 +58,7 @@ def choose(
 
 
 def parse_test_sdk(on: str | None, selection: Selection) -> str | None:
-    """Return the SDK that --on names. Raise if it is for other GPUs than a selected SDK."""
+    """Return the SDK that --on names, or None. Raise if that would mix CUDA and ROCm."""
 
     def parse(text: str) -> str:
         names = [text] if is_cuda(text) else parse_sdk_names([text], selection.recipe.sdks)
@@ -82,9 +82,9 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _shard(cells: list[CellId], expected: set[CellId], number: int, count: int) -> set[CellId]:
-    """Return one of `count` even parts. Only the expected cells count towards a part's size.
+    """Return the cells of shard `number` of `count`. Only cells in `expected` count for balance.
 
-    Neighbours stay together, so that a shard needs few SDKs.
+    Neighbouring cells stay together, so that a shard needs few SDKs.
     """
     total, seen, own = max(1, len(expected.intersection(cells))), 0, set()
     for cell in cells:

@@ -1,4 +1,4 @@
-"""One run of `hipship test`, from building the artifacts to the last line of the journal."""
+"""One run of `hipship test`, from building the artifacts to saving the last result."""
 
 import itertools
 import threading
@@ -56,7 +56,7 @@ class Session:
     cluster: Cluster | None = None
 
     def run(self) -> tuple[list[BuildResult], list[TestResult]]:
-        """Build what is missing and test it. The journal gets each result at once."""
+        """Build what is missing and test it. Each result is saved as soon as it is known."""
         chosen, builder = self.chosen, None
         if not self.prebuilt:
             # Made first, so that a mistake in the user's files leaves no journal behind.
@@ -132,7 +132,10 @@ class Session:
     def _make_group(
         self, journal: Journal, plan: Plan, sets: Sequence[ArtifactSet], cells: Sequence[CellId]
     ) -> CellGroup:
-        """Install the SDK that tests one variant's cells, and drop those that weren't built."""
+        """Install the SDK for cells that differ only in arch, and group them with their packages.
+
+        Cells whose architecture the SDK's compiler lacks are dropped.
+        """
         first = cells[0]
         sets = [
             artifacts

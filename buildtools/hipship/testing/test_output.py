@@ -125,7 +125,7 @@ class FailedTests:
 
 
 def find_failed_tests(output: str, junit: Path, source: str) -> FailedTests:
-    """Read a test command's output and JUnit file. `source` is the source's path for it."""
+    """Find failed tests in a command's output and JUnit file. Names lose the `source` prefix."""
     output = _COLOUR.sub("", output)
     summaries = sorted(_summary_lines(output))
     listed, in_file = list(_listed_failures(output)), list(_failures_in_junit(junit))
@@ -177,7 +177,7 @@ def _dotted(name: str) -> str:
 
 
 def _is_listed_under_another_path(name: str, others: Iterable[str]) -> bool:
-    """Tell whether one of the others is this name with more or fewer directories in front."""
+    """Tell whether `others` has this dotted test name with more or fewer directories in front."""
     return any(name.endswith(f".{other}") or other.endswith(f".{name}") for other in others)
 
 
@@ -187,7 +187,7 @@ def pattern_for(name: str) -> str:
 
 
 def is_named_by(name: str, patterns: Iterable[str]) -> bool:
-    """Tell whether a pattern fits the test's name or its last parts. Only `*` is a wildcard."""
+    """Tell whether a pattern matches a test's name, or its end after a separator. `*` is wild."""
     for pattern in patterns:
         pieces = re.split(r"(?<!\\)\*", _dotted(pattern))
         expression = ".*".join(re.escape(piece.replace(r"\*", "*")) for piece in pieces)
