@@ -1,6 +1,7 @@
 """A URL's credentials reach its server, and nothing that hipship prints or stores."""
 
 import base64
+import hashlib
 import json
 import shutil
 import stat
@@ -17,10 +18,9 @@ import pytest
 from wheel.wheelfile import WheelFile
 
 from hipship.config.loader import load_recipe
-from hipship.util.errors import BadInputError
-from hipship.util.files import sha256_of
 from support.checkouts import git
 from support.command import REPOSITORY, Hipship, replace_in
+from support.in_process import InProcess
 from support.serving import Quiet
 
 SECRET = "s3cr3t"
@@ -61,6 +61,16 @@ def write_recipe(directory, source, rest=""):
         'matrix = { rocm = "5.7", archs = "gfx90a", formats = "deb" }\n'
     )
     return directory / "hipship.toml"
+
+
+def sha256_of(file):
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def error_that_quotes(text, directory):
+    """Return the error for a recipe that has `text` in place of a provider's name."""
+    write_recipe(directory, 'git = "up", rev = "main"', f"sdk.mine.provider = {json.dumps(text)}")
+    return InProcess(directory / "cache", directory)("matrix", expect=2).stderr
 
 
 def readable_by_others_with_the_secret(directory):
@@ -211,7 +221,8 @@ def test_errors_and_logs_mask_the_credentials_of_a_url_in_the_environment(
     tmp_path, monkeypatch, url
 ):
     url = url.replace("SECRET", SECRET)
-    assert SECRET not in BadInputError(f"at {url} it failed", f"See {url}").message
+    error = error_that_quotes(f"at {url} it failed", tmp_path)
+    assert (SECRET in error, "example.org" in error, "it failed" in error) == (False, True, True)
     monkeypatch.setenv("SOME_PROXY", url)
     # In a process of its own, since hipship reads the environment's secrets once.
     code = (
@@ -226,5 +237,5 @@ def test_errors_and_logs_mask_the_credentials_of_a_url_in_the_environment(
 @pytest.mark.parametrize(
     "url", ["ssh://git@example.org/a", "http://example.org:8080/a@1", "file:///a@b", "git@a.org:b"]
 )
-def test_a_url_with_no_credentials_is_shown_as_it_is(url):
-    assert BadInputError(f"is it {url}?").message == f"is it {url}?"
+def test_a_url_with_no_credentials_is_shown_as_it_is(url, tmp_path):
+    assert f"'is it {url}?'" in error_that_quotes(f"is it {url}?", tmp_path)

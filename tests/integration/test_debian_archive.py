@@ -1,6 +1,7 @@
 """The real apt against an archive whose suites, signatures and files the tests control."""
 
 import os
+import re
 import shutil
 from functools import partial
 
@@ -8,12 +9,10 @@ import pytest
 
 from hipship.config.sdks import SdkSpec, builtin_sdks, snapshot_time
 from hipship.sdk.providers.debian import apt
-from hipship.sdk.providers.debian.apt import find_root
-from hipship.util import downloads
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
-from hipship.util.errors import SdkUnavailableError, StepFailedError
 from support.archive import Server, Signer, base_packages, rocm_packages, write_suite
+from support.in_process import InProcess
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,12 @@ class Debian:
         write_suite(self.directory / archive, signer or self.signer, suite, packages, **options)
 
     def find(self, rocm, *packages):
-        return find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
+        return apt.find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
+
+    def failed_install(self, name, *, expect):
+        """Return what `sdk install` prints when it fails."""
+        hipship = InProcess(self.cache.root, self.directory)
+        return hipship("sdk", "install", name, "--json", expect=expect).stderr
 
     def download(self, lock):
         transport = partial(apt.download_debs, lock.spec.rocm)
@@ -54,7 +58,7 @@ def debian(tmp_path, signer, monkeypatch):
         monkeypatch.setenv("HIPSHIP_DEBIAN_KEYRING", str(signer.keyring))
         monkeypatch.delenv("HIPSHIP_DEBIAN_SNAPSHOT", raising=False)
         monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT_SERVICE", f"{server.url}/service")
-        monkeypatch.setattr(downloads, "_PAUSES", (0.0, 0.001))
+        monkeypatch.setattr("hipship.util.downloads._PAUSES", (0.0, 0.001))
         apt.debian_mirror.cache_clear()
         yield Debian(tmp_path / "served", server, signer)
         apt.debian_mirror.cache_clear()
@@ -92,10 +96,9 @@ def test_a_suite_that_lacks_a_package_or_mixes_runtimes_is_skipped(debian):
 def test_a_version_that_is_nowhere_says_what_debian_has(debian):
     debian.publish("stable", "5.7.1-6")
     debian.publish("unstable", "7.2.4-1")
-    with pytest.raises(SdkUnavailableError) as caught:
-        debian.find("6.4")
-    assert "found no ROCm 6.4" in caught.value.message
-    assert "Debian has now: 5.7.1 in stable, 7.2.4 in unstable." in caught.value.message
+    refusal = debian.failed_install("6.4", expect=3)
+    assert "found no ROCm 6.4" in refusal
+    assert "Debian has now: 5.7.1 in stable, 7.2.4 in unstable." in refusal
 
 
 def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
@@ -138,8 +141,7 @@ def test_a_built_in_sdk_that_left_debian_comes_from_its_expired_snapshot(debian,
 
 def test_an_expired_mirror_is_refused_and_no_reason_to_ask_the_snapshot(debian, host_apt):
     debian.publish("stable", "5.7.1-6", is_expired=True)
-    with pytest.raises(SdkUnavailableError, match="expired"):
-        debian.find("5.7")
+    assert "is expired" in debian.failed_install("5.7", expect=3)
     assert not [path for path in debian.server.requests if "service" in path]
 
 
@@ -160,26 +162,23 @@ def test_root_finds_a_mirror_on_a_host_with_no_debian_source(host_apt, tmp_path,
 
 def test_an_index_with_an_unknown_signature_is_refused(debian, new_signer):
     debian.publish("stable", "5.7.1-6", signer=new_signer())
-    with pytest.raises(SdkUnavailableError, match=r"not signed|signature"):
-        debian.find("5.7")
+    assert re.search("not signed|signature", debian.failed_install("5.7", expect=3))
 
 
 def test_a_package_with_other_bytes_is_refused(debian):
     debian.publish("stable", "5.7.1-6")
-    lock = debian.find("5.7")
     served = debian.directory / "mirror/pool/main/hipcc_5.7.1-6_amd64.deb"
     served.write_bytes(served.read_bytes().replace(b"hipcc", b"other"))
-    with pytest.raises(StepFailedError, match=r"hipcc_5.7.1-6_amd64.deb .* Hash Sum mismatch"):
-        debian.download(lock)
+    refusal = debian.failed_install("5.7", expect=1)
+    assert re.search(r"hipcc_5.7.1-6_amd64.deb .* Hash Sum mismatch", refusal)
     assert not list(debian.cache.root.glob("downloads/partial/*"))
 
 
 def test_after_a_cut_download_the_next_run_takes_only_what_is_missing(debian):
     debian.publish("stable", "5.7.1-6")
-    lock = debian.find("5.7")
+    lock = debian.find("5.7", "librocblas-dev")
     debian.server.cut = lambda path: "/dpkg_" in path
-    with pytest.raises(StepFailedError, match=r"download of dpkg_1_amd64\.deb failed"):
-        debian.download(lock)
+    assert "download of dpkg_1_amd64.deb failed" in debian.failed_install("5.7", expect=1)
     kept = {file.name for file in debian.cache.root.glob("downloads/*")}
     missing = sorted(f"/mirror/{deb.path}" for deb in lock.packages if deb.sha256 not in kept)
     assert "/mirror/pool/main/dpkg_1_amd64.deb" in missing

@@ -1,18 +1,43 @@
 """Sources that a recipe fetches: archives and git revisions."""
 
+import hashlib
+import re
 import shutil
 
 import pytest
 
-from hipship.build.locking import lock_source
 from hipship.build.source import scan_source
 from hipship.config.loader import load_recipe
 from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError, MachineError, StepFailedError
-from hipship.util.files import sha256_of
 from support.checkouts import git
-from support.command import Hipship
+from support.in_process import InProcess
 from support.serving import serving
+
+
+def sha256_of(file):
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def write_recipe(directory, source):
+    """Write a recipe whose SDK is missing, so that a command ends once it has the source."""
+    (directory / "hipship.toml").write_text(
+        'matrix = { rocm = "mine", archs = "gfx90a" }\nsdk.mine.path = "absent"\n'
+        'build.before-wheel = ["true"]\n'
+        f'[package]\nname = "x"\nsource = {{{source}}}'
+    )
+    return directory / "hipship.toml"
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """Return a function that gives the error with which a build refuses a source."""
+
+    def message(source, *flags, expect):
+        write_recipe(tmp_path, source)
+        outcome = InProcess(tmp_path / "cache", tmp_path)("build", "--json", *flags, expect=expect)
+        return outcome.json["error"]["message"]
+
+    return message
 
 
 @pytest.fixture
@@ -22,9 +47,7 @@ def fetch(tmp_path, monkeypatch):
     monkeypatch.setenv("HIPSHIP_CACHE", str(tmp_path / "cache"))
 
     def files(source):
-        file = tmp_path / "hipship.toml"
-        file.write_text(f'matrix.archs = "gfx90a"\n[package]\nname = "x"\nsource = {{{source}}}')
-        tree = scan_source(load_recipe(file), Cache(tmp_path / "cache"))
+        tree = scan_source(load_recipe(write_recipe(tmp_path, source)), Cache(tmp_path / "cache"))
         return {name: (tree.directory / name).read_text() for name in tree.entries}, tree
 
     return files
@@ -40,7 +63,7 @@ def commit(directory, text):
 
 
 @pytest.mark.parametrize("kind", ["gztar", "zip"])
-def test_an_archive_is_checked_unwrapped_and_kept(fetch, tmp_path, monkeypatch, kind):
+def test_an_archive_is_checked_unwrapped_and_kept(fetch, refusal, tmp_path, kind):
     files = {".gitignore": "configure\n", "configure": "generated"}
     (tmp_path / "x-1.0").mkdir()
     for name, text in files.items():
@@ -49,22 +72,19 @@ def test_an_archive_is_checked_unwrapped_and_kept(fetch, tmp_path, monkeypatch, 
     archive = tmp_path / shutil.make_archive(tmp_path / "x", kind, tmp_path, "x-1.0")
     with serving(tmp_path) as url:
         source = f'url = "{url}/{archive.name}", sha256 = "{sha256_of(archive).upper()}"'
-        with pytest.raises(BadInputError, match=f"has the SHA-256 hash {sha256_of(archive)}"):
-            fetch(f'url = "{url}/{archive.name}", sha256 = "{"0" * 64}"')
-        with pytest.raises(StepFailedError, match=r"the download of absent\.zip failed.*404"):
-            fetch(f'url = "{url}/absent.zip", sha256 = "{"0" * 64}"')
-        with monkeypatch.context() as offline:
-            offline.setenv("HIPSHIP_OFFLINE", "1")
-            with pytest.raises(MachineError, match="offline"):
-                fetch(source)
+        message = refusal(f'url = "{url}/{archive.name}", sha256 = "{"0" * 64}"', expect=2)
+        assert f"has the SHA-256 hash {sha256_of(archive)}" in message
+        message = refusal(f'url = "{url}/absent.zip", sha256 = "{"0" * 64}"', expect=1)
+        assert re.search(r"the download of absent\.zip failed.*404", message)
+        assert "offline" in refusal(source, "--offline", expect=3)
         assert fetch(source)[0] == files
     assert fetch(source)[1].entries["configure"][0] == 0o755
-    refusal = Hipship(tmp_path / "cache", tmp_path)("patch", "unapply", expect=2)
-    assert "builds share that copy" in refusal.stderr
+    unapply = InProcess(tmp_path / "cache", tmp_path)("patch", "unapply", expect=2)
+    assert "builds share that copy" in unapply.stderr
 
 
 def test_a_revision_comes_with_its_submodules_and_a_branch_is_followed(
-    fetch, tmp_path, monkeypatch
+    fetch, refusal, tmp_path, monkeypatch
 ):
     repository = tmp_path / "up stream"
     commit(tmp_path / "inner", "pinned")
@@ -86,19 +106,19 @@ def test_a_revision_comes_with_its_submodules_and_a_branch_is_followed(
         assert texts(f"rev = {revision}") == ("one", "pinned")
     assert texts("rev = 1.10, submodules = false") == ("one", None)
     for revision in ("mian", "1234567"):
-        with pytest.raises(BadInputError, match=f"no commit, tag or branch '{revision}'"):
-            texts(f'rev = "{revision}"')
+        message = refusal(f'git = "up stream", rev = "{revision}"', expect=2)
+        assert f"no commit, tag or branch '{revision}'" in message
     shutil.rmtree(repository)
-    with pytest.raises(StepFailedError, match="for main failed"):
-        texts('rev = "main"')
+    assert "for main failed" in refusal('git = "up stream", rev = "main"', expect=1)
     monkeypatch.setenv("HIPSHIP_OFFLINE", "1")
     assert texts('rev = "main"') == ("two", "pinned")
 
 
-def test_a_lock_holds_a_branch_to_its_commit_until_it_is_updated(fetch, tmp_path):
-    def lock(*, update=False):
-        recipe = load_recipe(tmp_path / "hipship.toml")
-        lock_source(Cache(tmp_path / "cache"), recipe, update=update)
+def test_a_lock_holds_a_branch_to_its_commit_until_it_is_updated(fetch, refusal, tmp_path):
+    def lock(*flags):
+        hipship = InProcess(tmp_path / "cache", tmp_path)
+        stderr = hipship("sdk", "lock", "--json", *flags, expect=3).stderr
+        assert "SDK mine: there is no ROCm" in stderr
 
     main = 'git = "up", rev = "main"'
     commit(tmp_path / "up", "one")
@@ -111,8 +131,8 @@ def test_a_lock_holds_a_branch_to_its_commit_until_it_is_updated(fetch, tmp_path
     assert fetch(f'git = "up", rev = "{second}"')[0] == {"file": "two"}
 
     git(tmp_path / "up", "tag", "v2")
-    with pytest.raises(BadInputError, match="out of date: it pins main of up, not v2 of up"):
-        fetch('git = "up", rev = "v2"')
+    message = refusal('git = "up", rev = "v2"', expect=2)
+    assert "out of date: it pins main of up, not v2 of up" in message
     lock()
     assert fetch('git = "up", rev = "v2"')[0] == {"file": "two"}
 
@@ -120,9 +140,9 @@ def test_a_lock_holds_a_branch_to_its_commit_until_it_is_updated(fetch, tmp_path
     shutil.rmtree(tmp_path / "cache")
     commit(tmp_path / "up", "rewritten")
     git(tmp_path / "up", "tag", "v2")
-    with pytest.raises(BadInputError, match=f"pins v2 as {second}, which up no longer has"):
-        fetch('git = "up", rev = "v2"')
-    lock(update=True)
+    message = refusal('git = "up", rev = "v2"', expect=2)
+    assert f"pins v2 as {second}, which up no longer has" in message
+    lock("--update")
     assert fetch('git = "up", rev = "v2"')[0] == {"file": "rewritten"}
 
 
@@ -171,10 +191,10 @@ def test_a_revision_is_described_by_its_own_tag_or_the_nearest(fetch, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["path", "file", "http"])
-def test_an_archive_past_the_limit_is_refused_unread(fetch, tmp_path, place):
+def test_an_archive_past_the_limit_is_refused_unread(refusal, tmp_path, place):
     with (tmp_path / "huge.tar").open("wb") as sparse:
         sparse.truncate((8 << 30) + 1)
     with serving(tmp_path) as url:
         start = {"path": "", "file": f"{tmp_path.as_uri()}/", "http": f"{url}/"}[place]
-        with pytest.raises(BadInputError, match=r"huge\.tar is larger than the limit of 8 GiB"):
-            fetch(f'url = "{start}huge.tar", sha256 = "{"0" * 64}"')
+        message = refusal(f'url = "{start}huge.tar", sha256 = "{"0" * 64}"', expect=2)
+    assert "huge.tar is larger than the limit of 8 GiB" in message

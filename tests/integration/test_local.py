@@ -7,20 +7,19 @@ import tomllib
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hipship.build.install import fetch_tools
 from hipship.config.loader import load_recipe
-from hipship.config.sdks import SdkSpec
 from hipship.formats.base import InstallContext, get_format
 from hipship.python_env.packages import wheels_for, with_wheels
 from hipship.python_env.sysroot import ensure_sysroot, sysroot_for
-from hipship.runtime.base import Mount, Runtime
+from hipship.runtime.base import Mount
 from hipship.sdk.lock import WheelRequest, read_lock
-from hipship.sdk.provider import SdkRequest, get_provider
+from hipship.sdk.provider import SdkRequest
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
 from support.command import REPOSITORY, Outcome, replace_in
@@ -53,9 +52,9 @@ FEATURES = "".join(
 )
 
 
-@dataclass
 class Root:
-    runtime: Runtime
+    def __init__(self, runtime):
+        self.runtime = runtime
 
     def shell(self, script):
         self.runtime.check("preparing the root", ["sh", "-ec", script])
@@ -122,11 +121,13 @@ def test_pip_settings_for_the_users_own_installs_stop_none_of_hipships(tmp_path,
     for name in ("PIP_REQUIRE_VIRTUALENV", "PIP_USER", "PIP_NO_INDEX"):
         monkeypatch.setenv(name, "true")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    spec = SdkSpec(
-        path=str(make_amd(tmp_path / "rocm", "7.2.0")), python=sys.prefix + "/bin/python3"
+    make_amd(tmp_path / "rocm", "7.2.0")
+    (tmp_path / "hipship.toml").write_text(
+        'package.name = "x"\nmatrix.archs = "gfx90a"\n'
+        f'sdk.mine = {{ path = "rocm", python = "{sys.prefix}/bin/python3" }}\n'
     )
-    cache = Cache(tmp_path / "cache")
-    sdk = SdkRequest("mine", get_provider("local"), spec, builds=False).install(cache)
+    request = SdkRequest.of(load_recipe(tmp_path / "hipship.toml"), "mine", builds=False)
+    sdk = request.install(Cache(tmp_path / "cache"))
     runtime = with_wheels(sdk.runtime, sdk, wheels_for(sdk, WheelRequest(requires=["tiny"])))
     runtime.check("import", ["python3", "-c", "import tiny"])
     site = str(tmp_path / "site")

@@ -1,12 +1,12 @@
 """Compares the patch commands with dpkg-source and quilt, on real packages and on hard cases."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
-from hipship.sdk.providers.debian.apt import KEEP_USER, debian_mirror
-from hipship.util import settings
+from hipship.sdk.providers.debian.apt import debian_mirror
 from support.patching import (
     commit,
     contents,
@@ -21,13 +21,15 @@ from support.patching import (
 # Small, and with many patches. A mirror may lack the files of one or two.
 PACKAGES = ("procmail", "rocr-runtime", "unzip", "cron", "w3m", "gloo")
 ENOUGH = 3
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 OURS = (".hipship.json",)
 
 
 @pytest.fixture(scope="module")
 def real_packages(tmp_path_factory):
     directory = tmp_path_factory.mktemp("debian")
-    source = f"deb-src [signed-by={settings.debian_keyring()}] {debian_mirror()} stable main\n"
+    keyring = os.environ.get("HIPSHIP_DEBIAN_KEYRING") or KEYRING
+    source = f"deb-src [signed-by={keyring}] {debian_mirror()} stable main\n"
     write(directory, {"sources.list": source, "lists/partial/.keep": ""})
     options = {
         "Etc::sourcelist": "sources.list",
@@ -38,7 +40,7 @@ def real_packages(tmp_path_factory):
     apt = [
         "apt-get",
         "-qq",
-        *KEEP_USER,
+        "-oAPT::Sandbox::User=root",  # The user _apt can't write to this directory.
         *(f"-oDir::{key}={directory / name}" for key, name in options.items()),
     ]
     run(directory, *apt, "update")

@@ -6,19 +6,25 @@ import re
 import shutil
 import signal
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from hipship.binary.reader import read_artifact
 from hipship.config.sdks import builtin_sdks
-from hipship.sdk.provider import SdkRequest
 from hipship.sdk.providers.debian.apt import find_root
-from hipship.sdk.providers.debian.provider import RECORD_NAME, RootRecord
-from hipship.util.cache import Cache
-from hipship.util.documents import write_document
 from support.archive import Server
 from support.command import REPOSITORY, Hipship, finish, processes_naming, replace_in, wait_until
+from support.in_process import InProcess
 from support.layouts import make_tree
+
+
+@pytest.fixture
+def installed(users_cache, tmp_path):
+    """The root of SDK 5.7, and the record that lies beside it."""
+    listed = InProcess(users_cache.root, tmp_path)("sdk", "list", "--json").json["sdks"]
+    root = next(Path(sdk["path"]) for sdk in listed if sdk["name"] == "5.7")
+    return root, json.loads(root.with_name("sdk.json").read_text())
 
 
 def test_list_reads_versions_sonames_and_kernels_from_the_sdks(hipship):
@@ -40,14 +46,13 @@ def test_list_reads_versions_sonames_and_kernels_from_the_sdks(hipship):
     assert "gfx942" in set(libraries["rocblas"]["archs"]) - set(libraries["hipblaslt"]["archs"])
 
 
-def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, tmp_path):
+def test_roots_of_one_name_are_told_apart_by_their_ids(installed, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
-    sdk = SdkRequest.of(None, "5.7").install(users_cache)
+    root, record = installed
     for digit, extras in (("1", []), ("2", ["libx-dev"])):
-        directory = Cache(hipship.cache).directory("sdks", f"5.7-{digit * 16}")
-        (directory / "root").symlink_to(sdk.root)
-        lock = sdk.lock.model_copy(update={"extras": extras})
-        write_document(directory / RECORD_NAME, RootRecord(name="5.7", lock=lock))
+        record["lock"]["extras"] = extras
+        directory = hipship.cache / f"sdks/5.7-{digit * 16}"
+        make_tree(directory, f"root -> {root}", f"sdk.json = {json.dumps(record)}")
     assert re.search(r"5\.7@22222222 .*\n +with libx-dev", hipship("sdk", "list").stdout)
     note = hipship("sdk", "run", "5.7", "--", "true").stderr
     assert re.search(r"using SDK 5\.7@11111111; .* 5\.7@22222222", note)
@@ -56,11 +61,10 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(users_cache, new_cache, t
     assert [directory.name for directory in hipship.cache.glob("sdks/*")] == [f"5.7-{'2' * 16}"]
 
 
-def test_an_exported_archive_has_the_root_and_nothing_of_the_host(users_cache, new_cache, tmp_path):
+def test_an_exported_archive_has_the_root_and_nothing_of_the_host(installed, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
-    lock = SdkRequest.of(None, "5.7").install(users_cache).lock
-    directory = Cache(hipship.cache).directory("sdks", "tiny-0")
-    write_document(directory / RECORD_NAME, RootRecord(name="tiny", lock=lock))
+    record = installed[1] | {"name": "tiny"}
+    directory = make_tree(hipship.cache / "sdks/tiny-0", f"sdk.json = {json.dumps(record)}")
     kernel = "usr/lib/rocblas/library/Kernels.so-000-gfx90a.hsaco"
     kept = {"usr/lib/libamdhip64.so.5.7", "usr/lib/cmake/rocblas/rocblas-config.cmake"}
     make_tree(directory / "root", *kept, kernel, "etc/resolv.conf", "etc/hostname")

@@ -6,7 +6,7 @@ import subprocess
 import threading
 from email.utils import formatdate
 
-from hipship.sdk.providers.debian.apt import HIP_PACKAGE, TOOLS
+from hipship.sdk.providers.debian.apt import TOOLS
 
 
 class Server:
@@ -67,7 +67,7 @@ def rocm_packages(version):
     runtime = f"libamdhip64-{version[0]}"
     return {
         runtime: (version, ""),
-        HIP_PACKAGE: (version, f"Depends: {runtime}\n"),
+        "libamdhip64-dev": (version, f"Depends: {runtime}\n"),
         "librocblas-dev": (version, f"Depends: {runtime}\n"),
         "hipcc": (version, ""),
     }

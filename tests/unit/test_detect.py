@@ -1,15 +1,22 @@
 """Finding ROCm in made-up trees of each layout."""
 
+from pathlib import Path
+
 import pytest
 
-from hipship.rocm.detect import find_installations, installations_at
+from hipship.rocm.detect import find_installations
+from support.in_process import InProcess
 from support.layouts import COMPILER, DEVELOPMENT, RUNTIME, make_amd, make_tree, spack_spec
 
 HEADER = "".join(f"#define ROCM_VERSION_{part}\n" for part in ("MAJOR   10", "MINOR 0", "PATCH 1"))
 
 
+def detect(path):
+    return InProcess(path / "cache", path)("sdk", "detect", path, "--json").json["sdks"]
+
+
 def only(path):
-    (installation,) = installations_at(path)
+    (installation,) = detect(path)
     return installation
 
 
@@ -33,12 +40,12 @@ def found_in(root, **environ):
 )
 def test_the_version_is_read_wherever_it_is_stated(tmp_path, statement, release, version):
     installation = only(make_tree(tmp_path, *RUNTIME, statement))
-    assert (installation.release(), installation.version()) == (release, version)
+    assert (installation["release"], installation["rocm"]) == (release, version)
 
 
 def test_rocms_version_wins_over_hips(tmp_path):
     make_amd(tmp_path, "10.0.0", "share/hip/version = HIP_VERSION_MAJOR=7\nHIP_VERSION_MINOR=16")
-    assert (only(tmp_path).version(), only(tmp_path).layout) == ("10.0", "amd")
+    assert (only(tmp_path)["rocm"], only(tmp_path)["layout"]) == ("10.0", "amd")
 
 
 def test_a_machines_installations_come_once_each_and_the_named_one_first(tmp_path):
@@ -62,7 +69,7 @@ def test_a_machines_installations_come_once_each_and_the_named_one_first(tmp_pat
         ("opt/rocm-6.4.3", "HIP_PATH"),
         ("opt/rocm-7.12.0", "PATH"),
     ]
-    assert len(installations_at(tmp_path)) == 5
+    assert len(detect(tmp_path)) == 5
 
 
 def test_amds_core_directories_are_versions_of_their_own(tmp_path):
@@ -80,8 +87,9 @@ def test_fedora_has_its_own_clang_beside_the_systems(tmp_path):
         llvm="lib64/rocm/llvm",
     )
     fedora = only(tmp_path)
-    assert (fedora.layout, fedora.version(), fedora.lacks()) == ("fedora", "10.0", [])
-    assert (fedora.llvm, fedora.library_directory) == (usr / "lib64/rocm/llvm", usr / "lib64")
+    assert (fedora["layout"], fedora["rocm"], fedora["lacks"]) == ("fedora", "10.0", [])
+    assert Path(fedora["compiler"]) == usr / "lib64/rocm/llvm/bin/clang++"
+    assert Path(fedora["libraries"]["amdhip64"]["path"]).parent == usr / "lib64"
 
 
 def test_the_wheels_are_one_rocm_with_no_links(tmp_path):
@@ -95,10 +103,10 @@ def test_the_wheels_are_one_rocm_with_no_links(tmp_path):
         "_rocm_sdk_libraries_gfx1151/lib/rocblas/library/Kernels.so-000-gfx1151.hsaco",
     )
     wheels = only(tmp_path / "venv")
-    rocblas = wheels.libraries()["rocblas"]
-    assert (wheels.layout, wheels.release()) == ("wheels", "7.12.0")
-    assert (rocblas.soname, rocblas.archs) == ("librocblas.so.5", ["gfx942", "gfx1151"])
-    assert "the HIP headers" in wheels.lacks()
+    rocblas = wheels["libraries"]["rocblas"]
+    assert (wheels["layout"], wheels["release"]) == ("wheels", "7.12.0")
+    assert (rocblas["soname"], rocblas["archs"]) == ("librocblas.so.5", ["gfx942", "gfx1151"])
+    assert "the HIP headers" in wheels["lacks"]
     assert [source for _, source in found_in(tmp_path, VIRTUAL_ENV="/venv")] == ["VIRTUAL_ENV"]
 
 
@@ -109,11 +117,11 @@ def test_spacks_packages_belong_together_by_their_hashes(tmp_path):
     make_tree(tree / "rocblas-7.2.0-rrr", "lib/librocblas.so.5", spack_spec("rrr", "aaa", "lll"))
     make_tree(tree / "hip-6.4.3-bbb", "lib/libamdhip64.so.6.4.1", spack_spec("bbb"))
     make_tree(tree / "hipblaslt-6.4.3-ttt", "lib/libhipblaslt.so.0", spack_spec("ttt", "bbb"))
-    new, old = installations_at(tmp_path / "spack")
-    assert (new.layout, new.lacks()) == ("spack", [])
-    assert list(new.libraries()) == ["amdhip64", "rocblas"]
-    assert (old.version(), list(old.libraries())) == ("6.4", ["amdhip64", "hipblaslt"])
-    assert "a clang" in old.lacks()
+    new, old = detect(tmp_path / "spack")
+    assert (new["layout"], new["lacks"]) == ("spack", [])
+    assert list(new["libraries"]) == ["amdhip64", "rocblas"]
+    assert (old["rocm"], list(old["libraries"])) == ("6.4", ["amdhip64", "hipblaslt"])
+    assert "a clang" in old["lacks"]
 
 
 def test_kernel_files_may_be_nested_or_compressed(tmp_path):
@@ -126,7 +134,7 @@ def test_kernel_files_may_be_nested_or_compressed(tmp_path):
     ]
     make_amd(tmp_path, "7.12.0", "lib/libhipblaslt.so.1.2")
     make_tree(tmp_path / "lib/hipblaslt/library", *files)
-    archs = only(tmp_path).kernel_archs("libhipblaslt")
+    archs = only(tmp_path)["libraries"]["hipblaslt"]["archs"]
     assert set(archs) == {"gfx90a", "gfx942", "gfx1201", "gfx10-3-generic"}
 
 
@@ -143,9 +151,7 @@ def test_of_two_versions_of_a_library_the_one_that_the_linker_uses_is_reported(t
         "{lib}/rocblas/5.2.0/library/Kernels.so-000-gfx942.hsaco",
         lib="lib/x86_64-linux-gnu",
     )
-    libraries = only(tmp_path / "usr").libraries()
-    assert (libraries["rocblas"].soname, libraries["rocblas"].archs) == (
-        "librocblas.so.4",
-        ["gfx90a"],
-    )
+    libraries = only(tmp_path / "usr")["libraries"]
+    rocblas = libraries["rocblas"]
+    assert (rocblas["soname"], rocblas["archs"]) == ("librocblas.so.4", ["gfx90a"])
     assert "rocfft" not in libraries

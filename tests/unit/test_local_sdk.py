@@ -1,12 +1,8 @@
-"""A local SDK on a made-up ROCm: its cache key, and its isolation from other ROCms."""
+"""The cache key of a local SDK, on a made-up ROCm."""
 
 import pytest
 
-from hipship.config.sdks import SdkSpec
-from hipship.rocm.installation import Installation
-from hipship.sdk.provider import SdkRequest, get_provider
-from hipship.sdk.providers.local import LocalSdk
-from hipship.sdk.providers.rocm_selection import RocmIsolation
+from hipship.sdk.provider import SdkRequest
 from support.layouts import make_amd, make_tree
 
 
@@ -17,15 +13,16 @@ def rocm(tmp_path):
 
 
 @pytest.fixture
-def new_sdk(rocm, cache):
-    request = SdkRequest("mine", get_provider("local"), SdkSpec(path=str(rocm)), builds=False)
+def new_sdk(rocm, cache, monkeypatch):
+    monkeypatch.setenv("ROCM_PATH", str(rocm))
+    request = SdkRequest.of(None, "local", builds=False)
     return lambda: request.install(cache)
 
 
 @pytest.fixture
 def digest(new_sdk, monkeypatch):
     # Asking the machine's Python would start a program.
-    monkeypatch.setattr(LocalSdk, "python_id", "python")
+    monkeypatch.setattr(type(new_sdk()), "python_id", "python")
     return lambda: new_sdk().digest
 
 
@@ -123,20 +120,3 @@ def test_a_new_version_of_the_users_compiler_changes_the_key(digest, tmp_path, m
     before = digest()
     compiler.write_text("newer")
     assert digest() != before
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "-Wl,-rpath,/mine:{other}/lib",
-        "-Wl,-rpath -Wl,{other}/lib",
-        "-iquote {other}/include",
-        '--rocm-path="{other}"',
-        "-D CMAKE_PREFIX_PATH=/mine;{other}",
-    ],
-)
-def test_a_flag_that_leads_into_another_rocm_is_removed_whole(rocm, tmp_path, flags):
-    other = make_amd(tmp_path / "rocm-6", "6.4.3")
-    isolation = RocmIsolation(Installation(rocm), [Installation(other)])
-    ldflags = f"-O2 {flags.format(other=other)} -g"
-    assert isolation.cleaned({"LDFLAGS": ldflags}) == {"LDFLAGS": "-O2 -g"}

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from hipship.util.downloads import DownloadStore, PinnedFile
-from hipship.util.errors import BadInputError, MachineError
-from hipship.util.settings import is_offline
+from hipship.util.errors import MachineError
+from support.in_process import InProcess
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def test_a_missing_sdk_is_named(hipship, tmp_path):
     assert "offline, and the cache lacks SDK 7.2" in stderr
 
 
-def test_a_mistyped_setting_does_not_mean_online():
-    os.environ["HIPSHIP_OFFLINE"] = "ture"
-    with pytest.raises(BadInputError, match="neither 1 nor 0"):
-        is_offline()
+def test_a_mistyped_setting_does_not_mean_online(cache, tmp_path):
+    env = {"HIPSHIP_OFFLINE": "ture", "HIPSHIP_DEBIAN_MIRROR": tmp_path.as_uri()}
+    outcome = InProcess(cache.root, tmp_path)("sdk", "install", "7.2", env=env, expect=2)
+    assert "HIPSHIP_OFFLINE is neither 1 nor 0" in outcome.stderr

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,19 +12,22 @@ import pytest
 
 from hipship.config.loader import load_recipe
 from hipship.config.sdks import SdkSpec, builtin_sdks
-from hipship.rocm.installation import Installation
+from hipship.rocm.detect import find_installations
 from hipship.runtime.base import hides_system_files
-from hipship.runtime.container import Engine, repository_of
 from hipship.runtime.host import Host
-from hipship.sdk.base import PythonInfo
-from hipship.sdk.provider import SdkRequest, cached_sdks, get_provider
+from hipship.sdk.provider import SdkRequest
 from hipship.sdk.providers.debian.bootstrap import share_files
-from hipship.sdk.providers.image import RECORD_NAME, ImageRecord, ImageScan
-from hipship.sdk.providers.rocm_selection import RocmIsolation, choose_rocm
-from hipship.util.documents import write_document
-from hipship.util.errors import BadInputError, MachineError, SdkUnavailableError
 from support.command import REPOSITORY
+from support.in_process import InProcess
 from support.layouts import RUNTIME, make_amd, make_tree
+from support.stand_in_sdks import (
+    IMAGE_DIGEST,
+    IMAGE_ID,
+    PYTHON,
+    make_engine,
+    path_with_build_tools,
+    scan_of,
+)
 
 # hipship's command line, with one more provider.
 WITH_NEW_PROVIDER = """
@@ -59,6 +61,33 @@ main()
 """
 
 
+@pytest.fixture
+def hipship(cache, recipe_file):
+    return InProcess(cache.root, recipe_file.parent)
+
+
+@pytest.fixture
+def declare(recipe_file):
+    """Return a function that sets the recipe's table for the SDK `mine`."""
+    recipe = recipe_file.read_text()
+    return lambda table: recipe_file.write_text(f"{recipe}\n[sdk.mine]\n{table}\n")
+
+
+@pytest.fixture
+def scan(tmp_path):
+    make_amd(tmp_path / "image/opt/rocm-7.2", "7.2.0")
+    return scan_of(tmp_path / "image")
+
+
+def install(hipship, env):
+    (sdk,) = hipship("sdk", "install", "mine", "--json", env=env).json["sdks"]
+    return sdk
+
+
+def refusal_of(hipship, env):
+    return hipship("sdk", "install", "mine", "--json", env=env, expect=3).stderr
+
+
 @pytest.mark.parametrize(
     ("table", "mistake"),
     [
@@ -69,10 +98,9 @@ main()
         ('provider = "docker"', "'docker' is not allowed"),
     ],
 )
-def test_an_sdk_takes_the_keys_of_its_provider(recipe_file, table, mistake):
-    recipe_file.write_text(f"{recipe_file.read_text()}\n[sdk.mine]\n{table}\n")
-    with pytest.raises(BadInputError, match=mistake):
-        load_recipe(recipe_file)
+def test_an_sdk_takes_the_keys_of_its_provider(hipship, declare, table, mistake):
+    declare(table)
+    assert mistake in hipship("matrix", expect=2).stderr
 
 
 def test_a_provider_with_only_find_and_install_is_listed_locked_and_entered(tmp_path, cache):
@@ -106,52 +134,98 @@ def test_a_mount_in_a_system_directory_would_hide_the_sdk(directory, hides):
     assert hides_system_files(Path(directory)) == hides
 
 
-def test_a_named_rocm_is_never_replaced_by_another(tmp_path):
-    make_tree(tmp_path / "opt/rocm-7.2.0", *RUNTIME)
-    make_amd(tmp_path / "opt/rocm-6.4.3", "6.4.3")
+def test_a_named_rocm_is_never_replaced_by_another(hipship, declare, tmp_path):
+    make_tree(tmp_path / "image/opt/rocm-7.2.0", *RUNTIME)
+    make_amd(tmp_path / "image/opt/rocm-6.4.3", "6.4.3")
 
-    def chosen(environ, builds=True, **keys):
-        spec = SdkSpec(provider="local", **keys)
-        return choose_rocm("x", spec, environ, tmp_path, "the test", builds)[0].version()
+    def image_with(env, keys=""):
+        declare(f'image = "a/b"\n{keys}')
+        shutil.rmtree(hipship.cache / "images", ignore_errors=True)
+        return make_engine(tmp_path / "engine", scan_of(tmp_path / "image", env))
 
-    assert chosen({}) == chosen({"ROCM_PATH": "/opt/rocm-7.2.0"}, rocm="6.4") == "6.4"
-    assert chosen({}, builds=False, path="/opt/rocm-7.2.0") == "7.2"
-    with pytest.raises(MachineError, match=r"/opt/rocm-7\.2\.0, and lacks the HIP headers"):
-        chosen({"ROCM_PATH": "/opt/rocm-7.2.0"})
-    with pytest.raises(MachineError, match=r"no ROCm in /gone, which HIP_PATH names; ROCm 7\.2 is"):
-        chosen({"HIP_PATH": "/gone"})
-    with pytest.raises(MachineError, match=r"no ROCm 7\.1 in the test"):
-        chosen({}, rocm="7.1")
+    named = {"ROCM_PATH": "/opt/rocm-7.2.0"}
+    assert install(hipship, image_with({}))["rocm"] == "6.4"
+    assert install(hipship, image_with(named, 'rocm = "6.4"'))["rocm"] == "6.4"
+    assert "/opt/rocm-7.2.0, and lacks the HIP headers" in refusal_of(hipship, image_with(named))
+    refusal = refusal_of(hipship, image_with({"HIP_PATH": "/gone"}))
+    assert "no ROCm in /gone, which HIP_PATH names; ROCm 7.2 is" in refusal
+    assert "no ROCm 7.1 in the image a/b" in refusal_of(hipship, image_with({}, 'rocm = "7.1"'))
 
 
-def test_a_path_is_relative_to_the_recipe(recipe_file, cache):
-    make_amd(recipe_file.parent / "my rocm", "7.12.0")
-    recipe_file.write_text(f'{recipe_file.read_text()}\n[sdk.mine]\npath = "my rocm"\n')
+def test_a_named_rocm_that_cannot_build_still_runs_tests(
+    recipe_file, declare, cache, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(make_amd(tmp_path / "other", "6.4.3")))
+    declare(f'path = "{make_tree(tmp_path / "runtime", *RUNTIME)}"')
     request = SdkRequest.of(load_recipe(recipe_file), "mine", builds=False)
-    assert request.install(cache).rocm == "7.12"
+    assert request.install(cache).rocm == "7.2"
+
+
+def test_a_path_is_relative_to_the_recipe(recipe_file, declare, cache, tmp_path):
+    make_amd(recipe_file.parent / "my rocm", "7.12.0")
+    declare('path = "my rocm"')
+    elsewhere = InProcess(cache.root, tmp_path / "source")
+    env = {"PATH": path_with_build_tools(tmp_path / "tools")}
+    outcome = elsewhere("sdk", "install", "mine", "--recipe", recipe_file, "--json", env=env)
+    assert outcome.json["sdks"][0]["rocm"] == "7.12"
 
 
 def test_the_systems_libraries_count_for_a_proof_but_not_its_rocm(tmp_path):
     make_tree(tmp_path / "usr/lib64", "blas/libblas.so.3", "librocblas.so.5")
-    installation = Installation(make_amd(tmp_path / "opt/rocm", "7.2.0"), tmp_path)
+    make_amd(tmp_path / "opt/rocm", "7.2.0")
+    installation = find_installations({}, tmp_path)[0].installation
     assert installation.find_soname("libblas.so.3") == tmp_path / "usr/lib64/blas/libblas.so.3"
     assert installation.find_soname("librocblas.so.5") is None
 
 
-def test_variables_lose_only_what_leads_into_another_rocm(tmp_path):
+def test_variables_lose_only_what_leads_into_another_rocm(hipship, declare, tmp_path, capfd):
     own, other = (make_amd(tmp_path / f"rocm-{name}", name) for name in ("6.4.3", "6.4.30"))
     conda = make_tree(tmp_path / "conda", *RUNTIME, "bin/python3")
     (tmp_path / "rocm").symlink_to(other)
-    isolation = RocmIsolation(Installation(own), [Installation(other), Installation(conda)])
-    assert isolation.cleaned(
-        {
-            "PATH": f"{tmp_path}/rocm/bin:{conda}/bin:{own}/bin",
-            "CXXFLAGS": f"-O2 -isystem {other}/include -I{own}/include -Wl,-rpath,{other}/lib -g",
-            "ROCBLAS_TENSILE_LIBPATH": f"{conda}/lib/rocblas/library",
-            "HIP_CLANG_PATH": "/elsewhere",
-            "EMPTY": "",
-        }
-    ) == {"PATH": f"{conda}/bin:{own}/bin", "CXXFLAGS": f"-O2 -I{own}/include -g", "EMPTY": ""}
+    tools = path_with_build_tools(tmp_path / "tools")
+    declare(f'path = "{own}"')
+    env = {
+        "CMAKE_PREFIX_PATH": f"{other}:{conda}",
+        "PATH": f"{tmp_path}/rocm/bin:{tools}:{conda}/bin:{own}/bin",
+        "CXXFLAGS": f"-O2 -isystem {other}/include -I{own}/include -Wl,-rpath,{other}/lib -g",
+        "ROCBLAS_TENSILE_LIBPATH": f"{conda}/lib/rocblas/library",
+        "HIP_ROCCLR_HOME": "/elsewhere",
+        "HIP_CLANG_PATH": "/elsewhere",
+        "EMPTY": "",
+    }
+    hipship("sdk", "run", "mine", "--", "env", "--null", env=env)
+    seen = dict(entry.split("=", 1) for entry in capfd.readouterr().out.split("\0") if entry)
+    assert {name: seen[name] for name in env if name in seen} == {
+        "CMAKE_PREFIX_PATH": f"{own}:{conda}",
+        "PATH": f"{tools}:{conda}/bin:{own}/bin",
+        "CXXFLAGS": f"-O2 -I{own}/include -g",
+        "HIP_CLANG_PATH": f"{own}/lib/llvm/bin",
+        "EMPTY": "",
+    }
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Wl,-rpath,/mine:{other}/lib",
+        "-Wl,-rpath -Wl,{other}/lib",
+        "-iquote {other}/include",
+        '--rocm-path="{other}"',
+        "-D CMAKE_PREFIX_PATH=/mine;{other}",
+    ],
+)
+def test_a_flag_that_leads_into_another_rocm_is_removed_whole(
+    hipship, declare, tmp_path, capfd, flags
+):
+    declare(f'path = "{make_amd(tmp_path / "my rocm", "7.2.0")}"')
+    other = make_amd(tmp_path / "rocm-6", "6.4.3")
+    env = {
+        "PATH": path_with_build_tools(tmp_path / "tools"),
+        "CMAKE_PREFIX_PATH": str(other),
+        "HIPFLAGS": f"-O2 {flags.format(other=other)} -g",
+    }
+    hipship("sdk", "run", "mine", "--", "printenv", "HIPFLAGS", env=env)
+    assert capfd.readouterr().out == "-O2 -g\n"
 
 
 def test_with_no_sandbox_commands_get_paths_that_need_no_quotes_and_keep_their_text(tmp_path):
@@ -169,32 +243,31 @@ def test_with_no_sandbox_a_tests_search_path_adds_to_that_of_the_unpacked_artifa
     assert printed == "/emulator:/unpacked:/rocm\n"
 
 
-def stand_in_engine(tmp_path, pull, repository="a/b"):
-    """Return an engine that has the image once `pull` succeeds, and whose `run` only echoes."""
-    digests = [f"b-a/b@sha256:{'2' * 64}", f"{repository}@sha256:{'3' * 64}"]
-    image = {"Id": "1" * 64, "RepoDigests": digests}
-    script = f"""
-        cd {shlex.quote(str(tmp_path))}
-        if [ "$1" = pull ]; then {pull} && touch pulled
-        elif [ "$1" = run ]; then printf '%s\\n' "$@"
-        elif [ -e pulled ]; then echo '{json.dumps([image])}'
-        else echo "Error: No such image" >&2; exit 1; fi
-    """
-    return Engine(("sh", "-c", script, "engine"))
+def test_a_pull_gives_the_digest_of_its_own_registry(hipship, declare, scan, tmp_path):
+    engine = make_engine(tmp_path / "engine", scan)
+    declare('image = "localhost/a"')
+    assert "localhost/ names no registry" in refusal_of(hipship, engine)
+    declare('image = "example.org/a/b:1"')
+    assert install(hipship, engine)["image"]["digest"] == IMAGE_DIGEST
+    assert (tmp_path / "engine/pulled").read_text() == "example.org/a/b:1\n"
 
 
-def test_a_pull_gives_the_digest_of_its_own_registry(tmp_path):
-    engine = stand_in_engine(tmp_path, "true")
-    with pytest.raises(SdkUnavailableError, match="localhost/ names no registry"):
-        engine.pull("localhost/a")
-    assert engine.inspect("example.org/a/b:1") is None
-    assert engine.pull("example.org/a/b:1").digest == f"sha256:{'3' * 64}"
-    assert repository_of(f"host:5000/a:1@sha256:{'3' * 64}") == "host:5000/a"
+def test_a_locked_image_is_pulled_by_its_digest_alone(hipship, declare, scan, tmp_path):
+    reference = f"host:5000/a:1@{IMAGE_DIGEST}"
+    declare(f'image = "{reference}"')
+    image = {"reference": reference, "digest": IMAGE_DIGEST, "id": IMAGE_ID}
+    lock = {"version": 1, "sdks": {"mine": {"root": None, "image": image}}}
+    (tmp_path / "hipship.lock").write_text(json.dumps(lock))
+    install(hipship, make_engine(tmp_path / "engine", scan))
+    assert (tmp_path / "engine/pulled").read_text() == f"host:5000/a@{IMAGE_DIGEST}\n"
 
 
-def test_a_short_name_gives_the_digest_that_podman_keeps_under_the_full_one(tmp_path):
-    engine = stand_in_engine(tmp_path, "true", "example.org/a/b")
-    assert engine.pull("a/b:1").digest == f"sha256:{'3' * 64}"
+def test_a_short_name_gives_the_digest_that_podman_keeps_under_the_full_one(
+    hipship, declare, scan, tmp_path
+):
+    declare('image = "a/b:1"')
+    engine = make_engine(tmp_path / "engine", scan, repository="example.org/a/b")
+    assert install(hipship, engine)["image"]["digest"] == IMAGE_DIGEST
 
 
 @pytest.mark.parametrize(
@@ -204,67 +277,75 @@ def test_a_short_name_gives_the_digest_that_podman_keeps_under_the_full_one(tmp_
         "short-name resolution enforced but cannot prompt without a TTY",
     ],
 )
-def test_podmans_refusal_of_a_short_name_says_what_to_set(tmp_path, refusal):
-    with pytest.raises(SdkUnavailableError) as raised:
-        stand_in_engine(tmp_path, f"echo 'Error: {refusal}' >&2; false").pull("a/b")
-    assert "`unqualified-search-registries`" in raised.value.remedy
+def test_podmans_refusal_of_a_short_name_says_what_to_set(hipship, declare, tmp_path, refusal):
+    declare('image = "a/b"')
+    engine = make_engine(tmp_path / "engine", {}, pull=f"echo 'Error: {refusal}' >&2; false")
+    assert "`unqualified-search-registries`" in refusal_of(hipship, engine)
 
 
 @pytest.fixture
-def cached_image(tmp_path, cache, monkeypatch):
-    """The request for an image SDK that is in the cache, from before the image had a digest."""
-    engine, spec = stand_in_engine(tmp_path, "true"), SdkSpec(image="a/b:1", setup="true")
-    base = engine.pull(spec.image)
-    directory = cache.directory("images", "mine-81e25ba05479b02a")
-    record = ImageRecord(
-        name="mine",
-        spec=spec,
-        extras=[],
-        base=base.model_copy(update={"digest": None}),
-        id=base.id,
-        prefix="/usr",
-        env={},
-        programs=[],
-        python=PythonInfo(version="3.12", build="", folders={}, packages=[]),
-    )
-    write_document(directory / RECORD_NAME, record)
-    monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", shlex.join(engine.command))
-    return SdkRequest("mine", get_provider("image"), spec)
+def cached_image(declare, tmp_path, cache, monkeypatch):
+    """Put the image SDK `mine` in the cache, as it was stored before the image had a digest."""
+    declare('image = "a/b:1"\nsetup = "true"')
+    record = {
+        "version": 1,
+        "name": "mine",
+        "spec": {"provider": "image", "packages": [], "image": "a/b:1", "setup": "true"},
+        "extras": [],
+        "base": {"reference": "a/b:1", "digest": None, "id": IMAGE_ID},
+        "id": IMAGE_ID,
+        "prefix": "/usr",
+        "env": {},
+        "programs": [],
+        "python": PYTHON,
+    }
+    directory = cache.root / "images/mine-81e25ba05479b02a"
+    make_amd(directory / "files/usr", "7.2.0")
+    (directory / "image.json").write_text(json.dumps(record))
+    for name, value in make_engine(tmp_path / "engine", {}).items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "engine/pulled").touch()
 
 
-def test_a_cached_image_has_todays_digest_and_can_be_removed_with_no_engine(
-    cached_image, cache, monkeypatch
-):
-    assert cached_image.find(cache).image.digest == f"sha256:{'3' * 64}"
-    monkeypatch.setenv("HIPSHIP_CONTAINER_ENGINE", "no-such-engine")
-    cached_sdks(cache, "mine")[0].remove(cache)
-    assert not list(cache.root.glob("images/*"))
+def test_a_cached_image_has_todays_digest(cached_image, hipship):
+    sdk = install(hipship, {})
+    assert (sdk["id"], sdk["image"]["digest"]) == ("mine@81e25ba0", IMAGE_DIGEST)
 
 
-def test_an_engine_that_fails_says_why(tmp_path):
-    with pytest.raises(SdkUnavailableError, match="could not pull a: Error: denied"):
-        stand_in_engine(tmp_path, "echo Error: denied; false").pull("a")
-    with pytest.raises(MachineError, match="Cannot connect"):
-        Engine(("sh", "-c", "echo Cannot connect to the daemon; false")).inspect("a")
+def test_a_cached_image_can_be_removed_with_no_engine(cached_image, hipship):
+    hipship("sdk", "remove", "mine", env={"HIPSHIP_CONTAINER_ENGINE": "no-such-engine"})
+    assert not list(hipship.cache.glob("images/*"))
+
+
+def test_an_engine_that_fails_says_why(hipship, declare, tmp_path):
+    declare('image = "a"')
+    engine = make_engine(tmp_path / "engine", {}, pull="echo Error: denied; false")
+    assert "could not pull a: Error: denied" in refusal_of(hipship, engine)
+    engine = {"HIPSHIP_CONTAINER_ENGINE": "sh -c 'echo Cannot connect to the daemon; false'"}
+    assert "`sh image inspect` failed: Cannot connect" in refusal_of(hipship, engine)
 
 
 def test_an_images_pip_gets_a_directory_of_wheels_but_not_the_machines_usr(
-    cached_image, cache, tmp_path, monkeypatch
+    cached_image, recipe_file, cache, tmp_path, monkeypatch
 ):
     make_tree(tmp_path, "wheels/a.whl", "index/simple/index.html")
     monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path}/wheels /usr /tmp/")
     arguments = [f"--index-url={tmp_path.as_uri()}/index/simple/"]
-    printed = cached_image.find(cache).pip_download(tmp_path / "out", arguments, {}).stdout
+    sdk = SdkRequest.of(load_recipe(recipe_file), "mine").find(cache)
+    printed = sdk.pip_download(tmp_path / "out", arguments, {}).stdout
     mounted = set(re.findall(r"target=([^,\n]+)", printed))
     assert {f"{tmp_path}/index", f"{tmp_path}/wheels"} <= mounted
     assert not {"/usr", "/tmp", "/tmp/"} & mounted
 
 
-def test_the_paths_in_an_images_scan_cannot_leave_its_directory(tmp_path):
-    scan = ImageScan({"/../../up": "x"}, {"/opt/rocm": "/../opt/rocm-7.2"}, [], {})
-    scan.write_to(tmp_path / "files")
-    assert (tmp_path / "files/up").read_text() == "x"
-    assert (tmp_path / "files/opt/rocm").readlink() == Path("rocm-7.2")
+def test_the_paths_in_an_images_scan_cannot_leave_its_directory(hipship, declare, scan, tmp_path):
+    declare('image = "a/b"')
+    scan["files"]["/../../up"] = "x"
+    scan["links"]["/opt/rocm"] = "/../opt/rocm-7.2"
+    install(hipship, make_engine(tmp_path / "engine", scan))
+    (files,) = hipship.cache.glob("images/*/files")
+    assert (files / "up").read_text() == "x"
+    assert (files / "opt/rocm").readlink() == Path("rocm-7.2")
 
 
 def test_roots_share_the_files_that_are_the_same(tmp_path):
