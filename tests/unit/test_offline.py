@@ -28,7 +28,8 @@ def test_only_a_file_missing_from_the_store_is_an_error(cache, tmp_path):
         DownloadStore(cache).fetch("download", [kept, missing], refuse)
 
 
-def test_a_missing_sdk_is_named(hipship, tmp_path):
+def test_a_missing_sdk_is_named(cache, recipe_file, tmp_path):
+    hipship = InProcess(cache.root, recipe_file.parent)
     mirror = {"HIPSHIP_DEBIAN_MIRROR": tmp_path.as_uri()}
     stderr = hipship("build", "--offline", "--rocm", "7.2", env=mirror, expect=3).stderr
     assert "offline, and the cache lacks SDK 7.2" in stderr
