@@ -1,5 +1,6 @@
 """deb, rpm and conan on a small project: one series, source packages, and the same bytes again."""
 
+import hashlib
 import itertools
 import shutil
 import struct
@@ -12,7 +13,6 @@ import pytest
 from hipship.binary.reader import read_artifact
 from hipship.formats.rpm.spec import for_cell, release_for
 from hipship.formats.source_package import EmbeddedSettings
-from hipship.util.files import sha256_of
 from support.command import REPOSITORY, Hipship, replace_in
 from support.packagers import Packager, one_artifact, rpm_files
 from support.patching import diff, numbered, write_series
@@ -108,7 +108,10 @@ def test_another_directory_time_and_umask_give_the_same_bytes_with_no_network(ma
     cut_off = ["unshare", "--map-root-user", "--net", "sh", "-c", 'umask 077 && exec "$@"', "sh"]
     other("build", "--format=wheel,deb,rpm", "--offline", "--no-cache", prefix=cut_off)
     again, first = (
-        {file.name: sha256_of(file) for file in run.cwd.glob("dist/rocm5.7/*")}
+        {
+            file.name: hashlib.sha256(file.read_bytes()).hexdigest()
+            for file in run.cwd.glob("dist/rocm5.7/*")
+        }
         for run in (other, main)
     )
     assert again == {name: sha for name, sha in first.items() if ".conan." not in name}

@@ -5,18 +5,16 @@ import os
 import pty
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 from debian.deb822 import Deb822
 
-from hipship.cli import init as init_command
-from hipship.config.loader import load_recipe
-from hipship.util.errors import BadInputError
-from support import in_process
 from support.command import HIPSHIP, REPOSITORY, Hipship
 from support.packagers import one_artifact
 from support.patching import write
+from support.recipes import hipship_in
 
 MODULE = "cmake/HipshipFeature.cmake"
 WAVES = {
@@ -67,17 +65,23 @@ install(FILES waves.h DESTINATION include)
 }
 
 
+def read_recipe(directory):
+    """Return the tables of a recipe, once hipship has accepted it."""
+    hipship_in(directory)("matrix", "--json")
+    return tomllib.loads((directory / "hipship.toml").read_text())
+
+
 def init(directory, files=(), *flags, output=None):
     """Run the command, and return the recipe and the JSON report."""
     write(directory, dict(files))
     output = output or directory
     flags = ["--arch=gfx90a", f"--output={output}", "--json", *flags]
-    report = in_process.run(init_command.command, directory, *flags).json
-    return load_recipe(output / "hipship.toml").config, report
+    report = hipship_in(directory.parent)("init", directory, *flags).json
+    return read_recipe(output), report
 
 
 def add_cmake_module(directory):
-    in_process.run(init_command.command, directory, "--cmake-module")
+    hipship_in(directory)("init", directory, "--cmake-module")
 
 
 @pytest.mark.parametrize(
@@ -90,23 +94,26 @@ def test_it_reads_a_cmake_project(tmp_path, save):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(save(text))
     config, report = init(tmp_path)
-    project, build = report["project"], config.build
-    assert (config.package.name, project["version"], project["license"]) == (
+    project, build = report["project"], config["build"]
+    assert (config["package"]["name"], project["version"], project["license"]) == (
         "wave-solver",
         "2.4.1",
         "MIT",
     )
-    assert (config.package.summary, project["languages"]) == (
+    assert (config["package"]["summary"], project["languages"]) == (
         "Solves (wave) equations",
         ["CXX", "HIP"],
     )
-    assert build.packages == ["mpi-default-dev", "librocthrust-dev", "librocfft-dev"]
-    assert build.external_libraries == ["libmpi*"]
-    assert build.definitions == {
-        **{"WAVES_USE_HIP": "ON", "WAVES_USE_CUDA": "OFF", "WAVES_BUILD_TESTS": "OFF"},
+    assert build["packages"] == ["mpi-default-dev", "librocthrust-dev", "librocfft-dev"]
+    assert build["external-libraries"] == ["libmpi*"]
+    assert build["definitions"] == {
+        **{"WAVES_USE_HIP": True, "WAVES_USE_CUDA": False, "WAVES_BUILD_TESTS": False},
         "WAVES_GPU_ARCHS": "{archs:,}",
     }
-    assert {name: (f.option, f.needs, f.proof.links) for name, f in config.features.items()} == {
+    assert {
+        name: (feature["option"], feature["needs"], feature["proof"]["links"])
+        for name, feature in config["features"].items()
+    } == {
         "rocfft": ("WITH_TRANSFORMS", "rocfft", "librocfft.so"),
         "rocsparse": ("WITH_SPARSE", "rocSPARSE", "librocsparse.so"),
     }
@@ -119,12 +126,11 @@ def test_it_reads_a_cmake_project(tmp_path, save):
 
 def test_the_source_includes_files_beside_the_project_and_the_recipe_can_be_elsewhere(tmp_path):
     source = shutil.copytree(Path(__file__).parent / "projects/counter", tmp_path / "source")
-    with pytest.raises(BadInputError) as refusal:
-        init(source)
-    assert refusal.value.remedy.endswith("source/app")
+    refused = hipship_in(tmp_path)("init", source, "--arch=gfx90a", "--json", expect=2)
+    assert refused.json["error"]["remedy"].endswith("source/app")
     config, report = init(source / "app", output=tmp_path / "mine")
-    assert (config.package.source, config.package.subdirectory) == ("../source", "app")
-    assert config.build.definitions == {"CMAKE_CXX_COMPILER": "hipcc"}
+    assert (config["package"]["source"], config["package"]["subdirectory"]) == ("../source", "app")
+    assert config["build"]["definitions"] == {"CMAKE_CXX_COMPILER": "hipcc"}
     assert all(Path(file).is_relative_to(tmp_path / "mine") for file in report["written"])
 
 
@@ -132,12 +138,12 @@ def test_a_pytorch_extension_asks_for_the_index_of_torch(tmp_path):
     script = "import torch\nfrom setuptools import setup\nV = '0.3rc1'\n"
     script += "setup(name='Fast_Ops', version=V, install_requires=['einops'])\nraise SystemExit"
     config, _ = init(tmp_path, {"setup.py": script, "k.cu": "#include <rocprim/rocprim.hpp>"})
-    assert (config.build.requires, config.build.indexes) == (["torch"], {})
+    assert (config["build"]["requires"], config["build"].get("indexes")) == (["torch"], None)
     recipe = tmp_path / "hipship.toml"
     recipe.write_text(recipe.read_text().replace("# indexes.torch", "indexes.torch"))
-    assert list(load_recipe(recipe).config.build.indexes) == ["torch"]
-    assert (config.matrix.formats, config.test.requires) == (["wheel"], ["einops"])
-    assert config.build.packages == ["librocprim-dev"]
+    assert list(read_recipe(tmp_path)["build"]["indexes"]) == ["torch"]
+    assert (config["matrix"]["formats"], config["test"]["requires"]) == (["wheel"], ["einops"])
+    assert config["build"]["packages"] == ["librocprim-dev"]
     assert (tmp_path / "debian/changelog").read_text().startswith("fast-ops (0.3~rc1-1)")
 
 
@@ -150,8 +156,11 @@ def test_existing_packaging_is_kept_whole_and_read(tmp_path):
     }
     config, report = init(tmp_path, {"CMakeLists.txt": "project(xy HIP)", **debian})
     assert [Path(file).name for file in report["written"]] == ["hipship.toml", "conanfile.py"]
-    assert (config.package.patches, config.build.packages) == ("debian/patches", ["libuv1-dev"])
-    assert config.matrix.formats == ["wheel", "deb", "conan"]
+    assert (config["package"]["patches"], config["build"]["packages"]) == (
+        "debian/patches",
+        ["libuv1-dev"],
+    )
+    assert config["matrix"]["formats"] == ["wheel", "deb", "conan"]
 
 
 def test_a_second_run_overwrites_nothing_and_follows_the_recipe(tmp_path):
@@ -186,7 +195,7 @@ def test_it_asks_in_a_terminal_and_nowhere_else(tmp_path):
     assert b"did you mean" in os.read(terminal, 1 << 16)
     os.close(terminal)
     os.close(child)
-    assert set(load_recipe(tmp_path / "asked/hipship.toml").config.matrix.archs) == {
+    assert set(read_recipe(tmp_path / "asked")["matrix"]["archs"]) == {
         "gfx1030",
         "gfx90a",
     }
@@ -235,10 +244,10 @@ one" LANGUAGES HIP)
     for option, package in (("WITH_A", "rocBLAS"), ("WITH_B", "rocblas")):
         code += f'option({option} "" ON)\nif({option})\nfind_package({package})\nendif()\n'
     config, _ = init(tmp_path, {"CMakeLists.txt": code})
-    assert config.package.summary == 'The "fast" one'
-    assert config.package.version_from == "CMakeLists.txt"
+    assert config["package"]["summary"] == 'The "fast" one'
+    assert config["package"]["version-from"] == "CMakeLists.txt"
     assert "(1.2.3-1)" in (tmp_path / "debian/changelog").read_text()
-    assert list(config.features) == ["rocblas"]
+    assert list(config["features"]) == ["rocblas"]
 
 
 @pytest.mark.parametrize(
@@ -257,7 +266,7 @@ def test_dpkg_shows_the_summary(tmp_path, summary, shown):
 )
 def test_a_name_loses_its_accents_and_keeps_its_letters(tmp_path, directory, name):
     (tmp_path / directory).mkdir()
-    assert init(tmp_path / directory)[0].package.name == name
+    assert init(tmp_path / directory)[0]["package"]["name"] == name
 
 
 @pytest.mark.parametrize("install", ["install(TARGETS scale)", ""])

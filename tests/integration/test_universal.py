@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hipship.binary.reader import read_artifact
 from support.command import Hipship, replace_in
+from support.in_process import InProcess
 from support.sbom import components, valid_sbom
 
 DESCRIBE = "import built_for; print(built_for.describe())"
@@ -51,12 +51,13 @@ def test_one_sdks_part_of_the_matrix_says_that_it_merges_nothing(project):
     assert "merge them in a run without it" in result.stderr
 
 
-def test_each_wheel_has_its_groups_code_compressed_where_the_compiler_can(wheels):
+def test_each_wheel_has_its_groups_code_compressed_where_the_compiler_can(project, wheels):
+    hipship = InProcess(project.cache, project.cwd)
     found = {
-        (name, binary.path): (binary.archs, [form.split("-")[0] for form in binary.forms])
+        (name, binary["path"]): (binary["archs"], [form.split("-")[0] for form in binary["forms"]])
         for name, wheel in wheels.items()
-        for binary in read_artifact(wheel).binaries
-        if binary.archs
+        for binary in hipship("audit", wheel, "--json").json["files"][0]["binaries"]
+        if binary["archs"]
     }
     assert found == {
         (f"built_for_{group}", f"built_for/lib/{group}/rocm{rocm}/libkernels.so"): ([arch], [form])

@@ -12,9 +12,9 @@ from packaging.version import Version
 
 from hipship.config.loader import load_recipe
 from hipship.project.version import from_distro, to_distro, versions_of
-from hipship.util.errors import BadInputError
 from support.checkouts import commit, git, put
 from support.command import Hipship, replace_in
+from support.recipes import refusal
 from support.wheels import members_of
 
 CMAKE = """\
@@ -297,8 +297,8 @@ def test_a_broken_changelog_heading_gives_no_version_not_an_older_one(tmp_path, 
     )
     older = CHANGELOG.format("1.0-1") if heading else ""
     put(tmp_path, {"hipship.toml": recipe, "debian/changelog": f"{heading}\n\n{older}"})
-    with pytest.raises(BadInputError, match="found no version in debian/changelog"):
-        wheel_version(tmp_path)
+    put(tmp_path, {"CMakeLists.txt": CMAKE})
+    assert "found no version in debian/changelog" in refusal(tmp_path, "build", "--offline")
     assert not caplog.records
 
 

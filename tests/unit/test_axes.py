@@ -1,12 +1,12 @@
 """How the axes of the matrix multiply its cells."""
 
+import json
+import re
+
 import pytest
 
-from hipship.cli import ci, matrix
-from hipship.config.cells import Variant, stored_variant
-from hipship.testing.journal import read_runs
-from hipship.util.errors import BadInputError
-from support.in_process import run
+from hipship.config.cells import stored_variant
+from support.recipes import hipship_in, refusal
 
 RECIPE = """\
 package.name = "demo"
@@ -19,13 +19,12 @@ formats = ["wheel", "deb"]
 
 
 @pytest.fixture
-def cells(tmp_path, monkeypatch):
+def cells(tmp_path):
     """Returns the build cells and the test cells of the recipe with some more lines."""
-    monkeypatch.setenv("HIPSHIP_CACHE", str(tmp_path / "cache"))
 
     def list_cells(text, *flags):
         (tmp_path / "hipship.toml").write_text(RECIPE + text)
-        listed = run(matrix.command, tmp_path, "--json", *flags).json["cells"]
+        listed = hipship_in(tmp_path)("matrix", "--json", *flags).json["cells"]
         return tuple(
             [cell["id"].removeprefix("rocm7.2-") for cell in listed if key in cell]
             for key in ("format", "arch")
@@ -70,20 +69,31 @@ def test_a_flag_replaces_one_axis(cells):
 
 def test_a_pipeline_expects_every_variant(cells, tmp_path):
     cells('python = "3.11 3.12"\n[ci.runners]\ngfx90a = "mi210"')
-    (job,) = run(ci.plan, tmp_path, "--results", tmp_path / "results", "--json").json["tests"]
+    (job,) = hipship_in(tmp_path)("ci", "plan", "--results=results", "--json").json["tests"]
     assert job["flags"][-2:] == [f"--cell=rocm7.2-gfx90a-py{v}" for v in ("3.11", "3.12")]
-    (planned,) = read_runs([tmp_path / "results"])
-    assert planned.header.builds == ["rocm7.2-wheel-py3.11", "rocm7.2-wheel-py3.12", "rocm7.2-deb"]
+    (journal,) = tmp_path.glob("results/*/hipship-results.jsonl")
+    header = json.loads(journal.read_text().splitlines()[0])
+    assert header["builds"] == ["rocm7.2-wheel-py3.11", "rocm7.2-wheel-py3.12", "rocm7.2-deb"]
 
 
 @pytest.mark.parametrize(
-    "start", ["rocm6.4-lt-wheel", "rocmmy_sdk-gfx90a:xnack-", "rocm7.2-gfx11-generic"]
+    ("text", "axes"),
+    [
+        ("", {}),
+        ('python = "3.10"', {"python": "3.10"}),
+        (
+            'torch = "2.9.0rc1"\naxes = { py3 = "a_b.c", torch2 = "1" }',
+            {"torch": "2.9.0rc1", "py3": "a_b.c", "torch2": "1"},
+        ),
+    ],
 )
-@pytest.mark.parametrize(
-    "axes", [{}, {"python": "3.10"}, {"torch": "2.9.0rc1", "py3": "a_b.c", "torch2": "1"}]
-)
-def test_a_stored_identifier_gives_its_variant_back(start, axes):
-    assert stored_variant(start + Variant(tuple(axes.items())).suffix).axes == axes
+def test_a_stored_identifier_gives_its_variant_back(tmp_path, text, axes):
+    (tmp_path / "hipship.toml").write_text(f'sdk.my_sdk.rocm = "7.2"\n{RECIPE}{text}')
+    flags = ["--rocm=6.4-lt,my_sdk,7.2", "--arch=gfx90a:xnack-,gfx11-generic", "--format=wheel"]
+    identifiers = hipship_in(tmp_path)("matrix", "--json", *flags).cells
+    for start in ("rocm6.4-lt-wheel", "rocmmy_sdk-gfx90a:xnack-", "rocm7.2-gfx11-generic"):
+        (identifier,) = [name for name in identifiers if name.startswith(start)]
+        assert stored_variant(identifier).axes == axes
 
 
 @pytest.mark.parametrize(
@@ -102,6 +112,6 @@ def test_a_stored_identifier_gives_its_variant_back(start, axes):
         ("", ["3.12"], "is not NAME=VALUE"),
     ],
 )
-def test_a_mistake_is_named(cells, text, flags, message):
-    with pytest.raises(BadInputError, match=message):
-        cells(text, *(f"--axis={flag}" for flag in flags))
+def test_a_mistake_is_named(tmp_path, text, flags, message):
+    (tmp_path / "hipship.toml").write_text(RECIPE + text)
+    assert re.search(message, refusal(tmp_path, "matrix", *(f"--axis={flag}" for flag in flags)))

@@ -1,15 +1,17 @@
 """What [build] and the overrides give each cell of the plan."""
 
+import re
+
 import pytest
 
 from hipship.build.install import build_requirements, runtime_requirements
 from hipship.build.source import scan_source
 from hipship.config.loader import load_recipe
-from hipship.config.overrides import packages_for
 from hipship.formats.base import FormatNeeds
 from hipship.plan.plan import forecast
 from hipship.plan.selection import select
-from hipship.util.errors import BadInputError
+from hipship.sdk.provider import SdkRequest
+from support.recipes import refusal
 
 RECIPE = """\
 [package]
@@ -100,10 +102,9 @@ def test_the_last_override_whose_conditions_all_hold_wins(recipe, cell, number):
 
 
 def test_an_override_adds_to_lists_and_sets_modes(recipe):
-    config = recipe.config
     assert planned(recipe, "5.7").settings.before_build == ["first", "second"]
-    assert packages_for(config, "5.7", "5.7") == ["librocfft-dev", "librocthrust-dev"]
-    assert packages_for(config, "7.2", "7.2") == ["librocfft-dev"]
+    assert SdkRequest.of(recipe, "5.7").extras == ["librocfft-dev", "librocthrust-dev"]
+    assert SdkRequest.of(recipe, "7.2").extras == ["librocfft-dev"]
     assert [planned(recipe, sdk).modes["fft"] for sdk in ("5.7", "7.2")] == ["off", "auto"]
 
 
@@ -161,7 +162,6 @@ def test_added_files_are_part_of_the_source(recipe_file, cache, tmp_path):
         ("[matrix]", 'source = { git = "-a", rev = "b" }\n[matrix]', "not a name that git takes"),
     ],
 )
-def test_a_mistake_is_named(recipe, old, new, message):
-    recipe.file.write_text(RECIPE.replace(old, new))
-    with pytest.raises(BadInputError, match=message):
-        load_recipe(recipe.file)
+def test_a_mistake_is_named(tmp_path, old, new, message):
+    (tmp_path / "hipship.toml").write_text(RECIPE.replace(old, new))
+    assert re.search(message, refusal(tmp_path, "matrix"))

@@ -6,68 +6,70 @@ from pathlib import Path
 import pytest
 
 from hipship.build.cell import PreparedCell
-from hipship.config.cells import CellId, Variant
 from hipship.config.loader import load_recipe
-from hipship.config.sdks import SdkSpec
 from hipship.formats.base import BuildInputs
-from hipship.patches.patch import Conditions, Patch
-from hipship.sdk.lock import DebianPackage, RootLock, WheelSet
-from hipship.sdk.provider import SdkRequest, get_provider
+from hipship.patches.patch import make_patch
+from hipship.plan.plan import forecast
+from hipship.plan.selection import select
+from hipship.sdk.lock import RootLock, WheelSet
+from hipship.sdk.provider import SdkRequest
 from hipship.sdk.providers.debian.provider import DebianSdk
-from hipship.util.downloads import PinnedFile
-from hipship.util.source_tree import Tree
+from hipship.util.source_tree import scan_tree
 from support.command import replace_in
+from support.patching import diff, write
 
-FILE = PinnedFile(path="a", size=1, sha256="a" * 64)
-TREE = Tree(Path(), {"a": (0o644, "hash")})
+FILE = {"path": "a", "size": 1, "sha256": "a" * 64}
 NO_INPUTS = BuildInputs(None, WheelSet(requires=[], files=[]), [])
+PATCH = make_patch("a.patch", diff("a", "", "one\n").encode())
 
 
 def sdk_with(sha256):
-    package = DebianPackage(name="hipcc", version="1", path="a", size=1, sha256=sha256)
-    lock = RootLock(spec=SdkSpec(rocm="7.2"), extras=[], suites=[], packages=[package])
-    return DebianSdk(None, SdkRequest("7.2", get_provider("debian"), lock.spec), Path(), lock)
+    package = {**FILE, "name": "hipcc", "version": "1", "sha256": sha256}
+    lock = RootLock(spec={"rocm": "7.2"}, extras=[], suites=[], packages=[package])
+    return DebianSdk(None, SdkRequest.of(None, "7.2"), Path(), lock)
+
+
+def planned(recipe_file):
+    selection = select(load_recipe(recipe_file), rocm=["7.2"], arch=["gfx90a gfx942"])
+    (cell,) = forecast(selection).builds
+    return cell
 
 
 @pytest.fixture
 def cell(recipe_file):
-    return PreparedCell(
-        id=CellId("7.2", "wheel"),
-        rocm="7.2",
-        requested_as=["wheel"],
-        modes={},
-        recipe=load_recipe(recipe_file),
+    return PreparedCell.of(
+        planned(recipe_file),
         sdk=sdk_with("0" * 64),
-        archs=["gfx90a", "gfx942"],
         features={"hipblaslt": True},
-        source=Tree(Path(), {}),
-        patches=[Patch("a.patch", b"one", (), Conditions())],
+        source=scan_tree(recipe_file.parent / "source"),
+        patches=[PATCH],
         inputs=NO_INPUTS,
         epoch=1,
     )
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"source": TREE},
+def test_the_key_covers_every_input(cell, recipe_file, tmp_path):
+    tree = scan_tree(write(tmp_path / "other", {"a": "other"}))
+    replace_in(recipe_file, "[matrix]", "[matrix]\naxes.bits = [64]")
+    wheels = WheelSet(requires=[], files=[FILE])
+    python = WheelSet(requires=[], files=[], interpreter=[FILE])
+    changes = [
+        {"source": tree},
         {"patches": []},
-        {"patches": [Patch("a.patch", b"two", (), Conditions())]},
-        {"patches": [Patch("a.patch", b"one", ("-R",), Conditions())]},
+        {"patches": [make_patch("a.patch", diff("a", "", "two\n").encode())]},
+        {"patches": [replace(PATCH, options=("-R",))]},
         {"archs": ["gfx90a"]},
         {"features": {"hipblaslt": False}},
         {"epoch": 2},
         {"version": "2.0"},
-        {"id": CellId("7.2", "wheel", Variant((("bits", "64"),)))},
-        {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[], interpreter=[FILE]))},
+        {"id": planned(recipe_file).id},
+        {"inputs": replace(NO_INPUTS, wheels=python)},
         {"sdk": sdk_with("1" * 64)},
-        {"inputs": replace(NO_INPUTS, packaging=TREE)},
-        {"inputs": replace(NO_INPUTS, sysroot=[FILE])},
-        {"inputs": replace(NO_INPUTS, wheels=WheelSet(requires=[], files=[FILE]))},
-    ],
-)
-def test_the_key_covers_every_input(cell, change):
-    assert replace(cell, **change).key != cell.key
+        {"inputs": replace(NO_INPUTS, packaging=tree)},
+        {"inputs": replace(NO_INPUTS, sysroot=wheels.files)},
+        {"inputs": replace(NO_INPUTS, wheels=wheels)},
+    ]
+    assert [change for change in changes if replace(cell, **change).key == cell.key] == []
 
 
 def test_the_key_covers_hipships_own_code(cell, monkeypatch):

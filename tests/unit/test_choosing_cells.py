@@ -1,17 +1,16 @@
 """Which cells the matrix's rules, tiers, flags and shards choose."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.cli import ci, matrix
-from hipship.config.loader import Recipe, load_recipe
-from hipship.config.model import RecipeFile
+from hipship.config.loader import load_recipe
 from hipship.plan.selection import select
 from hipship.testing.selection import choose
-from hipship.util.errors import BadInputError
 from support.command import replace_in
-from support.in_process import run
+from support.recipes import hipship_in, refusal
 
 RULES = """formats = "wheel deb"
 include = ["rocm6.4-lt-gfx1100", "cuda13-sm_90"]
@@ -28,15 +27,10 @@ def recipe(recipe_file):
     return recipe_file
 
 
-@pytest.fixture(autouse=True)
-def no_sdk_is_installed(cache, monkeypatch):
-    monkeypatch.setenv("HIPSHIP_CACHE", str(cache.root))
-
-
 def cells_by_sdk(recipe, flags=""):
     """Return each SDK's formats and architectures, as `hipship matrix` lists them."""
     found = {}
-    for cell in run(matrix.command, recipe, "--json", *flags.split()).json["cells"]:
+    for cell in hipship_in(recipe.parent)("matrix", recipe, "--json", *flags.split()).json["cells"]:
         found.setdefault(cell["rocm"], []).append(cell.get("format") or cell["arch"])
     return found
 
@@ -52,11 +46,12 @@ def cells_by_sdk(recipe, flags=""):
     ],
 )
 def test_only_the_newest_rocm_gets_some_formats_unless_a_flag_names_them(tmp_path, flags, expected):
-    (tmp_path / "hipship.toml").write_text(
+    recipe = tmp_path / "hipship.toml"
+    recipe.write_text(
         'package.name = "demo"\nsdk."10.0".rocm = "10.0"\n[matrix]\nrocm = "10.0 7.2"\n'
         'archs = "gfx90a"\nformats = "wheel rpm"\nnewest-only = "RPM"'
     )
-    assert [sdk for sdk, own in cells_by_sdk(tmp_path, flags).items() if "rpm" in own] == expected
+    assert [sdk for sdk, own in cells_by_sdk(recipe, flags).items() if "rpm" in own] == expected
 
 
 def test_rules_add_and_remove_cells(recipe):
@@ -96,8 +91,7 @@ def test_flags_and_tiers_narrow_the_matrix(recipe, flags, expected):
     ],
 )
 def test_flags_that_leave_nothing_are_refused(recipe, flags, message):
-    with pytest.raises(BadInputError, match=message):
-        cells_by_sdk(recipe, flags)
+    assert re.search(message, refusal(recipe.parent, "matrix", *flags.split()))
 
 
 @pytest.mark.parametrize(
@@ -118,8 +112,7 @@ def test_flags_that_leave_nothing_are_refused(recipe, flags, message):
 )
 def test_a_rule_that_would_do_nothing_is_a_mistake(recipe_file, text, message):
     recipe_file.write_text(f"{recipe_file.read_text()}\n{text}")
-    with pytest.raises(BadInputError, match=message):
-        load_recipe(recipe_file)
+    assert re.search(message, refusal(recipe_file.parent, "matrix"))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +124,10 @@ def test_a_time_limit_can_be_written_in_several_ways(recipe_file, written, secon
 
 
 @given(st.integers(1, 20), st.permutations(["gfx1201", "gfx90a", "gfx942", "gfx950", "gfx1100"]))
-def test_shards_take_each_cell_once_and_are_even(count, archs):
-    config = RecipeFile.model_validate({"package": {"name": "a"}, "matrix": {"archs": archs}})
-    selection = select(Recipe(None, config))
+def test_shards_take_each_cell_once_and_are_even(tmp_path_factory, count, archs):
+    file = tmp_path_factory.getbasetemp() / "shards.toml"
+    file.write_text(f'package.name = "a"\nmatrix.archs = {archs}')
+    selection = select(load_recipe(file))
     shards = [choose(selection, shard=f"{number + 1}/{count}") for number in range(count)]
     assert [cell for shard in shards for cell in shard.cells] == choose(selection).cells
     sizes = [len(shard.planned) for shard in shards]
@@ -149,7 +143,7 @@ def test_patterns_choose_and_skip(recipe):
 def test_a_cell_with_no_runner_is_built_only_and_never_queued(recipe_file):
     runners = '[ci.runners]\n"gfx12*" = "radeon"\nsm90 = "h100"\n[features'
     replace_in(recipe_file, "[features", RULES.replace("[features", runners))
-    jobs = run(ci.plan, recipe_file, "--json").json
+    jobs = hipship_in(recipe_file.parent)("ci", "plan", "--json").json
     assert [(job["name"], *job["labels"]) for job in jobs["builds"] + jobs["tests"]] == [
         *[("rocm5.7",), ("rocm7.2",), ("rocm6.4-lt",), ("cuda13", "h100")],
         *[("rocm7.2-gfx1201", "radeon"), ("cuda13-sm90", "h100")],

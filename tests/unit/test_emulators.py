@@ -3,7 +3,7 @@
 import pytest
 
 from hipship.testing.emulators import read_emulators
-from hipship.util.errors import BadInputError
+from support.recipes import refusal
 
 FILE = """
 [[emulator]]
@@ -19,13 +19,9 @@ files = "."
 """
 
 
-def read(tmp_path, text):
-    (tmp_path / "emulators.toml").write_text(text)
-    return read_emulators(tmp_path / "emulators.toml", ["5.7", "7.2"])
-
-
 def test_the_first_emulator_that_fits_is_taken(tmp_path):
-    emulators = read(tmp_path, FILE)
+    (tmp_path / "emulators.toml").write_text(FILE)
+    emulators = read_emulators(tmp_path / "emulators.toml", ["5.7", "7.2"])
     assert emulators.find("5.7", "gfx1100").env == {"HSA_DISABLE_IMAGE": "1"}
     assert emulators.find("7.2", "gfx1101") is None
     found = emulators.find("7.2", "gfx90a:xnack+")
@@ -44,6 +40,6 @@ def test_the_first_emulator_that_fits_is_taken(tmp_path):
         ("gfx90a", "gfx90", "unknown architecture"),
     ],
 )
-def test_mistakes_are_named(tmp_path, old, new, message):
-    with pytest.raises(BadInputError, match=message):
-        read(tmp_path, FILE.replace(old, new))
+def test_mistakes_are_named(recipe_file, old, new, message):
+    recipe_file.with_name("emulators.toml").write_text(FILE.replace(old, new))
+    assert message in refusal(recipe_file.parent, "test", "--emulators=emulators.toml", "--offline")

@@ -4,7 +4,6 @@ import zipfile
 from contextlib import ExitStack
 
 import pytest
-from pydantic import ValidationError
 from wheel.wheelfile import WheelFile
 
 from hipship.config.model import Wheels
@@ -13,6 +12,7 @@ from hipship.formats.wheel.universal import SdkWheels, merge
 from hipship.formats.wheel.wheel_file import open_wheel, write_wheel
 from hipship.util.errors import ProofError, StepFailedError
 from support.binaries import library
+from support.recipes import refusal
 from support.wheels import make_wheel, members_of
 
 TAG = "py3-none-manylinux_2_28_x86_64"
@@ -282,11 +282,11 @@ def test_a_gpu_in_no_group_is_one_by_itself():
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
-        ({"all": "gfx90a"}, "stands for every group"),
-        ({"a": "gfx90a:xnack+", "b": "gfx90a"}, "in two groups, a and b"),
-        ({"../up": "gfx90a"}, "a lower-case name"),
+        ('all = "gfx90a"', "stands for every group"),
+        ('a = "gfx90a:xnack+"\nb = "gfx90a"', "in two groups, a and b"),
+        ('"../up" = "gfx90a"', "a lower-case name"),
     ],
 )
-def test_a_group_with_a_bad_name_or_another_groups_gpu_is_refused(groups, message):
-    with pytest.raises(ValidationError, match=message):
-        Wheels.model_validate({"groups": groups})
+def test_a_group_with_a_bad_name_or_another_groups_gpu_is_refused(recipe_file, groups, message):
+    recipe_file.write_text(f"{recipe_file.read_text()}[wheel.groups]\n{groups}")
+    assert message in refusal(recipe_file.parent, "matrix")

@@ -1,6 +1,7 @@
 """What hipship reads from a packager's files, and writes into them."""
 
 import itertools
+import re
 import tomllib
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from hipship.util.errors import BadInputError
 from support import binaries
 from support.command import REPOSITORY
 from support.patching import diff, write
+from support.recipes import refusal
 
 SPEC = (Path(__file__).parents[1] / "integration/projects/scale/scale.spec").read_text()
 SETTINGS = EmbeddedSettings("x", {}, {}, "", "/build/source")
@@ -141,8 +143,8 @@ def test_every_source_but_number_0_is_packaging(tags):
 )
 def test_packaging_that_hipship_cant_use_is_bad_input(recipe_file, format_name, files, message):
     write(recipe_file.parent, files)
-    with pytest.raises(BadInputError, match=message):
-        get_format(format_name).needs(load_recipe(recipe_file))
+    flags = [f"--format={format_name}", "--offline"]
+    assert re.search(message, refusal(recipe_file.parent, "build", *flags))
 
 
 def test_gemm_cores_packaging_has_its_version_and_its_series():

@@ -1,16 +1,20 @@
 """Finding, reading and validating a recipe, and its published schema."""
 
 import json
+import re
 import tomllib
 
 import jsonschema
 import pytest
 
-from hipship.config.loader import find_recipe, load_recipe
-from hipship.config.model import json_schema
-from hipship.config.reference import reference
-from hipship.util.errors import BadInputError
+from hipship.config.loader import load_recipe
 from support.command import REPOSITORY, replace_in
+from support.recipes import hipship_in, refusal
+
+
+@pytest.fixture(scope="module")
+def schema(tmp_path_factory):
+    return hipship_in(tmp_path_factory.mktemp("schema"))("schema").json
 
 
 @pytest.mark.parametrize(
@@ -40,10 +44,9 @@ from support.command import REPOSITORY, replace_in
 )
 def test_a_mistake_gets_the_file_the_key_and_a_hint(recipe_file, old, new, key, hint):
     replace_in(recipe_file, old, new)
-    with pytest.raises(BadInputError) as caught:
-        load_recipe(recipe_file)
-    assert caught.value.message.startswith(f"{recipe_file}: {key}: ")
-    assert hint in caught.value.message
+    message = refusal(recipe_file.parent, "matrix")
+    assert message.startswith(f"{recipe_file}: {key}: ")
+    assert hint in message
 
 
 @pytest.mark.parametrize(
@@ -60,9 +63,11 @@ def test_a_mistake_gets_the_file_the_key_and_a_hint(recipe_file, old, new, key, 
 )
 def test_a_recipe_as_people_save_it_reads_the_same(recipe_file, save):
     recipe_file.write_bytes(save(recipe_file.read_text()))
-    recipe = load_recipe(recipe_file)
-    assert recipe.matrix_sdks == ["5.7", "7.2"]
-    assert recipe.config.matrix.archs == ["gfx90a", "gfx1201"]
+    sdks = hipship_in(recipe_file.parent)("matrix", "--json").json["sdks"]
+    assert [(sdk["name"], sdk["archs"], sdk["left_out"]) for sdk in sdks] == [
+        ("5.7", ["gfx90a"], ["gfx1201"]),
+        ("7.2", ["gfx90a", "gfx1201"], []),
+    ]
 
 
 def test_an_unquoted_version_keeps_its_zero(recipe_file):
@@ -82,48 +87,45 @@ def test_an_unquoted_version_keeps_its_zero(recipe_file):
 )
 def test_refuses_what_it_cannot_read(recipe_file, contents, message):
     recipe_file.write_bytes(contents)
-    with pytest.raises(BadInputError, match=message):
-        load_recipe(recipe_file)
+    assert re.search(message, refusal(recipe_file.parent, "matrix"))
 
 
 def test_reads_a_recipe_in_pyproject(tmp_path):
     file = tmp_path / "pyproject.toml"
     file.write_text('[tool.hipship]\npackage.name = "demo"\nmatrix.archs = "gfx942"\n')
-    assert load_recipe(find_recipe(tmp_path)).source == tmp_path
+    assert "rocm7.2-gfx942" in hipship_in(tmp_path)("matrix", tmp_path, "--json").cells
+    assert load_recipe(file).source == tmp_path
     replace_in(file, "archs", "arcs")
-    with pytest.raises(BadInputError, match=r"pyproject.toml: tool.hipship.matrix.arcs: "):
-        load_recipe(file)
+    assert "pyproject.toml: tool.hipship.matrix.arcs: " in refusal(tmp_path, "matrix", file)
 
 
-def test_the_default_is_the_only_recipe_under_recipes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(BadInputError, match="no recipe in"):
-        find_recipe(None)
+def test_the_default_is_the_only_recipe_under_recipes(tmp_path):
+    assert "no recipe in" in refusal(tmp_path, "matrix")
     for name in ("one", "two"):
         (tmp_path / "recipes" / name).mkdir(parents=True)
     (tmp_path / "recipes/one/hipship.toml").touch()
-    assert find_recipe(None) == tmp_path / "recipes/one/hipship.toml"
+    # The mistakes of the empty recipe show which file was read.
+    assert refusal(tmp_path, "matrix").startswith(f"{tmp_path}/recipes/one/hipship.toml: package: ")
     (tmp_path / "recipes/two/hipship.toml").touch()
-    with pytest.raises(BadInputError, match="several recipes: recipes/one, recipes/two"):
-        find_recipe(None)
+    assert "several recipes: recipes/one, recipes/two" in refusal(tmp_path, "matrix")
 
 
-def test_the_published_schema_is_the_models():
+def test_the_published_schema_is_the_models(schema):
     published = json.loads((REPOSITORY / "docs/hipship.schema.json").read_text())
-    assert published == json_schema(), "run: make generated"
+    assert published == schema, "run: make generated"
 
 
-def test_the_published_reference_is_the_models_and_has_every_key():
+def test_the_published_reference_is_the_models_and_has_every_key(tmp_path, schema):
     published = (REPOSITORY / "docs/reference/recipe.md").read_text()
-    assert published == reference(), "run: make generated"
-    tables = json_schema()["$defs"].values()
+    assert published == hipship_in(tmp_path)("schema", "--markdown").stdout, "run: make generated"
+    tables = schema["$defs"].values()
     keys = {key for table in tables for key in table.get("properties", ())}
     assert [key for key in keys if f"\n| `{key}` | " not in published] == []
 
 
-def test_the_schema_takes_our_recipe_and_refuses_a_mistyped_key():
+def test_the_schema_takes_our_recipe_and_refuses_a_mistyped_key(schema):
     recipe = tomllib.loads((REPOSITORY / "recipes/gemm-core/hipship.toml").read_text())
-    jsonschema.validate(recipe, json_schema())
+    jsonschema.validate(recipe, schema)
     recipe["matrix"]["format"] = ["deb"]
     with pytest.raises(jsonschema.ValidationError, match="'format' was unexpected"):
-        jsonschema.validate(recipe, json_schema())
+        jsonschema.validate(recipe, schema)
