@@ -1,20 +1,20 @@
 """hipship audit on files that real tools made, compared with what those tools read."""
 
+import hashlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from hipship.binary.model import Depth
 from hipship.binary.reader import read_artifact
-from hipship.rocm.architectures import known_archs, processor_of
-from hipship.sdk.provider import installed_roots
-from hipship.util.files import sha256_of
+from hipship.rocm.architectures import known_archs
 from support.command import Hipship
 from support.in_process import by_code
 
@@ -125,6 +125,15 @@ def made(here):
 
 
 @pytest.fixture(scope="module")
+def sdks(here):
+    return {sdk["name"]: sdk for sdk in here("sdk", "list", "--json").json["sdks"]}
+
+
+def sha256_of(file):
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+@pytest.fixture(scope="module")
 def bitsandbytes(users_cache):
     wheel = users_cache.directory("test-files") / BITSANDBYTES
     if not wheel.exists() or sha256_of(wheel) != BITSANDBYTES_SHA256:
@@ -220,19 +229,18 @@ def test_rpms_with_links_are_read_in_both_formats(made, here, rpm_format):
 
 
 @pytest.mark.parametrize("sdk", ["5.7", "6.4", "7.2"])
-def test_each_sdks_rocblas_is_as_the_bundler_lists_it(here, users_cache, sdk):
-    installed = installed_roots(users_cache, sdk)[0]
-    library = installed.installation.library_file("librocblas")
+def test_each_sdks_rocblas_is_as_the_bundler_lists_it(here, sdks, sdk):
+    rocblas = sdks[sdk]["libraries"]["rocblas"]
+    library = Path(rocblas["path"])
     (file,) = here("audit", library, "--json").json["files"]
-    assert {*installed.installation.kernel_archs("librocblas")} <= {
-        *map(processor_of, file["archs"])
-    }
+    assert set() < set(rocblas["archs"]) <= {arch.partition(":")[0] for arch in file["archs"]}
     assert file["rocm"]["min"].startswith(sdk[0])
-    assert_the_bundler_agrees(here, sdk, {installed.inside(library): library})
+    inside = "/" / library.resolve().relative_to(Path(sdks[sdk]["path"]).resolve())
+    assert_the_bundler_agrees(here, sdk, {inside: library})
 
 
-def test_symbols_and_libraries_are_as_pyelftools_reads_them(users_cache):
-    library = installed_roots(users_cache, "7.2")[0].installation.library_file("libamdhip64")
+def test_symbols_and_libraries_are_as_pyelftools_reads_them(sdks):
+    library = Path(sdks["7.2"]["libraries"]["amdhip64"]["path"])
     (binary,) = read_artifact(library).binaries
     with library.open("rb") as stream:
         elf = ELFFile(stream)

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from hipship.sdk.provider import installed_roots
 from support import binaries as make
 from support.command import Hipship
 from support.gpus import on_machine_with
@@ -74,7 +73,7 @@ def test_the_verdict_is_what_the_loader_does(here, versions, status):
     assert list(by_code(result["findings"])) == ["error library-too-old"] * status
 
 
-def test_an_sdk_is_asked_for_its_kernel_files(here, users_cache):
+def test_an_sdk_is_asked_for_its_kernel_files(here):
     wheel = make.wheel(here.cwd, make.plugins("7.2", "gfx942 gfx1100"))
     text = here("doctor", wheel, "--arch", "gfx942,gfx1100", "--sdk", "7.2").stdout
     assert "runs on gfx942 with the SDK 7.2, without hipblaslt\n" in text
@@ -84,6 +83,8 @@ def test_an_sdk_is_asked_for_its_kernel_files(here, users_cache):
     assert (
         "with the SDK 7.2 it runs without hipblaslt" in by_code(result["findings"])["note forecast"]
     )
-    root = installed_roots(users_cache, "6.4")[0].installation.root
+    root = next(
+        sdk["path"] for sdk in here("sdk", "list", "--json").json["sdks"] if sdk["name"] == "6.4"
+    )
     text = here("doctor", wheel, "--arch", "gfx942", "--rocm", root, expect=1).stdout
     assert "has libamdhip64.so.6" in text

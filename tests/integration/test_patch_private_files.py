@@ -1,11 +1,11 @@
 """Which files of a tree reach a patch, and from there every source package."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
 import pytest
 
-from hipship.util.files import sha256_of
 from support.patching import commit, diff, on_series, patch_command, run, write, write_series
 from support.serving import serving
 
@@ -115,7 +115,8 @@ def test_ignored_files_of_a_fetched_source_are_part_of_it(tree):
     write(directory / "old", {"configure": "old\n"})
     archive = Path(shutil.make_archive(directory / "release", "gztar", directory, "old"))
     with serving(directory) as url:
-        source = f'{{url = "{url}/{archive.name}", sha256 = "{sha256_of(archive)}"}}'
+        sha256 = hashlib.sha256(archive.read_bytes()).hexdigest()
+        source = f'{{url = "{url}/{archive.name}", sha256 = "{sha256}"}}'
         package = f'name = "x"\npatches = "series"\nsource = {source}\n'
         write(directory, {"hipship.toml": f'matrix.archs = "gfx90a"\n[package]\n{package}'})
         patch_command(directory, "to-git", "git")

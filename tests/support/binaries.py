@@ -42,6 +42,7 @@ def library(
     exports=(),
     imports=(),
     versions=(),
+    needed_versions=(),
     sections=(),
     **options,
 ):
@@ -62,6 +63,14 @@ def library(
         struct.pack("<12xIII4x", 20, 0 if name == versions[-1] else 28, offset_of(name))
         for name in versions
     )
+    verneeds = b"".join(
+        struct.pack(
+            "<4xIII6xHI4x",
+            *(offset_of(file), 16, 0 if (file, name) == needed_versions[-1] else 32),
+            *(number, offset_of(name)),
+        )
+        for number, (file, name) in enumerate(needed_versions, 2)
+    )
     fatbin = b"".join(
         plain_bundle(dict.fromkeys(archs.split(), b"code")) + bytes(7) for archs in bundles
     )
@@ -71,6 +80,7 @@ def library(
             ".dynamic": (6, dynamic + bytes(16), ".dynstr"),
             ".dynsym": (11, symbols, ".dynstr"),
             **({".gnu.version_d": (0x6FFFFFFD, verdefs, ".dynstr")} if versions else {}),
+            **({".gnu.version_r": (0x6FFFFFFE, verneeds, ".dynstr")} if verneeds else {}),
             **({".hip_fatbin": (1, fatbin, "")} if bundles else {}),
             **{name: (1, contents, "") for name, contents in dict(sections).items()},
         },

@@ -1,10 +1,29 @@
 """Parsing, sorting and comparing GPU architectures."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hipship.rocm.architectures import is_expected_in, parse_archs, runs_on, sort_archs
+from support import binaries as make
+from support.binaries import library
+from support.cacheless import refusal, run
+from support.command import replace_in
+from support.in_process import InProcess, by_code
+
+
+@pytest.fixture(scope="module")
+def portable(tmp_path_factory):
+    """Return a library whose code every GPU runs."""
+    return make.write(tmp_path_factory.mktemp("lib"), {"k.so": library("amdgcnspirv")}) / "k.so"
+
+
+def read_as(values, file):
+    """Return the GPUs that `hipship doctor` takes these values of --arch to mean."""
+    flags = [f"--arch={value}" for value in values]
+    verdicts = run("doctor", file, *flags, "--rocm=7.2", "--json", expect=None).json["verdicts"]
+    return [verdict["arch"] for verdict in verdicts]
 
 
 @pytest.mark.parametrize(
@@ -22,8 +41,8 @@ from hipship.rocm.architectures import is_expected_in, parse_archs, runs_on, sor
         (["gfx11-generic;gfx10-3-generic"], ["gfx11-generic", "gfx10-3-generic"]),
     ],
 )
-def test_reads_architectures_as_users_write_them(written, meant):
-    assert parse_archs(written) == meant
+def test_reads_architectures_as_users_write_them(portable, written, meant):
+    assert read_as(written, portable) == meant
 
 
 @pytest.mark.parametrize(
@@ -40,28 +59,38 @@ def test_reads_architectures_as_users_write_them(written, meant):
         ("gfx90a gfx90a:xnack+", "can't be built together"),
     ],
 )
-def test_a_mistake_is_explained(written, message):
-    with pytest.raises(ValueError, match=message):
-        parse_archs([written])
+def test_a_mistake_is_explained(portable, written, message):
+    assert re.search(message, refusal("audit", portable, "--expect-arch", written))
 
 
 @given(
-    st.lists(st.sampled_from(["gfx90a", "gfx942:xnack+", "gfx1030", "gfx12-generic"]), unique=True),
+    st.lists(
+        st.sampled_from(["gfx90a", "gfx942:xnack+", "gfx1030", "gfx12-generic"]),
+        unique=True,
+        min_size=1,
+    ),
     st.sampled_from([";", ",", " ", "; ", " ,\t", "\n"]),
     st.sampled_from([str.upper, str.lower, str.title]),
 )
-def test_separators_and_case_never_matter(archs, separator, case):
-    assert parse_archs([case(separator.join(archs))]) == archs
+def test_separators_and_case_never_matter(portable, archs, separator, case):
+    assert read_as([case(separator.join(archs))], portable) == archs
 
 
-def test_sorts_by_generation():
-    assert sort_archs(["gfx1030", "gfx942", "gfx90a", "gfx942"]) == ["gfx90a", "gfx942", "gfx1030"]
+def test_sorts_by_generation(tmp_path):
+    wheel = make.wheel(
+        tmp_path, {"a.so": library("gfx1030 gfx942"), "b.so": library("gfx90a gfx942")}
+    )
+    (file,) = run("audit", wheel, "--json").json["files"]
+    assert file["archs"] == ["gfx90a", "gfx942", "gfx1030"]
 
 
-def test_rocm_versions_are_compared_as_numbers():
-    assert is_expected_in("gfx1201", "10.0")
-    assert not is_expected_in("gfx1201", "5.7")
-    assert not is_expected_in("gfx940", "7.2")
+def test_rocm_versions_are_compared_as_numbers(recipe_file, tmp_path):
+    replace_in(recipe_file, '"7.2"]', '"7.2", "10.0"]')
+    replace_in(recipe_file, '"gfx90a"', '"gfx940"')
+    replace_in(recipe_file, "[matrix]", '[sdk."10.0"]\nrocm = "10.0"\n[matrix]')
+    cells = InProcess(tmp_path / "cache", tmp_path)("matrix", "--json").cells
+    tests = [name for name, cell in cells.items() if "arch" in cell]
+    assert tests == ["rocm5.7-gfx940", "rocm7.2-gfx1201", "rocm10.0-gfx1201"]
 
 
 @pytest.mark.parametrize(
@@ -76,5 +105,7 @@ def test_rocm_versions_are_compared_as_numbers():
         ("gfx90a:xnack-", "gfx90a:xnack+", False),
     ],
 )
-def test_code_runs_on_its_gpu_or_its_generics_members_if_features_agree(code, gpu, runs):
-    assert runs_on(code, gpu) is runs
+def test_code_runs_on_its_gpu_or_its_generics_members_if_features_agree(tmp_path, code, gpu, runs):
+    file = make.write(tmp_path, {"k.so": library(code)}) / "k.so"
+    outcome = run("audit", file, "--expect-arch", gpu, "--json", expect=0 if runs else 1)
+    assert list(by_code(outcome.json["findings"])) == ([] if runs else ["error arch-missing"])

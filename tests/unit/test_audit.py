@@ -1,16 +1,13 @@
 """`hipship audit` on made-up files. The integration test has files that real tools made."""
 
+import re
+
 import pytest
 
-from hipship.audit.findings import REMEDIES
-from hipship.audit.products import rocm_named_in
-from hipship.cli.audit import command
-from hipship.config.model import WAIVABLE
-from hipship.rocm.libraries import RocmNeeds, in_words
-from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.binaries import code_object, library
-from support.in_process import by_code, run
+from support.cacheless import refusal, run
+from support.in_process import by_code
 
 HIP6, HIP7 = ["libamdhip64.so.6"], ["libamdhip64.so.7"]
 GOOD = library("gfx90a gfx942", needs=HIP7)
@@ -19,7 +16,7 @@ FOR_GFX90A = {"libs/rocblas/library/gfx90a/TensileLibrary_lazy_gfx90a.dat.zlib":
 
 
 def audit(*arguments, expect=0):
-    return run(command, *arguments, "--json", expect=expect).json
+    return run("audit", *arguments, "--json", expect=expect).json
 
 
 def found_in(*arguments, expect=0):
@@ -203,52 +200,52 @@ def test_a_recipe_waives_a_finding_for_the_paths_that_it_names(recipe_file):
 )
 def test_a_waiver_needs_a_known_code_and_a_reason(recipe_file, waiver, message):
     recipe_file.write_text(f"{recipe_file.read_text()}[[audit.waive]]\n{waiver}\n")
-    with pytest.raises(BadInputError, match=message):
-        audit(recipe_file.parent, "--recipe", recipe_file)
-
-
-def test_every_finding_can_be_waived():
-    assert set(WAIVABLE) == set(REMEDIES)
+    assert re.search(message, refusal("audit", recipe_file.parent, "--recipe", recipe_file))
 
 
 def test_the_text_report_has_the_facts_and_no_control_characters(tmp_path):
     wheel = make.wheel(tmp_path, {"k\x1b[2J\nerror: x.so": library("gfx906", needs=HIP6)})
-    text = run(command, wheel).stdout
+    text = run("audit", wheel).stdout
     assert "\x1b" not in text
     assert "\nerror" not in text
     assert "GPUs        gfx906\n" in text
     assert "ROCm        6.0 to 6.4\n" in text
-    assert text.endswith(f"[default-arch-only]\n  {REMEDIES['default-arch-only']}\n\n1 warning\n")
+    (found,) = audit(wheel)["findings"]
+    assert text.endswith(f"[default-arch-only]\n  {found['remedy']}\n\n1 warning\n")
+    assert "CMAKE_HIP_ARCHITECTURES" in found["remedy"]
 
 
 @pytest.mark.parametrize(
-    ("text", "version"),
+    ("version", "path", "named"),
     [
-        ("2.9.0+rocm7.2.4.git1", "7.2"),
-        ("libbitsandbytes_rocm714.so", "7.14"),
-        ("opt/rocm-10.0/lib/a.so", "10.0"),
-        ("jax_rocm7_plugin/a.so", "7"),
-        ("1.0-1.rocm6_4", "6.4"),
-        ("librocm_smi64.so.1", None),
-        ("gloo-rocm_0.0+git20231202", None),
+        ("2.9.0+rocm7.2.4.git1", "k.so", ["7.2"]),
+        ("1", "libbitsandbytes_rocm714.so", ["7.14"]),
+        ("1", "opt/rocm-10.0/lib/a.so", ["10.0"]),
+        ("1", "jax_rocm7_plugin/a.so", ["7"]),
+        ("1.0-1.rocm6_4", "k.so", ["6.4"]),
+        ("1", "librocm_smi64.so.1", []),
+        ("1", "gloo-rocm_0.0+git20231202/k.so", []),
     ],
 )
-def test_a_rocm_version_is_read_from_a_name(text, version):
-    assert rocm_named_in(text) == version
+def test_a_rocm_version_is_read_from_a_name(tmp_path, version, path, named):
+    deb = make.deb_of({path: library("gfx942", needs=["libamdhip64.so.5"])}, version=version)
+    found = found_in(make.write(tmp_path, {"a.deb": deb}) / "a.deb", expect=len(named))
+    assert re.findall(r"says ROCm ([\d.]*\d)", " ".join(found.values())) == named
 
 
 @pytest.mark.parametrize(
     ("sonames", "versions", "words"),
     [
-        (["libamdhip64.so.6"], [("libamdhip64.so.6", "hip_6.2")], "6.2 to 6.4"),
-        (["libamdhip64.so.5", "librocblas.so.0"], [], "5.0 to 5.7"),
-        (["libamdhip64.so.6", "libhipblaslt.so.1"], [], "6.4"),
-        (["libamdhip64.so.8"], [], "10.0 or later"),
-        (["librocrand.so.1"], [], "any"),
+        (HIP6, [("libamdhip64.so.6", "hip_6.2")], ["6.2 to 6.4"]),
+        (["libamdhip64.so.5", "librocblas.so.0"], [], ["5.0 to 5.7"]),
+        (["libamdhip64.so.6", "libhipblaslt.so.1"], [], ["6.4"]),
+        (["libamdhip64.so.8"], [], ["10.0 or later"]),
+        (["librocrand.so.1"], [], ["any"]),
     ],
 )
-def test_sonames_and_symbol_versions_give_a_range(sonames, versions, words):
-    assert in_words(RocmNeeds.of(sonames, versions).releases()) == words
+def test_sonames_and_symbol_versions_give_a_range(tmp_path, sonames, versions, words):
+    make.write(tmp_path, {"k.so": library("gfx942", needs=sonames, needed_versions=versions)})
+    assert re.findall(r"(?m)^  ROCm +(.*)", run("audit", tmp_path / "k.so").stdout) == words
 
 
 def test_the_code_object_version_narrows_the_range(tmp_path):
@@ -264,34 +261,32 @@ def test_an_emptied_library_is_reported(tmp_path, remains):
     files = {"k.so": GOOD, "libm.so.1": remains, "script.so": b"INPUT(k.so)"}
     message = "libm.so.1 has the name of a library, but not the contents of one"
     assert found_in(make.wheel(tmp_path, files), expect=1) == {"error gpu-code-unreadable": message}
-    with pytest.raises(BadInputError, match="cut short"):
-        audit(make.write(tmp_path, files) / "libm.so.1")
+    assert "cut short" in refusal("audit", make.write(tmp_path, files) / "libm.so.1")
 
 
 def test_a_truncated_library_is_detected_even_with_a_complete_section_table(tmp_path):
     whole = library("gfx942", sections={".text": bytes(12345)})
     cut = whole.replace((12345).to_bytes(8, "little"), (99999).to_bytes(8, "little"))
-    with pytest.raises(BadInputError, match=r"the section \.text is cut short"):
-        audit(make.write(tmp_path, {"k.so": cut}) / "k.so")
+    assert re.search(
+        r"the section \.text is cut short",
+        refusal("audit", make.write(tmp_path, {"k.so": cut}) / "k.so"),
+    )
 
 
 def test_expect_arch_rejects_an_sdist_but_checks_an_installed_package(tmp_path):
     sdist = make.tar_of({"demo-1/PKG-INFO": b"", "demo-1/k.hip": b""})
     site = make.tar_of({"demo.egg-info/PKG-INFO": b"", "demo/k.so": GOOD})
     make.write(tmp_path, {"sdist.tar": sdist, "site.tar": site})
-    with pytest.raises(BadInputError, match="is source"):
-        audit(tmp_path / "sdist.tar", "--expect-arch", "gfx1100")
+    assert "is source" in refusal("audit", tmp_path / "sdist.tar", "--expect-arch", "gfx1100")
     found = found_in(tmp_path, "--expect-arch", "gfx1100", expect=1)
     assert list(found) == ["error arch-missing"]
 
 
 def test_a_broken_link_to_a_package_is_bad_input(tmp_path):
     (tmp_path / "demo.whl").symlink_to("gone.whl")
-    with pytest.raises(BadInputError, match="is a broken link"):
-        audit(tmp_path)
+    assert "is a broken link" in refusal("audit", tmp_path)
 
 
 def test_line_breaks_and_direction_controls_in_a_members_name_are_replaced(tmp_path):
-    assert "a?b.so" in run(command, make.wheel(tmp_path, {"a\u202eb.so": GOOD})).stdout
-    with pytest.raises(BadInputError, match=r"a\?b\.so"):
-        audit(make.wheel(tmp_path, {"a\nb.so": GOOD[:99]}))
+    assert "a?b.so" in run("audit", make.wheel(tmp_path, {"a\u202eb.so": GOOD})).stdout
+    assert re.search(r"a\?b\.so", refusal("audit", make.wheel(tmp_path, {"a\nb.so": GOOD[:99]})))

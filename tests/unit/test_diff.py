@@ -1,30 +1,30 @@
 """`hipship diff` on made-up packages."""
 
+import hashlib
 import json
 
 import pytest
 
-from hipship.cli.diff import command
-from hipship.util.errors import BadInputError
-from hipship.util.files import sha256_of
 from support import binaries as make
 from support.binaries import library
-from support.in_process import by_code, run
+from support.cacheless import refusal, run
+from support.in_process import by_code
 
 HIP7 = ["libamdhip64.so.7"]
 
 
 def diff(old, new, *flags, expect=0):
-    found = by_code(run(command, old, new, *flags, "--json", expect=expect).json["findings"])
+    found = by_code(run("diff", old, new, *flags, "--json", expect=expect).json["findings"])
     return {key: text for key, text in found.items() if "size" not in key and "manifest" not in key}
 
 
 def with_manifest(file, features=(), patches=(), hipcc="7.2"):
     package = {"name": "hipcc", "version": hipcc, "path": "h.deb", "size": 1, "sha256": "0" * 64}
+    sha256 = hashlib.sha256(file.read_bytes()).hexdigest()
     manifest = {
         **dict.fromkeys(("hipship", "package", "cell", "key", "format", "source_sha256"), "x"),
         **{key: [] for key in ("archs", "binaries", "sysroot", "python_packages")},
-        "artifact": {"path": file.name, "size": file.stat().st_size, "sha256": sha256_of(file)},
+        "artifact": {"path": file.name, "size": file.stat().st_size, "sha256": sha256},
         "source_date_epoch": 1,
         "features": dict(features),
         "patches": [{"name": name, "sha256": digest} for name, digest in dict(patches).items()],
@@ -84,7 +84,7 @@ def test_directories_are_paired_by_sdk_and_package(tmp_path):
             directory = tmp_path / side / f"rocm{rocm}"
             make.wheel(directory, make.plugins(rocm, "gfx942"), f"{version}+rocm{rocm}")
             make.write(directory, {f"demo_{version}.deb": make.deb_of({}, version=version)})
-    found = run(command, tmp_path / "old", tmp_path / "new", "--json", expect=1).json["findings"]
+    found = run("diff", tmp_path / "old", tmp_path / "new", "--json", expect=1).json["findings"]
     lost = [each["file"] for each in found if each["severity"] == "error"]
     assert lost == sorted(map(str, (tmp_path / "old/rocm6.4").iterdir()))
     assert list(diff(tmp_path / "new", tmp_path / "old")) == ["note artifact-added"]
@@ -119,15 +119,14 @@ def test_features_patches_and_sdk_packages_are_compared_by_the_manifests(tmp_pat
         "note sdk-changed": "the SDK has other packages: hipcc 7.2 -> 7.3",
     }
     make.wheel(tmp_path, {"k.so": library(), "data": bytes(range(256)) * 9}, "2")
-    assert list(by_code(run(command, old, new, "--json").json["findings"])) == [
+    assert list(by_code(run("diff", old, new, "--json").json["findings"])) == [
         "warning no-manifest",
         "warning size-changed",
     ]
 
 
 def test_an_empty_directory_is_bad_input(tmp_path):
-    with pytest.raises(BadInputError, match="holds no package"):
-        diff(tmp_path, tmp_path)
+    assert "holds no package" in refusal("diff", tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize(

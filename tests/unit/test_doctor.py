@@ -2,22 +2,20 @@
 
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from hipship.cli.doctor import command
+from hipship.cli import doctor
 from hipship.doctor import machine as machines
-from hipship.doctor.diagnose import diagnose
 from hipship.doctor.loader import LoadResult
 from hipship.doctor.machine import MachineInfo
 from hipship.doctor.machine_checks import check_machine
-from hipship.doctor.targets import parse_target
-from hipship.util.cache import Cache
-from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.binaries import library
+from support.cacheless import refusal
 from support.gpus import make_system
-from support.in_process import run
+from support.in_process import InProcess
 
 HIP7 = ["libamdhip64.so.7"]
 LOAD, COMPILE = "hipModuleLoadData", "hiprtcCompileProgram"
@@ -62,15 +60,19 @@ def warnings_of(root, environ):
 
 
 def ask(file, arch="", rocm=None, *, environ=None, root=Path("/nowhere")):
-    machine, cache = MachineInfo(environ or {}, root), Cache(file.parent / "cache")
-    return diagnose([file], arch.split(), rocm and parse_target(str(rocm)), machine, cache)
+    """Return the JSON of `hipship doctor FILE` on a machine whose files are under `root`."""
+    flags = [f"--{name}={value}" for name, value in {"arch": arch, "rocm": rocm}.items() if value]
+    hipship = InProcess(file.parent / "cache", file.parent)
+    with mock.patch.object(doctor, "MachineInfo", return_value=MachineInfo(environ or {}, root)):
+        outcome = hipship("doctor", file, *flags, "--json", expect=None)
+    verdicts = {verdict["verdict"] for verdict in outcome.json["verdicts"]}
+    assert outcome.status == int(not verdicts.isdisjoint(["fails", "unknown"]))
+    return outcome.json
 
 
 def answers(*arguments, **options):
-    verdicts, findings = ask(*arguments, **options)
-    is_error = any(each.severity == "error" for each in findings)
-    assert is_error == any(each.verdict in ("fails", "unknown") for each in verdicts)
-    return [" ".join([each.verdict, *each.without]) for each in verdicts]
+    verdicts = ask(*arguments, **options)["verdicts"]
+    return [" ".join([verdict["verdict"], *verdict["without"]]) for verdict in verdicts]
 
 
 @pytest.mark.parametrize(
@@ -153,8 +155,8 @@ def test_plugins_are_optional_but_the_gpu_and_the_runtime_are_not(tmp_path, arch
 def test_a_wheel_for_several_rocms_is_checked_by_the_build_that_would_load(tmp_path):
     files = make.plugins("6.4", "gfx942") | make.plugins("7.0", "gfx942")
     wheel = make.wheel(tmp_path, files | make.plugins("7.2", "gfx942 gfx950"))
-    chosen = {v: ask(wheel, "gfx950", v)[0][0] for v in ("6.4", "7.1", "7.2", "10.0")}
-    assert [(each.build, each.verdict) for each in chosen.values()] == [
+    chosen = {v: ask(wheel, "gfx950", v)["verdicts"][0] for v in ("6.4", "7.1", "7.2", "10.0")}
+    assert [(each["build"], each["verdict"]) for each in chosen.values()] == [
         ("6.4", "fails"),
         ("7.0", "fails"),
         ("7.2", "runs"),
@@ -165,7 +167,7 @@ def test_a_wheel_for_several_rocms_is_checked_by_the_build_that_would_load(tmp_p
 def test_wheels_of_groups_are_checked_together(tmp_path):
     main, *_ = make.split_wheels(tmp_path, {"cdna": "gfx942", "rdna": "gfx1100"})
     assert answers(tmp_path, "gfx942 gfx1100 gfx90a", "7.2") == ["runs", "runs", "fails"]
-    assert "which has gfx942 gfx1100" in ask(tmp_path, "gfx90a", "7.2")[0][0].reason
+    assert "which has gfx942 gfx1100" in ask(tmp_path, "gfx90a", "7.2")["verdicts"][0]["reason"]
     assert answers(main, "gfx942", "7.2") == ["unknown"]
 
 
@@ -240,9 +242,8 @@ def test_rocm_off_the_loaders_path_fails_a_program_but_only_warns_for_a_library(
     make.write(tmp_path, files)
     found = [answers(tmp_path / name, "gfx942", root=root) for name in files]
     assert found == [["fails"], ["runs"], ["runs"]]
-    assert [each.code for each in ask(tmp_path / "libk.so", "gfx942", root=root)[1]] == [
-        "library-off-path"
-    ]
+    findings = ask(tmp_path / "libk.so", "gfx942", root=root)["findings"]
+    assert [finding["code"] for finding in findings] == ["library-off-path"]
 
 
 @pytest.mark.parametrize("needs", [HIP7, []])
@@ -272,7 +273,7 @@ def test_an_installation_must_be_intact_and_support_the_gpu(tmp_path):
     assert answers(wheel, "gfx942 gfx950", prefix) == ["runs", "fails"]
     cut = make.write(tmp_path / "cut", rocm("6.2.0", "", "")) / "opt/rocm-6.2.0"
     os.truncate(cut / "lib/libamdhip64.so.6", 200)
-    assert "cut short" in ask(wheel, "gfx942", cut)[0][0].reason
+    assert "cut short" in ask(wheel, "gfx942", cut)["verdicts"][0]["reason"]
 
 
 def test_the_verdict_here_depends_on_hsa_xnack_and_the_runtimes_gpu_count(
@@ -287,5 +288,4 @@ def test_the_verdict_here_depends_on_hsa_xnack_and_the_runtimes_gpu_count(
 
 @pytest.mark.parametrize("text", ["", "seven", "7", "7.x"])
 def test_rocm_is_a_version_or_a_directory(text):
-    with pytest.raises(BadInputError, match="neither a version"):
-        run(command, "k.so", "--rocm", text)
+    assert "neither a version" in refusal("doctor", "k.so", "--rocm", text)

@@ -11,9 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from hipship.cli import index
-from hipship.util.errors import BadInputError
-from support.in_process import run
+from support.cacheless import refusal, run
 from support.killing import is_killed_at_change
 from support.manifests import write_records
 from support.wheels import make_wheel, members_of
@@ -34,8 +32,12 @@ def site(tmp_path):
 def publish(site, paths, url):
     """Run `hipship index`, and return the paths of the files that it added."""
     flags = [] if url is None else ["--url", url]
-    indexes = run(index.command, *paths, "--output", site, *flags, "--json").json["indexes"]
+    indexes = run("index", *paths, "--output", site, *flags, "--json").json["indexes"]
     return [file["path"] for entry in indexes for file in entry["files"] if file["added"]]
+
+
+def refusal_of(site, paths, url):
+    return refusal("index", *paths, "--output", site, "--url", url)
 
 
 def state_of(site):
@@ -122,8 +124,7 @@ def test_a_changed_file_with_a_published_name_is_refused(dist, site, lost):
     before = state_of(site)
     make_wheel(dist, "another")
     make_wheel(dist, version="1.0+rocm7.2", files={"demo.py": "changed"})
-    with pytest.raises(BadInputError, match="a published file is never replaced"):
-        publish(site, [dist], URL)
+    assert "a published file is never replaced" in refusal_of(site, [dist], URL)
     assert state_of(site) == before
 
 
@@ -133,15 +134,17 @@ def test_a_changed_file_with_a_published_name_is_refused(dist, site, lost):
 def test_an_equivalent_file_name_counts_as_the_published_one(dist, site, variation):
     first = {"tag": "py2.py3-none-any"}
     publish(site, [make_wheel(dist, **first)], URL)
-    with pytest.raises(BadInputError, match="a published file is never replaced"):
-        publish(site, [make_wheel(dist, **first | variation)], URL)
+    assert "a published file is never replaced" in refusal_of(
+        site, [make_wheel(dist, **first | variation)], URL
+    )
 
 
 def test_two_different_files_with_one_name_are_refused(dist, site):
     for directory in ("one", "two"):
         make_wheel(dist / directory, files={"demo.py": directory})
-    with pytest.raises(BadInputError, match=r"one/demo.* and .*two/demo.* both would be univ"):
-        publish(site, [dist], URL)
+    assert re.search(
+        r"one/demo.* and .*two/demo.* both would be univ", refusal_of(site, [dist], URL)
+    )
 
 
 @pytest.mark.parametrize("name", ["universal_gemm", "rocm5_compat"])
@@ -230,15 +233,13 @@ def test_metadata_is_escaped_in_the_pages(dist, site):
 )
 def test_a_bad_file_is_refused_before_anything_is_written(dist, site, damage, message):
     damage(make_wheel(dist))
-    with pytest.raises(BadInputError, match=message):
-        publish(site, [dist], URL)
+    assert re.search(message, refusal_of(site, [dist], URL))
     assert not site.exists()
 
 
 @pytest.mark.parametrize("url", ["", "example.org", "https://a/b c", "https://me:secret@a/"])
 def test_a_bad_url_is_refused(dist, site, url):
-    with pytest.raises(BadInputError, match="--url"):
-        publish(site, [make_wheel(dist)], url)
+    assert "--url" in refusal_of(site, [make_wheel(dist)], url)
 
 
 @pytest.mark.parametrize(
@@ -254,16 +255,14 @@ def test_a_bad_url_is_refused(dist, site, url):
 def test_a_file_of_another_site_is_kept(dist, site, name):
     (site / name).parent.mkdir(parents=True)
     (site / name).write_text("our manual")
-    with pytest.raises(BadInputError, match=f"{name} is .*not hipship's"):
-        publish(site, [make_wheel(dist)], URL)
+    assert re.search(f"{name} is .*not hipship's", refusal_of(site, [make_wheel(dist)], URL))
     assert list(state_of(site).values()) == [b"our manual"]
 
 
 def test_a_link_to_a_page_that_is_not_built_yet_is_kept(dist, site):
     site.mkdir()
     (site / "index.html").symlink_to("../build/index.html")
-    with pytest.raises(BadInputError, match="is not hipship's page"):
-        publish(site, [make_wheel(dist)], URL)
+    assert "is not hipship's page" in refusal_of(site, [make_wheel(dist)], URL)
 
 
 def make_sdist(directory, **fields):
@@ -295,9 +294,9 @@ def test_a_rerun_after_a_kill_at_any_moment_gives_the_site_of_a_clean_run(dist, 
 def test_an_sdist_with_untracked_files_is_refused_and_a_wheel_is_not(dist, site):
     wheel = write_records(make_wheel(dist, version="1.0+rocm7.2"), untracked=["notes.txt"])
     make_sdist(dist, untracked=["notes.txt", "keys/deploy.pem"])
-    with pytest.raises(BadInputError, match=r"does not track: notes.txt, keys/deploy.pem") as error:
-        publish(site, [dist], URL)
-    assert "Commit or ignore them" in error.value.remedy
+    error = run("index", dist, "--output", site, "--url", URL, "--json", expect=2).json["error"]
+    assert "does not track: notes.txt, keys/deploy.pem" in error["message"]
+    assert "Commit or ignore them" in error["remedy"]
     assert not site.exists()
     assert len(publish(site, [wheel], URL)) == 1
     make_sdist(dist)
@@ -310,8 +309,7 @@ def test_an_sdist_without_a_manifest_is_refused_by_its_classifier(dist, site, pr
     text = f"Name: demo\nVersion: 1.0\n{prefix}Private :: Has files that git does not track\n"
     make_tarball(dist / "demo-1.0.tar.gz", {"demo-1.0/PKG-INFO": text})
     if is_refused:
-        with pytest.raises(BadInputError, match="files that git does not track"):
-            publish(site, [dist], URL)
+        assert "files that git does not track" in refusal_of(site, [dist], URL)
     else:
         assert len(publish(site, [dist], URL)) == 1
 

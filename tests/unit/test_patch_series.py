@@ -1,16 +1,17 @@
-"""Reading series files, patch files and the conditions in their headers, as a build does."""
+"""Reading series files, patch files and the conditions in their headers."""
 
 import gzip
 import os
+import re
 import textwrap
 
 import pytest
 
 from hipship.patches.apply import apply_patches
 from hipship.patches.patch import make_patch
-from hipship.patches.series import read_series
-from hipship.util.errors import BadInputError, StepFailedError
-from support.patching import write
+from hipship.util.errors import StepFailedError
+from support.command import replace_in
+from support.patching import diff, on_series, patch_command, write
 
 DIFF = """\
 --- a/notes.txt
@@ -30,10 +31,18 @@ def tree(tmp_path):
     return tmp_path / "tree"
 
 
-def series(directory, listing, contents):
-    (directory / "series").write_bytes(listing.encode())
-    (directory / "digits.patch").write_bytes(contents)
-    return read_series(directory, ["hipblaslt"])
+def write_patch(directory, contents, listing="digits.patch"):
+    write(directory / "patches", {"series": listing, "digits.patch": contents})
+
+
+def apply(directory, *flags):
+    return on_series(directory, "apply", *flags, series="patches")
+
+
+def refusal(directory):
+    """Return the first line of the error for a series that can't be read."""
+    outcome = on_series(directory, "apply", series="patches", expect=2)
+    return outcome.stderr.partition("error: ")[2].splitlines()[0]
 
 
 @pytest.mark.parametrize(
@@ -60,17 +69,25 @@ def series(directory, listing, contents):
         ("X-Hipship-Formats: deb\nX-Hipship-ROCm: 5.7", ("deb", "7.2", True), False),
     ],
 )
-def test_a_header_limits_a_patch(header, cell, applies):
+def test_a_header_limits_a_patch(tmp_path, tree, header, cell, applies):
     package_format, rocm, hipblaslt = cell
-    conditions = make_patch("a", f"{header}\n{DIFF}".encode(), (), ["hipblaslt"]).conditions
-    assert conditions.hold_for(package_format, rocm, {"hipblaslt": hipblaslt}) is applies
+    flags = [f"--format={package_format}", f"--rocm={rocm}"]
+    if "Features" in header:
+        flags += ["--with" if hipblaslt else "--without", "hipblaslt"]
+    write_patch(tmp_path, f"{header}\n{DIFF}")
+    assert apply(tmp_path, *flags).statuses == {"digits.patch": "applied" if applies else "skipped"}
 
 
-def test_only_a_field_above_the_diff_is_a_condition():
-    below = make_patch("a", f"{DIFF} X-Hipship-Formats: deb\n".encode())
-    assert below.conditions.hold_for("wheel", "7.2", {})
-    above = make_patch("a", f"diff of two\n--- versions\nX-Hipship-Formats: deb\n{DIFF}".encode())
-    assert not above.conditions.hold_for("wheel", "7.2", {})
+@pytest.mark.parametrize(
+    ("contents", "status"),
+    [
+        (f"{DIFF} X-Hipship-Formats: deb\n", "applied"),
+        (f"diff of two\n--- versions\nX-Hipship-Formats: deb\n{DIFF}", "skipped"),
+    ],
+)
+def test_only_a_field_above_the_diff_is_a_condition(tmp_path, tree, contents, status):
+    write_patch(tmp_path, contents)
+    assert apply(tmp_path, "--format=wheel").statuses == {"digits.patch": status}
 
 
 @pytest.mark.parametrize(
@@ -90,9 +107,11 @@ def test_only_a_field_above_the_diff_is_a_condition():
         ("X-Hipship-ROCm: >=7.2.1", "not a range"),
     ],
 )
-def test_a_mistyped_condition_is_refused(tmp_path, header, message):
-    with pytest.raises(BadInputError, match=f"digits.patch: .*{message}"):
-        series(tmp_path, "digits.patch", f"{header}\n{DIFF}".encode())
+def test_a_mistyped_condition_is_refused(recipe_file, tmp_path, header, message):
+    replace_in(recipe_file, "[matrix]", 'patches = "patches"\n[matrix]')
+    write_patch(tmp_path, f"{header}\n{DIFF}")
+    stderr = patch_command(tmp_path, "check", expect=2).stderr
+    assert re.search(f"digits.patch: .*{message}", stderr)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +137,10 @@ def test_a_mistyped_condition_is_refused(tmp_path, header, message):
     ],
 )
 def test_a_series_applies_however_an_editor_saved_it(tmp_path, tree, listing, contents):
-    apply_patches(series(tmp_path, listing, contents), tree)
+    write_patch(tmp_path, contents, listing)
+    apply(tmp_path)
     assert (tree / "notes.txt").read_bytes() == b"one\n2\nthree\n"
-    assert [file.name for file in tree.iterdir()] == ["notes.txt"]
+    assert {file.name for file in tree.iterdir()} == {"notes.txt", ".pc"}
 
 
 @pytest.mark.parametrize(
@@ -132,9 +152,16 @@ def test_a_series_applies_however_an_editor_saved_it(tmp_path, tree, listing, co
         ("../digits.patch", "series:1: ../digits.patch lies outside"),
     ],
 )
-def test_a_wrong_series_line_is_named(tmp_path, listing, message):
-    with pytest.raises(BadInputError, match=message):
-        series(tmp_path, listing, DIFF.encode())
+def test_a_wrong_series_line_is_named(tmp_path, tree, listing, message):
+    write_patch(tmp_path, DIFF, listing)
+    assert re.search(message, refusal(tmp_path))
+
+
+def test_a_build_leaves_no_record_of_its_patches_in_the_source(tree):
+    apply_patches([make_patch("digits.patch", DIFF.encode())], tree)
+    assert {file.name: file.read_text() for file in tree.iterdir()} == {
+        "notes.txt": "one\n2\nthree\n"
+    }
 
 
 @pytest.mark.parametrize(
@@ -144,16 +171,16 @@ def test_a_wrong_series_line_is_named(tmp_path, listing, message):
         ("one\n2\nthree\n", "all its changes are already"),
     ],
 )
-def test_a_build_applies_a_patch_exactly_or_fails(tmp_path, tree, text, message):
+def test_a_build_applies_a_patch_exactly_or_fails(tree, text, message):
     (tree / "notes.txt").write_text(text)
     with pytest.raises(StepFailedError, match=f"digits.patch: {message}"):
-        apply_patches(series(tmp_path, "digits.patch", DIFF.encode()), tree)
+        apply_patches([make_patch("digits.patch", DIFF.encode())], tree)
 
 
-def test_a_missing_file_is_named(tmp_path, tree):
+def test_a_missing_file_is_named(tree):
     (tree / "notes.txt").unlink()
     with pytest.raises(StepFailedError, match=r"notes\.txt is not in the tree"):
-        apply_patches(series(tmp_path, "digits.patch", DIFF.encode()), tree)
+        apply_patches([make_patch("digits.patch", DIFF.encode())], tree)
 
 
 @pytest.mark.parametrize(
@@ -171,29 +198,33 @@ def test_a_missing_file_is_named(tmp_path, tree):
         ),
     ],
 )
-def test_a_damaged_patch_is_bad_input(tmp_path, contents, message):
-    with pytest.raises(BadInputError, match=message):
-        series(tmp_path, "digits.patch", contents.encode())
+def test_a_damaged_patch_is_bad_input(tmp_path, tree, contents, message):
+    write_patch(tmp_path, contents)
+    assert message in refusal(tmp_path)
 
 
-def test_without_a_series_file_the_numbers_give_the_order(tmp_path):
+def test_without_a_series_file_the_numbers_give_the_order(tmp_path, tree):
     names = ["2-b.diff", "03_plain", "0009-c.patch", "10-a.patch"]
-    write(tmp_path, dict.fromkeys(names, DIFF) | {"README": "", "0000-cover-letter.patch": "Hi"})
-    assert [patch.name for patch in read_series(tmp_path)] == names
+    patches = {name: diff(f"{name}.txt", "", "new\n") for name in names}
+    write(tmp_path / "patches", patches | {"README": "", "0000-cover-letter.patch": "Hi"})
+    assert list(apply(tmp_path).statuses) == names
 
 
-def test_a_misnamed_series_file_is_refused(tmp_path):
-    with pytest.raises(BadInputError, match="must be called `series`"):
-        read_series(write(tmp_path, {"series.txt": "a.patch", "a.patch": DIFF}))
+def test_a_misnamed_series_file_is_refused(tmp_path, tree):
+    write(tmp_path / "patches", {"series.txt": "a.patch", "a.patch": DIFF})
+    assert "must be called `series`" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("on_disk", ["sub/café.patch", os.fsdecode(b"sub/caf\xe9.patch")])
-def test_a_latin_1_series_finds_its_patch(tmp_path, on_disk):
-    write(tmp_path, {"series": b"sub/caf\xe9.patch\n", on_disk: DIFF})
-    assert [patch.name for patch in read_series(tmp_path)] == [on_disk]
+def test_a_latin_1_series_finds_its_patch(tmp_path, tree, on_disk):
+    write(tmp_path / "patches", {"series": b"sub/caf\xe9.patch\n", on_disk: DIFF})
+    assert apply(tmp_path).statuses == {on_disk: "applied"}
 
 
-def test_a_compressed_patch_is_read():
-    assert make_patch("a.patch.gz", gzip.compress(DIFF.encode())).contents == DIFF.encode()
-    with pytest.raises(BadInputError, match=r"a\.patch\.gz"):
-        make_patch("a.patch.gz", gzip.compress(DIFF.encode())[:-9])
+def test_a_compressed_patch_is_read(tmp_path, tree):
+    packed = gzip.compress(DIFF.encode())
+    write(tmp_path / "patches", {"series": "a.patch.gz", "a.patch.gz": packed[:-9]})
+    assert "a.patch.gz" in refusal(tmp_path)
+    write(tmp_path / "patches", {"a.patch.gz": packed})
+    apply(tmp_path)
+    assert (tree / "notes.txt").read_bytes() == b"one\n2\nthree\n"

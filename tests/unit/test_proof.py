@@ -1,76 +1,88 @@
 """The proof that a build's artifacts are what was asked for."""
 
-from pathlib import Path
+import json
 
 import pytest
 
 from hipship.audit.proof import Claim, prove
-from hipship.binary.model import Artifact, Binary
-from hipship.config.model import Feature, Waiver
+from hipship.binary.reader import read_artifact
+from hipship.config.loader import load_recipe
 from hipship.rocm.installation import Installation
+from support import binaries as make
+from support.binaries import code_object, library
+from support.command import replace_in
 
-BOTH = frozenset({"gfx90a", "gfx942"})
-KERNELS = Binary("lib/kernels.so", bundles=(BOTH, BOTH), defines=frozenset({"fast_path"}))
+BOTH = "gfx90a gfx942"
+KERNELS = {"lib/kernels.so": library(BOTH, BOTH, exports=["fast_path"])}
 
 
 @pytest.fixture
-def findings(tmp_path):
-    def run(*binaries, proof=None, enabled=True, waivers=()):
-        features = {"fast": Feature(option="FAST", proof=proof)} if proof else {}
+def findings(recipe_file, tmp_path):
+    """Return a function that proves a wheel of some files. `proof` is that of the feature fast."""
+    replace_in(recipe_file, "features.hipblaslt", "features.fast")
+    start = recipe_file.read_text().partition("proof =")[0]
+
+    def run(files, proof=None, enabled=True, waiver=""):
+        ((key, value),) = (proof or {"file": "unused"}).items()
+        recipe_file.write_text(f"{start}proof.{key} = {json.dumps(value)}\n{waiver}")
+        config = load_recipe(recipe_file).config
         claim = Claim(
-            archs=sorted(BOTH),
-            enabled=dict.fromkeys(features, enabled),
-            features=features,
-            installation=Installation(tmp_path),
+            archs=BOTH.split(),
+            enabled={"fast": enabled} if proof else {},
+            features=config.features,
+            installation=Installation(tmp_path / "rocm"),
             succeeds=lambda command: command == "true",
-            waivers=[Waiver(reason="on purpose", **each) for each in waivers],
+            waivers=config.audit.waive,
         )
-        artifact = Artifact(Path("demo.whl"), tuple(each.path for each in binaries), binaries)
+        artifact = read_artifact(make.wheel(tmp_path, files))
         return {finding.code: finding.message for finding in prove([artifact], claim)}
 
     return run
 
 
 def test_the_right_architectures_pass(findings):
-    assert findings(KERNELS, Binary("lib/host.so")) == {}
+    assert findings(KERNELS | {"lib/host.so": library()}) == {}
 
 
 def test_every_bundle_must_have_every_architecture(findings):
-    found = findings(Binary("k.so", bundles=(BOTH, frozenset({"gfx90a"}))))
+    found = findings({"k.so": library(BOTH, "gfx90a")})
     assert found == {"arch-missing": "gfx942 is missing from 1 of 2 offload bundles in k.so"}
 
 
 def test_an_extra_architecture_fails(findings):
-    assert list(findings(Binary("k.so", bundles=(BOTH | {"gfx906"},)))) == ["arch-unexpected"]
+    assert list(findings({"k.so": library(f"{BOTH} gfx906")})) == ["arch-unexpected"]
 
 
 def test_a_feature_suffix_makes_another_architecture(findings):
-    found = findings(Binary("k.so", bundles=(frozenset({"gfx90a:xnack+", "gfx942"}),)))
+    found = findings({"k.so": library("gfx90a:xnack+ gfx942")})
     assert set(found) == {"arch-missing", "arch-unexpected"}
 
 
 def loose(path, arch):
-    return Binary(path, bundles=(frozenset({arch}),), kind="code-object")
+    return {path: code_object(arch)}
 
 
 @pytest.mark.parametrize("name", ["k/add_{}.hsaco", "k/{}/add.hsaco"])
 def test_bare_code_objects_must_together_have_every_architecture(findings, name):
-    one, other = (loose(name.format(arch), arch) for arch in sorted(BOTH))
-    assert findings(one, other) == {}
-    assert findings(KERNELS, one, other, loose("k/mul_gfx90a.hsaco", "gfx90a")) == {
+    one, other = (loose(name.format(arch), arch) for arch in BOTH.split())
+    assert findings(one | other) == {}
+    assert findings(KERNELS | one | other | loose("k/mul_gfx90a.hsaco", "gfx90a")) == {
         "arch-missing": "gfx942 is missing from k/mul_gfx90a.hsaco"
     }
-    assert list(findings(one, other, loose(name.format("gfx906"), "gfx906"))) == ["arch-unexpected"]
+    assert list(findings(one | other | loose(name.format("gfx906"), "gfx906"))) == [
+        "arch-unexpected"
+    ]
 
 
 def test_a_code_objects_contents_count_and_not_its_name(findings):
-    assert findings(loose("k/mi200.co", "gfx90a"), loose("k/mi300.co", "gfx942")) == {}
-    found = findings(loose("gfx90a.co", "gfx90a"), loose("gfx942.co", "gfx90a"))
+    assert findings(loose("k/mi200.co", "gfx90a") | loose("k/mi300.co", "gfx942")) == {}
+    found = findings(loose("gfx90a.co", "gfx90a") | loose("gfx942.co", "gfx90a"))
     assert list(found) == ["arch-missing"]
 
 
 def test_unreadable_gpu_code_is_not_reported_as_absent(findings):
-    assert list(findings(Binary("k.so", unread=("a new form",)))) == ["gpu-code-unreadable"]
+    files = {"k.so": library(sections={".hip_fatbin": b"a new form"})}
+    assert list(findings(files)) == ["gpu-code-unreadable"]
 
 
 @pytest.mark.parametrize(
@@ -78,27 +90,32 @@ def test_unreadable_gpu_code_is_not_reported_as_absent(findings):
     [("/build/cmake", ["run-path-leak"]), ("/home/me/sdk", []), ("$ORIGIN", [])],
 )
 def test_an_rpath_fails_only_if_it_points_into_the_build(findings, directory, codes):
-    assert list(findings(KERNELS, Binary("x.so", run_paths=(directory,)))) == codes
+    assert list(findings(KERNELS | {"x.so": library(run_path=directory)})) == codes
 
 
 def test_a_waiver_removes_only_its_own_finding(findings):
-    copy = Binary("libs/librocblas.so.5", is_library=True)
-    waiver = {"code": "rocm-bundled", "paths": ["librocblas*"]}
-    assert list(findings(KERNELS, copy, waivers=[waiver])) == ["kernel-files-missing"]
-    assert "rocm-bundled" in findings(KERNELS, Binary("libamdhip64.so.7"), waivers=[waiver])
+    copy = {"libs/librocblas.so.5": library()}
+    waiver = '[[audit.waive]]\ncode = "rocm-bundled"\npaths = "librocblas*"\nreason = "on purpose"'
+    assert list(findings(KERNELS | copy, waiver=waiver)) == ["kernel-files-missing"]
+    assert "rocm-bundled" in findings(KERNELS | {"libamdhip64.so.7": library()}, waiver=waiver)
 
 
 def test_no_gpu_code_fails(findings):
-    assert list(findings(Binary("lib/host.so"))) == ["no-gpu-code"]
+    assert list(findings({"lib/host.so": library()})) == ["no-gpu-code"]
 
 
 @pytest.mark.parametrize("name", ["libamdhip64.so.7", "librocblas-1a2b3c4d.so.5.2"])
 def test_a_bundled_rocm_library_fails(findings, name):
-    assert list(findings(KERNELS, Binary(f"demo.libs/{name}"))) == ["rocm-bundled"]
+    kernel_files = {
+        f"demo.libs/rocblas/library/TensileLibrary_{arch}.dat": b"x" for arch in BOTH.split()
+    }
+    assert list(findings(KERNELS | kernel_files | {f"demo.libs/{name}": library()})) == [
+        "rocm-bundled"
+    ]
 
 
 def test_a_rocm_library_that_the_sdk_lacks_fails(findings):
-    found = findings(KERNELS, Binary("x.so", needs=("librocblas.so.4", "librocksdb.so.9")))
+    found = findings(KERNELS | {"x.so": library(needs=["librocblas.so.4", "librocksdb.so.9"])})
     assert found == {
         "soname-mismatch": "x.so needs librocblas.so.4, but the SDK has no such library"
     }
@@ -126,6 +143,6 @@ def test_a_feature_is_there_exactly_when_it_is_on(findings, proof, present):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_a_library_that_is_linked_and_not_in_the_sdk_is_neither_on_nor_off(findings, enabled):
-    linked = Binary("x.so", needs=("libfast.so.1",))
-    (message,) = findings(KERNELS, linked, proof={"links": "libfast.so"}, enabled=enabled).values()
+    linked = KERNELS | {"x.so": library(needs=["libfast.so.1"])}
+    (message,) = findings(linked, proof={"links": "libfast.so"}, enabled=enabled).values()
     assert message.endswith("x.so links libfast.so but the SDK has no such library")

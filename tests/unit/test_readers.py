@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from hypothesis import strategies as st
 
 from hipship.binary import model as limits
 from hipship.binary.model import Depth
-from hipship.binary.reader import read_artifact, read_artifacts, read_data
-from hipship.binary.streams import Region
+from hipship.binary.reader import read_artifact
 from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.bundles import compressed_bundle, plain_bundle
+from support.cacheless import run
 
 LIBRARY = make.library("gfx90a gfx942", "gfx90a", needs=["libamdhip64.so.7"], soname="libk.so.1")
 FILES = {"lib/libk.so.1": LIBRARY, "k/a.hsaco": make.code_object("gfx1100"), "README": b"text"}
@@ -44,7 +45,9 @@ EVERYTHING = Depth(kernels=True, nested_archives=True)
 
 
 def read(name, data, depth=EVERYTHING):
-    return read_data(Path(name), Region.of_bytes(data), depth)
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, name).write_bytes(data)
+        return read_artifact(Path(directory, name), depth)
 
 
 def archs_by_path(artifact):
@@ -204,9 +207,9 @@ def test_a_directory_is_its_packages_and_its_other_files(tmp_path):
     make.write(tmp_path, {"lib/libk.so.1": LIBRARY, "dist/a.deb": SAMPLES["a.deb"]})
     (tmp_path / "lib/libk.so").symlink_to("libk.so.1")
     (tmp_path / "lib/loop").symlink_to("loop")
-    directory, deb = read_artifacts(tmp_path)
-    assert list(archs_by_path(directory)) == ["lib/libk.so.1"]
-    assert (deb.path, len(deb.binaries)) == (tmp_path / "dist/a.deb", 2)
+    directory, deb = run("audit", tmp_path, "--json").json["files"]
+    assert [binary["path"] for binary in directory["binaries"]] == ["lib/libk.so.1"]
+    assert (deb["path"], len(deb["binaries"])) == (str(tmp_path / "dist/a.deb"), 2)
 
 
 def test_a_missing_file_or_a_text_file_is_bad_input(tmp_path):

@@ -1,5 +1,6 @@
 """--verbose prints the programs that hipship runs, and their output, to standard error."""
 
+import hashlib
 import os
 import pty
 import re
@@ -12,7 +13,6 @@ import pytest
 import typer
 
 from hipship.cli.main import make_app
-from hipship.util.files import sha256_of
 from support.checkouts import put
 from support.command import HIPSHIP, replace_in, wait_until
 
@@ -21,7 +21,8 @@ from support.command import HIPSHIP, replace_in, wait_until
 def before_tar(recipe_file, tmp_path, monkeypatch):
     """Make the recipe's source an archive, and return a function that adds shell code to `tar`."""
     shutil.make_archive(tmp_path / "release", "tar", tmp_path / "source")
-    source = f'{{ url = "release.tar", sha256 = "{sha256_of(tmp_path / "release.tar")}" }}'
+    sha256 = hashlib.sha256((tmp_path / "release.tar").read_bytes()).hexdigest()
+    source = f'{{ url = "release.tar", sha256 = "{sha256}" }}'
     replace_in(recipe_file, '"source"', f'{source}\npatches = "patches"')
     put(tmp_path, {"patches/series": ""})
 
