@@ -60,7 +60,10 @@ class Builder:
         self._epoch = recipe.config.build.source_date_epoch if epoch is None else epoch
 
     def build(self, *, use_cache: bool) -> list[BuildResult]:
-        """Return the result of each cell that was asked for. A failure stops no other cell."""
+        """Build the selected cells, and return a result for each. A failure stops no other cell.
+
+        `use_cache` covers both caches: finished builds, which are reused and stored, and ccache.
+        """
         plan, results, source = self._prepare()
         with self._open_output() as output:
             if use_cache:

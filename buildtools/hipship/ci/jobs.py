@@ -77,9 +77,8 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
     for sdk, plan in forecast(selection).by_sdk.items():
         cells = [cell.id for cell in plan.tests]
         by_runner = _group_by_runner(recipe, cells)
-        build = (
-            _build_job(recipe, sdk, tier, [runner for runner, _ in by_runner]) if cells else None
-        )
+        runners = [runner for runner, _ in by_runner]
+        build = _build_job(recipe, sdk, tier, runners) if cells else None
         if not build:
             why = "it has no architecture, or no runner to build it"
             progress.note(f"{directory_name(sdk)} is left out: {why}")
@@ -112,7 +111,10 @@ def plan_jobs(selection: Selection, tier: str | None, is_fork: bool = False) -> 
 
 
 def _group_by_runner(recipe: Recipe, cells: Sequence[CellId]) -> list[tuple[Runner, list[CellId]]]:
-    """Group test cells by their [ci.runners] entry, if any. A group is one job, on all its GPUs."""
+    """Group test cells by their [ci.runners] entry. Cells with no entry are left out.
+
+    Each group becomes one job, which uses all the GPUs of its runner.
+    """
     groups: dict[str, tuple[Runner, list[CellId]]] = {}
     for cell in cells:
         if runner := for_arch(recipe.config.ci.runners, cell.arch):
