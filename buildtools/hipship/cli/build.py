@@ -36,12 +36,7 @@ def command(
     executor: options.Executor = DEFAULT_EXECUTOR,
     results: Annotated[
         Path | None,
-        typer.Option(
-            "--results",
-            metavar="DIR",
-            parser=options.path,
-            help="Save the results here, for `hipship report`.",
-        ),
+        options.path_option("--results", "DIR", "Save the results here, for `hipship report`."),
     ] = None,
     offline: options.Offline = False,
     jobs: options.Jobs = None,

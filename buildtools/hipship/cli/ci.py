@@ -56,19 +56,17 @@ def plan(
     ] = False,
     github_file: Annotated[
         Path | None,
-        typer.Option("--github", metavar="FILE", help="Append GitHub's job matrices to this file."),
+        options.option("--github", "FILE", "Append GitHub's job matrices to this file."),
     ] = None,
     gitlab_file: Annotated[
-        Path | None,
-        typer.Option("--gitlab", metavar="FILE", help="Write GitLab's child pipeline here."),
+        Path | None, options.option("--gitlab", "FILE", "Write GitLab's child pipeline here.")
     ] = None,
     results: Annotated[
         Path | None,
-        typer.Option(
+        options.path_option(
             "--results",
-            metavar="DIR",
-            parser=options.path,
-            help="Record the planned cells here, so that `hipship report` notices missing ones.",
+            "DIR",
+            "Record the planned cells here, so that `hipship report` notices missing ones.",
         ),
     ] = None,
     as_json: options.Json = False,

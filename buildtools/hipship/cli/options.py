@@ -1,7 +1,8 @@
 """The arguments that several commands share, and their shell completion."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -74,6 +75,21 @@ def path(text: str | Path) -> Path:
     return Path(text)
 
 
+def option(
+    name: str,
+    metavar: str | None,
+    text: str,
+    complete: Callable[..., Any] | None = None,
+    **more: Any,
+) -> Any:
+    """Declare a flag with its help text, and the function that completes its values in a shell."""
+    return typer.Option(name, metavar=metavar, help=text, autocompletion=complete, **more)
+
+
+def path_option(name: str, metavar: str, text: str) -> Any:
+    return option(name, metavar, text, parser=path)
+
+
 RecipeArgument = Annotated[
     Path | None,
     typer.Argument(
@@ -84,91 +100,54 @@ RecipeArgument = Annotated[
 ]
 Rocm = Annotated[
     list[str] | None,
-    typer.Option(
-        "--rocm",
-        metavar="V",
-        autocompletion=sdks,
-        help="Use this SDK, such as 7.2, in place of the matrix's. Repeatable.",
-    ),
+    option("--rocm", "V", "Use this SDK, such as 7.2, in place of the matrix's. Repeatable.", sdks),
 ]
 Cuda = Annotated[
     list[str] | None,
-    typer.Option(
-        "--cuda", metavar="V", help="Use this machine's CUDA toolkit, such as 13. Repeatable."
-    ),
+    option("--cuda", "V", "Use this machine's CUDA toolkit, such as 13. Repeatable."),
 ]
 Only = Annotated[
     list[str] | None,
-    typer.Option(
-        "--only",
-        metavar="SDK",
-        autocompletion=sdks,
-        help="Keep only this SDK's cells of the matrix. Repeatable.",
-    ),
+    option("--only", "SDK", "Keep only this SDK's cells of the matrix. Repeatable.", sdks),
 ]
 Axes = Annotated[
     list[str] | None,
-    typer.Option(
-        "--axis",
-        metavar="NAME=V",
-        help="Set the values of an axis, such as python=3.12. Repeatable.",
-    ),
+    option("--axis", "NAME=V", "Set the values of an axis, such as python=3.12. Repeatable."),
 ]
 Tier = Annotated[
     str | None,
-    typer.Option(
-        "--tier",
-        metavar="NAME",
-        autocompletion=_complete_tiers,
-        help="Keep only the cells of this tier of the recipe.",
-    ),
+    option("--tier", "NAME", "Keep only the cells of this tier of the recipe.", _complete_tiers),
 ]
 Executor = Annotated[
     str,
-    typer.Option(
+    option(
         "--executor",
-        metavar="local|slurm",
-        autocompletion=_complete_executors,
-        help="Run cells on this machine, or as Slurm jobs.",
+        "local|slurm",
+        "Run cells on this machine, or as Slurm jobs.",
+        _complete_executors,
     ),
 ]
 Arch = Annotated[
     list[str] | None,
-    typer.Option(
+    option(
         "--arch",
-        metavar="A",
-        autocompletion=_complete_archs,
-        help="Use this GPU architecture, family or list of them. Repeatable.",
+        "A",
+        "Use this GPU architecture, family or list of them. Repeatable.",
+        _complete_archs,
     ),
 ]
 Formats = Annotated[
     list[str] | None,
-    typer.Option(
-        "--format",
-        metavar="F",
-        autocompletion=_complete_formats,
-        help="Use this package format. Repeatable.",
-    ),
+    option("--format", "F", "Use this package format. Repeatable.", _complete_formats),
 ]
 With = Annotated[
     list[str] | None,
-    typer.Option(
-        "--with",
-        metavar="F",
-        autocompletion=_complete_features,
-        help="Turn a feature on, and fail if an SDK lacks it.",
-    ),
+    option("--with", "F", "Turn a feature on, and fail if an SDK lacks it.", _complete_features),
 ]
 Without = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--without", metavar="F", autocompletion=_complete_features, help="Turn a feature off."
-    ),
+    list[str] | None, option("--without", "F", "Turn a feature off.", _complete_features)
 ]
-Output = Annotated[
-    Path,
-    typer.Option("--output", metavar="DIR", parser=path, help="The directory for the artifacts."),
-]
+Output = Annotated[Path, path_option("--output", "DIR", "The directory for the artifacts.")]
 Jobs = Annotated[
     int | None,
     typer.Option(

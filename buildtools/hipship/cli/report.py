@@ -1,19 +1,16 @@
 """`hipship report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hipship.cli import options, output
+from hipship.cli.options import option, path_option
 from hipship.util import progress
 
 if TYPE_CHECKING:
     from hipship.reports.report import Report
-
-
-def _file_option(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="FILE", help=text)
 
 
 def command(
@@ -28,16 +25,17 @@ def command(
     ] = None,
     against: Annotated[
         list[Path] | None,
-        typer.Option(
+        path_option(
             "--against",
-            metavar="DIR",
-            parser=options.path,
-            help="Compare with the earlier results in this directory. Can be repeated.",
+            "DIR",
+            "Compare with the earlier results in this directory. Can be repeated.",
         ),
     ] = None,
-    html: Annotated[Path | None, _file_option("--html", "Write a standalone HTML page.")] = None,
-    junit: Annotated[Path | None, _file_option("--junit", "Write JUnit XML.")] = None,
-    markdown: Annotated[Path | None, _file_option("--markdown", "Write a CI job summary.")] = None,
+    html: Annotated[Path | None, option("--html", "FILE", "Write a standalone HTML page.")] = None,
+    junit: Annotated[Path | None, option("--junit", "FILE", "Write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, option("--markdown", "FILE", "Write a CI job summary.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Merge the results of runs and shards into one report. Fail if a cell failed or is missing."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from hipship.cli import options, output, tables
 from hipship.config.model import MAX_RETRIES
@@ -19,67 +18,62 @@ from hipship.testing.session import Session
 from hipship.util import progress, settings
 from hipship.util.parallel import default_jobs
 
-_CELLS, _LEVELS, _RUNNING = "Choosing cells", "Levels", "Running"
-
-
-def _flag(name: str, metavar: str | None, panel: str | None, text: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
-
-
-def _path_flag(name: str, metavar: str, panel: str | None, text: str) -> Any:
-    return _flag(name, metavar, panel, text, parser=options.path)
-
+# Each declares a flag in one panel of --help.
+_cells = partial(options.option, rich_help_panel="Choosing cells")
+_levels = partial(options.option, rich_help_panel="Levels")
+_running = partial(options.option, rich_help_panel="Running")
 
 Cell = Annotated[
     list[str] | None,
-    _flag("--cell", "ID", _CELLS, "Test only this cell, or those that fit a pattern. Repeatable."),
+    _cells("--cell", "ID", "Test only this cell, or those that fit a pattern. Repeatable."),
 ]
 Skip = Annotated[
     list[str] | None,
-    _flag("--skip", "ID", _CELLS, "Leave out this cell, or those that fit a pattern. Repeatable."),
+    _cells("--skip", "ID", "Leave out this cell, or those that fit a pattern. Repeatable."),
 ]
 Shard = Annotated[
-    str | None, _flag("--shard", "I/N", _CELLS, "Test one of N even parts, from 1/N to N/N.")
+    str | None, _cells("--shard", "I/N", "Test one of N even parts, from 1/N to N/N.")
 ]
 Failed = Annotated[
-    bool, _flag("--failed", None, _CELLS, "Test only cells whose last run failed or never ended.")
+    bool, _cells("--failed", None, "Test only cells whose last run failed or never ended.")
 ]
 Require = Annotated[
     str | None,
-    _flag(
-        "--require", "LEVEL", _LEVELS, "Fail cells below this level: host, emulated or hardware."
-    ),
+    _levels("--require", "LEVEL", "Fail cells below this level: host, emulated or hardware."),
 ]
-MaxLevel = Annotated[str, _flag("--max-level", "LEVEL", _LEVELS, "Try nothing above this level.")]
+MaxLevel = Annotated[str, _levels("--max-level", "LEVEL", "Try nothing above this level.")]
 Emulators = Annotated[
     Path | None,
-    _path_flag(
+    _levels(
         "--emulators",
         "FILE",
-        _LEVELS,
         "The file that lists emulators. Default: $HIPSHIP_EMULATORS.",
+        parser=options.path,
     ),
 ]
 Artifacts = Annotated[
     Path | None,
-    _path_flag("--artifacts", "DIR", _RUNNING, "Build nothing: test these wheels and packages."),
+    _running(
+        "--artifacts", "DIR", "Build nothing: test these wheels and packages.", parser=options.path
+    ),
 ]
 On = Annotated[
     str | None,
-    _flag("--on", "SDK", _RUNNING, "Test in this SDK; `local` is this machine, with no sandbox."),
+    _running("--on", "SDK", "Test in this SDK; `local` is this machine, with no sandbox."),
 ]
 Command = Annotated[
-    str | None, _flag("--command", "CMD", _RUNNING, "Run this in place of the recipe's command.")
+    str | None, _running("--command", "CMD", "Run this in place of the recipe's command.")
 ]
 Timeout = Annotated[
-    str | None, _flag("--timeout", "TIME", _RUNNING, "Each cell's time limit, such as 90 or 45m.")
+    str | None, _running("--timeout", "TIME", "Each cell's time limit, such as 90 or 45m.")
 ]
 Retries = Annotated[
     int | None,
-    _flag("--retries", "N", _RUNNING, "Retry failed tests up to N times.", min=0, max=MAX_RETRIES),
+    _running("--retries", "N", "Retry failed tests up to N times.", min=0, max=MAX_RETRIES),
 ]
 Results = Annotated[
-    Path | None, _path_flag("--results", "DIR", None, "Where results go. Default: OUTPUT/results.")
+    Path | None,
+    options.path_option("--results", "DIR", "Where results go. Default: OUTPUT/results."),
 ]
 
 
