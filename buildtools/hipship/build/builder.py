@@ -65,7 +65,8 @@ class Builder:
         `use_cache` covers both caches: finished builds, which are reused and stored, and ccache.
         """
         plan, results, source = self._prepare()
-        with self._open_output() as output:
+        with self._cache.scratch() as scratch:
+            output = OutputDirectory(self._cache, self._output, scratch)
             if use_cache:
                 results = self._for_each(partial(_take_cached, output), results)
             if any(result.is_pending for result in results):
@@ -80,7 +81,8 @@ class Builder:
         Current artifacts that have more architectures than were asked for are not built again.
         """
         plan, results, source = self._prepare()
-        with self._open_output() as output, self._copy_of(source) as copy:
+        with self._cache.scratch() as scratch, self._copy_of(source) as copy:
+            output = OutputDirectory(self._cache, self._output, scratch)
             results = self._for_each(partial(_widen, output), results)
             results = self._for_each(partial(_take_cached, output), results)
             results = self._build_pending(output, _with_source(results, copy), use_cache=True)
@@ -120,11 +122,6 @@ class Builder:
         )
         prepared = PreparedCell.of(cell, source=source, inputs=inputs, epoch=self._epoch)
         return replace(result, prepared=prepared)
-
-    @contextmanager
-    def _open_output(self) -> Iterator[OutputDirectory]:
-        with self._cache.scratch() as scratch:
-            yield OutputDirectory(self._cache, self._output, scratch)
 
     @contextmanager
     def _copy_of(self, source: Tree) -> Iterator[Tree]:

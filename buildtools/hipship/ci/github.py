@@ -25,6 +25,7 @@ _IS_FORK = (
 # GitHub's standard runners. Any other label may be a self-hosted runner's.
 _HOSTED_LABEL = re.compile(r"ubuntu-(latest|\d\d\.04)(-arm)?")
 _DEFAULT_HOSTED = "ubuntu-24.04"
+_DOWNLOAD = "actions/download-artifact@v5"
 _CHECKOUT = {
     "uses": "actions/checkout@v5",
     # A project's version may come from its tags.
@@ -142,7 +143,7 @@ def _build_job(scripts: Scripts) -> Table:
 
 
 def _test_job(scripts: Scripts) -> Table:
-    download = _download(name="dist-${{ matrix.folder }}", path=ARTIFACTS)
+    download = {"uses": _DOWNLOAD, "with": {"name": "dist-${{ matrix.folder }}", "path": ARTIFACTS}}
     steps: list[object] = [download, {"name": "Test", "run": scripts.test()}]
     return _matrix_job(scripts, "test", ["plan", "build"], steps)
 
@@ -167,7 +168,7 @@ def _summary_job(scripts: Scripts, checks: dict[str, Check]) -> Table:
     is_kept = "always() && github.event_name != 'pull_request'"
     steps = [
         *_setup_steps(scripts),
-        _download(pattern="results-*", path=RESULTS),
+        {"uses": _DOWNLOAD, "with": {"pattern": "results-*", "path": RESULTS}},
         _cache(EARLIER, key, "actions/cache/restore@v4", restore_prefix="hipship-results-"),
         {"name": "Report", "run": scripts.report('"$GITHUB_STEP_SUMMARY"')},
         {"name": "Require every job", "if": "always()", "env": variables, "run": _REQUIRE_SUCCESS},
@@ -241,10 +242,6 @@ def _setup_steps(scripts: Scripts, is_matrix_job: bool = False) -> list[object]:
 def _upload(name: str, path: str, condition: str = "always()") -> Table:
     inputs = {"name": name, "path": path, "overwrite": True}
     return {"if": condition, "uses": "actions/upload-artifact@v4", "with": inputs}
-
-
-def _download(**inputs: object) -> Table:
-    return {"uses": "actions/download-artifact@v5", "with": inputs}
 
 
 def _cache(path: str, key: str, uses: str = "actions/cache@v4", restore_prefix: str = "") -> Table:

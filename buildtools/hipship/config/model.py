@@ -327,6 +327,8 @@ class Override(BuildOptions):
 
 # [test], [tiers] and [slurm]
 
+Levels = Annotated[list[Level], AS_LIST]
+
 
 class Expectation(Section):
     cells: SomeWords = Field(description="Patterns of test cells.")
@@ -336,9 +338,7 @@ class Expectation(Section):
         description="Features that this needs, beside one that `shows` names. "
         "`--without` one of them lifts the expectation.",
     )
-    levels: Annotated[list[Level], AS_LIST] = Field(
-        [], description="The levels that it is for. Default: all."
-    )
+    levels: Levels = Field([], description="The levels that it is for. Default: all.")
 
 
 class KnownFailure(Section):
@@ -350,9 +350,7 @@ class KnownFailure(Section):
     message: Text | None = Field(
         None, description="Part of the error message, for a failure outside any named test."
     )
-    levels: Annotated[list[Level], AS_LIST] = Field(
-        [], description="The levels that it is for. Default: all."
-    )
+    levels: Levels = Field([], description="The levels that it is for. Default: all.")
 
 
 class Test(Section):

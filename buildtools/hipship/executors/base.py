@@ -14,9 +14,8 @@ EXECUTORS = (DEFAULT_EXECUTOR, "slurm")
 
 
 class Cluster(Protocol):
-    @property
-    def max_jobs(self) -> int:
-        """The most jobs that hipship may have in the cluster's queue at once."""
+    # The most jobs that hipship may have in the cluster's queue at once.
+    max_jobs: int
 
     def has_gpus_for(self, arch: str) -> bool:
         """Tell whether the recipe says how a job gets a GPU of this architecture."""

@@ -52,10 +52,7 @@ class SlurmCluster:
         self._package = recipe.config.package.name
         self._config = recipe.config.slurm
         self._queue = _Queue()
-
-    @property
-    def max_jobs(self) -> int:
-        return self._config.max_jobs
+        self.max_jobs = self._config.max_jobs
 
     def has_gpus_for(self, arch: str) -> bool:
         return for_arch(self._config.archs, arch) is not None
@@ -80,11 +77,7 @@ class SlurmCluster:
     def _resources(self, arch: str | None) -> list[str]:
         """Return the recipe's sbatch options for a job on an `arch` GPU, or on CPUs for None."""
         wanted = (for_arch(self._config.archs, arch) if arch else None) or self._config.cpu
-        named = {
-            "partition": wanted.partition,
-            "constraint": wanted.constraint,
-            "gres": wanted.gres,
-        }
+        named = wanted.model_dump(include={"partition", "constraint", "gres"})
         flags = [f"--{flag}={value}" for flag, value in named.items() if value]
         return [*self._config.options, *flags, *wanted.options]
 
@@ -116,7 +109,7 @@ class SlurmCluster:
         while OUTCOME not in os.listdir(directory):
             process.check_cancelled()
             state = self._queue.state_of(job, submitted)
-            if state is None or state.has_ended:
+            if state is None or state.name in _ENDED_STATES:
                 end = state.name if state else "FORGOTTEN"
                 ended = ended or time.monotonic()
                 if end not in ("COMPLETED", "FORGOTTEN") or time.monotonic() > ended + _LAG_SECONDS:
@@ -144,10 +137,6 @@ class SlurmCluster:
 class JobState:
     name: str
     reason: str = ""
-
-    @property
-    def has_ended(self) -> bool:
-        return self.name in _ENDED_STATES
 
     def is_hopeless(self, seconds_in_queue: float) -> bool:
         """Tell whether the job waits for something that will never happen by itself."""

@@ -107,15 +107,13 @@ def select(
 ) -> Selection:
     """Return the cells that these flags choose. A flag or --tier replaces the matrix's list."""
     matrix = recipe.config.matrix
+    all_axes = matrix.all_axes
     flagged_modes = _parse_feature_flags(recipe, enable, disable)
     sdks = parse_flag("--rocm", rocm, lambda values: parse_sdk_names(values, recipe.sdks))
     sdks += parse_flag("--cuda", cuda, parse_cuda_names)
     archs, chosen_tier = parse_flag("--arch", arch, parse_archs), _find_tier(recipe, tier)
     formats = parse_flag("--format", formats, parse_formats) or parse_formats(chosen_tier.formats)
-    try:
-        variants = variants_of(replace_axes(matrix.all_axes, axes))
-    except ValueError as error:
-        raise BadInputError(f"--axis: {error}") from error
+    variants = parse_flag("--axis", axes, lambda flags: variants_of(replace_axes(all_axes, flags)))
     newest_only = [] if formats else matrix.newest_only
     formats = formats or matrix.formats
     # One SDK's part of the matrix, such as a CI job's, has only its part of the universal wheel.
@@ -176,8 +174,8 @@ def cells_of_sdk(
 
 
 def parse_flag(
-    flag: str, values: Sequence[str], parse: Callable[[Sequence[str]], list[str]]
-) -> list[str]:
+    flag: str, values: Sequence[str], parse: Callable[[Sequence[str]], list[Item]]
+) -> list[Item]:
     """Return what `parse` makes of a repeatable flag's values. An error names the flag."""
     try:
         parsed = parse(values)

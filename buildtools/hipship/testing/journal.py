@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, Field, ValidationError
 
@@ -150,16 +150,8 @@ class CellRecord(CellName):
 
 
 Record = RunRecord | SourceRecord | SdkRecord | BuildRecord | CellRecord
-
-
 Kind = TypeVar("Kind", SourceRecord, SdkRecord, BuildRecord, CellRecord)
-_MODELS: dict[str, type[Record]] = {
-    "run": RunRecord,
-    "source": SourceRecord,
-    "sdk": SdkRecord,
-    "build": BuildRecord,
-    "cell": CellRecord,
-}
+_MODELS = {model.model_fields["kind"].default: model for model in get_args(Record)}
 
 
 class Journal:

@@ -1,12 +1,13 @@
 """Tests the cells that share artifacts, each on a GPU, else an emulator, else with no GPU."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from hipship.config.cells import CellId
 from hipship.rocm.architectures import runs_on
@@ -33,8 +34,8 @@ class GroupRunner:
         self._pool = pool
         self._stack = ExitStack()
         self._installed: dict[ArtifactSet, InstalledArtifacts] = {}
-        self._install_all = _Once(lambda: self._on_cpus(self._install, group.artifact_sets))
-        self._test_all_on_host = _Once(lambda: self._on_cpus(self._test_on_host, self._usable))
+        self._install_all = _once(lambda: self._on_cpus(self._install, group.artifact_sets))
+        self._test_all_on_host = _once(lambda: self._on_cpus(self._test_on_host, self._usable))
 
     def run(self, cell: CellId) -> Evidence:
         if attempts := why_not_to_run(self._group, cell):
@@ -191,16 +192,12 @@ def file_name(cell: CellId) -> str:
     return str(cell).replace(":", "_")
 
 
-class _Once(Generic[Value]):
-    """A value that the first thread to ask for it computes, while the others wait."""
+def _once(compute: Callable[[], Value]) -> Callable[[], Value]:
+    """Cache a function's result. The first thread to call it computes it, while the others wait."""
+    cached, mutex = functools.cache(compute), threading.Lock()
 
-    def __init__(self, compute: Callable[[], Value]) -> None:
-        self._compute = compute
-        self._mutex = threading.Lock()
-        self._values: list[Value] = []
+    def call() -> Value:
+        with mutex:
+            return cached()
 
-    def __call__(self) -> Value:
-        with self._mutex:
-            if not self._values:
-                self._values.append(self._compute())
-            return self._values[0]
+    return call
