@@ -5,8 +5,8 @@ import re
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
@@ -21,7 +21,7 @@ from hipship.project.facts import (
     known_libraries,
     package_name,
 )
-from hipship.project.python import read_setup
+from hipship.project.python import read_setup, table_at
 from hipship.project.version import CHANGELOG, GIT, find_origin, read_version
 from hipship.rocm.installation import MULTIARCH
 from hipship.util import progress
@@ -105,9 +105,9 @@ def _with_python(project: Project) -> Project:
     tables = read_toml(file) if file.is_file() else {}
     if not has_python(project.directory):
         return project
-    stated, (arguments, imports) = _table(tables.get("project")), read_setup(script)
-    urls = {name.lower(): url for name, url in _table(stated.get("urls")).items()}
-    requires = _requirements(_table(tables.get("build-system")).get("requires"))
+    stated, (arguments, imports) = table_at(tables, "project"), read_setup(script)
+    urls = {name.lower(): url for name, url in table_at(stated, "urls").items()}
+    requires = _requirements(table_at(tables, "build-system").get("requires"))
     declared = " ".join(requires).lower().replace("_", "-")
     used = [_BUILD_MODULES[name] for name in sorted(imports & _BUILD_MODULES.keys())]
     used += _requirements(arguments.get("setup_requires"))
@@ -127,10 +127,6 @@ def _with_python(project: Project) -> Project:
     )
 
 
-def _table(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def _first_text(*values: object) -> str:
     return next((value for value in values if value and isinstance(value, str)), "")
 
@@ -146,7 +142,7 @@ def _requirements(value: object) -> list[str]:
 
 def _with_cmake(project: Project) -> Project:
     """Return the project with the targets, libraries and options of its CMake build for HIP."""
-    calls = [call for call in read_calls(project.directory) if call.arguments and call.may_run({})]
+    calls = list(read_calls(project.directory))
     options = _options(calls)
     definitions = _definitions_for_hip(calls, options)
     switches = options | {name: bool(value) for name, (value, _) in definitions.items()}
@@ -225,9 +221,8 @@ def _with_features(
         provable = []
         for call in calls:
             is_declaration = (call.name, call.arguments[0]) == ("hipship_feature", option)
-            if (is_declaration or call.is_under(option)) and call.may_run(
-                switches | {option: True}
-            ):
+            is_guarded = is_declaration or call.is_under(option)
+            if is_guarded and call.may_run(switches | {option: True}):
                 found = _searched_library(call)
                 if found and found.is_rocm and found.links and found.links not in features:
                     provable.append(found)
@@ -344,9 +339,7 @@ def _with_included_libraries(project: Project) -> Project:
 
 
 def _with_version(project: Project) -> Project:
-    def read(origin: str) -> str | None:
-        return read_version(origin, project.directory, project.source)
-
+    read = partial(read_version, project=project.directory, packaging=project.source)
     origin = find_origin(project.directory, project.source)
     if origin == GIT and not read(GIT) and read(CHANGELOG):
         origin = CHANGELOG  # As in a distro's source package, which has no tags.

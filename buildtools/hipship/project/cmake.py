@@ -73,7 +73,10 @@ def parse_commands(code: str) -> Iterator[CMakeCommand]:
 
 
 def read_calls(project: Path) -> Iterator[Call]:
-    """Yield a project's CMake commands in order, following `include` and `add_subdirectory`."""
+    """Yield a project's CMake commands in order, following `include` and `add_subdirectory`.
+
+    Commands that have no arguments, or that can't run on Linux, are left out.
+    """
     values = {f"{scope}_SOURCE_DIR": str(project) for scope in ("CMAKE", "PROJECT")}
     return _walk(project / "CMakeLists.txt", project, (), values, set())
 
@@ -108,7 +111,8 @@ def _walk(
             conditions.append(tuple(_REFERENCE.sub(r"\1", word) for word in words))
         arguments = [_expand(word, values) for word in words]
         call = Call(name, arguments, tuple(conditions), directory)
-        yield call
+        if arguments and call.may_run({}):
+            yield call
         first = arguments[0] if arguments else ""
         if name == "set" and len(arguments) > 1 and call.may_run({}):
             values[first] = arguments[1][:_MAX_VALUE_LENGTH]

@@ -2,14 +2,14 @@
 
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.version import Version
 
 from hipship.config.loader import Recipe, has_python, read_toml
 from hipship.project import python
-from hipship.project.cmake import Call, read_calls
+from hipship.project.cmake import read_calls
 from hipship.registry import FORMATS
 from hipship.util import progress
 from hipship.util.archives import read_changelog_head
@@ -253,7 +253,7 @@ def _from_cmake(project: Path) -> str | None:
     """Return the version in project(), else in rocm_setup_version(), else in a variable."""
     if _NUMBERS.fullmatch(stated := _project_call_version(project)):
         return public_version(stated)
-    calls = list(_active_calls(project))
+    calls = list(read_calls(project))
     name = next((call.arguments[0] for call in calls if call.name == "project"), "")
     variables = (f"{name}_VERSION".upper(), "VERSION", "VERSION_STRING")
     texts = [call.after("VERSION") for call in calls if call.name == "rocm_setup_version"]
@@ -273,7 +273,7 @@ def _cmake_asks_git(project: Path) -> bool:
     file = project / "CMakeLists.txt"
     if not file.is_file() or _LITERAL_PROJECT_VERSION.search(read_user_text(file)):
         return False
-    for call in _active_calls(project):
+    for call in read_calls(project):
         if call.directory != project:
             continue
         if call.name in ("project", "rocm_setup_version") and call.after("VERSION"):
@@ -284,12 +284,8 @@ def _cmake_asks_git(project: Path) -> bool:
 
 
 def _project_call_version(project: Path) -> str:
-    calls = (call for call in _active_calls(project) if call.name == "project")
+    calls = (call for call in read_calls(project) if call.name == "project")
     return next((call.after("VERSION") for call in calls), "")
-
-
-def _active_calls(project: Path) -> Iterator[Call]:
-    return (call for call in read_calls(project) if call.arguments and call.may_run({}))
 
 
 def _first_with_version(names: Iterable[str], project: Path) -> str | None:

@@ -49,11 +49,11 @@ def pinned_wheels(sdk: Sdk, request: WheelRequest) -> WheelSet | None:
     """
     if locked := sdk.request.locked:
         wheels = locked.wheels_for(request)
-        if not wheels or wheels.python or locked.python in (None, sdk.python_version):
+        if not wheels or wheels.python or locked.python in (None, sdk.python.version):
             return wheels
         return resolve_wheels(sdk, request, like=wheels)
     peers = sdk.request.locked_peers
-    for peer in sorted(peers, key=lambda peer: peer.python != sdk.python_version):
+    for peer in sorted(peers, key=lambda peer: peer.python != sdk.python.version):
         if wheels := peer.wheels_for(request):
             return resolve_wheels(sdk, request, like=wheels)
     return None
@@ -87,7 +87,7 @@ def resolve_wheels(
     cache, is_local, python = sdk.cache, not sdk.provider.is_sandboxed, []
     if like and like.interpreter:
         python = like.interpreter
-    elif request.python and not (is_local and request.python == sdk.python_version):
+    elif request.python and not (is_local and request.python == sdk.python.version):
         python = interpreters.resolve_python(cache, request.python, update=update)
     empty = WheelSet(**dict(request), files=[], interpreter=python)
     if not request.requires:
@@ -140,7 +140,7 @@ def _download_pinned(sdk: Sdk, wheels: WheelSet, pins: list[str], directory: Pat
         _download_all(sdk, wheels, fitting, directory)
         lacking = ", ".join(pin for pin in pins if pin not in fitting)
         progress.note(
-            f"SDK {sdk.name} has Python {wheels.python or sdk.python_version}, for which pip finds "
+            f"SDK {sdk.name} has Python {wheels.python or sdk.python.version}, for which pip finds "
             f"no wheel of {lacking}: taking the newest instead. Run `hipship sdk lock` to pin that."
         )
 
@@ -262,7 +262,7 @@ def _download(
         else:
             result = sdk.pip_download(directory, arguments, env)
         if not result.ok:
-            version = wheels.python or sdk.python_version
+            version = wheels.python or sdk.python.version
             raise failure(f"downloading wheels for Python {version}", result.stderr)
 
     indexes = wheels.indexes_of_others | wheels.indexes

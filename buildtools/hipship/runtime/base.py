@@ -3,8 +3,8 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -65,10 +65,9 @@ class Runtime(ABC):
     def throwaway(self, cache: Cache) -> AbstractContextManager[Self]:
         """Open a runtime in which artifacts can be installed without changing the SDK."""
 
-    @contextmanager
-    def layer(self, cache: Cache) -> Iterator[Self]:
+    def layer(self, cache: Cache) -> AbstractContextManager[Self]:
         """Open a runtime for one test run, on top of what was installed in a `throwaway` one."""
-        yield self
+        return nullcontext(self)
 
     def copies_sdk(self, cache: Cache) -> bool:
         """Tell whether `throwaway` has to copy the whole SDK, which takes gigabytes."""
@@ -157,7 +156,6 @@ class Runtime(ABC):
 
 
 def proxy_variables() -> dict[str, str]:
-    """Return this process's proxy settings."""
     return {name: value for name, value in os.environ.items() if _PROXY.fullmatch(name)}
 
 

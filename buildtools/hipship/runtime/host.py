@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -68,10 +68,9 @@ class Host(Runtime):
         # The user's own shell gets no reaper: it needs the terminal, and may start daemons.
         return argv if self.is_attached else with_reaper(argv)
 
-    @contextmanager
-    def throwaway(self, cache: Cache) -> Iterator[Self]:
-        """Yield this runtime as it is: with no sandbox, artifacts are unpacked, not installed."""
-        yield self
+    def throwaway(self, cache: Cache) -> AbstractContextManager[Self]:
+        """Use this runtime as it is: with no sandbox, artifacts are unpacked, not installed."""
+        return nullcontext(self)
 
     @contextmanager
     def layer(self, cache: Cache) -> Iterator[Self]:

@@ -141,17 +141,9 @@ class Sdk(ABC):
         return describe_python(self.runtime, self.name)
 
     @property
-    def python_version(self) -> str:
-        return self.python.version
-
-    @property
     def python_id(self) -> str:
         """A key that is equal for SDKs that can share downloaded Python packages."""
         return self.python.build
-
-    @property
-    def python_directories(self) -> dict[str, str]:
-        return self.python.folders
 
     @cached_property
     def rocm(self) -> str:

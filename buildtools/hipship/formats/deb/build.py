@@ -293,10 +293,8 @@ def _simplify_relations(field: re.Match[str], profiles: Collection[str]) -> str:
     for relation in re.sub(r"(?m)^#.*", "", value).split(","):
         alternatives = []
         for alternative in relation.split("|"):
-            words, restrictions = (
-                _RESTRICTIONS.sub("", alternative),
-                _RESTRICTIONS.search(alternative),
-            )
+            words = _RESTRICTIONS.sub("", alternative)
+            restrictions = _RESTRICTIONS.search(alternative)
             formula = _simplify_restrictions(restrictions[0], profiles) if restrictions else ""
             if words.strip() and formula is not None:
                 alternatives.append(" ".join(f"{words} {formula}".split()))

@@ -33,8 +33,6 @@ _PYTHON_NAMES = {
 # An SDK's base packages provide these.
 _PROVIDED = re.compile(r"debhelper-compat|dh-sequence-python3|python3(-all)?(-dev)?|pkg-config")
 
-_render = partial(render_template, __package__)
-
 
 def make_starter(init: InitContext) -> Starter:
     project = init.project
@@ -66,7 +64,7 @@ def _files(project: Project, archs: Sequence[str], now: datetime) -> dict[str, s
     about = wrap(f"{project.name}: {project.description}", 78)
     # dpkg takes ${NAME} for a variable, and ${} for a dollar sign.
     synopsis, *about = (line.replace("${", "${}{") for line in (project.synopsis(60), *about))
-    render = partial(_render, project=project, main=main)
+    render = partial(render_template, __package__, project=project, main=main)
     files = {
         "changelog": render(
             "changelog.jinja", version=to_distro(project.version), date=format_datetime(now)

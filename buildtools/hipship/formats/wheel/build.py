@@ -153,7 +153,7 @@ class Wheel(Format):
     def install(self, target: InstallContext) -> Installed:
         runtime, directory = target.runtime, target.directory
         if runtime.is_sandbox:
-            scheme = target.sdk.python_directories
+            scheme = target.sdk.python.folders
             if target.python:
                 # That Python's own prefix is shared, and read-only.
                 runtime = runtime.extended(env={"PIP_USER": "1", "PYTHONUSERBASE": "/usr/local"})

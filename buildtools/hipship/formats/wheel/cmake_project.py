@@ -101,7 +101,10 @@ def _files(prefix: Path) -> list[Path]:
 
 
 def _binaries(prefix: Path) -> list[Path]:
-    """Return the programs and shared libraries for x86-64, without any GPU's code objects."""
+    """Return the x86-64 programs and shared libraries, including those that embed GPU code.
+
+    Files that are themselves GPU code objects are skipped, though they are ELF files too.
+    """
     return [file for file in _files(prefix) if not file.is_symlink() and is_x86_64_binary(file)]
 
 

@@ -31,7 +31,7 @@ def produce_groups(steps: CellSteps, directory: Path) -> list[str]:
             (scratch / group).mkdir()
             compiled.update(steps.for_archs(archs).build(scratch / group))
             (built,) = (scratch / group).glob("*.whl")
-            builds[group] = _open(built, stack)
+            builds[group] = open_wheel(stack.enter_context(zipfile.ZipFile(built)))
             # What stays in the main wheel has the same bytes in every group's build.
             host_inputs = host_inputs or read_manifest(manifest_of(built)).host_inputs
         log = steps.new_log("split")
@@ -87,7 +87,8 @@ def _describe_merged(
 def _sdk_wheels(steps: CellSteps, files: Sequence[Path], log: Path, stack: ExitStack) -> SdkWheels:
     wheels, host_inputs = [], {}
     for file in files:
-        wheel, recorded = _open(file, stack), read_manifest(manifest_of(file)).host_inputs
+        wheel = open_wheel(stack.enter_context(zipfile.ZipFile(file)))
+        recorded = read_manifest(manifest_of(file)).host_inputs
         wheels.append(wheel)
         for name in wheel.members:
             if inputs := recorded.get(wheel.stored_name(name)):
@@ -97,10 +98,6 @@ def _sdk_wheels(steps: CellSteps, files: Sequence[Path], log: Path, stack: ExitS
     groups = list(steps.recipe.config.wheel.groups_of(steps.archs))
     sdk = steps.sdk
     return SdkWheels(sdk.name, sdk.rocm, wheels, groups, host_inputs, _relinker(steps, log))
-
-
-def _open(wheel: Path, stack: ExitStack) -> WheelContents:
-    return open_wheel(stack.enter_context(zipfile.ZipFile(wheel)))
 
 
 def _relinker(steps: CellSteps, log: Path) -> Relink:

@@ -209,10 +209,8 @@ def _solve(
 ) -> list[DebianPackage]:
     pins = [("*", f"release a={suites[0]}", 500)]
     if "experimental" in suites:
-        pins += [
-            (_ROCM_PACKAGES, f"version {spec.rocm}.*", 990),
-            ("*", "release a=experimental", 1),
-        ]
+        pins.append((_ROCM_PACKAGES, f"version {spec.rocm}.*", 990))
+        pins.append(("*", "release a=experimental", 1))
     pins.append(("*", "release c=main", -1))
     preferences = "\n".join(
         f"Package: {names}\nPin: {pin}\nPin-Priority: {priority}\n" for names, pin, priority in pins
@@ -221,9 +219,8 @@ def _solve(
     packages = archive.solve([essential, *TOOLS, *spec.packages, *extras], preferences)
     for package in packages:
         # In the middle of a migration, a library can still bring the previous runtime.
-        if re.fullmatch(r"libamdhip64-(dev|\d+)", package.name) and not _is_release(
-            package.version, spec.rocm
-        ):
+        is_runtime = re.fullmatch(r"libamdhip64-(dev|\d+)", package.name)
+        if is_runtime and not _is_release(package.version, spec.rocm):
             raise StepFailedError(f"the packages would bring {package.name} {package.version}")
     return packages
 

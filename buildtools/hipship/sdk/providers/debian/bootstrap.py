@@ -42,12 +42,8 @@ def make_root(directory: Path, lock: RootLock, store: DownloadStore, log: Path) 
     _write_repository(directory / "packages", lock, store)
     clean = ["env", "--ignore-environment", "--chdir=/", f"PATH={os.environ['PATH']}:/usr/sbin"]
     names = ",".join(package.name for package in lock.packages)
-    command: process.Command = [
-        *namespaces.chroot_prefix(),
-        *clean,
-        *("sh", "-euc", _SCRIPT, "sh", directory, names),
-    ]
-    result = process.run(command, log=log)
+    script = ["sh", "-euc", _SCRIPT, "sh", str(directory), names]
+    result = process.run([*namespaces.chroot_prefix(), *clean, *script], log=log)
     if not result.ok:
         raise failure("mmdebstrap", result.output, log)
     shutil.rmtree(directory / "packages")

@@ -109,7 +109,7 @@ class DebianProvider(Provider):
 
     def find(self, cache: Cache, request: SdkRequest) -> DebianSdk | None:
         """Return the locked SDK if installed. With no lock, the one with fewest spare packages."""
-        if lock := _locked_root(request):
+        if request.locked and (lock := request.locked.root):
             directory = cache.root / self.cache_kind / _directory_name(request.name, lock)
             return DebianSdk(cache, request, directory, lock) if directory.exists() else None
         roots = (self.open(cache, cached.directory) for cached in self.cached(cache, request.name))
@@ -134,7 +134,7 @@ class DebianProvider(Provider):
         assert isinstance(sdk, DebianSdk)
         if pin_packages:
             return SdkLock(root=sdk.lock)
-        return SdkLock(root=None, python=sdk.python_version)
+        return SdkLock(root=None, python=sdk.python.version)
 
     def lock_mismatch(self, request: SdkRequest, lock: SdkLock) -> str:
         is_covered = lock.root and lock.root.covers(request.spec, request.extras)
@@ -147,7 +147,8 @@ class DebianProvider(Provider):
 
     def _bootstrap(self, cache: Cache, request: SdkRequest) -> DebianSdk:
         name, store = request.name, DownloadStore(cache)
-        lock = _locked_root(request) or find_root(cache, name, request.spec, list(request.extras))
+        locked = request.locked.root if request.locked else None
+        lock = locked or find_root(cache, name, request.spec, list(request.extras))
 
         def fill(directory: Path) -> None:
             download = partial(download_debs, lock.spec.rocm)
@@ -165,10 +166,6 @@ class DebianProvider(Provider):
 
         directory = cache.entry(self.cache_kind, _directory_name(name, lock), fill)
         return DebianSdk(cache, request, directory, lock)
-
-
-def _locked_root(request: SdkRequest) -> RootLock | None:
-    return request.locked.root if request.locked else None
 
 
 def _directory_name(name: str, lock: RootLock) -> str:
