@@ -23,7 +23,7 @@ from hipship.binary.model import Binary, Depth
 from hipship.rocm import libraries
 from hipship.rocm.architectures import gpus_of, sort_archs
 from hipship.rocm.libraries import in_words, is_rocm_library, stem_of
-from hipship.util.errors import BadInputError, unknown_name
+from hipship.util.errors import BadInputError, join_names, unknown_name
 from hipship.util.files import sha256_of
 from hipship.util.findings import Finding, Severity
 
@@ -355,8 +355,7 @@ def _finding(
     code: str, text: str, items: Iterable[str] = (), *, warns: bool = False
 ) -> DiffFinding:
     listed = tuple(items)
-    more = f" and {len(listed) - _MAX_NAMED} more" if listed[_MAX_NAMED:] else ""
-    message = f"{text}: {', '.join(listed[:_MAX_NAMED])}{more}" if listed else text
+    message = f"{text}: {join_names(listed, _MAX_NAMED)}" if listed else text
     if code in LOSSES:
         remedy = f"{LOSSES[code]} If it is intended, pass --allow {code}."
         return DiffFinding(code, "error", message, remedy, listed)

@@ -15,6 +15,7 @@ from hipship.binary.model import Artifact, Binary, Depth, PackageInfo
 from hipship.binary.reader import read_artifact, read_artifacts
 from hipship.rocm.architectures import processor_of, runs_on, sort_archs
 from hipship.rocm.libraries import RocmNeeds, bounds, is_kernel_file, is_rocm_library
+from hipship.util.errors import join_names
 
 ROCM_LABEL = re.compile(r"(?ai)rocm[-_]?(\d{1,3})(?:[._](\d{1,2}))?(?!\d)(?:\.\d+)*")
 _WHEEL_DATA = re.compile(r"^[^/]+\.data/")
@@ -76,8 +77,7 @@ class Product:
 
     @property
     def name(self) -> str:
-        others = len(self.artifacts) - 1
-        return f"{self.path} and {others} more" if others else str(self.path)
+        return join_names((str(artifact.path) for artifact in self.artifacts), 1)
 
     @property
     def tag(self) -> str | None:
@@ -107,9 +107,8 @@ class Product:
     def absent_parts(self) -> list[str]:
         """The per-GPU-group wheels that the main wheel pins, but that the user did not pass."""
         present = {artifact.package.name for artifact in self.artifacts}
-        return sorted(
-            {part for artifact in self.artifacts for part in artifact.package.parts} - present
-        )
+        parts = {part for artifact in self.artifacts for part in artifact.package.parts}
+        return sorted(parts - present)
 
     def file_with(self, path: str) -> Path:
         for artifact in self.artifacts:
@@ -128,12 +127,11 @@ def rocm_named_in(text: str) -> str | None:
     return None
 
 
-def needs_of(binaries: Iterable[Binary]) -> RocmNeeds:
-    listed = list(binaries)
+def needs_of(binaries: Sequence[Binary]) -> RocmNeeds:
     return RocmNeeds.of(
-        (soname for binary in listed for soname in binary.needs),
-        (version for binary in listed for version in binary.needed_versions),
-        (version for binary in listed for version in binary.code_object_versions),
+        (soname for binary in binaries for soname in binary.needs),
+        (version for binary in binaries for version in binary.needed_versions),
+        (version for binary in binaries for version in binary.code_object_versions),
     )
 
 

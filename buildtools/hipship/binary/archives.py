@@ -345,9 +345,8 @@ def _rpm_file_list(header: _RpmHeader) -> list[tuple[str, int, int]]:
     try:
         for number, (directory, name, mode, size, inode) in enumerate(zip(*columns, strict=True)):
             has_data = last[inode] == number and not stat.S_ISDIR(mode)
-            files.append(
-                (f"{directories[directory]}{name}", int(mode), int(size) if has_data else 0)
-            )
+            path = f"{directories[directory]}{name}"
+            files.append((path, int(mode), int(size) if has_data else 0))
         return files
     except (IndexError, TypeError, ValueError, OverflowError) as error:
         raise FormatError("the package's list of files is corrupt") from error

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -18,9 +18,6 @@ from hipship.cli.findings import one_line
 from hipship.rocm.architectures import parse_archs, sort_archs
 from hipship.rocm.libraries import RocmNeeds, bounds, in_words
 from hipship.util.errors import BadInputError
-
-if TYPE_CHECKING:
-    from hipship.config.model import Waiver
 
 _WIDTH, _LABEL_WIDTH = 100, 12
 _MAX_LISTED_CODE_OBJECTS = 8
@@ -55,7 +52,11 @@ def command(
 ) -> None:
     """Show which GPUs and which ROCm a binary or package needs, and check it for faults."""
     expected = read_archs("--expect-arch", expect_arch)
-    waivers = _waivers_of(recipe) if recipe else []
+    waivers = []
+    if recipe:
+        from hipship.config.loader import find_recipe, load_recipe  # It slows the start.
+
+        waivers = load_recipe(find_recipe(recipe)).config.audit.waive
     depth = Depth(symbols=False, verify=verify, kernels=kernels, nested_archives=True)
     results = audit(files, expected, waivers, depth)
     all_findings = [finding for _, found in results for finding in found]
@@ -71,12 +72,6 @@ def command(
             findings.print_findings(found)
             print()
     findings.end(all_findings)
-
-
-def _waivers_of(recipe: Path) -> "list[Waiver]":
-    from hipship.config.loader import find_recipe, load_recipe  # It slows the start.
-
-    return load_recipe(find_recipe(recipe)).config.audit.waive
 
 
 def read_archs(flag: str, values: list[str] | None) -> list[str]:

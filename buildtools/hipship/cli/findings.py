@@ -58,16 +58,12 @@ def count_line(findings: Sequence[Finding]) -> str:
     return ", ".join(words) or "no findings"
 
 
-def print_json(findings: Sequence[Finding], document: Mapping[str, object]) -> None:
-    """Print the document and its `findings`, as a stream: `audit --kernels` can be very large."""
-    json.dump({**document, "findings": list(map(asdict, findings))}, sys.stdout, indent=2)
-    print()
-
-
 def end(findings: Sequence[Finding], document: Mapping[str, object] | None = None) -> NoReturn:
     """Print the JSON document, or without one the counts, and exit with 1 if there is an error."""
     if document is None:
         print(count_line(findings))
     else:
-        print_json(findings, document)
+        # As a stream, since `audit --kernels` can be very large.
+        json.dump({**document, "findings": list(map(asdict, findings))}, sys.stdout, indent=2)
+        print()
     raise typer.Exit(int(has_error(findings)))

@@ -62,7 +62,10 @@ class _Problem:
 
 @dataclass(frozen=True)
 class _Component:
-    """Code that works or fails alone: a binary that nothing links, or a set of code objects."""
+    """A part of a package that doctor gives one verdict on, such as a program or a plugin.
+
+    It is a binary that no other links, with the libraries that it loads, or a set of code objects.
+    """
 
     root: Binary
     problems: Sequence[_Problem]

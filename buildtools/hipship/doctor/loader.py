@@ -12,11 +12,10 @@ from functools import cached_property
 from pathlib import Path
 
 from hipship.binary.elf import is_x86_64_binary
-from hipship.rocm.installation import MULTIARCH, resolve
+from hipship.rocm.installation import LIBRARY_DIRECTORIES, resolve
 from hipship.util import process
 
-_LIB_DIRECTORIES = (f"lib/{MULTIARCH}", "lib64", "lib")
-_DEFAULT_DIRECTORIES = [f"{usr}{name}" for name in _LIB_DIRECTORIES for usr in ("", "usr/")]
+_DEFAULT_DIRECTORIES = [f"{usr}{name}" for name in LIBRARY_DIRECTORIES for usr in ("", "usr/")]
 _TIMEOUT = 30
 _MARK = "hipship-trial:"
 # It creates no rocBLAS or hipBLASLt handle, since without a GPU that ends the process.

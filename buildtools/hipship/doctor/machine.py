@@ -141,18 +141,16 @@ def _runtimes_in(python_environment: Path, root: Path) -> list[Path]:
     sites = [resolve(site, root) for site in matching([python_environment], _SITE_PACKAGES, root)]
     owned = [("", file) for file in matching([python_environment], ["lib/libamdhip64.so*"], root)]
     for site in dict.fromkeys(sites):
-        owned += [(_package_of(file, site), file) for file in _find_runtimes(site, _MAX_DEPTH)]
+        for file in _find_runtimes(site, _MAX_DEPTH):
+            # All the rocm-sdk wheels count as one package.
+            package = re.sub(r"^(_rocm_sdk)_.*", r"\1", file.relative_to(site).parts[0])
+            owned.append((package, file))
     by_owner: dict[str, Path] = {}
     for owner, file in owned:
         real = resolve(file, root)
         if os.path.isfile(real) and not any(map(real.samefile, by_owner.values())):
             by_owner.setdefault(owner, real)
     return list(by_owner.values())
-
-
-def _package_of(file: Path, site: Path) -> str:
-    """Return a file's top directory in site-packages. All the rocm-sdk wheels give one name."""
-    return re.sub(r"^(_rocm_sdk)_.*", r"\1", file.relative_to(site).parts[0])
 
 
 def _find_runtimes(directory: Path, depth: int) -> Iterator[Path]:

@@ -12,18 +12,11 @@ from hipship.binary.model import Binary, Depth
 from hipship.binary.reader import read_artifact
 from hipship.doctor.loader import Loader
 from hipship.doctor.machine import MachineInfo, describe
+from hipship.rocm import libraries
 from hipship.rocm.architectures import SPIRV, is_expected_in, known_archs, processor_of
 from hipship.rocm.detect import installations_at
 from hipship.rocm.installation import Installation
-from hipship.rocm.libraries import (
-    RocmNeeds,
-    amd_kernel_archs,
-    amd_soname,
-    is_rocm_library,
-    loads_kernel_files,
-    may_have,
-    stem_of,
-)
+from hipship.rocm.libraries import RocmNeeds, is_rocm_library, loads_kernel_files, stem_of
 from hipship.sdk.provider import installed_roots
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
@@ -89,11 +82,12 @@ class AmdRelease(RocmTarget):
         self.version, self.name = version, f"AMD's ROCm {version}"
 
     def _rocm_library(self, soname: str) -> LibraryLookup:
-        if not may_have(self.version, soname, only_amd=True):
-            theirs = amd_soname(soname, self.version) or "another version"
+        if not libraries.may_have(self.version, soname, only_amd=True):
+            theirs = libraries.amd_soname(soname, self.version) or "another version"
             return LibraryLookup(error=f"but {self.name} has {theirs}")
         worker = "librocblas.so" if stem_of(soname) == "libhipblas" else soname
-        return LibraryLookup(kernel_archs=amd_kernel_archs(worker, self.version), kernels_of=worker)
+        archs = libraries.amd_kernel_archs(worker, self.version)
+        return LibraryLookup(kernel_archs=archs, kernels_of=worker)
 
     def has_version(self, soname: str, lookup: LibraryLookup, version: str) -> bool:
         return RocmNeeds.of([], [(soname, version)]).fits(self.version)
@@ -115,9 +109,8 @@ class InstalledRocm(RocmTarget):
             has_kernels = loads_kernel_files(soname)
             archs = self._installation.kernel_archs(stem_of(soname)) if has_kernels else None
             return LibraryLookup(file=file, kernel_archs=archs)
-        return LibraryLookup(
-            error=f"but {self.name} has {_sonames_instead(soname, [self._installation])}"
-        )
+        instead = _sonames_instead(soname, [self._installation])
+        return LibraryLookup(error=f"but {self.name} has {instead}")
 
 
 class ThisMachine(RocmTarget):

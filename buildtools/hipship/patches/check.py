@@ -75,11 +75,8 @@ def already_applied(pushes: Sequence[Push]) -> set[str]:
     found = set()
     unwound = None
     for failure in reversed([outcome for outcome in pushes if not outcome.ok]):
-        if (
-            failure.has("unsafe-path")
-            or failure.has("wrong-strip")
-            or _fails_without_context(failure)
-        ):
+        has_bad_path = failure.has("unsafe-path") or failure.has("wrong-strip")
+        if has_bad_path or _fails_without_context(failure):
             continue
         for tree in filter(None, (unwound, failure.before)):
             undone = push(failure.patch, tree, undo=True)

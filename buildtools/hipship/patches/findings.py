@@ -39,9 +39,9 @@ class PatchFinding(Finding):
 
 @dataclass(frozen=True)
 class PatchReport:
-    # By patch name, in the order of the series.
     """The result of a patch command: each patch's status, such as "applied", and findings."""
 
+    # By patch name, in the order of the series.
     statuses: dict[str, str] = field(default_factory=dict)
     findings: list[PatchFinding] = field(default_factory=list)
 

@@ -210,10 +210,9 @@ def _without_editor_changes(contents: bytes) -> bytes:
 
 def _parse_conditions(header: str, known_features: Collection[str] | None) -> Conditions:
     """Parse a header's X-Hipship-* fields. A typo raises ValueError, lest it be ignored."""
+    starts = [f"{name}:" for name in _FIELDS]
     for start in map("".join, _FIRST_WORD.findall(header)):
-        if 10 < len(start) < 30 and (
-            meant := likely_typo_of(start, [f"{name}:" for name in _FIELDS])
-        ):
+        if 10 < len(start) < 30 and (meant := likely_typo_of(start, starts)):
             raise ValueError(f"{start!r} is not a field; did you mean {meant!r}?")
     values: dict[str, list[str]] = {name.lower(): [] for name in _FIELDS}
     for name, value in _FIELD.findall(header):

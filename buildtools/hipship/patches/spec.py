@@ -350,11 +350,8 @@ def _expand(spec: Path, text: str, sources: Path, flags: Sequence[str]) -> str:
                 return result.stdout.replace(str(link), _SOURCES)
             place = re.search(r"^error: (?:.*?: )?line (\d+): (.*)", result.stderr, re.MULTILINE)
             index = int(place[1]) - 1 if place else len(lines)
-            if (
-                index >= len(lines)
-                or "%" not in lines[index]
-                or _AFFECTS_PATCHES.match(lines[index])
-            ):
+            line = lines[index] if index < len(lines) else ""
+            if "%" not in line or _AFFECTS_PATCHES.match(line):
                 break
             lines[index] = ""
     errors = re.findall(r"(?m)^error: (.*)", result.stderr) or result.stderr.splitlines()
@@ -438,8 +435,7 @@ class _PrepReader:
         elif sed := read_sed(words, str(self.spec), self._cwd, self.created):
             return replace(sed, may_need_new_files=bool(self.created))
         elif (tool := _PATCH_TOOL.search(" ".join(texts))) and program != "echo":
-            files = [text for text in texts if text.startswith(f"{_SOURCES}/")]
-            if files:
+            if files := [text for text in texts if text.startswith(f"{_SOURCES}/")]:
                 return self._patch(files[0], tool[1], tool.string[tool.end() - 1 :])
         elif program.startswith("%"):
             self.created.add(program)

@@ -38,7 +38,11 @@ def write_changes(directory: Path, changes: Changes) -> None:
     if not steps:
         return
     undo: _Undo = []
-    scratch = _make_scratch(directory)
+    private = directory / ".hipship"
+    if private.is_symlink():
+        raise BadInputError(f"{private} is a symbolic link", "Remove it.")
+    private.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix="write-", dir=private))
     try:
         for number, (_, entry) in enumerate(steps):
             if entry:
@@ -119,13 +123,6 @@ def _run_plan(
         is_pending = os.path.lexists(new) if is_new else Snapshot(directory).get(name)
         if is_pending:
             _replace(directory, name, new if is_new else None, scratch / f"old-{number}", undo)
-
-
-def _make_scratch(directory: Path) -> Path:
-    if (directory / ".hipship").is_symlink():
-        raise BadInputError(f"{directory / '.hipship'} is a symbolic link", "Remove it.")
-    (directory / ".hipship").mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix="write-", dir=directory / ".hipship"))
 
 
 def _remove_scratch(scratch: Path) -> None:

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from packaging.version import Version
@@ -15,29 +14,15 @@ from hipship.util.files import read_data_file
 SPIRV = "amdgcnspirv"
 
 
-@dataclass(frozen=True)
-class _Processor:
-    features: tuple[str, ...]
-    since: Version
-    until: Version | None
-
-
 @functools.cache
 def _table() -> dict[str, Any]:
     return read_data_file(__file__, "architectures.toml")
 
 
 @functools.cache
-def _processors() -> dict[str, _Processor]:
-    return {
-        name: _Processor(
-            tuple(group.get("features", ())),
-            Version(group.get("since", "0")),
-            Version(group["until"]) if "until" in group else None,
-        )
-        for group in _table()["group"]
-        for name in group["names"]
-    }
+def _processors() -> dict[str, dict[str, Any]]:
+    """Map each AMD GPU to its group in the table, which may have features, since and until."""
+    return {name: group for group in _table()["group"] for name in group["names"]}
 
 
 def processor_with_number(number: int) -> str | None:
@@ -113,7 +98,8 @@ def _suggestions(typo: str) -> list[str]:
 
 
 def _with_features(processor: str, features: list[str]) -> str:
-    accepted = [name + sign for name in _processors()[processor].features for sign in "+-"]
+    known = _processors()[processor].get("features", ())
+    accepted = [name + sign for name in known for sign in "+-"]
     for feature in features:
         if not accepted:
             raise ValueError(f"{processor} takes no feature such as :{feature}")
@@ -142,5 +128,6 @@ def sort_archs(archs: Iterable[str]) -> list[str]:
 
 def is_expected_in(arch: str, rocm: str) -> bool:
     """Predict whether a ROCm version can build for a GPU, when its compiler can't be asked."""
-    processor, version = _processors()[processor_of(arch)], Version(rocm)
-    return processor.since <= version and (processor.until is None or version < processor.until)
+    group, version = _processors()[processor_of(arch)], Version(rocm)
+    is_dropped = "until" in group and version >= Version(group["until"])
+    return version >= Version(group.get("since", "0")) and not is_dropped

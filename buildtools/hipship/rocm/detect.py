@@ -98,7 +98,8 @@ def _installations_under(place: Path, root: Path) -> Iterator[Installation]:
     linked = [core for core in cores if runtime and runtime.is_relative_to(core)]
     sites = matching([place], _SITE_PACKAGES, root)
     wheels = [part for site in sites for part in matching([site], WHEEL_PARTS, root)[:1]]
-    trees = [tree for tree in matching([place], ["opt/spack", "."], root) if _is_spack(tree)]
+    candidates = matching([place], ["opt/spack", "."], root)
+    trees = [tree for tree in candidates if os.path.isdir(tree / ".spack-db")]
     prefixes = [*(linked or [place]), *cores, *wheels, *matching(trees, _IN_SPACK, root)]
     for prefix in dict.fromkeys(resolve(prefix, root) for prefix in prefixes):
         installation = own if prefix == place else Installation(prefix, root)
@@ -109,10 +110,6 @@ def _installations_under(place: Path, root: Path) -> Iterator[Installation]:
 def _is_merged_usr(place: Path, root: Path) -> bool:
     """Tell whether `place` is a system root that looks like a prefix, as lib links to usr/lib."""
     return resolve(place / "lib", root) == place / "usr/lib"
-
-
-def _is_spack(tree: Path) -> bool:
-    return os.path.isdir(tree / ".spack-db")
 
 
 def _has_version_and_files(installation: Installation) -> bool:

@@ -46,7 +46,7 @@ _VERSION_FILES = {
 }
 
 RUNTIME = "libamdhip64"
-_LIBRARY_DIRECTORIES = (f"lib/{MULTIARCH}", "lib64", "lib")
+LIBRARY_DIRECTORIES = (f"lib/{MULTIARCH}", "lib64", "lib")
 _LLVMS = ("lib/llvm", "llvm", "lib64/rocm/llvm", "lib/llvm-*", "lib64/llvm*", ".")
 _BITCODE = ("lib/clang/*/amdgcn", "lib/clang/*/lib/amdgcn", "amdgcn", "lib*/amdgcn", "lib/*/amdgcn")
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d[\w.-]*)?$")
@@ -144,9 +144,8 @@ class Installation:
             file = resolve(names[0], self.root)
             links = [name.name for name in names if resolve(name, self.root) == file]
             version, archs = self._library_version(stem), self.kernel_archs(stem)
-            found[stem.removeprefix("lib")] = Library(
-                version, _soname(file, links), archs, str(file)
-            )
+            soname = _soname(file, links)
+            found[stem.removeprefix("lib")] = Library(version, soname, archs, str(file))
         return found
 
     def library_file(self, name: str) -> Path | None:
@@ -171,7 +170,7 @@ class Installation:
             yield from matching(prefixes, [f"lib*/{'*/' * depth}{library}"], self.root)
 
     def cmake_directories(self) -> list[Path]:
-        return self.matching(*(f"{parent}/cmake/*" for parent in (*_LIBRARY_DIRECTORIES, "share")))
+        return self.matching(*(f"{parent}/cmake/*" for parent in (*LIBRARY_DIRECTORIES, "share")))
 
     def cmake_packages(self) -> list[str]:
         return [directory.name for directory in self.cmake_directories()]
@@ -218,17 +217,12 @@ class Installation:
         }
         return [what for what, found in needs.items() if not found]
 
-    def holds(self, path: Path) -> bool:
-        """Tell whether a path is under this ROCm's prefixes. For /usr, non-ROCm files count too."""
-        real = resolve(path, self.root)
-        return any(real.is_relative_to(resolve(prefix, self.root)) for prefix in self.prefixes)
-
     def matching(self, *patterns: str) -> list[Path]:
         return matching(self.prefixes, patterns, self.root)
 
     @cached_property
     def _library_files(self) -> list[Path]:
-        directories = [resolve(path, self.root) for path in self.matching(*_LIBRARY_DIRECTORIES)]
+        directories = [resolve(path, self.root) for path in self.matching(*LIBRARY_DIRECTORIES)]
         files = []
         for directory in dict.fromkeys(directories):
             if os.access(f"{directory}/", os.R_OK | os.X_OK):

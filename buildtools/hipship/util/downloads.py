@@ -13,7 +13,7 @@ from pydantic import Field
 from hipship.util import process, progress
 from hipship.util.cache import Cache
 from hipship.util.documents import Stored
-from hipship.util.errors import StepFailedError
+from hipship.util.errors import StepFailedError, join_names
 from hipship.util.files import sha256_of
 from hipship.util.secrets import split_user, without_credentials
 from hipship.util.settings import require_network
@@ -96,8 +96,7 @@ class DownloadStore:
         missing = [file for file in files if not self._is_intact(file, self.path_of(file))]
         if not missing:
             return
-        more = f" and {len(missing) - 1} more" if missing[1:] else ""
-        require_network(missing[0].filename + more)
+        require_network(join_names((file.filename for file in missing), 1))
         with self._cache.lock("downloads"):
             missing = [file for file in missing if not self._is_intact(file, self.path_of(file))]
             missing.sort(key=lambda file: -file.size)

@@ -31,16 +31,9 @@ def sandbox_root_options() -> list[str]:
 
 @functools.cache
 def require_sandbox() -> None:
-    bwrap = [
-        "bwrap",
-        *sandbox_root_options(),
-        "--ro-bind",
-        "/",
-        "/",
-        "--unshare-net",
-        "--unshare-pid",
-    ]
-    _require([*bwrap, "--proc", "/proc"], "can't make a sandbox, which needs user namespaces")
+    isolation = ["--ro-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc"]
+    bwrap = ["bwrap", *sandbox_root_options(), *isolation]
+    _require(bwrap, "can't make a sandbox, which needs user namespaces")
 
 
 def remedy(sysctl: Path = Path("/proc/sys")) -> str:

@@ -107,13 +107,7 @@ def run(
 
     stop_if_cancelled()
     # The death signal covers a SIGKILL, after which no code of ours runs.
-    argv = [
-        find_program("setpriv"),
-        "--pdeathsig=KILL",
-        "--",
-        find_program(command[0]),
-        *map(str, command[1:]),
-    ]
+    argv = [find_program("setpriv"), "--pdeathsig=KILL", "--", *_argv(command)]
     verbose = _VerboseLog.start(shown or command, log)
     with ExitStack() as stack:
         sink, start = None, 0
@@ -194,10 +188,14 @@ def run_attached(command: Command, *, shown: Command | None = None) -> int:
     _VerboseLog.start(shown or command)
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        status = subprocess.call([find_program(command[0]), *map(str, command[1:])])
+        status = subprocess.call(_argv(command))
     finally:
         signal.signal(signal.SIGINT, previous)
     return status if status >= 0 else 128 - status
+
+
+def _argv(command: Command) -> list[str]:
+    return [find_program(command[0]), *map(str, command[1:])]
 
 
 def quote(command: Command) -> str:

@@ -58,7 +58,7 @@ def read_commits(series: Series, repository: Path, base: str) -> PatchReport:
     """Save the commits after `base` as patch files. An unchanged commit's file stays as is."""
     git = Git(repository)
     revisions = _commits_since(git, base)
-    originals, left_out, listing = _read_saved_files(git) or ([], set(), None)
+    originals, left_out, listing = _read_saved_files(git)
     known = {patch.name: patch for patch in originals or series.patches}
     is_listed = listing is not None if originals else bool(series.listing)
     result: dict[str, Patch] = {}
@@ -75,7 +75,8 @@ def read_commits(series: Series, repository: Path, base: str) -> PatchReport:
     statuses = {patch.name: _status(patch, known.get(patch.name)) for patch in patches}
     statuses |= {name: "dropped" for name in known if name not in statuses}
     if originals and patches != originals:
-        _record_written(git, patches)
+        files = dict.fromkeys(_written_hashes(git) | _hashes(patches), FileEntry(b""))
+        commits.commit_all(git, _WRITTEN, [(plain_message("What from-git has written"), files)])
     return PatchReport(statuses, save_series(series, patches, None if series.listing else listing))
 
 
@@ -103,13 +104,13 @@ def _saved_files(series: Series, patches: Sequence[Patch]) -> Changes:
     return files
 
 
-def _read_saved_files(git: Git) -> tuple[list[Patch], set[str], bytes | None] | None:
-    """Return what `patch to-git` stored in the repository, or None if it stored nothing.
+def _read_saved_files(git: Git) -> tuple[list[Patch], set[str], bytes | None]:
+    """Return what `patch to-git` stored in the repository, if anything.
 
     That is all the patches, the names of those that got no commit, and the series file.
     """
     if not git.resolve(_SAVED):
-        return None
+        return [], set(), None
     files = commits.read_files(git, _SAVED)
     version, *lines = os.fsdecode(files["contents"].data).splitlines()
     if version != _SAVED_VERSION:
@@ -132,16 +133,12 @@ def _commits_since(git: Git, base: str) -> list[str]:
         raise BadInputError(
             f"{git.directory} has changes that are not committed", "Commit them first."
         )
-    if _is_rebasing(git):
+    states = git("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply")
+    if any((git.directory / path).exists() for path in states.splitlines()):
         raise BadInputError(f"{git.directory} is in the middle of a rebase", "Finish it first.")
     if git("rev-list", "--merges", f"{start}..HEAD"):
         raise StepFailedError(f"there is a merge after {base}", f"Run `git rebase {base}` first.")
     return git("rev-list", "--reverse", f"{start}..HEAD").split()
-
-
-def _is_rebasing(git: Git) -> bool:
-    paths = git("rev-parse", "--git-path", "rebase-merge", "--git-path", "rebase-apply")
-    return any((git.directory / path).exists() for path in paths.splitlines())
 
 
 def _name_from_subject(message: CommitMessage, taken: Sequence[str], is_listed: bool) -> str:
@@ -164,12 +161,10 @@ def _patch_of(git: Git, commit: str, message: CommitMessage, like: Patch) -> Pat
         names = [*before, *after, *outcome.touched]
         fits = outcome.ok and not outcome.after.differences(Snapshot(Path(empty), after), names)
     if fits and (header is None or like.files):
-        contents = (header or b"") + like.contents[len(like.diff.header) :]
-        return (
-            make_patch(like.name, compressed_for(like.name, contents), like.options)
-            if header
-            else like
-        )
+        if not header:
+            return like
+        contents = header + like.contents[len(like.diff.header) :]
+        return make_patch(like.name, compressed_for(like.name, contents), like.options)
     if not changed:
         return None
     return commits.rewrite_patch(like, before, {name: after.get(name) for name in changed}, header)
@@ -180,9 +175,7 @@ def _with_left_out(patches: list[Patch], originals: list[Patch], names: set[str]
     for index, patch in enumerate(originals):
         if patch.name in names:
             earlier = {other.name for other in originals[:index]}
-            places = [
-                place for place, other in enumerate(patches, start=1) if other.name in earlier
-            ]
+            places = [at for at, other in enumerate(patches, start=1) if other.name in earlier]
             patches.insert(max(places, default=0), patch)
     return patches
 
@@ -238,8 +231,3 @@ def _hashes(patches: Sequence[Patch]) -> set[str]:
 
 def _written_hashes(git: Git) -> set[str]:
     return set(commits.read_files(git, _WRITTEN)) if git.resolve(_WRITTEN) else set()
-
-
-def _record_written(git: Git, patches: Sequence[Patch]) -> None:
-    files = dict.fromkeys(_written_hashes(git) | _hashes(patches), FileEntry(b""))
-    commits.commit_all(git, _WRITTEN, [(plain_message("What from-git has written"), files)])

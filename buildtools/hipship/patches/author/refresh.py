@@ -104,14 +104,6 @@ class RefreshWorkspace:
         return Git(self.directory, is_ours=True)
 
     @property
-    def conflict_remedy(self) -> str:
-        return (
-            "Edit that file to be as the patch should leave it, then run `hipship patch refresh "
-            f"--tree {shlex.quote(str(self.tree))} "
-            "--continue`. --skip drops the patch, and --abort leaves the series as it was."
-        )
-
-    @property
     def _private(self) -> Path:
         return self.directory / ".git/hipship"
 
@@ -333,7 +325,8 @@ def _record(
 ) -> None:
     """Commit the work tree as the current patch's result, and regenerate the patch if needed."""
     git, patch = work.git, series.patches[series.names.index(state.pending[0])]
-    present = [name for name in {*touched, *state.touched} if Snapshot(work.directory).get(name)]
+    on_disk = Snapshot(work.directory)
+    present = [name for name in {*touched, *state.touched} if on_disk.get(name)]
     git("add", "--all", "--", ".", *(f":(exclude,glob)**/{glob}" for glob in _NOT_ADDED))
     git("add", "--update")
     git("update-index", "--add", "--", *present)
@@ -345,9 +338,7 @@ def _record(
     after = dict.fromkeys(names) | commits.read_files(git, head, names)
     if not names and not all(file.lacks_data for file in patch.files):
         status = "upstream" if status == "refreshed" else "dropped"
-    elif _needs_no_rewrite(
-        patch, Snapshot(work.directory).changed(before), after, state.keep_offsets
-    ):
+    elif _needs_no_rewrite(patch, on_disk.changed(before), after, state.keep_offsets):
         status = "unchanged"
     else:
         work.keep_result(commits.rewrite_patch(patch, before, after))
@@ -412,7 +403,12 @@ def _conflict_report(
     work: RefreshWorkspace, state: RefreshState, files: Sequence[str]
 ) -> PatchReport:
     patch, *later = state.pending
-    remedy, findings = work.conflict_remedy, []
+    remedy = (
+        "Edit that file to be as the patch should leave it, then run `hipship patch refresh "
+        f"--tree {shlex.quote(str(work.tree))} "
+        "--continue`. --skip drops the patch, and --abort leaves the series as it was."
+    )
+    findings = []
     for name in files:
         file, why = str(work.directory / name), (state.conflicts or {})[name]
         line = min(_marker_lines(Snapshot(work.directory).get(name)), default=None)
@@ -523,11 +519,9 @@ def _has_lines(entry: FileEntry, failed: Sequence[Hunk], moved: Sequence[Hunk]) 
     A moved hunk applied with an offset or fuzz, and may have hit other code that looks the same.
     """
     wanted = [edit for hunk in failed for edit in _edited_passages(hunk)]
-    wanted += [
-        _searchable(hunk.new)
-        for hunk in moved
-        if _searchable(hunk.new) not in _searchable(hunk.old)
-    ]
+    for hunk in moved:
+        if (new := _searchable(hunk.new)) not in _searchable(hunk.old):
+            wanted.append(new)
     text = _searchable([entry.data])
     return any(lines in text for lines in wanted)
 

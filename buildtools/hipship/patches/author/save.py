@@ -52,7 +52,10 @@ def save_series(
                 f"{series.directory / series.names[0]} is one patch, not a series to add to",
                 f"Name its directory: --series {series.directory}",
             )
-        findings += [_unneeded_finding(name) for name in gone]
+        for name in gone:
+            message = f"{name}: is no longer needed, and was left in place, as a series may list it"
+            remedy = "Remove it, and its line."
+            findings.append(PatchFinding("remove-patch", "warning", message, remedy, name))
     elif series.is_spec:
         findings += [_spec_finding(series, name, "remove") for name in gone]
         added = [name for name in names if name not in series.names]
@@ -71,7 +74,7 @@ def save_series(
 
 
 def _write(series: Series, files: Changes) -> None:
-    """Write the files that differ, following symbolic links and keeping their modes."""
+    """Write the files that differ, following symbolic links and keeping modes and backups."""
     own = series.directory.resolve()
     listing = series.series_file.resolve() if series.series_file else own / "series"
     changes: dict[Path, FileEntry | None] = {}
@@ -90,7 +93,11 @@ def _write(series: Series, files: Changes) -> None:
         elif path.is_relative_to(own):
             # Only the link goes: other series may need the original, or a shared directory's file.
             changes[path] = None
-    _back_up(replaced)
+    if replaced:
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        backups = settings.cache_directory() / "replaced-patches" / stamp
+        write_changes(backups, replaced)
+        progress.note(f"the earlier patch files are kept in {backups}")
     _write_in_each_directory(series, changes, series.real_directory_of(listing))
 
 
@@ -137,16 +144,3 @@ def _write_in_each_directory(
 def _spec_finding(series: Series, name: str, verb: str) -> PatchFinding:
     message = f"{series.listing}: {verb} the Patch line of {name}"
     return PatchFinding("edit-spec", "warning", message, "hipship never edits a spec.", name)
-
-
-def _unneeded_finding(name: str) -> PatchFinding:
-    message = f"{name}: is no longer needed, and was left in place, as a series may list it"
-    return PatchFinding("remove-patch", "warning", message, "Remove it, and its line.", name)
-
-
-def _back_up(files: Changes) -> None:
-    if files:
-        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-        directory = settings.cache_directory() / "replaced-patches" / stamp
-        write_changes(directory, files)
-        progress.note(f"the earlier patch files are kept in {directory}")

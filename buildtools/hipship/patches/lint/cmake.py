@@ -44,21 +44,20 @@ def check_found_variables(context: LintContext) -> Iterator[PatchFinding]:
             for use in read(excerpt.code):
                 if place := excerpt.changed_place(use.start()):
                     uses.setdefault((place.patch, place.file, use[0]), (place, use))
-    for change in context.changes_in("cmake"):
+    changes = context.changes_in("cmake")
+    for change in changes:
         searches |= _searches_in(change.new)
         removed |= _searches_in(change.old)
     if not uses and not searches and not removed:
         return
-    checker = _Checker(
-        _collect_facts(context.known_code("cmake")), searches, context.tree is not None
-    )
+    facts = _collect_facts(context.known_code("cmake"))
+    checker = _Checker(facts, searches, context.tree is not None)
     explained = set()
     for place, use in uses.values():
         if finding := checker.check_test(use, place):
             if finding.suggestion:
                 explained.add(use[1])
             yield finding
-    changes = context.changes_in("cmake")
     before = _collect_facts((change.name, side.code) for change in changes for side in change.old)
     tested = (use for _, code in context.known_code("cmake") for use in _found_tests(code))
     for name in sorted({use[1] for use in tested if use[2] == "FOUND"} - explained):
@@ -209,7 +208,7 @@ def _collect_facts(sources: Iterable[tuple[str, str]]) -> _CMakeFacts:
     for name, code in sources:
         if module := re.search(r"(?:^|/)Find([\w.+-]+)\.cmake$", name):
             facts.provided.add(module[1].upper())
-        calls.append(list(_unrolled(_commands(code))))
+        calls.append(list(_unrolled(code)))
     wrappers = _wrappers(calls)
     for call in (call for file in calls for call in file if call.arguments):
         first = call.arguments[0]
@@ -221,22 +220,17 @@ def _collect_facts(sources: Iterable[tuple[str, str]]) -> _CMakeFacts:
             facts.words.update(call.arguments)
             facts.provided |= {word[:-6] for word in call.arguments if word.endswith("_FOUND")}
             if call.name not in _SEARCHES and not _BUILT_IN.fullmatch(call.name):
-                facts.maybe_searched |= set(
-                    call.arguments[1:] if call.name == "set" else call.arguments
-                )
+                values = call.arguments[1:] if call.name == "set" else call.arguments
+                facts.maybe_searched.update(values)
     return facts
 
 
-def _commands(code: str) -> Iterator[CMakeCommand]:
-    """Yield the CMake commands in the code, with quoted arguments split into their words."""
-    for call in parse_commands(code):
-        yield replace(call, arguments=re.findall(r'[^\s()"]+', " ".join(call.arguments)))
-
-
-def _unrolled(calls: Iterable[CMakeCommand]) -> Iterator[CMakeCommand]:
+def _unrolled(code: str) -> Iterator[CMakeCommand]:
     """Yield each CMake call, and if its first argument is a foreach variable, one per item."""
     items: dict[str, list[str]] = {}
-    for call in calls:
+    for call in parse_commands(code):
+        # Quoted arguments are split into their words.
+        call = replace(call, arguments=re.findall(r'[^\s()"]+', " ".join(call.arguments)))
         yield call
         first, *rest = call.arguments or [""]
         if call.name == "foreach":

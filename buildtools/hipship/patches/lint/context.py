@@ -18,9 +18,10 @@ from hipship.util.findings import Severity
 
 # `other` is anything that may steer a build: makefiles, scripts, configure.ac, setup.py.
 Language = Literal["c", "cmake", "prose", "other"]
+# The first that matches decides.
 _BY_NAME: dict[Language, str] = {
-    "cmake": r"cmakelists\.txt|.*\.cmake",
     "c": r".*\.(c|cc|cpp|cxx|c\+\+|cu|cuh|hip|cl|h|hh|hpp|hxx|inl|ipp|tcc|m|mm)|.*\.h\.cmake",
+    "cmake": r"cmakelists\.txt|.*\.cmake",
     "prose": r".*\.(md|rst|txt|html?|adoc|tex|texi|po|pot|svg|ipynb|[1-9])"
     r"|(changelog|news|readme).*",
 }
@@ -103,13 +104,10 @@ class ChangedFile:
     def _side(self, number: int, hunk: Hunk) -> Excerpt:
         lines = [line for line in hunk.lines if line.tag != "-"]
         first = hunk.new_start + self.offsets.get(number, 0)
-        places = [
-            (
-                LineLocation(self.patch.name, line.patch_line, self.name, first + index),
-                line.tag == "+",
-            )
-            for index, line in enumerate(lines)
-        ]
+        places = []
+        for at, line in enumerate(lines, start=first):
+            place = LineLocation(self.patch.name, line.patch_line, self.name, at)
+            places.append((place, line.tag == "+"))
         return Excerpt(without_comments(b"".join(hunk.new), self.language), places)
 
 
@@ -154,8 +152,7 @@ class LintContext:
 @functools.cache
 def language_of(name: str) -> Language:
     base = name.rpartition("/")[2].lower().removesuffix(".in")
-    kinds: list[Language] = ["c", "cmake", "prose"]
-    return next((kind for kind in kinds if re.fullmatch(_BY_NAME[kind], base)), "other")
+    return next((kind for kind in _BY_NAME if re.fullmatch(_BY_NAME[kind], base)), "other")
 
 
 def without_comments(data: bytes, language: Language) -> str:

@@ -52,7 +52,7 @@ def check_macros(context: LintContext) -> Iterator[PatchFinding]:
     for changes, read in ((builds, _build_macros), (sources, _source_switches)):
         added, was_defined = _added_and_old(changes, read)
         definitions |= {name: places for name, places in added.items() if name not in was_defined}
-    checker = _MacroChecker(_KnownMacros(context), guards, definitions)
+    checker = _MacroChecker(_KnownMacros(context), guards, definitions, context.tree is not None)
     for name in guards:
         if name not in was_tested and (finding := checker.check_guard(name)):
             yield finding
@@ -113,10 +113,7 @@ class _MacroChecker:
     known: _KnownMacros
     guards: dict[str, list[LineLocation]]
     definitions: dict[str, list[LineLocation]]
-
-    @property
-    def _has_tree(self) -> bool:
-        return self.known.context.tree is not None
+    has_tree: bool
 
     def check_guard(self, name: str) -> PatchFinding | None:
         """Return a finding if a tested macro is never defined, but a similar one is in use."""
@@ -129,16 +126,15 @@ class _MacroChecker:
             # The build switches on most tests of the feature, and this one is a typo away.
             is_by_build = language_of(self.definitions[meant][0].file) != "c"
             is_odd_one = is_by_build and edit_distance(name, meant) < 2
-            is_probed = name.startswith("HAVE_") and not self._has_tree
+            is_probed = name.startswith("HAVE_") and not self.has_tree
             is_sure = not is_reserved and (is_unused or (is_odd_one and not is_probed))
             # HAVE_STRLCPY and HAVE_STRLCAT, or USE_CBLAS and USE_CUBLAS, may both be meant.
-            is_sure = is_sure and (self._has_tree or edit_distance(name, meant) < 2)
+            is_sure = is_sure and (self.has_tree or edit_distance(name, meant) < 2)
             is_sure = is_sure and not _are_two_packages(name, meant)
-            if not is_unused:
-                return self._never_defined(name, meant, "defined", is_sure)
-            place = self.definitions.pop(meant)[0]
-            if self.known.tests[name] > 1 or _package_length(name) > _package_length(meant):
-                return self._never_tested(meant, place, name, is_sure)
+            if is_unused:
+                place = self.definitions.pop(meant)[0]
+                if self.known.tests[name] > 1 or _package_length(name) > _package_length(meant):
+                    return self._never_tested(meant, place, name, is_sure)
             return self._never_defined(name, meant, "defined", is_sure)
         for meant in () if is_reserved else self.definitions:
             is_alike = _stem(meant) == _stem(name) and not self.known.is_used(meant)
@@ -161,7 +157,7 @@ class _MacroChecker:
         if self.known.is_used(name) or not (candidates := self._similar(name, self.known.tests)):
             return None
         meant = candidates[0]
-        is_sure = self._has_tree and edit_distance(name, meant) < 2 and not meant.startswith("_")
+        is_sure = self.has_tree and edit_distance(name, meant) < 2 and not meant.startswith("_")
         is_sure = is_sure and not self.known.may_be_defined(meant)
         is_sure = is_sure and not _are_two_packages(name, meant)
         return self._never_tested(name, self.definitions[name][0], meant, is_sure)
@@ -189,7 +185,7 @@ class _MacroChecker:
 
     @property
     def _scope(self) -> str:
-        return "in the tree" if self._has_tree else "in the patch"
+        return "in the tree" if self.has_tree else "in the patch"
 
 
 def _added_and_old(
