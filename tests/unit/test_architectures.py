@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hipship.rocm.architectures import parse_archs
 from support import binaries as make
 from support.binaries import library
 from support.cacheless import refusal, run
@@ -64,16 +65,12 @@ def test_a_mistake_is_explained(portable, written, message):
 
 
 @given(
-    st.lists(
-        st.sampled_from(["gfx90a", "gfx942:xnack+", "gfx1030", "gfx12-generic"]),
-        unique=True,
-        min_size=1,
-    ),
+    st.lists(st.sampled_from(["gfx90a", "gfx942:xnack+", "gfx1030", "gfx12-generic"]), unique=True),
     st.sampled_from([";", ",", " ", "; ", " ,\t", "\n"]),
     st.sampled_from([str.upper, str.lower, str.title]),
 )
-def test_separators_and_case_never_matter(portable, archs, separator, case):
-    assert read_as([case(separator.join(archs))], portable) == archs
+def test_separators_and_case_never_matter(archs, separator, case):
+    assert parse_archs([case(separator.join(archs))]) == archs
 
 
 def test_sorts_by_generation(tmp_path):

@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import re
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from hypothesis import strategies as st
 
 from hipship.binary import model as limits
 from hipship.binary.model import Depth
-from hipship.binary.reader import read_artifact
+from hipship.binary.reader import read_artifact, read_data
+from hipship.binary.streams import Region
 from hipship.util.errors import BadInputError
 from support import binaries as make
 from support.bundles import compressed_bundle, plain_bundle
@@ -45,9 +45,7 @@ EVERYTHING = Depth(kernels=True, nested_archives=True)
 
 
 def read(name, data, depth=EVERYTHING):
-    with tempfile.TemporaryDirectory() as directory:
-        Path(directory, name).write_bytes(data)
-        return read_artifact(Path(directory, name), depth)
+    return read_data(Path(name), Region.of_bytes(data), depth)
 
 
 def archs_by_path(artifact):
