@@ -7,10 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hipship.cli import ci, report
-from hipship.util.errors import BadInputError, StepFailedError
+from support.cacheless import run
 from support.command import replace_in
-from support.in_process import run
 
 FILES = {"github": ".github/workflows/hipship.yml", "gitlab": ".gitlab-ci.yml"}
 
@@ -28,12 +26,17 @@ def configure(recipe_file, monkeypatch):
 
 
 def generate(system):
-    run(getattr(ci, system))
+    run("ci", system)
     return yaml.safe_load(Path(FILES[system]).read_text())
 
 
+def refusal_of(system):
+    """Return the lines of the error that keeps a pipeline from being written."""
+    return run("ci", system, expect=2).stderr.partition("error: ")[2].splitlines()
+
+
 def gitlab_child(*flags):
-    run(ci.plan, "--gitlab", "child.yml", *flags)
+    run("ci", "plan", "--gitlab", "child.yml", *flags, "--json")
     return yaml.safe_load(Path("child.yml").read_text())
 
 
@@ -59,19 +62,17 @@ def evaluate(expression, context):
 
 def test_check_fails_once_the_recipe_has_changed(configure):
     file = Path(".gitlab-ci.yml")
-    run(ci.gitlab)
+    run("ci", "gitlab")
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-    run(ci.gitlab, "--check")
+    run("ci", "gitlab", "--check")
     configure('gitlab-tags = "big"')
-    with pytest.raises(StepFailedError, match=r"\+  - big"):
-        run(ci.gitlab, "--check")
+    assert "+  - big" in run("ci", "gitlab", "--check", expect=1).stderr
     assert "big" not in file.read_text()
 
 
 def test_a_pipeline_of_the_users_own_is_kept():
     Path(".gitlab-ci.yml").write_text("mine: {}\n")
-    with pytest.raises(BadInputError, match="was not written by hipship"):
-        generate("gitlab")
+    assert "was not written by hipship" in refusal_of("gitlab")[0]
     assert Path(".gitlab-ci.yml").read_text() == "mine: {}\n"
 
 
@@ -90,17 +91,16 @@ def test_an_edited_pipeline_is_kept(system, edit):
     file = Path(FILES[system])
     edited = edit(file.read_text())
     file.write_text(edited)
-    with pytest.raises(BadInputError, match="was edited") as refusal:
-        generate(system)
-    assert "Move it away" in refusal.value.remedy
+    message, remedy = refusal_of(system)
+    assert "was edited" in message
+    assert "Move it away" in remedy
     assert file.read_text() == edited
 
 
 def test_a_pipeline_with_no_checksum_is_kept():
     from_first_release = Path(__file__).parents[1] / "data/pipeline-without-checksum.yml"
     shutil.copy(from_first_release, ".gitlab-ci.yml")
-    with pytest.raises(BadInputError, match="has no checksum"):
-        generate("gitlab")
+    assert "has no checksum" in refusal_of("gitlab")[0]
     assert Path(".gitlab-ci.yml").read_bytes() == from_first_release.read_bytes()
 
 
@@ -145,7 +145,7 @@ def test_every_job_checks_out_the_history_and_the_submodules(configure):
 @pytest.mark.parametrize("level", ["hardware", "host"])
 def test_a_container_learns_which_gpus_are_the_runners_and_caches_its_sdk(configure, level):
     configure(f'runners.gfx1201 = {{ labels = "radeon", image = "debian", require = "{level}" }}')
-    run(ci.plan, "--github", "outputs")
+    run("ci", "plan", "--github", "outputs", "--json")
     (job,) = json.loads(Path("outputs").read_text().partition("tests=")[2])
     options = json.loads(job["container"])["options"]
     for runtime in ("ROCR", "HIP", "CUDA"):
@@ -158,8 +158,7 @@ def test_a_container_learns_which_gpus_are_the_runners_and_caches_its_sdk(config
 
 def test_two_checks_with_the_same_job_id_are_refused(configure):
     configure('checks."a.b" = "false"', 'checks.A-b = "true"')
-    with pytest.raises(BadInputError, match=r"a\.b and A-b would both be"):
-        generate("github")
+    assert re.search(r"a\.b and A-b would both be", refusal_of("github")[0])
 
 
 @pytest.mark.parametrize(
@@ -191,8 +190,7 @@ def test_on_gitlab_a_check_runs_only_in_its_tiers(configure):
 
 def test_a_checks_tier_must_exist(configure):
     configure('checks.new = { command = "make", tiers = "nighty" }')
-    with pytest.raises(BadInputError, match=r"ci\.checks\.new\.tiers.*nightly"):
-        generate("github")
+    assert re.search(r"ci\.checks\.new\.tiers.*nightly", refusal_of("github")[0])
 
 
 @pytest.mark.parametrize(
@@ -208,10 +206,10 @@ def test_a_checks_tier_must_exist(configure):
 def test_credentials_in_ci_hipship_reach_no_file_or_message(recipe_file, url):
     replace_in(recipe_file, "./tools/hipship", url)
     before = set(Path().iterdir())
-    for command, *flags in ([ci.github], [ci.gitlab], [ci.plan, "--gitlab", "child.yml"]):
-        with pytest.raises(BadInputError, match="credentials") as refusal:
-            run(command, *flags)
-        assert "SECRET" not in refusal.value.message + refusal.value.remedy
+    for arguments in (["github"], ["gitlab"], ["plan", "--gitlab", "child.yml"]):
+        outcome = run("ci", *arguments, expect=2)
+        assert re.search("error: .*credentials", outcome.stderr)
+        assert "SECRET" not in outcome.stdout + outcome.stderr
     assert set(Path().iterdir()) == before
 
 
@@ -323,13 +321,13 @@ def test_on_gitlab_own_code_and_trusted_forks_get_the_own_runners(configure, key
 )
 def test_a_forks_plan_skips_each_test_that_needs_an_own_runner(configure, runner):
     configure(f"runners.gfx90a = {runner}")
-    plan = run(ci.plan, "--fork", "--json").json
+    plan = run("ci", "plan", "--fork", "--json").json
     assert (len(plan["builds"]), plan["tests"]) == (2, [])
     assert plan["skipped"] == ["rocm5.7-gfx90a", "rocm7.2-gfx90a"]
 
 
 def test_the_plans_json_keeps_its_keys():
-    build, _ = run(ci.plan, "--json").json["builds"]
+    build, _ = run("ci", "plan", "--json").json["builds"]
     keys = "name folder flags cache_key labels image is_sandboxed is_on_gpu"
     assert list(build) == keys.split()
 
@@ -337,7 +335,7 @@ def test_the_plans_json_keeps_its_keys():
 def test_a_build_that_needs_an_own_runner_is_reported_as_not_run(recipe_file, configure):
     replace_in(recipe_file, '["5.7", "7.2"]', '"local"')
     configure('runners."gfx*" = "radeon"')
-    assert run(ci.plan, "--fork", "--results", "results", "--json").json["builds"] == []
-    summary = run(report.command, "results", "--json").json
+    assert run("ci", "plan", "--fork", "--results", "results", "--json").json["builds"] == []
+    summary = run("report", "results", "--json").json
     assert summary["summary"] == "2 skipped"
     assert all("did not run: a fork" in cell["reason"] for cell in summary["cells"])

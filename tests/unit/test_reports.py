@@ -1,4 +1,9 @@
+"""`hipship report` on journals, written here in their stored format."""
+
+import json
 import re
+import uuid
+from datetime import UTC, datetime
 from html.parser import HTMLParser
 
 import pytest
@@ -7,50 +12,42 @@ from hypothesis import strategies as st
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
-from hipship.artifacts.manifest import PatchRecord
-from hipship.cli import report
-from hipship.reports.render import render_html, render_junit, render_markdown
-from hipship.reports.report import make_report
-from hipship.testing.journal import (
-    BuildRecord,
-    CellName,
-    CellRecord,
-    Journal,
-    Run,
-    RunRecord,
-    SdkRecord,
-    SourceRecord,
-)
-from hipship.util.errors import BadInputError
-from support.in_process import run
+from support.cacheless import refusal, run
 
 HOSTILE = "</pre><script>alert(1)</script>\n```\n![a](b) | `` ]]> \x1b[31m\x00\n::error::x \ud800"
 
 
 def name(arch):
-    return CellName(id=f"rocm7.2-{arch}", rocm="7.2", arch=arch)
+    return {"id": f"rocm7.2-{arch}", "rocm": "7.2", "arch": arch}
 
 
 def cell(arch, status="passed", level="hardware", **more):
-    return CellRecord(**name(arch).model_dump(), status=status, level=level, **more)
+    return {"kind": "cell", **name(arch), "status": status, "level": level, **more}
 
 
 def build(status="built", **patches):
-    records = [PatchRecord(name=key, sha256=value) for key, value in patches.items()]
-    return BuildRecord(
-        id="rocm7.2-wheel", rocm="7.2", status=status, archs=["gfx942"], patches=records
-    )
+    return {
+        "kind": "build",
+        "id": "rocm7.2-wheel",
+        "rocm": "7.2",
+        "status": status,
+        "archs": ["gfx942"],
+        "patches": [{"name": key, "sha256": value} for key, value in patches.items()],
+    }
 
 
-def save(directory, *records, **header):
-    journal = Journal(directory, RunRecord(package="demo", **header))
-    for record in records:
-        journal.add(record)
-    return next(journal.directory.iterdir())
+def save(directory, *records, **fields):
+    """Write the journal of a run that starts now, and return its file."""
+    started = datetime.now(UTC).isoformat(timespec="microseconds")
+    header = {"kind": "run", "version": 1, "package": "demo", "started": started, **fields}
+    file = directory / uuid.uuid4().hex / "hipship-results.jsonl"
+    file.parent.mkdir(parents=True)
+    file.write_text("".join(f"{json.dumps(record)}\n" for record in (header, *records)))
+    return file
 
 
 def report_of(*arguments, expect=0):
-    return run(report.command, *arguments, "--json", expect=expect).json
+    return run("report", *arguments, "--json", expect=expect).json
 
 
 def test_shards_merge_and_a_shard_that_left_nothing_fails_the_report(tmp_path):
@@ -74,7 +71,7 @@ def test_shards_merge_and_a_shard_that_left_nothing_fails_the_report(tmp_path):
 def test_a_pass_is_stale_once_another_shard_reruns_on_a_new_source(tmp_path, runs, missing):
     for shard, source in runs.split():
         own, other = ("gfx90a", "gfx942") if shard == "1" else ("gfx942", "gfx90a")
-        records = SourceRecord(digest=source), cell(own)
+        records = {"kind": "source", "digest": source}, cell(own)
         save(tmp_path, *records, planned=[name(own)], elsewhere=[name(other)])
     results = report_of(tmp_path, expect=1 if missing else 0)["cells"]
     assert [result["arch"] for result in results if result["status"] != "passed"] == missing
@@ -91,8 +88,9 @@ def test_a_copy_taken_during_a_run_hides_none_of_its_results(tmp_path, directory
 def test_a_job_that_left_an_empty_directory_fails_the_report(tmp_path):
     save(tmp_path / "one", cell("gfx90a"))
     (tmp_path / "two").mkdir()
-    with pytest.raises(BadInputError, match=r"no results in \S*/two"):
-        report_of(tmp_path / "one", tmp_path / "two")
+    assert re.search(
+        r"no results in \S*/two", refusal("report", tmp_path / "one", tmp_path / "two")
+    )
     save(tmp_path / "one", elsewhere=[name("gfx942")])
     assert "1 missing" in report_of(tmp_path / "one", tmp_path / "two", expect=1)["summary"]
 
@@ -118,9 +116,9 @@ def test_a_cell_without_a_runner_fails_unless_it_was_built(tmp_path, builds, sum
     assert report_of(tmp_path, expect=1 if "failed" in summary else 0)["summary"] == summary
 
 
-def test_changes_in_results_packages_and_patches_are_listed(tmp_path):
+def test_changes_in_results_packages_and_patches_are_listed(hipship, tmp_path):
     def sdk(**packages):
-        return SdkRecord(name="7.2", packages=packages)
+        return {"kind": "sdk", "name": "7.2", "packages": packages}
 
     old = [
         cell("gfx90a", backend="hipblaslt"),
@@ -131,7 +129,7 @@ def test_changes_in_results_packages_and_patches_are_listed(tmp_path):
     save(tmp_path / "old", *old, sdk(hip="7.2.3", gone="1", same="1"))
     new = [cell("gfx90a", backend="rocblas"), cell("gfx942", seconds=9), build(b="3")]
     save(tmp_path / "new", *new, sdk(hip="7.2.4", same="1"))
-    table = run(report.command, tmp_path / "new", "--against", tmp_path / "old").stdout
+    table = hipship("report", tmp_path / "new", "--against", tmp_path / "old").stdout
     assert [re.split("  +", row) for row in table.splitlines()[-7:-2]] == [
         ["result", "rocm7.2-gfx90a", "passed, hardware, hipblaslt", "passed, hardware, rocblas"],
         ["patch", "rocm7.2-wheel a", "1", "absent"],
@@ -150,21 +148,24 @@ def test_changes_in_results_packages_and_patches_are_listed(tmp_path):
         ('{"kind": "run", "version": 2}\n', "format version 2"),
         ('{"cells": []}', "line 1 is no result"),
         ("<html>", "line 1 is no result"),
-        (f"{cell('gfx90a').model_dump_json()}\n", "its first line is gone"),
+        (f"{json.dumps(cell('gfx90a'))}\n", "its first line is gone"),
     ],
 )
 def test_a_file_that_is_not_a_journal_is_refused(tmp_path, text, message):
     (tmp_path / "file").write_text(text)
-    with pytest.raises(BadInputError, match=message):
-        report_of(tmp_path / "file")
+    assert re.search(message, refusal("report", tmp_path / "file"))
 
 
-def report_with(text):
-    """Return a report with the text in every field that a test's output can reach."""
+def pages_with(directory, text):
+    """Return a report's pages, with the text in every field that a test's output can reach."""
     fields = dict.fromkeys(["reason", "log_tail", "describe", "backend"], f"x{text}")
-    results = cell("gfx90a"), cell("gfx90a", "failed", **fields)
-    runs = [Run(RunRecord(package="demo"), [result]) for result in results]
-    return make_report(runs)
+    save(directory, cell("gfx90a"))
+    save(directory, cell("gfx90a", "failed", **fields))
+    kinds = ("html", "markdown", "junit")
+    run(
+        "report", directory, *(f"--{kind}={directory / kind}" for kind in kinds), "--json", expect=1
+    )
+    return {kind: (directory / kind).read_bytes().decode() for kind in kinds}
 
 
 def structure(page):
@@ -175,18 +176,24 @@ def structure(page):
     return tags
 
 
+def structures(pages):
+    markdown = MarkdownIt("commonmark").enable("table").render(pages["markdown"])
+    return structure(pages["html"]), structure(markdown)
+
+
+@pytest.fixture(scope="module")
+def harmless(tmp_path_factory):
+    return structures(pages_with(tmp_path_factory.mktemp("harmless"), ""))
+
+
 @given(
     st.lists(st.sampled_from([*"<>&\"'`|\\*[]()!#\n\r \x1b", "```", "<b>", "</pre>"])).map("".join)
 )
 @example(HOSTILE)
-def test_a_tests_output_never_becomes_markup(text):
-    hostile, harmless = report_with(text), report_with("")
-    assert structure(render_html(hostile)) == structure(render_html(harmless))
-    markdown = MarkdownIt("commonmark").enable("table").render
-    assert structure(markdown(render_markdown(hostile))) == structure(
-        markdown(render_markdown(harmless))
-    )
-    assert JUnitXml.fromstring(render_junit(hostile).encode()).failures == 1
+def test_a_tests_output_never_becomes_markup(tmp_path_factory, harmless, text):
+    pages = pages_with(tmp_path_factory.mktemp("hostile"), text)
+    assert structures(pages) == harmless
+    assert JUnitXml.fromstring(pages["junit"].encode()).failures == 1
 
 
 def test_the_command_writes_every_format(hipship, tmp_path):
@@ -206,4 +213,5 @@ def test_the_command_writes_every_format(hipship, tmp_path):
     assert (junit.tests, junit.failures, junit.skipped) == (4, 1, 1)
     assert "a &lt; b" in (tmp_path / "out/a.html").read_text()
     assert "a < b" in (tmp_path / "out/a.md").read_text()
-    assert hipship("report", "--json", expect=1).cells["rocm7.2-gfx942"]["log_tail"] == "a < b"
+    cells = run("report", tmp_path / "dist/results", "--json", expect=1).cells
+    assert cells["rocm7.2-gfx942"]["log_tail"] == "a < b"
