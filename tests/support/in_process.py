@@ -6,19 +6,21 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from unittest import mock
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from hipship.cli import main
 from hipship.util import progress
 from support.command import ON_THE_HOST, Hipship, Outcome
 
 
+class _Capture(io.StringIO):
+    encoding = "utf-8"
+
+
 class InProcess(Hipship):
     """Takes the same arguments as `Hipship`. What hipship reads once per process stays as read."""
 
     def __call__(self, *arguments, expect=0, env=None):
-        stdout, stderr = io.StringIO(), io.StringIO()
+        stdout, stderr = _Capture(), _Capture()
         variables = {**ON_THE_HOST, "HIPSHIP_CACHE": str(self.cache), **(env or {})}
         with (
             chdir(self.cwd),
@@ -32,15 +34,6 @@ class InProcess(Hipship):
         outcome = Outcome(ended.value.code, stdout.getvalue(), stderr.getvalue())
         assert expect in (None, outcome.status), f"{outcome.stdout[-500:]}\n{outcome.stderr}"
         return outcome
-
-
-def run(command, *arguments, expect=0):
-    """Raises the errors that `hipship` would print."""
-    app = typer.Typer(add_completion=False)
-    app.command()(command)
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == expect, result.output
-    return Outcome(result.exit_code, result.stdout, result.stderr)
 
 
 def by_code(findings):

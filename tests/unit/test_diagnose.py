@@ -28,6 +28,11 @@ def test_finds_the_cause_and_not_its_consequences(line):
     assert first_error(NOISE + line + AFTERMATH) == line
 
 
+def test_pips_own_error_for_a_failed_subprocess_gives_way_to_the_cause():
+    cause = "ERROR: No matching distribution found for nothing"
+    assert first_error(f"  error: subprocess-exited-with-error\n\n      {cause}\n") == cause
+
+
 def test_takes_the_first_of_several_errors_without_its_colours():
     output = (
         "a.c:1:1: warning: x\n\x1b[1ma.c:2:1: \x1b[31merror: \x1b[0mfirst\na.c:3:1: error: next"

@@ -18,11 +18,12 @@ _CAUSES = [
     re.compile(pattern)
     for pattern in (
         r"^\S.*:\d+(:\d+)?: (fatal )?error: |undefined (reference to|symbol:)|^CMake Error",
-        r"^(\S*/)?(clang|gcc|g\+\+|c\+\+|cc|ld|lld)\S*: (fatal )?error: |^(fatal )?error: .*-",
+        r"^(\S*/)?(clang|gcc|g\+\+|c\+\+|cc|ld|lld)\S*: (fatal )?error: "
+        r"|^(fatal )?error: (?!subprocess-exited).*-",
         r"^(FAILED|ERROR) \S+\.py|^dh_install: warning: .* missing files",
         r"^E: |^dpkg: (error|dependency problems)"
         r"|^dh\w*: error: |^dpkg-(?!buildpackage)\S+: error: ",
-        r"^[\w.]*(Error|Exception): |^ERROR:? |^error: ",
+        r"^[\w.]*(Error|Exception): |^ERROR:? |^error: (?!subprocess-exited)",
         r"(?i)\berror\b",
     )
 ]
