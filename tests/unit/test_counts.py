@@ -2,7 +2,7 @@
 
 import pytest
 
-from hipship.testing.test_output import counts_in_junit, counts_in_output, find_failed_tests
+from hipship.testing.output_parsers import counts_in_junit, counts_in_output, find_failed_tests
 
 GTEST = "[==========] 3 tests from 1 test suite ran. (0 ms total)\n[  PASSED  ] {} tests.\n"
 CTEST = "100% tests passed, 0 tests failed out of 2\n\nThe following tests did not run:\n"

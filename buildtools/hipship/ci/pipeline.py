@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from hipship.ci.requirement import hipship_requirement
+from hipship.ci.hipship_requirement import hipship_requirement
 from hipship.config.loader import Recipe
 from hipship.config.model import Ci
 from hipship.util.errors import BadInputError, StepFailedError

@@ -6,7 +6,7 @@ import typer
 
 from hipship.cli import output
 from hipship.config.model import json_schema
-from hipship.config.reference import reference
+from hipship.config.reference_page import reference
 
 
 def command(

@@ -6,8 +6,8 @@ from dataclasses import replace
 from hipship.patches.findings import PatchFinding, PatchReport
 from hipship.patches.patch import Patch
 from hipship.patches.push import Lookahead, Push, push
+from hipship.patches.rpm_spec import Sed, run_sed
 from hipship.patches.snapshot import Snapshot
-from hipship.patches.spec import Sed, run_sed
 from hipship.util.errors import join_names
 from hipship.util.findings import Severity
 

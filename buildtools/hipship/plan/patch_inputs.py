@@ -11,8 +11,8 @@ from pathlib import Path
 from hipship.config.loader import Recipe, find_default_recipe, find_recipe, load_recipe
 from hipship.formats.base import get_format
 from hipship.patches.patch import Patch
+from hipship.patches.rpm_spec import Spec, read_spec
 from hipship.patches.series import PatchSet, Series, open_series
-from hipship.patches.spec import Spec, read_spec
 from hipship.patches.transaction import locked_series
 from hipship.plan.plan import BuildCell, forecast, make_plan
 from hipship.plan.selection import Selection, parse_flag, select

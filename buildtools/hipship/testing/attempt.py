@@ -14,7 +14,7 @@ from hipship.testing.context import TestPolicy
 from hipship.testing.devices import Device
 from hipship.testing.expectations import Failure, classify_failures
 from hipship.testing.install import JUNIT, InstalledArtifacts, TestEnvironment
-from hipship.testing.test_output import (
+from hipship.testing.output_parsers import (
     FailedTests,
     TestCounts,
     counts_in_junit,

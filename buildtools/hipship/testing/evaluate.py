@@ -13,7 +13,7 @@ from hipship.testing.attempt import Attempt
 from hipship.testing.context import CellGroup, TestContext, TestPolicy
 from hipship.testing.expectations import ClassifiedFailures, check_expectations, classify_failures
 from hipship.testing.journal import CellName, CellRecord, Mark, Status, tail_of
-from hipship.testing.test_output import total
+from hipship.testing.output_parsers import total
 from hipship.util import process
 from hipship.util.errors import HipshipError, StepFailedError
 

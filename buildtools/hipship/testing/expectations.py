@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hipship.config.cells import CellId
 from hipship.config.model import Expectation, KnownFailure
-from hipship.testing.test_output import is_named_by, pattern_for
+from hipship.testing.output_parsers import is_named_by, pattern_for
 from hipship.util.errors import HipshipError, StepFailedError, join_names
 
 _MAX_NAMES = 20

@@ -18,7 +18,7 @@ from hipship.artifacts.manifest import PatchRecord
 from hipship.build.source import JOURNAL_NAME
 from hipship.config.cells import CellId, Variant, stored_variant
 from hipship.config.fields import Level
-from hipship.testing.test_output import TestCounts
+from hipship.testing.output_parsers import TestCounts
 from hipship.util import progress
 from hipship.util.documents import Stored
 from hipship.util.errors import BadInputError

@@ -18,6 +18,7 @@ from hipship.patches.lint.context import (
 )
 from hipship.patches.patch import REMOVE_EMPTY, Patch
 from hipship.patches.push import push, without_patches
+from hipship.patches.rpm_spec import Spec, declared_conditions
 from hipship.patches.series import (
     IGNORED_NAME,
     PATCH_NAME,
@@ -28,7 +29,6 @@ from hipship.patches.series import (
     read_single_patch,
 )
 from hipship.patches.snapshot import Snapshot, why_unsafe
-from hipship.patches.spec import Spec, declared_conditions
 from hipship.patches.upstream import unpatched
 from hipship.util.errors import join_names, likely_typo_of
 from hipship.util.files import read_user_text
