@@ -6,8 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -72,16 +72,9 @@ class Host(Runtime):
         """Use this runtime as it is: with no sandbox, artifacts are unpacked, not installed."""
         return nullcontext(self)
 
-    @contextmanager
-    def layer(self, cache: Cache) -> Iterator[Self]:
-        """Open a runtime for one test run, in an empty directory, with no check on headers.
-
-        The search paths that find the unpacked artifacts move into `sdk_variables`, so that a
-        test's LD_LIBRARY_PATH or PYTHONPATH adds to them.
-        """
-        with cache.scratch() as scratch:
-            cwd = str(scratch)
-            yield replace(self, changed=self._changes, env={}, cwd=cwd, is_foreign_header=None)
+    def layer(self, cache: Cache) -> AbstractContextManager[Self]:
+        """Open this machine for a test run, which unlike a build may read any ROCm's headers."""
+        return nullcontext(replace(self, is_foreign_header=None))
 
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command, and fail it if clang read a header of another ROCm.
