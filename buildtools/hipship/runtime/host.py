@@ -73,8 +73,12 @@ class Host(Runtime):
         return nullcontext(self)
 
     def layer(self, cache: Cache) -> AbstractContextManager[Self]:
-        """Open this machine for a test run, which unlike a build may read any ROCm's headers."""
-        return nullcontext(replace(self, is_foreign_header=None))
+        """Open a runtime for one test run, with no check on headers.
+
+        The search paths that find the unpacked artifacts move into `sdk_variables`, so that a
+        test's LD_LIBRARY_PATH or PYTHONPATH adds to them.
+        """
+        return nullcontext(replace(self, changed=self._changes, env={}, is_foreign_header=None))
 
     def run(self, command: Command, timeout: float | None = None) -> CommandResult:
         """Run a command, and fail it if clang read a header of another ROCm.
