@@ -135,11 +135,11 @@ def sha256_of(file):
 
 @pytest.fixture(scope="module")
 def bitsandbytes(users_cache):
-    wheel = users_cache.directory("test-files") / BITSANDBYTES
-    if not wheel.exists() or sha256_of(wheel) != BITSANDBYTES_SHA256:
-        wheel.unlink(missing_ok=True)
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", wheel.parent]
+    def download(entry):
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", entry]
         subprocess.run([*pip, "bitsandbytes==0.50.2"], check=True)
+
+    wheel = users_cache.entry("tests", BITSANDBYTES_SHA256, download) / BITSANDBYTES
     assert sha256_of(wheel) == BITSANDBYTES_SHA256
     return wheel
 

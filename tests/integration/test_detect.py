@@ -39,9 +39,8 @@ def conda_runtime(users_cache):
                 records.append(await rattler.RepoDataRecord.from_package_archive(archive))
             await rattler.install(records, prefix, scratch / "unpacked", show_progress=False)
 
-    return users_cache.entry(
-        "tests", "conda-hip-6.3.3", lambda prefix: asyncio.run(install(prefix))
-    )
+    key = CONDA_RUNTIME[0].sha256
+    return users_cache.entry("tests", key, lambda prefix: asyncio.run(install(prefix)))
 
 
 def test_each_debian_root_is_what_its_sdk_says(hipship):

@@ -243,7 +243,7 @@ def test_the_debs_kernels_are_optimised_like_the_wheels(builds, rocm):
 
 
 def test_lintian_has_no_warning(main, report):
-    logs = list(main.cache.glob("logs/gemm-core-*-deb-????????.log"))
+    logs = list(main.cache.glob("logs/*gemm-core-*-deb-????????.log"))
     assert len(logs) == len(VERSIONS)
     for log in logs:
         _command, *tags = log.read_text().partition("\n$ lintian")[2].splitlines()

@@ -12,6 +12,7 @@ from hipship.util.downloads import DownloadStore, PinnedFile
 from hipship.util.errors import MachineError, StepFailedError, translate_os_errors
 from hipship.util.files import atomic_write
 
+KEY = 64 * "a"
 CONTENTS = b"a package"
 PINNED = PinnedFile(path="pool/a.deb", size=9, sha256=hashlib.sha256(CONTENTS).hexdigest())
 
@@ -27,28 +28,28 @@ def test_a_failed_entry_leaves_nothing(cache):
         raise OSError(errno.ENOSPC, "No space left on device", str(entry))
 
     with pytest.raises(MachineError, match="no space left"), translate_os_errors():
-        cache.entry("things", "key", fill)
-    assert not [*cache.root.glob("things/*"), *cache.root.glob("tmp/*")]
+        cache.entry("probes", KEY, fill)
+    assert not [*cache.root.glob("probes/*"), *cache.root.glob("tmp/*")]
 
 
 def test_a_killed_run_leaves_no_entry_and_the_next_one_cleans_up(cache):
     run_until_killed(
         "from hipship.util.cache import Cache\n"
-        "Cache(path).entry('things', 'key', lambda entry: os.kill(os.getpid(), 9))",
+        "Cache(path).entry('probes', 64 * 'a', lambda entry: os.kill(os.getpid(), 9))",
         cache.root,
     )
-    assert not list(cache.root.glob("things/*"))
+    assert not list(cache.root.glob("probes/*"))
     with cache.scratch() as in_use:
         assert len(list(cache.root.glob("tmp/*"))) == 2
         cache.sweep()
         assert list(cache.root.glob("tmp/*")) == [in_use]
-    assert (cache.entry("things", "key", lambda entry: (entry / "x").touch()) / "x").exists()
+    assert (cache.entry("probes", KEY, lambda entry: (entry / "x").touch()) / "x").exists()
 
 
 def test_an_entry_is_filled_once(cache):
     fills = []
     with ThreadPoolExecutor(8) as pool:
-        entries = set(pool.map(lambda _: cache.entry("things", "key", fills.append), range(8)))
+        entries = set(pool.map(lambda _: cache.entry("probes", KEY, fills.append), range(8)))
     assert len(fills) == len(entries) == 1
 
 

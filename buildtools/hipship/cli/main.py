@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 
 import hipship
 from hipship.cli import output
-from hipship.util import process, progress
+from hipship.util import cache, process, progress
 from hipship.util.errors import HipshipError, translate_os_errors
 
 # Each is a module of this package, with a `command` function or an `app` of sub-commands.
@@ -58,6 +58,8 @@ def run(arguments: list[str]) -> None:
         if "--json" in own:
             output.print_json({"error": output.error_as_json(error)})
         sys.exit(error.exit_status)
+    finally:
+        cache.release_claims()
 
 
 def make_app(command: str = "") -> typer.Typer:

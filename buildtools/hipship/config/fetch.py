@@ -158,7 +158,7 @@ def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
     if _is_full_hash(revision):
         return _Revision(revision)
     file = cache.directory("sources", "names") / digest_of([without_credentials(url), revision])
-    last = _Revision(*file.read_text().split()) if file.exists() else None
+    last = _Revision(*file.read_text().split()) if cache.use(file) else None
     is_short_hash = re.fullmatch(r"[0-9a-f]{7,39}", revision)
     # A name such as 20251201 only looks like a hash.
     if last and (settings.is_offline() or (is_short_hash and last.commit == revision)):

@@ -16,7 +16,7 @@ from hipship.executors.base import Outcome
 from hipship.executors.slurm_worker import OUTCOME, WORK
 from hipship.runtime.host import GPU_VARIABLES
 from hipship.util import process, progress
-from hipship.util.cache import Cache
+from hipship.util.cache import PREFIX, Cache
 from hipship.util.errors import HipshipError, MachineError, StepFailedError, first_error
 
 _ENDED_STATES = {
@@ -89,7 +89,7 @@ class SlurmCluster:
         arguments = [
             f"--job-name={self._package}-{name}",
             f"--chdir={self._cache.directory('logs')}",
-            "--output=slurm-%j.log",
+            f"--output={PREFIX}slurm-%j.log",
             # We submit it again ourselves, with no wait.
             "--no-requeue",
             "--export=ALL",
@@ -97,6 +97,7 @@ class SlurmCluster:
         job = _submit(arguments, f"#!/bin/sh\nexec {worker}\n", resources)
         try:
             with process.run_if_killed(["scancel", job]):
+                self._cache.claim(self._log_of(job))
                 return job, self._follow(name, job, resources, directory)
         except BaseException:
             process.run(["scancel", job], cleans_up=True)
@@ -122,8 +123,11 @@ class SlurmCluster:
             time.sleep(_POLL_SECONDS)
         return "COMPLETED"
 
+    def _log_of(self, job: str) -> Path:
+        return self._cache.root / "logs" / f"{PREFIX}slurm-{job}.log"
+
     def _no_outcome(self, job: str, endings: list[str]) -> StepFailedError:
-        log = self._cache.root / "logs" / f"slurm-{job}.log"
+        log = self._log_of(job)
         cause = f": {first_error(log.read_text(errors='replace'))}" if log.exists() else ""
         return StepFailedError(
             f"Slurm gave no result: {', '.join(endings)}{cause}",

@@ -79,16 +79,20 @@ class DownloadStore:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self._directory = cache.root / "downloads"
 
     def path_of(self, file: PinnedFile) -> Path:
-        return self._cache.directory("downloads") / file.sha256
+        """Return where the store keeps a file. If it is there, it stays until this run ends."""
+        path = self._directory / file.sha256
+        self._cache.use(path)
+        return path
 
     def adopt(self, downloaded: Path) -> PinnedFile:
         """Move a downloaded file into the cache, and return its name, size and hash."""
         file = PinnedFile(
             path=downloaded.name, size=downloaded.stat().st_size, sha256=sha256_of(downloaded)
         )
-        downloaded.replace(self.path_of(file))
+        self._move_in(downloaded, file)
         return file
 
     def fetch(self, label: str, files: Sequence[PinnedFile], transport: Transport) -> None:
@@ -100,6 +104,9 @@ class DownloadStore:
         with self._cache.lock("downloads"):
             missing = [file for file in missing if not self._is_intact(file, self.path_of(file))]
             missing.sort(key=lambda file: -file.size)
+            self._cache.directory("downloads", "partial")
+            for file in missing:
+                self._cache.claim(self._partial(file))
             # A batch per connection: a connection per file is slow, and resolvers throttle it.
             batches = filter(None, (missing[first::_CONNECTIONS] for first in range(_CONNECTIONS)))
             with (
@@ -133,17 +140,22 @@ class DownloadStore:
         """Move a download into the cache if its hash is right, and return whether it was."""
         partial = self._partial(file)
         if self._is_intact(file, partial):
-            partial.replace(self.path_of(file))
+            self._move_in(partial, file)
             return True
         if not (keep_part and self._bytes_downloaded(file) < file.size):
             partial.unlink(missing_ok=True)
         return False
 
+    def _move_in(self, downloaded: Path, file: PinnedFile) -> None:
+        self._cache.directory("downloads")
+        downloaded.touch()  # It may have the server's date, which would pass for its last use.
+        downloaded.replace(self.path_of(file))
+
     def _partial(self, file: PinnedFile) -> Path:
-        return self._cache.directory("downloads", "partial") / file.sha256
+        return self._directory / "partial" / file.sha256
 
     def _bytes_downloaded(self, file: PinnedFile) -> int:
-        for path in (self._partial(file), self.path_of(file)):
+        for path in (self._partial(file), self._directory / file.sha256):
             with suppress(FileNotFoundError):
                 return path.stat().st_size
         return 0
