@@ -78,7 +78,7 @@ class Wheel(Format):
         return CudaWheel() if sdk.cuda else self
 
     def runtime(self, build: BuildContext) -> Runtime:
-        from hipship.formats.wheel.manylinux import with_compilers
+        from hipship.formats.manylinux import with_compilers
 
         tools = with_wheels(build.runtime, build.sdk, build.inputs.wheels, for_cmake=True)
         directory = build.inside(BUILD_DIRECTORY)
@@ -88,8 +88,8 @@ class Wheel(Format):
 
     def build(self, build: BuildContext) -> list[Path]:
         from hipship.binary.reader import read_artifact
+        from hipship.formats.manylinux import PLATFORM
         from hipship.formats.wheel.cmake_project import build_plain_wheel
-        from hipship.formats.wheel.manylinux import PLATFORM
         from hipship.formats.wheel.wheel_file import retag
 
         sdk, runtime, settings = build.sdk, self.runtime(build), build.settings

@@ -112,7 +112,7 @@ def _toolchain(build: BuildContext, flags: _CompilerFlags) -> str:
 
     return render_template(
         __package__,
-        "wheel.cmake.jinja",
+        "manylinux.cmake.jinja",
         sdk=build.sdk,
         flags=flags,
         multiarch=MULTIARCH,
