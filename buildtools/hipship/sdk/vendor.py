@@ -21,6 +21,11 @@ class VendorPackages(ABC):
 
     @property
     @abstractmethod
+    def family(self) -> str:
+        """The GPU family of its packages, such as gfx94x, or "" if they suit every GPU."""
+
+    @property
+    @abstractmethod
     def rpath(self) -> list[str]:
         """The directories that have its libraries, whichever patch release is installed."""
 
