@@ -39,10 +39,11 @@ class Component:
     amdrocm_runtime: str = ""
 
     def names_in(self, column: str) -> list[str]:
-        """Return the provider's packages that stand for this one, and not for what it needs."""
-        names = list(getattr(self, column)[:1])
+        """Return every package name by which a provider knows it, in any release."""
+        names = list(getattr(self, column))
         if column == "debian":
-            names += [packages[0] for packages in self.debian_by_release.values()]
+            for packages in self.debian_by_release.values():
+                names += packages
         elif column == "fedora":
             names += self.fedora_aliases
         return names
