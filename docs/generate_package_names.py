@@ -1,5 +1,7 @@
 """Print docs/reference/package-names.md, from the table of ROCm's packages."""
 
+from collections.abc import Sequence
+
 from hipship.rocm.packages import Component, components
 
 INTRODUCTION = """\
@@ -27,8 +29,8 @@ packages = ["hipblas", "rocprim", "git"]
 |---|---|---|
 | a neutral name | `hipblas` | its provider's packages from [the table](#the-table) |
 | a package of the SDK's provider | `libhipblas-dev` in `7.2` | that package |
-| another provider's package from the table | `libhipblas-dev` in `amd-7.2` | the same as for the neutral name |
-| an `amdrocm` package from the table, in an SDK that has them | `amdrocm-fft-dev` in `amd-10.0` | that package of the SDK's release |
+| another provider's package from the table | `libhipblas-dev` in `amd-7.2` | as for `hipblas` |
+| an `amdrocm` name without a release | `amdrocm-fft-dev` in `amd-10.0` | `amdrocm-fft-dev10.0` |
 | any other name | `git`, `mpi-default-dev` | that package |
 
 If a provider lacks a library in the SDK's release, hipship says so before it downloads a package.
@@ -72,7 +74,7 @@ def notes(component: Component) -> str:
     return ""
 
 
-def code(names: list[str]) -> str:
+def code(names: Sequence[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 

@@ -108,6 +108,10 @@ def test_each_rows_first_package_translates_back_to_the_row(naming):
             ("libhipblaslt.so.1", "10.0"),
             RuntimePackages("amdrocm-blas-host10.0", ["amdrocm-blas10.0-gfx942"]),
         ),
+        (
+            ("librccl.so.1", "7.13"),
+            RuntimePackages("amdrocm-rccl7.13", ["amdrocm-rccl7.13-gfx942"]),
+        ),
         (("libmigraphx_c.so.3", "10.0"), None),
         (("libz.so.1", "7.2"), None),
     ],

@@ -17,6 +17,7 @@ from hipship.util.files import read_data_file
 Naming = Literal["debian", "fedora", "amd-deb", "amd-rpm"]
 
 _FIRST_AMDROCM_RELEASE = Version("7.9")
+_FIRST_HOST_PACKAGES = Version("7.14")
 _OWNERS = {"debian": "Debian", "fedora": "Fedora", "classic": "AMD", "amdrocm": "AMD"}
 
 
@@ -88,7 +89,7 @@ class _Repository:
         since = component.since.get(self.column)
         return bool(since and self.rocm and Version(self.rocm) < Version(since))
 
-    def is_split_by_gpu(self, package: str) -> bool:
+    def is_named_by_family(self, package: str) -> bool:
         releases = _table()["split-by-gpu"].get(package.removesuffix("-dev"))
         return bool(releases) and SpecifierSet(releases).contains(self.release)
 
@@ -99,7 +100,7 @@ class _Repository:
             name = _rpm_name(name)
         if self.column == "amdrocm":
             name += self.release
-            if self.family and self.is_split_by_gpu(package):
+            if self.family and self.is_named_by_family(package):
                 name += "-" + self.family.lower().partition("-")[0]
         return name
 
@@ -246,10 +247,12 @@ def amd_runtime_packages(
     package = component.amdrocm_runtime
     if not package:
         return None
-    if family or not repository.is_split_by_gpu(package):
+    if family or package not in _table()["split-by-gpu"]:
         return RuntimePackages(repository.full_name(package))
     kernels = [f"{package}{repository.release}-{arch}" for arch in archs]
-    return RuntimePackages(f"{package}-host{repository.release}", kernels)
+    if Version(rocm) >= _FIRST_HOST_PACKAGES:
+        package += "-host"
+    return RuntimePackages(package + repository.release, kernels)
 
 
 def typo_hint(name: str) -> str:
