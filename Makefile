@@ -25,6 +25,7 @@ generated: setup
 	$(BIN)/hipship schema > docs/hipship.schema.json
 	$(BIN)/hipship schema --markdown > docs/reference/recipe.md
 	$(BIN)/python docs/generate_commands.py > docs/reference/commands.md
+	$(BIN)/python docs/generate_package_names.py > docs/reference/package-names.md
 
 docs: setup-dev
 	$(BIN)/mkdocs build --strict

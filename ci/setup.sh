@@ -1,16 +1,21 @@
 #!/bin/sh
 # Installs the host's packages and hipship's virtual environment; with --dev, also what the tests
-# and checkers need. Does nothing where all is in place.
+# and checkers need; with --dev --trials, also what the trials need.
+# Does nothing where all is in place.
 set -eu
 cd "$(dirname "$0")/.."
 
-packages="bubblewrap ca-certificates debian-archive-keyring git mmdebstrap mount patch python3-venv uidmap"
+packages="bubblewrap ca-certificates debian-archive-keyring git gpg gpgv mmdebstrap mount patch"
+packages="$packages python3-venv uidmap"
 project=.
 if [ "${1-}" = --dev ]; then
-    packages="$packages cmake dpkg-dev g++ gpg gpg-agent libdlpack-dev ninja-build pkgconf"
+    packages="$packages cmake dpkg-dev g++ gpg-agent libdlpack-dev ninja-build pkgconf"
     packages="$packages podman python3-dev quilt runc rpm"
     packages="$packages iproute2 make munge shellcheck slurm-client slurmctld slurmd"
     project='.[dev]'
+fi
+if [ "${2-}" = --trials ]; then
+    packages="$packages createrepo-c dnf patchelf"
 fi
 
 say() { echo "setup: $*" >&2; }

@@ -1,5 +1,5 @@
 # Written by `hipship ci github`. Change the recipe, and run that again.
-# Checksum: 041d80878d9cd577
+# Checksum: 543c8825cd062e53
 name: hipship
 'on':
   pull_request: {}
@@ -144,7 +144,7 @@ jobs:
         echo '*' >hipship-ci/.gitignore
         command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
-          need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
+          need bubblewrap ca-certificates debian-archive-keyring gpg gpgv mmdebstrap mount uidmap
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
           switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
           if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
@@ -247,7 +247,7 @@ jobs:
         echo '*' >hipship-ci/.gitignore
         command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
-          need bubblewrap ca-certificates debian-archive-keyring mmdebstrap mount uidmap
+          need bubblewrap ca-certificates debian-archive-keyring gpg gpgv mmdebstrap mount uidmap
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
           switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
           if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
