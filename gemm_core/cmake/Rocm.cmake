@@ -1,5 +1,32 @@
 # Decides which ROCm plugins are built. plugins/gpu reads the ROCM_* variables at the end.
-set(rocm_roots ${ROCM_PATH} $ENV{ROCM_PATH} $ENV{ROCM_HOME} $ENV{HIP_PATH} /opt/rocm)
+
+# AMD's newer packages install each release as core-X.Y, and only some of them link it from above.
+set(rocm_roots "")
+foreach(root IN ITEMS ${ROCM_PATH} $ENV{ROCM_PATH} $ENV{ROCM_HOME} $ENV{HIP_PATH} /opt/rocm)
+  file(GLOB releases "${root}/core-[0-9]*")
+  list(SORT releases COMPARE NATURAL ORDER DESCENDING)
+  list(APPEND rocm_roots "${root}" "${root}/core" ${releases})
+endforeach()
+
+# Returns ROCm's release, such as 10.0. The core reads it in the same way, in runtime_search.cpp.
+# HIP's version only stands in where .info/version is missing: ROCm 10.0 has HIP 7.15.
+function(gemm_core_find_rocm_release result)
+  set(${result} "${hip_VERSION_MAJOR}.${hip_VERSION_MINOR}" PARENT_SCOPE)
+  get_target_property(runtime hip::amdhip64 LOCATION)
+  file(REAL_PATH "${runtime}" real_runtime)
+  foreach(library IN ITEMS "${real_runtime}" "${runtime}")
+    cmake_path(GET library PARENT_PATH directory)
+    file(REAL_PATH "${directory}" directory)
+    cmake_path(GET directory PARENT_PATH prefix)
+    if(EXISTS "${prefix}/.info/version")
+      file(READ "${prefix}/.info/version" text LIMIT 64)
+      if(text MATCHES "^[ \t\r\n]*([0-9]+\\.[0-9]+)")
+        set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+        return()
+      endif()
+    endif()
+  endforeach()
+endfunction()
 
 # Returns the clang++ that hipconfig names, if there is one.
 function(gemm_core_find_hip_compiler result)
@@ -101,11 +128,12 @@ endif()
 if(GEMM_CORE_HIPBLASLT_ENABLED)
   list(APPEND ROCM_PLUGINS "hipblaslt|lt_backend.cpp|roc::hipblaslt")
 endif()
-set(ROCM_DIRECTORY rocm${hip_VERSION_MAJOR}.${hip_VERSION_MINOR})
 set(ROCM_LANGUAGE HIP)
 set(ROCM_RUNTIME hip::host)
 set(ROCM_KERNEL_OPTIONS -cuid=gemm_core_kernels) # by default a hash of the source's path
 if(GEMM_CORE_HIP_ENABLED)
+  gemm_core_find_rocm_release(rocm_release)
+  set(ROCM_DIRECTORY rocm${rocm_release})
   include(Compression)
   list(APPEND ROCM_KERNEL_OPTIONS ${compression_option})
 endif()

@@ -32,17 +32,6 @@ Strings files_named(const std::string& name, const std::string& directory) {
   return files;
 }
 
-// Returns a runtime's version, such as "6.4.43484" for libamdhip64.so.6.4.43484. PyTorch's copy has
-// only the "6" of its soname, and counts as the newest 6.x.
-std::string version_of(const SharedObject& library) {
-  const auto after_so = [](const std::string& name) {
-    const size_t at = name.find(".so.");
-    return at == std::string::npos ? "" : name.substr(at + 4);
-  };
-  const std::string in_name = after_so(file_name_of(real_path(library.path)));
-  return in_name.find('.') != std::string::npos ? in_name : after_so(library.soname) + ".999";
-}
-
 struct LoadedPlugins {
   std::mutex mutex;
   std::map<std::string, Plugin> plugins;
@@ -55,7 +44,11 @@ LoadedPlugins& loaded_plugins() { return per_process<LoadedPlugins>(); }
 Runtime choose_runtime(const Platform& platform) {
   const auto opened = loaded_plugins().opened_runtimes.find(platform.memory);
   if (opened != loaded_plugins().opened_runtimes.end()) return opened->second;
-  return find_runtime(platform, sonames_needed_by_plugins(platform));
+  Strings releases;
+  for (const std::string& directory : list_directory(plugin_root(), platform.directory_prefix)) {
+    releases.push_back(directory.substr(platform.directory_prefix.size()));
+  }
+  return find_runtime(platform, releases, sonames_needed_by_plugins(platform));
 }
 
 void* open_library(const std::string& path, int binding) {
@@ -163,7 +156,9 @@ std::vector<PluginBuild> plugin_builds(const Platform& platform, const std::stri
 
 void sort_by_fit(std::vector<PluginBuild>& builds, const Platform& platform,
                  const Runtime& runtime) {
-  const std::string own = platform.directory_prefix + version_of(runtime.library);
+  // PyTorch's copy of a runtime has only the 6 of its soname, and counts as the newest 6.x.
+  std::string own = platform.directory_prefix + runtime.release;
+  if (runtime.release.find('.') == std::string::npos) own += ".999";
   const auto first_fit = std::find_if(builds.begin(), builds.end(), [&](const PluginBuild& build) {
     return strverscmp(build.directory.c_str(), own.c_str()) <= 0;
   });

@@ -20,8 +20,51 @@ WheelDirectories& wheel_directories() {
   return directories;
 }
 
-Strings library_directories(const std::string& root) {
-  return root.empty() ? Strings{} : Strings{root + "/lib", root + "/lib64"};
+// Appends the installations under a root. AMD's newer packages install each release as core-X.Y,
+// and only some of them link it from above.
+void append_root(const std::string& origin, const std::string& root,
+                 std::vector<Installation>& found) {
+  if (root.empty()) return found.push_back({origin, {}});
+  found.push_back({origin, {root + "/lib", root + "/lib64"}});
+  found.push_back({origin, {root + "/core/lib"}});
+  for (const std::string& name : list_directory(root, "core-")) {
+    found.push_back({origin, {root + "/" + name + "/lib"}});
+  }
+}
+
+// Returns the 10.0 of "10.0.0-4", the 7 of "7", or "" if the text begins with no number.
+std::string major_and_minor(const char* text) {
+  char major[10], minor[10];
+  const int count = std::sscanf(text, " %9[0-9].%9[0-9]", major, minor);
+  if (count < 1) return "";
+  return count == 1 ? major : std::string(major) + "." + minor;
+}
+
+// Returns the release that .info/version states in the prefix above a library, or "".
+std::string stated_release(const std::string& library) {
+  const std::string path = directory_of(real_path(directory_of(library))) + "/.info/version";
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  char text[64] = {};
+  if (!file || !std::fread(text, 1, sizeof text - 1, file.get())) return "";
+  const std::string release = major_and_minor(text);
+  return release.find('.') == std::string::npos ? "" : release;
+}
+
+// Returns the release that a runtime belongs to. The library's own version only stands in where
+// .info/version is missing: ROCm 10.0 has libamdhip64.so.7.15.
+std::string release_of(const Platform& platform, const SharedObject& library) {
+  const std::string file = real_path(library.path);
+  if (platform.memory == GEMM_CORE_ROCM) {
+    // In a view that is made of links, as Spack's are, the file is only beside the link.
+    for (const std::string& path : {file, library.path}) {
+      if (const std::string release = stated_release(path); !release.empty()) return release;
+    }
+  }
+  for (const std::string& name : {file_name_of(file), library.soname}) {
+    const size_t at = name.find(".so.");
+    if (at != std::string::npos) return major_and_minor(name.c_str() + at + 4);
+  }
+  return "";
 }
 
 // Appends the directories that an ld.so.conf file lists.
@@ -142,30 +185,37 @@ void add_wheel_directory(const Platform& platform, const std::string& directory)
 
 std::vector<Installation> installations(const Platform& platform) {
   const std::lock_guard lock(wheel_directories().mutex);
-  return {
-      {"wheels", wheel_directories().by_memory[platform.memory]},
-      {platform.root_variable, library_directories(getenv_string(platform.root_variable))},
-      {platform.default_root, library_directories(platform.default_root)},
-      {"system", system_directories()},
-  };
+  std::vector<Installation> found = {{"wheels", wheel_directories().by_memory[platform.memory]}};
+  append_root(platform.root_variable, getenv_string(platform.root_variable), found);
+  append_root(platform.default_root, platform.default_root, found);
+  found.push_back({"system", system_directories()});
+  return found;
 }
 
 bool runtime_is_loaded(const Platform& platform) {
   return !loaded_libraries(platform.libraries.front()).empty();
 }
 
-Runtime find_runtime(const Platform& platform, const Strings& wanted) {
+Runtime find_runtime(const Platform& platform, const Strings& releases, const Strings& sonames) {
   const std::string& stem = platform.libraries.front();
   if (const SharedObjects loaded = loaded_libraries(stem); !loaded.empty()) {
-    SharedObject library = pick(loaded, wanted);
-    return {library, "process", installation_directories(platform, library)};
+    SharedObject library = pick(loaded, sonames);
+    return {library, "process", installation_directories(platform, library),
+            release_of(platform, library)};
   }
   Strings searched = {"process"};
+  std::optional<Runtime> first;
   for (const auto& [origin, directories] : installations(platform)) {
+    if (first && first->origin != origin) break;
+    if (!contains(searched, origin)) searched.push_back(origin);
     const SharedObjects installed = installed_libraries(directories, stem);
-    if (!installed.empty()) return {pick(installed, wanted), origin, directories};
-    searched.push_back(origin);
+    if (installed.empty()) continue;
+    const SharedObject library = pick(installed, sonames);
+    const Runtime runtime{library, origin, directories, release_of(platform, library)};
+    if (contains(releases, runtime.release)) return runtime;
+    if (!first) first = runtime;
   }
+  if (first) return *first;
   throw_unsupported("no " + stem + " found (searched: " + join(searched, ", ") + ")");
 }
 

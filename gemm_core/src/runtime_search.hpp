@@ -24,14 +24,15 @@ struct Runtime {
   SharedObject library;
   std::string origin;
   Strings directories;  // where the other libraries of its installation are
+  std::string release;  // of ROCm or CUDA, such as 10.0; only 7 if no file tells more
 };
 
 bool runtime_is_loaded(const Platform& platform);
 
 // Returns the runtime that the process has loaded, or else the first installed one, without opening
-// anything. Among several versions in one installation, it prefers one whose soname is in `wanted`.
-// Throws if there is none.
-Runtime find_runtime(const Platform& platform, const Strings& wanted);
+// anything. Among several versions in one place, it prefers a release in `releases`, and then a
+// soname in `sonames`. Throws if there is none.
+Runtime find_runtime(const Platform& platform, const Strings& releases, const Strings& sonames);
 
 // Returns the vendor libraries to open before the plugin, each after its own dependencies. Throws
 // if one is missing, has the wrong soname, or would load a second runtime.

@@ -56,9 +56,12 @@ void list_devices(gemm_core_device_visitor visit, void* context) {
 void list_runtimes(gemm_core_runtime_visitor visit, void* context) {
   for (const Platform& platform : platforms()) {
     if (const auto found = runtime_of(platform)) {
-      const gemm_core_runtime_info runtime{sizeof runtime, platform.memory,
+      const gemm_core_runtime_info runtime{sizeof runtime,
+                                           platform.memory,
                                            found->library.path.c_str(),
-                                           found->library.soname.c_str(), found->origin.c_str()};
+                                           found->library.soname.c_str(),
+                                           found->origin.c_str(),
+                                           found->release.c_str()};
       visit(context, &runtime);
     }
   }

@@ -1,6 +1,7 @@
 """Which HIP runtime is used, and which plugins are refused, in fake installations."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from shared_objects import write_library
 import gemm_core as gc
 
 HIP = "libamdhip64.so.5"
+HIP_7 = "libamdhip64.so.7"
 OPENED = "does not export gemm_core_plugin"  # an empty plugin that passed every check ends here
 REPORT = """
 import ctypes, json, sys
@@ -174,6 +176,80 @@ def test_among_plugins_for_one_soname_the_nearest_release_is_tried_first(machine
         machine.plugin("hip", [f"libamdhip64.so.{sdk[0]}"], f"rocm{sdk}")
     machine.start()
     assert machine.reasons["hip"].startswith(f"rocm{taken}: ")
+
+
+def install_rocm(prefix, release, hip):
+    """Lay out a runtime as AMD does, with a release that may differ from HIP's version."""
+    runtime = write_library(prefix / f"lib/libamdhip64.so.{hip}", soname=HIP_7)
+    if runtime.name != HIP_7:
+        runtime.with_name(HIP_7).symlink_to(runtime.name)
+    (prefix / ".info").mkdir()
+    (prefix / ".info/version").write_text(release)
+    return runtime
+
+
+@pytest.mark.parametrize(
+    ("stated", "hip", "release", "order"),
+    [
+        ("10.0.0\n", "7.15.26333-0000000", "10.0", "10.0 7.14 7.2 10.1 10.10"),
+        ("10.1.0-3", "7.16.26385", "10.1", "10.1 10.0 7.14 7.2 10.10"),
+        ("10.9.1", "7.24.1", "10.9", "10.1 10.0 7.14 7.2 10.10"),
+        ("7.2.4-93", "7.2.70204", "7.2", "7.2 7.14 10.0 10.1 10.10"),
+        ("", "7.14.60850", "7.14", "7.14 7.2 10.0 10.1 10.10"),
+        ("unknown", "7", "7", "7.14 7.2 10.0 10.1 10.10"),
+    ],
+)
+def test_plugins_are_ordered_by_rocms_release_and_not_hips(machine, stated, hip, release, order):
+    install_rocm(machine.root / "rocm", stated, hip)
+    for sdk in order.split():
+        machine.plugin("hip", [HIP_7], f"rocm{sdk}")
+    machine.start()
+    assert machine.runtime["release"] == release
+    assert re.findall(r"rocm([\d.]+): ", machine.reasons["hip"]) == order.split()
+
+
+@pytest.mark.parametrize(
+    "place", ["process", "wheels", "core", "linked lib", "linked file", "view"]
+)
+def test_the_release_is_read_wherever_the_runtime_is(machine, place):
+    prefixes = {"wheels": "site/_rocm_sdk_core", "core": "rocm/core-10.0"}
+    prefix = machine.root / prefixes.get(place, "unpacked")
+    runtime = install_rocm(prefix, "10.0.0", "7" if place == "wheels" else "7.15.26333")
+    rocm = machine.root / "rocm"
+    rocm.mkdir(exist_ok=True)
+    if place == "linked lib":
+        (rocm / "lib").symlink_to(prefix / "lib")
+    if place in ("linked file", "view"):
+        (rocm / "lib").mkdir()
+        (rocm / "lib" / HIP_7).symlink_to(runtime)
+    if place == "view":
+        (prefix / ".info").rename(rocm / ".info")
+    machine.start(preload=runtime if place == "process" else "")
+    assert machine.runtime["release"] == "10.0"
+
+
+@pytest.mark.parametrize(
+    ("built", "linked", "taken"),
+    [
+        (["7.2"], None, "10.0"),
+        (["7.2"], "7.12", "7.12"),
+        (["7.14"], "10.0", "7.14"),
+        (["7.14", "10.0"], None, "10.0"),
+        (["7.14", "10.0"], "7.14", "7.14"),
+    ],
+)
+def test_of_releases_side_by_side_one_with_plugins_is_used(machine, built, linked, taken):
+    rocm = machine.root / "rocm"
+    runtimes = {
+        release: install_rocm(rocm / f"core-{release}", f"{release}.0", "7")
+        for release in ("7.12", "7.14", "10.0")
+    }
+    if linked:
+        (rocm / "core").symlink_to(f"core-{linked}")
+    for release in built:
+        machine.plugin("hip", [HIP_7], f"rocm{release}")
+    machine.start()
+    assert machine.mapped_runtimes == {runtimes[taken]}
 
 
 def test_the_plugin_of_each_group_of_architectures_is_opened(machine):

@@ -11,6 +11,7 @@ import pytest
 
 from hipship.util.source_tree import scan_tree
 from support.command import REPOSITORY, Hipship
+from support.layouts import make_tree
 from support.repository import committed_copy
 
 pytestmark = pytest.mark.slow
@@ -110,6 +111,23 @@ def test_each_option_is_auto_on_or_off(configure):
     assert "GEMM_CORE_CUDA off (CMAKE_CUDA_ARCHITECTURES has 70, and our kernel needs 75" in too_old
     refusal = configure("-DGEMM_CORE_HIPBLASLT=ON", expect=1)
     assert "GEMM_CORE_HIPBLASLT is ON, but cannot be built: the CMake package hipblaslt" in refusal
+
+
+def test_the_plugins_directory_is_named_after_rocms_release_and_not_hips(configure, tmp_path):
+    """The SDK's HIP 5.7 stands in for 7.15, under a prefix that says that it is ROCm 10.0."""
+    prefix = tmp_path / "gemm core/rocm/core-10.0"
+    config = """include(/usr/lib/x86_64-linux-gnu/cmake/hip/hip-config.cmake)
+        set_target_properties(hip::amdhip64 PROPERTIES IMPORTED_CONFIGURATIONS ""
+          IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/../../libamdhip64.so")"""
+    make_tree(
+        prefix,
+        ".info/version = 10.0.0-4\n",
+        "lib/libamdhip64.so -> /usr/lib/x86_64-linux-gnu/libamdhip64.so",
+        f"lib/cmake/hip/hip-config.cmake = {config}",
+    )
+    configure(f"-DROCM_PATH={prefix.parent}", "-DGEMM_CORE_ROCBLAS=OFF", "-DGEMM_CORE_PYTHON=OFF")
+    plugins = tmp_path / "gemm core/build/plugins"
+    assert [directory.name for directory in plugins.glob("rocm*")] == ["rocm10.0"]
 
 
 def test_a_package_that_is_found_and_does_not_build_is_off(configure, tmp_path):

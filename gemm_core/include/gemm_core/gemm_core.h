@@ -89,6 +89,9 @@ typedef struct gemm_core_runtime_info {
   const char* path;
   const char* soname;
   const char* origin; /* the step of the search that found it */
+  /* Of ROCm or CUDA, such as "10.0", or only "7" if no file tells more. An earlier library has no
+   * such field: check struct_size. */
+  const char* release;
 } gemm_core_runtime_info;
 
 typedef struct gemm_core_device_info {

@@ -58,7 +58,8 @@ PyObject* devices(PyObject*, PyObject*) {
 
 PyObject* runtimes(PyObject*, PyObject*) {
   const auto visit = [](void* rows, const gemm_core_runtime_info* runtime) {
-    VisitorResults::add(rows, runtime->memory, runtime->path, runtime->soname, runtime->origin);
+    VisitorResults::add(rows, runtime->memory, runtime->path, runtime->soname, runtime->origin,
+                        runtime->release);
   };
   VisitorResults rows;
   return rows.finish(without_gil([&] { return gemm_core_list_runtimes(visit, &rows); }));

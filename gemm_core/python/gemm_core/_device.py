@@ -32,7 +32,7 @@ _HOST_MICROSECONDS_PER_CALL = 30  # more than it takes to queue one
 @functools.cache
 def _runtime(memory: int) -> ctypes.CDLL:
     register_wheel_directories()
-    for found, path, _, _ in _native.runtimes():
+    for found, path, *_ in _native.runtimes():
         if found == memory:
             return ctypes.CDLL(path)
     raise BackendError(f"no {MEMORY_NAMES[memory]} runtime was found")

@@ -101,6 +101,7 @@ class RuntimeInfo(TypedDict):
     path: str
     soname: str
     origin: str
+    release: str
 
 
 class DeviceInfo(TypedDict):
@@ -138,8 +139,14 @@ def info() -> Info:
             for name, memory, loaded, path, reason in _native.backends()
         ],
         runtimes=[
-            RuntimeInfo(memory=MEMORY_NAMES[memory], path=path, soname=soname, origin=origin)
-            for memory, path, soname, origin in _native.runtimes()
+            RuntimeInfo(
+                memory=MEMORY_NAMES[memory],
+                path=path,
+                soname=soname,
+                origin=origin,
+                release=release,
+            )
+            for memory, path, soname, origin, release in _native.runtimes()
         ],
         devices=[
             DeviceInfo(memory=MEMORY_NAMES[memory], index=index, name=name, arch=arch)

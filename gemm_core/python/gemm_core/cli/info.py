@@ -101,7 +101,8 @@ def _describe(info: Info) -> Iterator[str]:
         yield f"  {backend['name']:<10} {state}"
     yield "runtimes:" if info["runtimes"] else "runtimes: none found"
     for runtime in info["runtimes"]:
-        yield f"  {runtime['memory']:<10} {runtime['path']} (from: {runtime['origin']})"
+        details = f"release {runtime['release'] or 'unknown'}, from: {runtime['origin']}"
+        yield f"  {runtime['memory']:<10} {runtime['path']} ({details})"
     yield "devices:"
     for device in info["devices"]:
         label = f"{device['memory']}:{device['index']}"

@@ -34,7 +34,8 @@ _HIP = {
     "gpu": "hip",
     "suffix": "hsaco",
     "runtime_header": "hip/hip_runtime_api.h",
-    "find_runtime": "find_package(hip REQUIRED CONFIG HINTS ENV ROCM_PATH PATHS /opt/rocm)",
+    "find_runtime": "find_package(hip REQUIRED CONFIG HINTS ENV ROCM_PATH "
+    "PATHS /opt/rocm /opt/rocm/core)",
     "runtime": "hip::host",
     "module_type": "hipModule_t",
     "function_type": "hipFunction_t",
