@@ -1,4 +1,4 @@
-"""A split wheel imports the build for the GPU that HIP will use. The GPUs are made up."""
+"""A wheel imports the build for the ROCm and the GPU that HIP will use. Both are made up."""
 
 import re
 import subprocess
@@ -8,11 +8,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from hipship.formats.wheel.groups import split
+from hipship.formats.wheel.groups import make_chooser, split
 from hipship.formats.wheel.wheel_file import open_wheel
 from support.binaries import library
 from support.gpus import on_machine_with
+from support.layouts import make_tree
 from support.wheels import make_wheel
+
+HIP = "libamdhip64.so.7"
 
 
 @pytest.mark.parametrize(
@@ -40,3 +43,47 @@ def test_the_build_is_that_of_the_first_visible_gpu(tmp_path, variables, group):
     command = [*machine, "env", *variables, sys.executable, "-S", "-c", "import _c"]
     error = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     assert re.findall(r"ImportError: .*/(\w+)/_c.abi3.so", error) == [group], error
+
+
+@pytest.fixture(scope="module")
+def runtime(tmp_path_factory):
+    """A library that can be loaded, with the soname that ROCm 7.0 to 10.1 share."""
+    file = tmp_path_factory.mktemp("runtime") / HIP
+    command = ["gcc", "-shared", "-xc", "/dev/null", f"-Wl,-soname,{HIP}", "-o", file]
+    subprocess.run(command, check=True)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("files", "preload", "taken"),
+    [
+        ({f"rocm/lib/{HIP}.15.26333-0000000": "10.0.0"}, False, "10.0"),
+        ({f"rocm/lib/{HIP}.16.26385": "10.1.0-3\n"}, False, "10.1"),
+        ({f"rocm/lib/{HIP}.2.70204": None}, False, "7.2"),
+        ({f"my torch/lib/{HIP}": "10.0.0"}, True, "10.0"),
+        ({"my torch/lib/libamdhip64.so": None}, True, "7.14"),
+        ({f"_rocm_sdk_core/lib/{HIP}": "10.0.0", f"rocm/lib/{HIP}": "7.2.4"}, False, "10.0"),
+        ({f"rocm/core-{x}/lib/{HIP}": x for x in ("7.14", "10.0", "10.2")}, False, "10.0"),
+    ],
+)
+def test_the_build_is_that_of_rocms_release_and_not_hips(tmp_path, runtime, files, preload, taken):
+    for name, release in files.items():
+        file = make_tree(tmp_path, name) / name
+        file.write_bytes(runtime.read_bytes())
+        if file.name != HIP:
+            file.with_name(HIP).symlink_to(file.name)
+        if release:
+            make_tree(file.parents[1], f".info/version = {release}")
+    releases, module = ("7.2", "7.14", "10.0", "10.1"), library(needs=[HIP], exports=["PyInit__c"])
+    paths = {rocm: f"rocm{rocm}/_c.abi3.so" for rocm in releases}
+    make_tree(tmp_path, *paths.values())
+    wheel = make_wheel(tmp_path / "dist", files=dict.fromkeys(paths.values(), module))
+    with zipfile.ZipFile(wheel) as archive:
+        members = open_wheel(archive).members
+        builds = [(rocm, {path: members[path]}) for rocm, path in paths.items()]
+        (tmp_path / "_c.py").write_bytes(make_chooser("_c.py", builds).read())
+    env = {"ROCM_PATH": str(tmp_path / "rocm")}
+    program = f"import ctypes; ctypes.CDLL({str(file)!r}); import _c" if preload else "import _c"
+    command = [sys.executable, "-S", "-c", program]
+    error = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
+    assert re.findall(r"ImportError: .*/rocm([\d.]+)/_c.abi3.so", error) == [taken], error

@@ -23,15 +23,35 @@ _BUILDS: list[_Build] = []
 
 
 def _loaded_runtime() -> str:
-    with open("/proc/self/maps", errors="replace") as maps:
-        return next((row.split("/")[-1].strip() for row in maps if "/libamdhip64" in row), "")
+    """Return the path of the HIP runtime that is in this process, or ""."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        rows = (row for row in maps if "/libamdhip64" in row)
+        return next((row.split(maxsplit=5)[-1].strip() for row in rows), "")
+
+
+def _release(text: str) -> tuple[int, ...]:
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def _places_of(soname: str) -> list[str]:
+    """List the paths at which a runtime may be, in the order in which to try them."""
+    places = [f"{os.path.abspath(entry)}/_rocm_sdk_core/lib/{soname}" for entry in sys.path]
+    places.append(soname)
+    built = {_release(build.rocm) for build in _BUILDS}
+    for root in filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm")):
+        # AMD's newer packages install each release as core-X.Y, and only some link it from above.
+        names = os.listdir(root) if os.access(f"{root}/", os.R_OK) else []
+        cores = [name for name in names if name.startswith("core-")]
+        cores.sort(key=lambda name: (_release(name) in built, _release(name)), reverse=True)
+        places += [f"{root}/{prefix}/lib/{soname}" for prefix in (".", "core", *cores)]
+    return places
 
 
 def _opens(soname: str) -> bool:
     """A process can have one runtime only, so none is opened beside another."""
     mode = os.RTLD_LAZY | (os.RTLD_NOLOAD if _loaded_runtime() else 0)
-    roots = filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm"))
-    for path in (soname, *(f"{root}/lib/{soname}" for root in roots)):
+    for path in _places_of(soname):
         try:
             ctypes.CDLL(path, mode)
         except OSError:
@@ -40,9 +60,22 @@ def _opens(soname: str) -> bool:
     return False
 
 
-def _release(text: str) -> tuple[int, ...]:
-    found = re.search(r"(\d+)\.(\d+)", text)
-    return tuple(map(int, found.groups())) if found else (sys.maxsize,)
+def _loaded_release(soname: str) -> tuple[int, ...]:
+    """Return the ROCm release of the runtime that is in this process.
+
+    The library's own version only stands in where .info/version is missing: ROCm 10.0 has HIP 7.15.
+    PyTorch's copy has only the 7 of its soname, and counts as the newest 7.x.
+    """
+    runtime = _loaded_runtime()
+    if not runtime or not soname:
+        return (sys.maxsize,)
+    directory, name = os.path.split(runtime)
+    try:
+        with open(f"{directory}/../.info/version", errors="replace") as file:
+            stated = _release(file.read(64))
+    except OSError:
+        stated = ()
+    return stated or _release(name) or _release(f"{soname}.999")
 
 
 def _gpus() -> list[str]:
@@ -63,11 +96,11 @@ def _choose() -> _Build:
     fitting = [each for each in installed if not each.runtime or _opens(each.runtime)]
     if not fitting:
         built = ", ".join(dict.fromkeys(f"{each.rocm} ({each.runtime})" for each in installed))
-        loaded = _loaded_runtime()
+        loaded = os.path.basename(_loaded_runtime())
         found = f"the process has {loaded}" if loaded else "none of these is installed"
         raise ImportError(f"{__name__} is for ROCm {built}, but {found}")
     # A runtime may not read the GPU code of a later release.
-    release, gpus = _release(_loaded_runtime()), _gpus()
+    release, gpus = _loaded_release(fitting[0].runtime), _gpus()
     fitting.sort(key=lambda each: _release(each.rocm) > release)
     for gpu in gpus:
         if able := [each for each in fitting if gpu in each.gpus or not each.gpus]:
