@@ -22,7 +22,8 @@ from hipship.audit.products import (
 from hipship.binary.model import Binary, Depth
 from hipship.rocm import libraries
 from hipship.rocm.architectures import gpus_of, sort_archs
-from hipship.rocm.libraries import in_words, is_rocm_library, stem_of
+from hipship.rocm.libraries import is_rocm_library, stem_of
+from hipship.rocm.releases import in_words
 from hipship.util.errors import BadInputError, join_names, unknown_name
 from hipship.util.files import sha256_of
 from hipship.util.findings import Finding, Severity

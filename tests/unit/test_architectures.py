@@ -38,6 +38,9 @@ def read_as(values, file):
         (["gfx94X-dcgpu"], ["gfx942"]),
         (["gfx94X-dcgpu:xnack+"], ["gfx942:xnack+"]),
         (["gfx110X-all"], ["gfx1100", "gfx1101", "gfx1102", "gfx1103"]),
+        (["gfx125X-dcgpu gfx90a-dcgpu gfx906-dgpu"], ["gfx1250", "gfx90a", "gfx906"]),
+        (["gfx1250-strict;gfx12-5-generic"], ["gfx1250-strict", "gfx12-5-generic"]),
+        (["dcgpu-all"], ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1250"]),
         (["gfx120x"], ["gfx1200", "gfx1201"]),
         (["gfx11-generic;gfx10-3-generic"], ["gfx11-generic", "gfx10-3-generic"]),
     ],
@@ -81,6 +84,12 @@ def test_sorts_by_generation(tmp_path):
     assert file["archs"] == ["gfx90a", "gfx942", "gfx1030"]
 
 
+@pytest.mark.parametrize(("number", "arch"), [(0xEB, "gfx1250-strict"), (0x5B, "gfx12-5-generic")])
+def test_a_code_object_without_metadata_is_known_by_its_number(tmp_path, number, arch):
+    make.write(tmp_path, {"k.co": make.elf({}, machine=224, flags=number, abi_version=4)})
+    assert run("audit", tmp_path / "k.co", "--json").json["files"][0]["archs"] == [arch]
+
+
 def test_rocm_versions_are_compared_as_numbers(recipe_file, tmp_path):
     replace_in(recipe_file, '"7.2"]', '"7.2", "10.0"]')
     replace_in(recipe_file, '"gfx90a"', '"gfx940"')
@@ -96,6 +105,9 @@ def test_rocm_versions_are_compared_as_numbers(recipe_file, tmp_path):
         ("gfx1100", "gfx1101", False),
         ("gfx11-generic", "gfx1151", True),
         ("gfx11-generic", "gfx1200", False),
+        ("gfx11-generic", "gfx1170", False),
+        ("gfx11-7-generic", "gfx1170", True),
+        ("gfx12-5-generic", "gfx1251", True),
         ("gfx9-generic", "gfx90a", False),
         ("gfx90a", "gfx90a:xnack+", True),
         ("gfx90a:xnack-", "gfx90a:sramecc+:xnack-", True),

@@ -239,7 +239,7 @@ def test_a_rocm_version_is_read_from_a_name(tmp_path, version, path, named):
         (HIP6, [("libamdhip64.so.6", "hip_6.2")], ["6.2 to 6.4"]),
         (["libamdhip64.so.5", "librocblas.so.0"], [], ["5.0 to 5.7"]),
         (["libamdhip64.so.6", "libhipblaslt.so.1"], [], ["6.4"]),
-        (["libamdhip64.so.8"], [], ["10.0 or later"]),
+        (["libamdhip64.so.8"], [], ["10.2 or later"]),
         (["librocrand.so.1"], [], ["any"]),
     ],
 )

@@ -70,8 +70,9 @@ def test_a_loss_fails_unless_it_is_allowed(tmp_path, old, new, finding, words):
 
 
 def test_a_new_version_that_only_gains_passes(tmp_path):
-    old = {"libk.so.1.0": library("gfx1200", soname="libk.so.1", exports=["a", "__hip_cuid_1"])}
-    new = {"libk.so.1.1": library("gfx12-generic", soname="libk.so.1", exports=["a", "b"])}
+    same = {"soname": "libk.so.1", "needs": HIP7}
+    old = {"libk.so.1.0": library("gfx1200", exports=["a", "__hip_cuid_1"], **same)}
+    new = {"libk.so.1.1": library("gfx12-generic", exports=["a", "b"], **same)}
     assert diff(make.wheel(tmp_path, old), make.wheel(tmp_path, new, "1.1")) == {
         "note arch-added": "libk.so.1.1 gained: gfx1201",
         "note symbol-added": "libk.so.1.1 now exports: b",

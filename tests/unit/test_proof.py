@@ -11,6 +11,7 @@ from hipship.rocm.installation import Installation
 from support import binaries as make
 from support.binaries import code_object, library
 from support.command import replace_in
+from support.layouts import make_amd
 
 BOTH = "gfx90a gfx942"
 KERNELS = {"lib/kernels.so": library(BOTH, BOTH, exports=["fast_path"])}
@@ -42,6 +43,32 @@ def findings(recipe_file, tmp_path):
 
 def test_the_right_architectures_pass(findings):
     assert findings(KERNELS | {"lib/host.so": library()}) == {}
+
+
+@pytest.mark.parametrize(("release", "codes"), [("6.2.4", ["code-too-new"]), ("6.3.0", [])])
+def test_the_sdks_own_release_must_load_the_code(findings, tmp_path, release, codes):
+    make_amd(tmp_path / "rocm", release)
+    files = {f"k_{arch}.co": code_object(arch, version=6) for arch in BOTH.split()}
+    assert list(findings(files)) == codes
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("libhiptensor.so.0", "librocdecode.so.1", "libmigraphx_c.so.3", "librocroller.so.1"),
+        *("librocm_sysdeps_z-1a2b3c4d.so.1.3", "librocprofiler-sdk-rocpd.so.1"),
+    ],
+)
+def test_a_copy_of_any_of_rocms_libraries_fails(findings, name):
+    assert list(findings(KERNELS | {f"demo.libs/{name}": library()})) == ["rocm-bundled"]
+
+
+def test_a_library_in_a_subdirectory_of_rocms_prefix_is_the_sdks(findings, tmp_path):
+    soname = "librocm_sysdeps_z.so.1"
+    files = {"k.so": library(BOTH, needs=[soname])}
+    assert list(findings(files)) == ["soname-mismatch"]
+    make.write(tmp_path / "rocm", {f"lib/rocm_sysdeps/lib/{soname}": library(soname=soname)})
+    assert findings(files) == {}
 
 
 def test_every_bundle_must_have_every_architecture(findings):

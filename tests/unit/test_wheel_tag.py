@@ -21,6 +21,8 @@ from hipship.formats.wheel.wheel_file import retag
         ("5.7", ["libamdhip64.so.5"], "rocm5.7"),
         ("7.2", ["libhipblas.so.3", "libhiprand.so.1", "librocrand.so.1"], "rocm7.2"),
         ("7.2", ["librocfft.so.0", "libhipsparse.so.4", "librccl.so.1"], "rocm7.2"),
+        ("10.1", ["libamdhip64.so.7", "librocblas.so.5", "libMIOpen.so.1"], "rocm10.1"),
+        ("10.2", ["libamdhip64.so.7"], "rocm10.2.debian"),
         ("6.4", ["libhipsparse.so.4"], "rocm6.4.debian"),
         ("7.2", ["librocalution.so.1"], "rocm7.2.debian"),
     ],

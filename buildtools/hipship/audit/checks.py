@@ -12,7 +12,8 @@ from hipship.binary import kpack
 from hipship.binary.model import Binary, Depth
 from hipship.rocm import architectures, libraries
 from hipship.rocm.architectures import SPIRV, is_nvidia, processor_of, runs_on, sort_archs
-from hipship.rocm.libraries import RELEASES, RocmNeeds, in_words, is_rocm_library, stem_of
+from hipship.rocm.libraries import RocmNeeds, is_rocm_library, stem_of
+from hipship.rocm.releases import RELEASES, in_words
 from hipship.util.errors import BadInputError
 from hipship.util.findings import Severity
 
@@ -61,6 +62,7 @@ def _check_product(product: Product, expected: Sequence[str]) -> Iterator[AuditF
                 message = f"{arch} is missing: no binary has code for it"
                 yield finding("arch-missing", "error", message)
         yield from _check_sonames(product, build)
+        yield from _check_code_formats(build)
         if not product.package.is_file:
             yield from _check_bundled_runtime(product, build)
             yield from check_kernel_files(build.binaries, product.files, for_amd)
@@ -162,6 +164,20 @@ def _check_sonames(product: Product, build: RocmBuild) -> Iterator[AuditFinding]
         yield finding("soname-not-amds", "warning", not_amd)
 
 
+def _check_code_formats(build: RocmBuild) -> Iterator[AuditFinding]:
+    """Report GPU code that none of the releases with the build's sonames is known to load."""
+    linking = list(filter(build.needs.links_with, RELEASES))
+    for binary in build.binaries:
+        for code in sorted(binary.code_formats, key=lambda code: code.name):
+            if not linking or any(map(code.loads_on, linking)):
+                continue
+            message = f"{binary.path} has {code.describe()}"
+            if code.since:
+                message += f", but its libraries are those of ROCm {in_words(linking)}"
+            severity: Severity = "warning" if any(map(code.may_load_on, linking)) else "error"
+            yield finding("code-too-new", severity, message, binary.path)
+
+
 def _is_mixed(needs: RocmNeeds) -> bool:
     """Tell whether the needed sonames come from different ROCm releases, so no install has all."""
     stems = [stem_of(soname) for soname in needs.sonames if ".so." in soname]
@@ -183,11 +199,11 @@ def _describe_conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -
 def _describe_false_claim(product: Product, build: RocmBuild) -> str | None:
     """Return a message if binaries don't fit the ROCm named in their package's version or path."""
     claims = [build.label or product.tag, product.tag if len(product.builds) == 1 else None]
-    versions = {version for binary in build.binaries for version in binary.code_object_versions}
-    recent = sorted(filter(libraries.first_with_code_object, versions))
-    evidence = [*sorted(build.needs.sonames), *(f"code object v{version}" for version in recent)]
     for claim in filter(None, claims):
-        if not any(map(build.needs.fits, _releases_matching(claim))):
+        releases = _releases_matching(claim)
+        if not any(map(build.needs.may_fit, releases)):
+            too_new = (code.name for code in build.needs.code if not code.loads_on(releases[-1]))
+            evidence = [*sorted(build.needs.sonames), *sorted(too_new)]
             source = "its version" if claim == product.tag else "the path of its binaries"
             return (
                 f"{source} says ROCm {claim}, but by {', '.join(evidence)} "
@@ -200,9 +216,9 @@ def _describe_not_amd(product: Product, build: RocmBuild) -> str | None:
     """Return a message if the binaries need sonames that only Debian's ROCm has."""
     claimed = build.label or product.tag
     candidates = _releases_matching(claimed) if claimed else RELEASES
-    if any(build.needs.fits(release, only_amd=True) for release in candidates):
+    if any(build.needs.links_with(release, only_amd=True) for release in candidates):
         return None
-    release = next(filter(build.needs.fits, candidates), candidates[0])
+    release = next(filter(build.needs.links_with, candidates), candidates[0])
     messages = []
     for soname in sorted(build.needs.sonames):
         if not libraries.may_have(release, soname, only_amd=True):

@@ -24,6 +24,10 @@ REMEDIES = {
         "Check that the build compiled its kernels as HIP. If they are in another package, "
         "name that one too."
     ),
+    "code-too-new": (
+        "Build with that ROCm's own compiler. Or build without --offload-compress, "
+        "or with a lower -mcode-object-version."
+    ),
     "gpu-code-unreadable": (
         "Try a newer hipship. If the file was stripped or patched after linking, try the original."
     ),

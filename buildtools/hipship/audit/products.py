@@ -14,7 +14,8 @@ from hipship.binary import kpack
 from hipship.binary.model import Artifact, Binary, Depth, PackageInfo
 from hipship.binary.reader import read_artifact, read_artifacts
 from hipship.rocm.architectures import processor_of, runs_on, sort_archs
-from hipship.rocm.libraries import RocmNeeds, bounds, is_kernel_file, is_rocm_library
+from hipship.rocm.libraries import RocmNeeds, is_kernel_file, is_rocm_library
+from hipship.rocm.releases import bounds
 from hipship.util.errors import join_names
 
 ROCM_LABEL = re.compile(r"(?ai)rocm[-_]?(\d{1,3})(?:[._](\d{1,2}))?(?!\d)(?:\.\d+)*")
@@ -31,7 +32,7 @@ _METADATA_SUFFIXES = (
     ".log",
 )
 _ARCH_IN_NAME = re.compile(
-    r"gfx\d[0-9a-fxX]*((-\d)?-generic|-(all|d?c?gpu|igpu))?([-:_.](xnack|sramecc)[+-]?)*"
+    r"gfx\d[0-9a-fxX]*((-\d)?-generic|-(all|d?c?gpu|igpu|strict))?([-:_.](xnack|sramecc)[+-]?)*"
 )
 
 
@@ -131,7 +132,7 @@ def needs_of(binaries: Sequence[Binary]) -> RocmNeeds:
     return RocmNeeds.of(
         (soname for binary in binaries for soname in binary.needs),
         (version for binary in binaries for version in binary.needed_versions),
-        (version for binary in binaries for version in binary.code_object_versions),
+        (code for binary in binaries for code in binary.code_formats),
     )
 
 

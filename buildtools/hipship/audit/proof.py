@@ -14,8 +14,9 @@ from hipship.config.model import Feature, Proof, Waiver
 from hipship.rocm.architectures import sort_archs
 from hipship.rocm.installation import Installation
 from hipship.rocm.libraries import is_rocm_library, stem_of
+from hipship.rocm.prefix_libraries import unlisted_libraries
 from hipship.util import progress, settings
-from hipship.util.findings import Finding
+from hipship.util.findings import Finding, Severity
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def prove(artifacts: Sequence[Artifact], claim: Claim) -> list[Finding]:
         *check_readable(binaries, "error"),
         *_check_archs(binaries, claim.archs),
         *_check_sonames(binaries, claim.installation),
+        *_check_unlisted_copies(binaries, claim.installation),
+        *_check_code_formats(binaries, claim.installation),
         *check_kernel_files(binaries, files, claim.archs),
         *_check_rpaths(binaries),
     ]
@@ -82,11 +85,41 @@ def _check_sonames(binaries: list[Binary], installation: Installation) -> Iterat
             message = f"{binary.path} is a copy of one of ROCm's libraries"
             yield finding("rocm-bundled", "error", message, binary.path)
         for needed in filter(is_rocm_library, binary.needs):
-            library = installation.library_file(needed)
+            library = installation.library_file(needed) or installation.find_soname(needed)
             provided = (soname_of(library) or library.name) if library else "no such library"
             if provided != needed:
                 message = f"{binary.path} needs {needed}, but the SDK has {provided}"
                 yield finding("soname-mismatch", "error", message, binary.path)
+
+
+def _check_unlisted_copies(
+    binaries: list[Binary], installation: Installation
+) -> Iterator[AuditFinding]:
+    """Warn of libraries that are named like others in ROCm's prefix. They may be the project's."""
+    unlisted = {stem_of(soname): file for soname, file in unlisted_libraries(installation).items()}
+    for binary in binaries:
+        if binary.is_library and (file := unlisted.get(stem_of(binary.name))):
+            message = (
+                f"{binary.path} has the name of ROCm's own {file.name}, "
+                "so a process that uses ROCm may load two copies"
+            )
+            yield finding("rocm-bundled", "warning", message, binary.path)
+
+
+def _check_code_formats(
+    binaries: list[Binary], installation: Installation
+) -> Iterator[AuditFinding]:
+    """Report GPU code that the SDK's own runtime doesn't load, or is not known to."""
+    release = installation.version()
+    if not release:
+        return
+    for binary in binaries:
+        for code in sorted(binary.code_formats, key=lambda code: code.name):
+            if not code.loads_on(release):
+                may_load = code.may_load_on(release, only_amd=installation.vendor == "amd")
+                severity: Severity = "warning" if may_load else "error"
+                message = f"{binary.path} has {code.describe()}, but the SDK has ROCm {release}"
+                yield finding("code-too-new", severity, message, binary.path)
 
 
 def _check_rpaths(binaries: list[Binary]) -> Iterator[AuditFinding]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from hipship.rocm.architectures import sort_archs
+from hipship.rocm.architectures import is_portable, sort_archs
+from hipship.rocm.releases import PORTABLE_CODE, CodeFormat, code_formats
 
 # The limits past which the readers refuse a file, since it may come from anyone.
 #
@@ -119,6 +120,15 @@ class Binary:
     @property
     def archs(self) -> list[str]:
         return sort_archs(arch for bundle in self.bundles for arch in bundle)
+
+    @property
+    def code_formats(self) -> set[CodeFormat]:
+        """The formats of its GPU code that not every ROCm loads."""
+        formats = code_formats(self.forms, self.code_object_versions)
+        # An old runtime skips portable code, so it matters only where a bundle has no other.
+        if any(bundle and all(map(is_portable, bundle)) for bundle in self.bundles):
+            formats.add(PORTABLE_CODE)
+        return formats
 
     @property
     def cuda_archs(self) -> list[str]:

@@ -16,7 +16,8 @@ from hipship.binary.model import Artifact, Binary, Depth, Kernel
 from hipship.cli import findings, options, output
 from hipship.cli.findings import one_line
 from hipship.rocm.architectures import parse_archs, sort_archs
-from hipship.rocm.libraries import RocmNeeds, bounds, in_words
+from hipship.rocm.libraries import RocmNeeds
+from hipship.rocm.releases import bounds, in_words
 from hipship.util.errors import BadInputError
 
 _WIDTH, _LABEL_WIDTH = 100, 12

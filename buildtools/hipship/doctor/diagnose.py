@@ -204,6 +204,7 @@ class _Inspection:
         self.works_without_gpu = any(root.is_entry and not root.uses_rocm for root in roots)
         self.components = _with_short_names([root for root in roots if root.uses_rocm])
         code_objects = [binary for binary in build.binaries if binary.kind == "code-object"]
+        self._code_objects = code_objects
         for unit in units_of(code_objects if code_objects or linked else build.binaries):
             problems = list(self._check_code(unit))
             self.components.append(_Component(unit.binaries[0], problems, unit.subject))
@@ -246,7 +247,20 @@ class _Inspection:
         missing = [problem for problem in fatal if problem.code in _ABOUT_GPU_CODE]
         if missing and all(any(self._check_code(unit)) for unit in units_of(own)):
             return "fails", missing
+        working = [binary for part in components if not part.fatal for binary in part.own]
+        if doubts := list(self._doubtful_code([*working, *self._code_objects])):
+            return "unknown", doubts
         return None
+
+    def _doubtful_code(self, binaries: list[Binary]) -> Iterator[_Problem]:
+        """Yield a problem for each format of this GPU's code that the ROCm may or may not load."""
+        for binary in binaries:
+            if self._count_missing(CodeUnit.of(binary)):
+                continue
+            for code in sorted(binary.code_formats, key=lambda code: code.name):
+                if self._target.loads(code) is None:
+                    text = f"{binary.path} has {code.name}, which {self._target.name} may not load"
+                    yield _Problem("code-too-new", text)
 
     def _unseen_code(self, binaries: list[Binary]) -> Iterator[str]:
         yield from (unreadable.message for unreadable in check_readable(binaries, "error"))
@@ -368,15 +382,21 @@ class _Inspection:
             text = f"{unit.subject} runs on {self._gpu} only with xnack on, which is off by default"
             yield _Problem("arch-needs-xnack", text, loses)
         elif not loses:
-            yield from self._check_code_version(unit)
+            yield from self._check_code_formats(unit)
 
-    def _check_code_version(self, unit: CodeUnit) -> Iterator[_Problem]:
-        """Yield a problem if even the oldest code objects for this GPU need a newer ROCm."""
-        usable = (file for file in unit.binaries if not self._count_missing(CodeUnit.of(file)))
-        version = min((max(file.code_object_versions, default=0) for file in usable), default=0)
-        if (first := libraries.first_with_code_object(version)) and self._target.is_before(first):
-            text = f"{unit.subject} has code objects of version {version}, which need ROCm {first}"
-            yield _Problem("code-too-new", text)
+    def _check_code_formats(self, unit: CodeUnit) -> Iterator[_Problem]:
+        """Yield a problem if each file with code for this GPU has a format that the ROCm lacks."""
+        refused = []
+        for binary in unit.binaries:
+            if not self._count_missing(CodeUnit.of(binary)):
+                too_new = [
+                    code for code in binary.code_formats if self._target.loads(code) is False
+                ]
+                if not too_new:
+                    return
+                refused += too_new
+        for code in sorted(set(refused), key=lambda code: code.name):
+            yield _Problem("code-too-new", f"{unit.subject} has {code.describe()}")
 
     def _check_kernel_files(
         self, kernels: dict[str, list[str]], root: Binary, own: list[Binary]

@@ -6,23 +6,21 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import Version
-
 from hipship.binary.model import Binary, Depth
 from hipship.binary.reader import read_artifact
 from hipship.doctor.loader import Loader
 from hipship.doctor.machine import MachineInfo, describe
 from hipship.rocm import libraries
-from hipship.rocm.architectures import SPIRV, is_expected_in, known_archs, processor_of
+from hipship.rocm.architectures import first_to_load, is_expected_in, known_archs, processor_of
 from hipship.rocm.detect import installations_at
 from hipship.rocm.installation import Installation
 from hipship.rocm.libraries import RocmNeeds, is_rocm_library, loads_kernel_files, stem_of
+from hipship.rocm.releases import CodeFormat
 from hipship.sdk.provider import installed_roots
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError
 
 QUICK = Depth(symbols=False, verify=False, nested_archives=True)
-_FIRST_WITH_PORTABLE_CODE = "6.4"
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class RocmTarget:
 
     name = "a ROCm that suits it"
     version: str | None = None
+    is_amd = False
 
     def look_up(self, soname: str, user: Binary, origin: Path | None) -> LibraryLookup:
         """Find a library that `user` links. `origin` is its $ORIGIN, or None inside a package."""
@@ -64,33 +63,44 @@ class RocmTarget:
         is_listed = processor_of(gpu) in known_archs()
         return not (is_listed and self.version) or is_expected_in(gpu, str(self.version))
 
-    def is_before(self, release: str) -> bool:
-        return self.version is not None and Version(self.version) < Version(release)
+    def releases(self) -> list[str]:
+        """Return the versions of the runtimes that may load a file, or [] if one is unknown."""
+        return [self.version] if self.version else []
+
+    def loads(self, code: CodeFormat) -> bool | None:
+        """Tell whether this ROCm loads a format of GPU code. None if nobody knows."""
+        releases = self.releases()
+        if not releases or any(map(code.loads_on, releases)):
+            return True
+        if any(code.may_load_on(release, only_amd=self.is_amd) for release in releases):
+            return None
+        return False
 
     def loads_code_for(self, code: str) -> bool:
         """Tell whether this ROCm loads code for a target id. Old ones skip generic and SPIR-V."""
-        is_portable = code == SPIRV or "-generic" in code
-        return not (is_portable and self.is_before(_FIRST_WITH_PORTABLE_CODE))
+        first = first_to_load(code)
+        return not first or bool(self.loads(CodeFormat(code, since=first)))
 
 
 class AmdRelease(RocmTarget):
     """One of AMD's ROCm releases, predicted from hipship's tables and not read from disk."""
 
     version: str
+    is_amd = True
 
     def __init__(self, version: str) -> None:
         self.version, self.name = version, f"AMD's ROCm {version}"
 
     def _rocm_library(self, soname: str) -> LibraryLookup:
         if not libraries.may_have(self.version, soname, only_amd=True):
-            theirs = libraries.amd_soname(soname, self.version) or "another version"
+            theirs = libraries.amd_soname(soname, self.version) or "another version, or none"
             return LibraryLookup(error=f"but {self.name} has {theirs}")
         worker = "librocblas.so" if stem_of(soname) == "libhipblas" else soname
         archs = libraries.amd_kernel_archs(worker, self.version)
         return LibraryLookup(kernel_archs=archs, kernels_of=worker)
 
     def has_version(self, soname: str, lookup: LibraryLookup, version: str) -> bool:
-        return RocmNeeds.of([], [(soname, version)]).fits(self.version)
+        return RocmNeeds.of([], [(soname, version)]).links_with(self.version)
 
 
 class InstalledRocm(RocmTarget):
@@ -100,6 +110,7 @@ class InstalledRocm(RocmTarget):
         self._installation = installation
         self._find = functools.cache(self._look_for)
         self.version, self.name = installation.version(), name or describe(installation)
+        self.is_amd = installation.vendor == "amd"
 
     def _rocm_library(self, soname: str) -> LibraryLookup:
         return self._find(soname)
@@ -123,6 +134,7 @@ class ThisMachine(RocmTarget):
         self._installations = [*machine.loaded_installations, *detected]
         self.version = self._installations[0].version() if self._installations else None
         self.name = "this machine's ROCm"
+        self.is_amd = all(installation.vendor == "amd" for installation in self._installations)
 
     def look_up(self, soname: str, user: Binary, origin: Path | None) -> LibraryLookup:
         machine, loader = self._machine, self._machine.loader
@@ -164,11 +176,12 @@ class ThisMachine(RocmTarget):
         """Accept any GPU. Several runtimes may be installed, so `look_up` tests the one in use."""
         return True
 
-    def is_before(self, release: str) -> bool:
-        """Tell whether every ROCm here predates `release`. One in a Python package may not."""
+    def releases(self) -> list[str]:
+        """Return the version of every ROCm here. That of one in a Python package is unknown."""
         versions = [installation.version() for installation in self._installations]
-        are_old = all(version and Version(version) < Version(release) for version in versions)
-        return bool(versions) and are_old and not self._machine.python_runtimes
+        if self._machine.python_runtimes or not all(versions):
+            return []
+        return list(filter(None, versions))
 
 
 def parse_target(rocm: str) -> RocmTarget:

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from hipship.rocm.releases import PORTABLE_CODE
 from hipship.util.errors import unknown_name
 from hipship.util.files import read_data_file
 
@@ -36,6 +37,19 @@ def known_archs() -> list[str]:
 
 def is_nvidia(arch: str) -> bool:
     return arch.startswith("sm")
+
+
+def is_portable(code: str) -> bool:
+    """Tell whether a target id is for several GPUs: a generic target, or SPIR-V."""
+    return code == SPIRV or processor_of(code).endswith("-generic")
+
+
+def first_to_load(code: str) -> str | None:
+    """Return the first ROCm whose runtime takes portable code for a target id. None for a GPU's."""
+    if not is_portable(code):
+        return None
+    group = _processors().get(processor_of(code), {})
+    return str(group.get("loads-since") or group.get("since") or PORTABLE_CODE.since)
 
 
 def runs_on(code: str, gpu: str) -> bool:
@@ -123,7 +137,11 @@ def processor_of(arch: str) -> str:
 
 def sort_archs(archs: Iterable[str]) -> list[str]:
     """Sort by generation, so that gfx90a comes before gfx1030, and drop duplicates."""
-    return sorted(set(archs), key=lambda arch: (len(processor_of(arch)), arch))
+    return sorted(set(archs), key=lambda arch: (_name_length(arch), arch))
+
+
+def _name_length(arch: str) -> int:
+    return len(processor_of(arch).removesuffix("-strict"))
 
 
 def is_expected_in(arch: str, rocm: str) -> bool:

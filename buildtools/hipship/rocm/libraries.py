@@ -4,23 +4,14 @@ import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from hipship.rocm.releases import LATER, RELEASES, CodeFormat, first_with_hip
 from hipship.util.files import read_data_file
-
-# The first also stands for all earlier releases, and the last for all later ones.
-RELEASES = (
-    "4.5",
-    *(f"5.{minor}" for minor in range(8)),
-    *(f"6.{minor}" for minor in range(5)),
-    *(f"7.{minor}" for minor in (0, 1, 2, *range(9, 16))),
-    "10.0",
-)
-# The first release that loads each version of code object, from LLVM's release notes.
-_FIRST_WITH_CODE_OBJECT = {6: "6.3"}
 
 # The libraries that load kernel files at run time, and the names of those files.
 WITH_KERNEL_FILES = ("librocblas", "libhipblaslt")
@@ -28,7 +19,8 @@ _IN_KERNEL_DIRECTORY = re.compile(
     r"(^|/)((roc|hip)(blas|sparse)(lt)?/([^/]+/)?library/|Tensile[^/]*$)"
 )
 _MAIN_KERNEL_FILE = re.compile(
-    r"(?:Kernels\.so-000-|TensileLibrary_(?:lazy_)?)(gfx[0-9a-f]+(?:(?:-\d+)?-generic)?)[^/]*$"
+    r"(?:Kernels\.so-000-|TensileLibrary_(?:lazy_)?)"
+    r"(gfx[0-9a-f]+(?:(?:-\d+)?-generic|-strict)?)[^/]*$"
 )
 
 
@@ -38,7 +30,26 @@ def _table() -> dict[str, Any]:
 
 
 def rocm_libraries() -> list[str]:
-    return list(_table())
+    """Return the libraries that the table names one by one, such as librocblas."""
+    return [stem for stem in _table() if "*" not in stem]
+
+
+def rocm_library_patterns() -> list[str]:
+    """Return shell patterns that match the files of all of ROCm's libraries."""
+    return [f"{stem}.so*" for stem in _table()]
+
+
+@functools.cache
+def _row(stem: str) -> dict[str, Any] | None:
+    """Return what the table says about a library, under its name or a pattern, or else None."""
+    for pattern in (stem, *_table()):
+        if pattern in _table() and fnmatchcase(stem, pattern):
+            return dict(_table()[pattern])
+    return None
+
+
+def _fact(stem: str, key: str, default: Any = None) -> Any:
+    return (_row(stem) or {}).get(key, default)
 
 
 def stem_of(filename: str) -> str:
@@ -47,11 +58,11 @@ def stem_of(filename: str) -> str:
 
 
 def is_rocm_library(filename: str) -> bool:
-    return ".so" in filename and stem_of(filename) in _table()
+    return ".so" in filename and _row(stem_of(filename)) is not None
 
 
 def kernel_directory_of(stem: str) -> str | None:
-    directory: str | None = _table()[stem].get("kernels")
+    directory: str | None = _fact(stem, "kernels")
     return directory
 
 
@@ -86,7 +97,7 @@ def amd_soname(soname: str, rocm: str) -> str | None:
 
 @functools.cache
 def _soname_of(vendor: str, stem: str, rocm: str) -> str | None:
-    for versions, number in _table()[stem].get(vendor, {}).items():
+    for versions, number in _fact(stem, vendor, {}).items():
         if SpecifierSet(versions).contains(rocm):
             return f"{stem}.so.{number}"
     return None
@@ -94,7 +105,9 @@ def _soname_of(vendor: str, stem: str, rocm: str) -> str | None:
 
 def amd_kernel_archs(soname: str, rocm: str) -> list[str] | None:
     """Return the GPUs that a library of AMD's ROCm should have kernel files for, if known."""
-    lists = _table()[stem_of(soname)].get("amd-archs", {})
+    if Version(rocm) >= Version(LATER):
+        return None
+    lists = _fact(stem_of(soname), "amd-archs", {})
     earlier = [release for release in lists if Version(release) <= Version(rocm)]
     return lists.get(max(earlier, key=Version, default=""), "").split() or None
 
@@ -116,6 +129,8 @@ def may_have(release: str, soname: str, *, only_amd: bool = False) -> bool:
 
     Where the table has no entry, soname numbers are only assumed never to fall between releases.
     """
+    if Version(release) < Version(_fact(stem_of(soname), "since", "0")):
+        return False
     number = _number(soname)
     if number is None or not is_rocm_library(soname):
         return True
@@ -134,61 +149,44 @@ def may_have(release: str, soname: str, *, only_amd: bool = False) -> bool:
 def _first_with_symbol_version(library: str, symbol_version: str) -> str | None:
     """Return the release that a symbol version of the HIP runtime names: 6.2 for hip_6.2."""
     found = re.fullmatch(r"hip_(\d{1,3}\.\d{1,3})", symbol_version, re.ASCII)
-    return found[1] if found and stem_of(library) == "libamdhip64" else None
-
-
-def first_with_code_object(version: int) -> str | None:
-    """Return the first ROCm release that loads this code object version, or None if all do."""
-    known = [listed for listed in _FIRST_WITH_CODE_OBJECT if listed <= version]
-    return _FIRST_WITH_CODE_OBJECT[max(known)] if known else None
+    return first_with_hip(found[1]) if found and stem_of(library) == "libamdhip64" else None
 
 
 @dataclass(frozen=True)
 class RocmNeeds:
-    """The ROCm sonames that binaries link, and the oldest release with their symbols and code."""
+    """What binaries need of a ROCm: sonames, symbols, and a runtime that loads their GPU code."""
 
     sonames: frozenset[str]
+    # The first release with the symbols.
     since: Version
+    code: frozenset[CodeFormat]
 
     @staticmethod
     def of(
         sonames: Iterable[str],
         versions: Iterable[tuple[str, str]] = (),
-        code_objects: Iterable[int] = (),
+        code: Iterable[CodeFormat] = (),
     ) -> "RocmNeeds":
         firsts = [_first_with_symbol_version(library, version) for library, version in versions]
-        firsts += map(first_with_code_object, code_objects)
         since = max(map(Version, filter(None, firsts)), default=Version("0"))
-        return RocmNeeds(frozenset(filter(is_rocm_library, sonames)), since)
+        return RocmNeeds(frozenset(filter(is_rocm_library, sonames)), since, frozenset(code))
 
     @property
     def is_any(self) -> bool:
         """Whether the binaries link no ROCm library and need no minimum ROCm release."""
-        return not self.sonames and not self.since.major
+        return not (self.sonames or self.since.major or self.code)
 
-    def fits(self, release: str, *, only_amd: bool = False) -> bool:
-        return (Version(release) >= self.since or release == RELEASES[-1]) and all(
+    def links_with(self, release: str, *, only_amd: bool = False) -> bool:
+        """Tell whether a release could have the sonames and the symbols."""
+        return Version(release) >= self.since and all(
             may_have(release, soname, only_amd=only_amd) for soname in self.sonames
         )
 
+    def may_fit(self, release: str) -> bool:
+        """Tell whether nothing that we know rules a release out."""
+        return self.links_with(release) and all(code.may_load_on(release) for code in self.code)
+
     def releases(self) -> list[str]:
-        return list(filter(self.fits, RELEASES))
-
-
-def bounds(releases: list[str]) -> tuple[str | None, str | None]:
-    """Return the oldest and newest of some ROCm releases. None means "or earlier" or "or later"."""
-    least, most = min(releases, key=Version), max(releases, key=Version)
-    is_open_below = least == RELEASES[0] and least != most
-    return (None if is_open_below else least), (None if most == RELEASES[-1] else most)
-
-
-def in_words(releases: list[str]) -> str:
-    """Describe a range of releases, such as `6.0 to 6.4` or `7.0 or later`."""
-    if not releases:
-        return "none"
-    least, most = bounds(releases)
-    if least and most:
-        return least if least == most else f"{least} to {most}"
-    if least:
-        return f"{least} or later"
-    return f"up to {most}" if most else "any"
+        """Return the releases that the binaries link with, and that are known to load the code."""
+        linking = filter(self.links_with, RELEASES)
+        return [release for release in linking if all(code.loads_on(release) for code in self.code)]

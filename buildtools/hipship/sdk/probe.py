@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hipship.rocm.releases import compressed_versions_for
 from hipship.util.errors import MachineError, failure, first_error
 from hipship.util.files import digest_of
 
@@ -14,6 +15,10 @@ _KERNEL = """
 echo '__attribute__((global)) void probe(float* x) { *x = 1; }' > probe.hip
 "$1" -x hip --offload-arch="$2" --cuda-device-only -nogpuinc -c probe.hip -o probe.o
 """
+
+# A compressed bundle's version follows the four letters of its magic.
+_COMPRESSED = _KERNEL.replace(" -c ", " -Werror --offload-compress -c ")
+_COMPRESSED += "od -An -j4 -N1 -tu1 probe.o | grep -qEw "
 
 _PACKAGE = """
 echo 'int main() {}' > probe.cpp
@@ -46,6 +51,15 @@ def compile_kernel(sdk: "Sdk", arch: str, option: str = "") -> str:
     """Test-compile a kernel for `arch`, with any `option`. Return the error, or "" if none."""
     script = _KERNEL.replace(" -c ", f" -Werror {option} -c ") if option else _KERNEL
     return _run_probe(sdk, script, arch)
+
+
+def can_compress(sdk: "Sdk", arch: str) -> bool:
+    """Tell whether the compiler compresses GPU code in a format that the SDK's release loads.
+
+    A compiler may take --offload-compress although the runtime that comes with it can't read that.
+    """
+    versions = "|".join(map(str, compressed_versions_for(sdk.rocm)))
+    return bool(versions) and not _run_probe(sdk, f"{_COMPRESSED}'{versions}'", arch)
 
 
 def link_package(sdk: "Sdk", package: str) -> str:

@@ -30,9 +30,11 @@ from hipship.formats.base import (
 from hipship.formats.wheel import BUILD_DIRECTORY
 from hipship.project.python import requirements_of
 from hipship.python_env.packages import PIP_INSTALL, with_wheels
-from hipship.rocm.libraries import differences_from_amd, rocm_libraries, stem_of
+from hipship.rocm.libraries import differences_from_amd, rocm_library_patterns, stem_of
+from hipship.rocm.prefix_libraries import is_compiler_runtime, unlisted_libraries
 from hipship.runtime.base import Runtime
 from hipship.sdk.base import PIP_ANYWHERE, Sdk
+from hipship.util import progress
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.settings import require_network
 
@@ -109,9 +111,10 @@ class Wheel(Format):
         local = str(Version(f"0+{local}").local)
         tagged = retag(built, local, build.workspace / "tagged", build.epoch, build.imposed_version)
 
-        external = [f"{stem}.so" for stem in rocm_libraries()] + settings.external_libraries
         repair = ["auditwheel", "repair", "--plat", PLATFORM, "--only-plat"]
-        repair += [f"--exclude={name}*" for name in (*external, *_TORCH_LIBRARIES)]
+        repair += [f"--exclude={pattern}" for pattern in _left_to_rocm(sdk, needs)]
+        external = (*settings.external_libraries, *_TORCH_LIBRARIES)
+        repair += [f"--exclude={name}*" for name in external]
         repair += ["--wheel-dir", build.inside("repaired"), build.inside(tagged)]
         _run(runtime, "auditwheel", repair)
         return list((build.workspace / "repaired").iterdir())
@@ -215,6 +218,18 @@ def rocm_tag(needs: list[str], rocm: str, vendor: str) -> str:
     `needs` differ from AMD's.
     """
     return f"{rocm}.{vendor}" if vendor != "amd" and differences_from_amd(needs, rocm) else rocm
+
+
+def _left_to_rocm(sdk: Sdk, needs: Sequence[str]) -> list[str]:
+    """Return patterns for the libraries that the user's ROCm provides, which are never bundled."""
+    patterns = rocm_library_patterns()
+    for soname, file in unlisted_libraries(sdk.installation).items():
+        if is_compiler_runtime(soname):
+            continue
+        patterns.append(soname)
+        if soname in needs:
+            progress.note(f"{soname} is not bundled, since it is ROCm's {sdk.inside(file)}")
+    return patterns
 
 
 def _check_binaries(wheel: Path, binaries: Sequence[Binary], log: Path | None) -> None:
