@@ -33,6 +33,7 @@ nav:
       - hipship init: reference/init.md
       - The matrix: reference/matrix.md
       - SDKs: reference/sdks.md
+      - Package names: reference/package-names.md
       - Locks and downloads: reference/locks.md
       - Builds: reference/builds.md
       - The cache: reference/cache.md
