@@ -11,6 +11,7 @@ import pytest
 from hipship.formats.wheel.groups import make_chooser, split
 from hipship.formats.wheel.wheel_file import open_wheel
 from support.binaries import library
+from support.bundles import compressed_bundle, plain_bundle
 from support.gpus import on_machine_with
 from support.layouts import make_tree
 from support.wheels import make_wheel
@@ -60,6 +61,8 @@ def runtime(tmp_path_factory):
         ({f"rocm/lib/{HIP}.15.26333-0000000": "10.0.0"}, False, "10.0"),
         ({f"rocm/lib/{HIP}.16.26385": "10.1.0-3\n"}, False, "10.1"),
         ({f"rocm/lib/{HIP}.2.70204": None}, False, "7.2"),
+        ({f"rocm/lib/{HIP}.16.26385": None}, False, "10.1"),
+        ({f"rocm/lib/{HIP}.1.70101": None}, False, "7.2"),
         ({f"my torch/lib/{HIP}": "10.0.0"}, True, "10.0"),
         ({"my torch/lib/libamdhip64.so": None}, True, "7.14"),
         ({f"_rocm_sdk_core/lib/{HIP}": "10.0.0", f"rocm/lib/{HIP}": "7.2.4"}, False, "10.0"),
@@ -87,3 +90,22 @@ def test_the_build_is_that_of_rocms_release_and_not_hips(tmp_path, runtime, file
     command = [sys.executable, "-S", "-c", program]
     error = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
     assert re.findall(r"ImportError: .*/rocm([\d.]+)/_c.abi3.so", error) == [taken], error
+
+
+@pytest.mark.parametrize(
+    ("release", "words"),
+    [("6.1.2", "_c has GPU code that needs ROCm 6.2, and "), ("6.2.0", "/rocm6.4/_c.abi3.so")],
+)
+def test_a_runtime_that_cannot_load_the_gpu_code_is_refused(tmp_path, release, words):
+    soname = "libamdhip64.so.6"
+    make_tree(tmp_path, f"rocm/.info/version = {release}", "rocm/lib/empty", "rocm6.4/_c.abi3.so")
+    command = ["gcc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "rocm/lib" / soname]
+    subprocess.run(command, check=True)
+    code = {".hip_fatbin": compressed_bundle(plain_bundle({"gfx942": b"code"}), 2, 1)}
+    module = library(needs=[soname], exports=["PyInit__c"], sections=code)
+    with zipfile.ZipFile(make_wheel(tmp_path, files={"demo/rocm6.4/_c.abi3.so": module})) as wheel:
+        chooser = make_chooser("demo/_c.py", [("6.4", open_wheel(wheel).members)])
+    (tmp_path / "_c.py").write_bytes(chooser.read())
+    command, env = [sys.executable, "-S", "-c", "import _c"], {"ROCM_PATH": str(tmp_path / "rocm")}
+    error = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stderr
+    assert words in error.splitlines()[-1]

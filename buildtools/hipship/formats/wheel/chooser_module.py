@@ -17,6 +17,10 @@ class _Build(NamedTuple):
     rocm: str
     runtime: str
     gpus: list[str]
+    # The version of that ROCm's HIP.
+    hip: str
+    # An older ROCm can't load its GPU code. Empty if all can.
+    oldest: str
 
 
 _BUILDS: list[_Build] = []
@@ -75,7 +79,24 @@ def _loaded_release(soname: str) -> tuple[int, ...]:
             stated = _release(file.read(64))
     except OSError:
         stated = ()
-    return stated or _release(name) or _release(f"{soname}.999")
+    if not stated and (hip := _release(name)):
+        reached = [_release(build.rocm) for build in _BUILDS if _release(build.hip) <= hip]
+        return max([hip, *reached])
+    return stated or _release(f"{soname}.999")
+
+
+def _for_release(builds: list[_Build], release: tuple[int, ...]) -> list[_Build]:
+    """Return the builds whose GPU code a ROCm release may load: the earlier ones, then the later.
+
+    The closest of each comes first. `builds` are sorted from the newest.
+    """
+    earlier = [build for build in builds if _release(build.rocm) <= release]
+    later = [build for build in reversed(builds) if build not in earlier]
+    loadable = earlier + [build for build in later if _release(build.oldest) <= release]
+    if not loadable:
+        oldest, found = min((build.oldest for build in builds), key=_release), _loaded_runtime()
+        raise ImportError(f"{__name__} has GPU code that needs ROCm {oldest}, and {found} is older")
+    return loadable
 
 
 def _gpus() -> list[str]:
@@ -99,9 +120,7 @@ def _choose() -> _Build:
         loaded = os.path.basename(_loaded_runtime())
         found = f"the process has {loaded}" if loaded else "none of these is installed"
         raise ImportError(f"{__name__} is for ROCm {built}, but {found}")
-    # A runtime may not read the GPU code of a later release.
-    release, gpus = _loaded_release(fitting[0].runtime), _gpus()
-    fitting.sort(key=lambda each: _release(each.rocm) > release)
+    fitting, gpus = _for_release(fitting, _loaded_release(fitting[0].runtime)), _gpus()
     for gpu in gpus:
         if able := [each for each in fitting if gpu in each.gpus or not each.gpus]:
             return able[0]

@@ -13,11 +13,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from hipship.binary.model import Binary
 from hipship.config.model import ALL_GROUPS
 from hipship.formats.wheel.wheel_file import WHEEL, WheelContents, WheelMember
 from hipship.rocm import kfd
 from hipship.rocm.architectures import known_archs, runs_on
 from hipship.rocm.libraries import stem_of
+from hipship.rocm.releases import RELEASES, hip_version_of
 from hipship.util.errors import StepFailedError
 
 # Returns a binary with another RPATH.
@@ -186,11 +188,20 @@ def make_chooser(name: str, builds: Iterable[tuple[str, Mapping[str, WheelMember
         runtime = next((soname for soname in needs if stem_of(soname) == "libamdhip64"), "")
         archs = {arch for member in members.values() for arch in member.archs}
         gpus = [gpu for gpu in known_archs() if any(runs_on(arch, gpu) for arch in archs)]
+        build = (rocm, runtime, gpus, hip_version_of(rocm), _first_that_may_load(linked))
         for path, member in members.items():
             if moved.fullmatch(chooser_for(path, member) or ""):
-                table.append((posixpath.relpath(path, directory or "."), rocm, runtime, gpus))
+                table.append((posixpath.relpath(path, directory or "."), *build))
     rows = "".join(f"    _Build{row!r},\n" for row in sorted(table))
     text = _CHOOSER.read_text().replace(_NO_BUILDS, f"{_NO_BUILDS[:-1]}\n{rows}]")
     # The wheel's users have no hipship.
     text = text.replace(_KFD_IMPORT, Path(kfd.__file__).read_text())
     return WheelMember.of(text.encode())
+
+
+def _first_that_may_load(binaries: Iterable[Binary]) -> str:
+    """Return the oldest ROCm that is not known to refuse the binaries' GPU code, or "" for any."""
+    formats = {code for binary in binaries for code in binary.code_formats}
+    if not formats:
+        return ""
+    return next(rocm for rocm in RELEASES if all(code.may_load_on(rocm) for code in formats))
