@@ -188,6 +188,12 @@ std::vector<Installation> installations(const Platform& platform) {
   std::vector<Installation> found = {{"wheels", wheel_directories().by_memory[platform.memory]}};
   append_root(platform.root_variable, getenv_string(platform.root_variable), found);
   append_root(platform.default_root, platform.default_root, found);
+  // AMD's older packages install each release as /opt/rocm-X.Y.Z, and link only one of them.
+  const std::string parent = directory_of(platform.default_root);
+  for (const std::string& name :
+       list_directory(parent, file_name_of(platform.default_root) + "-")) {
+    found.push_back({platform.default_root, {parent + "/" + name + "/lib"}, true});
+  }
   found.push_back({"system", system_directories()});
   return found;
 }
@@ -205,7 +211,7 @@ Runtime find_runtime(const Platform& platform, const Strings& releases, const St
   }
   Strings searched = {"process"};
   std::optional<Runtime> first;
-  for (const auto& [origin, directories] : installations(platform)) {
+  for (const auto& [origin, directories, needs_own_plugins] : installations(platform)) {
     if (first && first->origin != origin) break;
     if (!contains(searched, origin)) searched.push_back(origin);
     const SharedObjects installed = installed_libraries(directories, stem);
@@ -213,7 +219,7 @@ Runtime find_runtime(const Platform& platform, const Strings& releases, const St
     const SharedObject library = pick(installed, sonames);
     const Runtime runtime{library, origin, directories, release_of(platform, library)};
     if (contains(releases, runtime.release)) return runtime;
-    if (!first) first = runtime;
+    if (!first && !needs_own_plugins) first = runtime;
   }
   if (first) return *first;
   throw_unsupported("no " + stem + " found (searched: " + join(searched, ", ") + ")");

@@ -11,6 +11,7 @@ namespace gemm_core {
 struct Installation {
   std::string origin;
   Strings directories;
+  bool needs_own_plugins = false;  // it only counts if there are plugins for its release
 };
 
 // Adds the library directory of a vendor's Python wheel to the search.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -49,7 +50,7 @@ class Machine:
             self.root / "plugins" / sdk / f"libgemm_core_{backend}_plugin.so", needs
         )
 
-    def start(self, preload="", load_later=()):
+    def start(self, preload="", load_later=(), prefix=()):
         environment = {
             "PYTHONPATH": self.root / "site",
             "ROCM_PATH": self.root / "rocm",
@@ -57,7 +58,7 @@ class Machine:
             "GEMM_CORE_PLUGIN_PATH": self.root / "plugins",
         }
         prelude = f"import ctypes; ctypes.CDLL({str(preload)!r})" if preload else ""
-        command = [sys.executable, "-SBc", prelude + REPORT, *load_later]
+        command = [*prefix, sys.executable, "-SBc", prelude + REPORT, *load_later]
         output = subprocess.check_output(command, env=environment, cwd=self.root)
         report = json.loads(output)
         self.reasons, self.runtime = report["reasons"], report["runtime"]
@@ -250,6 +251,19 @@ def test_of_releases_side_by_side_one_with_plugins_is_used(machine, built, linke
         machine.plugin("hip", [HIP_7], f"rocm{release}")
     machine.start()
     assert machine.mapped_runtimes == {runtimes[taken]}
+
+
+@pytest.mark.parametrize(("built", "taken"), [("7.0", "7.0.2"), ("7.1", "7.2.4"), ("7.2", "7.2.4")])
+def test_a_release_beside_opt_rocm_is_used_only_if_it_has_plugins(machine, built, taken):
+    if not shutil.which("bwrap") or Path(sys.executable).resolve().is_relative_to("/opt"):
+        pytest.skip("/opt cannot be replaced")
+    opt = machine.root / "opt"
+    for release in ("7.0.2", "7.2.4"):
+        install_rocm(opt / f"rocm-{release}", release, "7")
+    (opt / "rocm").symlink_to("rocm-7.2.4")
+    machine.plugin("hip", [HIP_7], f"rocm{built}")
+    machine.start(prefix=[shutil.which("bwrap"), "--dev-bind", "/", "/", "--bind", opt, "/opt"])
+    assert machine.mapped_runtimes == {Path(f"/opt/rocm-{taken}/lib/{HIP_7}")}
 
 
 def test_the_plugin_of_each_group_of_architectures_is_opened(machine):
