@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.gpus import on_machine_with
+from support.layouts import make_amd, make_tree
 from support.prebuilt import outcomes
 
 SHOW_NODES = 'describe = "echo $(ls /dev/dri) $(cat /dev/dri/*) {level}"'
@@ -77,6 +78,67 @@ def test_a_wrapper_that_runs_no_kernel_on_that_gpu_is_no_emulator(prebuilt, gpu,
     cell = prebuilt.cells(*flags, expect=1)["gfx90a"]
     assert (cell["status"], cell["level"]) == ("failed", "host")
     assert why in cell["reason"]
+
+
+# Stand-ins for AMD's two launchers, with the habits of the real ones that a test can notice.
+LAUNCHERS = {
+    # It passes the config's name to the command through a file that the user's runs share.
+    "rocjitsu": """#!/bin/sh
+file=${ROCJITSU_RUNTIME_DIR:-$SHARED}/config_path
+test "$1 $3" = "--config --" && echo "$2" > "$file" && shift 3 && sleep 0.2
+STAND_IN_GPU=$(cat "$(cat "$file")") exec "$@"
+""",
+    # It drops the variables, and merges the output streams with a terminal's line ends.
+    "mirage": """#!/bin/bash
+set -o pipefail
+test "$1 $2 $4 $6" = "run --config --workdir --" && test -d "$MIRAGE_RUNTIME" && cd "$5" &&
+env -i PATH="$PATH" STAND_IN_GPU="$(cat "$3")" "${@:7}" 2>&1 | sed 's/$/\\r/'
+""",
+}
+CONFIGS = {
+    "gfx90a_mi210_kmd": "gfx90a",
+    "gfx90a_mi210_kmd_2gpu": "gfx90a broken",
+    "gfx90a_mi210": "gfx90a broken",
+    "gfx1100_w7900": "gfx1100",
+    "guest_gfx942_on_gfx1201": "gfx942",
+}
+
+
+def add_emulator(prefix, launcher):
+    configs = (f"share/rocjitsu/configs/{name}.json = {gpu}" for name, gpu in CONFIGS.items())
+    make_tree(prefix, f"bin/{launcher} = {LAUNCHERS[launcher]}", *configs)
+    (prefix / "bin" / launcher).chmod(0o755)
+    return prefix
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_sdks_own_emulator_is_used_with_no_configuration(prebuilt, tmp_path, launcher):
+    rocm = add_emulator(make_amd(tmp_path / "my rocm", "10.0.0"), launcher)
+    describe = "describe = 'echo $STAND_IN_GPU $HIPSHIP_LEVEL; echo noise >&2'"
+    prebuilt.write("test {arch} != gfx1100", "gfx90a gfx942 gfx1100 gfx11-generic", describe)
+    env = {"ROCM_PATH": str(rocm), "SHARED": str(tmp_path)}
+    flags = ["--on=local", "--jobs=4", "--arch=gfx90a,gfx942,gfx1100,gfx11-generic"]
+    cells = prebuilt.cells(*flags, env=env, expect=1)
+    assert {arch: (cell["status"], cell["describe"]) for arch, cell in cells.items()} == {
+        "gfx90a": ("passed", "gfx90a emulated"),
+        "gfx942": ("passed", "host"),
+        "gfx1100": ("failed", "gfx1100 emulated"),
+        "gfx11-generic": ("passed", "gfx1100 emulated"),
+    }
+    assert cells["gfx90a"]["level"] == "emulated"
+    assert cells["gfx90a"]["device"] == f"the SDK's {launcher}: Stand-in (gfx90a)"
+
+
+def test_the_users_emulators_come_before_the_sdks_and_none_turns_it_off(prebuilt, tmp_path):
+    env = {"ROCM_PATH": str(add_emulator(make_amd(tmp_path / "rocm", "10.0.0"), "rocjitsu"))}
+    prebuilt.write(archs="gfx90a gfx1100")
+    cells = prebuilt.cells("--on=local", *prebuilt.emulate("gfx90a"), env=env)
+    assert [cell["device"].partition(":")[0] for cell in cells.values()] == [
+        "the emulator",
+        "the SDK's rocjitsu",
+    ]
+    cells = prebuilt.cells("--on=local", "--emulators=none", env=env)
+    assert {cell["level"] for cell in cells.values()} == {"host"}
 
 
 def test_a_run_that_skips_every_test_does_not_pass(prebuilt):

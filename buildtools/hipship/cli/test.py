@@ -47,7 +47,7 @@ Emulators = Annotated[
     _levels(
         "--emulators",
         "FILE",
-        "The file that lists emulators. Default: $HIPSHIP_EMULATORS.",
+        "Emulators to use before the SDK's own, or `none`. Default: $HIPSHIP_EMULATORS.",
         parser=options.path,
     ),
 ]

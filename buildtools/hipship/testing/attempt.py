@@ -203,7 +203,13 @@ class _Commands:
         if result.timed_out:
             message = f"{what} reached the time limit of {self.settings.policy.timeout} s"
             self.environment.runtime.write_log(f"\n# {message}\n")
-            return StepFailedError(message, "Raise test.timeout or --timeout if nothing hung.", log)
+            remedy = "Raise test.timeout or --timeout if nothing hung."
+            if self.settings.device.level == "emulated":
+                remedy += (
+                    " An emulator is slow: run fewer tests when {level} is emulated,"
+                    " or pass --emulators none."
+                )
+            return StepFailedError(message, remedy, log)
         name = _signal_of(result)
         return failure(f"{what}, ended by {name}," if name else what, result.output, log)
 

@@ -11,6 +11,7 @@ from hipship.config.model import Expectation, KnownFailure, Test
 from hipship.plan.selection import Selection, parse_value
 from hipship.sdk.base import Sdk
 from hipship.testing.artifact_sets import ArtifactSet
+from hipship.testing.devices import Device
 from hipship.testing.emulators import Emulators
 from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError, unknown_name
@@ -80,6 +81,12 @@ class TestContext:
     logs: Path
     # The command that runs one cell again, once `--cell ID` is added.
     command_line: Sequence[str]
+
+    def emulator_for(self, group: CellGroup, cell: CellId) -> Device | None:
+        """Return the emulator that a cell tries if it gets no GPU, or None."""
+        if not self.policy.allows("emulated"):
+            return None
+        return self.emulators.find(group.on, cell.arch, group.sdk)
 
 
 def make_policy(

@@ -1,9 +1,10 @@
-"""Reads the user's file of GPU emulators: for each, a wrapper command and the files it needs."""
+"""Chooses a cell's GPU emulator: one from the user's file, which it reads, or else the SDK's."""
 
 import os
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +14,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from hipship.config.fields import Archs, Section, Text, Texts, Variable, Words, as_text
 from hipship.config.loader import list_problems, model_problems, parse_sdk_names, read_toml
 from hipship.rocm.architectures import processor_of
+from hipship.sdk.base import Sdk
 from hipship.testing.devices import Device
-from hipship.util.errors import BadInputError
+from hipship.testing.sdk_emulator import find_sdk_emulator
+from hipship.util.errors import BadInputError, NotOnMachineError
 
+# In place of a file's name: use no emulator at all.
+_NONE = Path("none")
 _SYSTEM_DIRECTORY = re.compile(r"/(etc|var|usr|usr/local|(usr/)?(s?bin|lib(64|/[^/]*-gnu)?))?")
 _Value = Annotated[str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(as_text)]
 
@@ -45,12 +50,17 @@ class Emulators:
     directory: Path = Path()
     # Each with the SDKs that it is for, or none if it is for all.
     entries: Sequence[tuple[Emulator, list[str]]] = ()
+    uses_sdks_own: bool = True
 
-    def find(self, sdk: str, arch: str) -> Device | None:
-        """Return the first emulator for this SDK and architecture."""
+    def find(self, name: str, arch: str, sdk: Sdk | None = None) -> Device | None:
+        """Return the file's first emulator for the SDK `name` and an architecture, or the SDK's."""
         for emulator, sdks in self.entries:
-            if {arch, processor_of(arch)} & set(emulator.archs) and sdk in (sdks or [sdk]):
+            if {arch, processor_of(arch)} & set(emulator.archs) and name in (sdks or [name]):
                 return self._device(emulator, processor_of(arch))
+        if sdk and self.uses_sdks_own:
+            # A cluster's login node may lack the ROCm that its other nodes have.
+            with suppress(NotOnMachineError):
+                return find_sdk_emulator(sdk, arch)
         return None
 
     def _device(self, emulator: Emulator, arch: str) -> Device:
@@ -81,6 +91,8 @@ class Emulators:
 def read_emulators(file: Path | None, sdks: Collection[str]) -> Emulators:
     if file is None:
         return Emulators()
+    if file == _NONE:
+        return Emulators(uses_sdks_own=False)
     try:
         listed = _EmulatorsFile.model_validate(read_toml(file)).emulator
         entries = [(emulator, parse_sdk_names(emulator.rocm, sdks)) for emulator in listed]

@@ -97,7 +97,7 @@ def probe_amd(arch: str, gpus: str, code_file: str = "") -> str:
     call("hipInit", 0)
     # The structure differs from version to version, but the target is its last text in each.
     call("hipGetDeviceProperties", properties, 0)
-    targets = re.findall(rb"gfx[0-9a-f]+(?::[a-z]+[+-])*", properties.raw)
+    targets = re.findall(rb"gfx[0-9a-f]+(?:-strict)?(?::[a-z]+[+-])*", properties.raw)
     found = targets[-1].decode() if targets else "of no known architecture"
     require_gpu(found, gpus)
     if code_file:

@@ -79,8 +79,7 @@ class GroupRunner:
             with self._pool.one_of(untried) as gpu:
                 evidence = self._try_device(gpu, cell, evidence)
             untried.remove(gpu)
-        emulator = self._context.emulators.find(self._group.on, cell.arch)
-        if not evidence.level and emulator and self._context.policy.allows("emulated"):
+        if not evidence.level and (emulator := self._context.emulator_for(self._group, cell)):
             with self._pool.cpus:
                 evidence = self._try_device(emulator, cell, evidence)
         if evidence.level:
