@@ -29,6 +29,7 @@ _COMMANDS = (
     "diff",
     "schema",
     "sdk",
+    "cache",
     "patch",
     "ci",
 )

@@ -187,10 +187,13 @@ def read_selection(
 ) -> "Selection":
     """Load the recipe, and return the cells that the flags choose."""
     from hipship.config.loader import find_recipe, load_recipe
+    from hipship.config.lock import remember_recipe
     from hipship.plan.selection import select
 
+    loaded = load_recipe(find_recipe(recipe))
+    remember_recipe(open_cache(), loaded.file)
     return select(
-        load_recipe(find_recipe(recipe)),
+        loaded,
         rocm=rocm or (),
         arch=arch or (),
         formats=formats or (),

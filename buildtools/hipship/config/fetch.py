@@ -46,6 +46,19 @@ def fetch_source(source: ArchiveSource | GitSource, directory: Path) -> Path:
     return (entry / "source").resolve()
 
 
+def source_entries(cache: Cache, source: ArchiveSource | GitSource, directory: Path) -> list[Path]:
+    """Return the cache entries from which `fetch_source` takes the source when it is offline."""
+    if isinstance(source, ArchiveSource):
+        return [cache.root / "sources" / source.sha256]
+    url = _url(source, directory)
+    answer = _answer_file(cache, url, source.rev)
+    commit = source.rev if _is_full_hash(source.rev) else locked_commit(source, directory)
+    revision = _Revision(commit) if commit else _last_answer(cache, answer)
+    if revision is None:
+        return []
+    return [answer, cache.root / "sources" / _key_of(source, url, revision)]
+
+
 def pin_revision(cache: Cache, source: GitSource, directory: Path) -> SourceLock | None:
     """Return a lock entry for the commit that a tag or branch names now, or None for a hash."""
     if _is_full_hash(source.rev):
@@ -94,7 +107,8 @@ def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
     if _is_local(url):
         options += ("-c", "protocol.file.allow=always")
     locked = None if _is_full_hash(source.rev) else locked_commit(source, directory)
-    commit, tags_digest = _Revision(locked) if locked else _look_up(cache, url, source.rev)
+    revision = _Revision(locked) if locked else _look_up(cache, url, source.rev)
+    commit = revision.commit
 
     def fill(entry: Path) -> None:
         _require_network(url)
@@ -137,8 +151,20 @@ def _fetch_revision(cache: Cache, source: GitSource, directory: Path) -> Path:
             remove_tree(git.directory / ".git")
             _drop_outward_links(git.directory)
 
-    key = [without_credentials(url), source.rev, commit, tags_digest, source.submodules]
-    return cache.entry("sources", digest_of(key), fill)
+    return cache.entry("sources", _key_of(source, url, revision), fill)
+
+
+def _key_of(source: GitSource, url: str, revision: _Revision) -> str:
+    return digest_of([without_credentials(url), source.rev, *revision, source.submodules])
+
+
+def _answer_file(cache: Cache, url: str, revision: str) -> Path:
+    """Return the file that keeps the server's last answer about a tag or branch."""
+    return cache.root / "sources/names" / digest_of([without_credentials(url), revision])
+
+
+def _last_answer(cache: Cache, file: Path) -> _Revision | None:
+    return _Revision(*file.read_text().split()) if cache.use(file) else None
 
 
 def _drop_outward_links(directory: Path) -> None:
@@ -157,15 +183,16 @@ def _look_up(cache: Cache, url: str, revision: str) -> _Revision:
     """Ask the server which commit a tag or branch names. Offline, use its last answer."""
     if _is_full_hash(revision):
         return _Revision(revision)
-    file = cache.directory("sources", "names") / digest_of([without_credentials(url), revision])
-    last = _Revision(*file.read_text().split()) if cache.use(file) else None
+    file = _answer_file(cache, url, revision)
+    last = _last_answer(cache, file)
     is_short_hash = re.fullmatch(r"[0-9a-f]{7,39}", revision)
     # A name such as 20251201 only looks like a hash.
     if last and (settings.is_offline() or (is_short_hash and last.commit == revision)):
         return last
     _require_network(url)
     patterns = f"{revision}^{{}}", revision
-    result = Git(file.parent).attempt("ls-remote", url, *patterns, "refs/tags/*", env=_NO_PROMPT)
+    git = Git(cache.directory("sources", "names"))
+    result = git.attempt("ls-remote", url, *patterns, "refs/tags/*", env=_NO_PROMPT)
     if not result.ok:
         remedy = _GIT_REMEDY
         if last:

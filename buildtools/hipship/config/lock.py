@@ -1,13 +1,17 @@
 """Reads hipship.lock and its pin of the source. `hipship.sdk.lock` adds the SDKs' pins."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import Field, field_serializer
 
 from hipship.config.model import GitSource
+from hipship.util.cache import Cache
 from hipship.util.documents import Stored, read_document
 from hipship.util.errors import BadInputError
+from hipship.util.files import atomic_write, digest_of
 from hipship.util.secrets import without_credentials
 
 LOCK_NAME = "hipship.lock"
@@ -42,6 +46,26 @@ def find_lock(directory: Path, model: type[Lock]) -> Lock | None:
         return None
     remedy = "Restore it, or delete it and run `hipship sdk lock`."
     return read_document(directory / LOCK_NAME, model, remedy)
+
+
+def recipe_record(cache: Cache, recipe_file: Path) -> Path:
+    """Return the file in which the cache remembers a recipe's path."""
+    return cache.root / "recipes" / digest_of(str(_lasting_path(recipe_file)))
+
+
+def remember_recipe(cache: Cache, recipe_file: Path) -> None:
+    """Record a recipe, so that `cache prune` keeps what its lock needs, once it has one."""
+    record = recipe_record(cache, recipe_file)
+    with suppress(OSError):  # The cache may be read-only.
+        if not cache.use(record):
+            cache.directory("recipes")
+            with atomic_write(record) as stream:
+                stream.write(os.fsencode(_lasting_path(recipe_file)))
+
+
+def _lasting_path(recipe_file: Path) -> Path:
+    # The file itself may be a link, but its lock lies beside the link.
+    return recipe_file.parent.resolve() / recipe_file.name
 
 
 def stale_lock_error(why: str) -> BadInputError:

@@ -18,7 +18,9 @@ class Kind:
     entries: Sequence[Sequence[str]]
     has_records: bool = False
     is_shared: bool = False
+    is_transient: bool = False
     is_backup: bool = False
+    is_named: bool = False
 
     def is_entry(self, parts: Sequence[str]) -> bool:
         """Tell whether a path in this kind's directory has the name of an entry."""

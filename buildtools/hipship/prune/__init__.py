@@ -1,0 +1,1 @@
+"""The work of `hipship cache`: measures the cache, and removes what was used least recently."""
