@@ -14,14 +14,14 @@ once, by its **neutral name**, and hipship installs the right packages in each S
 
 ```toml
 [build]
-packages = ["hipblas", "rocprim", "git"]
+packages = ["hiprand", "rocprim", "git"]
 ```
 
-| SDK | installs for `hipblas` |
+| SDK | installs for `hiprand` |
 |---|---|
-| `7.2`, `debian-13` | `libhipblas-dev` |
-| `amd-7.2` | `hipblas-dev`, `hipblas-common-dev` |
-| `amd-10.0` | `amdrocm-blas-dev10.0`, `amdrocm-hipblas-common-dev10.0` |
+| `7.2`, `debian-13` | `libhiprand-dev` |
+| `amd-7.2` | `hiprand-dev`, `rocrand-dev` |
+| `amd-10.0` | `amdrocm-rand-dev10.0` |
 
 ## How a name is read
 
@@ -67,11 +67,14 @@ def cell(component: Component, column: str) -> str:
 
 
 def notes(component: Component) -> str:
+    found = []
     if component.earlier:
-        return f"earlier releases get `{component.earlier}`"
+        found.append(f"earlier releases get `{component.earlier}`")
     if component.amd_needs:
-        return f"AMD's SDKs also get {code(component.amd_needs)}"
-    return ""
+        found.append(f"AMD's SDKs also get {code(component.amd_needs)}")
+    if component.amdrocm_needs:
+        found.append(f"from 7.11 with {code(component.amdrocm_needs)}")
+    return "; ".join(found)
 
 
 def code(names: Sequence[str]) -> str:

@@ -29,9 +29,14 @@ from support.command import REPOSITORY
         (("amd-rpm", "7.2.4"), "hipblas-devel hipblas-common-devel"),
         (
             ("amd-deb", "7.12", "gfx94X-dcgpu"),
-            "amdrocm-blas-dev7.12-gfx94x amdrocm-hipblas-common-dev7.12-gfx94x",
+            "amdrocm-blas-dev7.12-gfx94x amdrocm-hipblas-common-dev7.12-gfx94x "
+            "amdrocm-solver-dev7.12-gfx94x amdrocm-sparse-dev7.12-gfx94x",
         ),
-        (("amd-rpm", "10.0.1"), "amdrocm-blas-devel10.0 amdrocm-hipblas-common-devel10.0"),
+        (
+            ("amd-rpm", "10.0.1"),
+            "amdrocm-blas-devel10.0 amdrocm-hipblas-common-devel10.0 "
+            "amdrocm-solver-devel10.0 amdrocm-sparse-devel10.0",
+        ),
     ],
     ids=str,
 )

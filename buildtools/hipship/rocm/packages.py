@@ -35,6 +35,7 @@ class Component:
     earlier: str = ""
     debian_by_release: Mapping[str, Sequence[str]] = field(default_factory=dict)
     amd_needs: Sequence[str] = ()
+    amdrocm_needs: Sequence[str] = ()
     libraries: Sequence[str] = ()
     classic_runtime: str = ""
     amdrocm_runtime: str = ""
@@ -129,9 +130,13 @@ class _Repository:
         packages = self.packages_of(component)
         if not packages:
             raise self._lacks(name, component)
+        needs: list[str] = []
         if self.is_amd:
-            for needed in component.amd_needs:
-                packages += self.packages_of(components()[needed])
+            needs += component.amd_needs
+        if self.column == "amdrocm":
+            needs += component.amdrocm_needs
+        for needed in needs:
+            packages += self.packages_of(components()[needed])
         return packages
 
     def _own_name(self, name: str) -> str | None:
