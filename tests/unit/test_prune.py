@@ -368,6 +368,15 @@ def test_a_locked_sdk_stays_only_if_its_downloads_could_not_make_it_again(cache,
     assert (whole.exists(), last_copy.exists()) == (False, True)
 
 
+def test_a_lock_keeps_a_sysroot_whose_downloads_are_gone(cache, hipship):
+    files = [PinnedFile(**pin("a"))]
+    sysroot = cache.entry(
+        "sysroots", key(1), lambda new: DownloadStore(cache).record_in(new, files)
+    )
+    lock = write_lock(hipship.cwd, {"sysroot": [pin("a")]})
+    assert reasons(prune(hipship)) == {sysroot: f"{lock} needs it"}
+
+
 @pytest.mark.parametrize("kind", ["archive", "branch", "commit"])
 def test_a_locked_recipe_keeps_its_fetched_source(cache, hipship, tmp_path, monkeypatch, kind):
     upstream = put(Cache(tmp_path), "upstream/file", text="text").parent

@@ -60,7 +60,8 @@ def downloads_of(cache: Cache, entry: Path) -> set[Path]:
     hashes = set()
     with suppress(FileNotFoundError):
         for record in entry.glob("*.json"):
-            hashes |= downloads_named_in(record)
+            if record.is_file():
+                hashes |= downloads_named_in(record)
     return {cache.root / "downloads" / sha256 for sha256 in hashes}
 
 

@@ -39,7 +39,7 @@ def needed_by_locks(
     """Return the paths that locks need, each with one such lock.
 
     The locks are those used with this cache, and those of the directory `project`. `made_from`
-    has the downloads of each SDK.
+    has the downloads of each entry that is made from some.
     """
     needed: dict[Path, Path] = {}
     for recipe in dict.fromkeys(_recipe_files(cache, project)):

@@ -1,6 +1,7 @@
 """Downloads files, and keeps pinned ones by hash so that they outlive the server's copy."""
 
 import base64
+import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -94,6 +95,11 @@ class DownloadStore:
         )
         self._move_in(downloaded, file)
         return file
+
+    def record_in(self, entry: Path, files: Sequence[PinnedFile]) -> None:
+        """Note that a cache entry is made from these files, so that a prune keeps them with it."""
+        listed = [{"sha256": file.sha256} for file in files]
+        (entry / ".downloads.json").write_text(json.dumps(listed))
 
     def fetch(self, label: str, files: Sequence[PinnedFile], transport: Transport) -> None:
         """Check the hash of each file in the store, and download those missing or damaged."""

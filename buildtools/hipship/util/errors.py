@@ -88,7 +88,8 @@ class Cancelled(BaseException):
 def _disk_full(where: object, log: Path | None = None) -> MachineError:
     return MachineError(
         f"no space left on the disk that holds {where}",
-        "Free some space, or point HIPSHIP_CACHE or --output at a larger disk, and run again.",
+        "Free some space, as with `hipship cache prune --max-size 5G`, or point HIPSHIP_CACHE or "
+        "--output at a larger disk, and run again.",
         log,
     )
 
