@@ -14,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from hipship.binary.model import Depth
 from hipship.binary.reader import read_artifact
-from hipship.rocm.architectures import known_archs
+from hipship.rocm.architectures import is_expected_in, known_archs
 from support.command import Hipship
 from support.in_process import by_code
 
@@ -115,8 +115,7 @@ def made(here):
     """Audit what the newest SDK's tools write. Return the files by name, and the findings."""
     (here.cwd / "k.hip").write_text(KERNEL)
     (here.cwd / "k.spec").write_text(SPEC)
-    unknown = ("gfx940", "gfx941", "gfx1170", "gfx1171")
-    archs = [arch for arch in known_archs() if arch.startswith("gfx") and arch not in unknown]
+    archs = [arch for arch in known_archs() if arch.startswith("gfx") and is_expected_in(arch, "7.2")]
     here("sdk", "run", "7.2", "--", "sh", "-ec", FORMS, "sh", *archs)
     patterns = ("*.o", "*.a", "*co", "*.so", "*.spv", "each", "rpm?/RPMS/*/*.rpm")
     names = [file.relative_to(here.cwd) for each in patterns for file in here.cwd.glob(each)]

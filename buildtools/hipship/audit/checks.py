@@ -189,11 +189,15 @@ def _describe_conflict(binaries: Sequence[Binary], *, with_paths: bool = True) -
     """Return "libamdhip64.so.6 (ROCm 6.0 to 6.4) and ...", with a soname for each ROCm range."""
     users = {soname: binary.path for binary in binaries for soname in binary.needs}
     examples: dict[str, str] = {}
-    for soname in sorted(filter(is_rocm_library, users)):
+    for soname in sorted(filter(is_rocm_library, users), key=_oldest_first):
         span = in_words(RocmNeeds.of([soname]).releases())
         user = f", for {users[soname]}" if with_paths else ""
         examples.setdefault(span, f"{soname} (ROCm {span}{user})")
-    return " and ".join(examples[span] for span in sorted(examples) if span != "any")
+    return " and ".join(text for span, text in examples.items() if span != "any")
+
+
+def _oldest_first(soname: str) -> tuple[list[int], str]:
+    return [RELEASES.index(release) for release in RocmNeeds.of([soname]).releases()], soname
 
 
 def _describe_false_claim(product: Product, build: RocmBuild) -> str | None:
