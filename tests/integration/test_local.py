@@ -216,3 +216,36 @@ def test_neither_of_two_rocms_leaks_into_the_others_build(enter, hipship):
         replace_in(hipship.cwd / "pyproject.toml", "package.name", line)
         refused = root("build", *flags, env=of_usr, expect=1).stderr
         assert "/opt/rocm/include/hip/hip_version.h, a header of another ROCm" in refused
+
+
+# Moves the second ROCm's libraries to lib, as AMD has them, and adds two that the table lacks:
+# one that a later ROCm may have, and the compiler's own.
+UNLISTED_LIBRARIES = """
+cd /opt/rocm/lib && mkdir openmp && mv x86_64-linux-gnu/lib* .
+mv x86_64-linux-gnu/cmake/* cmake && rm -r x86_64-linux-gnu
+sed -i 's|lib/x86_64-linux-gnu|lib|g; s|/[.][.]/[.][.]/[.][.]/[.][.]/|/../../../|' cmake/*/*.cmake
+sed -si '0,/(_IMPORT_PREFIX "${_IMPORT_PREFIX}" PATH)/{//d}' cmake/*/*.cmake
+sed -i 's|_IMPORT_PREFIX "/usr"|_IMPORT_PREFIX "/opt/rocm"|' cmake/*/*.cmake
+for file in librocnew.so.1 openmp/libomp.so; do
+  cc -xc /dev/null -shared -nostdlib -Wl,-soname,$(basename $file) -o $file
+done
+"""
+LINK_THEM = """
+target_link_libraries(scale PRIVATE
+  -Wl,--no-as-needed /opt/rocm/lib/librocnew.so.1 /opt/rocm/lib/openmp/libomp.so)
+set_target_properties(scale PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+"""
+
+
+def test_a_wheel_leaves_out_a_library_in_rocms_prefix_that_the_table_lacks(enter, hipship):
+    with (hipship.cwd / "CMakeLists.txt").open("a") as project:
+        project.write(LINK_THEM)
+    with enter(hipship.cwd / "pyproject.toml", ["wheel"], "/cache") as root:
+        root.shell(SECOND_ROCM + UNLISTED_LIBRARIES)
+        built = root("build", "--rocm", "local", "--json", env={"ROCM_PATH": "/opt/rocm"})
+    (file,) = built.cells["rocmlocal-wheel"]["artifacts"]
+    with zipfile.ZipFile(hipship.cwd / Path(file).relative_to(PROJECT)) as wheel:
+        bundled = [Path(name).name for name in wheel.namelist() if ".libs/lib" in name]
+    assert [name.partition("-")[0] for name in bundled] == ["libomp"]
+    assert "librocnew.so.1 is not bundled, since it is ROCm's" in built.stderr
+    assert "has the name of ROCm's own libomp.so" in built.stderr
