@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from hipship.rocm.detect import find_installations
+from support.binaries import kpack_archive, kpack_library
 from support.in_process import InProcess
 from support.layouts import COMPILER, DEVELOPMENT, RUNTIME, make_amd, make_tree, spack_spec
 
@@ -108,6 +109,41 @@ def test_the_wheels_are_one_rocm_with_no_links(tmp_path):
     assert (rocblas["soname"], rocblas["archs"]) == ("librocblas.so.5", ["gfx942", "gfx1151"])
     assert "the HIP headers" in wheels["lacks"]
     assert [source for _, source in found_in(tmp_path, VIRTUAL_ENV="/venv")] == ["VIRTUAL_ENV"]
+
+
+@pytest.mark.parametrize("named", ["venv", "_rocm_sdk_core", "_rocm_sdk_libraries"])
+def test_a_build_gets_the_devel_wheel_whichever_wheel_is_named(tmp_path, named):
+    site = tmp_path / "venv/lib/python3.12/site-packages"
+    make_amd(site / "_rocm_sdk_devel", "10.0.0")
+    make_tree(site, "_rocm_sdk_core/lib/libamdhip64.so.7", "_rocm_sdk_libraries/lib/librocfft.so.0")
+    wheels = only(tmp_path / "venv" if named == "venv" else site / named)
+    assert (wheels["path"], wheels["lacks"]) == (str(site / "_rocm_sdk_devel"), [])
+
+
+def test_a_multi_arch_library_has_the_gpus_whose_kpack_files_hold_its_code(tmp_path):
+    gpus = ("gfx90a", "gfx942", "gfx1100", "gfx1201")
+    kernels = (f"lib/rocblas/library/{gpu}/Kernels.so-000-{gpu}.hsaco" for gpu in gpus)
+    make_amd(tmp_path, "10.0.0", *kernels, ".kpack/blas_lib_gfx1201.kpack = damaged")
+    for name in ("librocblas.so.5", "librocsolver.so.0", "librocsparse.so.1"):
+        contents = kpack_library(name, "../.kpack/blas_lib_@GFXARCH@.kpack", soname=name)
+        (tmp_path / "lib" / name).write_bytes(contents)
+    indexes = {
+        "gfx942:xnack+": {"librocblas.so.5#0": "gfx942:xnack+"},
+        "gfx1100": {"librocblas.so.5#1": "gfx1100", "librocsolver.so.0": "gfx1100"},
+        "gfx1030": {"librocblas.so.5#0": "gfx1030", "librocsolver.so.0": "gfx1030"},
+    }
+    for gpu, index in indexes.items():
+        (tmp_path / f".kpack/blas_lib_{gpu}.kpack").write_bytes(kpack_archive(index))
+    assert {name: found["archs"] for name, found in only(tmp_path)["libraries"].items()} == {
+        "amdhip64": [],
+        "rocblas": ["gfx942", "gfx1100"],
+        "rocsolver": ["gfx1030", "gfx1100"],
+        "rocsparse": [],
+    }
+
+
+def test_without_rocms_own_version_file_hips_version_gives_the_release(tmp_path):
+    assert only(make_tree(tmp_path, "lib/libamdhip64.so.7.15.26333-0000000"))["rocm"] == "10.0"
 
 
 def test_spacks_packages_belong_together_by_their_hashes(tmp_path):

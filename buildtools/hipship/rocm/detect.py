@@ -91,6 +91,9 @@ def _candidates(environ: Mapping[str, str], root: Path) -> Iterator[tuple[str, P
 def _installations_under(place: Path, root: Path) -> Iterator[Installation]:
     place = resolve(place, root)
     place = place / "usr" if _is_merged_usr(place, root) else place
+    # Whichever of the wheels is named, a build needs the tree of the devel wheel.
+    if Installation(place, root).layout == "wheels":
+        place = next(iter(matching([place.parent], WHEEL_PARTS, root)), place)
     # AMD's newer /opt/rocm holds each version as core-X.Y, and has links into one of them.
     cores = [resolve(core, root) for core in matching([place], ["core", "core-[0-9]*"], root)]
     own = Installation(place, root)

@@ -3,19 +3,24 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hipship.binary.elf import soname_of
-from hipship.binary.model import FormatError
-from hipship.rocm.architectures import sort_archs
+from hipship.binary import kpack
+from hipship.binary.elf import Elf, soname_of
+from hipship.binary.model import FormatError, KpackReference
+from hipship.binary.streams import Region
+from hipship.rocm.architectures import processor_of, runs_on, sort_archs
 from hipship.rocm.libraries import is_rocm_library, kernel_directory_of, rocm_libraries, stem_of
+from hipship.rocm.releases import rocm_of_hip
 
 MULTIARCH = "x86_64-linux-gnu"
-WHEEL_PARTS = ("_rocm_sdk_devel", "_rocm_sdk_core", "_rocm_sdk_libraries*")
+_DEVEL_WHEEL = "_rocm_sdk_devel"
+WHEEL_PARTS = (_DEVEL_WHEEL, "_rocm_sdk_core", "_rocm_sdk_libraries*")
 
 # The first of these paths that a prefix has decides its layout.
 _LAYOUT_MARKERS = {
@@ -33,6 +38,7 @@ _DOTTED = r"(\d+)\.(\d+)(?:\.(\d+))?"
 _DEFINED = r"(?s)ROCM_VERSION_MAJOR\s+(\d+).*?_MINOR\s+(\d+)(?:.*?_PATCH\s+(\d+))?"
 # HIP's patch field is a build number, not ROCm's third digit.
 _OF_HIP = r"(?s)HIP_VERSION_MAJOR=(\d+).*?HIP_VERSION_MINOR=(\d+)"
+_IN_RUNTIME_NAME = r"\.so\.(\d+)\.(\d+)"
 
 # ROCm's own version files come first, since HIP's version can differ from ROCm's.
 _VERSION_FILES = {
@@ -101,7 +107,9 @@ class Installation:
     @cached_property
     def library_directories(self) -> list[Path]:
         """The directories that hold any of ROCm's libraries."""
-        return list(dict.fromkeys(file.parent for file in self._library_files))
+        directories = dict.fromkeys(file.parent for file in self._library_files)
+        # The devel wheel's copies come last: they lack the kernels of device wheels added later.
+        return sorted(directories, key=lambda directory: directory.parent.name == _DEVEL_WHEEL)
 
     @property
     def library_directory(self) -> Path:
@@ -113,7 +121,8 @@ class Installation:
         """Return the ROCm version, such as 7.2.4, or 7.2 if no more is stated. None if unknown."""
         for text, pattern in self._version_sources():
             if found := re.search(pattern, text):
-                return ".".join(filter(None, found.groups()))
+                version = ".".join(filter(None, found.groups()))
+                return rocm_of_hip(version) if pattern in (_OF_HIP, _IN_RUNTIME_NAME) else version
         return None
 
     def _version_sources(self) -> Iterator[tuple[str, str]]:
@@ -130,7 +139,7 @@ class Installation:
                 yield _read_text(file, self.root), pattern
         # A distro's runtime package states the version only in the library's name.
         for runtime in self._files_of(RUNTIME)[:1]:
-            yield resolve(runtime, self.root).name, r"\.so\.(\d+)\.(\d+)"
+            yield resolve(runtime, self.root).name, _IN_RUNTIME_NAME
 
     def version(self) -> str | None:
         """Return the ROCm version as major.minor, such as 7.2, or None if it is unknown."""
@@ -189,11 +198,37 @@ class Installation:
         return [resolve(directory, self.root) for directory in found or [top]]
 
     def kernel_archs(self, stem: str) -> list[str]:
-        """Return the GPUs for which a library has kernel files, plain, compressed or nested."""
+        """Return the GPUs for which a library has the kernels that it keeps in other files.
+
+        Those are its kernel files, plain, compressed or nested. In AMD's multi-arch builds, its own
+        GPU code is in .kpack files too, and a GPU then needs both.
+        """
+        packed = self._kpack_archs(stem)
+        if not kernel_directory_of(stem):
+            return sort_archs(packed or ())
         patterns = ("Kernels.so-000-*", "*/Kernels.so-000-*")
         files = matching(self.kernel_directories(stem), patterns, self.root)
-        names = (re.search(r"gfx[0-9a-f]+((-\d+)?-generic)?", file.name) for file in files)
-        return sort_archs(name.group() for name in names if name)
+        names = (re.search(r"gfx[0-9a-f]+((-\d+)?-generic|-strict)?", file.name) for file in files)
+        archs = sort_archs(name.group() for name in names if name)
+        if packed is None:
+            return archs
+        return [arch for arch in archs if any(runs_on(code, arch) for code in packed)]
+
+    def _kpack_archs(self, stem: str) -> set[str] | None:
+        """Return the GPUs that .kpack files have a library's code for, or None if it uses none."""
+        files = dict.fromkeys(resolve(file, self.root) for file in self._files_of(stem))
+        references = {file: found for file in files if (found := _kpack_reference(file))}
+        if not references:
+            return None
+        archs: set[str] = set()
+        for file, reference in references.items():
+            patterns = [path.replace("@GFXARCH@", "*") for path in reference.search_paths]
+            relative = [pattern for pattern in patterns if not os.path.isabs(pattern)]
+            for archive in matching([file.parent], relative, self.root):
+                for unit, targets in _kpack_index(resolve(archive, self.root)).items():
+                    if reference.name in (unit, unit.rpartition("#")[0]):
+                        archs.update(map(processor_of, filter(None, targets)))
+        return archs
 
     @cached_property
     def llvm(self) -> Path | None:
@@ -215,7 +250,29 @@ class Installation:
             "a clang": self.llvm,
             "the device libraries": self.device_libraries,
         }
+        if self._has_packed_devel_wheel:
+            return ["the files that `rocm-sdk init` unpacks"]
         return [what for what, found in needs.items() if not found]
+
+    def how_to_complete(self) -> str:
+        """Return what a user should do to get what this ROCm `lacks`."""
+        if self.layout != "wheels":
+            return "Install ROCm's development packages, or name another prefix in ROCM_PATH."
+        # An environment's packages are in lib/pythonX.Y/site-packages.
+        above = self.prefix.parents[1:4]
+        scripts = matching(above[2:], ["bin/rocm-sdk"], self.root)
+        program = f"/{scripts[0].relative_to(self.root)}" if scripts else "rocm-sdk"
+        # ROCm 7.9 has no `init`, and unpacks when it is asked for the path.
+        command = f"{shlex.quote(program)} {'path --root' if self.version() == '7.9' else 'init'}"
+        if self._has_packed_devel_wheel:
+            return f"Run `{command}`, which unpacks them in that Python environment."
+        return f"Install rocm[devel] there, of the same version and index, and run `{command}`."
+
+    @property
+    def _has_packed_devel_wheel(self) -> bool:
+        """Whether `rocm-sdk init` has yet to run, or to finish: it deletes the archive last."""
+        archives = ["rocm_sdk_devel/_devel.tar*"]
+        return self.layout == "wheels" and bool(matching([self.prefix.parent], archives, self.root))
 
     def matching(self, *patterns: str) -> list[Path]:
         return matching(self.prefixes, patterns, self.root)
@@ -257,6 +314,23 @@ def _soname(file: Path, names: list[str]) -> str:
         if soname := soname_of(file):
             return soname
     return min((name for name in names if ".so." in name), key=len, default=file.name)
+
+
+def _kpack_reference(library: Path) -> KpackReference | None:
+    """Return where a library says that its GPU code is, or None if it doesn't."""
+    with suppress(FormatError, OSError), library.open("rb") as stream:
+        elf = Elf(Region.of_file(stream))
+        for section in elf.sections:
+            if section.name == kpack.SECTION:
+                return kpack.read_reference(elf.contents(section))
+    return None
+
+
+def _kpack_index(archive: Path) -> dict[str, frozenset[str]]:
+    """Return the GPUs of each entry of a .kpack file. A damaged file has no entries."""
+    with suppress(FormatError, OSError), archive.open("rb") as stream:
+        return kpack.read_index(Region.of_file(stream))
+    return {}
 
 
 def _spack_relatives(prefix: Path, root: Path) -> Iterator[Path]:

@@ -14,7 +14,7 @@ from hipship.runtime.host import Host
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import Provider, SdkRequest
-from hipship.sdk.providers import rocm_selection
+from hipship.sdk.providers import rocm_selection, tarball
 from hipship.sdk.providers.rocm_selection import RocmIsolation, files_in, headers_of, packages_of
 from hipship.util import process
 from hipship.util.cache import Cache
@@ -54,8 +54,13 @@ class LocalSdk(Sdk):
     def _isolation(self) -> RocmIsolation:
         spec, builds = self.request.spec, self.request.builds
         root, place = Path("/"), "the usual places of this machine"
+        if os.path.isfile(spec.path):
+            prefix = tarball.unpacked(self.cache, Path(spec.path))
+            spec = spec.model_copy(update={"path": str(prefix)})
         try:
-            found = rocm_selection.choose_rocm(self.name, spec, os.environ, root, place, builds)
+            found = rocm_selection.choose_rocm(
+                self.name, spec, os.environ, root, place, builds, self.request.spec.path
+            )
         except NotOnMachineError:
             if builds or spec.path or spec.rocm:
                 raise
@@ -167,11 +172,14 @@ class LocalSdk(Sdk):
 class LocalProvider(Provider):
     is_sandboxed = False
 
-    def find(self, cache: Cache, request: SdkRequest) -> LocalSdk:
+    def find(self, cache: Cache, request: SdkRequest) -> LocalSdk | None:
+        path = Path(request.spec.path)
+        if path.is_file() and not tarball.is_unpacked(cache, path):
+            return None
         return self.install(cache, request)
 
     def install(self, cache: Cache, request: SdkRequest) -> LocalSdk:
-        """Return this machine's ROCm. Nothing is installed."""
+        """Return this machine's ROCm. Nothing is installed, but a tarball is unpacked."""
         sdk = LocalSdk(cache, request)
         if request.builds:
             rocm_selection.require_tools(request.name, sdk.has, "Install that, and run again.")

@@ -37,10 +37,12 @@ def choose_rocm(
     root: Path,
     place: str,
     builds: bool = True,
+    named_as: str = "",
 ) -> tuple[Installation, list[Installation]]:
     """Return the ROCm installation under `root` that fits an SDK's spec, and all the others.
 
     A ROCm that the spec or a variable names is never replaced by another, even if it can't build.
+    Errors call the spec's `path` by `named_as`, if that is given.
     """
     variable = next((key for key in NAMING_VARIABLES if environ.get(key, "").strip()), "")
     detected = find_installations(environ, root)
@@ -48,7 +50,7 @@ def choose_rocm(
     if spec.path:
         named = find_installations({"ROCM_PATH": spec.path}, root)
         candidates = [found.installation for found in named if found.source == "ROCM_PATH"]
-        place = spec.path
+        place = named_as or spec.path
     elif variable and not spec.rocm:
         candidates = [found.installation for found in detected if found.source == variable]
         place = f"{environ[variable]}, which {variable} names"
@@ -63,7 +65,7 @@ def choose_rocm(
     if builds and chosen.lacks():
         raise NotOnMachineError(
             f"SDK {name} can't build: {_describe(chosen)}, and lacks {', '.join(chosen.lacks())}",
-            "Install ROCm's development packages, or name another prefix in ROCM_PATH.",
+            chosen.how_to_complete(),
         )
     return chosen, [rocm for rocm in every if rocm.prefix not in chosen.prefixes]
 
