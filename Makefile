@@ -4,7 +4,7 @@ CONSTRAINTS_URL = $(shell $(BIN)/python -c \
 	'from pathlib import Path; print(Path("ci/constraints.txt").resolve().as_uri())')
 NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
 
-.PHONY: generated docs dist test unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
+.PHONY: generated docs dist test trial-amd unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
 .NOTPARALLEL:
 
 dist: setup
@@ -19,6 +19,11 @@ unit: setup-dev
 
 coverage: setup-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --cov $(ARGS)
+
+# On replicas of AMD's repositories, or with ARGS=--amd-servers on the real ones.
+trial-amd:
+	@ci/setup.sh --dev --trials
+	$(BIN)/pytest trials/amd --verbose $(ARGS)
 
 # After a change to the recipe model or the command line.
 generated: setup

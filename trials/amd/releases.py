@@ -22,6 +22,12 @@ class Package:
 
 
 @dataclass(frozen=True)
+class AptSource:
+    path: str
+    suite: str
+
+
+@dataclass(frozen=True)
 class Release:
     name: str
     version: str
@@ -31,9 +37,9 @@ class Release:
     deb_version: str
     rpm_version: str
     rpm_release: str
-    apt: list[str]
-    suite: str
+    apt: dict[str, AptSource]
     dnf: str
+    server: str
     origin: str
     key: str
     declares_sonames: bool
@@ -49,6 +55,7 @@ class Release:
 def read_release(name: str) -> Release:
     settings = dict(TABLE["release"][name])
     settings |= TABLE["generation"][settings.pop("generation")]
+    settings["apt"] = {distro: AptSource(**fields) for distro, fields in settings["apt"].items()}
     empty = settings.pop("empty", [])
     packages = []
     for template, fields in settings.pop("packages").items():

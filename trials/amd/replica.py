@@ -7,6 +7,7 @@ import argparse
 import gzip
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -60,9 +61,8 @@ def _debian_root(release: Release) -> Path:
 
 
 def _make_packages(release: Release, debian_root: Path, scratch: Path, site: Path) -> None:
-    apt = site / release.apt[0]
-    shutil.rmtree(apt, ignore_errors=True)
-    (apt / "pool/main").mkdir(parents=True)
+    pool = scratch / "pool/main"
+    pool.mkdir(parents=True)
     rpms = {}
     for package in release.packages:
         tree = scratch / package.name
@@ -71,14 +71,16 @@ def _make_packages(release: Release, debian_root: Path, scratch: Path, site: Pat
         provides = []
         if release.declares_sonames:
             provides = provides_of(relocate.elf_files(prefix))
-        _make_deb(release, package, tree, provides, apt / "pool/main")
+        _make_deb(release, package, tree, provides, pool)
         shutil.rmtree(tree)
         fields = [f"Requires: {_rpm_name(name)}" for name in package.depends]
         rpms[_rpm_name(package.name)] = [*fields, *(f"Provides: {name}" for name in provides)]
-    _write_apt_index(release, apt)
-    for other in release.apt[1:]:
-        (site / other).unlink(missing_ok=True)
-        (site / other).symlink_to(apt.name)
+    for path in {source.path for source in release.apt.values()}:
+        shutil.rmtree(site / path, ignore_errors=True)
+        shutil.copytree(pool, site / path / "pool/main", copy_function=os.link)
+    index = run("dpkg-scanpackages", "pool", cwd=scratch).encode()
+    for source in release.apt.values():
+        _write_suite(site / source.path / "dists" / source.suite, release.origin, index)
     make_dnf_repository(site / release.dnf, release.rpm_version, release.rpm_release, rpms)
 
 
@@ -121,14 +123,12 @@ def _make_deb(
     run("dpkg-deb", "--root-owner-group", "-Zzstd", "-z1", "--build", tree, pool)
 
 
-def _write_apt_index(release: Release, repository: Path) -> None:
-    suite = repository / "dists" / release.suite
+def _write_suite(suite: Path, origin: str, index: bytes) -> None:
     (suite / "main/binary-amd64").mkdir(parents=True)
-    index = run("dpkg-scanpackages", "pool", cwd=repository).encode()
     lines = [
-        f"Origin: {release.origin}",
-        f"Suite: {release.suite}",
-        f"Codename: {release.suite}",
+        f"Origin: {origin}",
+        f"Suite: {suite.name}",
+        f"Codename: {suite.name}",
         f"Date: {formatdate(usegmt=True)}",
         "Architectures: amd64",
         "Components: main",
