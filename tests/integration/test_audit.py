@@ -115,7 +115,9 @@ def made(here):
     """Audit what the newest SDK's tools write. Return the files by name, and the findings."""
     (here.cwd / "k.hip").write_text(KERNEL)
     (here.cwd / "k.spec").write_text(SPEC)
-    archs = [arch for arch in known_archs() if arch.startswith("gfx") and is_expected_in(arch, "7.2")]
+    archs = [
+        arch for arch in known_archs() if arch.startswith("gfx") and is_expected_in(arch, "7.2")
+    ]
     here("sdk", "run", "7.2", "--", "sh", "-ec", FORMS, "sh", *archs)
     patterns = ("*.o", "*.a", "*co", "*.so", "*.spv", "each", "rpm?/RPMS/*/*.rpm")
     names = [file.relative_to(here.cwd) for each in patterns for file in here.cwd.glob(each)]

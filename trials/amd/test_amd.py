@@ -29,7 +29,8 @@ def report(hipship, release, tmp_path_factory):
     flags = [f"--rocm={release.sdk}", f"--arch={ARCH}", *(f"--format={name}" for name in FORMATS)]
     output = tmp_path_factory.mktemp("dist")
     tests = "pytest -q {source}/tests/test_results.py"
-    return hipship("test", *flags, f"--command={tests}", f"--output={output}", "--json").json
+    flags += ["--max-level=host", f"--command={tests}", f"--output={output}"]
+    return hipship("test", *flags, "--json").json
 
 
 @pytest.fixture(scope="session")
@@ -91,6 +92,7 @@ def test_the_debs_install_and_load_on_debian_13(install_debs, root, release, lib
     info = json.loads(root.run(LOAD))
     assert not failures(info, ["cpu", "hip", *libraries])
     (runtime,) = info["runtimes"]
+    assert runtime["release"].startswith(release.name)
     assert root.run(f"realpath {runtime['path']}").startswith(f"{release.prefix}/lib/")
     # apt has also installed the kernels for the GPU that the debs were built for.
     assert root.run(f"gemm-core info --brief --arch {ARCH}").startswith(libraries[-1])
