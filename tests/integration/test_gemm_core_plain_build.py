@@ -113,7 +113,7 @@ def test_each_option_is_auto_on_or_off(configure):
     assert "GEMM_CORE_HIPBLASLT is ON, but cannot be built: the CMake package hipblaslt" in refusal
 
 
-def test_the_plugins_directory_is_named_after_rocms_release_and_not_hips(configure, tmp_path):
+def test_amds_prefix_is_found_and_its_release_names_the_plugins_directory(configure, tmp_path):
     """The SDK's HIP 5.7 stands in for 7.15, under a prefix that says that it is ROCm 10.0."""
     prefix = tmp_path / "gemm core/rocm/core-10.0"
     config = """include(/usr/lib/x86_64-linux-gnu/cmake/hip/hip-config.cmake)
@@ -124,8 +124,14 @@ def test_the_plugins_directory_is_named_after_rocms_release_and_not_hips(configu
         ".info/version = 10.0.0-4\n",
         "lib/libamdhip64.so -> /usr/lib/x86_64-linux-gnu/libamdhip64.so",
         f"lib/cmake/hip/hip-config.cmake = {config}",
+        "lib/cmake/hipblas-common/hipblas-common-config.cmake",
+        "lib/cmake/hipblaslt/hipblaslt-config.cmake = find_package(hipblas-common REQUIRED)\n"
+        "add_library(roc::hipblaslt INTERFACE IMPORTED)",
     )
-    configure(f"-DROCM_PATH={prefix.parent}", "-DGEMM_CORE_ROCBLAS=OFF", "-DGEMM_CORE_PYTHON=OFF")
+    options = "-DGEMM_CORE_ROCBLAS=OFF", "-DGEMM_CORE_PYTHON=OFF"
+    summary = configure(f"-DROCM_PATH={prefix.parent}", *options)
+    # It was found, with the package that it needs, and is only hollow.
+    assert "GEMM_CORE_HIPBLASLT off (a test program does not build: " in summary
     plugins = tmp_path / "gemm core/build/plugins"
     assert [directory.name for directory in plugins.glob("rocm*")] == ["rocm10.0"]
 
