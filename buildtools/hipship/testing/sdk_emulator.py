@@ -22,7 +22,8 @@ _MIRAGE = """\
 export -p > "$state/env"; : > "$state/out"; : > "$state/err"
 MIRAGE_RUNTIME=$state MIRAGE_CONFIG=$state/config MIRAGE_STATE=$state/state \\
 "$launcher" run --config "$config" --workdir "$PWD" -- /bin/sh -c \\
-'own=$(export -p); . "$0/env"; eval "$own"; exec "$@" < /dev/null >> "$0/out" 2>> "$0/err"' \\
+'own=$(export -p); . "$0/env"; rm "$0/env"; eval "$own"
+exec "$@" < /dev/null >> "$0/out" 2>> "$0/err"' \\
 "$state" "$@" >&2 & pid=$!
 tail -f -c +1 -s 0.1 --pid=$pid "$state/out" &
 tail -f -c +1 -s 0.1 --pid=$pid "$state/err" >&2 &
