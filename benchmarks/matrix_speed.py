@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
 from hipship.sdk.provider import SdkRequest
-from hipship.sdk.providers.debian.provider import RECORD_NAME, DebianSdk, RootRecord
+from hipship.sdk.root.provider import RECORD_NAME, RootRecord, RootSdk
 from hipship.util import process, settings
 from hipship.util.cache import Cache
 from hipship.util.documents import write_document
@@ -42,13 +42,13 @@ def seconds(command: Sequence[str | Path], directory: Path) -> float:
     return statistics.median(times[1:])
 
 
-def install_as(name: str, sdk: DebianSdk, directory: Path) -> None:
+def install_as(name: str, sdk: RootSdk, directory: Path) -> None:
     alias = Cache(directory / "cache").directory("sdks", f"{name}-0")
     (alias / "root").symlink_to(sdk.root)
     write_document(alias / RECORD_NAME, RootRecord(name=name, lock=sdk.lock))
 
 
-def measure_planning(directory: Path, sdk: DebianSdk) -> None:
+def measure_planning(directory: Path, sdk: RootSdk) -> None:
     names = [f"{SDK}-{number}" for number in range(SDKS)]
     archs = [*ARCHS, "gfx950", "gfx12-generic"]
     spec = f'rocm = "{SDK}"\npackages = {json.dumps(sdk.lock.spec.packages)}\n'
@@ -67,7 +67,7 @@ def measure_planning(directory: Path, sdk: DebianSdk) -> None:
         print(f"  {' '.join(command):15} {taken:.2f} s, {taken / start:.1f} times its start")
 
 
-def measure_running(directory: Path, sdk: DebianSdk) -> None:
+def measure_running(directory: Path, sdk: RootSdk) -> None:
     """Time the test runner alone: the tests are `true`, and the GPU is a stand-in."""
     project = shutil.copytree(TESTS / "integration/projects/scale", directory / "scale")
     runtime: list[str | Path] = ["gcc", "-shared", "-fPIC", TESTS / "support/stand_in_hip.c"]
@@ -91,7 +91,7 @@ def measure_running(directory: Path, sdk: DebianSdk) -> None:
 def main() -> None:
     cache = Cache(settings.cache_directory())
     sdk = SdkRequest.of(None, SDK).install(cache)
-    assert isinstance(sdk, DebianSdk)
+    assert isinstance(sdk, RootSdk)
     with cache.scratch() as directory:
         for kind in BORROWED:
             (Cache(directory / "cache").directory() / kind).symlink_to(cache.directory(kind))

@@ -33,15 +33,17 @@ class FormatEntry:
     is_python: bool = False
     # For a format whose one cell merges what each SDK built: the format that the SDKs build.
     merges: str | None = None
+    # The Debian packages that it needs in an SDK, which no other format's build sees.
+    tools: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ProviderEntry:
     # A subclass of `Provider`, as MODULE:CLASS.
     implementation: str
-    # The keys of an [sdk.NAME] table that it takes, and the one of them that it requires.
+    # The keys of an [sdk.NAME] table that it takes, and those of them of which it requires one.
     keys: tuple[str, ...] = ()
-    required: str | None = None
+    required: tuple[str, ...] = ()
     # The key that selects it in a table that names no provider. The last such provider wins.
     implied_by: str | None = None
 
@@ -53,12 +55,19 @@ _DSC = FileName("deb", r"(?P<name>[^_]+)_(?P<version>[^_]+)\.dsc", "debian")
 _RPM = FileName("rpm", r"(?P<name>.+)-(?P<version>[^-]+-[^-]+)\.(?P<arch>\w+)\.rpm")
 _CONAN = FileName("conan", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz")
 
+# What tests and the distros' builds may take for granted. Wheels are compiled with clang alone.
+GCC = ("build-essential",)
+_DEB_TOOLS = (*GCC, "debhelper", "dh-python", "lintian", "pkg-rocm-tools")
+_RPM_TOOLS = (*GCC, "rpm", "rpmlint", "debugedit", "elfutils")
+
 FORMATS = {
     "wheel": FormatEntry("hipship.formats.wheel.build:Wheel", (_WHEEL,), is_python=True),
-    "deb": FormatEntry("hipship.formats.deb.build:Deb", (_DEB, _DSC)),
-    "rpm": FormatEntry("hipship.formats.rpm.build:Rpm", (_RPM,)),
-    "conan": FormatEntry("hipship.formats.conan.build:Conan", (_CONAN,)),
-    "sdist": FormatEntry("hipship.formats.wheel.sdist:Sdist", (_WHEEL, _SDIST), is_python=True),
+    "deb": FormatEntry("hipship.formats.deb.build:Deb", (_DEB, _DSC), tools=_DEB_TOOLS),
+    "rpm": FormatEntry("hipship.formats.rpm.build:Rpm", (_RPM,), tools=_RPM_TOOLS),
+    "conan": FormatEntry("hipship.formats.conan.build:Conan", (_CONAN,), tools=GCC),
+    "sdist": FormatEntry(
+        "hipship.formats.wheel.sdist:Sdist", (_WHEEL, _SDIST), is_python=True, tools=GCC
+    ),
     "universal": FormatEntry(
         "hipship.formats.wheel.build:Wheel", (_WHEEL,), is_python=True, merges="wheel"
     ),
@@ -69,7 +78,9 @@ UNIVERSAL = "universal"
 
 PROVIDERS = {
     "debian": ProviderEntry(
-        "hipship.sdk.providers.debian.provider:DebianProvider", ("rocm", "packages"), "rocm"
+        "hipship.sdk.providers.debian:DebianProvider",
+        ("rocm", "distro", "packages"),
+        ("rocm", "distro"),
     ),
     "local": ProviderEntry(
         "hipship.sdk.providers.local:LocalProvider", ("path", "rocm", "python"), implied_by="path"
@@ -77,13 +88,18 @@ PROVIDERS = {
     "image": ProviderEntry(
         "hipship.sdk.providers.image:ImageProvider",
         ("image", "rocm", "path", "python", "setup", "packages"),
-        required="image",
+        required=("image",),
         implied_by="image",
     ),
 }
 DEFAULT_PROVIDER = "debian"
 # No table declares a CUDA toolkit: its name, such as cuda13, selects this provider.
 CUDA_PROVIDER = ProviderEntry("hipship.sdk.providers.cuda:CudaProvider")
+
+
+def all_tools() -> list[str]:
+    """Return the Debian packages of a whole SDK: every format's tools, and one for packagers."""
+    return sorted({"autopkgtest", *(tool for entry in FORMATS.values() for tool in entry.tools)})
 
 
 def parse_formats(values: Iterable[str]) -> list[str]:

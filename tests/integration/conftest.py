@@ -11,7 +11,17 @@ from support.command import REPOSITORY, Hipship
 from support.gpus import make_stand_in_deb
 from support.prebuilt import PrebuiltRecipe
 
-DOWNLOADED = ("downloads", "locks", "probes", "python", "sdks", "sysroots", "wheel-sets")
+DOWNLOADED = (
+    "apt",
+    "downloads",
+    "kernels",
+    "locks",
+    "probes",
+    "python",
+    "sdks",
+    "sysroots",
+    "wheel-sets",
+)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hipship.sdk.providers.debian.apt import debian_mirror
+from hipship.sdk.providers.debian import debian_mirror
 from support.patching import (
     commit,
     contents,

@@ -9,10 +9,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from hipship.sdk.providers.debian.apt import find_root
 
 from hipship.binary.reader import read_artifact
 from hipship.config.sdks import builtin_sdks
-from hipship.sdk.providers.debian.apt import find_root
 from support.archive import Server
 from support.command import REPOSITORY, Hipship, finish, processes_naming, replace_in, wait_until
 from support.in_process import InProcess

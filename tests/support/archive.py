@@ -6,7 +6,7 @@ import subprocess
 import threading
 from email.utils import formatdate
 
-from hipship.sdk.providers.debian.apt import TOOLS
+from hipship.sdk.root.provider import BASE_TOOLS
 
 
 class Server:
@@ -74,7 +74,7 @@ def rocm_packages(version):
 
 
 def base_packages():
-    return {**dict.fromkeys(TOOLS, ("1", "")), "dpkg": ("1", "Essential: yes\n")}
+    return {**dict.fromkeys(BASE_TOOLS, ("1", "")), "dpkg": ("1", "Essential: yes\n")}
 
 
 def write_suite(directory, signer, suite, packages, *, is_expired=False):

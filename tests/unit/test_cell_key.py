@@ -13,7 +13,7 @@ from hipship.plan.plan import forecast
 from hipship.plan.selection import select
 from hipship.sdk.lock import RootLock, WheelSet
 from hipship.sdk.provider import SdkRequest
-from hipship.sdk.providers.debian.provider import DebianSdk
+from hipship.sdk.root.provider import RootRecord, RootSdk
 from hipship.util.source_tree import scan_tree
 from support.command import replace_in
 from support.patching import diff, write
@@ -26,7 +26,9 @@ PATCH = make_patch("a.patch", diff("a", "", "one\n").encode())
 def sdk_with(sha256):
     package = {**FILE, "name": "hipcc", "version": "1", "sha256": sha256}
     lock = RootLock(spec={"rocm": "7.2"}, extras=[], suites=[], packages=[package])
-    return DebianSdk(None, SdkRequest.of(None, "7.2"), Path(), lock)
+    return RootSdk(
+        None, SdkRequest.of(None, "7.2"), Path(), RootRecord(name="7.2", lock=lock), Path()
+    )
 
 
 def planned(recipe_file):

@@ -16,7 +16,7 @@ from hipship.rocm.detect import find_installations
 from hipship.runtime.base import hides_system_files
 from hipship.runtime.host import Host
 from hipship.sdk.provider import SdkRequest
-from hipship.sdk.providers.debian.bootstrap import share_files
+from hipship.sdk.root.install import share_files
 from support.command import REPOSITORY
 from support.in_process import InProcess
 from support.layouts import RUNTIME, make_amd, make_tree

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipship.sdk.providers.debian.apt import debian_mirror
+from hipship.sdk.providers.debian import debian_mirror
 
 # dpkg changes the owners of files, for which an ordinary user needs subordinate ids.
 AS_ROOT = [] if os.geteuid() == 0 else ["unshare", "--map-auto", "--map-root-user", "--"]

@@ -22,7 +22,7 @@ from hipship.plan.selection import Selection
 from hipship.project.version import versions_of
 from hipship.python_env.packages import wheels_for
 from hipship.python_env.sysroot import sysroot_for
-from hipship.registry import per_sdk_formats
+from hipship.registry import FORMATS, per_sdk_formats
 from hipship.util import progress, settings
 from hipship.util.cache import Cache
 from hipship.util.errors import HipshipError, translate_os_errors
@@ -112,7 +112,11 @@ class Builder:
 
     def _pin_inputs(self, source: Tree, result: BuildResult) -> BuildResult:
         name = result.cell.format_name
-        cell = replace(result.cell, version=self._versions[name])
+        assert result.cell.sdk
+        sdk = result.cell.sdk.with_tools(FORMATS[name].tools)
+        if result.cell.recipe.config.build.kernel_data:
+            sdk = sdk.with_kernels(result.cell.archs)
+        cell = replace(result.cell, sdk=sdk, version=self._versions[name])
         assert cell.sdk
         for_sdk = get_format(name).for_sdk(cell.sdk)
         needs = self._needs[name] if for_sdk is get_format(name) else for_sdk.needs(cell.recipe)
@@ -214,6 +218,7 @@ def _take_cached(output: OutputDirectory, result: BuildResult) -> BuildResult:
     """Copy a cell's cached artifacts, if any, to the output, and return the updated result."""
     cell = result.prepared
     assert cell
+    cell.sdk.cache.use(_cache_entry(cell))
     if not (originals := _intact_artifacts(cell, _cache_entry(cell))):
         return result
     artifacts = output.add(cell, originals)

@@ -53,9 +53,16 @@ def lock_sdk(
     request = SdkRequest.of(recipe, name)
     # A root that the lock leaves free has no pins to update, and would take minutes to remake.
     is_free = request.provider.locks_packages and not pin_debian
-    kept = None if update or request.lock_mismatch else request.locked
-    request = replace(request, locked=kept, locked_peers=() if update else request.locked_peers)
-    sdk = request.update(cache) if update and not is_free else request.install(cache)
+    # Pins that only lack some of the recipe's packages stay, and those are added.
+    is_for_another_sdk = replace(request, config=None, extras=()).lock_mismatch
+    kept = None if update or is_for_another_sdk else request.locked
+    peers = () if update else request.locked_peers
+    request = replace(request, locked=kept, locked_peers=peers, is_locking=True)
+    if update and not is_free:
+        sdk = request.update(cache)
+    else:
+        sdk = request.provider.install(cache, request)
+    needs = {key: get_format(key).for_sdk(sdk).needs(recipe) for key in needs}
 
     requests: dict[str, WheelRequest] = {}
     versions = versions_of(recipe, needs) if _requires_own_version(recipe) else {}
@@ -68,9 +75,9 @@ def lock_sdk(
     wheels = [_pin_wheels(sdk, wanted, update=update) for wanted in requests.values()]
     sysroot = sysroot_for(sdk) if any(need.sysroot for need in needs.values()) else []
     fetch_sysroot(cache, sysroot)
+    pins = request.provider.lock(sdk, pin_packages=pin_debian)
     with cache.lock("lock-file"):
         lock = read_lock(recipe.directory)
-        pins = request.provider.lock(sdk, pin_packages=pin_debian)
         pins = pins.model_copy(update={"sysroot": sysroot, "wheels": wheels})
         sdks = dict(sorted((lock.sdks | {name: pins}).items()))
         write_document(recipe.directory / LOCK_NAME, LockFile(source=lock.source, sdks=sdks))

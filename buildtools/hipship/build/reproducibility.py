@@ -15,7 +15,7 @@ from hipship.build.cell import BuildResult, Difference
 from hipship.formats.base import get_format
 from hipship.plan.selection import Selection
 from hipship.util import progress
-from hipship.util.cache import Cache
+from hipship.util.cache import PREFIX, Cache
 from hipship.util.errors import StepFailedError
 from hipship.util.files import sha256_of
 
@@ -63,7 +63,7 @@ def _compare(cache: Cache, first: BuildResult, second: BuildResult) -> BuildResu
         error = StepFailedError("the source was edited between the builds", "Run again.")
         return replace(result, error=error)
     if found := differences(first.artifacts, second.artifacts):
-        kept = cache.directory("logs", f"{first.prepared.log_name}-again")
+        kept = cache.directory("logs", f"{PREFIX}{first.prepared.log_name}-again")
         for file in second.artifacts:
             shutil.copyfile(file, kept / file.name)
         lines = ["a second build gives other bytes", *map(str, found[:_MAX_SHOWN])]

@@ -11,6 +11,7 @@ import typer
 from hipship.build.locking import lock_sdk, lock_source, pins_debian
 from hipship.cli import options, output
 from hipship.config import loader
+from hipship.config.lock import remember_recipe
 from hipship.config.sdks import SdkSpec
 from hipship.plan.selection import parse_flag
 from hipship.rocm.detect import DetectedRocm, find_installations, installations_at
@@ -73,10 +74,14 @@ def list_command(recipe: RecipeOption = None, as_json: options.Json = False) -> 
 
 @app.command()
 def install(names: Names, recipe: RecipeOption = None, as_json: options.Json = False) -> None:
-    """Download and install SDKs."""
+    """Download and install SDKs, with every format's tools and the libraries' kernel data."""
     loaded, cache = _load_recipe(recipe), options.open_cache()
     chosen = _parse_names(names, provider.sdk_specs(loaded))
-    _for_each(chosen, lambda name: provider.SdkRequest.of(loaded, name).install(cache), as_json)
+
+    def install_whole(name: str) -> Sdk:
+        return provider.SdkRequest.of(loaded, name).install_whole(cache)
+
+    _for_each(chosen, install_whole, as_json)
 
 
 @app.command()
@@ -171,14 +176,20 @@ def export(
 def _load_recipe(argument: Path | None, *, may_be_ambiguous: bool = False) -> loader.Recipe | None:
     """Return the recipe that --recipe names, or else the current directory's, if it has one."""
     if argument:
-        return loader.load_recipe(loader.find_recipe(argument))
+        return _remembered(loader.find_recipe(argument))
     try:
         default = loader.find_default_recipe(Path.cwd())
     except BadInputError:
         if may_be_ambiguous:
             return None
         raise
-    return loader.load_recipe(default) if default else None
+    return _remembered(default) if default else None
+
+
+def _remembered(file: Path) -> loader.Recipe:
+    """Load a recipe, and note its place, so that `cache prune` keeps what its lock needs."""
+    remember_recipe(options.open_cache(), file)
+    return loader.load_recipe(file)
 
 
 def _parse_names(values: list[str], known: Collection[str]) -> list[str]:

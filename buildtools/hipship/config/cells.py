@@ -138,9 +138,14 @@ def parse_cuda_names(values: Iterable[str]) -> list[str]:
     return [f"cuda{version}" for version in dict.fromkeys(versions)]
 
 
+def sdks_named_in(text: str, sdks: Collection[str]) -> list[str]:
+    """Return the SDKs such as ubuntu-24.04 in cells' names. `sdks` has, but need not list, them."""
+    return [name for name in re.findall(r"rocm([a-z]+-[\w.]+)", text.lower()) if name in sdks]
+
+
 def parse_test_cell(text: str, sdks: Collection[str]) -> CellId:
     """Parse a test cell's name, such as rocm7.2-gfx942, or raise ValueError."""
-    names = [*sdks, *re.findall(f"^{_CUDA_NAME}", text.lower())]
+    names = [*sdks, *sdks_named_in(text, sdks), *re.findall(f"^{_CUDA_NAME}", text.lower())]
     fitting = [
         name for name in names if text.lower().startswith(f"{directory_name(name)}-".lower())
     ]

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Tag, ValidationError
 from pydantic_core import ErrorDetails
 
 from hipship.config.model import RECIPE_VERSION, RecipeFile
-from hipship.config.sdks import SdkSpec, builtin_sdks
+from hipship.config.sdks import SdkTable, builtin_sdks
 from hipship.config.validation import Location, check_rules
 from hipship.rocm.architectures import split_list
 from hipship.util.errors import BadInputError, did_you_mean, unknown_name
@@ -82,8 +82,10 @@ class Recipe:
         return self._path(self.config.package.patches) if self.config.package.patches else None
 
     @property
-    def sdks(self) -> dict[str, SdkSpec]:
-        return builtin_sdks() | self.config.sdk
+    def sdks(self) -> SdkTable:
+        builtin = builtin_sdks()
+        named = {name: builtin[name] for name in self.config.matrix.rocm if name in builtin}
+        return builtin | named | self.config.sdk
 
     @property
     def matrix_sdks(self) -> list[str]:

@@ -254,7 +254,9 @@ class BuildOptions(Section):
     """The keys that [build] sets for every cell, and an override for some."""
 
     packages: Annotated[list[DebianName], AS_WORDS] = Field(
-        [], description="Debian packages to add to the SDK, such as librocfft-dev."
+        [],
+        description="Packages to add to the SDK: ROCm's by a neutral name such as rocfft, "
+        "and any other by the distro's name, such as git.",
     )
     requires: list[Text] = Field(
         [],
@@ -302,6 +304,9 @@ class Build(BuildOptions):
         ge=EARLIEST_EPOCH,
         lt=1 << 32,
         description="The date of all files, in seconds, unless SOURCE_DATE_EPOCH is set.",
+    )
+    kernel_data: bool = Field(
+        False, description="Give builds the kernel data of rocBLAS and the like, as tests have it."
     )
 
 

@@ -1,17 +1,45 @@
 """A recipe's [sdk.NAME] tables, and the SDKs that are built in."""
 
 import functools
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from hipship.config.fields import AS_WORDS, DebianName, Section, Text, shaped
 from hipship.registry import DEFAULT_PROVIDER, PROVIDERS
+from hipship.util.errors import unknown_name
 from hipship.util.files import read_data_file
 
 RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
 ImageName = Annotated[str, *shaped(r"[A-Za-z0-9][\w./:@-]*", "the name of an image")]
 Interpreter = Annotated[str, *shaped(r"[/~][^:\x00]*/python3", "a path that ends in /python3")]
+
+
+def code_name_of(distro: str) -> str:
+    """Return a distro's suite: trixie for debian-13 or debian-trixie. Or raise ValueError."""
+    known: dict[str, str] = read_data_file(__file__, "builtin_sdks.toml")["distros"]
+    if named := re.fullmatch(r"(?:debian|ubuntu)-([a-z]+)", distro):
+        return named[1]
+    if distro not in known:
+        raise ValueError(f"{unknown_name('distro', distro, known)} A code name works too.")
+    return known[distro]
+
+
+def _check_distro(distro: str) -> str:
+    code_name_of(distro)
+    return distro
+
+
+Distro = Annotated[str, AfterValidator(_check_distro)]
 
 # The built-in SDK that is this machine's own ROCm.
 THIS_MACHINE = "local"
@@ -28,10 +56,13 @@ class SdkSpec(Section):
         description="Where the SDK comes from. `image` implies image, and `path` alone local.",
     )
     rocm: RocmVersion = Field(
-        "", description="The ROCm version to look for. Only the debian provider requires it."
+        "", description="The ROCm version to look for. The debian provider needs it or `distro`."
+    )
+    distro: Distro = Field(
+        "", description="The distro whose own ROCm it has, such as debian-13 or ubuntu-24.04."
     )
     packages: Annotated[list[DebianName], AS_WORDS] = Field(
-        [], description="Debian packages beside the compiler and the HIP runtime."
+        [], description="Packages beside the compiler and the HIP runtime, as in build.packages."
     )
     path: Text = Field(
         "", description="ROCm's prefix, on this machine or in the image. Default: it is detected."
@@ -61,8 +92,9 @@ class SdkSpec(Section):
         for key in type(self).model_fields:
             if key not in (*keys, "provider") and getattr(self, key):
                 raise ValueError(f"the {self.provider} provider takes no {key}")
-        if required and not getattr(self, required):
-            raise ValueError(f"the {self.provider} provider requires the key {required}")
+        if required and not any(getattr(self, key) for key in required):
+            needed = " or ".join(required)
+            raise ValueError(f"the {self.provider} provider requires the key {needed}")
         return self
 
     @model_serializer(mode="wrap")
@@ -77,12 +109,37 @@ def snapshot_time(rocm: str) -> str | None:
     return times.get(rocm)
 
 
+class SdkTable(Mapping[str, SdkSpec]):
+    """SDKs by name. Besides those that it lists, it has any whose name says what it is."""
+
+    def __init__(self, listed: Mapping[str, SdkSpec]) -> None:
+        self._listed = listed
+
+    def __getitem__(self, name: str) -> SdkSpec:
+        if name in self._listed:
+            return self._listed[name]
+        with suppress(ValueError):
+            return SdkSpec.model_validate({"distro": name, "packages": ["rocblas"]})
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listed)
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    def __or__(self, declared: Mapping[str, SdkSpec]) -> "SdkTable":
+        return SdkTable({**self._listed, **declared})
+
+
 @functools.cache
-def builtin_sdks() -> dict[str, SdkSpec]:
+def builtin_sdks() -> SdkTable:
     table = read_data_file(__file__, "builtin_sdks.toml")
     setup = {"setup": table.pop("setup-of-images")}
-    del table["snapshots"]
-    return {
-        name: SdkSpec.model_validate(spec | setup if "image" in spec else spec)
-        for name, spec in table.items()
-    }
+    del table["snapshots"], table["distros"]
+    return SdkTable(
+        {
+            name: SdkSpec.model_validate(spec | setup if "image" in spec else spec)
+            for name, spec in table.items()
+        }
+    )

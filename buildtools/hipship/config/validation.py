@@ -15,6 +15,7 @@ from hipship.config.cells import (
     is_for_sdk,
     parse_cuda_names,
     parse_test_cell,
+    sdks_named_in,
     variants_of,
 )
 from hipship.config.fields import check_requirement, fill, placeholders_in
@@ -171,7 +172,11 @@ def _check_patterns(
     if not patterns:
         return
     versions = re.findall(r"cuda(\d+(?:\.\d+)?)", " ".join(patterns).lower())
-    names = [*sdks, *parse_cuda_names([*versions, "12", "13"])]
+    names = [
+        *sdks,
+        *sdks_named_in(" ".join(patterns), sdks),
+        *parse_cuda_names([*versions, "12", "13"]),
+    ]
     possible = [
         CellId(name, part, variant.for_formats(part) if part in FORMATS else variant)
         for variant in variants_of(axes)

@@ -1,5 +1,6 @@
 """Installs the manylinux sysroot, the old glibc and libstdc++ of wheels, from conda-forge."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,6 +37,9 @@ def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
         fetch_sysroot(cache, files)
         for file in files:
             unpack_conda(cache, file, entry)
+        # Two thirds of its size, and of no use to a compiler.
+        for locales in entry.glob("*/sysroot/usr/lib64/locale"):
+            shutil.rmtree(locales)
 
     return cache.entry("sysroots", digest_of([file.sha256 for file in files]), fill)
 

@@ -23,7 +23,7 @@ _MOUNT_OVERLAY = (
 
 @dataclass(frozen=True)
 class Bubblewrap(Runtime):
-    """A bubblewrap sandbox that takes /usr, /etc and /var from the SDK's directory `root`."""
+    """A bubblewrap sandbox that takes /usr, /etc, /var and /opt from the SDK's directory `root`."""
 
     root: Path
     # If `root` is an overlay: the command prefix that mounts it before bubblewrap starts.
@@ -77,6 +77,15 @@ class Bubblewrap(Runtime):
         options: list[str | Path] = []
         for name in SYSTEM_DIRECTORIES:
             options += ["--bind" if self.writable else "--ro-bind", self.root / name, f"/{name}"]
+        if self.writable:
+            options += ["--bind", self.root / "opt", "/opt"]
+        else:
+            # Entry by entry, so that more can be mounted there.
+            for entry in sorted(self.root.glob("opt/*")):
+                if entry.is_symlink():
+                    options += ["--symlink", entry.readlink(), f"/opt/{entry.name}"]
+                else:
+                    options += ["--ro-bind", entry, f"/opt/{entry.name}"]
         for name in LINKS_INTO_USR:
             options += ["--symlink", f"usr/{name}", f"/{name}"]
         for name in _NETWORK_FILES:

@@ -12,6 +12,7 @@ from hipship.runtime.base import Runtime
 from hipship.runtime.container import ImageLock
 from hipship.sdk import probe
 from hipship.sdk.lock import DebianPackage
+from hipship.sdk.vendor import VendorPackages
 from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.documents import Stored
@@ -118,6 +119,16 @@ class Sdk(ABC):
         return []
 
     @property
+    def distro(self) -> str:
+        """The code name, such as trixie, of the distro that the SDK was named for, if any."""
+        return ""
+
+    @property
+    def vendor_packages(self) -> VendorPackages | None:
+        """How packages depend on this ROCm on any distro. None if they suit only the SDK's own."""
+        return None
+
+    @property
     def packages(self) -> list[DebianPackage]:
         """The SDK's Debian packages with their hashes. Empty if it is not made from packages."""
         return []
@@ -189,6 +200,14 @@ class Sdk(ABC):
     def has(self, program: str) -> bool:
         """Tell whether a program is on the SDK's PATH."""
         return self.runtime.capture(["sh", "-c", 'command -v "$0"', program]).ok
+
+    def with_tools(self, names: Sequence[str]) -> "Sdk":
+        """Return this SDK with more Debian packages, such as debhelper, if it can take any."""
+        return self
+
+    def with_kernels(self, archs: Sequence[str]) -> "Sdk":
+        """Return this SDK with the libraries' kernel data for these GPUs, which tests need."""
+        return self
 
     def libraries(self) -> dict[str, Library]:
         return self.installation.libraries()

@@ -1,7 +1,6 @@
 """The SDKs' part of hipship.lock, which pins every file that a build downloads by its hash."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field, field_serializer
@@ -20,24 +19,31 @@ from hipship.util.secrets import without_credentials
 class DebianPackage(PinnedFile):
     name: DebianName
     version: str
+    # Which of the provider's repositories `path` is in. The distro's own has no name.
+    repository: str = Field(default="", exclude_if=lambda name: not name)
 
 
 class RootLock(Stored):
-    """The pinned packages of a Debian SDK, and the spec and extra packages that chose them."""
+    """The pinned packages of a root, and the spec and extra packages that chose them.
+
+    In hipship.lock they include every format's tools, and a build takes those that it needs.
+    """
 
     spec: SdkSpec
     extras: list[str]
     suites: list[str]
     packages: list[DebianPackage]
+    # In hipship.lock: further packages that only tests need, and the GPUs that they are for.
+    kernels: list[DebianPackage] = Field(default=[], exclude_if=lambda packages: not packages)
+    archs: list[str] = Field(default=[], exclude_if=lambda archs: not archs)
 
     @property
     def digest(self) -> str:
         return digest_of(sorted(package.sha256 for package in self.packages))
 
-    def covers(self, spec: SdkSpec, extras: Sequence[str]) -> bool:
-        """Tell whether this lock is for `spec`'s ROCm and packages, and has all of `extras`."""
-        same_sdk = self.spec.rocm == spec.rocm and set(self.spec.packages) == set(spec.packages)
-        return same_sdk and set(extras) <= set(self.extras)
+    @property
+    def names(self) -> set[str]:
+        return {package.name for package in self.packages}
 
 
 class WheelRequest(Stored):

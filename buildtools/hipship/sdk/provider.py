@@ -1,10 +1,10 @@
 """`Provider`, the interface that finds, locks and installs SDKs, and the SDKs in the cache."""
 
-import fcntl
 import os
 import pkgutil
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +12,15 @@ from typing import ClassVar
 
 from hipship.config.cells import is_cuda
 from hipship.config.loader import Recipe
+from hipship.config.model import RecipeFile
 from hipship.config.overrides import packages_for
-from hipship.config.sdks import THIS_MACHINE, SdkSpec, builtin_sdks
-from hipship.registry import CUDA_PROVIDER, PROVIDERS
+from hipship.config.sdks import THIS_MACHINE, SdkSpec, SdkTable, builtin_sdks
+from hipship.registry import CUDA_PROVIDER, PROVIDERS, all_tools
+from hipship.rocm.architectures import parse_archs
 from hipship.sdk.base import Sdk
-from hipship.sdk.lock import SdkLock, read_lock, stale_lock
+from hipship.sdk.lock import RootLock, SdkLock, read_lock, stale_lock
 from hipship.util import progress
-from hipship.util.cache import Cache, lock_path
+from hipship.util.cache import Cache
 from hipship.util.errors import BadInputError, SdkUnavailableError, StepFailedError
 
 
@@ -57,6 +59,10 @@ class Provider(ABC):
     def install(self, cache: Cache, request: "SdkRequest") -> Sdk:
         """Return the SDK, after installing it if it is missing."""
 
+    def package_names(self, spec: SdkSpec, names: Sequence[str]) -> list[str]:
+        """Translate neutral names of packages, such as hipblas, into this provider's."""
+        return list(names)
+
     def update(self, cache: Cache, request: "SdkRequest") -> Sdk:
         """Install the newest SDK for a request that has no lock, whatever is installed."""
         return self.install(cache, request)
@@ -93,13 +99,19 @@ class SdkRequest:
     name: str
     provider: Provider
     spec: SdkSpec
-    # The recipe's `build.packages`, beyond those of the spec.
+    # The recipe's `build.packages`, beyond those of the spec, by the provider's names.
     extras: Sequence[str] = ()
     locked: SdkLock | None = None
     # If the lock does not name this SDK, it takes its Python packages' versions from these.
     locked_peers: Sequence[SdkLock] = ()
     # False if it only runs tests. They need no compiler, and without a GPU not even a ROCm.
     builds: bool = True
+    # The recipe's settings, if there is a recipe.
+    config: RecipeFile | None = None
+    # While the lock is written, it may lack packages, which are then added to its pins.
+    is_locking: bool = False
+    # While the lock is updated: the newest packages, which replace any that are installed.
+    newest: RootLock | None = None
 
     @classmethod
     def of(cls, recipe: Recipe | None, name: str, *, builds: bool = True) -> "SdkRequest":
@@ -115,11 +127,24 @@ class SdkRequest:
         if spec.path and not provider.is_path_inside:
             path = recipe.directory / os.path.expanduser(spec.path)
             spec = spec.model_copy(update={"path": str(path)})
-        wanted = packages_for(recipe.config, name, spec.rocm)
-        extras = [package for package in wanted if package not in spec.packages]
         lock = read_lock(recipe.directory)
         peers = lock.without_debian_pins if provider.locks_packages else []
-        return cls(name, provider, spec, extras, lock.sdks.get(name), peers, builds)
+        request = cls(name, provider, spec, (), lock.sdks.get(name), peers, builds, recipe.config)
+        return request.for_rocm(spec.rocm)
+
+    def for_rocm(self, rocm: str) -> "SdkRequest":
+        """Return this request with the recipe's packages for a ROCm version, once that is known."""
+        if self.config is None:
+            return self
+        spec = self.spec.model_copy(update={"rocm": rocm})
+        own = self.provider.package_names(spec, spec.packages)
+        wanted = self.provider.package_names(spec, packages_for(self.config, self.name, rocm))
+        return replace(self, extras=sorted(set(wanted) - set(own)))
+
+    @property
+    def archs(self) -> list[str]:
+        """The architectures of the recipe's matrix, if there is a recipe."""
+        return parse_archs(self.config.matrix.archs) if self.config else []
 
     @property
     def lock_mismatch(self) -> str:
@@ -135,6 +160,10 @@ class SdkRequest:
         """Return the SDK, after installing it if it is missing."""
         self._require_fitting_lock()
         return self.provider.install(cache, self)
+
+    def install_whole(self, cache: Cache) -> Sdk:
+        """Return the SDK with every format's tools and with kernel data, installing what lacks."""
+        return self.install(cache).with_tools(all_tools()).with_kernels(self.archs)
 
     def update(self, cache: Cache) -> Sdk:
         """Install the newest SDK, whatever is locked or installed."""
@@ -160,21 +189,12 @@ class CachedSdk:
     def id(self) -> str:
         return f"{self.name}@{self.directory.name.rpartition('-')[2][:8]}"
 
-    def mark_in_use(self) -> None:
-        """Take a file lock, so that `sdk remove` refuses this SDK until this process ends."""
-        lock_path(self.directory, fcntl.LOCK_SH)
-
     def remove(self, cache: Cache) -> None:
         """Delete this SDK. Its downloads stay in the cache, for lock files that name them."""
-        try:
-            claim = lock_path(self.directory, fcntl.LOCK_EX)
-        except BlockingIOError:
-            message = f"another run uses SDK {self.name}"
-            raise StepFailedError(message, "Wait until it ends.") from None
-        try:
+        with cache.reserve(self.directory) as is_free:
+            if not is_free:
+                raise StepFailedError(f"another run uses SDK {self.name}", "Wait until it ends.")
             self.provider.remove(cache, self.directory)
-        finally:
-            os.close(claim)
 
 
 def get_provider(name: str) -> Provider:
@@ -196,20 +216,21 @@ def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
 
 def installed_roots(cache: Cache, name: str) -> list[Sdk]:
     """Return the cached SDKs of this name that are unpacked root file systems, newest first."""
-    cached = cached_sdks(cache, name)
+    cached = [sdk for sdk in cached_sdks(cache, name) if cache.claim(sdk.directory)]
     return [sdk.provider.open(cache, sdk.directory) for sdk in cached if sdk.provider.unpacks_root]
 
 
-def known_names(cache: Cache, recipe: Recipe | None) -> set[str]:
+def known_names(cache: Cache, recipe: Recipe | None) -> Collection[str]:
     """Return the names of a recipe's SDKs, and the names and ids of those in the cache."""
     cached = (name for sdk in cached_sdks(cache) for name in (sdk.name, sdk.id))
-    return {*sdk_specs(recipe), *cached}
+    return SdkTable(dict.fromkeys(cached, SdkSpec.model_construct()) | dict(sdk_specs(recipe)))
 
 
 def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkSpec]]:
     """Return sorted pairs of a name and its installed SDK, or its spec if it is not installed."""
     specs = sdk_specs(recipe)
-    installed = [sdk.provider.open(cache, sdk.directory) for sdk in cached_sdks(cache)]
+    cached = [sdk for sdk in cached_sdks(cache) if cache.claim(sdk.directory)]
+    installed = [sdk.provider.open(cache, sdk.directory) for sdk in cached]
     for name, spec in specs.items():
         if not get_provider(spec.provider).cache_kind:
             with suppress(SdkUnavailableError):
@@ -217,7 +238,11 @@ def list_sdks(cache: Cache, recipe: Recipe | None) -> list[tuple[str, Sdk | SdkS
                     installed.append(sdk)
     found = [(sdk.name, sdk) for sdk in installed]
     missing = [(name, specs[name]) for name in specs.keys() - dict(found)]
-    return sorted([*found, *missing], key=lambda entry: entry[0])
+
+    def in_numeric_order(entry: tuple[str, object]) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(4), entry[0])
+
+    return sorted([*found, *missing], key=in_numeric_order)
 
 
 def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool = False) -> Sdk:
@@ -232,9 +257,9 @@ def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool
             f"SDK {name} is of the {source.provider.name} provider, which has no root to export"
         )
     if isinstance(source, SdkRequest):
-        sdk = source.install(cache)
+        sdk = source.install_whole(cache)
     else:
-        source.mark_in_use()
+        cache.use(source.directory)
         sdk = source.provider.open(cache, source.directory)
     others = ", ".join(other.id for other in cached_sdks(cache, name) if other.id != sdk.id)
     if others and not (recipe and is_declared):
@@ -243,4 +268,12 @@ def open_sdk(cache: Cache, recipe: Recipe | None, name: str, *, needs_root: bool
 
 
 def _newest_first(sdks: list[CachedSdk]) -> list[CachedSdk]:
-    return sorted(sdks, key=lambda sdk: -sdk.directory.stat().st_mtime)
+    """Sort by the date of installation. That of the directory itself is its last use."""
+
+    def installed_at(sdk: CachedSdk) -> float:
+        # Another run may remove it meanwhile.
+        with suppress(FileNotFoundError, ValueError):
+            return max(record.stat().st_mtime for record in sdk.directory.glob("*.json"))
+        return 0
+
+    return sorted(sdks, key=installed_at, reverse=True)

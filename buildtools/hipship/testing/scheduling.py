@@ -96,7 +96,7 @@ def _jobs_of(context: TestContext, group: CellGroup, cluster: Cluster) -> Iterat
     policy, on_host = context.policy, []
     for cell in group.cells:
         has_gpu = policy.allows("hardware") and cluster.has_gpus_for(cell.arch)
-        is_emulated = policy.allows("emulated") and context.emulators.find(group.on, cell.arch)
+        is_emulated = context.emulator_for(group, cell)
         if has_gpu or is_emulated or why_not_to_run(group, cell):
             yield _ClusterJob(cell, replace(group, cells=[cell]), cell.arch if has_gpu else None)
         else:

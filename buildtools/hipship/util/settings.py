@@ -33,6 +33,15 @@ def debian_keyring() -> Path:
     return Path(os.path.expanduser(keyring)).absolute()
 
 
+def ubuntu_mirror() -> str | None:
+    return _url("HIPSHIP_UBUNTU_MIRROR")
+
+
+def ubuntu_keyring() -> Path:
+    keyring = _value("HIPSHIP_UBUNTU_KEYRING") or "/usr/share/keyrings/ubuntu-archive-keyring.gpg"
+    return Path(os.path.expanduser(keyring)).absolute()
+
+
 def conda_channel() -> str | None:
     return _url("HIPSHIP_CONDA_CHANNEL")
 

@@ -152,7 +152,7 @@ class ImageProvider(Provider):
             fill = partial(_prepare, cache, request, base)
             directory = cache.entry(self.cache_kind, _directory_name(request, base), fill)
             sdk = ImageSdk(cache, request, directory, _read_record(directory))
-        CachedSdk(self, sdk.directory).mark_in_use()
+        cache.use(sdk.directory)
         return sdk
 
     def update(self, cache: Cache, request: SdkRequest) -> ImageSdk:

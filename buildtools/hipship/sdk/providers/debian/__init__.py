@@ -1,1 +1,0 @@
-"""The `debian` provider, which makes SDKs from Debian's packages."""
