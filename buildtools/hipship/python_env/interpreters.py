@@ -10,7 +10,7 @@ from hipship.sdk.lock import WheelSet
 from hipship.util import process
 from hipship.util.cache import Cache
 from hipship.util.documents import read_document, write_document
-from hipship.util.downloads import PinnedFile
+from hipship.util.downloads import DownloadStore, PinnedFile
 from hipship.util.errors import failure
 from hipship.util.files import digest_of
 from hipship.util.settings import require_network
@@ -77,6 +77,7 @@ def ensure_python(cache: Cache, files: list[PinnedFile]) -> Path:
         result = process.run([entry / "bin/python3", "-I", "-m", "ensurepip", "--altinstall"])
         if not result.ok:
             raise failure("installing pip in conda-forge's Python", result.output)
+        DownloadStore(cache).record_in(entry, files)
 
     return cache.entry("python", digest_of([file.sha256 for file in files]), fill)
 

@@ -222,6 +222,7 @@ def with_wheels(
         installer.extended(*files, target, env=PIP_ANYWHERE).check(
             "installing Python packages", [*pip, *(file.inside for file in files)]
         )
+        store.record_in(entry, wheels.files)
 
     key = digest_of([python_id, [file.sha256 for file in wheels.files]])
     packages = runtime.mount(cache.entry("python", key, fill), _PACKAGES)

@@ -37,6 +37,7 @@ def ensure_sysroot(cache: Cache, files: list[PinnedFile]) -> Path:
         fetch_sysroot(cache, files)
         for file in files:
             unpack_conda(cache, file, entry)
+        DownloadStore(cache).record_in(entry, files)
         # Two thirds of its size, and of no use to a compiler.
         for locales in entry.glob("*/sysroot/usr/lib64/locale"):
             shutil.rmtree(locales)
