@@ -15,14 +15,20 @@ required_conan_version = ">=2.0"
 
 def rocm_prefix() -> Path | None:
     named = (os.environ.get(name) for name in ("ROCM_PATH", "ROCM_HOME", "HIP_PATH"))
-    prefixes = map(Path, filter(None, (*named, "/opt/rocm", "/usr")))
+    prefixes = map(Path, filter(None, (*named, "/opt/rocm", "/opt/rocm/core", "/usr")))
     return next((each for each in prefixes if (each / "include/hip/hip_version.h").exists()), None)
 
 
 def installed_rocm() -> str | None:
-    """HIP's major and minor version, which also name the folder of the back ends."""
+    """Return ROCm's major and minor version. Only AMD's states one: a distro's has HIP's."""
     prefix = rocm_prefix()
-    header = (prefix / "include/hip/hip_version.h").read_text() if prefix else ""
+    if prefix is None:
+        return None
+    # /opt/rocm may have only links into the real prefix.
+    release = (prefix / "include").resolve().parent / ".info/version"
+    if release.exists():
+        return ".".join(release.read_text().strip().split(".")[:2])
+    header = (prefix / "include/hip/hip_version.h").read_text()
     return ".".join(re.findall(r"#define HIP_VERSION_(?:MAJOR|MINOR) +(\d+)", header)) or None
 
 

@@ -9,6 +9,8 @@
 # Its bitcode need not be that of the clang which links.
 %global _lto_cflags %{nil}
 
+# On RHEL the Python may be another than the system's, such as 3.12.
+%{!?python3_pkgversion:%global python3_pkgversion 3}
 %define distinfo %{python3_sitearch}/gemm_core-%{version}.dist-info
 %global plugindir %{_libdir}/gemm-core-0
 # Back ends and the Python module are opened by path, and nothing links to them.
@@ -104,9 +106,9 @@ This package has the C headers, and the files by which build systems find them.
 %package -n     python3-%{name}
 Summary:        Python 3 module and command of %{name}
 Requires:       %{name}%{?_isa} = %{version}-%{release}
-Recommends:     python3-numpy
-Recommends:     python3-pyyaml
-Suggests:       python3-zstandard
+Recommends:     python%{python3_pkgversion}-numpy
+Recommends:     python%{python3_pkgversion}-pyyaml
+Suggests:       python%{python3_pkgversion}-zstandard
 
 %description -n python3-%{name} %{_description}
 

@@ -72,7 +72,17 @@ def test_debian_versions_sort_by_release_and_then_by_rocm():
     assert version_for("1.0-1+rocm6.4", "7.2") == "1.0-1+rocm7.2"
 
 
-def test_the_rocm_suffix_keeps_the_order_of_any_two_debian_versions():
+@pytest.mark.parametrize("tail", ["", "ubuntu1", "+deb13u1", "~bpo13+1"])
+def test_a_named_distros_suite_is_in_the_version_and_gives_way_to_anothers(tail):
+    named = version_for(f"1.0-1{tail}", "5.7", "trixie")
+    assert named.startswith(version_for(f"1.0-1{tail}", "5.7").partition("5.7")[0] + "5.7.trixie")
+    assert version_for(named, "7.2", "sid") == version_for(f"1.0-1{tail}", "7.2", "sid")
+    assert version_for(named, "7.2") == version_for(f"1.0-1{tail}", "7.2")
+    assert Version(named) < Version(version_for(f"1.0-1{tail}", "6.4", "forky"))
+
+
+@pytest.mark.parametrize("suite", ["", "trixie"])
+def test_the_rocm_suffix_keeps_the_order_of_any_two_debian_versions(suite):
     tails = [
         "",
         "ubuntu1",
@@ -89,7 +99,7 @@ def test_the_rocm_suffix_keeps_the_order_of_any_two_debian_versions():
         for start in ("1.0-1", "1.0-2", "1:1.0")
         for first, second in itertools.product(tails, tails)
     }
-    suffixed = [Version(version_for(text, "7.2")) for text in sorted(versions, key=Version)]
+    suffixed = [Version(version_for(text, "7.2", suite)) for text in sorted(versions, key=Version)]
     assert all(earlier < later for earlier, later in itertools.pairwise(suffixed))
     assert version_for("1.0-1+rocm6.4ubuntu1", "7.2") == "1.0-1+rocm7.2ubuntu1"
 

@@ -1,25 +1,27 @@
-"""Points the SDK's compilers at an old glibc, so that its wheels run on any recent Linux."""
+"""Points the SDK's compilers at an old glibc, so that what they build runs on any recent Linux."""
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from hipship.compiler.ccache import LAUNCHER
 from hipship.compiler.environment import cmake_script, rocm_environment
 from hipship.formats.base import BuildContext
+from hipship.formats.source_package import MACHINE_TOOLCHAIN_VARIABLE
 from hipship.python_env.sysroot import ensure_sysroot
 from hipship.rocm.installation import MULTIARCH
 from hipship.runtime.base import Mount, Runtime
-from hipship.sdk.probe import compile_kernel
+from hipship.sdk.probe import can_compress
 from hipship.util.templates import render_template
 
 PLATFORM = "manylinux_2_28_x86_64"
 
 _TRIPLE = "x86_64-conda-linux-gnu"
+_TOOLCHAIN = "manylinux.cmake"
 _COMPRESS = "--offload-compress"
-_C_NAMES = ("cc", "gcc", "clang", "amdclang")
-_CXX_NAMES = ("c++", "g++", "clang++", "amdclang++")
+_C_NAMES = ("cc", "gcc", f"{MULTIARCH}-gcc", "clang", "amdclang")
+_CXX_NAMES = ("c++", "g++", f"{MULTIARCH}-g++", "clang++", "amdclang++")
 _ROCM_HEADERS = ("hip*", "roc*", "amd*", "hsa*", "miopen*", "rccl*", "thrust")
 
 # Linker flags would make the compiler link when it is only asked about itself. They come first,
@@ -42,51 +44,93 @@ class _CompilerFlags:
     compile: list[str]
     hip: list[str]
     link: list[str]
+    rpath: list[str]
 
 
 def with_compilers(runtime: Runtime, build: BuildContext) -> Runtime:
-    """Return a runtime in which CMake, setuptools and Makefiles all build for manylinux."""
-    sdk, wrappers = build.sdk, build.inside("compilers")
-    sysroot = runtime.mount(ensure_sysroot(sdk.cache, build.inputs.sysroot), "/opt/hipship/sysroot")
-    flags = _flags(build, sysroot)
-    _write_wrappers(build, flags, sysroot, use_ccache="CCACHE_DIR" in runtime.env)
-    (build.workspace / "wheel.cmake").write_text(_toolchain(build, flags))
-    (build.workspace / "targets").write_text("".join(f"{arch}\n" for arch in build.archs))
+    """Return a runtime in which CMake, setuptools and Makefiles all build for a manylinux wheel."""
+    sdk, wrappers, sysroot = build.sdk, build.inside("compilers"), _sysroot(runtime, build)
+    flags = _flags(build, sysroot, hidden="ALL")
+    if build.recipe.config.wheel.compress and can_compress(sdk, build.archs[0]):
+        # CMake also links with these flags, and a project may turn the warning into an error.
+        compress = ["--start-no-unused-arguments", _COMPRESS, "--end-no-unused-arguments"]
+        flags = replace(flags, hip=[*flags.hip, *compress])
     env = {
-        # For projects that ask rocm_agent_enumerator which GPUs to build for.
-        "ROCM_TARGET_LST": build.inside("targets"),
         "CC": f"{wrappers}/cc",
         "CXX": f"{wrappers}/c++",
         "LDSHARED": f"{wrappers}/cc -shared",
         "LDCXXSHARED": f"{wrappers}/c++ -shared",
-        # For a hipcc that is called by its path.
-        "HIPCC_COMPILE_FLAGS_APPEND": " ".join(flags.compile),
-        "HIPCC_LINK_FLAGS_APPEND": " ".join([*flags.compile, *flags.link]),
-        **rocm_environment(sdk),
+        **_write_compilers(runtime, build, flags, sysroot),
     }
     for name in env.keys() & build.settings.environment.keys():
         value = build.settings.environment[name]
         env[name] = f"{env[name]} {value}" if name.endswith("_APPEND") else value
-    env["CMAKE_TOOLCHAIN_FILE"] = build.inside("wheel.cmake")
+    env["CMAKE_TOOLCHAIN_FILE"] = build.inside(_TOOLCHAIN)
     runtime = runtime.extended(sysroot, env=env).searching("PATH", wrappers)
     if sdk.provider.unpacks_root and str(sdk.prefix) == "/usr":
         return runtime.extended(Mount(_amd_layout(build, wrappers), "/opt/rocm"))
     return runtime
 
 
-def _flags(build: BuildContext, sysroot: Mount) -> _CompilerFlags:
+def with_package_compilers(runtime: Runtime, build: BuildContext) -> Runtime:
+    """Return a runtime in which a source package builds against the manylinux sysroot.
+
+    Unlike a wheel, it may link the SDK's system libraries, which its packages then depend on.
+    """
+    sysroot = _sysroot(runtime, build)
+    # A library may export what it takes from the project's own static libraries.
+    flags = _flags(build, sysroot, hidden="libstdc++.a")
+    flags = replace(flags, compile=[*flags.compile, f"-idirafter/usr/include/{MULTIARCH}"])
+    env = {
+        **_write_compilers(runtime, build, flags, sysroot),
+        MACHINE_TOOLCHAIN_VARIABLE: build.inside(_TOOLCHAIN),
+        # With these two, -l and find_library() take the sysroot's glibc before the SDK's.
+        "LIBRARY_PATH": f"/usr/lib/{MULTIARCH}",
+        "CMAKE_LIBRARY_PATH": f"{sysroot.inside}/{_TRIPLE}/sysroot/usr/lib64",
+    }
+    return runtime.extended(sysroot, env=env).searching("PATH", build.inside("compilers"))
+
+
+def _sysroot(runtime: Runtime, build: BuildContext) -> Mount:
+    directory = ensure_sysroot(build.sdk.cache, build.inputs.sysroot)
+    return runtime.mount(directory, "/opt/hipship/sysroot")
+
+
+def _write_compilers(
+    runtime: Runtime, build: BuildContext, flags: _CompilerFlags, sysroot: Mount
+) -> dict[str, str]:
+    """Write the wrapper scripts and the toolchain file, and return ROCm's variables for them."""
+    _write_wrappers(build, flags, sysroot, use_ccache="CCACHE_DIR" in runtime.env)
+    (build.workspace / _TOOLCHAIN).write_text(_toolchain(build, flags))
+    (build.workspace / "targets").write_text("".join(f"{arch}\n" for arch in build.archs))
+    return {
+        # For projects that ask rocm_agent_enumerator which GPUs to build for.
+        "ROCM_TARGET_LST": build.inside("targets"),
+        # For a hipcc that is called by its path.
+        "HIPCC_COMPILE_FLAGS_APPEND": " ".join(flags.compile),
+        "HIPCC_LINK_FLAGS_APPEND": " ".join([*flags.compile, *flags.link, *_rpath_flags(flags)]),
+        **rocm_environment(build.sdk),
+    }
+
+
+def _rpath_flags(flags: _CompilerFlags) -> list[str]:
+    return [f"-Wl,-rpath,{directory}" for directory in flags.rpath]
+
+
+def _flags(build: BuildContext, sysroot: Mount, *, hidden: str) -> _CompilerFlags:
+    """Return the flags. `hidden` names the static libraries whose symbols are not exported."""
     sdk = build.sdk
     gcc = next(sysroot.host.glob(f"lib/gcc/{_TRIPLE}/*/")).relative_to(sysroot.host)
     includes = [f"{sdk.inside(prefix)}/include" for prefix in sdk.installation.prefixes]
     hip = [f"--rocm-path={sdk.prefix}", f"--rocm-device-lib-path={sdk.device_libraries}"]
-    if build.recipe.config.wheel.compress and not compile_kernel(sdk, build.archs[0], _COMPRESS):
-        # CMake also links with these flags, and a project may turn the warning into an error.
-        hip += ["--start-no-unused-arguments", _COMPRESS, "--end-no-unused-arguments"]
+    rpath = sdk.vendor_packages.rpath if sdk.vendor_packages else []
     # Through these links, -l finds ROCm's libraries and not the new glibc beside them.
     libraries = build.workspace / "rocm-libraries"
     _link(
         libraries, {name: sdk.inside(file) for name, file in sdk.installation.link_names().items()}
     )
+    # libgcc's arithmetic, as for _Float16, is linked statically: older libgcc_s lacks some of it.
+    (libraries / "libgcc_s.so").write_text("GROUP(-lgcc libgcc_s.so.1)\n")
     return _CompilerFlags(
         cc=f"{sdk.llvm}/bin/clang",
         cxx=sdk.clang,
@@ -98,11 +142,12 @@ def _flags(build: BuildContext, sysroot: Mount) -> _CompilerFlags:
             *(f"-idirafter{path}" for path in dict.fromkeys([*includes, "/usr/include"])),
         ],
         hip=hip,
-        # libgcc stays shared: with a static one, catching a ROCm library's exception aborts.
+        # The unwinder stays shared: with a static one, catching a ROCm library's exception aborts.
         link=[
-            *(f"-L{sysroot.inside}/{_TRIPLE}/lib", f"-L{build.inside(libraries)}"),
-            *("-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,--allow-shlib-undefined"),
+            *(f"-L{build.inside(libraries)}", f"-L{sysroot.inside}/{_TRIPLE}/lib"),
+            *("-static-libstdc++", f"-Wl,--exclude-libs,{hidden}", "-Wl,--allow-shlib-undefined"),
         ],
+        rpath=rpath,
     )
 
 
@@ -129,7 +174,8 @@ def _write_wrappers(
     sdk, directory = build.sdk, build.workspace / "compilers"
     directory.mkdir(exist_ok=True)
     external = _external_libraries(build)
-    link = [f"-L{sysroot.inside}/{_TRIPLE}/sysroot/usr/lib64", *flags.link, f"-L{external}"]
+    link = [*flags.link, f"-L{sysroot.inside}/{_TRIPLE}/sysroot/usr/lib64", f"-L{external}"]
+    link += _rpath_flags(flags)
     commands = {name: [flags.cc, *flags.compile] for name in _C_NAMES}
     commands |= {name: [flags.cxx, *flags.compile] for name in _CXX_NAMES}
     if hipcc := sdk.installation.matching("bin/hipcc"):

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # The CMake toolchain file that a source package brings, which CMake reads whatever flags the
 # packaging passes. It takes architectures and features from variables, so a rebuild can set them.
 TOOLCHAIN = "hipship.cmake"
+# It names a further toolchain file with this machine's own paths, such as those of a sysroot.
+MACHINE_TOOLCHAIN_VARIABLE = "HIPSHIP_MACHINE_TOOLCHAIN"
 
 # These variables say how this machine builds, and not what is built.
 _MACHINE_VARIABLES = re.compile(
@@ -154,7 +156,11 @@ def embedded_settings(build: BuildContext) -> EmbeddedSettings:
     """Return the settings with which a source package repeats this build without hipship."""
     arch_variables, variables = {}, {}
     # No distro's tools have flags for HIP, which would leave kernels at -O0.
-    for name, value in {"HIPFLAGS": "-O2", **build.runtime.env}.items():
+    defaults = {"HIPFLAGS": "-O2"}
+    if vendor := build.sdk.vendor_packages:
+        # GNU ld's default for the RPATH, for builds without CMake.
+        defaults["LD_RUN_PATH"] = ":".join(vendor.rpath)
+    for name, value in {**defaults, **build.runtime.env}.items():
         if _MACHINE_VARIABLES.fullmatch(name) or name in ("CMAKE_ARGS", "GPU_TARGETS"):
             continue
         if re.search(r"[\n\r]", value):
@@ -204,7 +210,18 @@ def _toolchain(build: BuildContext) -> str:
     for name, value in rocm.items():
         if name not in build.settings.environment:
             lines.append(f'  set(ENV{{{name}}} "{value}")')
-    return "\n".join([*lines, "endif()\n"])
+    lines.append("endif()")
+    if vendor := build.sdk.vendor_packages:
+        prefixes = [os.path.dirname(directory) for directory in vendor.rpath]
+        lines += [
+            f"list(APPEND CMAKE_PREFIX_PATH {cmake_quote(';'.join(prefixes))})",
+            "# The loader does not search ROCm's directory. CMAKE_SKIP_RPATH leaves this RPATH.",
+            f"set(CMAKE_PLATFORM_REQUIRED_RUNTIME_PATH {cmake_quote(';'.join(vendor.rpath))})",
+            f"if(DEFINED ENV{{{MACHINE_TOOLCHAIN_VARIABLE}}})",
+            f'  include("$ENV{{{MACHINE_TOOLCHAIN_VARIABLE}}}")',
+            "endif()",
+        ]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def files_in(directory: Path) -> dict[str, Path]:

@@ -47,10 +47,9 @@ cmake --build build
 """
 
 
-def compile_kernel(sdk: "Sdk", arch: str, option: str = "") -> str:
-    """Test-compile a kernel for `arch`, with any `option`. Return the error, or "" if none."""
-    script = _KERNEL.replace(" -c ", f" -Werror {option} -c ") if option else _KERNEL
-    return _run_probe(sdk, script, arch)
+def compile_kernel(sdk: "Sdk", arch: str) -> str:
+    """Test-compile a kernel for `arch`. Return the error, or "" if none."""
+    return _run_probe(sdk, _KERNEL, arch)
 
 
 def can_compress(sdk: "Sdk", arch: str) -> bool:

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hipship.config.loader import Recipe
@@ -19,6 +21,13 @@ from hipship.formats.base import (
     require_programs,
     with_prefix,
 )
+from hipship.formats.deb.relations import (
+    FIELD_VALUE,
+    relations_of,
+    split_relations,
+    with_build_depends,
+    with_packages_renamed,
+)
 from hipship.formats.source_package import (
     TOOLCHAIN,
     StagedPatches,
@@ -29,10 +38,12 @@ from hipship.formats.source_package import (
     without_settings,
     write_tarball,
 )
+from hipship.formats.vendor_rocm import check_portable, release_dependencies, renamed_package
 from hipship.patches.patch import compressed_for
 from hipship.patches.snapshot import FileEntry, Snapshot
 from hipship.project.version import is_same_release, to_distro
 from hipship.runtime.base import Runtime
+from hipship.sdk.base import Sdk
 from hipship.util.archives import ChangelogHead, read_changelog_head
 from hipship.util.errors import BadInputError, StepFailedError, join_names
 from hipship.util.files import read_user_text
@@ -41,10 +52,8 @@ from hipship.util.templates import render_template
 
 _INCLUDE = "include debian/hipship.mk\n"
 # debian/control is edited as text, so that its comments and its layout stay as they are.
-# A field that may name build profiles, with its continuation lines and the comments among them.
-_RELATIONS = re.compile(
-    r"^(Build-(?:Depends|Conflicts)[\w-]*:)(.*(?:(?:\n#.*)*\n[ \t]+\S.*)*)", re.M | re.I
-)
+# A field that may name build profiles.
+_RELATIONS = re.compile(rf"^(Build-(?:Depends|Conflicts)[\w-]*:){FIELD_VALUE}", re.M | re.I)
 _PROFILES = re.compile(r"^(Build-Profiles:)(.*(?:\n[ \t]+\S.*)*)\n?", re.M | re.I)
 _PACKAGE = re.compile(r"^Package:\s*(\S+)", re.M | re.I)
 _BETWEEN_STANZAS = re.compile(r"(?<=\n)[ \t]*\n")
@@ -56,6 +65,9 @@ class Deb(Format):
     applies_patches = True
     ships_source = True
     lints_patches_as_debian = True
+
+    def for_sdk(self, sdk: Sdk) -> Format:
+        return PortableDeb() if sdk.vendor_packages else self
 
     def needs(self, recipe: Recipe) -> FormatNeeds:
         for debian in (recipe.directory / "debian", recipe.source / "debian"):
@@ -122,13 +134,16 @@ class Deb(Format):
 
     def build(self, build: BuildContext) -> list[Path]:
         sources, runtime = self.source_package(build), self.runtime(build)
-        command = ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
-        runtime.check("the build", command)
-        debs = sorted(build.workspace.glob("*.deb"))
+        debs = self._build_debs(build, runtime)
         if has_linter(build.sdk, "lintian"):
             lintian = ["lintian", "--allow-root", "--fail-on=error", f"--jobs={build.jobs}"]
             runtime.check("lintian", [*lintian, *map(build.inside, debs)])
         return [*debs, *sources]
+
+    def _build_debs(self, build: BuildContext, runtime: Runtime) -> list[Path]:
+        command = ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"]
+        runtime.check("the build", command)
+        return sorted(build.workspace.glob("*.deb"))
 
     def install(self, target: InstallContext) -> Installed:
         runtime, root = target.runtime, target.directory
@@ -150,6 +165,27 @@ class Deb(Format):
 
     def package_name(self, file: Path) -> str:
         return file.name.split("_")[0].lower()
+
+
+class PortableDeb(Deb):
+    """Debs for a vendor's ROCm, which install on every Debian and Ubuntu that it supports."""
+
+    def needs(self, recipe: Recipe) -> FormatNeeds:
+        return replace(super().needs(recipe), sysroot=True)
+
+    def _build_debs(self, build: BuildContext, runtime: Runtime) -> list[Path]:
+        # These are slow to import.
+        from hipship.formats.deb.vendor_rocm import complete_relations
+        from hipship.formats.manylinux import with_package_compilers
+
+        vendor = build.sdk.vendor_packages
+        assert vendor
+        debs = super()._build_debs(build, with_package_compilers(runtime, build))
+        artifacts = [self.read(deb) for deb in debs]
+        check_portable(artifacts, vendor, runtime.log)
+        for artifact in artifacts:
+            complete_relations(build, vendor, runtime, artifact)
+        return debs
 
 
 def build_profile(source: str, feature: str) -> str:
@@ -191,24 +227,34 @@ def _set_version(build: BuildContext, debian: Path) -> ChangelogHead:
         epoch, colon, _ = version.rpartition(":")
         revision = "-1" if "-" in version else ""
         version = f"{epoch}{colon}{to_distro(release)}{revision}"
-    version = version_for(version, build.sdk.rocm)
-    text = read_user_text(debian / "changelog").replace(f"({head.version})", f"({version})", 1)
+    version = version_for(version, build.sdk.rocm, build.sdk.distro)
+
+    def heading(found: re.Match[str]) -> str:
+        is_kept = not build.sdk.distro or "UNRELEASED" in found[1]
+        return f"({version}){found[1]}" if is_kept else f"({version}) {build.sdk.distro}"
+
+    text = read_user_text(debian / "changelog")
+    text = re.sub(rf"\({re.escape(head.version)}\)([^;\n]*)", heading, text, count=1)
     (debian / "changelog").write_text(text, encoding="utf-8")
     return _read_changelog(debian)
 
 
-def version_for(version: str, rocm: str) -> str:
-    """Add +rocmX.Y to a Debian version, placed so that versions keep their order.
+def version_for(version: str, rocm: str, suite: str = "") -> str:
+    """Add +rocmX.Y or +rocmX.Y.SUITE to a Debian version, placed so that versions keep their order.
 
     The suffix follows the revision's number, or a native package's, and precedes a derivative's
     own: 1.0-1ubuntu1 becomes 1.0-1+rocm7.2ubuntu1. At the end it would sort above `ubuntu1`.
     """
     # The source may be one of hipship's packages, unpacked.
-    version = re.sub(r"\+rocm\d+\.\d+(?=[^-]*$)", "", version)
+    version = re.sub(r"\+rocm\d+\.\d+(\.[a-z]+0?)?(?=[^-]*$)", "", version)
     upstream, hyphen, last = version.rpartition("-")
     numbered = re.match(r"(\d+:)?[\d.]*(~+[A-Za-z]*[\d.]*)*", last)
     assert numbered
-    return f"{upstream}{hyphen}{numbered[0]}+rocm{rocm}{last[numbered.end() :]}"
+    suffix, tail = f"+rocm{rocm}", last[numbered.end() :]
+    if suite:
+        # The 0 keeps two words apart, and changes no order.
+        suffix += f".{suite}0" if tail[:1].isalpha() else f".{suite}"
+    return f"{upstream}{hyphen}{numbered[0]}{suffix}{tail}"
 
 
 def _quilt_files(staged: StagedPatches) -> dict[str, FileEntry]:
@@ -230,6 +276,7 @@ def _write_settings(build: BuildContext, debian: Path, source: str) -> None:
     if not re.match(r"#!.*\bmake\b", shebang):
         raise BadInputError("debian/rules doesn't start with `#!/usr/bin/make -f`")
     control = read_user_text(debian / "control")
+    rename = partial(renamed_package, build.sdk, distro="debian", vendor="amd-deb")
     files = {
         "hipship.mk": render_template(
             __package__,
@@ -244,12 +291,17 @@ def _write_settings(build: BuildContext, debian: Path, source: str) -> None:
         ),
         TOOLCHAIN: settings.toolchain,
         "rules": f"{shebang}\n{_INCLUDE}{rules}",
-        "control": with_profiles_set(control, active),
+        "control": with_build_depends(
+            with_packages_renamed(with_profiles_set(control, active), rename),
+            relations_of(release_dependencies(build.sdk, build.archs)),
+        ),
     }
     dropped = set(_PACKAGE.findall(control)) - set(_PACKAGE.findall(files["control"]))
-    if dropped and (debian / "tests/control").is_file():
-        tests = without_tests_of(read_user_text(debian / "tests/control"), dropped)
-        (debian / "tests/control").unlink()
+    tests_file = debian / "tests/control"
+    own_tests = read_user_text(tests_file) if tests_file.is_file() else ""
+    tests = with_packages_renamed(without_tests_of(own_tests, dropped), rename)
+    if tests != own_tests:
+        tests_file.unlink()
         # Even a file with no test makes dpkg-source announce a test suite.
         if re.search(r"(?m)^[^#\s]", tests):
             files["tests/control"] = tests
@@ -257,6 +309,10 @@ def _write_settings(build: BuildContext, debian: Path, source: str) -> None:
         (debian / name).unlink(missing_ok=True)
         (debian / name).write_text(text, encoding="utf-8")
     (debian / "rules").chmod(0o755)
+    if vendor := build.sdk.vendor_packages:
+        from hipship.formats.deb.vendor_rocm import write_packaging  # Slow to import.
+
+        write_packaging(build, vendor, debian)
 
 
 def _escape_for_make(value: str, source: str) -> str:
@@ -290,7 +346,7 @@ def _simplify_relations(field: re.Match[str], profiles: Collection[str]) -> str:
     text, value = field.groups()
     if not any(profile in value for profile in profiles):
         return field[0]
-    for relation in re.sub(r"(?m)^#.*", "", value).split(","):
+    for relation in split_relations(value):
         alternatives = []
         for alternative in relation.split("|"):
             words = _RESTRICTIONS.sub("", alternative)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hipship.config.loader import Recipe
@@ -18,6 +20,7 @@ from hipship.formats.base import (
     with_prefix,
 )
 from hipship.formats.rpm import spec as rpm_spec
+from hipship.formats.rpm import vendor_rocm
 from hipship.formats.source_package import (
     TOOLCHAIN,
     copy_packaging,
@@ -28,7 +31,9 @@ from hipship.formats.source_package import (
     without_settings,
     write_tarball,
 )
+from hipship.formats.vendor_rocm import check_portable, release_dependencies, renamed_package
 from hipship.runtime.base import Runtime
+from hipship.sdk.base import Sdk
 from hipship.util.errors import BadInputError, StepFailedError, failure
 from hipship.util.files import read_user_text
 from hipship.util.process import find_program
@@ -59,6 +64,9 @@ class Rpm(Format):
     ships_source = True
     unpacked_source = "rpm/BUILD/([^/]+-build/)?[^/]+/"
 
+    def for_sdk(self, sdk: Sdk) -> Format:
+        return PortableRpm() if sdk.vendor_packages else self
+
     def needs(self, recipe: Recipe) -> FormatNeeds:
         file = _find_spec(recipe)
         spec = read_user_text(file) + "\n"
@@ -86,7 +94,20 @@ class Rpm(Format):
         spec = read_user_text(file) + "\n"
         if build.packaging_version:
             spec = rpm_spec.with_version(spec, build.packaging_version)
-        spec = rpm_spec.for_cell(spec, build.sdk.rocm, list(patches), build.features, settings)
+        vendor, release = build.sdk.vendor_packages, release_dependencies(build.sdk, build.archs)
+        rename = partial(renamed_package, build.sdk, distro="fedora", vendor="amd-rpm")
+        spec = rpm_spec.for_cell(
+            rpm_spec.with_packages_renamed(spec, rename),
+            build.sdk.rocm,
+            list(patches),
+            build.features,
+            settings,
+            build_requires=vendor_rocm.requirements_of(release),
+            rhel_python=vendor_rocm.python_on_rhel(build.sdk) if vendor else "",
+        )
+        if vendor:
+            generator = vendor_rocm.dependency_generator(build, vendor)
+            (sources / rpm_spec.GENERATOR).write_text(generator)
         top, tarball = _expected_tarball(build, runtime, file, spec)
         file.write_text(spec.rstrip() + "\n", encoding="utf-8")
         (sources / TOOLCHAIN).write_text(settings.toolchain, encoding="utf-8")
@@ -105,12 +126,15 @@ class Rpm(Format):
 
     def build(self, build: BuildContext) -> list[Path]:
         runtime, (source,) = self.runtime(build), self.source_package(build)
-        _rpmbuild(build, runtime, "the build", "--rebuild", source)
-        built = sorted(build.workspace.glob("rpm/RPMS/**/*.rpm"))
-        rpms = [rpm for rpm in built if not _DEBUG_PACKAGE.match(rpm.name)]
+        rpms = self._build_rpms(build, runtime, source)
         if has_linter(build.sdk, "rpmlint"):
             _rpmlint(build, runtime, [source, *rpms])
         return [*rpms, source]
+
+    def _build_rpms(self, build: BuildContext, runtime: Runtime, source: Path) -> list[Path]:
+        _rpmbuild(build, runtime, "the build", "--rebuild", source)
+        built = sorted(build.workspace.glob("rpm/RPMS/**/*.rpm"))
+        return [rpm for rpm in built if not _DEBUG_PACKAGE.match(rpm.name)]
 
     def install(self, target: InstallContext) -> Installed:
         runtime, root = target.runtime, target.directory
@@ -120,6 +144,8 @@ class Rpm(Format):
                 ["rpm", "--install", *_dependency_options(runtime), *target.artifacts],
                 remedy="Tests have no network: the SDK must have what the packages require.",
             )
+            if target.sdk.vendor_packages:
+                runtime = vendor_rocm.with_rhel_directories(runtime)
             return Installed(runtime, lambda member: f"/{member}")
         script = '"$0" - <"$1" | tar --extract --gzip --no-same-owner --directory="$2"'
         for rpm in target.artifacts:
@@ -135,6 +161,24 @@ class Rpm(Format):
 
     def is_installable(self, file: Path) -> bool:
         return super().is_installable(file) and not file.name.endswith(".src.rpm")
+
+
+class PortableRpm(Rpm):
+    """RPMs for a vendor's ROCm, which install on every RHEL that it supports."""
+
+    def needs(self, recipe: Recipe) -> FormatNeeds:
+        return replace(super().needs(recipe), sysroot=True)
+
+    def _build_rpms(self, build: BuildContext, runtime: Runtime, source: Path) -> list[Path]:
+        from hipship.formats.manylinux import with_package_compilers  # Slow to import.
+
+        vendor = build.sdk.vendor_packages
+        assert vendor
+        rpms = super()._build_rpms(build, with_package_compilers(runtime, build), source)
+        artifacts = [self.read(rpm) for rpm in rpms]
+        check_portable(artifacts, vendor, runtime.log)
+        vendor_rocm.check_python_modules(artifacts, build.sdk.python.version, runtime.log)
+        return rpms
 
 
 def _find_spec(recipe: Recipe) -> Path:
@@ -191,7 +235,11 @@ def _rpmlint(build: BuildContext, runtime: Runtime, rpms: Sequence[Path]) -> Non
     config = build.workspace / "rpmlint"
     copy_packaging(build, config)
     specs = [read_user_text(file) for file in config.glob("*.spec")]
-    filters = render_template(__package__, "hipship-rpmlint.toml.jinja", spec="".join(specs))
+    vendor = build.sdk.vendor_packages
+    rpath = [re.escape(directory) for directory in vendor.rpath] if vendor else []
+    filters = render_template(
+        __package__, "hipship-rpmlint.toml.jinja", spec="".join(specs), rpath=rpath
+    )
     (config / "hipship-rpmlint.toml").write_text(filters)
     options = [f"--config={build.inside(config)}"]
     options += [f"--rpmlintrc={build.inside(file)}" for file in sorted(config.glob("*rpmlintrc"))]

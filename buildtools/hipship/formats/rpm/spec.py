@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hipship.formats.source_package import (
     TOOLCHAIN,
@@ -13,7 +13,10 @@ from hipship.formats.source_package import (
 from hipship.project.version import is_same_release, to_distro
 from hipship.util.templates import render_template
 
-_TOOLCHAIN_SOURCE = 9000
+# The script that gives rpm a vendor's package names.
+GENERATOR = "hipship-dependencies"
+
+_TOOLCHAIN_SOURCE, _GENERATOR_SOURCE = 9000, 9001
 _SECTION = re.compile(r"^%(description|package|prep)\b", re.MULTILINE)
 _SECTIONS = "description|package|sourcelist|patchlist|prep|conf|build|install|check|files|changelog"
 _CONDITION = re.compile(r"^[ \t]*%(if\w*|elif\w*|else|endif)\b.*\n", re.MULTILINE)
@@ -26,6 +29,17 @@ _NUMBERS_AND_MACROS = re.compile(r"(?:\.?(?:(?:fc|el|_)?\d+|%\w+|%\{(?:[^{}]|\{[
 _PREP = re.compile(r"^%prep\b.*\n", re.MULTILINE)
 _SETUP = re.compile(r"^[ \t]*%(?:auto)?setup\b(.*)", re.MULTILINE)
 _BUILD = re.compile(r"^%(conf|build)\b.*\n", re.MULTILINE)
+_CHECK = re.compile(r"^%check\b", re.MULTILINE)
+_DEPENDENCIES = re.compile(
+    r"^([ \t]*(Build)?(?:Requires|Recommends|Suggests)(?:\(.*?\))?[ \t]*:[ \t]*)(.*)\n",
+    re.MULTILINE | re.IGNORECASE,
+)
+_SECTION_START = re.compile(rf"^(?=%(?:{_SECTIONS})\b)", re.MULTILINE)
+# A package's name, perhaps with a macro for its architecture, and with a version.
+_REQUIREMENT = re.compile(
+    r"(?<![^\s,])([\w.+-]+)(?:%\{\??_isa\})?(?:\s+[<>=]+\s*[^\s,]+)?(?![^\s,])"
+)
+_IN_PARENTHESES = re.compile(r"((?<![^\s,])\(.*\))")
 
 
 def missing_part(spec: str) -> str | None:
@@ -92,8 +106,15 @@ def for_cell(
     patches: Sequence[str],
     features: Mapping[str, bool],
     settings: EmbeddedSettings,
+    *,
+    build_requires: Sequence[str] = (),
+    rhel_python: str = "",
 ) -> str:
-    """Return the spec with a cell's patches in place of its own, and the cell's settings."""
+    """Return the spec with a cell's patches in place of its own, and the cell's settings.
+
+    With `rhel_python`, a version such as 3.12, the RPMs are for RHEL and a vendor's ROCm, and the
+    source package must have the script GENERATOR.
+    """
     spec = _PATCH.sub("", _PATCH_LIST.sub(_conditions_only, spec))
     spec = _RELEASE.sub(lambda tag: tag[1] + release_for(tag[2], rocm), spec)
     undeclared = []
@@ -105,12 +126,52 @@ def for_cell(
         if not count:
             undeclared.append(line)
     tags = [f"Source{_TOOLCHAIN_SOURCE}:     {TOOLCHAIN}"]
+    if rhel_python:
+        tags.append(f"Source{_GENERATOR_SOURCE}:     {GENERATOR}")
+    tags += [f"BuildRequires:  {requirement}" for requirement in build_requires]
     tags += [f"{f'Patch{number}:':16}{name}" for number, name in enumerate(patches)]
     end = _end_of_preamble(spec)
     spec = spec[:end] + "\n".join([*tags, "", spec[end:]])
     spec = _BUILD.sub(lambda section: section[0] + _exports(features, settings), spec)
-    values = {"rocm": rocm, "archs": settings.archs, "bconds": undeclared}
-    return render_template(__package__, "preamble.jinja", **values) + spec
+    preamble = render_template(
+        __package__,
+        "preamble.jinja",
+        rocm=rocm,
+        archs=settings.archs,
+        bconds=undeclared,
+        rhel_python=rhel_python,
+        generator=_GENERATOR_SOURCE,
+        last_step="check" if _CHECK.search(spec) else "install",
+    )
+    return preamble + spec
+
+
+def with_packages_renamed(spec: str, rename: Callable[[str, bool], list[str] | None]) -> str:
+    """Return a spec with other names in its dependencies, except in those with `or`, `if` or such.
+
+    `rename` gets a name and whether it is a build dependency, and returns its replacements, or
+    None. Their version is dropped, since each provider numbers its packages in its own way.
+    """
+
+    def tag(found: re.Match[str]) -> str:
+        def requirement(parts: re.Match[str]) -> str:
+            names = rename(parts[1], bool(found[2]))
+            return parts[0] if names is None else " ".join(names)
+
+        pieces = _IN_PARENTHESES.split(found[3])
+        pieces[::2] = [_REQUIREMENT.sub(requirement, piece) for piece in pieces[::2]]
+        value = "".join(pieces)
+        if value == found[3]:
+            return found[0]
+        value = value.strip(" \t,")
+        return f"{found[1]}{value}\n" if value else ""
+
+    preamble, *sections = _SECTION_START.split(spec)
+    renamed = [_DEPENDENCIES.sub(tag, preamble)]
+    for section in sections:
+        has_tags = section.startswith("%package")
+        renamed.append(_DEPENDENCIES.sub(tag, section) if has_tags else section)
+    return "".join(renamed)
 
 
 def _conditions_only(patch_list: re.Match[str]) -> str:
@@ -156,5 +217,6 @@ def _exports(features: Mapping[str, bool], settings: EmbeddedSettings) -> str:
         pieces = text.replace("%", "%%").split(settings.source)
         values[name] = '"$PWD"'.join(map(shlex.quote, pieces))
     for name in features:
-        values[feature_variable(name)] = f'%[%{{with {feature_identifier(name)}}} ? "ON" : "OFF"]'
+        switch = f"with_{feature_identifier(name)}"
+        values[feature_variable(name)] = f"%{{?{switch}:ON}}%{{!?{switch}:OFF}}"
     return "".join(f"export {name}={value}\n" for name, value in values.items())

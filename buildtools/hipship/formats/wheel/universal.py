@@ -231,11 +231,16 @@ def _visible_difference(name: str, left: WheelMember, right: WheelMember) -> str
     # Weak symbols come and go with a compiler's inlining.
     if exports := (old.exports ^ new.exports) - old.weak_exports - new.weak_exports:
         return f"only one exports {min(exports)}"
-    if old.run_paths != new.run_paths:
+    if _own_rpath(old.run_paths) != _own_rpath(new.run_paths):
         return "it looks for libraries in other directories"
     if old.soname != new.soname:
         return f"its soname is {old.soname} or {new.soname}"
     return ""
+
+
+def _own_rpath(directories: Sequence[str]) -> list[str]:
+    """Return an RPATH without ROCm's directories, which an SDK from AMD gives to every binary."""
+    return [directory for directory in directories if not directory.startswith("/opt/rocm")]
 
 
 def _text_difference(name: str, left: bytes, right: bytes) -> str:
