@@ -45,7 +45,7 @@ before-build = "second"
 features.fft = "off"
 
 [[overrides]]
-rocm = ["6.4", "10.0"]
+rocm = ["6.4", "10.0", "amd-*"]
 format = "deb"
 definitions.N = 5
 
@@ -92,6 +92,8 @@ def test_a_value_for_an_axis_that_the_cell_lacks_is_left_out(recipe):
         (["10.0"], "3"),
         (["6.4"], "3"),
         (["6.4-lt", "deb"], "5"),
+        (["amd-7.2", "deb"], "5"),
+        (["7.2", "deb"], "3"),
         (["7.2", "wheel", "gfx90a gfx1101"], "3"),
         (["5.7", "wheel", "gfx90a gfx1101", "64"], "6"),
     ],
@@ -146,6 +148,7 @@ def test_added_files_are_part_of_the_source(recipe_file, cache, tmp_path):
         ("N = 3", "DEMO_FFT = true", "the option of feature fft"),
         ('"<6.2"', '"<six"', "overrides.rocm: Invalid specifier"),
         ('"<6.2"', '"6.4-tl"', "did you mean '6.4-lt'"),
+        ('"<6.2"', '"adm-*"', "overrides.rocm: 'adm-.' matches no SDK"),
         ('rocm = "<6.2"', "", "give a condition"),
         ('format = "deb"', 'fromat = "deb"', "overrides.fromat: .* did you mean 'format'"),
         ("bits = [64]", "bits = [16]", "overrides.axes.bits: unknown value '16'"),

@@ -314,7 +314,8 @@ class Override(BuildOptions):
     """Applies to the cells that meet all its conditions. Tables merge, and lists are extended."""
 
     rocm: Texts = Field(
-        [], description="Condition: names of SDKs, or ranges of versions such as >=6.2,<7."
+        [],
+        description="Condition: names of SDKs, patterns such as amd-*, or ranges such as >=6.2,<7.",
     )
     format: Words = Field([], description="Condition: package formats.")
     arch: Words = Field(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -146,7 +147,7 @@ def _is_for_sdk(override: Override, sdk: str, rocm: str) -> bool:
     def holds(condition: str) -> bool:
         if is_range(condition):
             return bool(rocm) and SpecifierSet(condition).contains(rocm)
-        return condition == sdk or condition.removeprefix("rocm") in (sdk, rocm)
+        return fnmatchcase(sdk, condition) or condition.removeprefix("rocm") in (sdk, rocm)
 
     return not override.rocm or any(map(holds, override.rocm))
 

@@ -1,5 +1,6 @@
 """Checks that the placeholders, axes, features, cells and SDKs that a recipe's keys name exist."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -135,6 +136,9 @@ def _check_rocm(condition: str, sdks: Collection[str]) -> None:
     name = condition if condition in sdks else condition.removeprefix("rocm")
     if is_range(condition):
         SpecifierSet(condition)
+    elif "*" in condition:
+        if not fnmatch.filter(sdks, condition):
+            raise ValueError(f"{condition!r} matches no SDK that `hipship sdk list` shows")
     elif not (re.fullmatch(r"\d+\.\d+", name) or is_cuda(name)):
         _check_known("SDK", [name], sdks)
 
