@@ -6,7 +6,6 @@ Run it to serve the replicas until you interrupt it. It prints the variables tha
 import argparse
 import gzip
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -24,6 +23,9 @@ from pathlib import Path
 import platformdirs
 
 import relocate
+from hipship.sdk.provider import SdkRequest
+from hipship.util import settings
+from hipship.util.cache import Cache
 from releases import RELEASES, TABLE_FILE, Package, Release
 
 DEFAULT_DIRECTORY = platformdirs.user_cache_path("hipship-trials") / "amd"
@@ -54,10 +56,9 @@ def make_replicas(directory: Path, releases: Sequence[Release]) -> Path:
 
 
 def _debian_root(release: Release) -> Path:
-    """Install the Debian SDK whose files a replica repacks, and return its root."""
-    hipship = (sys.executable, "-m", "hipship")
-    (sdk,) = json.loads(run(*hipship, "sdk", "install", "--json", release.debian_sdk))["sdks"]
-    return Path(sdk["path"])
+    """Install the Debian SDK whose files a replica repacks in the user's cache. Return its root."""
+    sdk = SdkRequest.of(None, release.debian_sdk).install(Cache(settings.cache_directory()))
+    return sdk.with_kernels(release.gpus).installation.root
 
 
 def _make_packages(release: Release, debian_root: Path, scratch: Path, site: Path) -> None:
