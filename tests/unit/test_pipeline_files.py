@@ -156,6 +156,12 @@ def test_a_container_learns_which_gpus_are_the_runners_and_caches_its_sdk(config
     assert job["cache"].startswith("hipship-sdk-7.2-")
 
 
+def test_gitlab_caches_packages_and_not_the_hard_links_of_installed_sdks():
+    cached = [Path(path).name for path in gitlab_child()["build rocm7.2"]["cache"]["paths"]]
+    assert "downloads" in cached
+    assert "sdks" not in cached
+
+
 def test_two_checks_with_the_same_job_id_are_refused(configure):
     configure('checks."a.b" = "false"', 'checks.A-b = "true"')
     assert re.search(r"a\.b and A-b would both be", refusal_of("github")[0])

@@ -183,7 +183,8 @@ def _summary_job(scripts: Scripts, checks: dict[str, Check]) -> Table:
 
 def _matrix_job(scripts: Scripts, name: str, needs: list[str], steps: list[object]) -> Table:
     """Return a job that runs once for each entry of the matrix that the set-up job computed."""
-    directories = "".join(f"~/.cache/hipship/{part}\n" for part in pipeline.CACHED_DIRECTORIES)
+    parts = ("sdks", *pipeline.CACHED_DIRECTORIES)
+    directories = "".join(f"~/.cache/hipship/{part}\n" for part in parts)
     matrix = f"needs.plan.outputs.{name}s"
     return {
         "name": name + " ${{ matrix.name }}",
