@@ -104,7 +104,7 @@ def test_it_reads_a_cmake_project(tmp_path, save):
         "Solves (wave) equations",
         ["CXX", "HIP"],
     )
-    assert build["packages"] == ["mpi-default-dev", "librocthrust-dev", "librocfft-dev"]
+    assert build["packages"] == ["mpi-default-dev", "rocblas", "rocthrust", "rocfft"]
     assert build["external-libraries"] == ["libmpi*"]
     assert build["definitions"] == {
         **{"WAVES_USE_HIP": True, "WAVES_USE_CUDA": False, "WAVES_BUILD_TESTS": False},
@@ -121,6 +121,7 @@ def test_it_reads_a_cmake_project(tmp_path, save):
     source, *packages = Deb822.iter_paragraphs((tmp_path / "debian/control").read_text())
     assert [package["Package"] for package in packages] == ["libwaves2", "libwave-solver-dev"]
     assert "librocfft-dev <!pkg.wave-solver.norocfft>" in source["Build-Depends"]
+    assert "BuildRequires:  rocthrust-devel\n" in (tmp_path / "wave-solver.spec").read_text()
     assert "Copyright: 2020 The Waves Team" in (tmp_path / "debian/copyright").read_text()
 
 
@@ -143,14 +144,61 @@ def test_a_pytorch_extension_asks_for_the_index_of_torch(tmp_path):
     recipe.write_text(recipe.read_text().replace("# indexes.torch", "indexes.torch"))
     assert list(read_recipe(tmp_path)["build"]["indexes"]) == ["torch"]
     assert (config["matrix"]["formats"], config["test"]["requires"]) == (["wheel"], ["einops"])
-    assert config["build"]["packages"] == ["librocprim-dev"]
+    assert config["build"]["packages"] == ["rocprim"]
     assert (tmp_path / "debian/changelog").read_text().startswith("fast-ops (0.3~rc1-1)")
+
+
+def needing(*libraries):
+    code = "".join(f"find_package({name} REQUIRED)\n" for name in libraries)
+    return {"CMakeLists.txt": f"project(xy HIP)\n{code}"}
+
+
+@pytest.mark.parametrize(
+    ("library", "sdks", "build_depends"),
+    [
+        ("hiprand", ["5.7", "6.4", "7.2"], "libhiprand-dev"),
+        ("miopen", ["6.4", "7.2"], "libmiopen-dev"),
+        ("hipblaslt", ["6.4-lt", "7.2"], "libhipblas-common-dev"),
+        ("hiptensor", ["amd-7.2"], "hiptensor-dev"),
+    ],
+)
+def test_the_matrix_has_the_sdks_that_can_have_a_library(tmp_path, library, sdks, build_depends):
+    config, _ = init(tmp_path, needing(library))
+    assert (config["matrix"]["rocm"], config["build"]["packages"]) == (sdks, [library])
+    assert f" {build_depends},\n" in (tmp_path / "debian/control").read_text()
+
+
+def test_a_library_that_some_of_the_chosen_sdks_lack_goes_to_the_others(tmp_path):
+    write(tmp_path, needing("rocprim", "rocwmma"))
+    run = hipship_in(tmp_path)("init", "--rocm=debian-13,7.2,amd-6.4")
+    assert "seems to need rocwmma, which SDK debian-13 can't have" in run.stderr
+    config = read_recipe(tmp_path)
+    assert config["build"]["packages"] == ["rocprim"]
+    assert config["overrides"] == [{"rocm": ["7.2", "amd-6.4"], "packages": ["rocwmma"]}]
+
+
+def test_an_optional_library_costs_the_matrix_no_sdk(tmp_path):
+    code = 'project(xy HIP)\noption(WITH_LT "" ON)\nif(WITH_LT)\nfind_package(hipblaslt)\nendif()'
+    config, _ = init(tmp_path, {"CMakeLists.txt": code})
+    assert config["matrix"]["rocm"] == ["5.7", "6.4", "7.2"]
+    assert config["overrides"] == [{"rocm": ["7.2"], "packages": ["hipblaslt"]}]
+
+
+def test_the_spec_passes_a_list_of_directories_to_cmake_as_one_argument(tmp_path):
+    code = "project(xy CXX)\nfind_package(HIP)\nhip_add_executable(xy xy.cpp)"
+    config, _ = init(tmp_path, {"CMakeLists.txt": code})
+    directories = config["build"]["definitions"]["CMAKE_MODULE_PATH"]
+    assert "/opt/rocm/lib/cmake/hip" in directories.split(";")
+    (line,) = [line for line in (tmp_path / "xy.spec").read_text().splitlines() if "set --" in line]
+    shown = subprocess.check_output(["sh", "-c", f'{line}\nprintf %s "$@"'], text=True)
+    assert shown == f"-DCMAKE_MODULE_PATH={directories}"
 
 
 def test_existing_packaging_is_kept_whole_and_read(tmp_path):
     debian = {
         "debian/control": "Source: x\nBuild-Depends: cmake, debhelper-compat (= 13),\n"
-        "# a comment\n libuv1-dev (>= 1) | other [amd64]\n",
+        "# a comment\n libuv1-dev (>= 1) | other [amd64], hipcc, dh-python,\n"
+        " libhipblas-dev, libomp-dev\n",
         "debian/patches/series": "a.patch\n",
         "other.spec": "mine",
     }
@@ -158,7 +206,7 @@ def test_existing_packaging_is_kept_whole_and_read(tmp_path):
     assert [Path(file).name for file in report["written"]] == ["hipship.toml", "conanfile.py"]
     assert (config["package"]["patches"], config["build"]["packages"]) == (
         "debian/patches",
-        ["libuv1-dev"],
+        ["libuv1-dev", "hipblas", "libomp-dev"],
     )
     assert config["matrix"]["formats"] == ["wheel", "deb", "conan"]
 

@@ -114,7 +114,7 @@ SomeWords = Annotated[list[str], Field(min_length=1), AS_WORDS]
 Archs = Annotated[SomeWords, AfterValidator(parse_archs)]
 Seconds = Annotated[int, BeforeValidator(parse_seconds, json_schema_input_type=int | str)]
 CMakeName = Annotated[str, *shaped(r"[A-Za-z_][\w.+-]*", "a CMake name")]
-DebianName = Annotated[str, *shaped(r"[a-z0-9][a-z0-9.+-]*[a-z0-9+]", "a Debian package name")]
+DebianName = Annotated[str, *shaped(r"[a-z0-9][a-z0-9.+-]*[a-z0-9+]", "a package name")]
 Mode = Annotated[
     Literal["auto", "on", "off"],
     BeforeValidator(_mode, json_schema_input_type=Literal["auto", "on", "off"] | bool),

@@ -49,7 +49,7 @@ _SET_BY_HIPSHIP = ("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
 _LANGUAGES = ("C", "CXX", "HIP", "Fortran", "ASM")
 _INSTALL_COMMANDS = ("install", "rocm_install", "rocm_install_targets")
 _ADDS_PYTHON_MODULE = re.compile(r"(pybind11|nanobind)_add_module|python3?_add_library")
-_FIND_HIP = f"/usr/lib/{MULTIARCH}/cmake/hip"
+_FIND_HIP = f"/opt/rocm/lib/cmake/hip;/usr/lib/{MULTIARCH}/cmake/hip;/usr/lib64/cmake/hip"
 
 _PROJECT_FILES = ("CMakeLists.txt", "setup.py")
 _SOURCE_FILE = re.compile(r".*\.(hip|cu|cuh|c|cc|cpp|cxx|h|hh|hpp|inl)$")
@@ -157,7 +157,7 @@ def _with_cmake(project: Project) -> Project:
     if not has_hip_sources or any("hip::device" in call.arguments for call in active):
         definitions["CMAKE_CXX_COMPILER"] = "hipcc", "the kernels are in C++ files"
     if uses_find_hip:
-        definitions["CMAKE_MODULE_PATH"] = _FIND_HIP, "where Debian has FindHIP.cmake"
+        definitions["CMAKE_MODULE_PATH"] = _FIND_HIP, "FindHIP.cmake: AMD, Debian, Fedora"
     return replace(
         project,
         has_cmake=True,

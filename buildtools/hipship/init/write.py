@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -16,12 +17,14 @@ from hipship.init.scan import scan_project
 from hipship.project.facts import (
     UNKNOWN_LICENCE,
     DetectedFeature,
+    KnownLibrary,
     Project,
     known_libraries,
     package_name,
 )
 from hipship.registry import DEFAULT_FORMAT, FORMATS
-from hipship.util import settings
+from hipship.sdk.provider import get_provider
+from hipship.util import progress, settings
 from hipship.util.errors import BadInputError
 from hipship.util.files import write_text
 from hipship.util.templates import render_template
@@ -29,7 +32,9 @@ from hipship.util.templates import render_template
 _CMAKE_MODULE = "HipshipFeature.cmake"
 # The files that a new repository has before it has a project.
 _NO_PROJECT_YET = re.compile(r"(?i)\.|readme|licen[cs]e|copying")
-_SDKS = ("5.7", "6.4", "6.4-lt", "7.2")
+_DEBIAN_SDKS = ("5.7", "6.4", "6.4-lt", "7.2")
+# For a project that needs a library which Debian lacks.
+_AMD_SDK = "amd-7.2"
 
 _render = partial(render_template, __package__)
 
@@ -135,15 +140,50 @@ def _follow_recipe(file: Path, project: Project) -> tuple[Project, Sequence[str]
 
 
 def _likely_sdks(project: Project) -> list[str]:
-    """Return one built-in SDK for each ROCm version that can have the project's libraries."""
-    names = set(_SDKS)
+    """Return one of Debian's SDKs for each ROCm version that suits the project, or else AMD's."""
+    names = list(_DEBIAN_SDKS)
     for library in project.libraries:
-        names.intersection_update(library.sdks or _SDKS)
-    if project.builds_with_torch:
-        names.discard("5.7")  # Current PyTorch has no build for it.
+        names = _sdks_suiting(library, names)
+    if project.builds_with_torch and "5.7" in names:
+        names.remove("5.7")  # Current PyTorch has no build for it.
     if "6.4" in names:
-        names.discard("6.4-lt")
-    return [name for name in _SDKS if name in names]
+        names.remove("6.4-lt")
+    return names or [_AMD_SDK]
+
+
+def _sdks_suiting(library: KnownLibrary, sdks: Sequence[str]) -> list[str]:
+    """Return those of the SDKs to which `init` may add a library without being asked to."""
+    return [name for name in sdks if name not in library.avoid_sdks and _can_have(name, library)]
+
+
+def _can_have(sdk: str, library: KnownLibrary) -> bool:
+    """Tell whether a built-in SDK's provider has packages for a library."""
+    spec = builtin_sdks()[sdk]
+    try:
+        get_provider(spec.provider).package_names(spec, library.recipe_packages)
+    except BadInputError:
+        return False
+    return True
+
+
+def _packages_by_sdks(project: Project, sdks: Sequence[str]) -> dict[tuple[str, ...], list[str]]:
+    """Return the packages of the project's libraries and default features, by the SDKs to get them.
+
+    A required library that an SDK lacks gets a note, and no error, since it is only a guess.
+    """
+    packages: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for library in project.libraries:
+        able = tuple(name for name in sdks if _can_have(name, library))
+        packages[able] += library.recipe_packages
+        if lacking := [name for name in sdks if name not in able]:
+            progress.note(
+                f"the project seems to need {library.neutral_name}, "
+                f"which SDK {' and '.join(lacking)} can't have"
+            )
+    for feature in project.features:
+        if feature.library and feature.is_default:
+            packages[tuple(_sdks_suiting(feature.library, sdks))] += feature.library.recipe_packages
+    return {names: list(dict.fromkeys(listed)) for names, listed in packages.items() if names}
 
 
 def _recipe(
@@ -158,16 +198,8 @@ def _recipe(
     if not formats:
         todo = {name: starter.todo for name, starter in starters.items() if starter.todo}
         formats = [DEFAULT_FORMAT, *(name for name in starters if name not in todo)]
-    packages = [package for library in project.libraries for package in library.debian]
-    package_to_add = {}
-    for feature in project.features:
-        library = feature.library
-        assert library
-        # A package that only some SDKs have would cost the matrix the other SDKs.
-        if feature.is_default and not library.sdks:
-            packages += library.debian
-        elif not _is_built_in(library.debian[0], _SDKS[-1:]):
-            package_to_add[feature.name] = library.debian[0]
+    packages_by_sdks = _packages_by_sdks(project, sdks)
+    packages = packages_by_sdks.pop(tuple(sdks), [])
     for name, starter in starters.items():
         if name in formats:
             packages += starter.packages
@@ -183,16 +215,12 @@ def _recipe(
         archs=list(init.archs),
         formats=list(formats),
         todo=todo,
-        packages=[name for name in dict.fromkeys(packages) if not _is_built_in(name, sdks)],
-        package_to_add=package_to_add,
+        packages=list(dict.fromkeys(packages)),
+        packages_by_sdks=packages_by_sdks,
         likely_feature=re.sub(r"(?i).*?(use|with|enable)_", "", first_option, count=1).lower(),
         relative=partial(os.path.relpath, start=init.directory),
         toml=_toml,
     )
-
-
-def _is_built_in(package: str, sdks: Sequence[str]) -> bool:
-    return all(package in builtin_sdks()[name].packages for name in sdks)
 
 
 def _toml(value: str | bool | list[str]) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import wrap
+from typing import Any
 
+from hipship.rocm.packages import Naming, components, development_packages, is_available
 from hipship.util.files import read_data_file
 
 UNKNOWN_LICENCE = "LicenseRef-Unknown"
@@ -24,12 +26,24 @@ class KnownLibrary:
 
     # In the case in which the project writes it.
     name: str
-    is_rocm: bool
+    # Its development packages, for Build-Depends and for BuildRequires.
     debian: Sequence[str]
     fedora: Sequence[str]
+    # The shared library whose use proves a feature.
     links: str = ""
     headers: str = ""
-    sdks: Sequence[str] = ()
+    # Empty unless it is one of ROCm's.
+    neutral_name: str = ""
+    avoid_sdks: Sequence[str] = ()
+
+    @property
+    def is_rocm(self) -> bool:
+        return bool(self.neutral_name)
+
+    @property
+    def recipe_packages(self) -> Sequence[str]:
+        """The names by which a recipe's `build.packages` asks for it."""
+        return [self.neutral_name] if self.is_rocm else self.debian
 
 
 @dataclass(frozen=True)
@@ -127,11 +141,29 @@ class Project:
 @functools.cache
 def known_libraries() -> dict[str, KnownLibrary]:
     """Return the libraries that `hipship init` recognises, by lower-case CMake package name."""
-    return {
-        name: KnownLibrary(name, group == "rocm", **row)
-        for group, rows in read_data_file(__file__, "known_libraries.toml").items()
-        for name, row in rows.items()
-    }
+    table = read_data_file(__file__, "known_libraries.toml")
+    libraries = {name: _rocm_library(name, row) for name, row in table["rocm"].items()}
+    for name, row in table["other"].items():
+        libraries[name] = KnownLibrary(name, **row)
+    return libraries
+
+
+def _rocm_library(name: str, row: Mapping[str, Any]) -> KnownLibrary:
+    component = components()[row.get("package", name)]
+    return KnownLibrary(
+        name,
+        debian=_distro_or_amd_packages(component.name, "debian", "amd-deb"),
+        fedora=_distro_or_amd_packages(component.name, "fedora", "amd-rpm"),
+        links=f"{component.libraries[0]}.so" if component.libraries else "",
+        headers=row.get("headers", ""),
+        neutral_name=component.name,
+        avoid_sdks=row.get("avoid-sdks", ()),
+    )
+
+
+def _distro_or_amd_packages(name: str, distro: Naming, amd: Naming) -> list[str]:
+    """Return a distro's packages for a neutral name, or AMD's if the distro has none."""
+    return development_packages([name], distro if is_available(name, distro) else amd)
 
 
 def package_name(text: str) -> str:

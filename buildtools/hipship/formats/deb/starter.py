@@ -17,7 +17,8 @@ from hipship.formats.base import UNTESTED_STARTER, InitContext, Starter
 from hipship.formats.deb.build import build_profile, lists_patches
 from hipship.project.facts import DEVELOPMENT_FILES, Project, package_name
 from hipship.project.version import to_distro
-from hipship.registry import DEFAULT_PROVIDER
+from hipship.registry import DEFAULT_PROVIDER, FORMATS
+from hipship.rocm.packages import components, development_packages, neutral_name
 from hipship.sdk.provider import get_provider
 from hipship.util.files import read_user_text
 from hipship.util.templates import render_template
@@ -30,7 +31,7 @@ _PYTHON_NAMES = {
     "ninja": "ninja-build",
     "torch": "python3-torch-rocm",
 }
-# An SDK's base packages provide these.
+# An SDK's base packages and the format's tools provide these.
 _PROVIDED = re.compile(r"debhelper-compat|dh-sequence-python3|python3(-all)?(-dev)?|pkg-config")
 
 
@@ -50,13 +51,22 @@ def make_starter(init: InitContext) -> Starter:
 
 
 def _packages_needed_by(debian: Path) -> list[str]:
-    """Return the Build-Depends that the base SDK lacks. Of `a | b`, only `a` is taken."""
+    """Return the Build-Depends that a deb build would lack. Of `a | b`, only `a` is taken."""
     control = debian / "control"
     source = Deb822(read_user_text(control) if control.is_file() else "")
     listed = ",".join(source.get(f"Build-Depends{kind}", "") for kind in ("", "-Arch", "-Indep"))
     names = re.findall(r"(?:^|,)\s*([a-z0-9][a-z0-9.+-]+)", listed)
-    base = get_provider(DEFAULT_PROVIDER).base_packages
-    return [name for name in names if name not in base and not _PROVIDED.fullmatch(name)]
+    base = {*get_provider(DEFAULT_PROVIDER).base_packages, *FORMATS["deb"].tools}
+    needed = [name for name in names if name not in base and not _PROVIDED.fullmatch(name)]
+    return [_name_in_recipe(name) for name in needed]
+
+
+def _name_in_recipe(package: str) -> str:
+    """Return a build dependency's neutral name, if that installs it with every ROCm release."""
+    name = neutral_name(package)
+    if name is None or components()[name].debian_by_release:
+        return package
+    return name
 
 
 def _files(project: Project, archs: Sequence[str], now: datetime) -> dict[str, str]:
@@ -72,6 +82,7 @@ def _files(project: Project, archs: Sequence[str], now: datetime) -> dict[str, s
         "control": render(
             "control.jinja",
             development=development,
+            hip_headers=components()["hip"].debian[0],
             build_depends=sorted(_build_depends(project, main)),
             synopsis=synopsis,
             about=about,
@@ -96,7 +107,7 @@ def _main_package(project: Project) -> str:
 
 
 def _build_depends(project: Project, main: str) -> set[str]:
-    relations = {"debhelper-compat (= 13)", "hipcc", "libamdhip64-dev"}
+    relations = {"debhelper-compat (= 13)", *development_packages(["hip"], "debian")}
     if project.has_cmake:
         relations |= {"cmake", "ninja-build"}
     if main.startswith("python3-"):

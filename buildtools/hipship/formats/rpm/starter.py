@@ -7,11 +7,13 @@ from hipship.formats.base import UNTESTED_STARTER, InitContext, Starter
 from hipship.formats.source_package import feature_identifier
 from hipship.project.facts import DEVELOPMENT_FILES
 from hipship.project.version import to_distro
+from hipship.rocm.packages import development_packages
 from hipship.util.templates import render_template
 
-_ROCM_PACKAGES = (
-    *("clang", "rocm-comgr-devel", "rocm-compilersupport-macros", "rocm-hip-devel"),
-    *("rocm-rpm-macros", "rocm-runtime-devel"),
+# What every spec needs to compile HIP.
+_TOOLCHAIN = (
+    *("hip", "comgr", "hsa-runtime"),
+    *("clang", "rocm-compilersupport-macros", "rocm-rpm-macros"),
 )
 
 
@@ -20,7 +22,7 @@ def make_starter(init: InitContext) -> Starter:
     if existing := init.find("*.spec"):
         todo = "add it once the SDKs have what the spec's BuildRequires name"
         return Starter(existing=existing, todo=todo)
-    requires, todo = set(_ROCM_PACKAGES), ""
+    requires, todo = set(development_packages(_TOOLCHAIN, "fedora")), ""
     for library in project.libraries:
         requires.update(library.fedora)
     if project.has_cmake:
@@ -46,6 +48,7 @@ def make_starter(init: InitContext) -> Starter:
         file_lists=file_lists,
         identifier=feature_identifier,
         escape=_escape,
+        quote=shlex.quote,
     )
     filters = render_template(__package__, "rpmlint.toml.jinja")
     files = {f"{project.name}.spec": spec, f"{project.name}.rpmlint.toml": filters}
