@@ -28,7 +28,7 @@ REPOSITORY = Path(__file__).parents[1]
 FORMATS = ["wheel", "deb"]
 HOST_FILE = "src/planner.cpp"
 # The parts of the cache that the loop needs too. Probes, built cells and ccache start empty.
-INSTALLED = ("downloads", "python", "sdks", "sysroots", "wheel-sets")
+INSTALLED = ("apt", "downloads", "python", "sdks", "sysroots", "wheel-sets")
 
 
 def timed(command: Sequence[str | Path], directory: Path) -> tuple[float, str]:

@@ -10,18 +10,18 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from hipship.config.loader import load_recipe
 from hipship.rocm.architectures import is_expected_in, is_nvidia, known_archs
 from hipship.sdk.provider import SdkRequest
-from hipship.sdk.root.provider import RECORD_NAME, RootRecord, RootSdk
+from hipship.sdk.root.provider import RootSdk
 from hipship.util import process, settings
 from hipship.util.cache import Cache
-from hipship.util.documents import write_document
 
 TESTS = Path(__file__).parents[1] / "tests"
 HIPSHIP = (sys.executable, "-m", "hipship")
 SDK, SDKS, ROUNDS, RUN_CELLS = "7.2", 25, 5, 21
 ARCHS = [arch for arch in known_archs() if not is_nvidia(arch) and is_expected_in(arch, "6.3")]
-BORROWED = ("downloads", "probes", "python", "sysroots", "wheel-sets")
+BORROWED = ("apt", "downloads", "kernels", "probes", "python", "sysroots", "wheel-sets")
 
 
 def run(command: Sequence[str | Path], directory: Path) -> str:
@@ -42,12 +42,6 @@ def seconds(command: Sequence[str | Path], directory: Path) -> float:
     return statistics.median(times[1:])
 
 
-def install_as(name: str, sdk: RootSdk, directory: Path) -> None:
-    alias = Cache(directory / "cache").directory("sdks", f"{name}-0")
-    (alias / "root").symlink_to(sdk.root)
-    write_document(alias / RECORD_NAME, RootRecord(name=name, lock=sdk.lock))
-
-
 def measure_planning(directory: Path, sdk: RootSdk) -> None:
     names = [f"{SDK}-{number}" for number in range(SDKS)]
     archs = [*ARCHS, "gfx950", "gfx12-generic"]
@@ -58,7 +52,9 @@ def measure_planning(directory: Path, sdk: RootSdk) -> None:
         + "".join(f'[sdk."{name}"]\n{spec}' for name in names)
     )
     for name in names:
-        install_as(name, sdk, directory)
+        SdkRequest.of(load_recipe(directory / "large.toml"), name).install(
+            Cache(directory / "cache")
+        )
     cells = json.loads(run([*HIPSHIP, "matrix", "large.toml", "--json"], directory))["cells"]
     start = seconds([*HIPSHIP, "--version"], directory)
     print(f"{sum('arch' in cell for cell in cells)} test cells; hipship starts in {start:.2f} s")
@@ -77,7 +73,6 @@ def measure_running(directory: Path, sdk: RootSdk) -> None:
         f'[[emulator]]\narchs = {json.dumps(archs)}\nfiles = "libamdhip64.so"\n'
         'command = "env LD_LIBRARY_PATH={here} STAND_IN_GPU={arch}"\n'
     )
-    install_as(SDK, sdk, directory)
     test: list[str | Path] = [*HIPSHIP, "test", project, "--rocm", SDK, "--arch", ",".join(archs)]
     test += ["--emulators=emulators.toml", "--require=emulated", "--command=true", "--jobs=1"]
     one = seconds([*test, f"--cell=*-{archs[0]}"], directory)
@@ -95,6 +90,8 @@ def main() -> None:
     with cache.scratch() as directory:
         for kind in BORROWED:
             (Cache(directory / "cache").directory() / kind).symlink_to(cache.directory(kind))
+        # The other SDKs have the same packages, so they are made of hard links to this one.
+        (Cache(directory / "cache").directory("sdks") / sdk.home.name).symlink_to(sdk.home)
         measure_planning(directory, sdk)
         measure_running(directory, sdk)
 

@@ -8,7 +8,8 @@ from functools import partial
 import pytest
 
 from hipship.config.sdks import SdkSpec, builtin_sdks, snapshot_time
-from hipship.sdk.providers.debian import apt
+from hipship.sdk.provider import get_provider
+from hipship.sdk.providers.debian import debian_mirror
 from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore
 from support.archive import Server, Signer, base_packages, rocm_packages, write_suite
@@ -38,7 +39,10 @@ class Debian:
         write_suite(self.directory / archive, signer or self.signer, suite, packages, **options)
 
     def find(self, rocm, *packages):
-        return apt.find_root(self.cache, rocm, SdkSpec(rocm=rocm, packages=list(packages)), [])
+        return self.resolve(SdkSpec(rocm=rocm, packages=list(packages)))
+
+    def resolve(self, spec):
+        return get_provider("debian").resolve(self.cache, "mine", spec, [])
 
     def failed_install(self, name, *, expect):
         """Return what `sdk install` prints when it fails."""
@@ -46,7 +50,7 @@ class Debian:
         return hipship("sdk", "install", name, "--json", expect=expect).stderr
 
     def download(self, lock):
-        transport = partial(apt.download_debs, lock.spec.rocm)
+        transport = partial(get_provider("debian").download, lock)
         DownloadStore(self.cache).fetch("download", lock.packages, transport)
         return {file.name for file in self.cache.root.glob("downloads/*") if file.is_file()}
 
@@ -59,9 +63,9 @@ def debian(tmp_path, signer, monkeypatch):
         monkeypatch.delenv("HIPSHIP_DEBIAN_SNAPSHOT", raising=False)
         monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT_SERVICE", f"{server.url}/service")
         monkeypatch.setattr("hipship.util.downloads._PAUSES", (0.0, 0.001))
-        apt.debian_mirror.cache_clear()
+        debian_mirror.cache_clear()
         yield Debian(tmp_path / "served", server, signer)
-        apt.debian_mirror.cache_clear()
+        debian_mirror.cache_clear()
 
 
 def versions(lock):
@@ -101,6 +105,56 @@ def test_a_version_that_is_nowhere_says_what_debian_has(debian):
     assert "Debian has now: 5.7.1 in stable, 7.2.4 in unstable." in refusal
 
 
+@pytest.mark.parametrize(
+    ("packages", "cause"),
+    [
+        (["aa", "bb", "cc"], "In stable, cc conflicts with aa: apt says: .*(liba|libxc)"),
+        (["aa", "dd", "bb"], "In stable, dd can't be installed: apt says: dd : Depends: gone"),
+        (["bb", "hipbals"], "hipbals can't be installed: .*; did you mean 'hipblas'"),
+        (["bb", "ee"], "ee can't be installed: it would bring libamdhip64-7 7.0.0"),
+        (["lib.c"], "lib.c can't be installed: apt says: Unable to locate"),
+    ],
+)
+def test_the_package_at_fault_is_named(debian, packages, cause):
+    fields = {"aa": "Depends: liba\n", "cc": "Depends: libxc\n", "libxc": "Conflicts: liba\n"}
+    fields |= {"bb": "", "liba": "", "dd": "Depends: gone\n", "ee": "Depends: libamdhip64-7\n"}
+    changes = {name: ("1", text) for name, text in fields.items()}
+    debian.publish("stable", "5.7.1-6", changes=changes | {"libamdhip64-7": ("7.0.0", "")})
+    (debian.directory / "hipship.toml").write_text(
+        f'package.name = "x"\nmatrix.archs = "gfx90a"\nbuild.packages = {packages}\n'
+    )
+    assert re.search(cause, debian.failed_install("5.7", expect=3))
+    assert not [path for path in debian.server.requests if path.endswith(".deb")]
+
+
+@pytest.mark.parametrize(
+    ("name", "suites"),
+    [
+        ("debian-sid", ["sid"]),
+        ("debian-14", ["forky"]),
+        ("ubuntu-26.04", ["resolute", "resolute-updates"]),
+        ("ubuntu-stonking", ["stonking", "stonking-updates"]),
+    ],
+)
+def test_a_named_distro_has_its_own_rocm_from_its_own_archive(debian, monkeypatch, name, suites):
+    monkeypatch.setenv("HIPSHIP_UBUNTU_MIRROR", f"{debian.server.url}/ubuntu")
+    monkeypatch.setenv("HIPSHIP_UBUNTU_KEYRING", str(debian.signer.keyring))
+    libraries = dict.fromkeys(["libhipblaslt-dev", "libhipblas-common-dev"], ("1", ""))
+    own, other = ("ubuntu", "mirror") if "ubuntu" in name else ("mirror", "ubuntu")
+    debian.publish(suites[0], "7.1.0-1", changes=libraries, archive=own)
+    debian.publish(suites[0], "7.2.0-1", changes=libraries, archive=other)
+    lock = debian.resolve(builtin_sdks()[name])
+    assert (lock.suites, lock.spec.rocm, versions(lock)["hipcc"]) == (suites, "7.1", "7.1.0-1")
+    assert debian.download(lock) == {package.sha256 for package in lock.packages}
+
+
+def test_a_named_distro_never_takes_another_suites_rocm(debian):
+    debian.publish("stable", "5.7.1-6")
+    assert "index of trixie can't be read" in debian.failed_install("debian-13", expect=3)
+    write_suite(debian.directory / "mirror", debian.signer, "forky", base_packages())
+    assert "debian-14 has no ROCm" in debian.failed_install("debian-14", expect=3)
+
+
 def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
     debian.publish("testing", "7.2.4-1")
     debian.publish("testing", "6.4.3-5", archive="snapshot")
@@ -123,14 +177,15 @@ def host_apt(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "spec", [spec for spec in builtin_sdks().values() if spec.provider == "debian"]
+    "spec",
+    [spec for spec in builtin_sdks().values() if spec.provider == "debian" and not spec.distro],
 )
 def test_a_built_in_sdk_that_left_debian_comes_from_its_expired_snapshot(debian, host_apt, spec):
     debian.publish("testing", "9.0.0-1")
     debian.publish(
         "testing",
         f"{spec.rocm}.1-1",
-        changes=dict.fromkeys(spec.packages, ("1", "")),
+        changes=dict.fromkeys(["libhipblaslt-dev", "libhipblas-common-dev"], ("1", "")),
         archive=f"service/archive/debian/{snapshot_time(spec.rocm)}",
         is_expired=True,
     )
@@ -155,9 +210,9 @@ def test_root_finds_a_mirror_on_a_host_with_no_debian_source(host_apt, tmp_path,
     (tmp_path / "mmdebstrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("HIPSHIP_DEBIAN_MIRROR", raising=False)
-    apt.debian_mirror.cache_clear()
-    assert apt.debian_mirror().endswith("/debian")
-    apt.debian_mirror.cache_clear()
+    debian_mirror.cache_clear()
+    assert debian_mirror().endswith("/debian")
+    debian_mirror.cache_clear()
 
 
 def test_an_index_with_an_unknown_signature_is_refused(debian, new_signer):

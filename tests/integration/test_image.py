@@ -21,14 +21,16 @@ UNUSED += ("lib/*/libclang-17*", "lib/llvm-*/lib/clang/*/lib/linux/*san*", "lib/
 
 @pytest.fixture(scope="module")
 def podman(users_cache):
-    sdk = SdkRequest.of(None, "5.7").install(users_cache)
+    sdk = SdkRequest.of(None, "5.7").install_whole(users_cache)
     with users_cache.scratch() as scratch, private_podman(scratch) as podman:
-        small = Cache(scratch / "cache").directory("sdks") / sdk.directory.name
+        small = Cache(scratch / "cache").directory("sdks") / f"5.7-{'0' * 16}"
         subprocess.run(["cp", "-al", sdk.directory, small], check=True)
         unused = [path for pattern in UNUSED for path in small.glob(f"root/usr/{pattern}")]
         subprocess.run(["rm", "-r", *unused], check=True)
         exporter = Hipship(scratch / "cache", scratch)
-        made = exporter("sdk", "export", "5.7", "--no-kernels", "--json", env=podman.env).json
+        made = exporter(
+            "sdk", "export", "5.7@00000000", "--no-kernels", "--json", env=podman.env
+        ).json
         assert made == {"name": "5.7", "rocm": "5.7", "image": IMAGE}
         yield podman
 

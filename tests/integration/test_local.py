@@ -71,7 +71,7 @@ def enter(users_cache, hipship, tmp_path):
     """Open a root whose Python can run hipship, and has the builds' tools as local wheels."""
     # The recipe's lock does not cover these packages.
     request = replace(SdkRequest.of(load_recipe(GEMM_CORE), "5.7"), locked=None, locked_peers=())
-    sdk = request.install(users_cache)
+    sdk = request.install_whole(users_cache)
     own = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
     wheels = wheels_for(sdk, WheelRequest(requires=own))
     (packages,) = with_wheels(sdk.runtime, sdk, wheels).mounts

@@ -9,10 +9,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from hipship.sdk.providers.debian.apt import find_root
 
 from hipship.binary.reader import read_artifact
 from hipship.config.sdks import builtin_sdks
+from hipship.sdk.provider import get_provider
 from support.archive import Server
 from support.command import REPOSITORY, Hipship, finish, processes_naming, replace_in, wait_until
 from support.in_process import InProcess
@@ -54,8 +54,6 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(installed, new_cache, tmp
         directory = hipship.cache / f"sdks/5.7-{digit * 16}"
         make_tree(directory, f"root -> {root}", f"sdk.json = {json.dumps(record)}")
     assert re.search(r"5\.7@22222222 .*\n +with libx-dev", hipship("sdk", "list").stdout)
-    note = hipship("sdk", "run", "5.7", "--", "true").stderr
-    assert re.search(r"using SDK 5\.7@11111111; .* 5\.7@22222222", note)
     assert hipship("sdk", "run", "5.7@22222222", "--", "true").stderr == ""
     hipship("sdk", "remove", "5.7@11111111")
     assert [directory.name for directory in hipship.cache.glob("sdks/*")] == [f"5.7-{'2' * 16}"]
@@ -64,7 +62,9 @@ def test_roots_of_one_name_are_told_apart_by_their_ids(installed, new_cache, tmp
 def test_an_exported_archive_has_the_root_and_nothing_of_the_host(installed, new_cache, tmp_path):
     hipship = Hipship(new_cache(borrowing=[]), tmp_path)
     record = installed[1] | {"name": "tiny"}
-    directory = make_tree(hipship.cache / "sdks/tiny-0", f"sdk.json = {json.dumps(record)}")
+    directory = make_tree(
+        hipship.cache / "sdks/tiny-0000000000000000", f"sdk.json = {json.dumps(record)}"
+    )
     kernel = "usr/lib/rocblas/library/Kernels.so-000-gfx90a.hsaco"
     kept = {"usr/lib/libamdhip64.so.5.7", "usr/lib/cmake/rocblas/rocblas-config.cmake"}
     make_tree(directory / "root", *kept, kernel, "etc/resolv.conf", "etc/hostname")
@@ -76,7 +76,7 @@ def test_an_exported_archive_has_the_root_and_nothing_of_the_host(installed, new
 
 
 def test_debian_has_hip_6_4_with_hipblaslt(users_cache):
-    lock = find_root(users_cache, "6.4-lt", builtin_sdks()["6.4-lt"], [])
+    lock = get_provider("debian").resolve(users_cache, "6.4-lt", builtin_sdks()["6.4-lt"], [])
     names = {package.name for package in lock.packages}
     assert {"libamdhip64-6", "libhipblaslt1"} <= names
     assert "libamdhip64-7" not in names
@@ -149,10 +149,15 @@ def test_a_lock_builds_after_a_kill_with_every_server_gone_and_no_capabilities_i
         assert gone.requests == []
     with open(f"{cell['artifacts'][0]}.manifest.json") as manifest:
         used = json.load(manifest)["sdk"]["packages"]
-    assert used == json.loads(lock)["sdks"]["7.2"]["root"]["packages"]
+    pinned = json.loads(lock)["sdks"]["7.2"]["root"]["packages"]
+    assert [package for package in pinned if package in used] == used
+    unused = {package["name"] for package in pinned if package not in used}
+    assert {"lintian", "debhelper", "rpm"} <= unused
+    assert "librocblas5" in {package["name"] for package in used}
 
+    (installed,) = (sdk["id"] for sdk in later("sdk", "list", "--json").json["sdks"] if sdk["id"])
     user = later.start(
-        "sdk", "run", "7.2", "--", "sh", "-c", "touch in; until [ -e out ]; do sleep .1; done"
+        "sdk", "run", installed, "--", "sh", "-c", "touch in; until [ -e out ]; do sleep .1; done"
     )
     wait_until((later.cwd / "in").exists, user)
     assert "another run uses SDK 7.2" in later("sdk", "remove", "7.2", expect=1).stderr

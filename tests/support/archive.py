@@ -79,7 +79,8 @@ def base_packages():
 
 def write_suite(directory, signer, suite, packages, *, is_expired=False):
     stanzas = []
-    for name, (version, fields) in packages.items():
+    for key, (version, fields) in packages.items():
+        name = key.partition("=")[0]  # "a=1" and "a=2" are two versions of a.
         path, contents = (
             f"pool/main/{name}_{version}_amd64.deb",
             f"{name} {version}\n".encode() * 999,
@@ -97,7 +98,7 @@ def write_suite(directory, signer, suite, packages, *, is_expired=False):
     if is_expired:
         dates = "Date: Mon, 01 Jan 2024 00:00:00 UTC\nValid-Until: Mon, 08 Jan 2024 00:00:00 UTC"
     release = (
-        f"Suite: {suite}\n{dates}\nArchitectures: amd64\nComponents: main\n"
+        f"Suite: {suite}\nCodename: {suite}\n{dates}\nArchitectures: amd64\nComponents: main\n"
         f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} main/binary-amd64/Packages\n"
     )
     (directory / f"dists/{suite}/InRelease").write_bytes(signer.sign(release))

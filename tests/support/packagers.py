@@ -24,7 +24,7 @@ class Packager:
 
     def __init__(self, cache, recipe, rocm, directory):
         self.directory, self._cache = directory, Cache(cache)
-        self._sdk = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install(self._cache)
+        self._sdk = SdkRequest.of(load_recipe(find_recipe(recipe)), rocm).install_whole(self._cache)
         workspace = Mount(directory, "/build", writable=True)
         runtime = self._sdk.runtime.extended(workspace, cwd="/build")
         self._runtime = with_ccache(runtime, self._sdk, workspace)

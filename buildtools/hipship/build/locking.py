@@ -57,7 +57,8 @@ def lock_sdk(
     is_for_another_sdk = replace(request, config=None, extras=()).lock_mismatch
     kept = None if update or is_for_another_sdk else request.locked
     peers = () if update else request.locked_peers
-    request = replace(request, locked=kept, locked_peers=peers, is_locking=True)
+    archs = selection.only([name]).archs or request.archs
+    request = replace(request, locked=kept, locked_peers=peers, archs_to_lock=archs)
     if update and not is_free:
         sdk = request.update(cache)
     else:

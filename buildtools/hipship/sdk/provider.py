@@ -108,8 +108,8 @@ class SdkRequest:
     builds: bool = True
     # The recipe's settings, if there is a recipe.
     config: RecipeFile | None = None
-    # While the lock is written, it may lack packages, which are then added to its pins.
-    is_locking: bool = False
+    # While the lock is written: the architectures that it is for. It may then lack packages.
+    archs_to_lock: Sequence[str] = ()
     # While the lock is updated: the newest packages, which replace any that are installed.
     newest: RootLock | None = None
 

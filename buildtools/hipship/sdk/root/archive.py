@@ -18,6 +18,7 @@ from hipship.util.cache import Cache
 from hipship.util.downloads import DownloadStore, PinnedFile
 from hipship.util.errors import MachineError, StepFailedError, failure, first_error
 from hipship.util.files import digest_of, read_user_bytes, sha256_of
+from hipship.util.parallel import in_parallel
 from hipship.util.settings import require_network
 
 # Otherwise root's downloads run as `_apt`, who can't write to the cache.
@@ -30,6 +31,7 @@ _HOST_SETTINGS = re.compile(
     re.IGNORECASE,
 )
 _POOL_SETTINGS = 'APT::Sources::With:: "./Packages";\nDir::Cache::srcpkgcache "";\n'
+_READERS = 4
 
 # By state directory: the archives that this process has updated, and apt's complaints about each.
 _updated: dict[Path, list[str]] = {}
@@ -242,27 +244,33 @@ class PackagePool(Solver):
         return [package for package in self.packages if package.name in chosen]
 
 
-@contextmanager
-def open_pool(cache: Cache, packages: Sequence[DebianPackage]) -> Iterator[PackagePool]:
-    """Open a solver that knows only these packages, which must have been downloaded."""
-    with cache.scratch() as state:
+def open_pool(
+    cache: Cache, packages: Sequence[DebianPackage], fetch: Callable[[], None]
+) -> PackagePool:
+    """Return a solver that knows only these packages. `fetch` downloads them, to be indexed."""
+
+    def fill(state: Path) -> None:
+        fetch()
         (state / "Packages").write_bytes(index_of(packages, DownloadStore(cache)))
         (state / "apt.conf").write_text(NO_HOST_SETTINGS + _POOL_SETTINGS)
-        yield PackagePool(state, packages)
+
+    key = digest_of(sorted(package.sha256 for package in packages))[:16]
+    return PackagePool(cache.entry("apt", key, fill), packages)
 
 
 def index_of(packages: Sequence[DebianPackage], store: DownloadStore) -> bytes:
     """Return a Packages file for downloaded packages, which names each as ./SHA256.deb."""
-    stanzas = []
-    for package in packages:
+
+    def stanza(package: DebianPackage) -> str:
         control = process.run(["dpkg-deb", "--field", store.path_of(package)])
         if not control.ok:
             raise failure(f"reading {package.filename}", control.output)
-        stanzas.append(
+        return (
             f"{control.stdout.strip()}\nFilename: ./{package.sha256}.deb\n"
             f"Size: {package.size}\nSHA256: {package.sha256}\n"
         )
-    return os.fsencode("\n".join(stanzas))
+
+    return os.fsencode("\n".join(in_parallel(stanza, packages, _READERS)))
 
 
 def solve_naming_culprit(

@@ -8,8 +8,8 @@ asked for, so what a build sees does not depend on what else this machine has in
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from pydantic import Field
 
 from hipship.config.sdks import SdkSpec
 from hipship.registry import all_tools
-from hipship.rocm.architectures import processor_of, sort_archs
+from hipship.rocm.architectures import gpus_of, sort_archs
 from hipship.rocm.installation import MULTIARCH, Installation
 from hipship.rocm.libraries import kernel_directory_of, shipped_archs
 from hipship.runtime.base import SYSTEM_PATH
@@ -143,7 +143,7 @@ class RootSdk(Sdk):
         return self.provider.add_layer(self, names, self.record.kernels)
 
     def with_kernels(self, archs: Sequence[str]) -> "RootSdk":
-        gpus = sort_archs(map(processor_of, archs)) if self.provider.selects_kernels else []
+        gpus = _gpus_of(archs) if self.provider.selects_kernels else []
         if self.record.kernels == gpus:
             return self
         names = self.provider.kernel_packages(self.lock, gpus)
@@ -251,7 +251,7 @@ class RootProvider(Provider):
         if not pin_packages:
             return SdkLock(root=None, python=sdk.python.version)
         lock = self._resolve_layer(sdk, all_tools())
-        gpus = sort_archs(map(processor_of, sdk.request.archs))
+        gpus = _gpus_of(sdk.request.archs_to_lock)
         if names := self.kernel_packages(lock, gpus):
             kernels = self._resolve_layer(sdk, names, for_tests=True).packages
             kernels = [package for package in kernels if package not in sdk.packages]
@@ -344,7 +344,7 @@ class RootProvider(Provider):
         """
         request = sdk.request
         pinned = request.locked.root if request.locked else None
-        if pinned and not request.is_locking:
+        if pinned and not request.archs_to_lock:
             packages = [*pinned.packages, *(pinned.kernels if for_tests else ())]
             return self._open_pool(sdk.cache, sdk.name, pinned, packages)
         known = [_pinned(request)]
@@ -357,13 +357,11 @@ class RootProvider(Provider):
                 return self._open_pool(sdk.cache, sdk.name, lock, packages)
         return self.open_archive(sdk.cache, sdk.lock)
 
-    @contextmanager
     def _open_pool(
         self, cache: Cache, name: str, lock: RootLock, packages: Sequence[DebianPackage]
-    ) -> Iterator[Solver]:
-        self._fetch(cache, name, lock, packages)
-        with open_pool(cache, packages) as pool:
-            yield pool
+    ) -> AbstractContextManager[Solver]:
+        fetch = partial(self._fetch, cache, name, lock, packages)
+        return nullcontext(open_pool(cache, packages, fetch))
 
     def _unlayered(self, cache: Cache, request: SdkRequest) -> RootLock | None:
         """Return the packages of a fitting SDK that was stored as one root, with all its tools.
@@ -503,6 +501,10 @@ def _marker(request: SdkRequest, question: object) -> str:
     pinned = _pinned(request)
     kernels = [package.sha256 for package in pinned.kernels] if pinned else []
     return f"for-{digest_of([question, pinned and pinned.digest, kernels])[:16]}"
+
+
+def _gpus_of(archs: Sequence[str]) -> list[str]:
+    return sort_archs(gpu for arch in archs for gpu in gpus_of(arch))
 
 
 def _serves(path: str, gpus: Sequence[str]) -> bool:
