@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hipship import registry
 from hipship.build.builder import Builder
 from hipship.build.cell import PreparedCell
 from hipship.build.locking import lock_sdk
@@ -117,7 +118,7 @@ def install(cache: Cache, directory: Path, rocm: list[str]) -> None:
     """Download everything before the timing, by locking the copy of the recipe."""
     selection = select(load_recipe(directory / "recipes/gemm-core/hipship.toml"), rocm=rocm)
     for name in selection.rocm_sdks:
-        lock_sdk(cache, selection, name, update=False)
+        lock_sdk(cache, selection, name, update=False).with_tools(registry.FORMATS["deb"].tools)
     (selection.recipe.directory / LOCK_NAME).unlink()
 
 

@@ -160,7 +160,7 @@ def export(
     recipe: RecipeOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a container image of a Debian SDK, in podman or docker."""
+    """Make a container image of a debian or amd SDK, in podman or docker."""
     from hipship.sdk.export import export_sdk
 
     if file and tag is not None:
@@ -255,6 +255,8 @@ def _sdk_as_json(name: str, known: Sdk | SdkSpec | None) -> dict[str, object]:
 
 def _sdk_as_row(name: str, sdk: Sdk | SdkSpec | None, *, show_id: bool) -> list[str]:
     if not isinstance(sdk, Sdk):
+        if sdk and {".tar", ".tgz"} & set(Path(sdk.path).suffixes):
+            return [name, "", sdk.path, "not unpacked"]
         if sdk and not provider.get_provider(sdk.provider).is_sandboxed:
             return [name, "", "this machine", "no ROCm that can build: see `hipship sdk detect`"]
         return [name, "", sdk.image if sdk else "", "not installed"]
@@ -282,6 +284,8 @@ def _print_detected(found: DetectedRocm) -> None:
     heading = f"ROCm {rocm.release() or 'of an unknown version'} in {rocm.prefix}"
     print(output.printable(f"{heading} (layout: {rocm.layout}, found by: {found.source})"))
     print(f"For building it lacks {lacks}." if lacks else "It can build.")
+    if lacks and rocm.layout == "wheels":
+        print(output.printable(rocm.how_to_complete()))
     rows = [
         [name, library.version, library.soname, " ".join(library.archs)]
         for name, library in rocm.libraries().items()
