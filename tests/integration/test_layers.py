@@ -102,7 +102,7 @@ def test_a_lock_keeps_its_pins_for_a_new_package_and_gives_none_that_the_recipe_
 
 def test_a_named_distro_names_its_suite_in_a_debs_version(hipship):
     result = hipship("patch", "export", "--rocm", "debian-13", "--format", "deb", "--json")
-    assert "+rocm5.7~trixie.dsc" in result.stdout
+    assert "+rocm5.7.trixie.dsc" in result.stdout
 
 
 def test_an_sdk_that_the_first_release_stored_is_listed_and_needs_no_network_for_its_layers(
