@@ -18,6 +18,7 @@ import platformdirs
 from hipship.config.lock import LOCK_NAME
 from hipship.config.sdks import SdkSpec
 from hipship.rocm.installation import Installation, Library
+from hipship.rocm.packages import Naming, development_packages
 from hipship.runtime.base import Mount, hides_system_files, proxy_variables
 from hipship.runtime.container import Container, Engine, ImageLock, find_engine, repository_of
 from hipship.sdk.base import PythonInfo, Sdk, describe_python
@@ -37,6 +38,14 @@ _HOME = "/hipship/home"
 _PIP_VARIABLES = re.compile(r"PIP_\w+|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
 # The PATH that the engines give an image that sets none.
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# It runs before `setup`, when an image may have nothing but a shell.
+_DESCRIBE_PACKAGING = """
+if command -v dpkg >/dev/null; then echo dpkg; elif command -v rpm >/dev/null; then echo rpm; fi
+echo
+for prefix in "$1" "$ROCM_PATH" /opt/rocm /opt/rocm/core /opt/rocm/core-* /opt/rocm-*; do
+    if [ -f "$prefix/.info/version" ]; then cat "$prefix/.info/version"; echo; fi
+done
+"""
 
 
 class ImageRecord(Stored):
@@ -134,7 +143,7 @@ class ImageProvider(Provider):
         if base is None:
             return None
         directory = cache.root / self.cache_kind / _directory_name(request, base)
-        if not directory.exists():
+        if not cache.use(directory):
             return None
         record = _read_record(directory)
         if request.spec.setup and not engine.inspect(record.id):
@@ -152,7 +161,6 @@ class ImageProvider(Provider):
             fill = partial(_prepare, cache, request, base)
             directory = cache.entry(self.cache_kind, _directory_name(request, base), fill)
             sdk = ImageSdk(cache, request, directory, _read_record(directory))
-        cache.use(sdk.directory)
         return sdk
 
     def update(self, cache: Cache, request: SdkRequest) -> ImageSdk:
@@ -260,7 +268,7 @@ def _set_up(
 ) -> Container:
     """Run the setup script in an image, and return the result, which is tagged `tag`."""
     require_network(f"what `setup` adds to {spec.image}")
-    env = {"HIPSHIP_PACKAGES": " ".join([*spec.packages, *extras])}
+    env = {"HIPSHIP_PACKAGES": " ".join(_own_names(base, spec, [*spec.packages, *extras]))}
     # An image records the command and the variables that made it, and a proxy's URL or the
     # script can hold a password. So both are passed in a file, and the variables are left empty.
     proxies = proxy_variables()
@@ -278,6 +286,23 @@ def _set_up(
     made = base.engine.inspect(tag)
     assert made
     return replace(base, image=made.id)
+
+
+def _own_names(image: Container, spec: SdkSpec, names: list[str]) -> list[str]:
+    """Return packages under the image's names: AMD's if it has AMD's ROCm, else its distro's."""
+    if not names:
+        return []
+    report = image.read("reading the image", ["sh", "-c", _DESCRIBE_PACKAGING, "sh", spec.path])
+    manager, _, versions = report.partition("\n")
+    releases = re.findall(r"^\d+\.\d+", versions, re.MULTILINE)
+    if not manager:
+        return names
+    naming: Naming
+    if releases:
+        naming = "amd-deb" if manager == "dpkg" else "amd-rpm"
+        return development_packages(names, naming, spec.rocm or releases[0])
+    naming = "debian" if manager == "dpkg" else "fedora"
+    return development_packages(names, naming, spec.rocm or None)
 
 
 @dataclass(frozen=True)

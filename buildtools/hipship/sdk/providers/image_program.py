@@ -19,7 +19,8 @@ _READ = re.compile(
 )
 _NAMED = re.compile(
     r"/(lib[^/]*\.so[^/]*|Kernels\.so-000-[^/]*|hip_runtime\.h|ocml\.bc|clang[^/]*|hipcc[^/]*"
-    r"|cmake/[^/]+/[^/]*[cC]onfig\.cmake|conda-meta/hip[^/]*|rocm_sdk_core-[^/]*/METADATA)$"
+    r"|cmake/[^/]+/[^/]*[cC]onfig\.cmake|conda-meta/hip[^/]*|rocm_sdk_core-[^/]*/METADATA"
+    r"|bin/(rocjitsu|mirage)|share/rocjitsu/configs/[^/]*)$"
 )
 _PREFIX_VARIABLES = (
     "ROCM_PATH",
