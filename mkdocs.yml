@@ -33,6 +33,8 @@ nav:
       - hipship init: reference/init.md
       - The matrix: reference/matrix.md
       - SDKs: reference/sdks.md
+      - AMD's ROCm: reference/amd-rocm.md
+      - The trial of AMD's ROCm: reference/amd-trial.md
       - Package names: reference/package-names.md
       - Locks and downloads: reference/locks.md
       - Builds: reference/builds.md

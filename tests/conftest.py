@@ -14,7 +14,8 @@ CONSTRAINTS = (Path(__file__).parents[1] / "ci/constraints.txt").resolve().as_ur
 for name in ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"):
     os.environ[name] = CONSTRAINTS
 
-# No test reaches Debian's snapshot service. Those that need one serve their own.
+# No test reaches AMD's servers or Debian's snapshot service. Those that need one serve their own.
+os.environ["HIPSHIP_AMD_MIRROR"] = "file:///nonexistent"
 os.environ["HIPSHIP_DEBIAN_SNAPSHOT_SERVICE"] = "file:///nonexistent"
 
 settings.register_profile(

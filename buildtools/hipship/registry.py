@@ -82,6 +82,11 @@ PROVIDERS = {
         ("rocm", "distro", "packages"),
         ("rocm", "distro"),
     ),
+    "amd": ProviderEntry(
+        "hipship.sdk.providers.amd.provider:AmdProvider",
+        ("rocm", "release", "family", "packages"),
+        required=("rocm",),
+    ),
     "local": ProviderEntry(
         "hipship.sdk.providers.local:LocalProvider", ("path", "rocm", "python"), implied_by="path"
     ),

@@ -20,6 +20,8 @@ from hipship.util.errors import unknown_name
 from hipship.util.files import read_data_file
 
 RocmVersion = Annotated[str, *shaped(r"\d+\.\d+", "a version of the form 7.2")]
+_RELEASE = r"(\d+\.\d+)\.\d+"
+RocmRelease = Annotated[str, *shaped(_RELEASE, "a version of the form 7.2.4")]
 ImageName = Annotated[str, *shaped(r"[A-Za-z0-9][\w./:@-]*", "the name of an image")]
 Interpreter = Annotated[str, *shaped(r"[/~][^:\x00]*/python3", "a path that ends in /python3")]
 
@@ -61,6 +63,16 @@ class SdkSpec(Section):
     distro: Distro = Field(
         "", description="The distro whose own ROCm it has, such as debian-13 or ubuntu-24.04."
     )
+    release: RocmRelease = Field(
+        "",
+        description="The amd provider's patch release, such as 6.4.2, which may also be written "
+        "as `rocm`. Default: the newest.",
+    )
+    family: Text = Field(
+        "",
+        description="For AMD's ROCm 7.11 and 7.12: the libraries' GPU family, such as gfx110x. "
+        "Default: that of the matrix's first architecture.",
+    )
     packages: Annotated[list[DebianName], AS_WORDS] = Field(
         [], description="Packages beside the compiler and the HIP runtime, as in build.packages."
     )
@@ -86,6 +98,16 @@ class SdkSpec(Section):
                     return {**table, "provider": name}
         return table
 
+    @model_validator(mode="before")
+    @classmethod
+    def _split_release(cls, table: object) -> object:
+        """Read rocm = "6.4.2" as ROCm 6.4 with that release, for a provider that takes one."""
+        if isinstance(table, dict) and (entry := PROVIDERS.get(str(table.get("provider")))):
+            release = re.fullmatch(_RELEASE, str(table.get("rocm")))
+            if release and "release" in entry.keys:
+                return {"release": release[0], **table, "rocm": release[1]}
+        return table
+
     @model_validator(mode="after")
     def _fits_its_provider(self) -> Self:
         keys, required = PROVIDERS[self.provider].keys, PROVIDERS[self.provider].required
@@ -95,6 +117,8 @@ class SdkSpec(Section):
         if required and not any(getattr(self, key) for key in required):
             needed = " or ".join(required)
             raise ValueError(f"the {self.provider} provider requires the key {needed}")
+        if self.release and not self.release.startswith(f"{self.rocm}."):
+            raise ValueError(f"{self.release} is no release of ROCm {self.rocm}")
         return self
 
     @model_serializer(mode="wrap")
@@ -109,6 +133,11 @@ def snapshot_time(rocm: str) -> str | None:
     return times.get(rocm)
 
 
+def _amd_sdk(rocm: str) -> SdkSpec:
+    table = {"provider": "amd", "rocm": rocm, "packages": ["rocblas", "hipblaslt"]}
+    return SdkSpec.model_validate(table)
+
+
 class SdkTable(Mapping[str, SdkSpec]):
     """SDKs by name. Besides those that it lists, it has any whose name says what it is."""
 
@@ -118,6 +147,8 @@ class SdkTable(Mapping[str, SdkSpec]):
     def __getitem__(self, name: str) -> SdkSpec:
         if name in self._listed:
             return self._listed[name]
+        if of_amd := re.fullmatch(r"amd-(\d+\.\d+(?:\.\d+)?)", name):
+            return _amd_sdk(of_amd[1])
         with suppress(ValueError):
             return SdkSpec.model_validate({"distro": name, "packages": ["rocblas"]})
         raise KeyError(name)
@@ -137,9 +168,12 @@ def builtin_sdks() -> SdkTable:
     table = read_data_file(__file__, "builtin_sdks.toml")
     setup = {"setup": table.pop("setup-of-images")}
     del table["snapshots"], table["distros"]
-    return SdkTable(
-        {
-            name: SdkSpec.model_validate(spec | setup if "image" in spec else spec)
-            for name, spec in table.items()
-        }
-    )
+    specs = {f"amd-{rocm}": _amd_sdk(rocm) for rocm in table.pop("amd-releases")}
+    for name, spec in table.items():
+        specs[name] = SdkSpec.model_validate(spec | setup if "image" in spec else spec)
+    return SdkTable(specs)
+
+
+def image_spec_of(name: str) -> SdkSpec | None:
+    """Return the built-in image that a name such as amd-7.2 means where a lock pins an image."""
+    return builtin_sdks().get(f"{name}-image")

@@ -14,7 +14,7 @@ from hipship.config.cells import is_cuda
 from hipship.config.loader import Recipe
 from hipship.config.model import RecipeFile
 from hipship.config.overrides import packages_for
-from hipship.config.sdks import THIS_MACHINE, SdkSpec, SdkTable, builtin_sdks
+from hipship.config.sdks import THIS_MACHINE, SdkSpec, SdkTable, builtin_sdks, image_spec_of
 from hipship.registry import CUDA_PROVIDER, PROVIDERS, all_tools
 from hipship.rocm.architectures import parse_archs
 from hipship.sdk.base import Sdk
@@ -58,6 +58,10 @@ class Provider(ABC):
     @abstractmethod
     def install(self, cache: Cache, request: "SdkRequest") -> Sdk:
         """Return the SDK, after installing it if it is missing."""
+
+    def spec_for(self, spec: SdkSpec, archs: Sequence[str]) -> SdkSpec:
+        """Return a spec with the defaults that depend on a recipe's architectures."""
+        return spec
 
     def package_names(self, spec: SdkSpec, names: Sequence[str]) -> list[str]:
         """Translate neutral names of packages, such as hipblas, into this provider's."""
@@ -121,15 +125,20 @@ class SdkRequest:
             provider = pkgutil.resolve_name(CUDA_PROVIDER.implementation)(spec.provider)
             return cls(name, provider, spec)
         spec = sdk_specs(recipe)[name]
-        provider = get_provider(spec.provider)
         if recipe is None:
-            return cls(name, provider, spec, builds=builds)
+            provider = get_provider(spec.provider)
+            return cls(name, provider, provider.spec_for(spec, []), builds=builds)
+        lock = read_lock(recipe.directory)
+        locked = lock.sdks.get(name)
+        if locked and locked.image and name not in recipe.config.sdk:
+            spec = image_spec_of(name) or spec
+        provider = get_provider(spec.provider)
+        spec = provider.spec_for(spec, parse_archs(recipe.config.matrix.archs))
         if spec.path and not provider.is_path_inside:
             path = recipe.directory / os.path.expanduser(spec.path)
             spec = spec.model_copy(update={"path": str(path)})
-        lock = read_lock(recipe.directory)
         peers = lock.without_debian_pins if provider.locks_packages else []
-        request = cls(name, provider, spec, (), lock.sdks.get(name), peers, builds, recipe.config)
+        request = cls(name, provider, spec, (), locked, peers, builds, recipe.config)
         return request.for_rocm(spec.rocm)
 
     def for_rocm(self, rocm: str) -> "SdkRequest":

@@ -42,6 +42,15 @@ def ubuntu_keyring() -> Path:
     return Path(os.path.expanduser(keyring)).absolute()
 
 
+def amd_mirror() -> str | None:
+    return _url("HIPSHIP_AMD_MIRROR")
+
+
+def amd_keyring() -> Path | None:
+    keyring = _value("HIPSHIP_AMD_KEYRING")
+    return Path(os.path.expanduser(keyring)).absolute() if keyring else None
+
+
 def conda_channel() -> str | None:
     return _url("HIPSHIP_CONDA_CHANNEL")
 

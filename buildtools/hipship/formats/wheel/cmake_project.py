@@ -111,12 +111,14 @@ def _binaries(prefix: Path) -> list[Path]:
 def _make_rpaths_relative(build: BuildContext, runtime: Runtime, prefix: Path) -> None:
     """Make each binary find the project's libraries in the prefix, and not in the build tree."""
     names = {file.name for file in _files(prefix)}
+    of_rocm = build.sdk.vendor_packages.rpath if build.sdk.vendor_packages else []
     for file in _binaries(prefix):
         (binary,) = read_artifact(file).binaries
-        kept = [path for path in binary.run_paths if path.startswith("$ORIGIN")]
-        if kept != list(binary.run_paths) or (names.intersection(binary.needs) and not kept):
+        own = [path for path in binary.run_paths if path not in of_rocm]
+        kept = [path for path in own if path.startswith("$ORIGIN")]
+        if kept != own or (names.intersection(binary.needs) and not kept):
             name = file.relative_to(prefix)
-            paths = dict.fromkeys([*kept, f"$ORIGIN/{'../' * (len(name.parts) - 1)}lib"])
+            paths = dict.fromkeys([*kept, f"$ORIGIN/{'../' * (len(name.parts) - 1)}lib", *of_rocm])
             command = ["patchelf", "--set-rpath", ":".join(paths), build.inside(file)]
             runtime.check("patchelf", command)
 

@@ -49,6 +49,8 @@ class Repository:
     is_snapshot: bool = False
     # What its packages' `repository` says in a lock. The distro's own has no name.
     name: str = ""
+    # Whether its signature must be checked with gpgv, even where apt prefers sqv.
+    needs_gpgv: bool = False
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,8 @@ class AptArchive(Solver):
         # These may hold a password. Copies of the cache keep the mode too.
         host = process.run(["apt-config", "dump"]).stdout.splitlines()
         settings = NO_HOST_SETTINGS + "\n".join([*filter(_HOST_SETTINGS.match, host), ""])
+        if any(source.needs_gpgv for source in self.repositories):
+            settings += 'APT::Key::GPGVCommand "gpgv";\n'
         for name, text in (("sources.list", "".join(lines)), ("apt.conf", settings)):
             (self.state / name).touch()
             (self.state / name).chmod(0o600)
