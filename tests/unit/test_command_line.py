@@ -61,11 +61,11 @@ def test_bad_input_exits_with_2_before_any_download(hipship, cache, arguments, m
 
 def test_sdk_list_needs_no_sdk(hipship):
     sdks = hipship("sdk", "list", "--json").json["sdks"]
-    images = [f"amd-{version}" for version in ("6.3", "6.4", "7.0", "7.1", "7.2")]
-    assert [(sdk["name"], sdk["rocm"]) for sdk in sdks[:-1]] == [
-        (name, None) for name in ("5.7", "6.4", "6.4-lt", "7.2", *images)
-    ]
-    assert (sdks[-1]["name"], sdks[-1]["provider"]) == ("local", "local")
+    providers = {sdk["name"]: sdk["provider"] for sdk in sdks}
+    assert list(providers)[:5] == ["5.7", "6.4", "6.4-lt", "7.2", "amd-6.0"]
+    some = ("7.2", "debian-13", "amd-10.1", "amd-10.1-image", "local")
+    assert [providers[name] for name in some] == ["debian", "debian", "amd", "image", "local"]
+    assert {sdk["rocm"] for sdk in sdks if sdk["name"] != "local"} == {None}
 
 
 def test_a_missing_tool_is_reported_with_its_package(cache, recipe_file, tmp_path):

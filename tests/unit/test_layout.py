@@ -13,13 +13,16 @@ MODULES = {
     str(file.relative_to(PACKAGE)): ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py")
 }
 
-# The same words with other meanings: a built-in SDK's name, a recipe key, and an executor, and a
-# wheel's local version.
+# The same words with other meanings: a built-in SDK's name, a recipe key, an executor, a wheel's
+# local version, and who built a ROCm, which may be AMD with any provider.
 HOMONYMS = {
     ("config/sdks.py", "local"),
     ("config/sdks.py", "image"),
     ("executors/base.py", "local"),
     ("binary/model.py", "debian"),
+    ("audit/proof.py", "amd"),
+    ("doctor/targets.py", "amd"),
+    ("formats/wheel/build.py", "amd"),
 }
 
 

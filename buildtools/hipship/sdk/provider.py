@@ -125,20 +125,16 @@ class SdkRequest:
             provider = pkgutil.resolve_name(CUDA_PROVIDER.implementation)(spec.provider)
             return cls(name, provider, spec)
         spec = sdk_specs(recipe)[name]
-        if recipe is None:
-            provider = get_provider(spec.provider)
-            return cls(name, provider, provider.spec_for(spec, []), builds=builds)
-        lock = read_lock(recipe.directory)
-        locked = lock.sdks.get(name)
-        if locked and locked.image and name not in recipe.config.sdk:
-            spec = image_spec_of(name) or spec
         provider = get_provider(spec.provider)
+        if recipe is None:
+            return cls(name, provider, provider.spec_for(spec, []), builds=builds)
         spec = provider.spec_for(spec, parse_archs(recipe.config.matrix.archs))
         if spec.path and not provider.is_path_inside:
             path = recipe.directory / os.path.expanduser(spec.path)
             spec = spec.model_copy(update={"path": str(path)})
+        lock = read_lock(recipe.directory)
         peers = lock.without_debian_pins if provider.locks_packages else []
-        request = cls(name, provider, spec, (), locked, peers, builds, recipe.config)
+        request = cls(name, provider, spec, (), lock.sdks.get(name), peers, builds, recipe.config)
         return request.for_rocm(spec.rocm)
 
     def for_rocm(self, rocm: str) -> "SdkRequest":
@@ -213,8 +209,17 @@ def get_provider(name: str) -> Provider:
 
 
 def sdk_specs(recipe: Recipe | None) -> Mapping[str, SdkSpec]:
-    """Return a recipe's SDKs, or with no recipe the built-in ones."""
-    return recipe.sdks if recipe else builtin_sdks()
+    """Return a recipe's SDKs, or with no recipe the built-in ones.
+
+    A built-in name that the recipe's lock pins to an image stays that image.
+    """
+    if recipe is None:
+        return builtin_sdks()
+    images = {}
+    for name, locked in read_lock(recipe.directory).sdks.items():
+        if locked.image and (spec := image_spec_of(name)):
+            images[name] = spec
+    return recipe.sdks | images | recipe.config.sdk
 
 
 def cached_sdks(cache: Cache, name_or_id: str | None = None) -> list[CachedSdk]:
