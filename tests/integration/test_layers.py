@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +11,7 @@ import pytest
 
 from hipship.config.loader import load_recipe
 from hipship.registry import FORMATS
+from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import SdkRequest
 from hipship.util.cache import Cache
 from support.command import REPOSITORY, Hipship, replace_in
@@ -98,6 +100,13 @@ def test_a_lock_keeps_its_pins_for_a_new_package_and_gives_none_that_the_recipe_
     assert dict(after.items() - before.items()).keys() == {"tree"}
     assert before.items() <= after.items()
     assert [programs(sdk, "tree") for sdk in (install("tree"), install())] == [["tree"], []]
+
+
+def test_a_package_that_the_base_provides_under_another_name_can_be_locked(install):
+    assert "libz-dev" not in install().lock.names
+    sdk = install("libz-dev")
+    assert sdk.packages == install().packages
+    assert not replace(sdk.request, locked=SdkLock(root=sdk.lock)).lock_mismatch
 
 
 def test_a_named_distro_names_its_suite_in_a_debs_version(hipship):

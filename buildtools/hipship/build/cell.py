@@ -72,7 +72,7 @@ class PreparedCell(BuildCell):
             "python": [file.sha256 for file in inputs.wheels.interpreter],
             "packaging": inputs.packaging.digest if inputs.packaging else None,
             "untracked": self.untracked,
-            "sdk": self.sdk.digest,
+            "sdk": [self.sdk.digest, self.sdk.distro],
             "inherited": self.sdk.inherited,
             "downloads": [file.sha256 for file in inputs.sysroot + inputs.wheels.files],
         }

@@ -404,7 +404,9 @@ class RootProvider(Provider):
                 return sdk
             record = RootRecord(name=request.name, lock=resolve(), kernels=kernels)
             fill = partial(self._fill, cache, request, record)
-            name = f"{request.name}-{record.digest[:16]}"
+            # Two requests can come to the same packages, and the record must tell each as it was.
+            asked = record.lock.model_dump(include={"spec", "extras", "suites"})
+            name = f"{request.name}-{digest_of([record.digest, asked])[:16]}"
             directory = cache.entry(self._place(home), name, fill)
             (directory / _marker(request, question)).touch()
             return self._open_root(cache, request, directory, home)
