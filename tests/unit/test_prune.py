@@ -377,6 +377,32 @@ def test_a_lock_keeps_a_sysroot_whose_downloads_are_gone(cache, hipship):
     assert reasons(prune(hipship)) == {sysroot: f"{lock} needs it"}
 
 
+def test_a_lock_keeps_an_image_and_the_wheels_that_stand_in_for_its_own(cache, hipship, tmp_path):
+    recipe = hipship.cwd / "hipship.toml"
+    make_amd(tmp_path / "image/opt/rocm", "7.2.0")
+    engine = make_engine(tmp_path / "engine", scan_of(tmp_path / "image"))
+    images = []
+    for reference in ("a.org/old", "a.org/b"):
+        recipe.write_text(RECIPE.replace('path = "no"', f'image = "{reference}"'))
+        (sdk,) = hipship("sdk", "install", "mine", "--json", env=engine).json["sdks"]
+        images += set(cache.root.glob("images/*")) - set(images)
+    free = {"root": None, "python": "3.9", "wheels": [{"requires": ["tiny"], "files": []}]}
+    sdks = {"mine": {"root": None, "image": sdk["image"]}, "7.2": free}
+    (hipship.cwd / "hipship.lock").write_text(json.dumps({"sdks": sdks}))
+    for name in ("tiny", "other"):
+        wheels = json.dumps({"requires": [name], "files": [pin(name)]})
+        put(cache, f"wheel-sets/{key(name)}/wheels.json", text=wheels)
+    wheel, _ = put_downloads(cache, "tiny", "other")
+    kept = {images[1], wheel, cache.root / "wheel-sets" / key("tiny")}
+    assert {
+        path for path in reasons(prune(hipship, env=engine)) if "recipes" not in path.parts
+    } == kept
+
+    recipe.write_text("[half of an edit")
+    assert "not valid TOML" in hipship("cache", "prune", "--max-size=0", env=engine).stderr
+    assert all(path.exists() for path in kept)
+
+
 @pytest.mark.parametrize("kind", ["archive", "branch", "commit"])
 def test_a_locked_recipe_keeps_its_fetched_source(cache, hipship, tmp_path, monkeypatch, kind):
     upstream = put(Cache(tmp_path), "upstream/file", text="text").parent
