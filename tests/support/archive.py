@@ -5,6 +5,7 @@ import http.server
 import subprocess
 import threading
 from email.utils import formatdate
+from urllib.parse import unquote
 
 from hipship.sdk.root.provider import BASE_TOOLS
 
@@ -20,7 +21,7 @@ class Server:
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
                 server.requests.append(self.path)
-                file = directory / self.path.lstrip("/")
+                file = directory / unquote(self.path).lstrip("/")
                 if not file.is_file():
                     self.send_error(404)
                     return

@@ -124,7 +124,7 @@ def test_a_provider_with_only_find_and_install_is_listed_locked_and_entered(tmp_
 def test_each_built_in_sdk_survives_a_lock():
     for spec in builtin_sdks().values():
         assert SdkSpec.model_validate(spec.model_dump()) == spec
-    assert builtin_sdks()["amd-7.2"].provider == "image"
+    assert builtin_sdks()["amd-7.2-image"].provider == "image"
 
 
 @pytest.mark.parametrize(
