@@ -4,7 +4,7 @@ CONSTRAINTS_URL = $(shell $(BIN)/python -c \
 	'from pathlib import Path; print(Path("ci/constraints.txt").resolve().as_uri())')
 NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
 
-.PHONY: generated docs dist test trial-amd unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix setup setup-dev update-pins
+.PHONY: generated docs dist test trial-amd unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix benchmark-sdk setup setup-dev update-pins
 .NOTPARALLEL:
 
 dist: setup
@@ -52,6 +52,9 @@ benchmark-audit: setup
 
 benchmark-matrix: setup-dev
 	$(BIN)/python benchmarks/matrix_speed.py $(ARGS)
+
+benchmark-sdk: setup
+	$(BIN)/python benchmarks/sdk_speed.py $(ARGS)
 
 lint: ruff mypy imports clang-format
 
