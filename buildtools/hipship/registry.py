@@ -58,7 +58,7 @@ _CONAN = FileName("conan", r"(?P<name>.+)-(?P<version>[^-]+)-rocm.+\.conan\.tgz"
 # What tests and the distros' builds may take for granted. Wheels are compiled with clang alone.
 GCC = ("build-essential",)
 _DEB_TOOLS = (*GCC, "debhelper", "dh-python", "lintian", "pkg-rocm-tools")
-_RPM_TOOLS = (*GCC, "rpm", "rpmlint", "debugedit", "elfutils")
+_RPM_TOOLS = (*GCC, "rpm", "rpmlint", "debugedit", "elfutils", "file")
 
 FORMATS = {
     "wheel": FormatEntry("hipship.formats.wheel.build:Wheel", (_WHEEL,), is_python=True),
