@@ -170,11 +170,11 @@ def test_the_matrix_has_the_sdks_that_can_have_a_library(tmp_path, library, sdks
 
 def test_a_library_that_some_of_the_chosen_sdks_lack_goes_to_the_others(tmp_path):
     write(tmp_path, needing("rocprim", "rocwmma"))
-    run = hipship_in(tmp_path)("init", "--rocm=debian-13,7.2,amd-6.4")
-    assert "seems to need rocwmma, which SDK debian-13 can't have" in run.stderr
+    run = hipship_in(tmp_path)("init", "--rocm=debian-13,7.2,amd-7.12,amd-10.0")
+    assert "seems to need rocwmma, which debian-13 and amd-7.12 can't have" in run.stderr
     config = read_recipe(tmp_path)
     assert config["build"]["packages"] == ["rocprim"]
-    assert config["overrides"] == [{"rocm": ["7.2", "amd-6.4"], "packages": ["rocwmma"]}]
+    assert config["overrides"] == [{"rocm": ["7.2", "amd-10.0"], "packages": ["rocwmma"]}]
 
 
 def test_an_optional_library_costs_the_matrix_no_sdk(tmp_path):

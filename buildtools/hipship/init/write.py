@@ -178,7 +178,7 @@ def _packages_by_sdks(project: Project, sdks: Sequence[str]) -> dict[tuple[str, 
         if lacking := [name for name in sdks if name not in able]:
             progress.note(
                 f"the project seems to need {library.neutral_name}, "
-                f"which SDK {' and '.join(lacking)} can't have"
+                f"which {' and '.join(lacking)} can't have"
             )
     for feature in project.features:
         if feature.library and feature.is_default:
