@@ -293,6 +293,13 @@ def test_an_index_that_was_changed_after_signing_is_refused(amd):
     assert "BADSIG" in amd.refusal("amd-10.0")
 
 
+def test_amds_key_may_be_armoured(amd):
+    amd.publish(CORE, "stable", amdrocm_packages("10.0.0"))
+    export = ["gpg", "--homedir", amd.signers["amd"].keyring.parent, "--armor", "--export"]
+    (amd.served / "amd" / KEY_FILES[2]).write_bytes(subprocess.check_output(export))
+    assert "amdrocm-runtime10.0" in amd.resolve("amd-10.0").names
+
+
 def test_a_users_keyring_replaces_amds_key(amd, monkeypatch):
     monkeypatch.setenv("HIPSHIP_AMD_KEYRING", str(amd.signers["stranger"].keyring))
     amd.publish(CORE, "stable", amdrocm_packages("10.0.0"), by="stranger")

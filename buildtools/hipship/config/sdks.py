@@ -147,7 +147,7 @@ class SdkTable(Mapping[str, SdkSpec]):
     def __getitem__(self, name: str) -> SdkSpec:
         if name in self._listed:
             return self._listed[name]
-        if of_amd := re.fullmatch(r"amd-(\d+\.\d+(?:\.\d+)?)", name):
+        if of_amd := re.fullmatch(r"amd-([1-9][0-9]*(\.(0|[1-9][0-9]*)){1,2})", name):
             return _amd_sdk(of_amd[1])
         with suppress(ValueError):
             return SdkSpec.model_validate({"distro": name, "packages": ["rocblas"]})

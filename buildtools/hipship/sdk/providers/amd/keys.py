@@ -33,7 +33,9 @@ def _download_key(cache: Cache, url: str, fingerprint: str) -> Path:
         try:
             is_complete = download(url, served, _MAX_KEY_SIZE, _UNREACHABLE)
         except StepFailedError as error:
-            raise SdkUnavailableError(error.message, _UNREACHABLE) from error
+            raise SdkUnavailableError(
+                f"AMD's signing key: {error.message}", _UNREACHABLE
+            ) from error
         pinned = scratch / "pinned.gpg"
         if is_complete:
             _gpg(scratch, "--import", served)
