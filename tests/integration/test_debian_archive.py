@@ -108,8 +108,8 @@ def test_a_version_that_is_nowhere_says_what_debian_has(debian):
 @pytest.mark.parametrize(
     ("packages", "cause"),
     [
-        (["aa", "bb", "cc"], "In stable, cc conflicts with aa: apt says: .*(liba|libxc)"),
-        (["aa", "dd", "bb"], "In stable, dd can't be installed: apt says: dd : Depends: gone"),
+        (["aa", "bb", "cc"], "SDK 5.7: cc conflicts with aa: apt says: .*(liba|libxc)"),
+        (["aa", "dd", "bb"], "SDK 5.7: dd can't be installed: apt says: dd : Depends: gone"),
         (["bb", "hipbals"], "hipbals can't be installed: .*; did you mean 'hipblas'"),
         (["bb", "ee"], "ee can't be installed: it would bring libamdhip64-7 7.0.0"),
         (["lib.c"], "lib.c can't be installed: apt says: Unable to locate"),

@@ -17,7 +17,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _CAUSES = [
     re.compile(pattern)
     for pattern in (
-        r"^\S.*:\d+(:\d+)?: (fatal )?error: |undefined (reference to|symbol:)|^CMake Error",
+        r"^\S.*:\d+(:\d+)?: (fatal )?error: |undefined (reference to|symbol:)|^CMake Error"
+        r"|: (cannot find|unable to find library) -l",
         r"^(\S*/)?(clang|gcc|g\+\+|c\+\+|cc|ld|lld)\S*: (fatal )?error: "
         r"|^(fatal )?error: (?!subprocess-exited).*-",
         r"^(FAILED|ERROR) \S+\.py|^dh_install: warning: .* missing files",

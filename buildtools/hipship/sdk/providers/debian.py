@@ -132,7 +132,7 @@ class DebianProvider(RootProvider):
         if dated := debian_snapshot(spec.rocm):
             archives["The snapshot has"] = dated
         report: list[str] = []
-        remedy = _CHECK
+        remedy, cause = _CHECK, ""
         for heading, snapshot in archives.items():
             with cache.lock("apt-suites"):
                 found, problems = _scan_suites(cache, debian_repository(SUITES, snapshot))
@@ -149,18 +149,16 @@ class DebianProvider(RootProvider):
                     )
                 except StepFailedError as error:
                     report.append(f"In {' + '.join(suites)}, {error.message}")
+                    cause = cause or error.message
                     remedy = "Change the recipe's packages, or choose another SDK."
-            if offered and remedy == _CHECK:
+            if offered and not cause:
                 remedy = "Choose one of these, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive."
             report += [f"apt said: {problem}" for problem in problems[:3]]
             # A mirror that can't be read does not show that the version has left Debian.
             if not (found["dpkg"] or settings.debian_snapshot()):
                 break
-        wanted = f"ROCm {spec.rocm}"
-        if spec.packages or extras:
-            wanted += f" with {', '.join([*spec.packages, *extras])}"
-        message = "\n  ".join([f"SDK {name}: found no {wanted} in Debian.", *report])
-        raise SdkUnavailableError(message, remedy)
+        problem = cause or f"found no ROCm {spec.rocm} in Debian."
+        raise SdkUnavailableError("\n  ".join([f"SDK {name}: {problem}", *report]), remedy)
 
 
 def _report(problem: str, archive: AptArchive) -> str:
