@@ -1,5 +1,5 @@
 # Written by `hipship ci github`. Change the recipe, and run that again.
-# Checksum: a1e5990371ffc23b
+# Checksum: ef2750668b02de93
 name: hipship
 'on':
   pull_request: {}
@@ -145,6 +145,7 @@ jobs:
         command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
           need bubblewrap ca-certificates debian-archive-keyring gpg gpgv mmdebstrap mount uidmap
+          case $HIPSHIP_FLAGS in *=ubuntu-*) need ubuntu-keyring ;; esac
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
           switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
           if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then
@@ -248,6 +249,7 @@ jobs:
         command -v patch >/dev/null || need patch
         if [ "$HIPSHIP_SANDBOX" = true ]; then
           need bubblewrap ca-certificates debian-archive-keyring gpg gpgv mmdebstrap mount uidmap
+          case $HIPSHIP_FLAGS in *=ubuntu-*) need ubuntu-keyring ;; esac
           # Ubuntu keeps user namespaces from ordinary users, and SDKs need them.
           switch=/proc/sys/kernel/apparmor_restrict_unprivileged_userns
           if [ "$(id -u)" != 0 ] && grep -qsx 1 "$switch"; then

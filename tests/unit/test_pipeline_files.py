@@ -162,6 +162,34 @@ def test_gitlab_caches_packages_and_not_the_hard_links_of_installed_sdks():
     assert "sdks" not in cached
 
 
+@pytest.mark.parametrize(
+    ("sdk", "package", "is_installed"),
+    [
+        ("amd-7.2", "gpgv", True),
+        ("ubuntu-24.04", "ubuntu-keyring", True),
+        ("debian-13", "ubuntu-keyring", False),
+    ],
+)
+def test_a_build_job_installs_what_checks_its_sdks_archive(tmp_path, sdk, package, is_installed):
+    install = gitlab_child()["build rocm7.2"]["script"][0]
+    image = tmp_path / "image"
+    (image / "bin").mkdir(parents=True)
+    for name in ("env", "grep", "mkdir"):
+        (image / name).symlink_to(shutil.which(name))
+    for name, script in {
+        "id": "echo 0",
+        "apt-get": 'echo "$@"',
+        "python3": "",
+        "bin/pip": "",
+    }.items():
+        (image / name).write_text(f"#!/bin/sh\n{script}\n")
+        (image / name).chmod(0o755)
+    variables = {"PATH": str(image), "HIPSHIP_VENV": str(image), "HIPSHIP_SANDBOX": "true"}
+    variables["HIPSHIP_FLAGS"] = f"--only={sdk}"
+    stdout = subprocess.check_output(["/bin/sh", "-ec", install], env=variables, text=True)
+    assert (package in stdout.split()) == is_installed
+
+
 def test_two_checks_with_the_same_job_id_are_refused(configure):
     configure('checks."a.b" = "false"', 'checks.A-b = "true"')
     assert re.search(r"a\.b and A-b would both be", refusal_of("github")[0])

@@ -82,7 +82,7 @@ def failures(info, backends):
 def test_every_format_is_built_with_the_libraries_and_passes_host_tests(report, release, libraries):
     features = {name: name in libraries for name in ("rocblas", "hipblaslt")}
     assert {cell["id"]: cell["features"] for cell in report["builds"]} == {
-        f"{release.sdk}-{name}": features for name in FORMATS
+        f"rocm{release.sdk}-{name}": features for name in FORMATS
     }
     assert [cell["status"] for cell in report["cells"]] == ["passed"]
 
