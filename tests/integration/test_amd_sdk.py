@@ -1,5 +1,6 @@
 """The `amd` provider, with the real apt and gpg, against tiny repositories laid out as AMD's."""
 
+import codecs
 import json
 import subprocess
 from functools import partial
@@ -82,6 +83,10 @@ def signers(tmp_path_factory):
     yield made
     for signer in made.values():
         signer.close()
+
+
+def armoured_key_of(signer):
+    return subprocess.check_output(["gpg", "--homedir", signer.keyring.parent, "-a", "--export"])
 
 
 def fingerprint_of(signer):
@@ -295,13 +300,17 @@ def test_an_index_that_was_changed_after_signing_is_refused(amd):
 
 def test_amds_key_may_be_armoured(amd):
     amd.publish(CORE, "stable", amdrocm_packages("10.0.0"))
-    export = ["gpg", "--homedir", amd.signers["amd"].keyring.parent, "--armor", "--export"]
-    (amd.served / "amd" / KEY_FILES[2]).write_bytes(subprocess.check_output(export))
+    (amd.served / "amd" / KEY_FILES[2]).write_bytes(armoured_key_of(amd.signers["amd"]))
     assert "amdrocm-runtime10.0" in amd.resolve("amd-10.0").names
 
 
 def test_a_users_keyring_replaces_amds_key(amd, monkeypatch):
-    monkeypatch.setenv("HIPSHIP_AMD_KEYRING", str(amd.signers["stranger"].keyring))
+    keyring = amd.recipe.with_name("saved on Windows.asc")
+    monkeypatch.setenv("HIPSHIP_AMD_KEYRING", str(keyring))
+    keyring.write_text("<html>")
+    assert "has no OpenPGP key" in amd.refusal("amd-10.0")
+    key = armoured_key_of(amd.signers["stranger"])
+    keyring.write_bytes(codecs.BOM_UTF8 + key.replace(b"\n", b"\r\n"))
     amd.publish(CORE, "stable", amdrocm_packages("10.0.0"), by="stranger")
     assert "amdrocm-runtime10.0" in amd.resolve("amd-10.0").names
     assert not any("gpg" in path for path in amd.server.requests)
