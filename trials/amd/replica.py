@@ -97,6 +97,10 @@ def _rpm_name(name: str) -> str:
 def _make_deb(
     release: Release, package: Package, tree: Path, provides: list[str], pool: Path
 ) -> None:
+    # dpkg takes a package with only directories for one that another has replaced.
+    documents = tree / release.prefix.lstrip("/") / "share/doc" / package.name
+    documents.mkdir(parents=True)
+    (documents / "README").write_text("A replica of AMD's package.\n")
     size = sum(file.lstat().st_size for file in tree.rglob("*"))
     control = {
         "Package": package.name,
