@@ -1,5 +1,5 @@
 # Written by `hipship ci github`. Change the recipe, and run that again.
-# Checksum: ef2750668b02de93
+# Checksum: e4078f282e58f03f
 name: hipship
 'on':
   pull_request: {}
@@ -160,6 +160,7 @@ jobs:
       with:
         path: |
           ~/.cache/hipship/sdks
+          ~/.cache/hipship/downloads
           ~/.cache/hipship/probes
           ~/.cache/hipship/sysroots
           ~/.cache/hipship/python
@@ -264,6 +265,7 @@ jobs:
       with:
         path: |
           ~/.cache/hipship/sdks
+          ~/.cache/hipship/downloads
           ~/.cache/hipship/probes
           ~/.cache/hipship/sysroots
           ~/.cache/hipship/python

@@ -135,8 +135,7 @@ def _job(scripts: Scripts, script: list[str], job: Job | None = None) -> Table:
         variables["HIPSHIP_CACHE"] = f"$CI_PROJECT_DIR/{_CACHE}"
         # GitLab's cache is a zip file, in which each layer of an SDK would be a whole copy and not
         # hard links. So it keeps the SDK's packages, and each job installs them.
-        parts = ("downloads", *pipeline.CACHED_DIRECTORIES, "ccache")
-        directories = [f"{_CACHE}/{part}" for part in parts]
+        directories = [f"{_CACHE}/{name}" for name in (*pipeline.CACHED_DIRECTORIES, "ccache")]
         table["cache"] = {"key": job.cache_key, "paths": directories, "when": "always"}
     return table | {"script": script}
 

@@ -21,8 +21,9 @@ Table = dict[str, object]
 # The directories that jobs write, relative to the checkout.
 RESULTS, EARLIER, REPORT = "hipship-ci/results", "hipship-ci/earlier", "hipship-ci/report"
 ARTIFACTS = "hipship-ci/dist"
-# The parts of hipship's cache that are kept between runs, beside the SDKs or their packages.
-CACHED_DIRECTORIES = ("probes", "sysroots", "python", "wheel-sets")
+# The parts of hipship's cache that are kept between runs. Even an installed SDK needs `downloads`:
+# tests unpack kernel data from packages that the distro may have dropped since.
+CACHED_DIRECTORIES = ("downloads", "probes", "sysroots", "python", "wheel-sets")
 
 # The virtual environment is never activated: tests with no sandbox use the job's own Python.
 _HIPSHIP = '"$HIPSHIP_VENV/bin/hipship"'
