@@ -102,6 +102,11 @@ DEFAULT_PROVIDER = "debian"
 CUDA_PROVIDER = ProviderEntry("hipship.sdk.providers.cuda:CudaProvider")
 
 
+def tools_for_tests(name: str) -> list[str]:
+    """Return the Debian packages that an SDK needs to install and test a format's artifacts."""
+    return sorted({*GCC, *FORMATS[name].tools})
+
+
 def all_tools() -> list[str]:
     """Return the Debian packages of a whole SDK: every format's tools, and one for packagers."""
     return sorted({"autopkgtest", *(tool for entry in FORMATS.values() for tool in entry.tools)})

@@ -165,6 +165,22 @@ def test_the_snapshot_has_what_the_mirror_has_dropped(debian, monkeypatch):
     assert debian.download(lock) == {package.sha256 for package in lock.packages}
 
 
+@pytest.mark.parametrize(("dated", "source"), [("6.4.3-5", "snapshot"), ("6.4.3-4", "mirror")])
+def test_once_its_rocm_has_left_a_suite_only_a_root_of_the_snapshots_age_takes_layers_from_it(
+    debian, monkeypatch, dated, source
+):
+    debian.publish("testing", "6.4.3-5", archive="earlier")
+    debian.publish("testing", dated, archive="snapshot")
+    debian.publish("testing", "7.2.4-1")
+    monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT", f"{debian.server.url}/earlier")
+    lock = debian.find("6.4")
+    monkeypatch.setenv("HIPSHIP_DEBIAN_SNAPSHOT", f"{debian.server.url}/snapshot")
+    with get_provider("debian").open_archive(debian.cache, lock) as archive:
+        assert [repository.url for repository in archive.repositories] == [
+            f"{debian.server.url}/{source}"
+        ]
+
+
 @pytest.fixture
 def host_apt(tmp_path, monkeypatch):
     """The directory that stands for the host's /etc/apt. Unlike some hosts, it checks dates."""

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,7 @@ from hipship.registry import FORMATS
 from hipship.sdk.lock import SdkLock
 from hipship.sdk.provider import SdkRequest
 from hipship.util.cache import Cache
+from hipship.util.downloads import DownloadStore, PinnedFile
 from support.command import REPOSITORY, Hipship, replace_in
 from support.layouts import make_tree
 
@@ -42,6 +44,19 @@ def programs(sdk, *names):
 def files_of(sdk):
     files = (file for file in sdk.root.rglob("*") if not file.is_symlink() and file.is_file())
     return {file.relative_to(sdk.root): file.stat() for file in files}
+
+
+def pin_older_version(name, file, cache):
+    """Repack one of a lock's packages with a lower version, and pin that."""
+    lock, store = json.loads(file.read_text()), DownloadStore(cache)
+    (pin,) = (deb for deb in lock["sdks"]["5.7"]["root"]["packages"] if deb["name"] == name)
+    with cache.scratch() as scratch:
+        subprocess.check_call(["dpkg-deb", "-R", store.path_of(PinnedFile(**pin)), scratch / "deb"])
+        old = f"{pin['version']}~old"
+        replace_in(scratch / "deb/DEBIAN/control", f"Version: {pin['version']}", f"Version: {old}")
+        subprocess.check_call(["dpkg-deb", "--root-owner-group", "-b", "deb"], cwd=scratch)
+        pin |= store.adopt(scratch / "deb.deb").model_dump() | {"version": old}
+    file.write_text(json.dumps(lock))
 
 
 def test_a_recipe_sees_its_own_packages_and_no_other_recipes(install):
@@ -76,17 +91,19 @@ def test_only_a_format_gets_its_tools_and_only_tests_get_kernel_data(install):
     assert not [file for sdk in (base, deb, rpm) for file in sdk.root.glob(KERNELS)]
     tested = deb.with_kernels(["gfx90a"])
     assert all(file.stat().st_size for file in tested.root.glob(KERNELS))
-    assert list(tested.root.glob(KERNELS))
+    assert {file.parent.stat().st_mode & 0o777 for file in tested.root.glob(KERNELS)} == {0o755}
     assert base.libraries()["rocblas"].archs == tested.libraries()["rocblas"].archs
 
 
 def test_a_lock_keeps_its_pins_for_a_new_package_and_gives_none_that_the_recipe_dropped(
     install, new_cache, tmp_path
 ):
+    cache = Cache(new_cache())
+
     def locked():
-        Hipship(new_cache(), tmp_path)("sdk", "lock")
+        Hipship(cache.root, tmp_path)("sdk", "lock")
         root = json.loads((tmp_path / "hipship.lock").read_text())["sdks"]["5.7"]["root"]
-        return {package["name"]: package["sha256"] for package in root["packages"]}
+        return {package["name"]: package["version"] for package in root["packages"]}
 
     recipe = tmp_path / "hipship.toml"
     shutil.copytree(Path(__file__).parent / "projects/scale/debian", tmp_path / "debian")
@@ -94,7 +111,11 @@ def test_a_lock_keeps_its_pins_for_a_new_package_and_gives_none_that_the_recipe_
         'package.name = "x"\nbuild.packages = []\n'
         'matrix = { rocm = "5.7", archs = "gfx90a", formats = "deb" }\n'
     )
+    locked()
+    # As if the lock were older than the mirror's dwz, which is among the deb format's tools.
+    pin_older_version("dwz", tmp_path / "hipship.lock", cache)
     before = locked()
+    assert before["dwz"].endswith("~old")
     replace_in(recipe, "[]", '["tree"]')
     after = locked()
     assert dict(after.items() - before.items()).keys() == {"tree"}

@@ -16,6 +16,7 @@ AFTERMATH = "\nninja: build stopped: subcommand failed.\nERROR Backend subproces
         "/build/source/a.hip:1:10: fatal error: 'x.h' file not found",
         "clang++: error: invalid target ID 'gfx1201'",
         "a.cpp:(.text+0x5): undefined reference to `f()'",
+        "/usr/bin/ld: cannot find -lomp: No such file or directory",
         "error: <inline asm>:1:2: instruction not supported on this GPU",
         "dh_install: warning: libdemo-fast missing files: usr/lib/fast.so",
         "dpkg-checkbuilddeps: error: unmet build dependencies: libfoo-dev",

@@ -14,7 +14,7 @@ from hipship.formats.base import FormatNeeds, InstallContext, Installed, get_for
 from hipship.project.python import requirements_of
 from hipship.python_env.packages import wheels_for, with_wheels
 from hipship.python_env.sysroot import fetch_sysroot
-from hipship.registry import FORMATS
+from hipship.registry import tools_for_tests
 from hipship.sdk.base import Sdk
 from hipship.sdk.lock import WheelRequest, WheelSet
 from hipship.util.downloads import PinnedFile
@@ -63,7 +63,7 @@ def installed(
 ) -> Iterator[Installed]:
     """Install artifacts in a throw-away runtime of an SDK, which lasts as long as the block."""
     package_format = get_format(format_name)
-    sdk = sdk.with_tools(FORMATS[format_name].tools)
+    sdk = sdk.with_tools(tools_for_tests(format_name))
     wheels = wheels_for(sdk, runtime_requirements(recipe, settings))
     with (
         replace(sdk.runtime, log=log).throwaway(sdk.cache) as clean,

@@ -86,7 +86,7 @@ def install(names: Names, recipe: RecipeOption = None, as_json: options.Json = F
 
 @app.command()
 def remove(names: Names, as_json: options.Json = False) -> None:
-    """Delete SDKs, by name or id. Their packages stay in the cache, and images in the engine."""
+    """Delete SDKs, by name or id. Their packages and kernel data stay until `cache prune`."""
     cache = options.open_cache()
     cache.sweep()
     chosen = _parse_names(names, provider.known_names(cache, None))

@@ -45,6 +45,11 @@ class RootLock(Stored):
     def names(self) -> set[str]:
         return {package.name for package in self.packages}
 
+    def with_packages(self, added: list[DebianPackage]) -> "RootLock":
+        """Return this lock with more packages, which replace any of the same names."""
+        by_name = {package.name: package for package in (*self.packages, *added)}
+        return self.model_copy(update={"packages": [by_name[name] for name in sorted(by_name)]})
+
 
 class WheelRequest(Stored):
     """Python requirements, with the Python and the indexes that they are resolved for."""

@@ -114,7 +114,7 @@ class SdkRequest:
     config: RecipeFile | None = None
     # While the lock is written: the architectures that it is for. It may then lack packages.
     archs_to_lock: Sequence[str] = ()
-    # While the lock is updated: the newest packages, which replace any that are installed.
+    # While the lock is written: the packages to take, in place of those that it has.
     newest: RootLock | None = None
 
     @classmethod

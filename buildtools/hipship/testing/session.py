@@ -15,7 +15,7 @@ from hipship.executors.base import Cluster
 from hipship.patches.series import recipe_patches
 from hipship.plan.plan import Plan
 from hipship.plan.selection import Selection, unique
-from hipship.registry import FORMATS, GCC
+from hipship.registry import tools_for_tests
 from hipship.sdk.provider import SdkRequest
 from hipship.testing.artifact_sets import ArtifactSet, artifact_sets_of
 from hipship.testing.context import CellGroup, TestContext, TestPolicy
@@ -151,10 +151,10 @@ class Session:
             if not any(artifacts.error for artifacts in sets):
                 sdk = SdkRequest.of(self.selection.recipe, on, builds=False).install(self.cache)
                 archs = [cell.arch for cell in cells if cell not in left_out]
-                sdk = sdk.with_tools(GCC).with_kernels(archs)
+                sdk = sdk.with_kernels(archs)
                 # Now, since a cluster's nodes may have no network.
                 for artifacts in sets:
-                    sdk.with_tools(FORMATS[artifacts.id.format_name].tools)
+                    sdk.with_tools(tools_for_tests(artifacts.id.format_name))
         except (SdkUnavailableError, StepFailedError) as error:
             sets = [replace(artifacts, error=error) for artifacts in sets]
         journal.add(SdkRecord(name=first.sdk, left_out=list(map(str, left_out))))

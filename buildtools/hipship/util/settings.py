@@ -98,7 +98,8 @@ def require_network(what: str) -> None:
     if is_offline():
         raise MachineError(
             f"this run is offline, and the cache lacks {what}",
-            f"Fill the cache: run the same command once without --offline and {_OFFLINE}.",
+            f"Fill the cache: run the same command once without --offline and {_OFFLINE}. "
+            "`hipship sdk install` and `hipship sdk lock` fetch all of an SDK.",
         )
 
 

@@ -27,6 +27,7 @@ SUITES = ("stable", "testing", "unstable", "experimental", "oldstable")
 # Only these come from experimental, which also has its own glibc and CMake.
 _ROCM_PACKAGES = "*hip* *roc* *rccl* *miopen* libhsa* libamd-comgr*"
 _UBUNTU_ARCHIVE = "http://archive.ubuntu.com/ubuntu"
+_CHANGE = "Change the recipe's packages, or choose another SDK."
 _CHECK = "Check the network, the keyring, and HIPSHIP_DEBIAN_MIRROR or HIPSHIP_UBUNTU_MIRROR."
 
 
@@ -52,18 +53,20 @@ class DebianProvider(RootProvider):
 
     @contextmanager
     def open_archive(self, cache: Cache, lock: RootLock) -> Iterator[AptArchive]:
-        """Open the root's suites: on the mirror, or in a snapshot if its ROCm has left them."""
+        """Open the root's suites on the mirror, or in the snapshot that the root came from."""
         spec = lock.spec
-        snapshot = None if _is_ubuntu(spec) else debian_snapshot(spec.rocm)
         with _open_suites(cache, spec, lock.suites) as archive:
             offered = archive.versions_of(HIP_PACKAGE, "dpkg")
             if not offered["dpkg"]:
                 raise SdkUnavailableError(_report("the mirror can't be read.", archive), _CHECK)
             has_rocm = any(_is_release(found, spec.rocm) for found in offered[HIP_PACKAGE].values())
-            if has_rocm or not snapshot or spec.distro:
-                yield archive
-                return
-        with _open_suites(cache, spec, lock.suites, snapshot) as archive:
+            if not has_rocm and not spec.distro and (snapshot := debian_snapshot(spec.rocm)):
+                with _open_suites(cache, spec, lock.suites, snapshot) as dated:
+                    # A root that is newer than the snapshot can't take its packages.
+                    versions = dated.versions_of(*lock.names)
+                    if all(deb.version in versions[deb.name].values() for deb in lock.packages):
+                        yield dated
+                        return
             yield archive
 
     def check(self, spec: SdkSpec, packages: Sequence[DebianPackage]) -> None:
@@ -107,7 +110,8 @@ class DebianProvider(RootProvider):
             offered = archive.versions_of(HIP_PACKAGE, "dpkg")
             if not offered["dpkg"]:
                 problem = f"SDK {name}: the mirror's index of {suite} can't be read."
-                raise SdkUnavailableError(_report(problem, archive), _CHECK)
+                remedy = f"Check the distro's name. {_CHECK}"
+                raise SdkUnavailableError(_report(problem, archive), remedy)
             version = _upstream(next(iter(offered[HIP_PACKAGE].values()), "0"))
             rocm = ".".join(version.split(".")[:2])
             if not offered[HIP_PACKAGE] or spec.rocm not in ("", rocm):
@@ -118,7 +122,9 @@ class DebianProvider(RootProvider):
             try:
                 packages = self.solve_root(archive, spec, extras)
             except StepFailedError as error:
-                raise SdkUnavailableError(f"SDK {name}: in {suite}, {error.message}") from error
+                raise SdkUnavailableError(
+                    f"SDK {name}: in {suite}, {error.message}", _CHANGE
+                ) from error
         return RootLock(spec=spec, extras=list(extras), suites=suites, packages=packages)
 
     def _resolve_version(
@@ -150,7 +156,7 @@ class DebianProvider(RootProvider):
                 except StepFailedError as error:
                     report.append(f"In {' + '.join(suites)}, {error.message}")
                     cause = cause or error.message
-                    remedy = "Change the recipe's packages, or choose another SDK."
+                    remedy = _CHANGE
             if offered and not cause:
                 remedy = "Choose one of these, or set HIPSHIP_DEBIAN_SNAPSHOT to a dated archive."
             report += [f"apt said: {problem}" for problem in problems[:3]]

@@ -262,8 +262,8 @@ def open_pool(
     return PackagePool(cache.entry("apt", key, fill), packages)
 
 
-def index_of(packages: Sequence[DebianPackage], store: DownloadStore) -> bytes:
-    """Return a Packages file for downloaded packages, which names each as ./SHA256.deb."""
+def index_of(packages: Sequence[DebianPackage], store: DownloadStore, fields: str = "") -> bytes:
+    """Return a Packages file for downloaded packages, named ./SHA256.deb, with more `fields`."""
 
     def stanza(package: DebianPackage) -> str:
         control = process.run(["dpkg-deb", "--field", store.path_of(package)])
@@ -271,7 +271,7 @@ def index_of(packages: Sequence[DebianPackage], store: DownloadStore) -> bytes:
             raise failure(f"reading {package.filename}", control.output)
         return (
             f"{control.stdout.strip()}\nFilename: ./{package.sha256}.deb\n"
-            f"Size: {package.size}\nSHA256: {package.sha256}\n"
+            f"Size: {package.size}\nSHA256: {package.sha256}\n{fields}"
         )
 
     return os.fsencode("\n".join(in_parallel(stanza, packages, _READERS)))

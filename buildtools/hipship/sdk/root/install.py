@@ -161,10 +161,14 @@ def unpack(deb: Path, paths: Sequence[str], directory: Path) -> None:
 
 def link_into(root: Path, unpacked: Path) -> None:
     """Give a root those of a directory's files that it lacks."""
-    for file in unpacked.rglob("*"):
+    for file in sorted(unpacked.rglob("*")):
         target = root / file.relative_to(unpacked)
-        if (file.is_symlink() or not file.is_dir()) and not os.path.lexists(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(target):
+            continue
+        if file.is_dir() and not file.is_symlink():
+            target.mkdir()
+            target.chmod(0o755)
+        else:
             _link_or_copy(file, target)
 
 

@@ -28,7 +28,7 @@ from hipship.sdk.base import PythonInfo, Sdk
 from hipship.sdk.lock import DebianPackage, RootLock, SdkLock, stale_lock
 from hipship.sdk.provider import CachedSdk, Provider, SdkRequest
 from hipship.sdk.root import install
-from hipship.sdk.root.archive import AptArchive, Solver, open_pool, solve_naming_culprit
+from hipship.sdk.root.archive import AptArchive, Solver, index_of, open_pool, solve_naming_culprit
 from hipship.util import process, progress
 from hipship.util.cache import Cache
 from hipship.util.documents import Stored, read_document, write_document
@@ -102,6 +102,11 @@ class RootSdk(Sdk):
     def root(self) -> Path:
         return self.directory / "root"
 
+    @property
+    def status(self) -> Path:
+        """dpkg's list of the installed packages."""
+        return self.root / "var/lib/dpkg/status"
+
     @cached_property
     def installation(self) -> Installation:
         return RootInstallation(self.root / "usr")
@@ -138,6 +143,7 @@ class RootSdk(Sdk):
         return any(map(os.path.lexists, paths))
 
     def with_tools(self, names: Sequence[str]) -> "RootSdk":
+        names = self.provider.package_names(self.lock.spec, names)
         if set(names) <= self.lock.names:
             return self
         return self.provider.add_layer(self, names, self.record.kernels)
@@ -228,6 +234,8 @@ class RootProvider(Provider):
         return self._marked(cache, base.request, None, [base.digest, extras])
 
     def install(self, cache: Cache, request: SdkRequest) -> RootSdk:
+        if request.archs_to_lock and (pinned := _pinned(request)):
+            request = replace(request, newest=self._completed(cache, request, pinned))
         resolve = partial(self._resolve_base, cache, request)
         base = self._obtain(cache, request, None, _base_question(request), resolve)
         if not (extras := base.request.extras):
@@ -250,11 +258,15 @@ class RootProvider(Provider):
         assert isinstance(sdk, RootSdk)
         if not pin_packages:
             return SdkLock(root=None, python=sdk.python.version)
-        lock = self._resolve_layer(sdk, all_tools())
+        lock = self._resolve_layer(sdk, self.package_names(sdk.lock.spec, all_tools()))
         gpus = _gpus_of(sdk.request.archs_to_lock)
         if names := self.kernel_packages(lock, gpus):
-            kernels = self._resolve_layer(sdk, names, for_tests=True).packages
-            kernels = [package for package in kernels if package not in sdk.packages]
+            pinned = _pinned(sdk.request)
+            if pinned and pinned.archs == gpus:
+                kernels = pinned.kernels
+            else:
+                with self.open_archive(sdk.cache, sdk.lock) as archive:
+                    kernels = self._added(archive, lock, archive.offered(names), sdk.status)
             lock = lock.model_copy(update={"archs": gpus, "kernels": kernels})
         self._fetch(sdk.cache, sdk.name, lock, [*lock.packages, *lock.kernels])
         return SdkLock(root=lock)
@@ -307,9 +319,9 @@ class RootProvider(Provider):
         request, extras = base.request, list(base.request.extras)
         try:
             with self._open_solver(base, extras) as solver:
-                lock = self._extended(base, solver, extras)
+                lock = base.lock.with_packages(self._added(solver, base.lock, extras, base.status))
         except StepFailedError:
-            if request.locked and request.locked.root:
+            if _pinned(request):
                 raise
             # Another suite may have them, or other alternatives among the base's packages fit.
             lock = self.resolve(base.cache, request.name, request.spec, extras)
@@ -321,19 +333,45 @@ class RootProvider(Provider):
         if set(names) <= sdk.lock.names:
             return sdk.lock
         with self._open_solver(sdk, names, for_tests=for_tests) as solver:
-            return self._extended(sdk, solver, solver.offered(names))
+            try:
+                added = self._added(solver, sdk.lock, solver.offered(names), sdk.status)
+            except StepFailedError as error:
+                remedy = f"To start again from today's packages: hipship sdk remove {sdk.name}"
+                raise StepFailedError(f"SDK {sdk.name}: {error.message}", remedy) from error
+        return sdk.lock.with_packages(added)
 
-    def _extended(self, sdk: RootSdk, solver: Solver, names: Sequence[str]) -> RootLock:
-        """Return an SDK's lock with more packages. Its own change only where those demand it."""
+    def _completed(self, cache: Cache, request: SdkRequest, pins: RootLock) -> RootLock:
+        """Return a lock's pins, with the newest of any packages and tools that they lack."""
+        extras = list(request.for_rocm(pins.spec.rocm).extras)
+        wanted = [*extras, *self.package_names(pins.spec, all_tools())]
+        lacking = [name for name in wanted if name not in {*pins.extras, *pins.names}]
+        if not lacking:
+            return pins
+        with self._open_pool(cache, request.name, pins, pins.packages) as pool:
+            kept = self.solve_root(pool, pins.spec, [n for n in wanted if n not in lacking])
+        pins = RootLock(spec=pins.spec, extras=extras, suites=pins.suites, packages=kept)
+        with cache.scratch() as scratch, self.open_archive(cache, pins) as archive:
+            installed = "Status: install ok installed\n"
+            (scratch / "status").write_bytes(index_of(kept, DownloadStore(cache), installed))
+            available = {*extras, *archive.offered(lacking)}
+            names = [name for name in lacking if name in available]
+            try:
+                return pins.with_packages(self._added(archive, pins, names, scratch / "status"))
+            except StepFailedError as error:
+                remedy = "To choose all packages anew, run `hipship sdk lock --update`."
+                raise StepFailedError(f"SDK {request.name}: {error.message}", remedy) from error
+
+    def _added(
+        self, solver: Solver, lock: RootLock, names: Sequence[str], status: Path
+    ) -> list[DebianPackage]:
+        """Return what a root needs for more packages. Its own change only if those demand it."""
 
         def solve(some: Sequence[str]) -> list[DebianPackage]:
-            packages = solver.solve(some, sdk.root / "var/lib/dpkg/status")
-            self.check(sdk.lock.spec, packages)
-            return packages
+            packages = solver.solve(some, status)
+            self.check(lock.spec, packages)
+            return sorted(packages, key=lambda package: package.name)
 
-        added = solve_naming_culprit(solve, names)
-        by_name = {package.name: package for package in (*sdk.packages, *added)}
-        return sdk.lock.model_copy(update={"packages": [by_name[key] for key in sorted(by_name)]})
+        return solve_naming_culprit(solve, names)
 
     def _open_solver(
         self, sdk: RootSdk, names: Sequence[str], *, for_tests: bool = False
@@ -342,19 +380,14 @@ class RootProvider(Provider):
 
         A fuller root, as `sdk install` makes, lets later builds work with no network.
         """
-        request = sdk.request
-        pinned = request.locked.root if request.locked else None
-        if pinned and not request.archs_to_lock:
+        if pinned := _pinned(sdk.request):
             packages = [*pinned.packages, *(pinned.kernels if for_tests else ())]
             return self._open_pool(sdk.cache, sdk.name, pinned, packages)
-        known = [_pinned(request)]
-        if not request.newest:
-            known += [*(layer.lock for layer in sdk.layers()), self._unlayered(sdk.cache, request)]
-        for lock in filter(None, known):
-            packages = [*lock.packages, *lock.kernels]
-            has_names = set(names) <= {*lock.extras, *(package.name for package in packages)}
-            if has_names and set(sdk.packages) <= set(packages):
-                return self._open_pool(sdk.cache, sdk.name, lock, packages)
+        layers = [layer.lock for layer in sdk.layers()]
+        for lock in filter(None, [*layers, self._unlayered(sdk.cache, sdk.request)]):
+            has_names = set(names) <= {*lock.extras, *lock.names}
+            if has_names and set(sdk.packages) <= set(lock.packages):
+                return self._open_pool(sdk.cache, sdk.name, lock, lock.packages)
         return self.open_archive(sdk.cache, sdk.lock)
 
     def _open_pool(

@@ -101,9 +101,6 @@ class AmdSdk(RootSdk):
     def vendor_packages(self) -> VendorPackages:
         return AmdPackages(self)
 
-    def with_tools(self, names: Sequence[str]) -> RootSdk:
-        return super().with_tools(self.provider.package_names(self.lock.spec, names))
-
     def with_kernels(self, archs: Sequence[str]) -> RootSdk:
         family = self.lock.spec.family
         others = [arch for arch in archs if family not in self.channel.families_of([arch])]
