@@ -133,6 +133,9 @@ def run(
     """Run a command in an SDK. It can read and write the current directory."""
     sdk = _open_sdk(name, recipe)
     runtime = sdk.runtime.extended(env={"HIPCXX": sdk.clang})
+    if sdk.vendor_packages:
+        # A program that is linked by hand has no RPATH to the prefix.
+        runtime = runtime.searching("LD_LIBRARY_PATH", f"{sdk.prefix}/lib")
     raise typer.Exit(runtime.run_attached(command, Path.cwd()))
 
 

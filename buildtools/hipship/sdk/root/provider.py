@@ -155,7 +155,10 @@ class RootSdk(Sdk):
         names = self.provider.kernel_packages(self.lock, gpus)
         pinned = self.request.locked.root if self.request.locked else None
         if names and pinned and (others := [gpu for gpu in gpus if gpu not in pinned.archs]):
-            raise stale_lock(self.name, f"the kernel data for {join_names(others)}")
+            stale = stale_lock(self.name, f"the kernel data for {join_names(others)}")
+            raise BadInputError(
+                stale.message, "Add it to matrix.archs, and run `hipship sdk lock`."
+            )
         return self.provider.add_layer(self, names, gpus)
 
     def layers(self) -> list[Self]:
