@@ -217,6 +217,9 @@ Runtime find_runtime(const Platform& platform, const Strings& releases, const St
     const SharedObjects installed = installed_libraries(directories, stem);
     if (installed.empty()) continue;
     const SharedObject library = pick(installed, sonames);
+    // A leftover of another major version must not replace a runtime that some plugin fits.
+    const bool first_fits = first && contains(sonames, first->library.soname);
+    if (first_fits && library.soname != first->library.soname) continue;
     const Runtime runtime{library, origin, directories, release_of(platform, library)};
     if (contains(releases, runtime.release)) return runtime;
     if (!first && !needs_own_plugins) first = runtime;

@@ -261,6 +261,9 @@ def test_a_release_beside_opt_rocm_is_used_only_if_it_has_plugins(machine, built
     for release in ("7.0.2", "7.2.4"):
         install_rocm(opt / f"rocm-{release}", release, "7")
     (opt / "rocm").symlink_to("rocm-7.2.4")
+    write_library(opt / "rocm-5.7.1/lib/libamdhip64.so.5.7", soname=HIP)
+    (opt / "rocm-5.7.1/lib" / HIP).symlink_to("libamdhip64.so.5.7")
+    machine.plugin("hip", [HIP], "rocm5.7")
     machine.plugin("hip", [HIP_7], f"rocm{built}")
     machine.start(prefix=[shutil.which("bwrap"), "--dev-bind", "/", "/", "--bind", opt, "/opt"])
     assert machine.mapped_runtimes == {Path(f"/opt/rocm-{taken}/lib/{HIP_7}")}

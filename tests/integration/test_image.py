@@ -88,7 +88,7 @@ def test_a_lock_keeps_the_image_when_its_tag_moves(hipship, podman):
 
 def test_setup_adds_to_the_image_once_and_remove_takes_that_away(hipship, podman):
     recipe, before = hipship.cwd / "pyproject.toml", podman("images", "--all", "--quiet")
-    setup = 'packages = "extra"\nsetup = "echo $HIPSHIP_PACKAGES >> /added"\nimage ='
+    setup = 'packages = "extra rocfft"\nsetup = "echo $HIPSHIP_PACKAGES >> /added"\nimage ='
     replace_in(recipe, "image =", setup)
     replace_in(recipe, "/added", "/added; echo $ftp_proxy | rev > /proxy")
     hipship("sdk", "install", "mine", env={"ftp_proxy": "http://ci:s3cr3t@127.0.0.1:1"})
@@ -96,6 +96,6 @@ def test_setup_adds_to_the_image_once_and_remove_takes_that_away(hipship, podman
     assert "s3cr3t" not in podman("inspect", made) + podman("history", "--no-trunc", made)
     assert "t3rc3s" in hipship("sdk", "run", "mine", "--", "cat", "/proxy").stdout
     ran = hipship("sdk", "run", "mine", "--", "sh", "-c", "cat /added > made; exit 7", expect=7)
-    assert (hipship.cwd / "made").read_text() == "extra\n", ran.stderr
+    assert (hipship.cwd / "made").read_text() == "extra librocfft-dev\n", ran.stderr
     hipship("sdk", "remove", "mine")
     assert podman("images", "--all", "--quiet") == before
