@@ -4,6 +4,7 @@ Such packages are built with the manylinux compilers, and are checked here again
 oldest distro that AMD supports.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -99,7 +100,7 @@ def _check_rpath(binary: Binary, where: str, vendor: VendorPackages, log: Path |
             "packaging.",
             log,
         )
-    searches_llvm = any("/llvm/" in directory for directory in binary.run_paths)
+    searches_llvm = any("/llvm/" in os.path.normpath(directory) for directory in binary.run_paths)
     if _OPENMP in binary.needs and _OPENMP not in linked and not searches_llvm:
         raise StepFailedError(
             f"{where} links {_OPENMP}, which comes with ROCm's clang and is not on its RPATH",
