@@ -31,6 +31,7 @@ install(TARGETS scale-tool)
 """
 INSTALL_SCRIPT = """\
 %cmake_install
+echo 'int main(void) {}' | gcc -Werror -x c - -o /tmp/c-program
 install -d %{buildroot}%{python3_sitearch}
 echo 'print("imported")' > %{buildroot}%{python3_sitearch}/scale_module.py
 printf '#!%{python3}\\nimport scale_module\\n' > %{buildroot}%{_bindir}/scale-script

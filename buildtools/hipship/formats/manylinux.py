@@ -145,7 +145,9 @@ def _flags(build: BuildContext, sysroot: Mount, *, hidden: str) -> _CompilerFlag
         # The unwinder stays shared: with a static one, catching a ROCm library's exception aborts.
         link=[
             *(f"-L{build.inside(libraries)}", f"-L{sysroot.inside}/{_TRIPLE}/lib"),
-            *("-static-libstdc++", f"-Wl,--exclude-libs,{hidden}", "-Wl,--allow-shlib-undefined"),
+            # C has no use for it, and a project may turn the warning into an error.
+            *("--start-no-unused-arguments", "-static-libstdc++", "--end-no-unused-arguments"),
+            *(f"-Wl,--exclude-libs,{hidden}", "-Wl,--allow-shlib-undefined"),
         ],
         rpath=rpath,
     )
