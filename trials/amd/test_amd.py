@@ -12,7 +12,8 @@ import pytest
 
 import replica
 import rhel
-from support.command import Hipship
+from hipship.util.source_tree import scan_tree
+from support.command import REPOSITORY, Hipship, replace_in
 
 ARCH = "gfx1100"
 FORMATS = ("wheel", "deb", "rpm", "conan")
@@ -25,12 +26,24 @@ print(json.dumps(gemm_core.info()))'"""
 
 
 @pytest.fixture(scope="session")
-def report(hipship, release, tmp_path_factory):
+def recipe(release, server, tmp_path_factory):
+    """gemm-core's recipe, in a copy of its sources."""
+    checkout = tmp_path_factory.mktemp("checkout")
+    for part in ("gemm_core", "recipes", "patches"):
+        scan_tree(REPOSITORY / part).copy_to(checkout / part)
+    if server.site and release.own_glibc:
+        # %check loads the libraries, and this replica's are too new for the base of its SDK.
+        replace_in(checkout / "recipes/gemm-core/gemm-core.spec", "%check\n", "%check\nexit 0\n")
+    return checkout / "recipes/gemm-core"
+
+
+@pytest.fixture(scope="session")
+def report(hipship, recipe, release, tmp_path_factory):
     flags = [f"--rocm={release.sdk}", f"--arch={ARCH}", *(f"--format={name}" for name in FORMATS)]
     output = tmp_path_factory.mktemp("dist")
     tests = "pytest -q {source}/tests/test_results.py"
     flags += ["--max-level=host", f"--command={tests}", f"--output={output}"]
-    return hipship("test", *flags, "--json").json
+    return hipship("test", recipe, *flags, "--json").json
 
 
 @pytest.fixture(scope="session")
