@@ -3,6 +3,9 @@
 import struct
 import subprocess
 
+from hipship.registry import FORMATS, tools_for_tests
+from hipship.sdk.provider import SdkRequest
+from hipship.util.cache import Cache
 from support.command import replace_in
 
 PATCH = """\
@@ -25,6 +28,11 @@ def test_an_ordinary_user_builds_and_tests_plain_packaging_with_its_patches(hips
 
     recipe = hipship.cwd / "pyproject.toml"
     replace_in(recipe, "package.name", 'package.patches = "debian/patches"\npackage.name')
+    # This user has no subordinate ids, without which no layer can be installed.
+    for name in ("5.7", "7.2"):
+        sdk = SdkRequest.of(None, name).install(Cache(hipship.cache))
+        sdk.with_tools(FORMATS["deb"].tools)
+        sdk.with_kernels(["gfx90a"]).with_tools(tools_for_tests("deb"))
     as_user = ["unshare", "--map-user=1000", "--map-group=1000"]
     report = hipship("test", "--format", "deb", "--rocm", "5.7,7.2", "--json", prefix=as_user).json
     assert [cell["status"] for cell in report["cells"]] == ["passed", "passed"]

@@ -44,8 +44,8 @@ def conda_runtime(users_cache):
 
 
 def test_each_debian_root_is_what_its_sdk_says(hipship):
-    listed = [sdk for sdk in hipship("sdk", "list", "--json").json["sdks"] if sdk["suites"]]
-    assert {"5.7", "6.4", "7.2"} <= {sdk["name"] for sdk in listed}
+    listed = hipship("sdk", "install", "5.7", "6.4", "7.2", "--json").json["sdks"]
+    assert [sdk["name"] for sdk in listed] == ["5.7", "6.4", "7.2"]
     for sdk in listed:
         (found,) = hipship("sdk", "detect", sdk["path"], "--json").json["sdks"]
         assert (found["rocm"], found["layout"], found["lacks"]) == (sdk["name"][:3], "debian", [])
