@@ -10,6 +10,7 @@ import pytest
 
 import debian_root
 import replica
+from hipship.util.namespaces import remove_tree
 from releases import RELEASES, Release
 from support.command import REPOSITORY, Hipship
 
@@ -52,9 +53,15 @@ def server(release, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def hipship(server, pytestconfig):
+def hipship(release, server, pytestconfig):
     """hipship with a cache of its own, so that a replica's SDK is never taken for AMD's."""
     directory = pytestconfig.option.trial_cache / ("cache" if server.site else "cache-of-amd")
+    if server.site:
+        # An SDK from before the replica was made again has packages that it no longer serves.
+        made = (server.site / release.dnf).stat().st_mtime
+        for record in directory.glob(f"sdks/{release.sdk}-*/sdk.json"):
+            if record.stat().st_mtime < made:
+                remove_tree(record.parent)
     return partial(Hipship(directory.resolve(), REPOSITORY), env=server.variables)
 
 
