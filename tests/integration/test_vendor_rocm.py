@@ -36,6 +36,9 @@ install -d %{buildroot}%{python3_sitearch}
 echo 'print("imported")' > %{buildroot}%{python3_sitearch}/scale_module.py
 printf '#!%{python3}\\nimport scale_module\\n' > %{buildroot}%{_bindir}/scale-script
 chmod +x %{buildroot}%{_bindir}/scale-script
+
+%check
+exit 0
 """
 TEST = "scale-tool && if test -d /usr/lib64/python3.12; then scale-script; fi"
 

@@ -38,17 +38,19 @@ def recipe(release, server, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def report(hipship, recipe, release, tmp_path_factory):
-    flags = [f"--rocm={release.sdk}", f"--arch={ARCH}", *(f"--format={name}" for name in FORMATS)]
-    output = tmp_path_factory.mktemp("dist")
-    tests = "pytest -q {source}/tests/test_results.py"
-    flags += ["--max-level=host", f"--command={tests}", f"--output={output}"]
-    return hipship("test", recipe, *flags, "--json").json
+def flags(recipe, release, tmp_path_factory):
+    chosen = [f"--rocm={release.sdk}", f"--arch={ARCH}", *(f"--format={name}" for name in FORMATS)]
+    return [recipe, *chosen, f"--output={tmp_path_factory.mktemp('dist')}", "--json"]
 
 
 @pytest.fixture(scope="session")
-def artifacts(report):
-    return [Path(file) for cell in report["builds"] for file in cell["artifacts"]]
+def builds(hipship, flags):
+    return hipship("build", *flags).json["cells"]
+
+
+@pytest.fixture(scope="session")
+def artifacts(builds):
+    return [Path(file) for cell in builds for file in cell["artifacts"]]
 
 
 @pytest.fixture(scope="session")
@@ -92,11 +94,18 @@ def failures(info, backends):
     return {name: by_name[name]["reason"] for name in backends if not by_name[name]["loaded"]}
 
 
-def test_every_format_is_built_with_the_libraries_and_passes_host_tests(report, release, libraries):
+def test_every_format_is_built_with_the_libraries(builds, release, libraries):
     features = {name: name in libraries for name in ("rocblas", "hipblaslt")}
-    assert {cell["id"]: cell["features"] for cell in report["builds"]} == {
+    assert {cell["id"]: cell["features"] for cell in builds} == {
         f"rocm{release.sdk}-{name}": features for name in FORMATS
     }
+
+
+def test_every_format_passes_host_tests(hipship, flags, release, server):
+    if server.site and release.own_glibc:
+        pytest.skip("this replica's libraries are too new to load in its SDK, which is Debian 12")
+    tests = "pytest -q {source}/tests/test_results.py"
+    report = hipship("test", *flags, "--max-level=host", f"--command={tests}").json
     assert [cell["status"] for cell in report["cells"]] == ["passed"]
 
 
