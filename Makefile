@@ -4,7 +4,7 @@ CONSTRAINTS_URL = $(shell $(BIN)/python -c \
 	'from pathlib import Path; print(Path("ci/constraints.txt").resolve().as_uri())')
 NATIVE_SOURCES := '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip'
 
-.PHONY: generated docs dist test trial-amd unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix benchmark-sdk setup setup-dev update-pins
+.PHONY: test-nightly generated docs dist test trial-amd unit coverage lint ruff mypy imports clang-format benchmark benchmark-audit benchmark-matrix benchmark-sdk setup setup-dev update-pins
 .NOTPARALLEL:
 
 dist: setup
@@ -12,7 +12,10 @@ dist: setup
 
 # A file's tests share their builds, so they stay in one process.
 test: setup-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not nightly" $(ARGS)
+
+test-nightly: setup-dev
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m nightly $(ARGS)
 
 unit: setup-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 -m unit tests/unit $(ARGS)

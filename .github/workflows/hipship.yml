@@ -1,5 +1,5 @@
 # Written by `hipship ci github`. Change the recipe, and run that again.
-# Checksum: e4078f282e58f03f
+# Checksum: 9ae9b68d025a9f65
 name: hipship
 'on':
   pull_request: {}
@@ -336,6 +336,32 @@ jobs:
         submodules: recursive
         fetch-depth: 0
     - run: ci/setup.sh --dev && make update-pins && git --no-pager diff && make dist && .ci/run
+  check-long-tests:
+    if: contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge')
+    runs-on:
+    - ubuntu-24.04
+    steps:
+    - name: Install git
+      run: |
+        as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi; }
+        need() {
+          missing=
+          for package; do
+            dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null |
+              grep -qx installed || missing="$missing $package"
+          done
+          [ -n "$missing" ] || return 0
+          as_root apt-get update -qq
+          # shellcheck disable=SC2086
+          as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+        }
+        command -v git >/dev/null || need ca-certificates git
+    - uses: actions/checkout@v5
+      with:
+        persist-credentials: false
+        submodules: recursive
+        fetch-depth: 0
+    - run: make test-nightly
   check-amd-6-4:
     if: contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge')
     runs-on:
@@ -422,6 +448,7 @@ jobs:
     - test
     - check-repository
     - check-newest
+    - check-long-tests
     - check-amd-6-4
     - check-amd-7-2
     - check-amd-10-0
@@ -490,8 +517,8 @@ jobs:
     - name: Require every job
       if: always()
       env:
-        RESULTS: ${{ needs.plan.result }} ${{ needs.check-repository.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-newest.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-6-4.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-7-2.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-10-0.result }} ${{ needs.plan.outputs.builds == '[]' && 'success'
-          || needs.build.result }} ${{ needs.plan.outputs.tests == '[]' && 'success' || needs.test.result }}
+        RESULTS: ${{ needs.plan.result }} ${{ needs.check-repository.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-newest.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-long-tests.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-6-4.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-7-2.result }} ${{ !contains(fromJSON('["nightly"]'), inputs.tier
+          || (github.event_name == 'pull_request' && 'pull-request') || (github.event_name == 'schedule' && 'nightly') || 'merge') && 'success' || needs.check-amd-10-0.result }} ${{ needs.plan.outputs.builds == '[]' && 'success' || needs.build.result }} ${{ needs.plan.outputs.tests == '[]' && 'success' || needs.test.result }}
       run: |
         for result in $RESULTS; do
           [ "$result" = success ] || { echo "a job ended as: $result"; exit 1; }

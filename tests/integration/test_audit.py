@@ -230,6 +230,7 @@ def test_rpms_with_links_are_read_in_both_formats(made, here, rpm_format):
 
 
 @pytest.mark.parametrize("sdk", ["5.7", "6.4", "7.2"])
+@pytest.mark.nightly
 def test_each_sdks_rocblas_is_as_the_bundler_lists_it(here, sdks, sdk):
     rocblas = sdks[sdk]["libraries"]["rocblas"]
     library = Path(rocblas["path"])

@@ -181,7 +181,10 @@ def built(hipship, *arguments, **options):
 
 
 # These SDKs have the oldest and the newest clang and ccache. A deb's host code is GCC's.
-@pytest.mark.parametrize(("rocm", "kind", "seed"), [("7.2", "wheel", 1), ("5.7", "deb", 2)])
+@pytest.mark.parametrize(
+    ("rocm", "kind", "seed"),
+    [("7.2", "wheel", 1), pytest.param("5.7", "deb", 2, marks=pytest.mark.nightly)],
+)
 def test_a_cached_build_has_the_bytes_of_an_uncached_one(new_cache, tmp_path, rocm, kind, seed):
     project, choose = Project(tmp_path, seed), random.Random(seed).choice
     edited = set()

@@ -165,6 +165,7 @@ def test_the_universal_wheel_chooses_in_each_rocm_and_with_none(main, builds, tm
     }
 
 
+@pytest.mark.nightly
 def test_the_sdist_builds_the_same_wheel(main, builds, tmp_path):
     flags = "--rocm", "7.2", "--format", "sdist", *ONE_ARCH, "--output", tmp_path
     (sdist,) = main("build", *flags, "--json").cells["rocm7.2-sdist"]["artifacts"]
@@ -255,6 +256,7 @@ def packager(main, report, tmp_path):
     return Packager(main.cache, REPOSITORY / "recipes/gemm-core", "7.2", tmp_path)
 
 
+@pytest.mark.nightly
 def test_the_dsc_rebuilds_without_hipship_and_a_profile_drops_hipblaslt(packager, builds):
     cell = builds["rocm7.2-deb"]
     packager.copy_in(file for file in cell["artifacts"] if not file.endswith(".deb"))
@@ -312,6 +314,7 @@ def test_rpms_are_split_like_the_debs_and_multiply_in_a_scratch_root(packager, b
     assert printed == "cpu: 7.5 2 16.5 0\n"
 
 
+@pytest.mark.nightly
 def test_the_source_rpm_rebuilds_without_hipship_and_without_hipblaslt(packager, builds):
     cell = builds["rocm7.2-rpm"]
     packager.copy_in([one_artifact(cell, ".src.rpm")])
@@ -346,6 +349,7 @@ def test_an_unchanged_source_is_cached_in_any_directory(edited, builds):
     assert {name: cell["status"] for name, cell in cells.items()} == dict.fromkeys(builds, "cached")
 
 
+@pytest.mark.nightly
 def test_a_change_to_a_host_file_compiles_no_device_code(edited, builds):
     assert any("/device/" in file for file in builds["rocm7.2-deb"]["compiled"])
     with (edited.cwd / "gemm_core/src/planner.cpp").open("a") as file:
@@ -419,6 +423,7 @@ def full_cell(main, report, tmp_path_factory):
     return table, next(directory.glob("*/*.whl"))
 
 
+@pytest.mark.nightly
 def test_of_the_groups_plugins_the_one_with_the_gpus_code_is_taken(
     main, builds, full_cell, tmp_path
 ):
@@ -441,6 +446,7 @@ def test_of_the_groups_plugins_the_one_with_the_gpus_code_is_taken(
     )
 
 
+@pytest.mark.nightly
 def test_the_full_cell_prints_one_table_with_a_back_end_per_architecture(full_cell):
     table = full_cell[0]
     rows = {words[0]: words[1:4] for words in map(str.split, table.splitlines()) if words}

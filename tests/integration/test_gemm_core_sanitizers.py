@@ -8,7 +8,7 @@ import pytest
 
 from support.command import REPOSITORY
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.nightly]
 
 SOURCE = REPOSITORY / "gemm_core"
 

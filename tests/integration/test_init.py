@@ -318,6 +318,7 @@ def test_a_name_loses_its_accents_and_keeps_its_letters(tmp_path, directory, nam
 
 
 @pytest.mark.parametrize("install", ["install(TARGETS scale)", ""])
+@pytest.mark.nightly
 def test_a_library_without_soversion_passes_both_linters(new_cache, tmp_path, install):
     code = "cmake_minimum_required(VERSION 3.25)\nproject(scale VERSION 1.0 LANGUAGES HIP)\n"
     code += f"add_library(scale SHARED src/scale.hip)\n{install}\n"

@@ -173,6 +173,7 @@ def test_every_format_is_built_and_tested_and_the_machine_stays_as_it_was(enter,
         assert rebuilt.cells["rocmlocal-wheel"]["status"] == "built"
 
 
+@pytest.mark.nightly
 def test_gemm_core_builds_with_its_own_kernel_where_there_is_no_rocblas(enter, hipship):
     with enter(GEMM_CORE, ["wheel"], "/cache") as root:
         root.shell("dpkg --purge librocblas-dev librocblas0")
