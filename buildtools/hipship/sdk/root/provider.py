@@ -222,13 +222,8 @@ class RootProvider(Provider):
     ) -> list[DebianPackage]:
         """Return all the packages of a root. An error names the package that is at fault."""
         base = [essential, *BASE_TOOLS, *self.package_names(spec, ["hip"])]
-
-        def solve(names: Sequence[str]) -> list[DebianPackage]:
-            packages = solver.solve([*base, *names])
-            self.check(spec, packages)
-            return sorted(packages, key=lambda package: package.name)
-
-        return solve_naming_culprit(solve, [*self.package_names(spec, spec.packages), *extras])
+        names = [*self.package_names(spec, spec.packages), *extras]
+        return self._solve(solver, spec, names, base=base)
 
     def find(self, cache: Cache, request: SdkRequest) -> RootSdk | None:
         base = self._marked(cache, request, None, _base_question(request))
@@ -269,7 +264,7 @@ class RootProvider(Provider):
                 kernels = pinned.kernels
             else:
                 with self.open_archive(sdk.cache, sdk.lock) as archive:
-                    kernels = self._added(archive, lock, archive.offered(names), sdk.status)
+                    kernels = self._solve(archive, lock.spec, archive.offered(names), sdk.status)
             lock = lock.model_copy(update={"archs": gpus, "kernels": kernels})
         self._fetch(sdk.cache, sdk.name, lock, [*lock.packages, *lock.kernels])
         return SdkLock(root=lock)
@@ -322,7 +317,9 @@ class RootProvider(Provider):
         request, extras = base.request, list(base.request.extras)
         try:
             with self._open_solver(base, extras) as solver:
-                lock = base.lock.with_packages(self._added(solver, base.lock, extras, base.status))
+                lock = base.lock.with_packages(
+                    self._solve(solver, base.lock.spec, extras, base.status)
+                )
         except StepFailedError:
             if _pinned(request):
                 raise
@@ -337,7 +334,7 @@ class RootProvider(Provider):
             return sdk.lock
         with self._open_solver(sdk, names, for_tests=for_tests) as solver:
             try:
-                added = self._added(solver, sdk.lock, solver.offered(names), sdk.status)
+                added = self._solve(solver, sdk.lock.spec, solver.offered(names), sdk.status)
             except StepFailedError as error:
                 remedy = f"To start again from today's packages: hipship sdk remove {sdk.name}"
                 raise StepFailedError(f"SDK {sdk.name}: {error.message}", remedy) from error
@@ -359,19 +356,27 @@ class RootProvider(Provider):
             available = {*extras, *archive.offered(lacking)}
             names = [name for name in lacking if name in available]
             try:
-                return pins.with_packages(self._added(archive, pins, names, scratch / "status"))
+                return pins.with_packages(
+                    self._solve(archive, pins.spec, names, scratch / "status")
+                )
             except StepFailedError as error:
                 remedy = "To choose all packages anew, run `hipship sdk lock --update`."
                 raise StepFailedError(f"SDK {request.name}: {error.message}", remedy) from error
 
-    def _added(
-        self, solver: Solver, lock: RootLock, names: Sequence[str], status: Path
+    def _solve(
+        self,
+        solver: Solver,
+        spec: SdkSpec,
+        names: Sequence[str],
+        status: Path | None = None,
+        *,
+        base: Sequence[str] = (),
     ) -> list[DebianPackage]:
-        """Return what a root needs for more packages. Its own change only if those demand it."""
+        """Return what `base` and `names` need beyond dpkg's `status`. Only `names` get blamed."""
 
         def solve(some: Sequence[str]) -> list[DebianPackage]:
-            packages = solver.solve(some, status)
-            self.check(lock.spec, packages)
+            packages = solver.solve([*base, *some], status)
+            self.check(spec, packages)
             return sorted(packages, key=lambda package: package.name)
 
         return solve_naming_culprit(solve, names)
